@@ -1,0 +1,82 @@
+//! Flows and policies as trees that remember where each value was written.
+
+mod read;
+mod toml;
+mod yaml;
+
+use serde_json::Value;
+
+pub use self::read::Fields;
+pub use self::toml::parse as parse_toml;
+pub use self::yaml::parse as parse_yaml;
+use crate::diagnostic::{Code, Problems, Span};
+
+/// The largest flow or policy file.
+pub const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub span: Span,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone)]
+pub enum Kind {
+    /// Null, a boolean, a number or text.
+    Scalar(Value),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub key: String,
+    pub key_span: Span,
+    pub value: Node,
+}
+
+impl Node {
+    pub fn as_str(&self) -> Option<&str> {
+        self.scalar()?.as_str()
+    }
+
+    pub fn scalar(&self) -> Option<&Value> {
+        match &self.kind {
+            Kind::Scalar(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        match &self.kind {
+            Kind::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+    }
+
+    pub fn to_json(&self) -> Value {
+        match &self.kind {
+            Kind::Scalar(value) => value.clone(),
+            Kind::List(items) => items.iter().map(Node::to_json).collect(),
+            Kind::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.value.to_json())).collect(),
+        }
+    }
+}
+
+/// `text` as spans count it: without a byte-order mark.
+pub fn source(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
+}
+
+fn within_size(text: &str, problems: &mut Problems) -> Option<()> {
+    if text.len() > MAX_BYTES {
+        let message = format!("the file is larger than the limit of {MAX_BYTES} bytes");
+        problems.add(Code::Syntax, Span::default(), message, "move data into the run's input or a component");
+        return None;
+    }
+    Some(())
+}

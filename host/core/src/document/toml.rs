@@ -1,0 +1,52 @@
+//! TOML text to a [`Node`].
+
+use std::ops::Range;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::{Entry, Kind, Node, within_size};
+use crate::diagnostic::{Code, Problems, Span};
+use crate::value::from_f64;
+
+pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
+    within_size(text, problems)?;
+    match DeTable::parse(text) {
+        Ok(root) => Some(Node { span: Span::default(), kind: table(root.get_ref()) }),
+        Err(error) => {
+            let message = format!("this is not valid TOML: {}", error.message());
+            let help = "durations, sizes and other text need quotes, as in `timeout = \"30s\"`";
+            problems.add(Code::Syntax, span(error.span().unwrap_or_default()), message, help);
+            None
+        }
+    }
+}
+
+fn span(range: Range<usize>) -> Span {
+    Span { start: range.start, end: range.end }
+}
+
+fn table(table: &DeTable<'_>) -> Kind {
+    let entries = table.iter().map(|(key, value)| Entry {
+        key: key.get_ref().to_string(),
+        key_span: span(key.span()),
+        value: node(value),
+    });
+    Kind::Map(entries.collect())
+}
+
+fn node(value: &Spanned<DeValue<'_>>) -> Node {
+    let kind = match value.get_ref() {
+        DeValue::String(text) => Kind::Scalar(text.as_ref().into()),
+        DeValue::Boolean(flag) => Kind::Scalar((*flag).into()),
+        // A number too large for TOML stays text, and whatever wants a number says so.
+        DeValue::Integer(int) => Kind::Scalar(
+            i64::from_str_radix(int.as_str(), int.radix()).map_or_else(|_| int.as_str().into(), Into::into),
+        ),
+        DeValue::Float(float) => Kind::Scalar(from_f64(float.as_str().parse().unwrap_or(f64::NAN))),
+        DeValue::Datetime(time) => Kind::Scalar(time.to_string().into()),
+        DeValue::Array(items) => Kind::List(items.iter().map(node).collect()),
+        DeValue::Table(inner) => table(inner),
+    };
+    Node { span: span(value.span()), kind }
+}

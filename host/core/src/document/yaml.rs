@@ -1,0 +1,109 @@
+//! YAML and JSON text to a [`Node`], within a budget.
+
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
+use serde_json::Value;
+use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
+
+use super::{Entry, Kind, Node, within_size};
+use crate::diagnostic::{Code, Problems, Span};
+use crate::text::cut;
+
+const MAX_DEPTH: usize = 40;
+/// Counted with aliases expanded.
+const MAX_NODES: usize = 200_000;
+const MAX_TEXT: usize = 4 << 20;
+
+pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
+    within_size(text, problems)?;
+    let mut options = serde_saphyr::Options::default();
+    options.strict_booleans = true;
+    options.with_snippet = false;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    options.leading_zero_numbers_as_strings = true;
+    options.alias_limits.max_total_replayed_events = MAX_NODES;
+    let budget = options.budget.get_or_insert_default();
+    budget.max_depth = MAX_DEPTH;
+    budget.max_nodes = MAX_NODES;
+    budget.max_total_scalar_bytes = MAX_TEXT;
+    budget.enforce_alias_anchor_ratio = false;
+
+    let error = match serde_saphyr::from_str_with_options(text, options) {
+        Ok(node) => return Some(node),
+        Err(error) => error,
+    };
+    let place = error.location().map(|location| span(&location)).unwrap_or_default();
+    let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let said = cut(said.split(" at line ").next().unwrap_or_default().into(), 300);
+    let help = if error.budget_breach().is_some() || said.contains("alias") {
+        format!(
+            "with its aliases expanded, a flow holds at most {MAX_NODES} values and 4 MiB of text, {MAX_DEPTH} deep"
+        )
+    } else {
+        "check the indentation (spaces, not tabs), and put quotes around text that holds `{`, `: ` or `#`".into()
+    };
+    problems.add(Code::Syntax, place, format!("this is not valid YAML: {said}"), help);
+    None
+}
+
+fn span(location: &Location) -> Span {
+    let start = location.span().byte_offset().unwrap_or(0) as usize;
+    Span { start, end: start + location.span().byte_len().unwrap_or(0) as usize }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<Kind>::deserialize(deserializer)?;
+        Ok(Self { span: span(&spanned.defined), kind: spanned.value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Kind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Visitor)
+    }
+}
+
+struct Visitor;
+
+macro_rules! scalars {
+    ($($method:ident: $ty:ty),*) => {
+        $(fn $method<E: de::Error>(self, value: $ty) -> Result<Kind, E> {
+            Ok(Kind::Scalar(value.into()))
+        })*
+    };
+}
+
+impl<'de> de::Visitor<'de> for Visitor {
+    type Value = Kind;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a 64-bit number, a list or a map")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Kind, E> {
+        Ok(Kind::Scalar(Value::Null))
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Kind, E> {
+        self.visit_unit()
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Kind, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Kind::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Kind, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<Node, Node>()? {
+            let Some(scalar) = key.scalar() else {
+                return Err(de::Error::custom("a key must be text; a placeholder is written \"{input.x}\""));
+            };
+            entries.push(Entry { key: crate::value::print(scalar), key_span: key.span, value });
+        }
+        Ok(Kind::Map(entries))
+    }
+}

@@ -1,0 +1,96 @@
+//! How an attempt, a step or a run says what went wrong.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{cut, named_enum};
+
+named_enum! {
+    /// What should happen after a failure.
+    pub enum FailureClass {
+        /// May pass by itself, so it is retried.
+        Temporary = "temporary",
+        /// The code or its configuration is wrong. Unless it is handled, the run parks.
+        Defect = "defect",
+        /// This input can never succeed, so it is not retried.
+        Permanent = "permanent",
+    }
+}
+
+/// The codes that the host gives to failed attempts, and that `classify` may therefore always name.
+pub const HOST_CODES: &[&str] = &["timeout", "fuel", "breaker-open", "trap", "memory", "output-too-large"];
+
+/// The code of a step whose outside write has an unknown outcome.
+pub const IN_DOUBT: &str = "in-doubt";
+
+const MAX_CODE: usize = 128;
+const MAX_MESSAGE: usize = 4 << 10;
+const MAX_DETAIL: usize = 16 << 10;
+
+/// A failure, with its class and its cause.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Failure {
+    /// The step that failed. Set on the errors of runs and steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// What should happen next.
+    pub class: FailureClass,
+    /// A short name to branch on.
+    pub code: String,
+    /// The cause, for a person.
+    pub message: String,
+    /// The underlying error or trace.
+    pub detail: Option<String>,
+    /// The next attempt waits at least this many milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u32>,
+}
+
+impl Failure {
+    /// A failure of any class. A code past 128 bytes and a message past 4 KiB are cut.
+    pub fn new(class: FailureClass, code: impl Into<String>, message: impl Into<String>) -> Self {
+        let (code, message) = (cut(code.into(), MAX_CODE), cut(message.into(), MAX_MESSAGE));
+        Self { step: None, class, code, message, detail: None, retry_after_ms: None }
+    }
+
+    /// A failure that may pass by itself.
+    pub fn temporary(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(FailureClass::Temporary, code, message)
+    }
+
+    /// A failure that someone must fix.
+    pub fn defect(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(FailureClass::Defect, code, message)
+    }
+
+    /// A failure that no retry can cure.
+    pub fn permanent(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self::new(FailureClass::Permanent, code, message)
+    }
+
+    /// Adds the underlying error or trace, cut at 16 KiB.
+    #[must_use]
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.detail = Some(cut(detail.into(), MAX_DETAIL));
+        self
+    }
+
+    /// Asks that the next attempt wait at least this long.
+    #[must_use]
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after_ms = Some(wait.as_millis().try_into().unwrap_or(u32::MAX));
+        self
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({}, {})", self.message, self.class, self.code)
+    }
+}
+
+impl std::error::Error for Failure {}

@@ -1,0 +1,273 @@
+//! A checked flow. Only the checker makes one, and the state machine runs nothing else.
+
+pub mod expr;
+mod retry;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use self::expr::Expr;
+pub use self::retry::Retry;
+use crate::effect::{Class, Effect};
+use crate::failure::FailureClass;
+use crate::policy::Narrower;
+use crate::signature::{Function, Signature};
+use crate::text::named_enum;
+use crate::types::Type;
+
+/// The id of a step, or `None` for the end.
+pub type Target = Option<String>;
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Flow {
+    pub name: String,
+    pub source: Arc<str>,
+    pub additions: Vec<Addition>,
+    pub components: BTreeMap<String, Arc<Signature>>,
+    pub children: BTreeMap<String, Arc<Flow>>,
+    pub input: Type,
+    /// The type of the record when the flow completes.
+    pub record: Type,
+    /// Every step, those of branches and of `finally` included.
+    pub steps: Vec<Step>,
+    pub first: Target,
+    pub finally: Target,
+    pub deadline: Option<Duration>,
+    /// The payload of each signal that it or a child waits for.
+    pub signals: BTreeMap<String, Type>,
+    /// Its widest effect, and what has it.
+    pub widest: Option<(String, Effect)>,
+    /// How deep its child flows and `parallel` steps nest, itself included.
+    pub depth: usize,
+    pub(crate) index: HashMap<String, usize>,
+}
+
+impl Flow {
+    pub fn step(&self, id: &str) -> Option<&Step> {
+        self.steps.get(*self.index.get(id)?)
+    }
+
+    pub fn class(&self) -> Class {
+        self.widest.as_ref().map_or(Class::Pure, |(_, effect)| effect.class)
+    }
+
+    /// Whether `id`, or `STEP/…/STEP` through child flows, names a step that makes attempts.
+    pub fn makes_attempts(&self, id: &str) -> bool {
+        let (first, rest) = id.split_once('/').map_or((id, None), |(first, rest)| (first, Some(rest)));
+        match (self.step(first).and_then(Step::call).map(|call| &call.callee), rest) {
+            (Some(Callee::Flow { flow, .. }), Some(rest)) => flow.makes_attempts(rest),
+            (callee, rest) => callee.is_some() && rest.is_none(),
+        }
+    }
+}
+
+/// Steps that an attempt added with `stages.append`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Addition {
+    /// The step that added them.
+    pub after: String,
+    /// A JSON list in the flow format.
+    pub steps: String,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub id: String,
+    pub kind: Kind,
+    pub next: Target,
+    pub on_error: Option<Route>,
+    pub compensate: Option<Call>,
+    pub output: Type,
+    pub may_append: bool,
+    /// The first step of each addition that it made.
+    pub added: Vec<String>,
+}
+
+impl Step {
+    pub fn call(&self) -> Option<&Call> {
+        match &self.kind {
+            Kind::Call(call) | Kind::FanOut(call, _) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// Where it can go when it does not fail.
+    pub fn successors(&self) -> Vec<&Target> {
+        match &self.kind {
+            Kind::Choose { rules, otherwise } => rules.iter().map(|rule| &rule.next).chain(otherwise).collect(),
+            Kind::Fail { .. } => Vec::new(),
+            _ => vec![&self.next],
+        }
+    }
+
+    /// Where it goes when its signal does not come in time.
+    pub fn on_timeout(&self) -> Option<&Target> {
+        match &self.kind {
+            Kind::Wait(Wait::Signal { on_timeout, .. }) => on_timeout.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// Whether `fallback` or `onError` deals with a failure of `class`.
+    pub fn handles(&self, class: FailureClass) -> bool {
+        let fallback = self.call().and_then(|call| call.fallback.as_ref());
+        self.on_error.as_ref().is_some_and(|route| route.classes.contains(&class))
+            || fallback.is_some_and(|fallback| fallback.classes.contains(&class))
+    }
+}
+
+#[derive(Debug)]
+pub enum Kind {
+    /// `uses`, `notify` or `flow`.
+    Call(Box<Call>),
+    FanOut(Box<Call>, FanOut),
+    Set(Vec<(String, Expr)>),
+    Choose {
+        rules: Vec<Rule>,
+        otherwise: Option<Target>,
+    },
+    Wait(Wait),
+    Parallel {
+        join: Join,
+        branches: Vec<(String, Target)>,
+    },
+    Fail {
+        code: String,
+        message: Expr,
+    },
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub callee: Callee,
+    pub with: Expr,
+    pub limits: Narrower,
+    pub retry: Option<Retry>,
+    pub classify: BTreeMap<String, FailureClass>,
+    pub idempotent: bool,
+    pub cache: Option<Duration>,
+    pub fallback: Option<Box<Fallback>>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Callee {
+    Function(Export),
+    Mail,
+    Flow { name: String, flow: Arc<Flow> },
+}
+
+/// A function of a pinned component.
+#[derive(Debug, Clone)]
+pub struct Export {
+    pub component: String,
+    pub signature: Arc<Signature>,
+    pub function: Arc<Function>,
+}
+
+impl Callee {
+    pub fn input(&self) -> &Type {
+        match self {
+            Self::Function(export) => &export.function.input,
+            Self::Mail => &Type::Json,
+            Self::Flow { flow, .. } => &flow.input,
+        }
+    }
+
+    pub fn output(&self) -> &Type {
+        match self {
+            Self::Function(export) => &export.function.output,
+            Self::Mail => &Type::Unit,
+            Self::Flow { flow, .. } => &flow.record,
+        }
+    }
+
+    pub fn component(&self) -> Option<&str> {
+        match self {
+            Self::Function(export) => Some(&export.component),
+            _ => None,
+        }
+    }
+
+    /// Its widest effect, and what has it, in words.
+    pub fn widest(&self) -> Option<(String, Effect)> {
+        match self {
+            Self::Function(Export { component, signature, .. }) => {
+                let effect = signature.effects.iter().max_by_key(|effect| (effect.class, effect.writes_outside()))?;
+                Some((format!("component `{component}` imports `{}`", effect.import), effect.clone()))
+            }
+            Self::Mail => Some(("`notify` sends mail".into(), Effect::notify())),
+            Self::Flow { name, flow } => {
+                flow.widest.clone().map(|(who, effect)| (format!("in flow `{name}`, {who}"), effect))
+            }
+        }
+    }
+
+    /// What makes it write, in words, if it does.
+    pub fn writer(&self) -> Option<String> {
+        self.widest().filter(|(_, effect)| effect.class == Class::Writes).map(|(who, _)| who)
+    }
+}
+
+#[derive(Debug)]
+pub struct Fallback {
+    pub answer: Answer,
+    pub classes: Vec<FailureClass>,
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Value(Expr),
+    Function { callee: Callee, with: Expr, limits: Narrower },
+}
+
+/// `onError`.
+#[derive(Debug)]
+pub struct Route {
+    pub next: Target,
+    pub classes: Vec<FailureClass>,
+}
+
+#[derive(Debug)]
+pub struct FanOut {
+    pub list: Expr,
+    pub concurrency: usize,
+    /// The record field for the results of a `notify`.
+    pub outcome: Option<String>,
+    /// The child flow to start for each failed send.
+    pub on_failed: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    pub value: Expr,
+    pub test: Test,
+    pub next: Target,
+}
+
+#[derive(Debug)]
+pub enum Test {
+    Equals(Expr),
+    Above(Expr),
+    Below(Expr),
+    Case(String),
+    /// `case: some` or `case: none`.
+    Present(bool),
+}
+
+#[derive(Debug)]
+pub enum Wait {
+    For(Expr),
+    Until(Expr),
+    Signal { name: String, timeout: Option<Expr>, on_timeout: Option<Target> },
+}
+
+named_enum! {
+    pub enum Join {
+        All = "all",
+        Any = "any",
+    }
+}

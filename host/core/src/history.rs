@@ -1,0 +1,218 @@
+//! A run as people and programs see it. These shapes are also what the store keeps.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::failure::Failure;
+use crate::text::named_enum;
+
+named_enum! {
+    /// Where a run stands.
+    #[non_exhaustive]
+    pub enum RunStatus {
+        /// An attempt is under way, or waits for a slot.
+        Running = "running",
+        /// It waits for a time or a signal.
+        Waiting = "waiting",
+        /// It waits for a person.
+        Parked = "parked",
+        /// It reached its end.
+        Completed = "completed",
+        /// A failure that nothing handled unwound it.
+        Failed = "failed",
+        /// A cancel unwound it.
+        Cancelled = "cancelled",
+    }
+}
+
+impl RunStatus {
+    /// Whether the run is completed, failed or cancelled.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
+named_enum! {
+    /// Where one visit to a step stands.
+    #[non_exhaustive]
+    pub enum StepStatus {
+        /// An attempt is under way, or waits for a slot.
+        Running = "running",
+        /// It waits for its next attempt, a time or a signal.
+        Waiting = "waiting",
+        /// It waits for a person.
+        Parked = "parked",
+        /// It gave its output.
+        Succeeded = "succeeded",
+        /// It failed, and its fallback gave the output.
+        Degraded = "degraded",
+        /// It failed for good.
+        Failed = "failed",
+        /// It succeeded, and was undone later.
+        Compensated = "compensated",
+        /// It was stopped.
+        Cancelled = "cancelled",
+    }
+}
+
+/// A run and its history.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Run {
+    /// Its id.
+    pub id: String,
+    /// The name of its flow.
+    pub flow: String,
+    /// The version of the flow that it began with.
+    pub version: u32,
+    /// The idempotency key that started it.
+    pub key: Option<String>,
+    /// Where it stands.
+    pub status: RunStatus,
+    /// When it started.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+    /// Its input.
+    pub input: Arc<Value>,
+    /// Its result: the fields that `set` steps wrote.
+    pub record: Arc<Value>,
+    /// Outside writes that were begun by steps that did not succeed.
+    pub unsettled: Vec<Unsettled>,
+    /// Why it failed or parked, or else the latest failure that `onError` routed.
+    pub error: Option<Failure>,
+    /// The signals that it waits for now.
+    pub awaiting: Vec<String>,
+    /// The run that this one repeats, or whose failed send started it.
+    pub origin: Option<String>,
+    /// What people did to it, oldest first.
+    pub actions: Vec<Action>,
+    /// How many entries its whole history has.
+    pub step_count: u64,
+    /// The newest 1,000 entries of its history, oldest first.
+    pub steps: Vec<Visit>,
+}
+
+/// A run in a list.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct RunSummary {
+    /// Its id.
+    pub id: String,
+    /// The name of its flow.
+    pub flow: String,
+    /// The version of the flow that it began with.
+    pub version: u32,
+    /// The idempotency key that started it.
+    pub key: Option<String>,
+    /// Where it stands.
+    pub status: RunStatus,
+    /// When it started.
+    pub started_at: Timestamp,
+    /// When it ended.
+    pub ended_at: Option<Timestamp>,
+    /// Why it failed or parked, or else the latest failure that `onError` routed.
+    pub error: Option<Failure>,
+}
+
+/// One visit to a step, or one item of a fan-out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Visit {
+    /// The step's id. A child flow's steps are `PARENT-STEP/STEP`.
+    pub id: String,
+    /// Which visit to the step this is, from 1.
+    pub visit: u32,
+    /// Which item of a fan-out this is, from 0.
+    pub item: Option<u64>,
+    /// The component that it called.
+    pub digest: Option<String>,
+    /// Its arguments.
+    pub with: Option<Arc<Value>>,
+    /// Its output.
+    pub output: Option<Arc<Value>>,
+    /// Where it stands.
+    pub status: StepStatus,
+    /// Its attempts, oldest first. Past 200, the first 100 and the newest 100.
+    pub attempts: Vec<Attempt>,
+    /// When its backoff or wait ends.
+    pub next_attempt_at: Option<Timestamp>,
+    /// What its fallback did, if that was asked.
+    pub fallback: Option<Attempt>,
+    /// Why it failed, parked or degraded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    /// Whether the output came from the cache.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cached: bool,
+    /// What its compensation did, once that has begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compensation: Option<Box<Visit>>,
+}
+
+/// One try, in a fresh sandbox.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Attempt {
+    /// When it got its slot.
+    pub started_at: Timestamp,
+    /// How long it took, in milliseconds.
+    pub ms: f64,
+    /// The fuel that it burned.
+    pub fuel: u64,
+    /// What it printed.
+    pub log: String,
+    /// How it failed.
+    pub error: Option<Failure>,
+}
+
+/// An outside write that a step began without succeeding.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unsettled {
+    /// The step that began it.
+    pub step: String,
+    /// The effect that it went through.
+    pub effect: String,
+    /// The URL without its query, the recipients, the path or the function.
+    pub target: String,
+    /// When it began.
+    pub at: Timestamp,
+}
+
+/// Something that a person or program did to a run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Action {
+    /// When.
+    pub at: Timestamp,
+    /// What: `cancel`, `resume`, `resolve` or `signal`, and its particulars.
+    pub action: String,
+    /// Whose token did it.
+    pub by: Option<String>,
+}
+
+/// An attempt that has no error yet.
+pub fn attempt(started_at: Timestamp, took: std::time::Duration, fuel: u64, log: String) -> Attempt {
+    Attempt { started_at, ms: took.as_micros() as f64 / 1000.0, fuel, log, error: None }
+}
+
+/// Joins a stored visit with the stored account of its compensation.
+pub fn compensated(mut visit: Visit, compensation: Option<Visit>) -> Visit {
+    if let Some(compensation) = compensation {
+        match compensation.status {
+            StepStatus::Succeeded => visit.status = StepStatus::Compensated,
+            StepStatus::Parked => visit.status = StepStatus::Parked,
+            _ => {}
+        }
+        visit.compensation = Some(Box::new(compensation));
+    }
+    visit
+}

@@ -1,0 +1,20 @@
+//! The rules of Stepbox: types and values, policies, flows, the checker and the run state machine.
+//!
+//! Nothing here does I/O, reads a clock or draws a random number. This package is internal: its API
+//! may change in any release. Programs use the `stepbox` package.
+
+pub mod check;
+pub mod diagnostic;
+pub mod document;
+pub mod effect;
+pub mod failure;
+pub mod flow;
+pub mod history;
+pub mod kv;
+pub mod machine;
+pub mod policy;
+pub mod signature;
+pub mod text;
+pub mod types;
+pub mod units;
+pub mod value;

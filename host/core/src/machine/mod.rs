@@ -1,0 +1,338 @@
+//! A run as a pure state machine.
+//!
+//! A driver gives it what happened ([`Machine::apply`], [`Machine::operate`]), then calls
+//! [`Machine::advance`] with the time. That walks the tree of work under way, moves all that can move,
+//! and says what to commit and which attempts to start. Walking again changes nothing, so a cancel, a
+//! timer and a restart need no code path of their own: each alters the state, and the next walk follows.
+
+mod call;
+mod checkpoint;
+mod cursor;
+mod fan_out;
+mod frame;
+mod operations;
+mod plain;
+mod scope;
+mod state;
+mod table;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+pub use self::checkpoint::{Checkpoint, Part, SHOWN_TABLES, Savepoint};
+pub use self::operations::{Operation, Rejection, Verdict};
+use self::state::{Answer, Frame, Head, Phase, Tables, Task, Write};
+use self::walk::{Parked, Place, Progress, Walk};
+use crate::failure::{Failure, FailureClass};
+use crate::flow::{Callee, Flow};
+use crate::history::{Attempt, RunStatus, Unsettled};
+use crate::policy::{AttemptLimits, Policy};
+
+/// How many different outside writes of one step are listed as unsettled.
+const MAX_LISTED_WRITES: usize = 100;
+/// How many attempts of one visit the history keeps: the first half and the newest half.
+const MAX_LISTED_ATTEMPTS: usize = 200;
+
+/// The world outside the run, at one moment.
+#[derive(Debug, Clone, Copy)]
+pub struct Env<'a> {
+    pub now: Timestamp,
+    pub policy: &'a Policy,
+    /// Where signal links point, without a final slash.
+    pub public_url: &'a str,
+}
+
+/// What a run is given when it starts.
+#[derive(Debug, Clone, Default)]
+pub struct Start {
+    pub id: String,
+    pub version: u32,
+    pub key: Option<String>,
+    pub origin: Option<String>,
+    /// Random. Signal links, idempotency keys and jitter derive from it.
+    pub seed: [u8; 16],
+    /// Steps whose attempts are made to fail.
+    pub rehearse: BTreeMap<String, FailureClass>,
+    /// The caller's W3C `traceparent`.
+    pub trace: Option<String>,
+}
+
+/// Names one attempt. A report under any other ticket is stale.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket {
+    task: u64,
+    serial: u64,
+}
+
+#[derive(Debug, Clone)]
+pub enum Command {
+    Attempt(Arc<Order>),
+    /// The attempt's outcome is no longer wanted, and it has begun no outside write.
+    Abort(Ticket),
+}
+
+/// One attempt to make.
+#[derive(Debug, Clone)]
+pub struct Order {
+    pub ticket: Ticket,
+    pub step: String,
+    /// From 1.
+    pub number: u32,
+    pub idempotency_key: String,
+    /// A function or mail. Child flows run inside the machine.
+    pub callee: Callee,
+    pub args: Arc<Value>,
+    pub limits: AttemptLimits,
+    pub is_fallback: bool,
+    pub is_compensation: bool,
+    pub cache: Option<Duration>,
+    /// The flow that the attempt may add steps to, and its own step in it.
+    pub may_grow: Option<(Arc<Flow>, String)>,
+}
+
+/// How an attempt ended.
+#[derive(Debug, Clone)]
+pub struct Report {
+    /// `None` for a cache hit.
+    pub attempt: Option<Attempt>,
+    pub result: Result<Value, Failure>,
+    /// Whether the host ended it, so that the guest could not say what became of its writes.
+    pub cut_short: bool,
+    /// The flow with the attempt's additions, checked.
+    pub grown: Option<Arc<Flow>>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    Finished(Report),
+    /// The attempt wants to write outside. It may once the next commit is on disk.
+    Intends {
+        effect: String,
+        target: String,
+    },
+    /// The write that it intended never left the host.
+    Withdraws {
+        effect: String,
+        target: String,
+    },
+}
+
+/// The attempt is not the one that the run is waiting for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stale;
+
+/// When what has changed must be committed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// Only effect-free work would be lost.
+    Eventually,
+    /// Before the driver next waits for anything.
+    Soon,
+    /// Before any command is carried out.
+    Now,
+}
+
+#[derive(Debug, Clone)]
+pub struct Advance {
+    pub commands: Vec<Command>,
+    /// It stopped to let others run, and should be advanced again at once.
+    pub again: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Machine {
+    head: Head,
+    tables: Tables,
+    /// Absent until it is bound, or if it could not be loaded.
+    flow: Option<Arc<Flow>>,
+    /// By frame, the flows that have had steps added.
+    grown: BTreeMap<u64, Arc<Flow>>,
+    outbox: Outbox,
+    parked: Vec<Parked>,
+    wake: Option<Timestamp>,
+}
+
+/// What the next commit carries besides the state.
+#[derive(Debug, Clone)]
+struct Outbox {
+    retired: Vec<(u64, Box<Task>)>,
+    spawns: Vec<Spawn>,
+    urgency: Urgency,
+}
+
+/// A run of a child flow that starts with the next commit.
+#[derive(Debug, Clone)]
+pub struct Spawn {
+    /// The names of child flows that lead to it.
+    pub path: Vec<String>,
+    pub input: Value,
+}
+
+impl Outbox {
+    fn new() -> Self {
+        Self { retired: Vec::new(), spawns: Vec::new(), urgency: Urgency::Eventually }
+    }
+
+    fn hurry(&mut self, urgency: Urgency) {
+        self.urgency = self.urgency.max(urgency);
+    }
+}
+
+impl Machine {
+    /// A new run. `input` has been checked against the flow's input type.
+    pub fn start(flow: Arc<Flow>, input: Value, start: Start, now: Timestamp) -> Self {
+        let mut tables = Tables::default();
+        let root = Frame::open(0, &flow, input.into(), &mut tables, now);
+        let head = Head::new(flow.name.clone(), start, root, now);
+        Self { flow: Some(flow), ..Self::of(head, tables) }
+    }
+
+    fn of(head: Head, tables: Tables) -> Self {
+        Self { head, tables, flow: None, grown: BTreeMap::new(), outbox: Outbox::new(), parked: Vec::new(), wake: None }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.head.id
+    }
+
+    pub fn status(&self) -> RunStatus {
+        self.head.status
+    }
+
+    /// The name and version of its flow, and the digests that `resume --upgrade` swapped in.
+    pub fn pinned(&self) -> (&str, u32, &BTreeMap<String, String>) {
+        (&self.head.flow, self.head.version, &self.head.upgrades)
+    }
+
+    pub fn trace(&self) -> Option<&str> {
+        self.head.trace.as_deref()
+    }
+
+    /// When it must be advanced even if nothing has happened.
+    pub fn wake(&self) -> Option<Timestamp> {
+        self.wake
+    }
+
+    pub fn urgency(&self) -> Urgency {
+        self.outbox.urgency
+    }
+
+    pub fn apply(&mut self, ticket: Ticket, event: Event, now: Timestamp) -> Result<(), Stale> {
+        let current = |task: &Task| matches!(task.phase, Phase::Attempting(serial) if serial == ticket.serial);
+        self.tables.tasks.get(&ticket.task).filter(|task| current(task)).ok_or(Stale)?;
+        let task = self.tables.tasks.get_mut(&ticket.task).ok_or(Stale)?;
+        match event {
+            Event::Finished(Report { attempt, result, cut_short, grown }) => {
+                self.head.crashes = 0;
+                if task.writing > 0 {
+                    self.outbox.hurry(Urgency::Soon);
+                }
+                match attempt {
+                    Some(attempt) => task.note(attempt, result.as_ref().err()),
+                    None => task.visit.cached = true,
+                }
+                task.phase = Phase::Answered(Answer { result: result.map(Arc::new), cut_short, grown });
+            }
+            Event::Intends { effect, target } => {
+                task.writing += 1;
+                let listed = task.writes.len();
+                match task.write(&effect, &target) {
+                    Some(write) => write.times += 1,
+                    None if listed < MAX_LISTED_WRITES => {
+                        task.writes.push(Write {
+                            what: Unsettled { step: task.visit.id.clone(), effect, target, at: now },
+                            times: 1,
+                        });
+                    }
+                    None => {}
+                }
+                self.outbox.hurry(Urgency::Soon);
+            }
+            Event::Withdraws { effect, target } => {
+                task.writing = task.writing.saturating_sub(1);
+                if let Some(write) = task.write(&effect, &target) {
+                    write.times -= 1;
+                }
+                task.writes.retain(|write| write.times > 0);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn advance(&mut self, env: &Env<'_>) -> Advance {
+        let mut advance = Advance { commands: Vec::new(), again: false };
+        let Some(flow) = self.flow.clone().filter(|_| !self.head.status.has_ended()) else { return advance };
+        let Some(mut root) = self.head.root.take() else { return advance };
+        let place = Place::root(&flow, self.head.cancel);
+        let mut walk = Walk::new(self, env, &mut advance);
+        let progress = walk.frame(&mut root, &place);
+        let Walk { busy, awaiting, .. } = walk;
+        self.head.root = Some(root);
+        self.head.awaiting = awaiting;
+        let (status, error) = match progress {
+            Progress::Pending if busy || advance.again => (RunStatus::Running, None),
+            Progress::Pending => match self.parked.first() {
+                Some(parked) => (RunStatus::Parked, Some(parked.failure.clone())),
+                None => (RunStatus::Waiting, None),
+            },
+            Progress::Done(_) => (RunStatus::Completed, None),
+            Progress::Failed(fault) => (RunStatus::Failed, Some(fault.failure)),
+            Progress::Stopped => (RunStatus::Cancelled, None),
+        };
+        self.head.error = error.or_else(|| self.head.routed.clone());
+        self.head.status = status;
+        if status != RunStatus::Running {
+            self.outbox.hurry(Urgency::Now);
+        }
+        if status.has_ended() {
+            self.end(env.now);
+        }
+        advance
+    }
+
+    fn end(&mut self, now: Timestamp) {
+        self.head.ended_at = Some(now);
+        self.wake = None;
+        // A failed run keeps its place, since it may be resumed.
+        if self.head.status != RunStatus::Failed {
+            self.head.root = None;
+            self.head.routed = None;
+            self.head.seed.clear();
+            let tasks: Vec<u64> = self.tables.tasks.iter().map(|(id, _)| *id).collect();
+            self.outbox.retired.extend(tasks.into_iter().filter_map(|id| Some((id, self.tables.tasks.remove(&id)?))));
+            self.tables.keep_only_shown();
+        }
+    }
+
+    /// Takes in that no attempt survived the host that last held this run.
+    pub fn recover(&mut self) {
+        if self.head.status != RunStatus::Running {
+            return;
+        }
+        if !std::mem::take(&mut self.head.suspended) {
+            self.head.crashes += 1;
+        }
+        for id in self.tables.tasks.keys_where(|task| matches!(task.phase, Phase::Attempting(_))) {
+            if let Some(task) = self.tables.tasks.get_mut(&id) {
+                task.phase = if task.writing > 0 { Phase::Interrupted } else { Phase::Ready };
+            }
+        }
+        // The count must be on disk before the attempt that may bring this host down too.
+        self.outbox.hurry(Urgency::Now);
+    }
+
+    /// Marks a running run as put down on purpose, so that taking it up again counts as no crash.
+    pub fn suspend(&mut self) {
+        self.head.suspended = self.head.status == RunStatus::Running;
+    }
+
+    /// Whether any attempt under way has begun an outside write.
+    pub fn is_writing(&self) -> bool {
+        self.tables.tasks.iter().any(|(_, task)| task.writing > 0 && matches!(task.phase, Phase::Attempting(_)))
+    }
+}

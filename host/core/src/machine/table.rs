@@ -1,0 +1,160 @@
+//! A map that knows which rows the next commit must write, and can go back to a savepoint.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+#[derive(Debug, Clone)]
+pub(super) struct Table<K, V> {
+    rows: BTreeMap<K, V>,
+    changed: BTreeSet<K>,
+    /// While there is a savepoint: what each row touched since held then.
+    before: Option<BTreeMap<K, Option<V>>>,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { rows: BTreeMap::new(), changed: BTreeSet::new(), before: None }
+    }
+}
+
+impl<K: Ord + Clone, V: Clone> Table<K, V> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(super) fn get(&self, key: &K) -> Option<&V> {
+        self.rows.get(key)
+    }
+
+    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        self.rows.iter()
+    }
+
+    pub(super) fn range(&self, range: impl RangeBounds<K>) -> impl DoubleEndedIterator<Item = (&K, &V)> {
+        self.rows.range(range)
+    }
+
+    pub(super) fn keys_where(&self, wanted: impl Fn(&V) -> bool) -> Vec<K> {
+        self.rows.iter().filter(|(_, row)| wanted(row)).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// The rows that have changed since the last commit and still exist.
+    pub(super) fn changed(&self) -> impl Iterator<Item = (&K, &V)> {
+        self.changed.iter().filter_map(|key| self.rows.get_key_value(key))
+    }
+
+    fn touch(&mut self, key: &K) {
+        if let Some(before) = self.before.as_mut().filter(|before| !before.contains_key(key)) {
+            before.insert(key.clone(), self.rows.get(key).cloned());
+        }
+        if !self.changed.contains(key) {
+            self.changed.insert(key.clone());
+        }
+    }
+
+    pub(super) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.rows.get(key)?;
+        self.touch(key);
+        self.rows.get_mut(key)
+    }
+
+    pub(super) fn or_default(&mut self, key: K) -> &mut V
+    where
+        V: Default,
+    {
+        self.touch(&key);
+        self.rows.entry(key).or_default()
+    }
+
+    pub(super) fn insert(&mut self, key: K, row: V) {
+        self.touch(&key);
+        self.rows.insert(key, row);
+    }
+
+    pub(super) fn remove(&mut self, key: &K) -> Option<V> {
+        self.rows.get(key)?;
+        self.touch(key);
+        self.rows.remove(key)
+    }
+
+    pub(super) fn remove_range(&mut self, range: impl RangeBounds<K>) -> Vec<V> {
+        let keys: Vec<K> = self.rows.range(range).map(|(key, _)| key.clone()).collect();
+        keys.iter().filter_map(|key| self.remove(key)).collect()
+    }
+}
+
+/// What checkpoints need of a table, whatever it holds.
+pub(super) trait Rows {
+    fn clear(&mut self);
+    /// Marks every row as changed, and nothing else.
+    fn touch_all(&mut self);
+    /// The changed rows as JSON keys and values. A removed row has no value.
+    fn changes(&self) -> serde_json::Result<Vec<(String, Option<String>)>>;
+    fn load(&mut self, key: &str, row: &str) -> serde_json::Result<()>;
+    fn committed(&mut self);
+    fn savepoint(&mut self);
+    fn roll_back(&mut self);
+}
+
+impl<K, V> Rows for Table<K, V>
+where
+    K: Ord + Clone + Serialize + DeserializeOwned,
+    V: Clone + Serialize + DeserializeOwned,
+{
+    fn clear(&mut self) {
+        self.remove_range(..);
+    }
+
+    fn touch_all(&mut self) {
+        self.changed = self.rows.keys().cloned().collect();
+    }
+
+    fn changes(&self) -> serde_json::Result<Vec<(String, Option<String>)>> {
+        let change =
+            |key| Ok((serde_json::to_string(key)?, self.rows.get(key).map(serde_json::to_string).transpose()?));
+        self.changed.iter().map(change).collect()
+    }
+
+    fn load(&mut self, key: &str, row: &str) -> serde_json::Result<()> {
+        self.rows.insert(serde_json::from_str(key)?, serde_json::from_str(row)?);
+        Ok(())
+    }
+
+    fn committed(&mut self) {
+        self.changed.clear();
+        self.before = None;
+    }
+
+    fn savepoint(&mut self) {
+        self.before = Some(BTreeMap::new());
+    }
+
+    fn roll_back(&mut self) {
+        for (key, row) in self.before.take().unwrap_or_default() {
+            match row {
+                Some(row) => self.rows.insert(key.clone(), row),
+                None => self.rows.remove(&key),
+            };
+            self.changed.insert(key);
+        }
+    }
+}
+
+impl<K: Serialize, V: Serialize> Serialize for Table<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&self.rows)
+    }
+}
+
+impl<'de, K: Ord + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Table<K, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self { rows: Vec::deserialize(deserializer)?.into_iter().collect(), ..Self::default() })
+    }
+}

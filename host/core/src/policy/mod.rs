@@ -1,0 +1,195 @@
+//! A tenant's policy. Whatever it does not grant is denied.
+
+mod http;
+mod read;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+pub use self::http::{Header, HttpRule, is_public};
+use crate::text::named_enum;
+use crate::units::Rate;
+
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    pub effects: BTreeSet<String>,
+    pub limits: Limits,
+    pub components: BTreeMap<String, ComponentRules>,
+    pub vars: Map<String, Value>,
+    pub http: Vec<HttpRule>,
+    pub files: BTreeMap<String, Mount>,
+    pub mail: Option<Relay>,
+    pub secrets: BTreeMap<String, Secret>,
+    pub tokens: Vec<Token>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Limits {
+    pub attempt: AttemptLimits,
+    pub payload: u64,
+    pub log: u64,
+    pub retries: u32,
+    pub visits: u64,
+    pub concurrency: u32,
+    pub unfinished: u64,
+    pub storage: u64,
+    pub component: u64,
+    pub keep: Duration,
+    pub rate: Option<Rate>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            attempt: AttemptLimits { fuel: 10_000_000_000, timeout: Duration::from_secs(30), memory: 256 << 20 },
+            payload: 2 << 20,
+            log: 64 << 10,
+            retries: 100,
+            visits: 100_000,
+            concurrency: 64,
+            unfinished: 1_000_000,
+            storage: 10 << 30,
+            component: 100 << 20,
+            keep: Duration::from_secs(30 * 86_400),
+            rate: None,
+        }
+    }
+}
+
+impl Limits {
+    /// The limit on values that are put together from payloads: a step's arguments, the record, a
+    /// fan-out's results, and the arguments of all registered compensations.
+    pub fn gathered(&self) -> u64 {
+        self.payload.saturating_mul(16)
+    }
+}
+
+/// What one attempt may use.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct AttemptLimits {
+    pub fuel: u64,
+    pub timeout: Duration,
+    pub memory: u64,
+}
+
+/// Lower limits that a step or a component asks for.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Narrower {
+    pub fuel: Option<u64>,
+    pub timeout: Option<Duration>,
+    pub memory: Option<u64>,
+}
+
+impl AttemptLimits {
+    #[must_use]
+    pub fn narrowed(self, by: Narrower) -> Self {
+        Self {
+            fuel: self.fuel.min(by.fuel.unwrap_or(u64::MAX)),
+            timeout: self.timeout.min(by.timeout.unwrap_or(Duration::MAX)),
+            memory: self.memory.min(by.memory.unwrap_or(u64::MAX)),
+        }
+    }
+}
+
+/// `[components.NAME]`.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ComponentRules {
+    pub effects: Option<BTreeSet<String>>,
+    pub limits: Narrower,
+    pub concurrency: Option<u32>,
+    pub rate: Option<Rate>,
+    pub breaker: Option<Breaker>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Breaker {
+    pub failures: u32,
+    pub open_for: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Mount {
+    pub path: PathBuf,
+    pub writable: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Relay {
+    pub host: String,
+    pub port: u16,
+    pub tls: Tls,
+    pub from: String,
+    /// The user name, and the name of the secret that holds the password.
+    pub login: Option<(String, String)>,
+    pub ca: Option<PathBuf>,
+}
+
+named_enum! {
+    pub enum Tls {
+        None = "none",
+        StartTls = "starttls",
+        Implicit = "implicit",
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Secret {
+    pub source: SecretSource,
+    pub readable: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum SecretSource {
+    Env(String),
+    File(PathBuf),
+    /// A key in the embedder's own store.
+    Store(String),
+}
+
+#[derive(Debug, Clone)]
+pub struct Token {
+    pub sha256: [u8; 32],
+    pub role: Role,
+    /// What the history calls its holder.
+    pub name: String,
+}
+
+named_enum! {
+    /// What the holder of a token may do. Every role may read components and flows.
+    #[non_exhaustive]
+    pub enum Role {
+        /// Everything.
+        Admin = "admin",
+        /// Starts, reads, signals and recovers runs.
+        Operator = "operator",
+        /// Uploads components.
+        Author = "author",
+        /// Reads runs.
+        Viewer = "viewer",
+    }
+}
+
+impl Policy {
+    /// What local commands use when they are given no policy.
+    pub fn local() -> Self {
+        Self { effects: ["kv-read", "kv-write", "stages"].map(String::from).into(), ..Self::default() }
+    }
+
+    /// The policy key that keeps `effect` from `component`, if one does.
+    pub fn denies(&self, component: Option<&str>, effect: &str) -> Option<String> {
+        if !self.effects.contains(effect) {
+            return Some("effects".into());
+        }
+        let (name, rules) = self.components.get_key_value(component?)?;
+        rules.effects.as_ref().filter(|granted| !granted.contains(effect)).map(|_| format!("components.{name}.effects"))
+    }
+
+    /// The default, and the ceiling, for an attempt of `component`.
+    pub fn ceiling(&self, component: Option<&str>) -> AttemptLimits {
+        let rules = component.and_then(|name| self.components.get(name));
+        self.limits.attempt.narrowed(rules.map(|rules| rules.limits).unwrap_or_default())
+    }
+}

@@ -1,0 +1,26 @@
+//! `context`: which attempt this is.
+
+use super::host;
+use crate::guest::Guest;
+
+impl host::context::Host for Guest {
+    async fn run_id(&mut self) -> String {
+        self.attempt.setting.run.to_string()
+    }
+
+    async fn step(&mut self) -> String {
+        self.attempt.setting.order.step.clone()
+    }
+
+    async fn attempt(&mut self) -> u32 {
+        self.attempt.setting.order.number
+    }
+
+    async fn idempotency_key(&mut self) -> String {
+        self.attempt.setting.order.idempotency_key.clone()
+    }
+
+    async fn log(&mut self, message: String) {
+        self.attempt.log.line(&message);
+    }
+}

@@ -1,0 +1,104 @@
+//! An attempt's log: its standard output and error, and `context.log`.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
+use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
+
+/// How much of the end is kept even when the log is cut, since that is where a guest says why it died.
+const TAIL: usize = 4 << 10;
+/// The most that a guest may write in one call.
+const CHUNK: usize = 1 << 20;
+
+/// Takes any amount, and keeps the beginning.
+#[derive(Clone)]
+pub(crate) struct Log(Arc<Mutex<Kept>>);
+
+#[derive(Default)]
+struct Kept {
+    limit: usize,
+    head: Vec<u8>,
+    tail: Vec<u8>,
+    written: u64,
+}
+
+impl Log {
+    pub(crate) fn new(limit: u64) -> Self {
+        Self(Arc::new(Mutex::new(Kept { limit: limit as usize, ..Kept::default() })))
+    }
+
+    fn push(&self, bytes: &[u8]) {
+        let kept = &mut *self.0.lock();
+        kept.written += bytes.len() as u64;
+        kept.head.extend(&bytes[..bytes.len().min(kept.limit - kept.head.len())]);
+        kept.tail.extend(&bytes[bytes.len().saturating_sub(TAIL)..]);
+        if kept.tail.len() > 2 * TAIL {
+            kept.tail.drain(..kept.tail.len() - TAIL);
+        }
+    }
+
+    pub(crate) fn line(&self, text: &str) {
+        self.push(text.as_bytes());
+        self.push(b"\n");
+    }
+
+    pub(crate) fn tail(&self) -> String {
+        String::from_utf8_lossy(&self.0.lock().tail).into()
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let kept = self.0.lock();
+        let text = String::from_utf8_lossy(&kept.head);
+        if kept.written > kept.head.len() as u64 {
+            let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+            return format!(
+                "{whole}\n[log cut: {} bytes were written, and `limits.log` is {}]",
+                kept.written, kept.limit
+            );
+        }
+        text.into()
+    }
+}
+
+impl IsTerminal for Log {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Log {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+
+    /// Only WASI 0.3 asks for this, and that is not linked.
+    fn async_stream(&self) -> Box<dyn tokio::io::AsyncWrite + Send + Sync> {
+        Box::new(tokio::io::sink())
+    }
+}
+
+#[async_trait::async_trait]
+impl Pollable for Log {
+    async fn ready(&mut self) {}
+}
+
+impl OutputStream for Log {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        self.push(&bytes);
+        Ok(())
+    }
+
+    fn write_zeroes(&mut self, count: usize) -> StreamResult<()> {
+        self.write(vec![0; count.min(CHUNK)].into())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(CHUNK)
+    }
+}

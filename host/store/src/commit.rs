@@ -1,0 +1,67 @@
+//! What one run asks to have written, all together or not at all.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use jiff::Timestamp;
+use stepbox_core::kv::Transaction;
+use stepbox_core::machine::Checkpoint;
+use tokio::sync::oneshot;
+
+use crate::{Error, RunId};
+
+#[derive(Debug, Clone)]
+pub struct Commit {
+    pub tenant: Arc<str>,
+    /// The run itself, and any that it starts.
+    pub runs: Vec<RunWrite>,
+    pub kv: Transaction,
+    pub cache: Vec<Cached>,
+}
+
+#[derive(Debug, Clone)]
+pub struct RunWrite {
+    pub id: RunId,
+    pub checkpoint: Checkpoint,
+    pub is_new: bool,
+    /// What it adds to the tenant's usage.
+    pub adds: Usage,
+}
+
+#[derive(Debug, Clone)]
+pub struct Cached {
+    pub key: [u8; 32],
+    pub output: String,
+    pub expires: Timestamp,
+}
+
+/// What a tenant has in the store.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub bytes: i64,
+    pub unfinished: i64,
+}
+
+#[derive(Debug, Clone)]
+pub enum CommitError {
+    /// Something that the attempt read has changed.
+    Conflict,
+    /// Another run has the idempotency key.
+    Duplicate,
+    Store(Error),
+}
+
+/// Resolves once the commit is on disk, with the tenant's usage after it.
+#[derive(Debug)]
+pub struct Receipt(pub(crate) oneshot::Receiver<Result<Usage, CommitError>>);
+
+impl Future for Receipt {
+    type Output = Result<Usage, CommitError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0)
+            .poll(cx)
+            .map(|sent| sent.unwrap_or_else(|_| Err(CommitError::Store(crate::sql::closed()))))
+    }
+}
