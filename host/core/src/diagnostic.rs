@@ -75,6 +75,7 @@ pub struct Span {
 
 /// One problem, and how to fix it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]
 pub struct Diagnostic {
     /// The name that `stepbox explain` takes.
@@ -91,6 +92,7 @@ pub struct Diagnostic {
     pub column: Option<usize>,
     /// The bytes to underline, counted from after any byte-order mark.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<Object>))]
     pub span: Option<Range<usize>>,
 }
 

@@ -31,6 +31,7 @@ const MAX_DETAIL: usize = 16 << 10;
 
 /// A failure, with its class and its cause.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Failure {

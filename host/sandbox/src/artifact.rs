@@ -1,12 +1,13 @@
 //! The cache of native artifacts on disk.
 //!
-//! Loading an artifact runs whatever it holds, so each is named for the component and for the engine's
-//! settings, and is checked against its checksum every time. The cache can be deleted at any moment.
+//! Loading an artifact runs whatever it holds, so each is named for the component, the engine's settings
+//! and its own checksum, which is verified every time. The cache can be deleted at any moment.
 
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
@@ -28,42 +29,41 @@ impl Artifacts {
         Self { folder, engine: hasher.finish() }
     }
 
-    fn path(&self, digest: &str) -> PathBuf {
-        self.folder.join(format!("{}-{:016x}.cwasm", digest.trim_start_matches("sha256:"), self.engine))
+    /// The files of one component, whichever engine made them.
+    fn files(&self, digest: &str) -> impl Iterator<Item = PathBuf> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        entries
+            .filter(move |entry| entry.file_name().to_string_lossy().starts_with(digest.trim_start_matches("sha256:")))
+            .map(|entry| entry.path())
+    }
+
+    /// Where `artifact` belongs. The checksum covers the digest too, so one component's code cannot stand in for another's.
+    fn path(&self, digest: &str, artifact: impl io::Read) -> io::Result<PathBuf> {
+        let mut hasher = Sha256::new_with_prefix(digest);
+        io::copy(&mut io::BufReader::with_capacity(1 << 20, artifact), &mut hasher)?;
+        let (digest, checksum) = (digest.trim_start_matches("sha256:"), hex::encode(hasher.finalize()));
+        Ok(self.folder.join(format!("{digest}-{:016x}-{checksum}.cwasm", self.engine)))
     }
 
     /// `None` if there is no sound artifact, so that it must be compiled.
     pub fn load(&self, sandbox: &Sandbox, signature: &Arc<Signature>) -> Option<Result<Loaded, Diagnostic>> {
-        let path = self.path(&signature.digest);
-        let expected = fs::read(path.with_extension("sum")).ok()?;
-        (checksum(&path, File::open(&path).ok()?).ok()? == expected).then(|| sandbox.link(&path, signature.clone()))
+        let is_sound = |path: &PathBuf| {
+            File::open(path).and_then(|file| self.path(&signature.digest, file)).is_ok_and(|right| right == *path)
+        };
+        self.files(&signature.digest).find(is_sound).map(|path| sandbox.link(&path, signature.clone()))
     }
 
-    /// Stores an artifact, in place of any that another engine made of the same component.
+    /// Stores an artifact, in place of any other of the same component.
     pub fn store(&self, digest: &str, artifact: &[u8]) -> io::Result<()> {
-        let mut folder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-        folder.recursive(true).create(&self.folder)?;
-        self.remove(digest)?;
-        let path = self.path(digest);
+        fs::DirBuilder::new().mode(0o700).recursive(true).create(&self.folder)?;
+        let path = self.path(digest, artifact)?;
+        self.files(digest).filter(|other| *other != path).try_for_each(fs::remove_file)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(artifact)?;
-        file.persist(&path)?;
-        fs::write(path.with_extension("sum"), checksum(&path, artifact)?)
+        Ok(file.persist(path).map(drop)?)
     }
 
     pub fn remove(&self, digest: &str) -> io::Result<()> {
-        let paths = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let mut stale =
-            paths.filter(|entry| entry.file_name().to_string_lossy().starts_with(digest.trim_start_matches("sha256:")));
-        stale.try_for_each(|entry| fs::remove_file(entry.path()))
+        self.files(digest).try_for_each(fs::remove_file)
     }
-}
-
-/// Covers the file's name too, so that one component's artifact cannot stand in for another's.
-fn checksum(path: &Path, artifact: impl io::Read) -> io::Result<Vec<u8>> {
-    let mut hasher = Sha256::new_with_prefix(path.file_name().unwrap_or_default().as_encoded_bytes());
-    io::copy(&mut io::BufReader::with_capacity(1 << 20, artifact), &mut hasher)?;
-    Ok(hasher.finalize().to_vec())
 }

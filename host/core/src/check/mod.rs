@@ -60,6 +60,8 @@ pub struct Checked {
 /// The components and child flows that a flow names, each with its path.
 #[derive(Debug, Default)]
 pub struct Outline {
+    /// `None` if the text is not even readable that far.
+    pub name: Option<String>,
     pub components: Vec<(String, String)>,
     pub flows: Vec<(String, String)>,
 }
@@ -72,7 +74,11 @@ pub fn outline(text: &str) -> Outline {
         let entries = p.named(root.get(key)).into_iter().take(MAX_PARTS);
         entries.map(|entry| (entry.key.clone(), entry.value.as_str().unwrap_or_default().into())).collect()
     };
-    Outline { components: paths("components"), flows: paths("flows") }
+    Outline {
+        name: root.get("name").and_then(Node::as_str).map(String::from),
+        components: paths("components"),
+        flows: paths("flows"),
+    }
 }
 
 pub fn check(text: &str, context: &Context<'_>) -> Checked {
@@ -312,4 +318,16 @@ pub fn component_problems(name: &str, signature: &Signature, policy: Option<&Pol
         Some(crate::diagnostic::diagnostic(Code::EffectNotGranted, message, help))
     });
     unknown.chain(withheld).collect()
+}
+
+/// A run's input in its canonical form, if it fits the flow.
+pub fn input(flow: &Flow, input: serde_json::Value) -> Result<serde_json::Value, Diagnostic> {
+    crate::value::conform(input, &flow.input).map_err(|why| {
+        let help = format!("the flow's input has the type {}", crate::text::cut(format!("`{}`", flow.input), 1000));
+        crate::diagnostic::diagnostic(
+            Code::TypeMismatch,
+            format!("the input does not fit flow `{}`: {why}", flow.name),
+            help,
+        )
+    })
 }

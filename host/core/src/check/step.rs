@@ -281,11 +281,11 @@ impl<'a> Checker<'a> {
         let (expr, ty) = self.expr(node, &Type::Json, site);
         match &expr {
             Expr::Constant(_) | Expr::List(_) | Expr::Map(_) => {
-                drop(self.p.parsed(node, "write it as in the example", parse))
+                _ = self.p.parsed(node, "a duration needs a unit, and a time needs an offset", parse)
             }
             _ if ty.fits(&Type::String) => {}
             _ if ty.fits(&Type::Int(Int::U64)) => {
-                drop(self.p.invalid::<()>(node.span, "this number has no unit", "add one, as in \"{input.n}s\""))
+                _ = self.p.invalid::<()>(node.span, "this number has no unit", "add one, as in \"{input.n}s\"")
             }
             _ => self.mismatch(node.span, &Type::String, &quote(&ty.to_string())),
         }

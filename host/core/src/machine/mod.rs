@@ -69,6 +69,13 @@ pub struct Ticket {
     serial: u64,
 }
 
+impl Ticket {
+    /// The place in the history of the entry that the attempt belongs to.
+    pub fn place(self) -> u64 {
+        self.task
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Command {
     Attempt(Arc<Order>),
@@ -329,10 +336,5 @@ impl Machine {
     /// Marks a running run as put down on purpose, so that taking it up again counts as no crash.
     pub fn suspend(&mut self) {
         self.head.suspended = self.head.status == RunStatus::Running;
-    }
-
-    /// Whether any attempt under way has begun an outside write.
-    pub fn is_writing(&self) -> bool {
-        self.tables.tasks.iter().any(|(_, task)| task.writing > 0 && matches!(task.phase, Phase::Attempting(_)))
     }
 }

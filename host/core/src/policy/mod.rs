@@ -158,16 +158,16 @@ pub struct Token {
 }
 
 named_enum! {
-    /// What the holder of a token may do. Every role may read components and flows.
+    /// What the holder of a token may do.
     #[non_exhaustive]
     pub enum Role {
         /// Everything.
         Admin = "admin",
-        /// Starts, reads, signals and recovers runs.
+        /// Reads everything, and starts, signals and recovers runs.
         Operator = "operator",
-        /// Uploads components.
+        /// Uploads and reads components.
         Author = "author",
-        /// Reads runs.
+        /// Reads everything.
         Viewer = "viewer",
     }
 }

@@ -1,0 +1,53 @@
+.PHONY: demo host test lint release bench soak dist test-dist
+.DELETE_ON_ERROR:
+
+demo: host rust-examples
+	guest-examples/demo target/debug/stepbox
+
+include guest-examples/guests.mk tests/guests/guests.mk
+
+host:
+	cargo build --locked --workspace
+
+test: host examples guests
+	cargo test --locked --workspace
+
+PYTHON_SOURCES := guest-examples/sales host/cli/templates/python tests/guests/python tests/servers tests/bench
+TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript/src tests/guests/typescript tests/bench/peers
+
+lint: examples guests
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
+	for guests in guest-examples tests/guests/rust; do \
+	  (cd $$guests && cargo fmt --all --check && CARGO_TARGET_DIR=$(CURDIR)/target/guests/lint cargo clippy --locked --workspace --all-features -- -D warnings) || exit 1; \
+	done
+	rustfmt --check --edition 2024 host/cli/templates/rust/src/lib.rs
+	$(PY)/ruff check --config .ci/ruff.toml --no-cache $(PYTHON_SOURCES)
+	$(PY)/ruff format --config .ci/ruff.toml --no-cache --check $(PYTHON_SOURCES)
+	$(call mypy,guest-examples/sales,guest-examples/sales/wit)
+	$(call mypy,host/cli/templates/python,host/cli/templates/common/wit)
+	$(NODE)/biome lint --error-on-warnings $(TYPESCRIPT_SOURCES)
+	$(PY)/shellcheck .ci/run .ci/install .ci/guest-cargo guest-examples/demo tests/packaging tests/bench/peers/run tests/bench/peers/http_load
+
+release:
+	cargo build --locked --workspace --release
+
+# `make bench ONLY=attempt` runs one part; tests/src/bin/bench/main.rs lists them.
+bench: release examples guests
+	.ci/install wrk
+	target/release/bench $(ONLY)
+
+soak: release examples guests
+	target/release/soak
+
+DIST := stepbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s -m | tr ' A-Z' '-a-z')
+
+dist: release
+	rm -rf dist/$(DIST) && mkdir -p dist/$(DIST)
+	cp -r target/release/stepbox LICENSE README.md docs policies wit dist/$(DIST)/
+	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
+
+# Installs from git and from the archive, and embeds the library from git, all outside the checkout.
+test-dist: dist rust-examples
+	tests/packaging dist/$(DIST).tar.gz

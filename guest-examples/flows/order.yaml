@@ -1,0 +1,36 @@
+name: order
+components:
+  pricing: ../build/pricing.wasm
+  inventory: ../build/inventory.wasm
+  payments: ../build/payments.wasm
+input: { sku: string, quantity: u32, email: string }
+defaults: { retry: { count: 3, every: 100ms, backoff: 2 } }
+steps:
+  - id: quote
+    uses: pricing.quote
+    with: { sku: "{input.sku}", quantity: "{input.quantity}" }
+  - id: reserve
+    uses: inventory.reserve
+    with: { sku: "{input.sku}", quantity: "{input.quantity}" }
+    compensate: { uses: inventory.release, with: { reservation: "{steps.reserve.id}" } }
+  - id: charge
+    uses: payments.charge
+    with: { api: "{vars.payments}", cents: "{steps.quote.total}" }
+    idempotent: true
+    compensate: { uses: payments.refund, with: { api: "{vars.payments}", charge: "{steps.charge}" }, idempotent: true }
+  - id: large
+    choose: [{ value: "{steps.quote.total}", above: "{vars.approval-above}", next: ask }]
+    else: receipt
+  - id: ask
+    notify: { to: "{vars.approver}", subject: "Approve order {run.id}?", body: "{signals.approval.url}" }
+  - id: approval
+    wait: { signal: approval, type: { approved: bool }, timeout: 3d }
+  - id: decide
+    choose: [{ value: "{steps.approval.approved}", equals: true, next: receipt }]
+    else: declined
+  - id: declined
+    fail: { code: declined, message: "order {run.id} was not approved" }
+  - id: receipt
+    notify: { to: "{input.email}", subject: "Your receipt", body: "We charged {steps.quote.total} cents." }
+  - id: done
+    set: { status: paid, charge: "{steps.charge}" }

@@ -1,0 +1,11 @@
+# Stepbox refuses this flow: its fallback sets goods aside, and nothing would undo that.
+name: refused
+components:
+  pricing: ../build/pricing.wasm
+  inventory: ../build/inventory.wasm
+input: { sku: string, quantity: u32 }
+steps:
+  - id: quote
+    uses: pricing.quote
+    with: { sku: "{input.sku}", quantity: "{input.quantity}" }
+    fallback: { uses: inventory.clearance-quote }

@@ -1,0 +1,325 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use stepbox::{Class, FailureClass, Role};
+
+/// Runs workflow steps as sandboxed WebAssembly components.
+#[derive(Parser)]
+#[command(
+    name = "stepbox",
+    version,
+    after_help = "Exit status: 0 success; 1 the run or call failed, or was cancelled; 2 refused before anything ran; 3 the run is parked or waiting."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON document on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Check a flow, then run it until it ends, parks or waits for a signal
+    Run(RunArgs),
+    /// Check a flow against its components and a policy
+    Check {
+        flow: PathBuf,
+        /// The tenant's policy [default: grants kv-read, kv-write and stages]
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+        #[command(flatten)]
+        interfaces: Interfaces,
+    },
+    /// Explain a diagnostic's code, or list the codes
+    Explain { code: Option<String> },
+    /// Show a component's class, effects, functions and types, without compiling it
+    Inspect {
+        component: PathBuf,
+        #[command(flatten)]
+        interfaces: Interfaces,
+    },
+    /// Make one attempt at a function, and print its output
+    Call(CallArgs),
+    /// Create a step project
+    New {
+        /// The folder to create; its last part names the step
+        name: PathBuf,
+        #[arg(long)]
+        lang: Language,
+    },
+    /// Serve the HTTP API
+    Serve(ServeArgs),
+    /// Make a token, and the lines that add it to a policy
+    Token {
+        /// admin, operator, author or viewer
+        #[arg(long, default_value = "admin")]
+        role: Role,
+        /// What runs' histories call its holder
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// Copy a data folder's store to one file, also while a server runs
+    Backup {
+        #[arg(long, value_name = "DIR", default_value = DATA)]
+        data: PathBuf,
+        file: PathBuf,
+    },
+    /// Upload a component to a server
+    Upload {
+        component: PathBuf,
+        /// The name that flows use for it [default: the file's stem]
+        #[arg(long)]
+        name: Option<String>,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Upload a flow's components and children to a server, then deploy it with them pinned
+    Deploy {
+        flow: PathBuf,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Start a run on a server
+    Start(StartArgs),
+    /// List, show and recover runs, on a server or in a data folder
+    Runs(RunsArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Compile the component on standard input to native code, for a host
+    #[command(hide = true)]
+    Compile,
+}
+
+pub(crate) const DATA: &str = ".stepbox";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Language {
+    Rust,
+    Python,
+    Typescript,
+    C,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+fn pair<T: FromStr<Err = String>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.rsplit_once('=').ok_or("expected a name, `=` and a class")?;
+    Ok((name.into(), value.parse()?))
+}
+
+#[derive(Args, Default)]
+pub(crate) struct Interfaces {
+    /// An interface that an embedder offers: pure, reads or writes
+    #[arg(long = "interface", value_name = "NAME=CLASS", value_parser = pair::<Class>)]
+    pub classes: Vec<(String, Class)>,
+}
+
+#[derive(Args)]
+pub(crate) struct Input {
+    /// JSON, or @FILE, or @- for standard input
+    #[arg(long = "input", value_name = "JSON|@FILE", default_value = "{}", allow_hyphen_values = true)]
+    pub text: String,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    pub flow: PathBuf,
+    #[command(flatten)]
+    pub input: Input,
+    /// The tenant's policy [default: grants kv-read, kv-write and stages]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", default_value = DATA)]
+    pub data: PathBuf,
+    /// The same key again continues, or prints, the same run
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Make a step's attempts fail: temporary, defect or permanent
+    #[arg(long, value_name = "STEP=CLASS", value_parser = pair::<FailureClass>)]
+    pub fail: Vec<(String, FailureClass)>,
+}
+
+#[derive(Args)]
+pub(crate) struct CallArgs {
+    pub component: PathBuf,
+    pub function: String,
+    #[command(flatten)]
+    pub input: Input,
+    /// The tenant's policy [default: grants kv-read, kv-write and stages]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Use this data folder's keys [default: an empty store that is thrown away]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct ServeArgs {
+    /// One TOML file for each tenant. SIGHUP reads it again
+    #[arg(long, value_name = "DIR")]
+    pub policies: PathBuf,
+    #[arg(long, value_name = "DIR", default_value = DATA)]
+    pub data: PathBuf,
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
+    pub listen: SocketAddr,
+    /// Serve /metrics here. They name tenants and need no token
+    #[arg(long, value_name = "ADDR")]
+    pub metrics_listen: Option<SocketAddr>,
+    /// What signal links begin with [default: the listen address]
+    #[arg(long, value_name = "URL")]
+    pub public_url: Option<url::Url>,
+    /// Start no attempt, for looking at a restored backup
+    #[arg(long)]
+    pub paused: bool,
+    /// Attempts at once, over all tenants
+    #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(16..=8192))]
+    pub slots: u32,
+    /// How much native code stays loaded
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = stepbox_core::units::size)]
+    pub code_memory: u64,
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Args)]
+pub(crate) struct Server {
+    /// The server's URL
+    #[arg(long, value_name = "URL", env = "STEPBOX_SERVER", global = true)]
+    pub server: Option<url::Url>,
+    #[arg(long, env = "STEPBOX_TOKEN", hide_env_values = true, global = true)]
+    pub token: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct StartArgs {
+    /// The name of a deployed flow
+    pub flow: String,
+    #[command(flatten)]
+    pub input: Input,
+    /// The same key again gives the same run
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Wait this long for the run to end or park
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "5m")]
+    pub wait: Option<String>,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Args)]
+pub(crate) struct RunsArgs {
+    #[command(subcommand)]
+    pub command: RunsCommand,
+    /// Use this data folder and no server [default: .stepbox, unless a server is named]
+    #[arg(long, value_name = "DIR", global = true)]
+    pub data: Option<PathBuf>,
+    /// With a data folder: the policy of the runs' tenant, which is needed to go on with them
+    #[arg(long, value_name = "FILE", global = true)]
+    pub policy: Option<PathBuf>,
+    /// With a server: wait this long for the run to end or park
+    #[arg(long, value_name = "DURATION", global = true)]
+    pub wait: Option<String>,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum RunsCommand {
+    /// List runs, newest first
+    List {
+        #[command(flatten)]
+        filters: Filters,
+        #[arg(long, default_value_t = 100)]
+        limit: u32,
+        /// Where the page before ended
+        #[arg(long)]
+        cursor: Option<String>,
+    },
+    /// Show a run and its history
+    Show { id: String },
+    /// Stop a run and unwind it
+    Cancel { id: String },
+    /// Try the step of a parked or failed run again; without an id, of all that match
+    Resume {
+        #[arg(conflicts_with = "Filters", required_unless_present_any = ["Filters", "dry_run"])]
+        id: Option<String>,
+        /// First take the newest upload of each component
+        #[arg(long)]
+        upgrade: bool,
+        /// With --upgrade and a data folder: upload this flow's components first
+        #[arg(long, value_name = "FLOW", requires = "upgrade")]
+        from: Option<PathBuf>,
+        /// Only say what would be resumed
+        #[arg(long, conflicts_with = "id")]
+        dry_run: bool,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Give a verdict on a parked step or compensation
+    Resolve {
+        id: String,
+        #[command(flatten)]
+        verdict: Verdict,
+        /// Which parked step [default: the first]
+        #[arg(long)]
+        step: Option<String>,
+    },
+    /// Start a new, linked run with the same input
+    Rerun { id: String },
+    /// Deliver a signal
+    Signal {
+        id: String,
+        name: String,
+        /// The payload, in place of --input
+        #[arg(value_name = "JSON|@FILE", conflicts_with = "text")]
+        payload: Option<String>,
+        #[command(flatten)]
+        input: Input,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Verdict {
+    /// It took effect, with this output
+    #[arg(long, value_name = "JSON|@FILE", num_args = 0..=1, default_missing_value = "null")]
+    pub succeeded: Option<String>,
+    /// It did not take effect, and is not to be tried again
+    #[arg(long)]
+    pub failed: bool,
+    /// It is safe to try again
+    #[arg(long)]
+    pub retry: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Filters {
+    /// One status, or several with commas between
+    #[arg(long)]
+    pub status: Option<String>,
+    #[arg(long)]
+    pub flow: Option<String>,
+    /// The step of the run's error
+    #[arg(long)]
+    pub step: Option<String>,
+    /// The code of the run's error
+    #[arg(long)]
+    pub code: Option<String>,
+    #[arg(long)]
+    pub key: Option<String>,
+    /// A time, or how long ago, such as 2h
+    #[arg(long)]
+    pub since: Option<String>,
+    /// Only runs with unsettled writes
+    #[arg(long)]
+    pub unsettled: bool,
+}

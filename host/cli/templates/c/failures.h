@@ -1,0 +1,37 @@
+// Ways to fail. A function that returns a `result` fills in its failure and returns false.
+#pragma once
+
+#include "world.h"
+
+// May pass by itself, so it is retried.
+#define TEMPORARY STEPBOX_HOST_TYPES_FAILURE_KIND_TEMPORARY
+// Someone must fix the code or its configuration. The run parks.
+#define DEFECT STEPBOX_HOST_TYPES_FAILURE_KIND_DEFECT
+// This input can never succeed, so it is not retried.
+#define PERMANENT STEPBOX_HOST_TYPES_FAILURE_KIND_PERMANENT
+
+static inline bool fail(world_failure_t *failure, uint8_t kind, const char *code, const char *message) {
+  *failure = (world_failure_t){.kind = kind};
+  world_string_dup(&failure->code, code);
+  world_string_dup(&failure->message, message);
+  return false;
+}
+
+// False for a status of 400 or above: temporarily for 408, 425, 429 and 5xx. Pass 0 without a `Retry-After`.
+static inline bool check_status(world_failure_t *failure, uint16_t status, uint32_t retry_after_seconds) {
+  if (status < 400) return true;
+  char code[] = {'h', 't', 't', 'p', '-', '0' + status / 100 % 10, '0' + status / 10 % 10, '0' + status % 10, 0};
+  bool passing = status == 408 || status == 425 || status == 429 || status >= 500;
+  fail(failure, passing ? TEMPORARY : PERMANENT, code, "the server refused the request");
+  failure->retry_after_ms.is_some = retry_after_seconds > 0;
+  failure->retry_after_ms.val = retry_after_seconds > UINT32_MAX / 1000 ? UINT32_MAX : retry_after_seconds * 1000;
+  return false;
+}
+
+// Ends the attempt as a defect, with `message` in its error. There is no `stdio` here.
+static inline _Noreturn void crash(const char *message) {
+  world_string_t text;
+  world_string_set(&text, message);
+  stepbox_host_context_log(&text);
+  __builtin_trap();
+}

@@ -1,0 +1,287 @@
+//! One attempt, from the policy's word to its report: `cache( breaker( slot( sandbox )))`.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+use stepbox_core::check;
+use stepbox_core::effect::Effect;
+use stepbox_core::flow::{Addition, Callee, Export, Flow};
+use stepbox_core::history;
+use stepbox_core::kv::{Bytes, Scan, Transaction};
+use stepbox_core::machine::{Event, Order, Report};
+use stepbox_core::policy::Policy;
+use stepbox_core::units::after;
+use stepbox_sandbox::{Journal, Loaded, Outcome, Setting};
+use stepbox_store::Cached;
+use tokio::sync::{mpsc, oneshot};
+
+use super::Message;
+use crate::error::blocking;
+use crate::keys::Turn;
+use crate::tenant::Space;
+use crate::{Error, Failure, Severity};
+
+pub(super) struct Job {
+    pub space: Arc<Space>,
+    pub run: Arc<str>,
+    pub order: Arc<Order>,
+    pub mailbox: mpsc::UnboundedSender<Message>,
+    /// Whether it has already lost a conflict over keys.
+    pub lost_before: bool,
+}
+
+pub(crate) struct Finished {
+    pub report: Report,
+    /// To be checked and applied in the commit that takes in the report.
+    pub kv: Transaction,
+    pub turn: Option<Turn>,
+    pub can_lose: bool,
+    pub cache: Option<Cached>,
+}
+
+impl Finished {
+    fn new(report: Report) -> Self {
+        Self { report, kv: Transaction::default(), turn: None, can_lose: false, cache: None }
+    }
+
+    /// An attempt that no sandbox saw to its end.
+    fn failed(failure: Failure, cut_short: bool) -> Self {
+        let attempt = history::attempt(Timestamp::now(), Duration::ZERO, 0, String::new());
+        Self::new(Report { attempt: Some(attempt), result: Err(failure), cut_short, grown: None })
+    }
+}
+
+impl Job {
+    pub(super) async fn run(self) {
+        let job = Arc::new(self);
+        let mut finished = match AssertUnwindSafe(job.attempt()).catch_unwind().await {
+            Ok(attempted) => attempted.unwrap_or_else(|failure| Finished::failed(failure, false)),
+            Err(_) => Finished::failed(
+                Failure::defect("trap", "a host function panicked; the host's log has the cause"),
+                true,
+            ),
+        };
+        let Report { attempt, result, .. } = &mut finished.report;
+        if let (Err(failure), Some(classify)) = (&mut *result, &job.space.host.settings.classifier) {
+            failure.step = Some(job.order.step.clone());
+            failure.class = classify(&job.space.name, failure).unwrap_or(failure.class);
+            failure.step = None;
+        }
+        if let Some(attempt) = attempt {
+            let failure = result.as_ref().err();
+            job.space.counters.attempted(attempt, failure.map(|failure| failure.class));
+            tracing::Span::current().record("fuel", attempt.fuel).record("code", failure.map(|failure| &*failure.code));
+        }
+        let _ = job.mailbox.send(Message::Finished(job.order.ticket, Box::new(finished)));
+    }
+
+    fn export(&self) -> Option<&Export> {
+        match &self.order.callee {
+            Callee::Function(export) => Some(export),
+            _ => None,
+        }
+    }
+
+    /// Whether it writes keys and nothing outside, so that it may read queued writes and be run again.
+    fn can_lose(&self) -> bool {
+        let effects = self.export().map_or(&[][..], |export| &export.signature.effects);
+        effects.iter().any(|effect| effect.name == "kv-write") && !effects.iter().any(Effect::writes_outside)
+    }
+
+    async fn attempt(self: &Arc<Self>) -> Result<Finished, Failure> {
+        let (space, policy) = (&self.space, self.space.policy());
+        self.check_policy(&policy)?;
+        let cache = self.export().zip(self.order.cache).map(|(export, keep)| (self.cache_key(export), keep));
+        // A cache that cannot be read is a miss.
+        let hit = cache.and_then(|(key, _)| space.host.store.cached(&space.name, key, Timestamp::now()).ok()?);
+        if let Some(output) = hit.and_then(|hit| serde_json::from_str(&hit).ok()) {
+            return Ok(Finished::new(Report { attempt: None, result: Ok(output), cut_short: false, grown: None }));
+        }
+        let loaded = match self.export() {
+            Some(export) => Some((self.load(export).await?, export)),
+            None => None,
+        };
+        let gate = self
+            .export()
+            .and_then(|export| policy.components.get_key_value(&export.component))
+            .map(|(name, rules)| (space.gate(name), name, rules));
+        let _through = match &gate {
+            Some((gate, name, rules)) => Some(gate.enter(name, rules).await?),
+            None => None,
+        };
+        let turn = if self.lost_before { Some(space.keys.turn().await) } else { None };
+        let slot = space
+            .host
+            .slots
+            .acquire(space.lane, loaded.as_ref().map_or(1, |(loaded, _)| loaded.weight()), policy.limits.concurrency)
+            .await;
+
+        let (started_at, began, outcome) = loop {
+            // The policy may have changed while it waited.
+            let access = space.access();
+            self.check_policy(access.policy())?;
+            let setting = Setting { access, run: self.run.clone(), order: self.order.clone(), journal: self.clone() };
+            let (started_at, began) = (Timestamp::now(), Instant::now());
+            let mut outcome = match &loaded {
+                Some((loaded, export)) => space.host.sandbox.call(loaded, &export.function, setting).await,
+                None => Box::pin(stepbox_sandbox::send_mail(setting)).await,
+            };
+            if self.can_lose()
+                || !outcome.kv.writes.is_empty()
+                || self.saw_one_moment(std::mem::take(&mut outcome.kv)).await?
+            {
+                break (started_at, began, outcome);
+            }
+        };
+        let took = began.elapsed();
+        drop(slot);
+
+        let Outcome { mut result, cut_short, fuel, log, mut kv, added } = outcome;
+        let mut grown = None;
+        if let Some(steps) = added {
+            match self.grow(steps).await {
+                Ok(flow) => grown = Some(flow),
+                Err(failure) => (result, kv.writes) = (Err(failure), Default::default()),
+            }
+        }
+        if let Some((gate, breaker)) = gate.and_then(|(gate, _, rules)| Some((gate, rules.breaker?))) {
+            gate.record(breaker, result.as_ref().err());
+        }
+        let cache = cache.zip(result.as_ref().ok()).filter(|_| self.has_room());
+        let cache = cache.map(|((key, keep), output)| Cached {
+            key,
+            output: output.to_string(),
+            expires: after(Timestamp::now(), keep),
+        });
+        let report = Report { attempt: Some(history::attempt(started_at, took, fuel, log)), result, cut_short, grown };
+        Ok(Finished { report, turn: turn.filter(|_| !kv.is_empty()), kv, can_lose: self.can_lose(), cache })
+    }
+
+    fn check_policy(&self, policy: &Policy) -> Result<(), Failure> {
+        let component = self.order.callee.component();
+        let mut effects = self
+            .export()
+            .into_iter()
+            .flat_map(|export| &export.signature.effects)
+            .map(|effect| &*effect.name)
+            .chain(component.is_none().then_some("mail"));
+        if let Some((effect, key)) = effects.find_map(|effect| Some((effect, policy.denies(component, effect)?))) {
+            return Err(Failure::defect(
+                "denied",
+                format!("the policy does not grant `{effect}`: add it to `{key}`, then resume the run"),
+            ));
+        }
+        // Runs under way may finish past the quota, but not grow without end.
+        if self.space.usage().bytes.max(0) as u64 / 2 > policy.limits.storage && !self.order.is_compensation {
+            return Err(Failure::defect("storage", "the tenant has stored twice what `limits.storage` allows"));
+        }
+        Ok(())
+    }
+
+    fn cache_key(&self, export: &Export) -> [u8; 32] {
+        let mut args = (*self.order.args).clone();
+        args.sort_all_objects();
+        let Export { signature, function, .. } = export;
+        Sha256::digest(format!("{} {:?} {} {args}", signature.digest, function.interface, function.name)).into()
+    }
+
+    async fn load(&self, export: &Export) -> Result<Arc<Loaded>, Failure> {
+        loop {
+            match self.space.loaded(&export.signature, None).await {
+                // A full disk is not the step's fault, and costs it no retry.
+                Err(Error::Unavailable(why)) => {
+                    tracing::error!(
+                        tenant = &*self.space.name,
+                        component = export.component,
+                        why,
+                        "cannot load a component"
+                    );
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                loaded => {
+                    return loaded.map_err(|why| {
+                        Failure::defect(
+                            "invalid-component",
+                            format!("component `{}` cannot be loaded: {why}", export.component),
+                        )
+                    });
+                }
+            }
+        }
+    }
+
+    /// Whether an attempt that only read saw the keys as they all were at one moment.
+    async fn saw_one_moment(&self, read: Transaction) -> Result<bool, Failure> {
+        if read.reads.len() + read.scans.len() <= 1 {
+            return Ok(true);
+        }
+        self.space.host.store.holds(&self.space.name, read).await.map_err(store_failure)
+    }
+
+    async fn grow(&self, steps: String) -> Result<Arc<Flow>, Failure> {
+        let refused = |message: String| Failure::defect("invalid", message);
+        let (flow, after) = self.order.may_grow.clone().ok_or_else(|| refused("this step may not add steps".into()))?;
+        let policy = self.space.policy();
+        let checked = blocking(move || check::grow(&flow, Addition { after, steps }, Some(&policy)))
+            .await
+            .map_err(|why| refused(why.to_string()))?;
+        checked.flow.ok_or_else(|| {
+            let errors: Vec<_> = checked.diagnostics.iter().filter(|found| found.severity == Severity::Error).collect();
+            let said: Vec<_> =
+                errors.iter().map(|error| format!("{} [{}]; {}", error.message, error.code, error.help)).collect();
+            let code = errors.first().map_or("invalid", |error| &error.code);
+            Failure::defect(code, format!("the added steps were refused: {}", said.first().map_or("", |first| first)))
+                .with_detail(said.join("\n"))
+        })
+    }
+}
+
+fn store_failure(error: stepbox_store::Error) -> Failure {
+    Failure::temporary("unreachable", error.to_string())
+}
+
+#[async_trait::async_trait]
+impl Journal for Job {
+    async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure> {
+        let queued = self.can_lose().then(|| self.space.keys.queued(key, self.lost_before)).flatten();
+        queued.map_or_else(|| self.space.host.store.get(&self.space.name, key).map_err(store_failure), Ok)
+    }
+
+    async fn keys(&self, scan: &Scan) -> Result<Vec<String>, Failure> {
+        self.space.host.store.keys(&self.space.name, scan).await.map_err(store_failure)
+    }
+
+    fn has_room(&self) -> bool {
+        self.order.is_compensation || self.space.check_storage(0).is_ok()
+    }
+
+    async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {
+        let (reply, on_disk) = oneshot::channel();
+        let _ = self.mailbox.send(Message::Write(
+            self.order.ticket,
+            Box::new(Event::Intends { effect: effect.into(), target: self.masked(target) }),
+            Some(reply),
+        ));
+        on_disk.await.map_err(|_| Failure::temporary("unreachable", "the attempt was stopped before its write began"))
+    }
+
+    fn withdraw(&self, effect: &str, target: &str) {
+        let _ = self.mailbox.send(Message::Write(
+            self.order.ticket,
+            Box::new(Event::Withdraws { effect: effect.into(), target: self.masked(target) }),
+            None,
+        ));
+    }
+}
+
+impl Job {
+    fn masked(&self, text: &str) -> String {
+        let mut text = text.to_owned();
+        self.space.access().mask(&mut text);
+        text
+    }
+}

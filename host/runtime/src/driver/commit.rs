@@ -1,0 +1,189 @@
+//! Commits a run, and then tells those who wait for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stepbox_core::history::compensated;
+use stepbox_core::kv::Transaction;
+use stepbox_core::machine::{Checkpoint, Machine, Start};
+use stepbox_core::value;
+use stepbox_store::{Commit, CommitError, RunId, RunWrite, Usage};
+
+use super::{Driver, Exit, Message, Unstarted};
+use crate::keys::Turn;
+use crate::tenant::runs::{mask_visit, masked};
+use crate::{Error, RunEvent, RunStatus, RunSummary, StepStatus, Visit};
+
+/// The longest history that a driver keeps for whoever started the run.
+const MAX_REMEMBERED: usize = 32;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// What goes into a commit besides the run.
+#[derive(Default)]
+pub(super) struct Carried {
+    pub kv: Transaction,
+    pub turn: Option<Turn>,
+    pub can_lose: bool,
+    /// The run is being put down while it has work to do, so it is due at once.
+    pub suspending: bool,
+}
+
+pub(super) enum Landed {
+    Yes,
+    /// What the attempt read has changed, so it must run again.
+    Conflict,
+}
+
+pub(super) fn as_error(refusal: CommitError) -> Error {
+    match refusal {
+        CommitError::Store(error) => Error::store(error),
+        CommitError::Conflict | CommitError::Duplicate => Error::Conflict("another run got there first".into()),
+    }
+}
+
+fn run_write(
+    id: RunId,
+    machine: &mut Machine,
+    stored: Option<RunStatus>,
+    due_now: bool,
+) -> Result<RunWrite, CommitError> {
+    let mut checkpoint = machine.checkpoint().map_err(|why| CommitError::Store(why.into()))?;
+    if due_now {
+        checkpoint.wake = Some(Timestamp::now());
+    }
+    let Checkpoint { state, parts, settled_bytes, summary, .. } = &checkpoint;
+    let first = || state.len() + parts.iter().flat_map(|part| &part.row).map(String::len).sum::<usize>();
+    let unfinished = |status: RunStatus| i64::from(!status.has_ended());
+    let adds = Usage {
+        bytes: *settled_bytes as i64 + stored.map_or_else(first, |_| 0) as i64,
+        unfinished: unfinished(summary.status) - stored.map_or(0, unfinished),
+    };
+    Ok(RunWrite { id, checkpoint, is_new: stored.is_none(), adds })
+}
+
+impl Driver {
+    /// Keeps trying while the store fails, since what has happened outside must not be forgotten. Only a run that
+    /// nobody has been told of gives up.
+    pub(super) async fn commit_until_done(&mut self, mut carried: Carried) -> Result<Landed, Exit> {
+        let mut pause = Duration::from_millis(20);
+        loop {
+            let refusal = match self.commit(&mut carried).await {
+                Ok(()) => return Ok(Landed::Yes),
+                Err(CommitError::Conflict) => return Ok(Landed::Conflict),
+                Err(refusal) => refusal,
+            };
+            if let Some(acknowledge) = self.acknowledge.take() {
+                let _ = acknowledge.send(Err(match refusal {
+                    CommitError::Duplicate => Unstarted::Duplicate,
+                    refusal => Unstarted::Failed(as_error(refusal)),
+                }));
+                return Err(Exit);
+            }
+            let error = as_error(refusal);
+            let mut waited = std::pin::pin!(tokio::time::sleep(pause));
+            loop {
+                tokio::select! {
+                    () = &mut waited => break,
+                    // The next host finds the run as after a crash.
+                    () = self.space.stop.cancelled() => return Err(Exit),
+                    Some(message) = self.mailbox.receiver.recv() => match message {
+                        Message::Operation(_, _, reply) => _ = reply.send(Err(error.clone())),
+                        message => self.set_aside.push_back(message),
+                    },
+                }
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+
+    pub(super) async fn commit(&mut self, carried: &mut Carried) -> Result<(), CommitError> {
+        let space = self.space.clone();
+        let mut runs = vec![run_write(self.id, &mut self.machine, self.stored, carried.suspending)?];
+        for spawn in self.machine.spawns() {
+            let Some(child) = spawn
+                .path
+                .iter()
+                .try_fold(self.deployed.as_ref(), |flow, name| Some(flow?.children.get(name)))
+                .flatten()
+            else {
+                continue;
+            };
+            // An item from `json` that does not fit fails the new run where it is used, and is not lost.
+            let input = value::conform(spawn.input.clone(), &child.flow.input).unwrap_or_else(|_| spawn.input.clone());
+            let start = Start {
+                origin: Some(self.id.to_string()),
+                trace: self.machine.trace().map(String::from),
+                ..Start::default()
+            };
+            let (id, mut machine) = space.new_run(child, input, start);
+            machine.suspend();
+            runs.push(run_write(id, &mut machine, None, true)?);
+        }
+        let spawned: Vec<_> = runs[1..].iter().map(|run| (run.id, run.checkpoint.summary.clone())).collect();
+        let summary = (space.events.receiver_count() > 0).then(|| runs[0].checkpoint.summary.clone());
+        let commit = Commit { tenant: space.name.clone(), runs, kv: carried.kv.clone(), cache: self.cache.clone() };
+        space.set_usage(space.keys.commit(&space.host.store, commit, carried.can_lose, carried.turn.take()).await?);
+
+        for (id, summary) in spawned {
+            space.counters.started.inc();
+            self.publish(summary, &[]);
+            if space.room() > 0 { space.take_up(id) } else { space.alarm.no_later_than(Timestamp::now()) }
+        }
+        self.landed(summary);
+        Ok(())
+    }
+
+    fn landed(&mut self, summary: Option<RunSummary>) {
+        let (visits, status, counters) = (self.machine.committed(), self.machine.status(), &self.space.counters);
+        let before = self.stored.replace(status);
+        self.commit_by = None;
+        self.cache.clear();
+        self.intents.drain(..).for_each(|intent| _ = intent.send(()));
+
+        counters.started.inc_by(before.is_none().into());
+        counters
+            .degraded
+            .inc_by(visits.iter().filter(|(.., visit)| visit.status == StepStatus::Degraded).count() as u64);
+        self.spans.committed(&visits);
+        summary.into_iter().for_each(|summary| self.publish(summary, &visits));
+        self.remember(visits);
+        if status.has_ended() || status == RunStatus::Parked {
+            if before != Some(status) {
+                self.space.counters.became(status);
+                self.spans.settled(&self.space, &self.machine);
+            }
+            if let Some((starter, visits)) = self.starter.take() {
+                let _ = starter.send(masked(self.machine.view(visits), &self.space.access()));
+            }
+            self.space.watched.lock().get(&self.id).into_iter().for_each(|watch| watch.send_replace(()));
+        }
+        self.acknowledge.take().into_iter().for_each(|acknowledge| _ = acknowledge.send(Ok(())));
+    }
+
+    fn publish(&self, mut run: RunSummary, visits: &[(u64, bool, Visit)]) {
+        let access = self.space.access();
+        run.error.iter_mut().for_each(|error| access.mask_failure(error));
+        let mut event = RunEvent { run, steps: Vec::new(), compensations: Vec::new() };
+        for (place, undoes, mut visit) in visits.iter().cloned() {
+            mask_visit(&mut visit, &access);
+            if undoes { &mut event.compensations } else { &mut event.steps }.push((place, visit));
+        }
+        event.steps.sort_by_key(|(place, _)| *place);
+        let _ = self.space.events.send(Arc::new(event));
+    }
+
+    /// Keeps the history as the store now has it.
+    fn remember(&mut self, mut visits: Vec<(u64, bool, Visit)>) {
+        self.starter.take_if(|(starter, _)| starter.is_closed() || self.machine.step_count() > MAX_REMEMBERED as u64);
+        let Some((_, history)) = &mut self.starter else { return };
+        visits.sort_by_key(|(place, undoes, _)| (*undoes, *place));
+        for (place, undoes, visit) in visits {
+            match history.get_mut(place as usize) {
+                Some(entry) if undoes => *entry = compensated(entry.clone(), Some(visit)),
+                Some(entry) => *entry = visit,
+                None => history.push(visit),
+            }
+        }
+    }
+}

@@ -1,0 +1,403 @@
+//! Drives one run: feeds its state machine, commits, and only then acts.
+//!
+//! A driver lives while its run has work to do. A run that waits is left in the store.
+
+mod attempt;
+mod commit;
+mod spans;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use stepbox_core::machine::{Advance, Command, Env, Event, Machine, Operation, Order, Ticket, Urgency};
+use stepbox_core::units::until;
+use stepbox_store::{Cached, RunId};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::AbortHandle;
+use tracing::Instrument;
+
+use self::attempt::Finished;
+use self::commit::{Carried, Landed};
+use self::spans::Spans;
+use crate::builder::Mode;
+use crate::pace::{self, SLICE, paced};
+use crate::tenant::Space;
+use crate::tenant::flows::Deployed;
+use crate::{Error, Result, Run, RunStatus, Visit};
+
+/// Effect-free progress is committed at least this often.
+const COMMIT_EVERY: Duration = Duration::from_millis(100);
+/// How long a commit that someone waits for may be put off, in case the run gets to its end meanwhile.
+const GRACE: Duration = Duration::from_millis(2);
+/// A wait this short costs less in memory than a trip through the store.
+const SHORT_WAIT: Duration = Duration::from_millis(250);
+
+pub(crate) enum Message {
+    Finished(Ticket, Box<Finished>),
+    /// An event of an attempt that goes on, and for an intent, whom to tell once it is on disk.
+    Write(Ticket, Box<Event>, Option<oneshot::Sender<()>>),
+    Operation(Box<Operation>, Option<String>, oneshot::Sender<Result<()>>),
+}
+
+pub(crate) enum Unstarted {
+    Duplicate,
+    Failed(Error),
+}
+
+struct Flight {
+    order: Arc<Order>,
+    /// `None` if it finished without ever waiting.
+    task: Option<AbortHandle>,
+    writing: bool,
+}
+
+struct Mailbox {
+    sender: mpsc::UnboundedSender<Message>,
+    receiver: mpsc::UnboundedReceiver<Message>,
+}
+
+struct Driver {
+    space: Arc<Space>,
+    id: RunId,
+    machine: Machine,
+    deployed: Option<Arc<Deployed>>,
+    mailbox: Mailbox,
+    /// Messages that were taken out of the mailbox while the store was failing.
+    set_aside: VecDeque<Message>,
+    flights: HashMap<Ticket, Flight>,
+    spans: Spans,
+    /// Starts no attempt, and leaves the run for later as soon as it can.
+    leaving: bool,
+
+    /// The status on disk. `None` before the first commit.
+    stored: Option<RunStatus>,
+    /// When what has changed must be committed.
+    commit_by: Option<Instant>,
+    /// Outside writes that wait for the next commit.
+    intents: Vec<oneshot::Sender<()>>,
+    cache: Vec<Cached>,
+    acknowledge: Option<oneshot::Sender<Result<(), Unstarted>>>,
+    /// Whoever started the run, and its whole history for as long as that is short.
+    starter: Option<(oneshot::Sender<Run>, Vec<Visit>)>,
+}
+
+/// The driver is done with the run.
+struct Exit;
+
+impl Mailbox {
+    fn new() -> Self {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        Self { sender, receiver }
+    }
+}
+
+/// Drives a new run. The first answer comes with its first commit, and the second if it settles in this driver.
+pub(crate) fn start(
+    space: &Arc<Space>,
+    id: RunId,
+    machine: Machine,
+    deployed: Arc<Deployed>,
+) -> (oneshot::Receiver<Result<(), Unstarted>>, oneshot::Receiver<Run>) {
+    let ((acknowledge, acknowledged), (starter, settled)) = (oneshot::channel(), oneshot::channel());
+    let mut driver = Driver::new(space.clone(), id, machine, Some(deployed), Mailbox::new());
+    driver.leaving |= space.room() == 0;
+    (driver.acknowledge, driver.starter) = (Some(acknowledge), Some((starter, Vec::new())));
+    driver.commit_by = Some(Instant::now() + GRACE);
+    space.held.lock().insert(id, driver.mailbox.sender.clone());
+    let (cpu, lane) = (space.host.cpu.clone(), space.lane);
+    space.tasks.spawn(async move { paced(&cpu, lane, Duration::ZERO, driver.run()).await });
+    (acknowledged, settled)
+}
+
+/// Drives a stored run. The caller enters the mailbox in `held`, under the lock that it holds now.
+pub(crate) fn resume(space: Arc<Space>, id: RunId) -> mpsc::UnboundedSender<Message> {
+    let mut mailbox = Mailbox::new();
+    let (sender, tasks, cpu, lane) = (mailbox.sender.clone(), space.tasks.clone(), space.host.cpu.clone(), space.lane);
+    let work = async move {
+        match load(&space, id).await {
+            Ok((machine, deployed, stored)) => {
+                let mut driver = Driver::new(space, id, machine, deployed, mailbox);
+                driver.stored = Some(stored);
+                driver.run().await;
+            }
+            Err(error) => {
+                if !matches!(error, Error::NotFound(_)) {
+                    tracing::error!(tenant = &*space.name, run = %id, %error, "cannot take up a run");
+                }
+                space.held.lock().remove(&id);
+                while let Ok(Message::Operation(_, _, reply)) = mailbox.receiver.try_recv() {
+                    let _ = reply.send(Err(error.clone()));
+                }
+            }
+        }
+    };
+    // Timers come due in crowds, so these take turns from the start.
+    tasks.spawn(async move { paced(&cpu, lane, SLICE, Box::pin(work)).await });
+    sender
+}
+
+async fn load(space: &Space, id: RunId) -> Result<(Machine, Option<Arc<Deployed>>, RunStatus)> {
+    loop {
+        let loaded = async {
+            let mut machine = space.restored(id).await?;
+            let stored = machine.status();
+            match space.bind(&mut machine).await {
+                Ok(deployed) => {
+                    machine.recover();
+                    Ok((machine, Some(deployed), stored))
+                }
+                Err(error @ Error::Unavailable(_)) => Err(error),
+                Err(error) => {
+                    machine.strand(&error.to_string());
+                    Ok((machine, None, stored))
+                }
+            }
+        };
+        match loaded.await {
+            // Nothing else would ever come back for a run that was under way.
+            Err(Error::Unavailable(_)) if !space.stop.is_cancelled() => tokio::time::sleep(COMMIT_EVERY).await,
+            loaded => return loaded,
+        }
+    }
+}
+
+impl Driver {
+    fn new(
+        space: Arc<Space>,
+        id: RunId,
+        machine: Machine,
+        deployed: Option<Arc<Deployed>>,
+        mailbox: Mailbox,
+    ) -> Box<Self> {
+        Box::new(Self {
+            spans: Spans::new(&space, &machine),
+            leaving: matches!(space.host.settings.mode, Mode::Paused | Mode::ReadOnly),
+            space,
+            id,
+            machine,
+            deployed,
+            mailbox,
+            set_aside: VecDeque::new(),
+            flights: HashMap::new(),
+            stored: None,
+            commit_by: None,
+            intents: Vec::new(),
+            cache: Vec::new(),
+            acknowledge: None,
+            starter: None,
+        })
+    }
+
+    async fn run(mut self: Box<Self>) {
+        let span = self.spans.run.clone();
+        let Err(Exit) = self.drive().instrument(span).await;
+    }
+
+    async fn drive(&mut self) -> Result<std::convert::Infallible, Exit> {
+        let mut again = self.step().await?;
+        loop {
+            pace::pause().await;
+            if self.space.stop.is_cancelled() && !self.leaving {
+                self.leaving = true;
+                self.flights
+                    .extract_if(|_, flight| !flight.writing)
+                    .flat_map(|(_, flight)| flight.task)
+                    .for_each(|task| task.abort());
+            }
+            let overdue = self.commit_by.is_some_and(|time| time <= Instant::now());
+            let message = if overdue {
+                None
+            } else {
+                self.set_aside.pop_front().or_else(|| self.mailbox.receiver.try_recv().ok())
+            };
+            again = match message {
+                Some(message) => self.handle(message).await?,
+                None if overdue || !self.intents.is_empty() => {
+                    self.commit_until_done(Carried::default()).await.map(|_| again)?
+                }
+                None if again && !self.leaving => self.step().await?,
+                None if self.may_leave() => self.leave().await.map(|()| again)?,
+                None => self.wait().await?,
+            };
+        }
+    }
+
+    fn may_leave(&self) -> bool {
+        let soon = |wake| self.space.host.settings.mode == Mode::OnDemand || until(Timestamp::now(), wake) < SHORT_WAIT;
+        self.flights.is_empty() && (self.leaving || !self.machine.wake().is_some_and(soon))
+    }
+
+    /// Lets go of the run, unless a message has just come.
+    async fn leave(&mut self) -> Result<(), Exit> {
+        if self.machine.status() == RunStatus::Running {
+            self.machine.suspend();
+            self.commit_until_done(Carried { suspending: true, ..Carried::default() }).await?;
+        }
+        let mut held = self.space.held.lock();
+        if !self.mailbox.receiver.is_empty() {
+            return Ok(());
+        }
+        held.remove(&self.id);
+        drop(held);
+        let wake =
+            if self.machine.status() == RunStatus::Running { Some(Timestamp::now()) } else { self.machine.wake() };
+        wake.into_iter().for_each(|wake| self.space.alarm.no_later_than(wake));
+        Err(Exit)
+    }
+
+    async fn wait(&mut self) -> Result<bool, Exit> {
+        // Tokio's timers do not follow a wall clock that jumps.
+        let wake = self
+            .machine
+            .wake()
+            .filter(|_| !self.leaving)
+            .map(|wake| Instant::now() + until(Timestamp::now(), wake).min(Duration::from_secs(30)));
+        let timer = wake.into_iter().chain(self.commit_by).min();
+        let message = tokio::select! {
+            biased;
+            message = self.mailbox.receiver.recv() => message,
+            () = tokio::time::sleep_until(timer.unwrap_or_else(Instant::now).into()), if timer.is_some() => None,
+            () = self.space.stop.cancelled(), if !self.leaving => None,
+        };
+        match message {
+            Some(message) => self.handle(message).await,
+            None if wake.is_some_and(|wake| wake <= Instant::now()) => self.step().await,
+            None => Ok(false),
+        }
+    }
+
+    fn with_env<T>(&mut self, work: impl FnOnce(&mut Machine, &Env<'_>) -> T) -> T {
+        let policy = self.space.policy();
+        work(
+            &mut self.machine,
+            &Env { now: Timestamp::now(), policy: &policy, public_url: &self.space.host.settings.public_url },
+        )
+    }
+
+    /// Advances the run, and says whether it wants to be advanced again.
+    async fn step(&mut self) -> Result<bool, Exit> {
+        let advance = self.with_env(Machine::advance);
+        let within = match self.machine.urgency() {
+            Urgency::Now => {
+                self.commit_until_done(Carried::default()).await?;
+                return Ok(self.carry_out(advance));
+            }
+            Urgency::Soon => Some(GRACE),
+            Urgency::Eventually => (self.machine.status() == RunStatus::Running).then_some(COMMIT_EVERY),
+        };
+        self.commit_by = self.commit_by.into_iter().chain(within.map(|within| Instant::now() + within)).min();
+        Ok(self.carry_out(advance))
+    }
+
+    async fn handle(&mut self, message: Message) -> Result<bool, Exit> {
+        match message {
+            Message::Finished(ticket, finished) => {
+                if let Some(flight) = self.flights.remove(&ticket) {
+                    return self.finish(flight.order, *finished).await;
+                }
+            }
+            Message::Write(ticket, event, reply) => {
+                if let Some(flight) = self.flights.get_mut(&ticket)
+                    && self.machine.apply(ticket, *event, Timestamp::now()).is_ok()
+                {
+                    flight.writing = true;
+                    self.intents.extend(reply);
+                }
+            }
+            Message::Operation(operation, by, reply) => {
+                let savepoint = self.machine.savepoint();
+                let answer = match self.with_env(|machine, env| machine.operate(*operation, by, env)) {
+                    Err(rejection) => Err(Error::rejected(rejection)),
+                    Ok(()) => {
+                        let advance = self.with_env(Machine::advance);
+                        match self.commit(&mut Carried::default()).await {
+                            Ok(()) => {
+                                let _ = reply.send(Ok(()));
+                                return Ok(self.carry_out(advance));
+                            }
+                            Err(refusal) => Err(commit::as_error(refusal)),
+                        }
+                    }
+                };
+                self.machine.roll_back(savepoint);
+                let _ = reply.send(answer);
+                // Advancing a run that is not running would only ask for another commit.
+                if self.machine.status() != RunStatus::Running {
+                    return Ok(false);
+                }
+            }
+        }
+        self.step().await
+    }
+
+    async fn finish(
+        &mut self,
+        order: Arc<Order>,
+        Finished { report, kv, turn, cache, can_lose }: Finished,
+    ) -> Result<bool, Exit> {
+        let savepoint = (!kv.is_empty()).then(|| self.machine.savepoint());
+        let is_current = self.machine.apply(order.ticket, Event::Finished(report), Timestamp::now()).is_ok();
+        self.cache.extend(cache);
+        let Some(savepoint) = savepoint.filter(|_| is_current) else { return self.step().await };
+        // The attempt's keys and all that follows from its outcome are committed together, or neither is.
+        let advance = self.with_env(Machine::advance);
+        match self.commit_until_done(Carried { kv, turn, can_lose, suspending: false }).await? {
+            Landed::Yes => Ok(self.carry_out(advance)),
+            Landed::Conflict => {
+                self.machine.roll_back(savepoint);
+                self.launch(order, true);
+                self.step().await
+            }
+        }
+    }
+
+    fn carry_out(&mut self, advance: Advance) -> bool {
+        for command in advance.commands {
+            match command {
+                Command::Attempt(order) => self.launch(order, false),
+                Command::Abort(ticket) => self
+                    .flights
+                    .remove(&ticket)
+                    .and_then(|flight| flight.task)
+                    .into_iter()
+                    .for_each(|task| task.abort()),
+            }
+        }
+        advance.again
+    }
+
+    fn launch(&mut self, order: Arc<Order>, lost_before: bool) {
+        if self.leaving {
+            return;
+        }
+        let job = attempt::Job {
+            space: self.space.clone(),
+            run: self.machine.id().into(),
+            order: order.clone(),
+            mailbox: self.mailbox.sender.clone(),
+            lost_before,
+        };
+        let mut work = Box::pin(job.run().instrument(self.spans.attempt(&order)));
+        // Most attempts finish without waiting for anything, and those need no task of their own. Several at
+        // once go to tasks, so that they use every thread and no poll here is long.
+        let began = Instant::now();
+        let done =
+            self.flights.is_empty() && work.as_mut().poll(&mut Context::from_waker(Waker::noop())) == Poll::Ready(());
+        let (cpu, lane, used) = (self.space.host.cpu.clone(), self.space.lane, began.elapsed());
+        let task = (!done).then(|| tokio::spawn(async move { paced(&cpu, lane, used, work).await }).abort_handle());
+        self.flights.insert(order.ticket, Flight { order, task, writing: false });
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.flights.values().flat_map(|flight| &flight.task).for_each(AbortHandle::abort);
+        let mut held = self.space.held.lock();
+        if held.get(&self.id).is_some_and(|mailbox| mailbox.same_channel(&self.mailbox.sender)) {
+            held.remove(&self.id);
+        }
+    }
+}

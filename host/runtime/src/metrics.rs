@@ -1,0 +1,109 @@
+//! Counts for Prometheus, by tenant.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use stepbox_store::Usage;
+
+use crate::{FailureClass, RunStatus};
+
+type Labels = Vec<(&'static str, String)>;
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    started: Family<Labels, Counter>,
+    settled: Family<Labels, Counter>,
+    degraded: Family<Labels, Counter>,
+    attempts: Family<Labels, Counter>,
+    fuel: Family<Labels, Counter>,
+    seconds: Family<Labels, Histogram>,
+    stored: Family<Labels, Gauge>,
+    unfinished: Family<Labels, Gauge>,
+    bytes: Family<Labels, Gauge>,
+}
+
+/// One tenant's series, looked up once.
+pub(crate) struct Counters {
+    pub started: Counter,
+    pub degraded: Counter,
+    settled: [(RunStatus, Counter); 4],
+    attempts: [(Option<FailureClass>, Counter); 4],
+    fuel: Counter,
+    seconds: Histogram,
+}
+
+fn labels(tenant: &str, more: Option<(&'static str, &str)>) -> Labels {
+    [("tenant", tenant)].into_iter().chain(more).map(|(name, value)| (name, value.into())).collect()
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let mut registry = Registry::with_prefix("stepbox");
+        macro_rules! family {
+            ($name:literal, $help:literal, $family:expr) => {{
+                let family = $family;
+                registry.register($name, $help, family.clone());
+                family
+            }};
+        }
+        let (counter, gauge) = (Family::<Labels, Counter>::default, Family::<Labels, Gauge>::default);
+        let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0001, 4.0, 11));
+        Self {
+            started: family!("runs_started", "Runs started", counter()),
+            settled: family!("runs_settled", "Times that a run ended or parked", counter()),
+            degraded: family!("steps_degraded", "Steps that their fallback answered", counter()),
+            attempts: family!("attempts", "Attempts, by their success or class of failure", counter()),
+            fuel: family!("fuel", "Fuel burned", counter()),
+            seconds: family!("attempt_seconds", "How long attempts took", Family::new_with_constructor(histogram)),
+            stored: family!("runs", "Runs that are parked or failed now", gauge()),
+            unfinished: family!("runs_unfinished", "Runs that have not ended", gauge()),
+            bytes: family!("storage_bytes", "What counts against limits.storage", gauge()),
+            registry,
+        }
+    }
+
+    pub(crate) fn counters(&self, tenant: &str) -> Counters {
+        use {FailureClass::*, RunStatus::*};
+        let outcome = |class: Option<FailureClass>| class.map_or("succeeded", FailureClass::as_str);
+        Counters {
+            started: self.started.get_or_create_owned(&labels(tenant, None)),
+            degraded: self.degraded.get_or_create_owned(&labels(tenant, None)),
+            settled: [Completed, Failed, Cancelled, Parked].map(|status| {
+                (status, self.settled.get_or_create_owned(&labels(tenant, Some(("status", status.as_str())))))
+            }),
+            attempts: [None, Some(Temporary), Some(Defect), Some(Permanent)].map(|class| {
+                (class, self.attempts.get_or_create_owned(&labels(tenant, Some(("outcome", outcome(class))))))
+            }),
+            fuel: self.fuel.get_or_create_owned(&labels(tenant, None)),
+            seconds: self.seconds.get_or_create_owned(&labels(tenant, None)),
+        }
+    }
+
+    pub(crate) fn set_stored(&self, tenant: &str, status: RunStatus, count: i64) {
+        self.stored.get_or_create(&labels(tenant, Some(("status", status.as_str())))).set(count);
+    }
+
+    pub(crate) fn set_usage(&self, tenant: &str, usage: Usage) {
+        self.unfinished.get_or_create(&labels(tenant, None)).set(usage.unfinished);
+        self.bytes.get_or_create(&labels(tenant, None)).set(usage.bytes);
+    }
+
+    pub(crate) fn encode(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text).unwrap_or_default()
+    }
+}
+
+impl Counters {
+    pub(crate) fn became(&self, status: RunStatus) {
+        self.settled.iter().filter(|(counted, _)| *counted == status).for_each(|(_, counter)| _ = counter.inc());
+    }
+
+    pub(crate) fn attempted(&self, attempt: &crate::Attempt, class: Option<FailureClass>) {
+        self.attempts.iter().filter(|(counted, _)| *counted == class).for_each(|(_, counter)| _ = counter.inc());
+        self.fuel.inc_by(attempt.fuel);
+        self.seconds.observe(attempt.ms / 1000.0);
+    }
+}

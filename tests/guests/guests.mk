@@ -1,0 +1,28 @@
+# Builds the tests' components into target/guests.
+
+.PHONY: guests
+
+OUT := target/guests
+# One crate, built once for each of these features, since a component's imports are its class.
+RUST_GUESTS := conformance probe reads keys stages outside add add-key add-outside
+
+guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm stock.wasm)
+
+$(OUT)/%.wasm: $(wildcard tests/guests/rust/*/*.* tests/guests/rust/Cargo.* tests/guests/conformance/*) wit/host.wit .tools/rust.installed
+	cd tests/guests/rust && ../../../.ci/guest-cargo cargo build --quiet --locked --release --target $(WASM) --features $*
+	cp $(CARGO_OUT)/guest.wasm $@
+.NOTPARALLEL:
+
+CONFORMANCE := tests/guests/conformance
+
+$(OUT)/python.wasm: tests/guests/python/conformance/app.py $(CONFORMANCE)/world.wit $(PYTHON_NEEDS)
+	$(call python,tests/guests/python/conformance,$(CONFORMANCE))
+
+$(OUT)/stock.wasm: tests/guests/python/stock/app.py tests/guests/python/stock/wit/world.wit $(PYTHON_NEEDS)
+	$(call python,tests/guests/python/stock,tests/guests/python/stock/wit)
+
+$(OUT)/typescript.wasm: tests/guests/typescript/step.ts $(CONFORMANCE)/world.wit $(TYPESCRIPT_NEEDS)
+	$(call typescript,tests/guests/typescript,$(CONFORMANCE),http fetch-event)
+
+$(OUT)/c.wasm: tests/guests/c/step.c $(CONFORMANCE)/world.wit $(C_NEEDS)
+	$(call c,tests/guests/c,$(CONFORMANCE))

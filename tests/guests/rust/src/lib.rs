@@ -1,0 +1,16 @@
+//! The tests' Rust guests. Each feature makes one.
+
+#[cfg(feature = "add")]
+mod add;
+#[cfg(feature = "conformance")]
+mod conformance;
+#[cfg(feature = "conformance")]
+#[path = "../../../../host/cli/templates/rust/src/failures.rs"]
+mod failures;
+#[cfg(feature = "probe")]
+mod probe;
+#[cfg(feature = "script")]
+mod script;
+
+#[cfg(feature = "conformance")]
+use conformance::stepbox;
