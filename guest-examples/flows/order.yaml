@@ -19,10 +19,8 @@ steps:
     idempotent: true
     compensate: { uses: payments.refund, with: { api: "{vars.payments}", charge: "{steps.charge}" }, idempotent: true }
   - id: large
-    choose: [{ value: "{steps.quote.total}", above: "{vars.approval-above}", next: ask }]
+    choose: [{ value: "{steps.quote.total}", above: "{vars.approval-above}", next: approval }]
     else: receipt
-  - id: ask
-    notify: { to: "{vars.approver}", subject: "Approve order {run.id}?", body: "{signals.approval.url}" }
   - id: approval
     wait: { signal: approval, type: { approved: bool }, timeout: 3d }
   - id: decide

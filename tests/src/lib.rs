@@ -1,1 +1,86 @@
+//! What the tests, the soak and the benchmarks share: real hosts, real guests and real servers on loopback.
 
+pub mod crash;
+mod lab;
+mod mock;
+mod process;
+mod server;
+pub mod simulation;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use self::lab::{Lab, expand};
+pub use self::mock::{Mock, Seen};
+pub use self::process::{Cli, Helper, Process, Said};
+pub use self::server::{Reply, Server, tokens};
+
+/// How long a test waits for what should happen at once. It only bounds a failure.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A path in the checkout.
+pub fn root(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}
+
+/// The file of a test guest or an example, by the name that flows give it.
+pub fn guest(name: &str) -> Option<PathBuf> {
+    let example = format!("guest-examples/build/{}.wasm", name.replace('-', "_"));
+    [format!("target/guests/{name}.wasm"), example].iter().map(|path| root(path)).find(|path| path.exists())
+}
+
+pub fn guest_bytes(name: &str) -> Vec<u8> {
+    std::fs::read(guest(name).unwrap_or_else(|| panic!("`{name}` is not built; run `make examples guests`")))
+        .expect("a guest")
+}
+
+/// The `stepbox` binary of the profile that this program was built in.
+pub fn binary() -> PathBuf {
+    let own = std::env::current_exe().expect("this program's path");
+    own.ancestors().map(|folder| folder.join("stepbox")).find(|path| path.is_file()).expect("run `make host` first")
+}
+
+/// Native code is shared between tests, since an interpreter takes many seconds to compile.
+pub fn artifacts() -> PathBuf {
+    root("target/guests/artifacts")
+}
+
+/// A port on which nothing listens yet. It is below the range that the kernel hands out, so it stays free.
+pub fn free_port() -> u16 {
+    let candidates = std::iter::repeat_with(|| fastrand::u16(20_000..32_000));
+    candidates.take(1000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+}
+
+/// Waits until `ask` gives something.
+pub async fn until<T>(what: &str, mut ask: impl AsyncFnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = ask().await {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// Whether `whole` has all that `part` has. Text that begins with `~` need only occur.
+pub fn includes(whole: &serde_json::Value, part: &serde_json::Value) -> bool {
+    use serde_json::Value::{Array, Object, String};
+    match (whole, part) {
+        (Object(_), Object(part)) => part.iter().all(|(key, part)| includes(&whole[key], part)),
+        (Array(whole), Array(part)) => {
+            whole.len() == part.len() && whole.iter().zip(part).all(|(whole, part)| includes(whole, part))
+        }
+        (String(whole), String(part)) if part.starts_with('~') => whole.contains(&part[1..]),
+        _ => whole == part,
+    }
+}
+
+/// Asserts [`includes`] of a value and a JSON literal.
+#[macro_export]
+macro_rules! has {
+    ($whole:expr, $($part:tt)+) => {{
+        let (whole, part) = (serde_json::json!($whole), serde_json::json!($($part)+));
+        assert!($crate::includes(&whole, &part), "expected {part}\nin {:.5000}", whole.to_string());
+    }};
+}

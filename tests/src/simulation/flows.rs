@@ -1,0 +1,156 @@
+//! Makes flows at random. Some break the checker's rules on purpose, and only those that pass are run.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use stepbox_core::check::{Context, check};
+use stepbox_core::effect::{Class, Effect};
+use stepbox_core::flow::Flow;
+use stepbox_core::signature::{Fails, Function, Signature};
+use stepbox_core::types::Type;
+
+/// Each component, and what it writes through.
+const COMPONENTS: [(&str, Option<&str>); 4] =
+    [("pure", None), ("keys", Some("kv-write")), ("outside", Some("http-write")), ("grower", Some("stages"))];
+
+fn signature(effect: Option<&str>) -> Arc<Signature> {
+    let input = Type::record([("n", Type::Option(Type::Json.into()))]);
+    let function = Function {
+        interface: None,
+        name: "f".into(),
+        input,
+        output: Type::Json,
+        fails: Fails::Classified,
+        not_callable: None,
+    };
+    let effects = effect.map(|name| Effect { name: name.into(), import: name.into(), class: Class::Writes });
+    Signature { functions: vec![function.into()], effects: effects.into_iter().collect(), ..Signature::default() }
+        .into()
+}
+
+pub(super) fn generate(seed: u64) -> Arc<Flow> {
+    let mut maker = Maker { random: Rng::with_seed(seed), steps: 0 };
+    let child = maker.flow("child", None);
+    maker.flow("parent", Some(child))
+}
+
+struct Maker {
+    random: Rng,
+    steps: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Scope {
+    has_child: bool,
+    depth: u32,
+    racing: bool,
+    finally: bool,
+}
+
+impl Maker {
+    fn one_in(&mut self, n: u32) -> bool {
+        self.random.u32(0..n) == 0
+    }
+
+    fn pick<'a>(&mut self, options: &[&'a str]) -> &'a str {
+        options[self.random.usize(..options.len())]
+    }
+
+    fn flow(&mut self, name: &str, child: Option<Arc<Flow>>) -> Arc<Flow> {
+        let context = Context {
+            components: COMPONENTS.iter().map(|(name, effect)| (name.to_string(), Ok(signature(*effect)))).collect(),
+            flows: child.iter().map(|child| ("child".into(), Ok(child.clone()))).collect(),
+            ..Context::default()
+        };
+        let scope = Scope { has_child: child.is_some(), depth: 0, racing: false, finally: false };
+        loop {
+            self.steps = 0;
+            let components: Value = COMPONENTS.iter().map(|(name, _)| (*name, "")).collect();
+            let mut flow = json!({ "name": name, "components": components, "steps": self.list(if scope.has_child { 6 } else { 3 }, scope) });
+            if scope.has_child {
+                flow["flows"] = json!({ "child": "" });
+            }
+            if self.one_in(5) {
+                flow["deadline"] = json!("40s");
+            }
+            if self.one_in(5) {
+                flow["finally"] = self.list(2, Scope { has_child: false, finally: true, depth: 1, ..scope });
+            }
+            if let Some(flow) = check(&flow.to_string(), &context).flow {
+                return flow;
+            }
+        }
+    }
+
+    fn list(&mut self, longest: u32, scope: Scope) -> Value {
+        let (first, count) = (self.steps, self.random.u32(1..=longest));
+        self.steps += count;
+        let step = |at: u32| {
+            // Mostly forward, so that most runs end by themselves.
+            let target = if self.one_in(6) { self.random.u32(0..=at) } else { self.random.u32(at + 1..=count) };
+            let target = if target == count { "end".into() } else { format!("s{}", first + target) };
+            let mut step = self.step(&target, scope);
+            step["id"] = json!(format!("s{}", first + at));
+            step
+        };
+        (0..count).map(step).collect()
+    }
+
+    fn step(&mut self, target: &str, scope: Scope) -> Value {
+        match self.random.u32(0..20) {
+            0 => json!({ "wait": { "for": "20s" } }),
+            1 => json!({ "wait": { "signal": "go" } }),
+            2 => json!({ "wait": { "signal": "go", "timeout": "30s", "onTimeout": target } }),
+            3 => json!({ "choose": [{ "value": "{input.flag}", "equals": true, "next": target }], "else": "end" }),
+            4 if self.one_in(2) => json!({ "fail": "as planned" }),
+            5 if scope.depth == 0 => json!({ "set": { "flag": "{input.flag}" } }),
+            6 | 7 if scope.depth < 2 => {
+                let racing = self.one_in(3);
+                let inner = Scope { depth: scope.depth + 1, racing: racing || scope.racing, ..scope };
+                json!({ "parallel": { "join": if racing { "any" } else { "all" }, "branches": { "a": self.list(2, inner), "b": self.list(1, inner) } } })
+            }
+            8 | 9 if scope.has_child && !scope.racing => {
+                let mut step = json!({ "flow": "child", "with": "{input}" });
+                if self.one_in(3) {
+                    step["onError"] = json!(target);
+                }
+                step
+            }
+            _ => self.call(target, scope),
+        }
+    }
+
+    /// A function that writes through one of `components`, with its retries.
+    fn uses(&mut self, components: &[&str]) -> Value {
+        let (component, idempotent) = (self.pick(components), self.one_in(2));
+        let mut call = json!({ "uses": format!("{component}.f"), "idempotent": idempotent });
+        if self.one_in(if component != "outside" || idempotent { 2 } else { 20 }) {
+            call["retry"] = json!({ "count": self.random.u32(1..=3), "every": "10s", "jitter": true });
+        }
+        call
+    }
+
+    fn call(&mut self, target: &str, scope: Scope) -> Value {
+        let mut step = match () {
+            () if scope.racing && !self.one_in(20) => self.uses(&["pure"]),
+            () if scope.depth == 0 && self.one_in(20) => self.uses(&["grower"]),
+            () => self.uses(&["pure", "keys", "outside", "outside"]),
+        };
+        let is_pure = step["uses"] == "pure.f";
+        if self.one_in(if is_pure { 2 } else { 30 }) {
+            let component = if self.one_in(10) { "keys.f" } else { "pure.f" };
+            step["fallback"] = if self.one_in(2) { json!({ "value": 1 }) } else { json!({ "uses": component }) };
+        }
+        if !scope.finally && !self.one_in(if is_pure { 1 + u32::from(step["fallback"].is_object()) } else { 4 }) {
+            step["compensate"] = self.uses(&["keys", "outside"]);
+        }
+        if self.one_in(4) {
+            step["onError"] = json!({ "next": target, "classes": [self.pick(&["temporary", "defect"]), "permanent"] });
+        }
+        if self.one_in(6) && step["uses"] != "grower.f" {
+            (step["forEach"], step["concurrency"]) = (json!("{input.items}"), json!(self.random.u32(1..=2)));
+        }
+        step
+    }
+}

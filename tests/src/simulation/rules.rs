@@ -1,0 +1,155 @@
+//! What must hold in every schedule.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use stepbox_core::flow::{Call, Callee, Flow, Step};
+use stepbox_core::history::{RunStatus, RunSummary, StepStatus, Visit};
+use stepbox_core::machine::{Operation, Order, Verdict};
+
+/// A place in the history, and whether this is its compensation.
+type Entry = (u64, bool);
+
+/// What has happened, as the simulation knows it. It is committed with the run, and lost with it.
+#[derive(Clone, Default)]
+pub(super) struct Facts {
+    pub history: BTreeMap<Entry, Arc<Visit>>,
+    /// How often each entry's key-value write was applied.
+    keys: BTreeMap<Entry, u32>,
+    /// The steps that succeeded and have a compensation, oldest first.
+    to_undo: Vec<(u64, String)>,
+    /// How often a person has asked for another try.
+    retries: u32,
+    /// Whether a person has given a verdict, which the simulation cannot place among successes.
+    resolved: bool,
+    intervened: bool,
+}
+
+/// `None` for a step that was added.
+fn step<'f>(flow: &'f Flow, label: &str) -> Option<&'f Step> {
+    let Some((parent, rest)) = label.split_once('/') else { return flow.step(label) };
+    let Callee::Flow { flow, .. } = &flow.step(parent)?.call()?.callee else { return None };
+    step(flow, rest)
+}
+
+fn call<'f>(flow: &'f Flow, label: &str, undoes: bool) -> Option<&'f Call> {
+    step(flow, label).and_then(|step| if undoes { step.compensate.as_ref() } else { step.call() })
+}
+
+/// Added steps, and their compensations, write keys.
+fn component<'f>(flow: &'f Flow, label: &str, undoes: bool) -> Option<&'f str> {
+    if label.contains("added") { Some("keys") } else { call(flow, label, undoes)?.callee.component() }
+}
+
+fn has_compensation(flow: &Flow, label: &str) -> bool {
+    component(flow, label, true).is_some()
+}
+
+impl Facts {
+    pub(super) fn finished(&mut self, order: &Order, succeeded: bool, flow: &Flow) {
+        let place = order.ticket.place();
+        if succeeded && order.callee.component() == Some("keys") {
+            *self.keys.entry((place, order.is_compensation)).or_default() += 1;
+        }
+        if succeeded && order.is_compensation {
+            self.to_undo.retain(|(undone, _)| *undone != place);
+        } else if succeeded && !order.is_fallback && has_compensation(flow, &order.step) {
+            self.to_undo.push((place, order.step.clone()));
+        }
+    }
+
+    pub(super) fn operated(&mut self, operation: &Operation, action: &str) {
+        let tries_again =
+            matches!(operation, Operation::Resume { .. } | Operation::Resolve { verdict: Verdict::Retry, .. });
+        self.retries += u32::from(tries_again);
+        self.resolved |= action.starts_with("resolve") && !tries_again;
+        self.intervened |= tries_again || self.resolved;
+    }
+}
+
+pub(super) struct Rules<'a> {
+    flow: &'a Flow,
+    /// How often the world has seen each idempotency key.
+    written: HashMap<String, u32>,
+    ended: Option<RunStatus>,
+}
+
+impl<'a> Rules<'a> {
+    pub(super) fn new(flow: &'a Flow) -> Self {
+        Self { flow, written: HashMap::new(), ended: None }
+    }
+
+    pub(super) fn never_acknowledged(&self) {
+        assert!(self.written.is_empty(), "a run wrote outside before it was on disk");
+    }
+
+    pub(super) fn ordered(&self, order: &Order, facts: &Facts, on_disk: &Facts) {
+        let place = order.ticket.place();
+        if order.is_fallback {
+            return assert_eq!(order.callee.writer(), None, "a fallback writes");
+        }
+        let count = call(self.flow, &order.step, order.is_compensation)
+            .and_then(|call| call.retry)
+            .map_or(0, |retry| retry.count);
+        assert!(
+            order.number <= (count + 1) * (facts.retries + 1),
+            "step {} makes attempt {}",
+            order.step,
+            order.number
+        );
+        let stored = on_disk.history.get(&(place, order.is_compensation)).map_or(0, |visit| visit.attempts.len());
+        assert_eq!(stored + 1, order.number as usize, "a retry began before the attempt before it was on disk");
+
+        if order.is_compensation && !facts.resolved {
+            let own = facts
+                .to_undo
+                .iter()
+                .position(|(undone, _)| *undone == place)
+                .expect("only a success is compensated, once");
+            // A child that fails unwinds by itself, while its parent's other steps stand.
+            let scope = order.step.rfind('/').map_or("", |slash| &order.step[..=slash]);
+            assert!(
+                !facts.to_undo[own + 1..].iter().any(|(_, newer)| newer.starts_with(scope)),
+                "a newer step is not yet compensated"
+            );
+        }
+    }
+
+    pub(super) fn wrote_outside(&mut self, order: &Order, on_disk: &Facts) {
+        let times = self.written.entry(order.idempotency_key.clone()).or_default();
+        *times += 1;
+        let idempotent = call(self.flow, &order.step, order.is_compensation).is_some_and(|call| call.idempotent);
+        assert!(
+            idempotent || *times <= 1 + on_disk.retries,
+            "step {} repeated a write that is not idempotent",
+            order.step
+        );
+    }
+
+    pub(super) fn committed(&mut self, facts: &Facts, run: &RunSummary) {
+        assert!(self.ended.is_none_or(|ended| ended == run.status), "a run that had ended has changed");
+        self.ended = Some(run.status).filter(|status| matches!(status, RunStatus::Completed | RunStatus::Cancelled));
+        for (&(place, undoes), visit) in &facts.history {
+            let succeeded = visit.status == StepStatus::Succeeded
+                && visit.attempts.last().is_some_and(|attempt| attempt.error.is_none());
+            let expected = u32::from(succeeded && component(self.flow, &visit.id, undoes) == Some("keys"));
+            assert_eq!(
+                facts.keys.get(&(place, undoes)).copied().unwrap_or(0),
+                expected,
+                "the keys of step {} are not written exactly once",
+                visit.id
+            );
+
+            let undone = facts.history.contains_key(&(place, true));
+            let to_undo = visit.status == StepStatus::Succeeded && has_compensation(self.flow, &visit.id);
+            match run.status {
+                _ if undoes => {}
+                RunStatus::Failed | RunStatus::Cancelled => {
+                    assert_eq!(undone, to_undo, "step {} and its compensation", visit.id)
+                }
+                RunStatus::Completed => assert!(!undone || visit.id.contains('/'), "a completed run was unwound"),
+                _ => assert!(to_undo || !undone, "step {} is compensated, but did not succeed", visit.id),
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! One suite for the guests of all four languages, and `stepbox new` for each.
+
+use std::process::Command;
+
+use serde_json::json;
+use stepbox_tests::{Cli, Lab, Said, has, root};
+
+async fn conforms(guest: &str) {
+    let lab = Lab::local().await;
+    let sample = json!({
+        "big": u64::MAX, "small": -128, "text": "héllo \u{1f600}\0", "bytes": "AP8=", "tags": ["a", ""], "maybe": false,
+        "colour": "dark-blue", "shape": { "circle": 0.1 }, "extra": { "any": [9007199254740993u64, null] },
+    });
+    assert_eq!(lab.call(&format!("{guest}.echo"), json!({ "value": sample }), "").await["output"], sample);
+
+    let act = async |what, keys| lab.call(&format!("{guest}.act"), json!({ "what": what }), keys).await;
+    for (class, attempts, status) in [("temporary", 2, "failed"), ("defect", 1, "parked"), ("permanent", 1, "failed")] {
+        let visit = act(class, "retry: { count: 1, every: 1ms }").await;
+        has!(visit, { "status": status, "error": { "class": class, "code": "asked", "message": "as asked" } });
+        assert_eq!(visit["attempts"].as_array().unwrap().len(), attempts);
+    }
+    has!(act("throw", "").await["error"], { "class": "defect", "code": "trap", "message": "~the sky fell" });
+    has!(act("busy", "").await["error"], { "class": "temporary", "code": "http-429", "retryAfterMs": 2000 });
+    has!(act("spin", "limits: { fuel: 50000000 }").await["error"], { "code": "fuel" });
+    has!(act("spin", "limits: { timeout: 50ms }").await["error"], { "code": "timeout" });
+    has!(act("hog", "limits: { memory: 64MiB }").await["error"], { "class": "defect", "code": "memory" });
+    has!(act("log", "").await, { "output": "done", "attempts": [{ "log": "a line for the log\n" }] });
+    lab.script("keys", json!([["set", "greeting", "hello"]])).await;
+    has!(act("read", "").await, { "output": "hello" });
+
+    let keys = format!("limits: {{ fuel: 1000 }}, fallback: {{ uses: {guest}.add-one, with: {{ n: 41 }} }}");
+    has!(lab.call("probe.spin", json!({}), &keys).await, { "status": "degraded", "output": 42 });
+}
+
+/// Does what `stepbox new` says to do next. The toolchains are the ones that `make test` installed.
+fn scaffolds(language: &str) {
+    let cli = Cli::default();
+    assert!(cli.run(&["new", "my-step", "--lang", language]).exits(0).out.contains("make"));
+    let folder = cli.path("my-step");
+    std::os::unix::fs::symlink(root(".tools/node/node_modules"), folder.join("node_modules")).unwrap();
+    let path = format!(
+        "{}:{}:{}",
+        root(".tools/py/bin").display(),
+        root(".tools/cargo/bin").display(),
+        std::env::var("PATH").unwrap()
+    );
+    Said::of(Command::new(root(".ci/guest-cargo")).arg("make").env("PATH", path).current_dir(&folder)).exits(0);
+
+    has!(cli.run(&["inspect", "my-step/my-step.wasm", "--json"]).json(), { "class": "pure" });
+    let run = |input| {
+        Said::of(cli.command(&["run", "flow.yaml", "--input", input]).env_remove("STEPBOX_CACHE").current_dir(&folder))
+    };
+    let [first, second] = [0, 1].map(|_| run(r#"{"name": "Ada"}"#).exits(0).json());
+    has!(first, { "greeting": "Hello, Ada!" });
+    assert_ne!(first["id"], second["id"]);
+    assert!(run(r#"{"name": ""}"#).exits(1).err.contains("no-name"));
+}
+
+macro_rules! languages {
+    ($($language:ident: $guest:literal, $tool:literal;)*) => {$(
+        mod $language {
+            use super::*;
+
+            #[tokio::test]
+            async fn its_guest_conforms() {
+                conforms($guest).await;
+            }
+
+            #[test]
+            fn a_new_project_builds_and_runs() {
+                scaffolds(stringify!($language));
+            }
+
+            #[test]
+            fn a_missing_toolchain_is_named() {
+                let cli = Cli::default();
+                cli.run(&["new", "step", "--lang", stringify!($language)]).exits(0);
+                let said = Said::of(Command::new("make").args(["-C", "step", "PATH=/nowhere"]).current_dir(cli.folder.path())).exits(2);
+                assert!(said.err.contains($tool) && said.err.contains("is missing"), "{}", said.err);
+            }
+        }
+    )*};
+}
+
+languages! {
+    rust: "conformance", "rustup.rs";
+    python: "python", "python.org";
+    typescript: "typescript", "nodejs.org";
+    c: "c", "ziglang.org";
+}
+
+#[tokio::test]
+async fn stock_python_is_pure_and_its_wasi_leads_nowhere() {
+    let (lab, listener) = (Lab::local().await, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let keys = "limits: { fuel: 1 }, fallback: { uses: stock.echo }";
+    has!(lab.call("stock.echo", json!({ "text": "hi" }), keys).await, { "status": "degraded", "output": "hi" });
+    let args = json!({ "path": lab.path().join("stepbox.db"), "port": listener.local_addr().unwrap().port() });
+    let escaped = lab.call("stock.escape", args, "").await;
+    has!(escaped, { "output": ["refused", "refused", "no environment"] });
+    has!(lab.tenant.inspect(escaped["digest"].as_str().unwrap()).await.unwrap(), { "class": "pure", "functions": [{}, {}] });
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
+}
