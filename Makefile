@@ -9,11 +9,13 @@ include guest-examples/guests.mk tests/guests/guests.mk
 host:
 	cargo build --locked --workspace
 
-test: host examples guests
+SERVERS := .tools/postgres.installed .tools/nats-server.installed .tools/chromium.installed
+
+test: host examples guests $(SERVERS)
 	cargo test --locked --workspace
 
 PYTHON_SOURCES := guest-examples/sales host/cli/templates/python tests/guests/python tests/servers tests/bench
-TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript/src tests/guests/typescript tests/bench/peers
+TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript/src tests/guests/typescript tests/bench/peers tests/browser host/server/console
 
 lint: examples guests
 	cargo fmt --all --check
@@ -34,8 +36,7 @@ release:
 	cargo build --locked --workspace --release
 
 # `make bench ONLY=attempt` runs one part; tests/src/bin/bench/main.rs lists them.
-bench: release examples guests
-	.ci/install wrk
+bench: release examples guests .tools/postgres.installed .tools/wrk.installed
 	target/release/bench $(ONLY)
 
 soak: release examples guests

@@ -23,5 +23,5 @@ class WitWorld(wit_world.WitWorld):
                 raise permanent("bad-row", f"line {rows.line_num} of {path} cannot be read: {why!r}") from why
         if not sold:
             raise permanent("no-sales", f"{path} has no rows")
-        (sku, article), quantity = sold.most_common(1)[0]
+        (sku, article), quantity = max(sold.items(), key=lambda item: item[1])
         return wit_world.Seller(sku, article, quantity)

@@ -1,5 +1,5 @@
 import type * as World from "example:webhook/step";
-import { checkStatus, temporary } from "./failures";
+import { checkStatus, step, temporary } from "./failures";
 
 /** Each leaf of `value`, with the path that leads to it. */
 function* leaves(value: unknown, path: string[]): Generator<{ name: string; value: string }> {
@@ -11,7 +11,7 @@ function* leaves(value: unknown, path: string[]): Generator<{ name: string; valu
 }
 
 // An export may be async, although its generated type does not say so.
-export async function forward(...[url, title, event]: Parameters<typeof World.forward>): Promise<string> {
+export const forward = step(async (...[url, title, event]: Parameters<typeof World.forward>): Promise<string> => {
   const body = JSON.stringify({ title, fields: [...leaves(JSON.parse(event), [])] });
   const request = { method: "POST", headers: { "content-type": "application/json" }, body };
   const response = await fetch(url, request).catch((error) => {
@@ -19,4 +19,4 @@ export async function forward(...[url, title, event]: Parameters<typeof World.fo
   });
   checkStatus(response.status, response.headers);
   return body;
-}
+});

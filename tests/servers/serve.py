@@ -55,7 +55,9 @@ def log_in(_server: object, _session: object, _envelope: object, _mechanism: str
 
 def main(kind: str, port: int, folder: Path) -> None:
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("localhost", "127.0.0.1").configure_cert(tls)
+    own = authority.issue_cert("localhost", "127.0.0.1")
+    own.configure_cert(tls)
+    own.private_key_and_cert_chain_pem.write_to_path(str(folder / "server.pem"))
     authority.cert_pem.write_to_path(str(folder / "ca.pem"))
     if kind == "https":
         server = http.server.ThreadingHTTPServer(("127.0.0.1", port), Page)

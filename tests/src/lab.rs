@@ -28,12 +28,13 @@ pub struct Lab {
     pub host: Host,
     pub tenant: Tenant,
     pub folder: TempDir,
+    database: Option<String>,
 }
 
 impl Lab {
     /// With the policy of local commands.
     pub async fn local() -> Self {
-        Self::new("effects = ['kv-read', 'kv-write', 'stages']").await
+        Self::on(None).await
     }
 
     pub async fn new(policy: &str) -> Self {
@@ -48,12 +49,22 @@ impl Lab {
         let builder =
             Host::builder().data_dir(folder.path()).artifact_dir(artifacts()).slots(64).tenant("acme", policy);
         let host = adjust(builder).build().await.expect("the host opens");
-        Self { tenant: host.tenant("acme").expect("the tenant"), host, folder }
+        Self { tenant: host.tenant("acme").expect("the tenant"), host, folder, database: None }
+    }
+
+    /// With the policy of local commands, and on PostgreSQL if `database` is given.
+    pub async fn on(database: Option<&str>) -> Self {
+        Self::reopen(tempfile::tempdir().expect("a folder"), Policy::local(), database.map(String::from)).await
+    }
+
+    async fn reopen(folder: TempDir, policy: Policy, database: Option<String>) -> Self {
+        let lab = Self::open(folder, policy, |builder| database.iter().fold(builder, HostBuilder::database)).await;
+        Self { database, ..lab }
     }
 
     pub async fn restart(self) -> Self {
         self.host.shutdown().await;
-        Self::open(self.folder, self.tenant.policy(), |builder| builder).await
+        Self::reopen(self.folder, self.tenant.policy(), self.database).await
     }
 
     pub async fn set_policy(&self, policy: &str) {

@@ -3,6 +3,7 @@
 pub mod crash;
 mod lab;
 mod mock;
+mod postgres;
 mod process;
 mod server;
 pub mod simulation;
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 
 pub use self::lab::{Lab, expand};
 pub use self::mock::{Mock, Seen};
+pub use self::postgres::Postgres;
 pub use self::process::{Cli, Helper, Process, Said};
-pub use self::server::{Reply, Server, tokens};
+pub use self::server::{Reply, Server, client, tokens};
 
 /// How long a test waits for what should happen at once. It only bounds a failure.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -32,6 +34,20 @@ pub fn guest(name: &str) -> Option<PathBuf> {
 pub fn guest_bytes(name: &str) -> Vec<u8> {
     std::fs::read(guest(name).unwrap_or_else(|| panic!("`{name}` is not built; run `make examples guests`")))
         .expect("a guest")
+}
+
+/// A guest of the one world in `wit`, whose every function traps.
+pub fn trapping(wit: &str) -> Vec<u8> {
+    let mut resolve = wit_parser::Resolve::default();
+    let package = resolve
+        .push_str("host.wit", stepbox_sandbox::WIT)
+        .and_then(|_| resolve.push_str("world.wit", wit))
+        .expect("valid WIT");
+    let world = resolve.select_world(&[package], None).expect("one world");
+    let mut module = wit_component::dummy_module(&resolve, world, wit_parser::ManglingAndAbi::Standard32);
+    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8)
+        .expect("its WIT fits");
+    module
 }
 
 /// The `stepbox` binary of the profile that this program was built in.

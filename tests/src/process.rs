@@ -53,6 +53,14 @@ impl Process {
         until("a process ends", async || self.child.try_wait().expect("its status")).await.code()
     }
 
+    /// Sends `signal`, which must end it, and blocks until it has.
+    pub fn end_with(&mut self, signal: Signal) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            self.signal(signal);
+            let _ = self.child.wait();
+        }
+    }
+
     /// A figure of `/proc/PID/status`, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("Linux");
@@ -63,6 +71,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{:.3000}", self.log());
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
@@ -142,7 +153,7 @@ pub struct Helper {
 }
 
 impl Helper {
-    /// It writes the certificate of its authority to `ca.pem` in `folder`.
+    /// It writes its key and certificate to `server.pem` in `folder`, and that of its authority to `ca.pem`.
     pub async fn start(kind: &str, port: u16, folder: &Path) -> Self {
         let mut command = Command::new(root(".tools/py/bin/python"));
         let mut process =

@@ -18,6 +18,12 @@ pub fn tokens(tenant: &str) -> String {
     ["admin", "operator", "author", "viewer"].map(entry).concat()
 }
 
+pub fn client() -> reqwest::Client {
+    #[expect(deprecated, reason = "it is the provider that the host is built with")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder().no_proxy().timeout(5 * crate::PATIENCE).build().expect("a client")
+}
+
 pub struct Server {
     pub process: Process,
     pub cli: Cli,
@@ -59,8 +65,6 @@ impl Server {
 
     /// `command` is given the arguments that make `stepbox` serve.
     pub async fn with(policy: &str, command: impl FnOnce(&Cli, &[&str]) -> Command) -> Self {
-        #[expect(deprecated, reason = "it is the provider that the host is built with")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let (cli, address) = (Cli::default(), format!("127.0.0.1:{}", free_port()));
         for tenant in ["acme", "other"] {
             cli.write(&format!("policies/{tenant}.toml"), format!("{policy}{}", tokens(tenant)));
@@ -68,8 +72,8 @@ impl Server {
         let mut command = command(&cli, &["serve", "--policies", "policies", "--listen", &address]);
         let mut process = Process::spawn(&mut command);
         process.says("listening").await;
-        let client = reqwest::Client::builder().no_proxy().timeout(5 * crate::PATIENCE).build().expect("a client");
-        Self { process, cli, url: format!("http://{address}"), client, command }
+
+        Self { process, cli, url: format!("http://{address}"), client: client(), command }
     }
 
     /// Stops it with `signal`, and starts it again at the same address.

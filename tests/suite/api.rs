@@ -11,6 +11,10 @@ const WAITS: &str = "[{ id: link, set: { url: '{signals.go.url}' } }, { id: a, w
 
 /// Every route that needs a token, and the roles besides `admin` that may use it.
 const ROUTES: &[(&str, &str)] = &[
+    ("GET /v1/whoami", "operator viewer author"),
+    ("GET /v1/attention", "operator viewer"),
+    ("GET /v1/flows/{name}/graph", "operator viewer"),
+    ("GET /v1/flows/{name}/endings", "operator viewer"),
     ("GET /v1/components", "operator viewer author"),
     ("GET /v1/components/{name}", "operator viewer author"),
     ("PUT /v1/components/{name}", "author"),

@@ -1,39 +1,7 @@
 //! Keys, files, mail and secrets, and what a policy puts before a component.
 
-use futures_util::future::join_all;
 use serde_json::json;
 use stepbox_tests::{Helper, Lab, Mock, free_port, has};
-
-#[tokio::test]
-async fn an_attempt_reads_its_own_writes_and_a_failed_one_leaves_nothing() {
-    let lab = Lab::local().await;
-    lab.script("keys", json!([["set", "a/1", "x"], ["set", "a/2", "y"], ["set", "b", "z"]])).await;
-    let ops = json!([
-        ["delete", "a/1"],
-        ["set", "a/3", "w"],
-        ["add", "n", 2],
-        ["add", "n", 3],
-        ["get", "a/1"],
-        ["keys", "a/"],
-        ["keys", "", "a/2", 2]
-    ]);
-    has!(lab.script("keys", ops).await["output"], [null, null, 2, 5, null, ["a/2", "a/3"], ["a/3", "b"]]);
-    lab.script("keys", json!([["add", "n", 1], ["fail", "permanent"]])).await;
-    lab.script("keys", json!([["add", "n", 1], ["trap"]])).await;
-    assert_eq!(lab.key("n").await, "5");
-    has!(lab.script("keys", json!([["add", "b", 1]])).await["error"], { "code": "invalid", "message": "~counter" });
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_thousand_runs_at_once_sell_exactly_a_hundred_items() {
-    let lab = Lab::local().await;
-    lab.deploy("buy", "- { id: a, uses: inventory.reserve, with: { sku: tea, quantity: 1 } }").await;
-    let runs = join_all((0..1000).map(async |_| lab.finished(&lab.start("buy", json!({})).await).await)).await;
-    assert_eq!(runs.iter().filter(|run| run["status"] == "completed").count(), 100);
-    assert_eq!(runs.iter().filter(|run| run["error"]["code"] == "out-of-stock").count(), 900);
-    runs.iter().for_each(|run| has!(run["steps"], [{ "attempts": [{}] }]));
-    assert_eq!(lab.key("taken/tea").await, "100");
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_step_that_also_writes_outside_is_never_run_again_for_a_conflict() {

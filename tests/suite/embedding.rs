@@ -104,3 +104,27 @@ async fn code_that_was_evicted_or_damaged_is_loaded_or_built_again() {
     call("add.add-one").await;
     assert!(std::fs::read(&artifact).unwrap() == sound);
 }
+
+#[test]
+fn the_example_service_pays_and_refuses_its_ledger_as_a_fallback() {
+    let mut example = std::process::Command::new(stepbox_tests::binary().with_file_name("examples/embed"));
+    let said = stepbox_tests::Said::of(example.arg("--once").current_dir(stepbox_tests::root(""))).exits(0).out;
+    assert!(said.contains(r#"completed: {"balance":450}"#) && said.contains("[fallback-writes]"), "{said}");
+}
+
+#[tokio::test]
+async fn a_mounted_api_takes_the_embedders_word_but_no_change_from_another_site() {
+    let lab = Lab::local().await;
+    let api = stepbox_server::router(lab.host.clone())
+        .layer(axum::Extension(stepbox_server::Caller::new(lab.tenant.clone(), stepbox::Role::Operator)));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/inner/v1/flows/flow/runs", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, axum::Router::new().nest("/inner", api)).into_future());
+    lab.deploy("flow", "- { id: a, set: {} }").await;
+    for (site, status) in [("same-origin", 200), ("cross-site", 403)] {
+        assert_eq!(
+            stepbox_tests::client().post(&url).header("sec-fetch-site", site).send().await.unwrap().status(),
+            status
+        );
+    }
+}

@@ -58,24 +58,21 @@ async fn an_order_is_paid_or_refunded_and_released() {
 #[tokio::test]
 async fn a_failure_goes_back_a_defect_parks_and_an_upgrade_finishes() {
     let lab = Lab::local().await;
-    // The same component, with a defect: a word of its answer is bytes that are no UTF-8.
-    let fixed = guest_bytes("pricing");
-    let at = fixed.windows(4).position(|bytes| bytes == b"live").unwrap();
-    lab.tenant.upload("pricing", [&fixed[..at], b"\xff\xff\xff\xff", &fixed[at + 4..]].concat()).await.unwrap();
-    lab.deploy("review", &std::fs::read_to_string(root("guest-examples/flows/review.yaml")).unwrap()).await;
+    let read = |path| std::fs::read_to_string(root(path)).unwrap();
+    lab.tenant.upload("pricing", stepbox_tests::trapping(&read("guest-examples/pricing/wit/world.wit"))).await.unwrap();
+    lab.deploy("review", &read("guest-examples/flows/review.yaml")).await;
     let id = lab.start("review", json!({})).await;
     for sku in ["teapot", "tea"] {
         lab.tenant.signal(&id, "submit", json!({ "sku": sku, "quantity": 2 })).await.unwrap();
     }
-    let steps =
-        json!([{ "id": "draft" }, { "status": "failed" }, { "id": "draft", "visit": 2 }, { "status": "parked" }]);
-    has!(lab.finished(&id).await, { "status": "parked", "error": { "code": "trap" }, "steps": steps });
+    has!(lab.finished(&id).await, { "status": "parked", "error": { "code": "trap" } });
 
     lab.tenant.upload("pricing", guest_bytes("inventory")).await.unwrap();
     assert!(lab.tenant.resume(&id, true).await.unwrap_err().to_string().contains("new effect"));
-    lab.tenant.upload("pricing", fixed).await.unwrap();
+    lab.tenant.upload("pricing", guest_bytes("pricing")).await.unwrap();
     lab.tenant.resume(&id, true).await.unwrap();
-    has!(lab.finished(&id).await, { "status": "completed", "record": { "total": 900 } });
+    let steps = json!([{}, { "error": { "code": "unknown-sku" } }, { "id": "draft", "visit": 2 }, { "status": "succeeded" }, {}]);
+    has!(lab.finished(&id).await, { "status": "completed", "record": { "total": 900 }, "steps": steps });
 }
 
 #[tokio::test]
@@ -118,6 +115,6 @@ async fn four_languages_work_in_one_flow() {
             .await;
     let fields =
         json!([{ "name": "barcode", "value": "2000000000176" }, { "name": "revenue.total", "value": "6075" }, {}]);
-    has!(run(&lab, "report", json!({})).await["record"]["posted"], { "title": "Best seller: tea", "fields": fields });
+    has!(run(&lab, "report", json!({})).await, { "record": { "posted": { "title": "Best seller: tea", "fields": fields } } });
     assert_eq!(mock.paths(), ["/chat"]);
 }

@@ -26,6 +26,7 @@ fn the_rules_hold_in_a_quick_simulation() {
         "fallback",
         "compensation",
         "operation",
+        "predicted ending",
     ] {
         assert!(tally.met.get(thing) > Some(&20), "the schedules hardly reach `{thing}`: {tally:?}");
     }

@@ -137,16 +137,9 @@ fn writers() -> Vec<(&'static str, Vec<u8>)> {
 
 /// A component that imports all of a real interface, and exports `f`.
 fn importing(interface: &str) -> Vec<u8> {
-    let mut resolve = wit_parser::Resolve::default();
-    resolve.push_str("host.wit", stepbox_sandbox::WIT).unwrap();
-    let world = format!(
+    stepbox_tests::trapping(&format!(
         "package test:guests; interface outside {{ write: func(n: u32); }} world w {{ import {interface}; export f: func() -> u32; }}"
-    );
-    let package = resolve.push_str("world.wit", &world).unwrap();
-    let world = resolve.select_world(&[package], None).unwrap();
-    let mut module = wit_component::dummy_module(&resolve, world, wit_parser::ManglingAndAbi::Standard32);
-    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
-    module
+    ))
 }
 
 fn outside() -> Interfaces {

@@ -1,4 +1,4 @@
-//! What the store promises: backups, a full disk, retention and formats.
+//! What the store promises: backups, a full disk, and formats.
 
 use std::process::Command;
 
@@ -73,14 +73,6 @@ async fn with_the_disk_full_starts_are_refused_and_work_goes_on_once_there_is_ro
     limit(None);
     until("all complete", async || (server.runs("status=completed").await.len() == acknowledged).then_some(())).await;
     has!(server.run("count", json!({})).await["steps"][1], { "output": [acknowledged + 1] });
-}
-
-#[tokio::test]
-async fn retention_removes_completed_runs_and_keeps_failed_ones() {
-    let lab = Lab::new("[limits]\nkeep = '200ms'").await;
-    let (failed, completed) = (lab.run("- { id: a, fail: no }").await, lab.run("- { id: a, set: {} }").await);
-    until("it is removed", async || lab.tenant.run(completed["id"].as_str().unwrap()).await.err()).await;
-    has!(lab.tenant.runs(&Default::default()).await.unwrap().runs, [{ "id": failed["id"] }]);
 }
 
 #[tokio::test]

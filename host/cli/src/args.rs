@@ -35,6 +35,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         interfaces: Interfaces,
     },
+    /// Show every way that a run of a flow can end, without running anything
+    Explore(ExploreArgs),
     /// Explain a diagnostic's code, or list the codes
     Explain { code: Option<String> },
     /// Show a component's class, effects, functions and types, without compiling it
@@ -62,6 +64,21 @@ pub(crate) enum Command {
         /// What runs' histories call its holder
         #[arg(long)]
         name: Option<String>,
+    },
+    /// Make a webhook's secret URL, and the lines that add it to a policy
+    Hook {
+        /// What the flow's trigger calls it
+        name: String,
+        /// The flow that it starts
+        #[arg(long)]
+        flow: String,
+    },
+    /// Copy a data folder's store into an empty PostgreSQL database, while no host uses either
+    Migrate {
+        #[arg(long, value_name = "DIR", default_value = DATA)]
+        data: PathBuf,
+        #[arg(long, value_name = "URL", env = "STEPBOX_DATABASE", hide_env_values = true)]
+        database: String,
     },
     /// Copy a data folder's store to one file, also while a server runs
     Backup {
@@ -149,6 +166,30 @@ pub(crate) struct RunArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct ExploreArgs {
+    pub flow: PathBuf,
+    /// The tenant's policy, whose limits the worst case is worked out from [default: grants what the flow needs]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    #[command(flatten)]
+    pub interfaces: Interfaces,
+    /// Draw the flow with its failure routes, as Mermaid
+    #[arg(long, conflicts_with_all = ["json", "deny", "all"])]
+    pub mermaid: bool,
+    /// Exit with 1 if a failed run can leave a write standing that `allow` does not cover
+    #[arg(long, value_name = "WHAT")]
+    pub deny: Option<Deny>,
+    /// List every ending, and not just the first twenty
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Deny {
+    Standing,
+}
+
+#[derive(Args)]
 pub(crate) struct CallArgs {
     pub component: PathBuf,
     pub function: String,
@@ -169,6 +210,12 @@ pub(crate) struct ServeArgs {
     pub policies: PathBuf,
     #[arg(long, value_name = "DIR", default_value = DATA)]
     pub data: PathBuf,
+    /// Keep everything in PostgreSQL, shared with other hosts. The data folder then holds only native code
+    #[arg(long, value_name = "URL", env = "STEPBOX_DATABASE", hide_env_values = true)]
+    pub database: Option<String>,
+    /// With a database: how long after this host's last sign of life others take over its runs
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = stepbox_core::units::duration)]
+    pub lease: std::time::Duration,
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     pub listen: SocketAddr,
     /// Serve /metrics here. They name tenants and need no token

@@ -19,7 +19,8 @@ pub(crate) fn check(flow: &Path, policy: Option<&Path>, interfaces: &args::Inter
         let effects: Vec<&str> = policy.rules().effects.iter().map(String::as_str).chain(named).collect();
         policy = stepbox::Policy::from_toml(&format!("effects = {}", json!(effects)))?;
     }
-    let (flow, warnings) = Project::read(flow, Some(&policy))?.check(&policy, &project::interfaces(interfaces)?)?;
+    let (flow, warnings) =
+        Project::read(flow, Some(&policy))?.check(Some(&policy), &project::interfaces(interfaces)?)?;
     out.result(&json!({ "diagnostics": warnings }), || {
         draw(&warnings);
         format!("Flow `{}` passes. Its class is `{}`.", flow.name, flow.class())

@@ -1,4 +1,4 @@
-//! `run`, `call` and `backup`: commands that are their own host.
+//! `run`, `call`, `backup` and `migrate`: commands that are their own host.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -11,6 +11,7 @@ use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::text::is_name;
 use stepbox_core::value::conform;
 use stepbox_sandbox::Interfaces;
+use stepbox_store::{Database, Store};
 
 use crate::args::{CallArgs, DATA, RunArgs};
 use crate::output::{Exit, Out, Refusal, Result, draw, note, pretty};
@@ -76,7 +77,7 @@ pub(crate) async fn install(tenant: &Tenant, project: &Rc<Project>, deploy: bool
 pub(crate) async fn run(args: RunArgs, out: Out) -> Result<Exit> {
     let (tenant, input) = (project::policy(args.policy.as_deref())?, project::json(&args.input.text)?);
     let project = Project::read(&args.flow, Some(&tenant.1))?;
-    let (flow, warnings) = project.check(&tenant.1, &Interfaces::default())?;
+    let (flow, warnings) = project.check(Some(&tenant.1), &Interfaces::default())?;
     draw(&warnings);
     // The host would refuse it too, but only after compiling.
     stepbox_core::check::input(&flow, input.clone())?;
@@ -151,6 +152,15 @@ pub(crate) async fn backup(data: PathBuf, file: PathBuf, out: Out) -> Result<Exi
     builder(&data).read_only().build().await?.backup(&file).await?;
     out.result(&json!({ "file": file }), || {
         format!("Wrote `{}`. To restore it, copy it to `stepbox.db` in an empty data folder.", file.display())
+    });
+    Ok(Exit::Success)
+}
+
+pub(crate) async fn migrate(data: &Path, url: String, out: Out) -> Result<Exit> {
+    let database = Database { url, lease: std::time::Duration::from_secs(60), tls: stepbox_sandbox::client_config };
+    let runs = Store::migrate(data, &database).await.map_err(|why| why.to_string())?;
+    out.result(&json!({ "runs": runs }), || {
+        format!("Copied the store, with its {runs} runs. Serve with `--database` from now on: a host on `{}` would repeat their work.", data.display())
     });
     Ok(Exit::Success)
 }

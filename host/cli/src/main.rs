@@ -4,6 +4,7 @@ mod api;
 mod args;
 mod author;
 mod compile;
+mod explore;
 mod local;
 mod output;
 mod progress;
@@ -11,6 +12,7 @@ mod project;
 mod remote;
 mod runs;
 mod scaffold;
+mod secrets;
 mod serve;
 mod show;
 mod telemetry;
@@ -48,11 +50,14 @@ fn run(command: Command, out: Out) -> Result<Exit> {
             Command::Call(args) => local::call(args, out).await,
             Command::Backup { data, file } => local::backup(data, file, out).await,
             Command::Check { flow, policy, interfaces } => author::check(&flow, policy.as_deref(), &interfaces, out),
+            Command::Explore(args) => explore::run(&args, out),
             Command::Inspect { component, interfaces } => author::inspect(&component, &interfaces, out),
             Command::Explain { code } => author::explain(code.as_deref(), out),
             Command::New { name, lang } => scaffold::new(&name, lang, out),
             Command::Serve(args) => serve::serve(args).await,
-            Command::Token { role, name } => serve::token(role, name, out),
+            Command::Token { role, name } => Ok(secrets::token(role, name, out)),
+            Command::Hook { name, flow } => secrets::hook(&name, &flow, out),
+            Command::Migrate { data, database } => local::migrate(&data, database, out).await,
             Command::Upload { component, name, server } => remote::upload(&component, name, &server, out).await,
             Command::Deploy { flow, server } => remote::deploy(&flow, &server, out).await,
             Command::Start(args) => remote::start(args, out).await,

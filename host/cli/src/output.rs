@@ -149,7 +149,7 @@ impl Out {
 pub(crate) fn draw(found: &[Located]) {
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let theme = if colour { GraphicalTheme::unicode() } else { GraphicalTheme::unicode_nocolor() };
-    let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(0);
+    let handler = GraphicalReportHandler::new_themed(theme).with_wrap_lines(false).with_context_lines(1);
     for Located { diagnostic, file, text } in found {
         let severity =
             if diagnostic.severity == Severity::Warning { miette::Severity::Warning } else { miette::Severity::Error };

@@ -166,13 +166,13 @@ impl Project {
     /// Checks it without compiling anything. Returns the flow and the warnings, or refuses.
     pub(crate) fn check(
         self: &Rc<Self>,
-        policy: &Policy,
+        policy: Option<&Policy>,
         interfaces: &Interfaces,
     ) -> Result<(Arc<Flow>, Vec<Located>)> {
         let (mut found, mut checked) = (Vec::new(), HashMap::<PathBuf, Option<Arc<Flow>>>::new());
         for project in self.flows() {
             let today = Some(Timestamp::now().to_zoned_datetime(TimeZone::UTC).date());
-            let mut context = Context { policy: Some(policy.rules()), today, ..Context::default() };
+            let mut context = Context { policy: policy.map(Policy::rules), today, ..Context::default() };
             for (name, path, bytes) in &project.components {
                 context.components.insert(
                     name.clone(),

@@ -1,4 +1,4 @@
-//! `stepbox serve`, and `token`.
+//! `stepbox serve`.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -12,14 +12,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::json;
-use sha2::{Digest, Sha256};
-use stepbox::{Host, Policy, Role};
+use stepbox::{Host, HostBuilder, Policy};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::ServeArgs;
-use crate::output::{Exit, Out, Result, note};
+use crate::output::{Exit, Result, note};
 use crate::{local, project, telemetry};
 
 /// For a request's head to arrive, and for an idle connection.
@@ -37,7 +35,11 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
 
     let (listener, metrics) = (bind(args.listen)?, args.metrics_listen.map(bind).transpose()?);
     let address = listener.local_addr()?;
-    let mut builder = local::builder(&args.data)
+    let mut builder = args
+        .database
+        .into_iter()
+        .fold(local::builder(&args.data), HostBuilder::database)
+        .lease(args.lease)
         .public_url(&args.public_url.map_or(format!("http://{address}"), String::from))
         .slots(args.slots)
         .code_memory(args.code_memory)
@@ -68,7 +70,8 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
         };
         tokio::spawn(accept(metrics, Router::new().route("/metrics", get(text)), host.clone()));
     }
-    let serving = tokio::spawn(accept(listener, stepbox_server::router(host.clone()), host.clone()));
+    let router = stepbox_server::router(host.clone()).route("/", get(axum::response::Redirect::temporary("console/")));
+    let serving = tokio::spawn(accept(listener, router, host.clone()));
     tracing::info!(url = %format!("http://{address}"), tenants = files.len(), paused = args.paused, "listening");
 
     loop {
@@ -158,18 +161,4 @@ async fn reload(host: &Host, folder: &Path) {
         }
     }
     tracing::info!(tenants = host.tenants().len(), "reloaded the policies");
-}
-
-/// The policy's lines go to standard output and the token to standard error, so `>> acme.toml` does the right thing.
-pub(crate) fn token(role: Role, name: Option<String>, out: Out) -> Result<Exit> {
-    let token = format!("sbx_{}", hex::encode(rand::random::<[u8; 32]>()));
-    let sha256 = hex::encode(Sha256::digest(&token));
-    out.result(&json!({ "token": token, "sha256": sha256, "role": role, "name": name }), || {
-        note(&format!(
-            "The token is shown only now. The policy gets just its hash.\n\n    export STEPBOX_TOKEN={token}"
-        ));
-        let name = name.iter().map(|name| format!("name = {}\n", json!(name))).collect::<String>();
-        format!("\n[[tokens]]\n{name}sha256 = \"{sha256}\"\nrole = \"{role}\"")
-    });
-    Ok(Exit::Success)
 }

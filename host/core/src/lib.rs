@@ -7,6 +7,7 @@ pub mod check;
 pub mod diagnostic;
 pub mod document;
 pub mod effect;
+pub mod explore;
 pub mod failure;
 pub mod flow;
 pub mod history;

@@ -10,6 +10,11 @@ pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
 }
 
+/// Whether `text` is an HTTP method or field name.
+pub fn is_token(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
+}
+
 /// Cuts `text` to `max` bytes on a character boundary, and says that it did.
 pub fn cut(mut text: String, max: usize) -> String {
     if text.len() > max {
@@ -52,7 +57,7 @@ pub fn suggest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) ->
 
 /// Defines an enum whose cases have fixed names in JSON, flows and messages.
 macro_rules! named_enum {
-    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$doc:meta])* $case:ident = $text:literal,)* }) => {
+    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$doc:meta])* $case:ident = $text:tt,)* }) => {
         $(#[$meta])*
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]

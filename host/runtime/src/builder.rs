@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use stepbox_sandbox::SecretStore;
@@ -23,6 +24,8 @@ pub(crate) enum Mode {
 pub(crate) struct Settings {
     pub data_dir: PathBuf,
     pub artifact_dir: Option<PathBuf>,
+    pub database: Option<String>,
+    pub lease: Duration,
     pub public_url: String,
     pub slots: u32,
     pub code_memory: u64,
@@ -61,6 +64,8 @@ impl HostBuilder {
         let settings = Settings {
             data_dir: ".stepbox".into(),
             artifact_dir: None,
+            database: None,
+            lease: Duration::from_secs(10),
             public_url: "http://127.0.0.1:7420".into(),
             slots: 512,
             code_memory: 1 << 30,
@@ -76,6 +81,20 @@ impl HostBuilder {
     /// The folder of the store; `.stepbox` by default. One host at a time owns it.
     pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.settings.data_dir = folder.into();
+        self
+    }
+
+    /// Keeps everything in PostgreSQL, which any number of hosts can share. The data folder then holds only
+    /// native code. `url` is `postgres://USER:PASSWORD@HOST/NAME`, and may have `sslmode` and `sslrootcert`.
+    pub fn database(mut self, url: impl Into<String>) -> Self {
+        self.settings.database = Some(url.into());
+        self
+    }
+
+    /// With a database: how long after this host's last sign of life others take over its runs. It is 10 seconds
+    /// by default, and from one second to an hour.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease.clamp(Duration::from_secs(1), Duration::from_secs(3600));
         self
     }
 

@@ -12,7 +12,7 @@ use stepbox_core::machine::Operation;
 use stepbox_core::text::{NAME_RULE, is_name, quote};
 use stepbox_core::types::Type;
 use stepbox_sandbox::{Interfaces, Sandbox};
-use stepbox_store::{RunId, Store};
+use stepbox_store::{Database, RunId, Store};
 use subtle::ConstantTimeEq;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -41,7 +41,7 @@ pub(crate) struct Shared {
 impl Shared {
     pub(crate) fn next_id(&self, now: Timestamp) -> RunId {
         let mut newest = self.newest_id.lock();
-        *newest = newest.next(now, fastrand::u16(..));
+        *newest = newest.next(now, self.store.host().unwrap_or_else(|| fastrand::u16(..)));
         *newest
     }
 }
@@ -93,9 +93,18 @@ impl Host {
             .try_for_each(|interface| registry.register(&interface.name, interface.embedded))
             .map_err(Error::Setup)?;
         let (folder, read_only) = (settings.data_dir.clone(), settings.mode == Mode::ReadOnly);
-        let store = blocking(move || if read_only { Store::open_read_only(&folder) } else { Store::open(&folder) })
-            .await?
-            .map_err(Error::store)?;
+        let store = match settings.database.clone() {
+            Some(_) if read_only => {
+                return Err(Error::Setup("`read_only` is for a data folder; with a database, use `paused`".into()));
+            }
+            Some(url) => {
+                Store::connect(&Database { url, lease: settings.lease, tls: stepbox_sandbox::client_config }).await
+            }
+            None => {
+                blocking(move || if read_only { Store::open_read_only(&folder) } else { Store::open(&folder) }).await?
+            }
+        };
+        let store = store.map_err(Error::store)?;
         if read_only {
             let stored = store.tenants().await.map_err(Error::store)?;
             tenants.splice(..0, stored.into_iter().map(|name| (name, Policy::local())));
@@ -109,7 +118,7 @@ impl Host {
             cpu: Fair::new(tokio::runtime::Handle::current().metrics().num_workers() as u32, 0),
             metrics: Metrics::new(),
             stop: stop.clone(),
-            newest_id: store.newest_id().map_err(Error::store)?.into(),
+            newest_id: store.newest_id().await.map_err(Error::store)?.into(),
             store,
             settings,
         };
@@ -119,6 +128,14 @@ impl Host {
             changing: Default::default(),
             _stop: stop.drop_guard(),
         }));
+        if let Some(mut notices) = host.0.shared.store.notices() {
+            let host = Arc::downgrade(&host.0);
+            tokio::spawn(async move {
+                while let Some((notice, host)) = notices.recv().await.zip(host.upgrade()) {
+                    crate::notices::hear(&notice, &host.tenants.read());
+                }
+            });
+        }
         for (name, policy) in tenants {
             host.set_tenant(&name, policy).await?;
         }
@@ -147,9 +164,7 @@ impl Host {
         if self.0.shared.stop.is_cancelled() {
             return Err(Error::stopping());
         }
-        let shares_token = |other: &Tenant| {
-            other.space.policy().tokens.iter().any(|a| policy.0.tokens.iter().any(|b| a.sha256 == b.sha256))
-        };
+        let shares_token = |other: &Tenant| other.space.policy().hashes().any(|a| policy.0.hashes().any(|b| a == b));
         if let Some(other) = self.tenants().iter().find(|other| other.name() != name && shares_token(other)) {
             return Err(Error::Conflict(format!("tenants `{name}` and `{}` have a token in common", other.name())));
         }
@@ -186,7 +201,7 @@ impl Host {
 
     /// What the link with `token`, the last part of a `{signals.NAME.url}`, would deliver.
     pub async fn signal_link(&self, token: &str) -> Result<SignalLink> {
-        let (tenant, id) = self.link_owner(token)?;
+        let (tenant, id) = self.link_owner(token).await?;
         let machine = tenant.space.bound(id).await?;
         let (signal, payload) = machine.link(token).ok_or_else(no_link)?;
         Ok(SignalLink { signal, flow: machine.pinned().0.into(), payload, limit: tenant.space.policy().limits.payload })
@@ -195,14 +210,14 @@ impl Host {
     /// Delivers a signal through its link, which then stops working.
     pub async fn use_signal_link(&self, token: &str, payload: Value) -> Result<()> {
         self.signal_link(token).await?;
-        let (tenant, id) = self.link_owner(token)?;
+        let (tenant, id) = self.link_owner(token).await?;
         tenant.space.check_payload("the payload", &payload)?;
         tenant.space.operate(id, Operation::Link { token: token.into(), payload }, None).await
     }
 
-    fn link_owner(&self, token: &str) -> Result<(Tenant, RunId)> {
+    async fn link_owner(&self, token: &str) -> Result<(Tenant, RunId)> {
         let id = token.split('.').next().and_then(RunId::parse).ok_or_else(no_link)?;
-        let name = self.0.shared.store.tenant_of(id).map_err(Error::store)?;
+        let name = self.0.shared.store.tenant_of(id).await.map_err(Error::store)?;
         Ok((name.and_then(|name| self.tenant(&name).ok()).ok_or_else(no_link)?, id))
     }
 
@@ -228,7 +243,8 @@ impl Host {
     }
 
     /// Stops without leaving anything in doubt: attempts that have begun an outside write finish, within their
-    /// timeouts, and all others are dropped and made again by the next host. It then gives up the data folder.
+    /// timeouts, and all others are dropped and made again by the next host. It then gives up the data folder
+    /// or its lease.
     pub async fn shutdown(&self) {
         self.0.shared.stop.cancel();
         let _changing = self.0.changing.lock().await;

@@ -16,6 +16,8 @@ const BATCH: u32 = 512;
 const BUSY: Duration = Duration::from_millis(5);
 /// The wall clock can jump, and Tokio's timers do not follow it.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+/// Other hosts set timers too, and change what the tenant has used.
+const LONGEST_SHARED_SLEEP: Duration = Duration::from_secs(2);
 const AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// Wakes the scheduler when a run is due before it meant to look again.
@@ -57,27 +59,29 @@ pub(crate) async fn wake_runs(space: Arc<Space>, mut abandoned: Vec<RunId>) {
 
 /// Returns how long nothing more will be due.
 async fn take_up_due(space: &Arc<Space>) -> stepbox_store::Result<Duration> {
-    let now = Timestamp::now();
-    let first = space.host.store.next_due(&space.name, 1).await?;
-    let next = if first.iter().any(|(_, wake)| *wake <= now) {
-        space.host.store.next_due(&space.name, BATCH).await?
-    } else {
-        first
-    };
-    let due = next.partition_point(|(_, wake)| *wake <= now);
-    next[..due].iter().take(space.room()).for_each(|(id, _)| space.take_up(*id));
-    Ok(match next.first() {
-        Some(_) if due > 0 => BUSY,
-        Some((_, wake)) => until(now, *wake).min(LONGEST_SLEEP),
-        None => LONGEST_SLEEP,
-    })
+    let (store, now) = (&space.host.store, Timestamp::now());
+    let longest = if store.is_shared() { LONGEST_SHARED_SLEEP } else { LONGEST_SLEEP };
+    if store.is_shared() {
+        space.refresh_usage().await;
+    }
+    match store.next_wake(&space.name).await? {
+        Some(wake) if wake <= now => {
+            store
+                .claim_due(&space.name, now, BATCH.min(space.room() as u32))
+                .await?
+                .into_iter()
+                .for_each(|id| space.take_up(id));
+            Ok(BUSY)
+        }
+        wake => Ok(wake.map_or(longest, |wake| until(now, wake).min(longest))),
+    }
 }
 
 pub(crate) async fn sweep_runs(space: Arc<Space>) {
     loop {
         let (keep, now) = (space.policy().limits.keep, Timestamp::now());
         match space.host.store.sweep(&space.name, now.checked_sub(keep).unwrap_or(Timestamp::MIN), now).await {
-            Ok(true) => space.refresh_usage(),
+            Ok(true) => space.refresh_usage().await,
             swept => {
                 if let Err(error) = swept {
                     tracing::error!(tenant = &*space.name, %error, "cannot remove old runs");

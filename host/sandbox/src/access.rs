@@ -53,7 +53,7 @@ impl Access {
     }
 
     /// Read anew each time, so that a rotated secret takes effect at once.
-    pub(crate) async fn secret(&self, name: &str) -> Result<String, Failure> {
+    pub async fn secret(&self, name: &str) -> Result<String, Failure> {
         let (value, place) = match self.policy.secrets.get(name).map(|secret| &secret.source) {
             Some(SecretSource::Env(variable)) => {
                 (std::env::var(variable).ok(), format!("the environment variable `{variable}` is not set"))

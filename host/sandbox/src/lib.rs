@@ -22,3 +22,4 @@ pub use self::effects::{Interfaces, WIT};
 pub use self::engine::{Loaded, Sandbox, compile, engine_config};
 pub use self::guest::{Journal, Setting};
 pub use self::inspect::{digest, inspect};
+pub use self::tls::client_config;

@@ -11,11 +11,15 @@ use rustls::pki_types::pem::PemObject;
 pub(crate) fn extra_roots(ca: Option<&Path>) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     let Some(path) = ca else { return Ok(Vec::new()) };
     let roots = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
-    roots.map_err(|why| anyhow::anyhow!("the policy's `ca` file cannot be read: {why}"))
+    roots.map_err(|why| anyhow::anyhow!("the file of trusted certificates cannot be read: {why}"))
 }
 
 /// Trusts the system's roots and `ca`. It names its own provider, so the embedder's process needs no default one.
-pub(crate) fn client_config(ca: Option<&Path>) -> anyhow::Result<ClientConfig> {
+pub fn client_config(ca: Option<&Path>) -> Result<ClientConfig, String> {
+    trusting(ca).map_err(|why| why.to_string())
+}
+
+fn trusting(ca: Option<&Path>) -> anyhow::Result<ClientConfig> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds and needs no CMake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(extra_roots(ca)?, provider.clone())?;

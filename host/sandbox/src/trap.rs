@@ -59,7 +59,17 @@ fn last_words(log: &str) -> Option<String> {
                 || line.starts_with("Stack")
                 || line.starts_with("Redirecting call")
         };
-        log.lines().rfind(|line| !is_noise(line)).into_iter().collect()
+        let mut lines = log.lines().rev().filter(|line| !is_noise(line)).peekable();
+        // The JavaScript glue takes whatever is thrown for a `failure`, and then says only that it is none.
+        match lines.next_if(|line| line.ends_with("cases of failure-kind")) {
+            Some(_) => vec![
+                lines
+                    .next()
+                    .filter(|line| line.starts_with("Uncaught "))
+                    .unwrap_or("it threw something that is no failure; wrap the export in `step` to see what"),
+            ],
+            None => lines.take(1).collect(),
+        }
     };
     Some(said.join(" ")).filter(|words| !words.is_empty())
 }

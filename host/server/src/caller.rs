@@ -22,19 +22,40 @@ impl Caller {
     }
 }
 
-fn allowed(parts: &Parts, api: &Api, roles: &[Role]) -> Answer<Tenant> {
+fn identified(parts: &Parts, api: &Api) -> Answer<Caller> {
+    if let Some(caller) = parts.extensions.get::<Caller>() {
+        // An embedder's sign-in may rest on a cookie, which a browser sends along with another site's request too.
+        if !parts.method.is_safe() && parts.headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site") {
+            return Err(Problem::new(StatusCode::FORBIDDEN, "a request from another site may change nothing"));
+        }
+        return Ok(caller.clone());
+    }
     let by_token = || {
         let (scheme, token) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let (tenant, role) = api.host.authenticate(token.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer"))?;
         Some(Caller { tenant, role })
     };
-    let unknown = || {
+    by_token().ok_or_else(|| {
         Problem::new(
             StatusCode::UNAUTHORIZED,
             "send `Authorization: Bearer TOKEN`, with a token that a tenant's policy lists",
         )
-    };
-    let Caller { tenant, role } = parts.extensions.get::<Caller>().cloned().or_else(by_token).ok_or_else(unknown)?;
+    })
+}
+
+/// Any caller that is known.
+pub(crate) struct Anyone(pub Tenant, pub Role);
+
+impl FromRequestParts<Api> for Anyone {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Answer<Self> {
+        identified(parts, api).map(|caller| Self(caller.tenant, caller.role))
+    }
+}
+
+fn allowed(parts: &Parts, api: &Api, roles: &[Role]) -> Answer<Tenant> {
+    let Caller { tenant, role } = identified(parts, api)?;
     if !roles.contains(&role) {
         return Err(Problem::new(
             StatusCode::FORBIDDEN,

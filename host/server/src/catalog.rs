@@ -1,29 +1,18 @@
 //! Components and flows.
 
-use std::collections::HashMap;
-use std::sync::Arc;
-
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stepbox::{Component, ComponentInfo, FlowInfo, FlowVersion, Pin, Tenant};
 use stepbox_core::text::quote;
-use tokio::sync::Semaphore;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::Api;
 use crate::caller::{Administer, Read, ReadComponents, Upload};
 use crate::problem::{Answer, Problem};
 use crate::request::{self, Path, Query};
-
-/// Each holds a whole component in memory while it waits for the compiler.
-const UPLOADS_AT_ONCE: usize = 8;
-
-#[derive(Default)]
-pub(crate) struct Uploads(Mutex<HashMap<String, Arc<Semaphore>>>);
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ComponentList {
@@ -50,7 +39,7 @@ pub(crate) struct FlowList {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Version {
     /// The newest, if it is left out.
-    version: Option<u32>,
+    pub version: Option<u32>,
 }
 
 async fn details(
@@ -80,20 +69,7 @@ pub(crate) async fn upload(
     Path(name): Path<String>,
     body: Body,
 ) -> Answer<Json<ComponentDetails>> {
-    let turns = api
-        .uploads
-        .0
-        .lock()
-        .entry(tenant.name().into())
-        .or_insert_with(|| Semaphore::new(UPLOADS_AT_ONCE).into())
-        .clone();
-    let busy = |_| {
-        Problem::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            format!("the tenant already has {UPLOADS_AT_ONCE} uploads under way"),
-        )
-    };
-    let _turn = turns.try_acquire().map_err(busy)?;
+    let _turn = api.uploads.take(&tenant)?;
     let bytes = request::bytes(body, tenant.policy().rules().limits.component, "`limits.component`").await?;
     details(&tenant, tenant.upload(&name, bytes).await?).await
 }

@@ -1,9 +1,12 @@
 //! A run's commits as server-sent events.
 
+use std::time::Duration;
+
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::{StreamExt, stream};
 use stepbox::{Events, Run, Tenant};
+use tokio::time::Instant;
 
 use crate::caller::Read;
 use crate::problem::Answer;
@@ -11,11 +14,14 @@ use crate::request::Path;
 
 struct Follower {
     tenant: Tenant,
-    id: String,
     events: Events,
     missed: u64,
-    ended: bool,
+    /// As it was last sent whole.
+    run: Run,
 }
+
+/// How often a quiet run is read again, since another host may be driving it.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 fn whole(run: &Run) -> Result<Event, axum::Error> {
     Event::default().event("run").json_data(run)
@@ -23,28 +29,39 @@ fn whole(run: &Run) -> Result<Event, axum::Error> {
 
 impl Follower {
     async fn next(mut self) -> Option<(Result<Event, axum::Error>, Self)> {
-        while !self.ended {
-            let event = self.events.next().await?;
-            let ours = event.run.id == self.id;
-            // After a gap, and at the end, the whole run is sent again.
-            if self.events.missed() > self.missed || (ours && event.run.status.has_ended()) {
-                let run = self.tenant.run(&self.id).await.ok()?;
-                (self.missed, self.ended) = (self.events.missed(), run.status.has_ended());
-                return Some((whole(&run), self));
-            } else if ours {
-                return Some((Event::default().event("change").json_data(&*event), self));
+        let mut look_at = Instant::now() + LOOK_AGAIN;
+        while !self.run.status.has_ended() {
+            match tokio::time::timeout_at(look_at, self.events.next()).await {
+                Ok(None) => return None,
+                Ok(Some(event)) if event.run.id != self.run.id && Instant::now() < look_at => continue,
+                Ok(Some(event))
+                    if event.run.id == self.run.id
+                        && self.events.missed() == self.missed
+                        && !event.run.status.has_ended() =>
+                {
+                    return Some((Event::default().event("change").json_data(&*event), self));
+                }
+                // After a gap or a silence, and at the end, the whole run is sent again if it has changed.
+                _ => {}
+            }
+            let run = self.tenant.run(&self.run.id).await.ok()?;
+            (self.missed, look_at) = (self.events.missed(), Instant::now() + LOOK_AGAIN);
+            if run != self.run {
+                self.run = run;
+                return Some((whole(&self.run), self));
             }
         }
         None
     }
 }
 
-/// Follow a run: a `run` event with all of it, a `change` for each commit, and a last `run` when it has ended.
+/// Follow a run: a `run` event with all of it, a `change` for each commit on this host, and a further `run` after
+/// a quiet second in which it has changed, and when it has ended.
 #[utoipa::path(get, path = "/v1/runs/{id}/events", params(("id" = String, Path)), responses((status = 200, description = "The stream.", content_type = "text/event-stream")))]
 pub(crate) async fn events(Read(tenant): Read, Path(id): Path<String>) -> Answer {
     let events = tenant.subscribe();
     let run = tenant.run(&id).await?;
-    let rest =
-        stream::unfold(Follower { tenant, id, events, missed: 0, ended: run.status.has_ended() }, Follower::next);
-    Ok(Sse::new(stream::iter([whole(&run)]).chain(rest)).keep_alive(KeepAlive::default()).into_response())
+    let first = whole(&run);
+    let rest = stream::unfold(Follower { tenant, events, missed: 0, run }, Follower::next);
+    Ok(Sse::new(stream::iter([first]).chain(rest)).keep_alive(KeepAlive::default()).into_response())
 }

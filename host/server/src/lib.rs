@@ -24,13 +24,18 @@
 
 mod caller;
 mod catalog;
+mod console;
 mod events;
+mod form;
+mod hooks;
+mod insight;
 mod links;
 mod openapi;
 mod operations;
 mod problem;
 mod request;
 mod runs;
+mod turns;
 
 use std::sync::Arc;
 
@@ -43,15 +48,19 @@ use utoipa_axum::routes;
 
 pub use self::caller::Caller;
 use self::problem::Problem;
+use self::turns::Turns;
 
 #[derive(Clone)]
 struct Api {
     host: Host,
-    uploads: Arc<catalog::Uploads>,
+    /// Each holds a whole component in memory while it waits for the compiler.
+    uploads: Arc<Turns>,
+    /// Each can take a thread for a second.
+    explorations: Arc<Turns>,
 }
 
-/// Every route under `/v1`, with `/healthz` and `/openapi.json`. Metrics are not among them, since they name
-/// tenants: serve [`Host::metrics`] where only operators reach it.
+/// Every route under `/v1`, with `/healthz`, `/openapi.json` and the console at `/console/`. Metrics are not
+/// among them, since they name tenants: serve [`Host::metrics`] where only operators reach it.
 pub fn router(host: Host) -> Router {
     let (router, document) = OpenApiRouter::new()
         .routes(routes!(health))
@@ -71,15 +80,21 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(operations::rerun))
         .routes(routes!(operations::signal))
         .routes(routes!(links::form, links::deliver))
+        .routes(routes!(hooks::hook))
+        .routes(routes!(insight::whoami))
+        .routes(routes!(insight::attention))
+        .routes(routes!(insight::graph))
+        .routes(routes!(insight::endings))
         .split_for_parts();
     let document = axum::body::Bytes::from(openapi::complete(document));
     router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))
+        .merge(console::routes())
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route; `/openapi.json` lists them"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take this method")
         })
-        .with_state(Api { host, uploads: Arc::default() })
+        .with_state(Api { host, uploads: Turns::new("uploads", 8), explorations: Turns::new("explorations", 2) })
 }
 
 /// Whether the server answers.

@@ -5,15 +5,13 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
-use serde_json::Value;
+
 use stepbox::SignalLink;
-use stepbox_core::types::Type;
 
 use crate::Api;
+use crate::form::{Field, Form};
 use crate::problem::{Answer, Problem};
 use crate::request::{self, Path};
-
-const MAX_FIELDS: usize = 100;
 
 #[derive(Template, Default)]
 #[template(path = "signal.html")]
@@ -24,57 +22,8 @@ struct Page {
     fields: Option<Vec<Field>>,
 }
 
-struct Field {
-    name: String,
-    /// The values to choose from, with their labels.
-    choices: Vec<(String, String)>,
-    required: bool,
-    hint: String,
-}
-
-/// One input for each field of a record, and a single one for any other type.
-fn inputs(ty: &Type) -> Vec<(&str, &Type)> {
-    match ty {
-        Type::Record(fields) if fields.len() <= MAX_FIELDS => fields.iter().map(|(name, ty)| (&**name, ty)).collect(),
-        ty => vec![("value", ty)],
-    }
-}
-
-fn plain(ty: &Type) -> &Type {
-    if let Type::Option(inner) = ty { inner } else { ty }
-}
-
 fn form_of(link: &SignalLink, note: String) -> Page {
-    let fields = inputs(link.payload().0).into_iter().map(|(name, ty)| {
-        let (choices, hint) = match plain(ty) {
-            Type::Bool => (vec![("true".into(), "Yes".into()), ("false".into(), "No".into())], String::new()),
-            Type::Enum(cases) => (cases.iter().map(|case| (case.clone(), case.clone())).collect(), String::new()),
-            Type::String | Type::Char => (Vec::new(), String::new()),
-            Type::Int(_) | Type::F32 | Type::F64 => (Vec::new(), "a number".into()),
-            _ => (Vec::new(), "JSON".into()),
-        };
-        Field { name: name.into(), choices, required: !matches!(ty, Type::Option(_) | Type::Json | Type::String), hint }
-    });
-    Page { title: format!("{}: {}", link.flow, link.signal), note, fields: Some(fields.collect()) }
-}
-
-fn from_form(ty: &Type, body: &[u8]) -> Value {
-    let value = |(name, ty): (&str, &Type)| {
-        let text =
-            url::form_urlencoded::parse(body).find(|(key, _)| key == name).map(|(_, text)| text).unwrap_or_default();
-        match plain(ty) {
-            _ if text.is_empty() && *ty != Type::String => Value::Null,
-            Type::String | Type::Char | Type::Enum(_) => text.into(),
-            // What is no JSON stays text, and the type check says what was expected.
-            _ => serde_json::from_str(&text).unwrap_or_else(|_| text.into()),
-        }
-    };
-    match ty {
-        Type::Record(fields) if fields.len() <= MAX_FIELDS => {
-            inputs(ty).into_iter().map(|input| (input.0.to_owned(), value(input))).collect()
-        }
-        ty => value(("value", ty)),
-    }
+    Page { title: format!("{}: {}", link.flow, link.signal), note, fields: Some(Form::of(link.payload().0).fields) }
 }
 
 fn show(status: StatusCode, page: &Page) -> Response {
@@ -133,8 +82,8 @@ pub(crate) async fn deliver(
         let is_form = headers
             .get(header::CONTENT_TYPE)
             .is_some_and(|ty| ty.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
-        let payload =
-            request::parse(&bytes).or_else(|problem| if is_form { Ok(from_form(ty, &bytes)) } else { Err(problem) })?;
+        let payload = request::parse(&bytes)
+            .or_else(|problem| if is_form { Ok(Form::of(ty).read(&bytes)) } else { Err(problem) })?;
         Ok(api.host.use_signal_link(&token, payload).await?)
     }
     .await;

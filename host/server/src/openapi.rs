@@ -21,7 +21,7 @@ pub(crate) fn complete(routes: OpenApi) -> String {
         for operation in methods.as_object_mut().into_iter().flat_map(|methods| methods.values_mut()) {
             operation["responses"]["4XX"] = problem("The request was refused, and nothing was stored.");
             operation["responses"]["503"] = problem("The host cannot store anything now, or is shutting down.");
-            operation["security"] = if path.starts_with("/v1/signals/") { json!([]) } else { json!([{ "token": [] }]) };
+            operation["security"] = if path.ends_with("/{token}") { json!([]) } else { json!([{ "token": [] }]) };
         }
     }
     Value::to_string(&document)

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::sql::{ADD_USAGE, Row, query};
-use crate::{Result, Store, Usage};
+use crate::{Notice, Result, Store, Usage};
 
 const CHUNK: usize = 512 << 10;
 
@@ -26,8 +26,8 @@ pub struct FlowRow {
 }
 
 impl Store {
-    pub fn usage(&self, tenant: &str) -> Result<Usage> {
-        let row = self.db.find(&query!("SELECT bytes, unfinished FROM usage WHERE tenant = ?1", tenant))?;
+    pub async fn usage(&self, tenant: &str) -> Result<Usage> {
+        let row = self.db.find(query!("SELECT bytes, unfinished FROM usage WHERE tenant = ?1", tenant)).await?;
         row.map_or(Ok(Usage::default()), |row| Ok(Usage { bytes: row.get(0)?, unfinished: row.get(1)? }))
     }
 
@@ -57,7 +57,7 @@ impl Store {
         for (number, chunk) in bytes.chunks(CHUNK).enumerate().filter(|_| is_new) {
             self.db
                 .write(vec![query!(
-                    "REPLACE INTO chunks VALUES (?1, ?2, ?3, ?4)",
+                    "INSERT INTO chunks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING",
                     tenant,
                     row.digest,
                     (number as i64),
@@ -106,7 +106,7 @@ impl Store {
                 tenant
             ),
         ];
-        self.db.write(queries).await.map(drop)
+        self.write_and_tell(queries, &Notice::Removed { tenant: tenant.into() }).await
     }
 
     /// Every version of one flow, or of all, by name and then newest first.
@@ -116,10 +116,10 @@ impl Store {
     }
 
     /// One version of a flow, or else its newest, with its text.
-    pub fn flow(&self, tenant: &str, name: &str, version: Option<u32>) -> Result<Option<(FlowRow, String)>> {
+    pub async fn flow(&self, tenant: &str, name: &str, version: Option<u32>) -> Result<Option<(FlowRow, String)>> {
         let sql = "SELECT name, version, at, pins, source FROM flows WHERE tenant = ?1 AND name = ?2 AND version BETWEEN ?3 AND ?4 \
             AND source IS NOT NULL ORDER BY version DESC LIMIT 1";
-        let row = self.db.find(&query!(sql, tenant, name, version.unwrap_or(0), version.unwrap_or(u32::MAX)))?;
+        let row = self.db.find(query!(sql, tenant, name, version.unwrap_or(0), version.unwrap_or(u32::MAX))).await?;
         row.map(|row| Ok((flow_row(&row)?, row.get(4)?))).transpose()
     }
 
@@ -130,7 +130,7 @@ impl Store {
             query!(sql, tenant, name, at.as_microsecond(), pins, source),
             query!(ADD_USAGE, tenant, (source.len() as i64), 0),
         ];
-        self.db.write(queries).await.map(drop)
+        self.write_and_tell(queries, &Notice::Flow { tenant: tenant.into(), name: name.into() }).await
     }
 
     pub async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()> {
@@ -142,7 +142,7 @@ impl Store {
             ),
             query!("UPDATE flows SET source = NULL, pins = '' WHERE tenant = ?1 AND name = ?2", tenant, name),
         ];
-        self.db.write(queries).await.map(drop)
+        self.write_and_tell(queries, &Notice::Flow { tenant: tenant.into(), name: name.into() }).await
     }
 }
 

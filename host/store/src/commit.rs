@@ -20,11 +20,20 @@ pub struct Commit {
     pub cache: Vec<Cached>,
 }
 
+impl Commit {
+    /// The idempotency keys of the runs that it starts.
+    pub(crate) fn new_keys(&self) -> impl Iterator<Item = &str> {
+        self.runs.iter().filter(|run| run.is_new).filter_map(|run| run.checkpoint.summary.key.as_deref())
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct RunWrite {
     pub id: RunId,
     pub checkpoint: Checkpoint,
     pub is_new: bool,
+    /// What the run had when it was read, plus its commits since. A shared store refuses any other.
+    pub revision: i64,
     /// What it adds to the tenant's usage.
     pub adds: Usage,
 }
@@ -49,8 +58,15 @@ pub enum CommitError {
     Conflict,
     /// Another run has the idempotency key.
     Duplicate,
+    /// Another host has taken the run, so nothing was written.
+    Lost,
+    /// The database went away during the commit, and the lease ran out before it could say whether it landed.
+    Unknown,
+    /// Nothing was written.
     Store(Error),
 }
+
+pub(crate) type Reply = oneshot::Sender<Result<Usage, CommitError>>;
 
 /// Resolves once the commit is on disk, with the tenant's usage after it.
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-//! Reads of runs, and their upkeep.
+//! Reads of runs.
 
 use std::fmt;
 use std::ops::Range;
@@ -7,15 +7,13 @@ use jiff::Timestamp;
 use stepbox_core::history::{self, RunStatus, RunSummary, Visit};
 use stepbox_core::machine::{Part, SHOWN_TABLES};
 
-use crate::sql::{Query, Row, query};
+use crate::sql::{Db, Query, Row, query};
+use crate::upkeep::OURS;
 use crate::{Error, Result, Store};
-
-/// Runs that retention removes in one transaction.
-const SWEEP: i64 = 200;
 
 /// The microsecond at which a run started, counted from 2020, and twelve low bits that tell hosts apart.
 /// So ids sort by age, and new rows go at the end of every index.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct RunId(pub(crate) i64);
 
 impl RunId {
@@ -47,6 +45,10 @@ impl fmt::Display for RunId {
 
 #[derive(Debug)]
 pub struct StoredRun {
+    /// For [`crate::RunWrite::revision`].
+    pub revision: i64,
+    /// Whether another live host is driving it.
+    pub held_elsewhere: bool,
     pub state: String,
     pub parts: Vec<Part>,
     /// The newest of its history, oldest first.
@@ -61,6 +63,8 @@ pub struct Filter {
     pub step: Option<String>,
     pub code: Option<String>,
     pub key: Option<String>,
+    /// What the key begins with.
+    pub key_prefix: Option<String>,
     pub since: Option<Timestamp>,
     pub unsettled: bool,
     pub before: Option<RunId>,
@@ -68,18 +72,19 @@ pub struct Filter {
 }
 
 impl Store {
-    pub fn newest_id(&self) -> Result<RunId> {
-        let row = self.db.find(&query!("SELECT coalesce(max(id), 0) FROM runs"))?;
+    pub async fn newest_id(&self) -> Result<RunId> {
+        let row = self.db.find(query!("SELECT coalesce(max(id), 0) FROM runs")).await?;
         row.map_or(Ok(0), |row| row.get(0)).map(RunId)
     }
 
-    pub fn tenant_of(&self, id: RunId) -> Result<Option<String>> {
-        self.db.find(&query!("SELECT tenant FROM runs WHERE id = ?1", id.0))?.map(|row| row.get(0)).transpose()
+    pub async fn tenant_of(&self, id: RunId) -> Result<Option<String>> {
+        self.db.find(query!("SELECT tenant FROM runs WHERE id = ?1", id.0)).await?.map(|row| row.get(0)).transpose()
     }
 
-    pub fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>> {
+    pub async fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>> {
         self.db
-            .find(&query!("SELECT id FROM runs WHERE tenant = ?1 AND key = ?2", tenant, key))?
+            .find(query!("SELECT id FROM runs WHERE tenant = ?1 AND key = ?2", tenant, key))
+            .await?
             .map(|row| row.get(0).map(RunId))
             .transpose()
     }
@@ -97,8 +102,17 @@ impl Store {
     }
 
     async fn run(&self, tenant: &str, id: RunId, parts: String, visits: u32) -> Result<Option<StoredRun>> {
+        let run = match &self.db {
+            Db::Sqlite(_) => query!("SELECT state, 0, 0 FROM runs WHERE id = ?1 AND tenant = ?2", id.0, tenant),
+            Db::Postgres(db) => query!(
+                format!("SELECT state, revision, NOT {OURS} FROM runs WHERE id = ?1 AND tenant = ?2"),
+                id.0,
+                tenant,
+                db.host()
+            ),
+        };
         let queries = vec![
-            query!("SELECT state FROM runs WHERE id = ?1 AND tenant = ?2", id.0, tenant),
+            run,
             query!(parts, id.0),
             query!(within_bytes("WHERE run = ?1 ORDER BY place DESC LIMIT ?2", "DESC"), id.0, visits),
         ];
@@ -107,6 +121,8 @@ impl Store {
         let parts = parts.iter().map(|row| Ok(Part { table: row.get(0)?, key: row.get(1)?, row: row.get(2)? }));
         Ok(Some(StoredRun {
             state: run.get(0)?,
+            revision: run.get(1)?,
+            held_elsewhere: run.get(2)?,
             parts: parts.collect::<Result<_>>()?,
             visits: visits.iter().map(visit).collect::<Result<_>>()?,
         }))
@@ -136,6 +152,10 @@ impl Store {
                 conditions += &format!(" AND {column} = ?{}", query.params.len());
             }
         }
+        if let Some(prefix) = &filter.key_prefix {
+            query.params.push(prefix.clone().into());
+            conditions += &format!(" AND substr(key, 1, length(?{0})) = ?{0}", query.params.len());
+        }
         // Left to itself, the planner would as soon walk all of a flow's runs as the few with one error.
         let chosen = [
             (filter.key.is_some(), "by_key"),
@@ -145,17 +165,37 @@ impl Store {
             (filter.flow.is_some(), "by_flow"),
         ];
         let index = chosen.iter().find(|(wanted, _)| *wanted).map_or("by_status", |(_, index)| index);
+        let hint = if self.is_shared() { String::new() } else { format!("INDEXED BY runs_{index}") };
         // Each index is in the order of ids within one status, so each status gives its own newest few.
         let statuses =
             RunStatus::ALL.iter().filter(|status| filter.statuses.is_empty() || filter.statuses.contains(status));
         let newest = statuses.map(|status| {
-            format!("SELECT * FROM (SELECT id FROM runs INDEXED BY runs_{index} WHERE tenant = ?1 AND status = '{status}' AND id >= ?2 AND id < ?3{conditions} ORDER BY id DESC LIMIT ?4)")
+            format!("SELECT * FROM (SELECT id FROM runs {hint} WHERE tenant = ?1 AND status = '{status}' AND id >= ?2 AND id < ?3{conditions} ORDER BY id DESC LIMIT ?4) AS newest")
         });
         let ids = newest.collect::<Vec<_>>().join(" UNION ALL ");
         let sql = format!(
             "SELECT id, flow, version, key, status, started, ended, error FROM runs WHERE id IN ({ids}) ORDER BY id DESC LIMIT ?4"
         );
         self.db.read(Query { sql: sql.into(), ..query }).await?.iter().map(summary).collect()
+    }
+
+    /// The newest 10,000 runs of `status`, or with unsettled writes, by flow and error. Each group has its size and its newest run.
+    pub async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>> {
+        let which = status.map_or("unsettled = 1".into(), |status| format!("status = '{status}'"));
+        let recent =
+            format!("SELECT id, flow, step, code FROM runs WHERE tenant = ?1 AND {which} ORDER BY id DESC LIMIT 10000");
+        let groups = format!(
+            "SELECT max(id) AS id, count(*) AS size FROM ({recent}) AS recent GROUP BY flow, step, code ORDER BY 1 DESC LIMIT 100"
+        );
+        let sql = format!(
+            "SELECT id, flow, version, key, status, started, ended, error, size FROM ({groups}) AS causes JOIN runs USING (id) ORDER BY id DESC"
+        );
+        self.db
+            .read(query!(sql, tenant))
+            .await?
+            .iter()
+            .map(|row| Ok((row.get::<i64>(8)? as u64, summary(row)?)))
+            .collect()
     }
 
     pub async fn count(&self, tenant: &str, status: RunStatus) -> Result<i64> {
@@ -165,50 +205,6 @@ impl Store {
             .await?;
         rows.first().map_or(Ok(0), |row| row.get(0))
     }
-
-    /// The runs that must be taken up first, each with its time.
-    pub async fn next_due(&self, tenant: &str, limit: u32) -> Result<Vec<(RunId, Timestamp)>> {
-        let sql = "SELECT id, wake FROM runs WHERE tenant = ?1 AND wake IS NOT NULL ORDER BY wake LIMIT ?2";
-        self.db
-            .read(query!(sql, tenant, limit))
-            .await?
-            .iter()
-            .map(|row| Ok((RunId(row.get(0)?), row.time(1)?.unwrap_or_default())))
-            .collect()
-    }
-
-    /// The runs that were under way when the last host stopped, and so have no time to wake at.
-    pub async fn abandoned(&self, tenant: &str) -> Result<Vec<RunId>> {
-        let sql =
-            "SELECT id FROM runs INDEXED BY runs_by_status WHERE tenant = ?1 AND status = 'running' AND wake IS NULL";
-        self.db.read(query!(sql, tenant)).await?.iter().map(|row| row.get(0).map(RunId)).collect()
-    }
-
-    /// Removes some of the completed and cancelled runs that ended before `cutoff`, and some of the cache
-    /// entries that expired before `now`. Says whether there may be more.
-    pub async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool> {
-        let old = "SELECT id FROM runs INDEXED BY runs_by_status WHERE tenant = ?1 AND status IN ('completed', 'cancelled') AND id < ?2 AND ended < ?3 LIMIT ?4";
-        let expired = "SELECT rowid FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3";
-        let runs =
-            |sql: &str| query!(sql.replace("OLD", old), tenant, RunId::at(cutoff).0, cutoff.as_microsecond(), SWEEP);
-        let cache = |sql: &str| query!(sql.replace("OLD", expired), tenant, now.as_microsecond(), SWEEP);
-        if self.db.read_all(vec![runs("OLD"), cache("OLD")]).await?.iter().all(Vec::is_empty) {
-            return Ok(false);
-        }
-        let queries = vec![
-            runs(
-                "UPDATE usage SET bytes = bytes - (SELECT coalesce(sum(bytes), 0) FROM runs WHERE id IN (OLD)) WHERE tenant = ?1",
-            ),
-            runs("DELETE FROM visits WHERE run IN (OLD)"),
-            runs("DELETE FROM parts WHERE run IN (OLD)"),
-            runs("DELETE FROM runs WHERE id IN (OLD)"),
-            cache(
-                "UPDATE usage SET bytes = bytes - (SELECT coalesce(sum(octet_length(output)), 0) FROM cache WHERE rowid IN (OLD)) WHERE tenant = ?1",
-            ),
-            cache("DELETE FROM cache WHERE rowid IN (OLD)"),
-        ];
-        self.db.write(queries).await.map(|_| true)
-    }
 }
 
 /// Selects the visits that `which` names, oldest first. Going in `direction`, it stops once it has 64 MiB.
@@ -216,9 +212,10 @@ fn within_bytes(which: &str, direction: &str) -> String {
     let sizes = format!(
         "SELECT place, octet_length(visit) + coalesce(octet_length(compensation), 0) AS size FROM visits {which}"
     );
-    let before = format!("SELECT place, sum(size) OVER (ORDER BY place {direction}) - size AS before FROM ({sizes})");
+    let before =
+        format!("SELECT place, sum(size) OVER (ORDER BY place {direction}) - size AS before FROM ({sizes}) AS sizes");
     format!(
-        "SELECT visit, compensation FROM visits WHERE run = ?1 AND place IN (SELECT place FROM ({before}) WHERE before < 67108864) ORDER BY place"
+        "SELECT visit, compensation FROM visits WHERE run = ?1 AND place IN (SELECT place FROM ({before}) AS sums WHERE before < 67108864) ORDER BY place"
     )
 }
 

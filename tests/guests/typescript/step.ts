@@ -1,12 +1,12 @@
 import { get } from "stepbox:host/kv-read@1.0.0";
 import type * as World from "test:conformance/step";
-import { checkStatus, defect, permanent, temporary } from "./failures";
+import { checkStatus, defect, permanent, step, temporary } from "./failures";
 
 export const echo: typeof World.echo = (value) => value;
 
 export const addOne: typeof World.addOne = (n) => n + 1;
 
-export const act: typeof World.act = (what) => {
+export const act: typeof World.act = step((what) => {
   const fail = { temporary, defect, permanent }[what];
   if (fail) throw fail("asked", "as asked");
   if (what === "throw") throw new Error("the sky fell");
@@ -18,4 +18,4 @@ export const act: typeof World.act = (what) => {
   }
   console.log("a line for the log");
   return "done";
-};
+});

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use serde_json::json;
 use stepbox_core::check;
+use stepbox_core::explore::Exploration;
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::flow::{Addition, Flow};
 use stepbox_core::history::{self, RunStatus};
@@ -59,14 +60,20 @@ pub(super) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    pub(super) fn new(flow: &'a Arc<Flow>, seed: u64, crash_at: u32, tally: &'a mut Tally) -> Self {
+    pub(super) fn new(
+        flow: &'a Arc<Flow>,
+        predicted: &'a Exploration,
+        seed: u64,
+        crash_at: u32,
+        tally: &'a mut Tally,
+    ) -> Self {
         let (mut random, mut policy, now) = (Rng::with_seed(!seed), Policy::default(), Timestamp::UNIX_EPOCH);
         policy.limits.visits = 40;
         // A large input makes the state be stored row by row.
         let padding = "x".repeat(if random.u32(0..4) == 0 { 8000 } else { 0 });
         let input = json!({ "flag": random.bool(), "items": vec![0; random.usize(0..=2)], "padding": padding });
         let machine = Machine::start(flow.clone(), input, Start { id: "run".into(), ..Start::default() }, now);
-        let (disk, rules, facts) = (Disk::default(), Rules::new(flow), Facts::default());
+        let (disk, rules, facts) = (Disk::default(), Rules::new(flow, predicted), Facts::default());
         Self {
             flow,
             tally,
@@ -136,6 +143,9 @@ impl<'a> Schedule<'a> {
             .extend(self.machine.committed().into_iter().map(|(place, undoes, visit)| ((place, undoes), visit.into())));
         (self.disk.state, self.disk.facts) = (Some(checkpoint.state), self.facts.clone());
         self.rules.committed(&self.facts, &checkpoint.summary);
+        if self.rules.predicted(&self.facts, &checkpoint.summary) {
+            self.met("predicted ending");
+        }
         self.pass_boundary()
     }
 

@@ -12,6 +12,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use self::host::Schedule;
 
+/// Most flows here are explored whole within this, and the others would take most of the time.
+const EXPLORE_BUDGET: usize = 30_000;
+
 #[derive(Debug, Default)]
 pub struct Tally {
     pub flows: u64,
@@ -25,9 +28,11 @@ pub fn run(seeds: impl IntoIterator<Item = u64>, schedules: u64) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds {
         let flow = flows::generate(seed);
+        let predicted = stepbox_core::explore::explore(&flow, &Default::default(), EXPLORE_BUDGET);
         let (mut crash_at, mut boundaries) = (0, 0);
         while crash_at <= boundaries {
-            let passed = catch_unwind(AssertUnwindSafe(|| Schedule::new(&flow, seed, crash_at, &mut tally).play()));
+            let passed =
+                catch_unwind(AssertUnwindSafe(|| Schedule::new(&flow, &predicted, seed, crash_at, &mut tally).play()));
             let passed = passed
                 .unwrap_or_else(|_| panic!("seed {seed} fails with a crash at boundary {crash_at}:\n{}", flow.source));
             boundaries = if crash_at == 0 { passed } else { boundaries };

@@ -1,9 +1,10 @@
 //! What must hold in every schedule.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use stepbox_core::flow::{Call, Callee, Flow, Step};
+use stepbox_core::explore::Exploration;
+use stepbox_core::flow::{Call, Flow};
 use stepbox_core::history::{RunStatus, RunSummary, StepStatus, Visit};
 use stepbox_core::machine::{Operation, Order, Verdict};
 
@@ -22,18 +23,10 @@ pub(super) struct Facts {
     retries: u32,
     /// Whether a person has given a verdict, which the simulation cannot place among successes.
     resolved: bool,
-    intervened: bool,
-}
-
-/// `None` for a step that was added.
-fn step<'f>(flow: &'f Flow, label: &str) -> Option<&'f Step> {
-    let Some((parent, rest)) = label.split_once('/') else { return flow.step(label) };
-    let Callee::Flow { flow, .. } = &flow.step(parent)?.call()?.callee else { return None };
-    step(flow, rest)
 }
 
 fn call<'f>(flow: &'f Flow, label: &str, undoes: bool) -> Option<&'f Call> {
-    step(flow, label).and_then(|step| if undoes { step.compensate.as_ref() } else { step.call() })
+    flow.find(label).and_then(|step| if undoes { step.compensate.as_ref() } else { step.call() })
 }
 
 /// Added steps, and their compensations, write keys.
@@ -63,7 +56,6 @@ impl Facts {
             matches!(operation, Operation::Resume { .. } | Operation::Resolve { verdict: Verdict::Retry, .. });
         self.retries += u32::from(tries_again);
         self.resolved |= action.starts_with("resolve") && !tries_again;
-        self.intervened |= tries_again || self.resolved;
     }
 }
 
@@ -72,11 +64,47 @@ pub(super) struct Rules<'a> {
     /// How often the world has seen each idempotency key.
     written: HashMap<String, u32>,
     ended: Option<RunStatus>,
+    /// Taken when the run first comes to rest, since `explore` does not look past that.
+    predicted: Option<&'a Exploration>,
 }
 
 impl<'a> Rules<'a> {
-    pub(super) fn new(flow: &'a Flow) -> Self {
-        Self { flow, written: HashMap::new(), ended: None }
+    pub(super) fn new(flow: &'a Flow, predicted: &'a Exploration) -> Self {
+        Self { flow, written: HashMap::new(), ended: None, predicted: Some(predicted) }
+    }
+
+    /// Holds the run's first ending against those that `explore` found, and says whether it did.
+    pub(super) fn predicted(&mut self, facts: &Facts, run: &RunSummary) -> bool {
+        let Some(predicted) = self.predicted.take_if(|_| run.status.has_ended() || run.status == RunStatus::Parked)
+        else {
+            return false;
+        };
+        // No list here is longer than those that it tries. Limits that the host imposes are outside its view.
+        let is_covered = predicted.bounds.iter().all(|bound| bound.contains("fan-out"));
+        if !is_covered || run.error.as_ref().is_some_and(|error| ["visits", "crash-loop"].contains(&&*error.code)) {
+            return false;
+        }
+        let (mut standing, mut undone) = (BTreeSet::new(), BTreeSet::new());
+        for (&(place, _), visit) in
+            facts.history.iter().filter(|((_, undoes), visit)| !undoes && visit.status == StepStatus::Succeeded)
+        {
+            let is_undone = facts.history.get(&(place, true)).is_some_and(|undo| undo.status == StepStatus::Succeeded);
+            if matches!(component(self.flow, &visit.id, false), Some("keys" | "outside")) && !visit.attempts.is_empty()
+            {
+                if is_undone { &mut undone } else { &mut standing }.insert(&visit.id);
+            }
+        }
+        let same = |ending: &stepbox_core::explore::Ending| {
+            ending.status == run.status
+                && ending.standing.iter().eq(standing.iter().copied())
+                && ending.undone.iter().eq(undone.iter().copied())
+        };
+        assert!(
+            predicted.endings.iter().any(same),
+            "`explore` did not predict {}, with {standing:?} standing and {undone:?} undone",
+            run.status
+        );
+        true
     }
 
     pub(super) fn never_acknowledged(&self) {
@@ -141,7 +169,9 @@ impl<'a> Rules<'a> {
             );
 
             let undone = facts.history.contains_key(&(place, true));
-            let to_undo = visit.status == StepStatus::Succeeded && has_compensation(self.flow, &visit.id);
+            // A fan-out over no items has an entry, but has called nothing.
+            let to_undo =
+                visit.status == StepStatus::Succeeded && visit.with.is_some() && has_compensation(self.flow, &visit.id);
             match run.status {
                 _ if undoes => {}
                 RunStatus::Failed | RunStatus::Cancelled => {

@@ -6,13 +6,19 @@ use super::Checker;
 use super::lints::Warning;
 use crate::diagnostic::{Code, Problems, Severity};
 use crate::document::Node;
+use crate::flow::Step;
 use crate::text::{quote, suggest};
 
 impl Checker<'_> {
     /// Reports the warnings that `allow` does not cover.
-    pub(super) fn report_warnings(&mut self, mut warnings: Vec<Warning>, allow: Option<&Node>) {
+    pub(super) fn report_warnings(&mut self, mut warnings: Vec<Warning>, allow: Option<&Node>, steps: &mut [Step]) {
         for node in self.p.list(allow) {
             if let Some((code, step)) = self.allowance(node) {
+                let covered = steps
+                    .iter_mut()
+                    .enumerate()
+                    .filter(|(at, _)| code == Code::WriteNotCompensated && step.is_none_or(|step| step == *at));
+                covered.for_each(|(_, step)| step.may_stand = true);
                 warnings.retain(|warning| warning.code != code || step.is_some_and(|step| step != warning.step));
             }
         }

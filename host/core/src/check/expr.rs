@@ -172,8 +172,9 @@ impl Checker<'_> {
                 return None;
             }
         };
-        let mut path = Vec::new();
+        let (mut path, mut may_miss) = (Vec::new(), false);
         for &name in if root == Root::Error && rest.is_empty() { &["message"] } else { rest } {
+            may_miss |= !matches!(ty, Type::Record(_) | Type::Tuple(_));
             let bare_option = matches!(&ty, Type::Option(inner) if !matches!(**inner, Type::Option(_)));
             path.push(if bare_option { Part::Some } else { Part::Name(name.into()) });
             ty = match ty.part(name) {
@@ -185,7 +186,10 @@ impl Checker<'_> {
             };
         }
         let optional = matches!(wanted, Type::Option(_));
-        Some((Expr::Placeholder(Placeholder { text: text.into(), root, path, optional }), ty))
+        // A policy's variable is taken to be of the type that the flow was written for.
+        let is_checked_late = ty == Type::Json && *unwrapped(wanted) != Type::Json;
+        let can_fail = !matches!(root, Root::Var(_)) && ((may_miss && !optional) || is_checked_late);
+        Some((Expr::Placeholder(Placeholder { text: text.into(), root, path, optional, can_fail }), ty))
     }
 
     /// What a placeholder starts from, its type, and the path that is left.

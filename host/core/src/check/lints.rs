@@ -26,7 +26,8 @@ impl Checker<'_> {
             return Vec::new();
         }
         let after_success: Vec<_> = (0..steps.len()).map(|at| paths.onward(self.after_success(steps, at))).collect();
-        let writes: Vec<_> = steps.iter().map(lasting_write).collect();
+        let writes: Vec<_> =
+            steps.iter().map(|step| step.call().is_some_and(|call| call.callee.leaves_a_write())).collect();
         let mut warnings = Vec::new();
         for (at, step) in steps.iter().enumerate() {
             let (id, declared) = (&step.id, &self.declared[at]);
@@ -108,16 +109,6 @@ impl Checker<'_> {
         }
         warnings
     }
-}
-
-/// Whether it changes more than its own run.
-fn lasting_write(step: &Step) -> bool {
-    step.call().is_some_and(|call| match &call.callee {
-        Callee::Function(export) => {
-            export.signature.effects.iter().any(|effect| effect.writes_outside() || effect.name == "kv-write")
-        }
-        callee => callee.writer().is_some(),
-    })
 }
 
 fn can_fail_run(step: &Step) -> bool {

@@ -11,6 +11,7 @@ mod lints;
 mod paths;
 mod step;
 mod template;
+mod triggers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -35,8 +36,19 @@ pub const MAX_PARTS: usize = 100;
 /// Child flows and `parallel` steps within one another. It keeps a run's state within what JSON readers take.
 pub const MAX_NESTING: usize = 16;
 
-const KEYS: &[&str] =
-    &["format", "name", "components", "flows", "input", "steps", "finally", "deadline", "defaults", "allow"];
+const KEYS: &[&str] = &[
+    "format",
+    "name",
+    "components",
+    "flows",
+    "input",
+    "steps",
+    "finally",
+    "deadline",
+    "defaults",
+    "triggers",
+    "allow",
+];
 
 /// What a flow is checked against.
 #[derive(Debug, Default)]
@@ -64,6 +76,7 @@ pub struct Outline {
     pub name: Option<String>,
     pub components: Vec<(String, String)>,
     pub flows: Vec<(String, String)>,
+    pub has_triggers: bool,
 }
 
 /// What must be found before `text` can be checked. Faults in the text are left to [`check`].
@@ -78,6 +91,7 @@ pub fn outline(text: &str) -> Outline {
         name: root.get("name").and_then(Node::as_str).map(String::from),
         components: paths("components"),
         flows: paths("flows"),
+        has_triggers: root.get("triggers").is_some(),
     }
 }
 
@@ -163,6 +177,8 @@ impl<'a> Checker<'a> {
         self.defaults(top);
         let deadline = self.p.optional(top, "deadline", Problems::period);
 
+        let triggers = self.triggers(top.get("triggers"), name.unwrap_or_default());
+
         let steps = self.p.required(top, "steps");
         let first = self.declare_sequence(steps, Zone::Main, None);
         let finally = self.declare_sequence(top.get("finally"), Zone::Finally, None);
@@ -176,10 +192,10 @@ impl<'a> Checker<'a> {
         added.iter().for_each(|(after, steps)| self.declare_addition(after, steps));
         self.type_the_record();
 
-        let steps: Vec<crate::flow::Step> = (0..self.declared.len()).map(|at| self.step(at)).collect();
+        let mut steps: Vec<crate::flow::Step> = (0..self.declared.len()).map(|at| self.step(at)).collect();
         let paths = self.follow_paths(&steps, &first, &finally);
         let warnings = self.lints(&steps, &paths, deadline);
-        self.report_warnings(warnings, top.get("allow"));
+        self.report_warnings(warnings, top.get("allow"), &mut steps);
 
         let children: BTreeMap<_, _> =
             self.children.iter().filter_map(|(n, f)| Some((n.clone(), f.clone()?))).collect();
@@ -206,6 +222,7 @@ impl<'a> Checker<'a> {
             first,
             finally,
             deadline,
+            triggers,
             signals: std::mem::take(&mut self.signals),
             widest: self.widest.take(),
             index: std::mem::take(&mut self.index),

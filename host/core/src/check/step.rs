@@ -49,6 +49,7 @@ impl<'a> Checker<'a> {
             on_error: fields.get("onError").and_then(|node| self.route(node, at)),
             compensate: fields.get("compensate").and_then(|node| self.compensation(node, &site)),
             output: declared.output,
+            may_stand: false,
             added: declared.added,
         }
     }
@@ -196,6 +197,7 @@ impl<'a> Checker<'a> {
         let (mut value, ty) = self.expr(value_node, &Type::Json, site);
         if let Expr::Placeholder(placeholder) = &mut value {
             placeholder.optional = lenient;
+            placeholder.can_fail = !lenient && (placeholder.can_fail || (ty == Type::Json && key != "equals"));
         }
         let test = match key {
             "equals" => {

@@ -17,6 +17,15 @@ const MAX_TEXT: usize = 4 << 20;
 
 pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
     within_size(text, problems)?;
+    if let Some(start) = text.find('\0') {
+        problems.add(
+            Code::Syntax,
+            Span { start, end: start + 1 },
+            "this is not valid YAML: it holds a NUL",
+            "save it as UTF-8",
+        );
+        return None;
+    }
     let mut options = serde_saphyr::Options::default();
     options.strict_booleans = true;
     options.with_snippet = false;
@@ -36,7 +45,8 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
     let place = error.location().map(|location| span(&location)).unwrap_or_default();
     let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let said = cut(said.split(" at line ").next().unwrap_or_default().into(), 300);
-    let help = if error.budget_breach().is_some() || said.contains("alias") {
+    let is_beyond = error.budget_breach().is_some() || said.contains("alias") || said.contains("too large");
+    let help = if is_beyond {
         format!(
             "with its aliases expanded, a flow holds at most {MAX_NODES} values and 4 MiB of text, {MAX_DEPTH} deep"
         )

@@ -27,6 +27,8 @@ pub struct Placeholder {
     pub path: Vec<Part>,
     /// Whether a missing value is `null`, and no failure.
     pub optional: bool,
+    /// Whether its value can be missing, or of another type than its place wants, when it is used.
+    pub can_fail: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -54,6 +56,16 @@ pub enum Part {
 pub type Scope<'a> = &'a dyn Fn(&Root) -> Option<Cow<'a, Value>>;
 
 impl Expr {
+    /// Whether filling it in can fail for another reason than its size.
+    pub fn can_fail(&self) -> bool {
+        match self {
+            Self::Constant(_) => false,
+            Self::Placeholder(placeholder) => placeholder.can_fail,
+            Self::Text(parts) | Self::List(parts) => parts.iter().any(Self::can_fail),
+            Self::Map(entries) => entries.iter().any(|(_, value)| value.can_fail()),
+        }
+    }
+
     /// Fills in the placeholders. What they add may be `limit` bytes at most.
     pub fn render(&self, scope: Scope<'_>, limit: u64) -> Result<Value, Failure> {
         let value = Renderer { scope, limit, used: 0 }.render(self)?;

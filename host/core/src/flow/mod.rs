@@ -2,6 +2,7 @@
 
 pub mod expr;
 mod retry;
+mod trigger;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use self::expr::Expr;
 pub use self::retry::Retry;
+pub use self::trigger::{Cron, Hook, JetStream, Overlap, Trigger};
 use crate::effect::{Class, Effect};
 use crate::failure::FailureClass;
 use crate::policy::Narrower;
@@ -37,6 +39,7 @@ pub struct Flow {
     pub first: Target,
     pub finally: Target,
     pub deadline: Option<Duration>,
+    pub triggers: Vec<Trigger>,
     /// The payload of each signal that it or a child waits for.
     pub signals: BTreeMap<String, Type>,
     /// Its widest effect, and what has it.
@@ -55,13 +58,11 @@ impl Flow {
         self.widest.as_ref().map_or(Class::Pure, |(_, effect)| effect.class)
     }
 
-    /// Whether `id`, or `STEP/…/STEP` through child flows, names a step that makes attempts.
-    pub fn makes_attempts(&self, id: &str) -> bool {
-        let (first, rest) = id.split_once('/').map_or((id, None), |(first, rest)| (first, Some(rest)));
-        match (self.step(first).and_then(Step::call).map(|call| &call.callee), rest) {
-            (Some(Callee::Flow { flow, .. }), Some(rest)) => flow.makes_attempts(rest),
-            (callee, rest) => callee.is_some() && rest.is_none(),
-        }
+    /// The step that a history calls `label`: its id, or `STEP/…/STEP` through child flows.
+    pub fn find(&self, label: &str) -> Option<&Step> {
+        let Some((first, rest)) = label.split_once('/') else { return self.step(label) };
+        let Callee::Flow { flow, .. } = &self.step(first)?.call()?.callee else { return None };
+        flow.find(rest)
     }
 }
 
@@ -83,6 +84,8 @@ pub struct Step {
     pub compensate: Option<Call>,
     pub output: Type,
     pub may_append: bool,
+    /// Whether `allow` says that its write may stand in a failed run.
+    pub may_stand: bool,
     /// The first step of each addition that it made.
     pub added: Vec<String>,
 }
@@ -206,6 +209,16 @@ impl Callee {
         }
     }
 
+    /// Whether it changes more than its own run.
+    pub fn leaves_a_write(&self) -> bool {
+        match self {
+            Self::Function(export) => {
+                export.signature.effects.iter().any(|effect| effect.writes_outside() || effect.name == "kv-write")
+            }
+            callee => callee.writer().is_some(),
+        }
+    }
+
     /// What makes it write, in words, if it does.
     pub fn writer(&self) -> Option<String> {
         self.widest().filter(|(_, effect)| effect.class == Class::Writes).map(|(who, _)| who)
@@ -246,6 +259,14 @@ pub struct Rule {
     pub value: Expr,
     pub test: Test,
     pub next: Target,
+}
+
+impl Rule {
+    /// Whether testing it can fail.
+    pub fn can_fail(&self) -> bool {
+        self.value.can_fail()
+            || matches!(&self.test, Test::Equals(other) | Test::Above(other) | Test::Below(other) if other.can_fail())
+    }
 }
 
 #[derive(Debug)]

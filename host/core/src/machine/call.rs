@@ -114,9 +114,15 @@ impl<'w> Walk<'w> {
         if !self.may_work(|| label.clone()) {
             return Some(Progress::Pending);
         }
-        let args = match self.task(id).visit.with.clone().map_or_else(|| args(self), Ok) {
-            Ok(args) => args,
-            Err(failure) => return Some(self.fail(id, failure)),
+        let args = match self.task(id).visit.with.clone() {
+            Some(args) => Some(Ok(args)),
+            None if self.is_guessing() && step.is_some() => self.guess_arguments(id, &call.with),
+            None => Some(args(self)),
+        };
+        let args = match args {
+            Some(Ok(args)) => args,
+            Some(Err(failure)) => return Some(self.fail(id, failure)),
+            None => return Some(Progress::Pending),
         };
         let task = self.task_mut(id);
         task.visit.with = Some(args.clone());

@@ -119,6 +119,7 @@ impl Walk<'_> {
         }
         let (mut outputs, mut faults, mut pending, mut stopped) = (Vec::new(), Vec::new(), false, false);
         let (parked_before, awaiting_before, busy_before) = (self.run.parked.len(), self.awaiting.len(), self.busy);
+        let asked_before = self.run.questions().len();
         for (number, branch) in branches.iter_mut().enumerate() {
             let lost = winner.is_some_and(|winner| winner != number);
             match self.cursor(branch, &Place { stop: place.stop || lost, ..*place }) {
@@ -129,6 +130,7 @@ impl Walk<'_> {
                     self.run.parked.truncate(parked_before);
                     self.awaiting.truncate(awaiting_before);
                     self.busy = busy_before;
+                    self.run.guesses.iter_mut().for_each(|guesses| guesses.asked.truncate(asked_before));
                     *winner = Some(number);
                     return self.parallel(id, join, names, branches, winner, place);
                 }

@@ -29,9 +29,15 @@ impl Walk<'_> {
                 _ if place.stop => return self.give_up(id, StepStatus::Cancelled),
                 _ => {}
             }
-            let list = match self.typed(self.render(&fan_out.list, place), &Type::List(Type::Json.into())) {
-                Ok(list) => list,
-                Err(failure) => return self.fail(id, failure),
+            let list = if self.is_guessing() {
+                self.guess_list(id, &fan_out.list)
+            } else {
+                Some(self.typed(self.render(&fan_out.list, place), &Type::List(Type::Json.into())))
+            };
+            let list = match list {
+                Some(Ok(list)) => list,
+                Some(Err(failure)) => return self.fail(id, failure),
+                None => return Progress::Pending,
             };
             if *list == json!([]) {
                 self.succeed(id, list, StepStatus::Succeeded);
@@ -113,7 +119,10 @@ impl Walk<'_> {
         let nobody = |mail: Value| {
             [Value::Null, json!([])].contains(&mail["to"]) || mail["to"].as_str().is_some_and(|to| to.trim().is_empty())
         };
-        if matches!(self.task(id).phase, Phase::Ready) && self.render(&call.with, place).is_ok_and(nobody) {
+        if matches!(self.task(id).phase, Phase::Ready)
+            && !self.is_guessing()
+            && self.render(&call.with, place).is_ok_and(nobody)
+        {
             return self.succeed(id, Arc::new("skipped".into()), StepStatus::Succeeded);
         }
         match self.step_call(id, step, call, &mut None, place) {

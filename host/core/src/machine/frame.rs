@@ -92,7 +92,7 @@ impl Walk<'_> {
             args,
         };
         let serial = self.run.head.next_serial();
-        self.run.tables.undo.insert(serial, undo);
+        self.run.tables.undo.insert(serial, undo.into());
     }
 
     /// Hands the compensations of a child that completed to its parent.
@@ -100,7 +100,7 @@ impl Walk<'_> {
         let owned = self.run.tables.undo.range(child..).filter(|(_, undo)| undo.owner == child);
         for serial in owned.map(|(serial, _)| *serial).collect::<Vec<_>>() {
             if let Some(undo) = self.run.tables.undo.get_mut(&serial) {
-                undo.owner = parent;
+                Arc::make_mut(undo).owner = parent;
             }
         }
     }
@@ -119,14 +119,14 @@ impl Walk<'_> {
             let Some(call) = flow.as_ref().and_then(|flow| flow.step(&undo.step)?.compensate.as_ref()) else {
                 self.halt(
                     Failure::defect("flow-unavailable", "the flow no longer has this compensation"),
-                    undo.entry.0,
+                    undo.entry.0.clone(),
                 );
                 return false;
             };
             closing.touched = true;
             let id = undo.task;
             if closing.undoing.replace(id).is_none() {
-                let mut task = Task::new(undo.entry.0, undo.entry.1, undo.entry.2);
+                let mut task = Task::new(undo.entry.0.clone(), undo.entry.1, undo.entry.2);
                 task.undoes = true;
                 self.run.tables.tasks.insert(id, task);
             }

@@ -10,6 +10,7 @@ mod checkpoint;
 mod cursor;
 mod fan_out;
 mod frame;
+mod guess;
 mod operations;
 mod plain;
 mod scope;
@@ -25,6 +26,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use self::checkpoint::{Checkpoint, Part, SHOWN_TABLES, Savepoint};
+pub(crate) use self::guess::{MAX_ITEMS, PLANNED, Question};
 pub use self::operations::{Operation, Rejection, Verdict};
 use self::state::{Answer, Frame, Head, Phase, Tables, Task, Write};
 use self::walk::{Parked, Place, Progress, Walk};
@@ -60,6 +62,8 @@ pub struct Start {
     pub rehearse: BTreeMap<String, FailureClass>,
     /// The caller's W3C `traceparent`.
     pub trace: Option<String>,
+    /// Why its input can never be one. The run is then born failed, so that the input is kept with the cause.
+    pub refusal: Option<Failure>,
 }
 
 /// Names one attempt. A report under any other ticket is stale.
@@ -162,6 +166,8 @@ pub struct Machine {
     outbox: Outbox,
     parked: Vec<Parked>,
     wake: Option<Timestamp>,
+    /// There only while the run is being explored.
+    guesses: Option<Box<guess::Guesses>>,
 }
 
 /// What the next commit carries besides the state.
@@ -192,15 +198,30 @@ impl Outbox {
 
 impl Machine {
     /// A new run. `input` has been checked against the flow's input type.
-    pub fn start(flow: Arc<Flow>, input: Value, start: Start, now: Timestamp) -> Self {
-        let mut tables = Tables::default();
+    pub fn start(flow: Arc<Flow>, input: Value, mut start: Start, now: Timestamp) -> Self {
+        let (mut tables, refusal) = (Tables::default(), start.refusal.take());
         let root = Frame::open(0, &flow, input.into(), &mut tables, now);
         let head = Head::new(flow.name.clone(), start, root, now);
-        Self { flow: Some(flow), ..Self::of(head, tables) }
+        let mut machine = Self { flow: Some(flow), ..Self::of(head, tables) };
+        if refusal.is_some() {
+            (machine.head.status, machine.head.error, machine.head.root) = (RunStatus::Failed, refusal, None);
+            machine.end(now);
+            machine.outbox.hurry(Urgency::Now);
+        }
+        machine
     }
 
     fn of(head: Head, tables: Tables) -> Self {
-        Self { head, tables, flow: None, grown: BTreeMap::new(), outbox: Outbox::new(), parked: Vec::new(), wake: None }
+        Self {
+            head,
+            tables,
+            flow: None,
+            grown: BTreeMap::new(),
+            outbox: Outbox::new(),
+            parked: Vec::new(),
+            wake: None,
+            guesses: None,
+        }
     }
 
     pub fn id(&self) -> &str {

@@ -132,11 +132,16 @@ impl Machine {
         Ok(format!("signal {name}"))
     }
 
-    fn cancel(&mut self) -> Result<String, Rejection> {
+    pub(crate) fn can_cancel(&self) -> Result<(), Rejection> {
         self.unfinished()?;
         if !self.head.cancel && self.head.root.as_ref().is_some_and(|root| root.closing.is_some()) {
             return Err(conflict("the run is already ending; if it is parked, resume or resolve it"));
         }
+        Ok(())
+    }
+
+    fn cancel(&mut self) -> Result<String, Rejection> {
+        self.can_cancel()?;
         self.head.cancel = true;
         self.head.crashes = 0;
         // Whoever cancels a parked run has seen what is in doubt. It stays listed as unsettled.
@@ -158,6 +163,7 @@ impl Machine {
             (RunStatus::Failed, Some(root)) if is_touched(root) => {
                 Err(conflict("a compensation or `finally` has run, so the run cannot go on; use `rerun`"))
             }
+            (RunStatus::Failed, None) => Err(conflict("the run never began, since its input was refused")),
             (RunStatus::Failed, _) => Ok(()),
             (status, _) if self.parked.is_empty() => {
                 Err(conflict(format!("the run is {status}, and nothing in it is parked")))

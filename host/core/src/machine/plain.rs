@@ -19,6 +19,7 @@ impl Walk<'_> {
         match self.task(id).phase {
             Phase::Settled => self.settled(id),
             _ if place.stop => self.give_up(id, StepStatus::Cancelled),
+            _ if self.is_guessing() => self.guess_plain(id, kind).unwrap_or_else(|failure| self.fail(id, failure)),
             _ => self.try_plain(id, kind, place).unwrap_or_else(|failure| self.fail(id, failure)),
         }
     }
@@ -53,7 +54,7 @@ impl Walk<'_> {
         }
     }
 
-    fn go(&mut self, id: u64, next: &Target, output: Option<Arc<Value>>) -> Progress {
+    pub(super) fn go(&mut self, id: u64, next: &Target, output: Option<Arc<Value>>) -> Progress {
         self.succeed(id, Arc::default(), StepStatus::Succeeded);
         Progress::Done(Success { output, jump: Some(next.clone()) })
     }

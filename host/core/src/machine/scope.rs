@@ -39,6 +39,9 @@ impl Walk<'_> {
         place: &Place<'_>,
         own: Option<(&str, &Value)>,
     ) -> Result<Value, Failure> {
+        if self.is_guessing() {
+            return Ok(Value::Null);
+        }
         let (tables, frame) = (&self.run.tables, place.frame);
         let scope = |root: &Root| {
             let stored = match root {
@@ -66,7 +69,7 @@ impl Walk<'_> {
 
     /// A value that must have the type `ty`. What came from `json` is checked here.
     pub(super) fn typed(&self, rendered: Result<Value, Failure>, ty: &Type) -> Result<Arc<Value>, Failure> {
-        let checked = value::conform(rendered?, ty);
+        let checked = value::conform(rendered?, if self.is_guessing() { &Type::Json } else { ty });
         checked.map(Arc::new).map_err(|mismatch| Failure::permanent("type-mismatch", mismatch.to_string()))
     }
 

@@ -70,7 +70,7 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn new(flow: String, start: Start, root: Frame, now: Timestamp) -> Self {
-        let Start { id, version, key, origin, seed, rehearse, trace } = start;
+        let Start { id, version, key, origin, seed, rehearse, trace, refusal: _ } = start;
         Self {
             id,
             flow,
@@ -135,7 +135,7 @@ tables! {
     /// How often each step has been visited.
     visits: String => u32,
     /// In the order of registration.
-    undo: u64 => Undo,
+    undo: u64 => Arc<Undo>,
     /// By task.
     unsettled: u64 => Vec<Unsettled>,
     signals: String => Mailbox,

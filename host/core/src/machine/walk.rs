@@ -104,6 +104,7 @@ impl<'a> Walk<'a> {
     pub(super) fn new(run: &'a mut Machine, env: &'a Env<'a>, out: &'a mut Advance) -> Self {
         run.parked.clear();
         run.wake = None;
+        run.guesses.iter_mut().for_each(|guesses| guesses.asked.clear());
         Self { run, env, out, busy: false, awaiting: Vec::new(), visits_left: VISITS_PER_WALK }
     }
 

@@ -23,7 +23,34 @@ pub struct Policy {
     pub files: BTreeMap<String, Mount>,
     pub mail: Option<Relay>,
     pub secrets: BTreeMap<String, Secret>,
+    pub triggers: Triggers,
     pub tokens: Vec<Token>,
+}
+
+/// `[triggers]`.
+#[derive(Debug, Clone, Default)]
+pub struct Triggers {
+    pub cron: bool,
+    pub hooks: BTreeMap<String, HookGrant>,
+    pub jetstream: BTreeMap<String, Nats>,
+}
+
+#[derive(Debug, Clone)]
+pub struct HookGrant {
+    pub flow: String,
+    /// Of the secret in its URL.
+    pub sha256: [u8; 32],
+}
+
+/// A connection to NATS. Its login is given by the names of secrets.
+#[derive(Debug, Clone)]
+pub struct Nats {
+    pub url: String,
+    pub streams: Vec<String>,
+    pub token: Option<String>,
+    pub login: Option<(String, String)>,
+    pub credentials: Option<String>,
+    pub ca: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -173,6 +200,11 @@ named_enum! {
 }
 
 impl Policy {
+    /// The hash of each token and of each hook's secret.
+    pub fn hashes(&self) -> impl Iterator<Item = &[u8; 32]> {
+        self.tokens.iter().map(|token| &token.sha256).chain(self.triggers.hooks.values().map(|hook| &hook.sha256))
+    }
+
     /// What local commands use when they are given no policy.
     pub fn local() -> Self {
         Self { effects: ["kv-read", "kv-write", "stages"].map(String::from).into(), ..Self::default() }

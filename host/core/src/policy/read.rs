@@ -9,7 +9,7 @@ use super::*;
 use crate::diagnostic::{Diagnostic, Problems};
 use crate::document::{self, Fields, Node};
 use crate::effect::GRANTS;
-use crate::text::{quote, suggest};
+use crate::text::{is_token, quote, suggest};
 
 /// A 32-bit guest cannot address more.
 const MAX_MEMORY: u64 = 4 << 30;
@@ -45,7 +45,8 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn policy(&mut self, root: &Node) -> Option<Policy> {
-        let keys = ["effects", "limits", "components", "vars", "http", "files", "mail", "secrets", "tokens"];
+        let keys =
+            ["effects", "limits", "components", "vars", "http", "files", "mail", "secrets", "triggers", "tokens"];
         let top = self.p.fields(root, &keys)?;
         self.secrets = self.table(top.get("secrets"), Self::secret);
         let effects = self.effects(top.get("effects"), None);
@@ -57,6 +58,7 @@ impl Reader<'_> {
             files: self.table(top.get("files"), Self::mount),
             mail: top.get("mail").and_then(|node| self.relay(node)),
             tokens: self.p.list(top.get("tokens")).iter().filter_map(|node| self.token(node)).collect(),
+            triggers: top.get("triggers").and_then(|node| self.triggers(node)).unwrap_or_default(),
             secrets: std::mem::take(&mut self.secrets),
             effects,
         })
@@ -265,20 +267,56 @@ impl Reader<'_> {
         Some(Relay { host, port, tls, from: from?, login: login.flatten(), ca: self.path(fields, "ca") })
     }
 
+    /// `command` is the one that makes it.
+    fn sha256(&mut self, fields: Fields<'_>, command: &str) -> Option<[u8; 32]> {
+        let hash = |text: &str| hex::FromHex::from_hex(text).map_err(|_| "this is not 64 hex digits".into());
+        self.p
+            .needed(fields, "sha256", |p, node| p.parsed(node, &format!("`stepbox {command}` prints this entry"), hash))
+    }
+
+    fn triggers(&mut self, node: &Node) -> Option<Triggers> {
+        let fields = self.p.fields(node, &["cron", "hooks", "jetstream"])?;
+        let hook = |this: &mut Self, node: &Node| {
+            let fields = this.p.fields(node, &["flow", "sha256"])?;
+            let (flow, sha256) = (this.p.needed(fields, "flow", Problems::name), this.sha256(fields, "hook"));
+            Some(HookGrant { flow: flow?.into(), sha256: sha256? })
+        };
+        Some(Triggers {
+            cron: self.p.optional(fields, "cron", Problems::flag).unwrap_or(false),
+            hooks: self.table(fields.get("hooks"), hook),
+            jetstream: self.table(fields.get("jetstream"), Self::nats),
+        })
+    }
+
+    fn nats(&mut self, node: &Node) -> Option<Nats> {
+        let fields = self.p.fields(node, &["url", "streams", "token", "username", "password", "credentials", "ca"])?;
+        let mut secret = |key| {
+            self.p
+                .optional(fields, key, |p, node| p.fields(node, &["secret"]))
+                .and_then(|fields| self.secret_name(fields))
+        };
+        let (token, password, credentials) = (secret("token"), secret("password"), secret("credentials"));
+        let login =
+            password.and_then(|password| Some((self.p.needed(fields, "username", Problems::text)?.into(), password)));
+        let streams = self.p.required(fields, "streams");
+        let streams = self.p.list(streams).iter().filter_map(|node| self.p.name(node)).map(String::from).collect();
+        let url = self.p.needed(fields, "url", |p, node| {
+            let plain =
+                |url: &Url| matches!(url.scheme(), "nats" | "tls") && url.has_host() && url.username().is_empty();
+            let help = "write `nats://HOST:PORT` or `tls://HOST:PORT`; a login has keys of its own";
+            p.parsed(node, help, |text| {
+                Url::parse(text).ok().filter(plain).ok_or("this is not the address of a NATS server".into())
+            })
+        });
+        Some(Nats { url: url?.into(), streams, token, login, credentials, ca: self.path(fields, "ca") })
+    }
+
     fn token(&mut self, node: &Node) -> Option<Token> {
         let fields = self.p.fields(node, &["sha256", "role", "name"])?;
         let role = self.p.needed(fields, "role", Problems::choice);
         let name = self.p.optional(fields, "name", Problems::text);
-        let sha256: [u8; 32] = self.p.needed(fields, "sha256", |p, node| {
-            let hash = |text: &str| hex::FromHex::from_hex(text).map_err(|_| "this is not 64 hex digits".into());
-            p.parsed(node, "`stepbox token` makes a token and prints this entry", hash)
-        })?;
+        let sha256 = self.sha256(fields, "token")?;
         let name = name.map_or_else(|| format!("token {}", hex::encode(&sha256[..4])), String::from);
         Some(Token { sha256, role: role?, name })
     }
-}
-
-/// An HTTP method or field name.
-fn is_token(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }

@@ -97,7 +97,10 @@ impl Job {
         self.check_policy(&policy)?;
         let cache = self.export().zip(self.order.cache).map(|(export, keep)| (self.cache_key(export), keep));
         // A cache that cannot be read is a miss.
-        let hit = cache.and_then(|(key, _)| space.host.store.cached(&space.name, key, Timestamp::now()).ok()?);
+        let hit = match cache {
+            Some((key, _)) => space.host.store.cached(&space.name, key, Timestamp::now()).await.unwrap_or_default(),
+            None => None,
+        };
         if let Some(output) = hit.and_then(|hit| serde_json::from_str(&hit).ok()) {
             return Ok(Finished::new(Report { attempt: None, result: Ok(output), cut_short: false, grown: None }));
         }
@@ -219,7 +222,7 @@ impl Job {
         if read.reads.len() + read.scans.len() <= 1 {
             return Ok(true);
         }
-        self.space.host.store.holds(&self.space.name, read).await.map_err(store_failure)
+        patiently(|| self.space.host.store.holds(&self.space.name, &read)).await
     }
 
     async fn grow(&self, steps: String) -> Result<Arc<Flow>, Failure> {
@@ -240,19 +243,28 @@ impl Job {
     }
 }
 
-fn store_failure(error: stepbox_store::Error) -> Failure {
-    Failure::temporary("unreachable", error.to_string())
+/// Waits out a database that is away, since that is not the step's fault.
+async fn patiently<T, F: Future<Output = stepbox_store::Result<T>>>(read: impl Fn() -> F) -> Result<T, Failure> {
+    loop {
+        match read().await {
+            Err(stepbox_store::Error::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(200)).await,
+            read => return read.map_err(|why| Failure::defect("unreachable", why.to_string())),
+        }
+    }
 }
 
 #[async_trait::async_trait]
 impl Journal for Job {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure> {
         let queued = self.can_lose().then(|| self.space.keys.queued(key, self.lost_before)).flatten();
-        queued.map_or_else(|| self.space.host.store.get(&self.space.name, key).map_err(store_failure), Ok)
+        if let Some(value) = queued {
+            return Ok(value);
+        }
+        patiently(|| self.space.host.store.get(&self.space.name, key)).await
     }
 
     async fn keys(&self, scan: &Scan) -> Result<Vec<String>, Failure> {
-        self.space.host.store.keys(&self.space.name, scan).await.map_err(store_failure)
+        patiently(|| self.space.host.store.keys(&self.space.name, scan)).await
     }
 
     fn has_room(&self) -> bool {
@@ -260,13 +272,22 @@ impl Journal for Job {
     }
 
     async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {
-        let (reply, on_disk) = oneshot::channel();
-        let _ = self.mailbox.send(Message::Write(
-            self.order.ticket,
-            Box::new(Event::Intends { effect: effect.into(), target: self.masked(target) }),
-            Some(reply),
-        ));
-        on_disk.await.map_err(|_| Failure::temporary("unreachable", "the attempt was stopped before its write began"))
+        loop {
+            let (reply, on_disk) = oneshot::channel();
+            let _ = self.mailbox.send(Message::Write(
+                self.order.ticket,
+                Box::new(Event::Intends { effect: effect.into(), target: self.masked(target) }),
+                Some(reply),
+            ));
+            on_disk
+                .await
+                .map_err(|_| Failure::temporary("unreachable", "the attempt was stopped before its write began"))?;
+            if self.space.host.store.holds_lease() {
+                return Ok(());
+            }
+            // This host was frozen since the commit. Another one shows whether the run is still its own.
+            self.withdraw(effect, target);
+        }
     }
 
     fn withdraw(&self, effect: &str, target: &str) {

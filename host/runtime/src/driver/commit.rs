@@ -25,8 +25,8 @@ pub(super) struct Carried {
     pub kv: Transaction,
     pub turn: Option<Turn>,
     pub can_lose: bool,
-    /// The run is being put down while it has work to do, so it is due at once.
-    pub suspending: bool,
+    /// When to take up a run that is being put down while it has work to do.
+    pub due: Option<Timestamp>,
 }
 
 pub(super) enum Landed {
@@ -39,6 +39,10 @@ pub(super) fn as_error(refusal: CommitError) -> Error {
     match refusal {
         CommitError::Store(error) => Error::store(error),
         CommitError::Conflict | CommitError::Duplicate => Error::Conflict("another run got there first".into()),
+        CommitError::Lost => Error::Unavailable("another host has taken the run".into()),
+        CommitError::Unknown => {
+            Error::Unavailable("the database went away during the commit, which may or may not have landed".into())
+        }
     }
 }
 
@@ -46,12 +50,11 @@ fn run_write(
     id: RunId,
     machine: &mut Machine,
     stored: Option<RunStatus>,
-    due_now: bool,
+    revision: i64,
+    due: Option<Timestamp>,
 ) -> Result<RunWrite, CommitError> {
     let mut checkpoint = machine.checkpoint().map_err(|why| CommitError::Store(why.into()))?;
-    if due_now {
-        checkpoint.wake = Some(Timestamp::now());
-    }
+    checkpoint.wake = due.or(checkpoint.wake);
     let Checkpoint { state, parts, settled_bytes, summary, .. } = &checkpoint;
     let first = || state.len() + parts.iter().flat_map(|part| &part.row).map(String::len).sum::<usize>();
     let unfinished = |status: RunStatus| i64::from(!status.has_ended());
@@ -59,7 +62,7 @@ fn run_write(
         bytes: *settled_bytes as i64 + stored.map_or_else(first, |_| 0) as i64,
         unfinished: unfinished(summary.status) - stored.map_or(0, unfinished),
     };
-    Ok(RunWrite { id, checkpoint, is_new: stored.is_none(), adds })
+    Ok(RunWrite { id, checkpoint, is_new: stored.is_none(), revision, adds })
 }
 
 impl Driver {
@@ -78,6 +81,9 @@ impl Driver {
                     CommitError::Duplicate => Unstarted::Duplicate,
                     refusal => Unstarted::Failed(as_error(refusal)),
                 }));
+                return Err(Exit);
+            }
+            if let CommitError::Lost | CommitError::Unknown = refusal {
                 return Err(Exit);
             }
             let error = as_error(refusal);
@@ -99,7 +105,7 @@ impl Driver {
 
     pub(super) async fn commit(&mut self, carried: &mut Carried) -> Result<(), CommitError> {
         let space = self.space.clone();
-        let mut runs = vec![run_write(self.id, &mut self.machine, self.stored, carried.suspending)?];
+        let mut runs = vec![run_write(self.id, &mut self.machine, self.stored, self.revision, carried.due)?];
         for spawn in self.machine.spawns() {
             let Some(child) = spawn
                 .path
@@ -118,7 +124,7 @@ impl Driver {
             };
             let (id, mut machine) = space.new_run(child, input, start);
             machine.suspend();
-            runs.push(run_write(id, &mut machine, None, true)?);
+            runs.push(run_write(id, &mut machine, None, 0, Some(Timestamp::now()))?);
         }
         let spawned: Vec<_> = runs[1..].iter().map(|run| (run.id, run.checkpoint.summary.clone())).collect();
         let summary = (space.events.receiver_count() > 0).then(|| runs[0].checkpoint.summary.clone());
@@ -138,13 +144,15 @@ impl Driver {
         let (visits, status, counters) = (self.machine.committed(), self.machine.status(), &self.space.counters);
         let before = self.stored.replace(status);
         self.commit_by = None;
+        self.revision += 1;
         self.cache.clear();
         self.intents.drain(..).for_each(|intent| _ = intent.send(()));
 
         counters.started.inc_by(before.is_none().into());
-        counters
-            .degraded
-            .inc_by(visits.iter().filter(|(.., visit)| visit.status == StepStatus::Degraded).count() as u64);
+        for (.., visit) in visits.iter().filter(|(.., visit)| visit.status == StepStatus::Degraded) {
+            counters.degraded.inc();
+            self.space.degraded.note(self.machine.pinned().0, &visit.id, self.machine.id());
+        }
         self.spans.committed(&visits);
         summary.into_iter().for_each(|summary| self.publish(summary, &visits));
         self.remember(visits);

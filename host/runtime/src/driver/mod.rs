@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use stepbox_core::machine::{Advance, Command, Env, Event, Machine, Operation, Order, Ticket, Urgency};
-use stepbox_core::units::until;
-use stepbox_store::{Cached, RunId};
+use stepbox_core::units::{after, until};
+use stepbox_store::{Cached, CommitError, RunId, StoredRun};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tracing::Instrument;
@@ -35,11 +35,16 @@ const GRACE: Duration = Duration::from_millis(2);
 /// A wait this short costs less in memory than a trip through the store.
 const SHORT_WAIT: Duration = Duration::from_millis(250);
 
+/// How long the schedulers leave a run to the host that asked for it.
+const HEAD_START: Duration = Duration::from_secs(1);
+
 pub(crate) enum Message {
     Finished(Ticket, Box<Finished>),
     /// An event of an attempt that goes on, and for an intent, whom to tell once it is on disk.
     Write(Ticket, Box<Event>, Option<oneshot::Sender<()>>),
     Operation(Box<Operation>, Option<String>, oneshot::Sender<Result<()>>),
+    /// Another host has an operation for the run.
+    Wanted,
 }
 
 pub(crate) enum Unstarted {
@@ -71,9 +76,12 @@ struct Driver {
     spans: Spans,
     /// Starts no attempt, and leaves the run for later as soon as it can.
     leaving: bool,
+    /// Whether it leaves because another host asked.
+    wanted: bool,
 
     /// The status on disk. `None` before the first commit.
     stored: Option<RunStatus>,
+    revision: i64,
     /// When what has changed must be committed.
     commit_by: Option<Instant>,
     /// Outside writes that wait for the next commit.
@@ -91,6 +99,15 @@ impl Mailbox {
     fn new() -> Self {
         let (sender, receiver) = mpsc::unbounded_channel();
         Self { sender, receiver }
+    }
+
+    /// Answers what waits for a run that could not be loaded.
+    fn refuse(&mut self, error: &Error) {
+        while let Ok(message) = self.receiver.try_recv() {
+            if let Message::Operation(_, _, reply) = message {
+                let _ = reply.send(Err(error.clone()));
+            }
+        }
     }
 }
 
@@ -117,20 +134,19 @@ pub(crate) fn resume(space: Arc<Space>, id: RunId) -> mpsc::UnboundedSender<Mess
     let mut mailbox = Mailbox::new();
     let (sender, tasks, cpu, lane) = (mailbox.sender.clone(), space.tasks.clone(), space.host.cpu.clone(), space.lane);
     let work = async move {
-        match load(&space, id).await {
-            Ok((machine, deployed, stored)) => {
+        match load(&space, id, &mut mailbox).await {
+            Ok(Some(Taken { machine, deployed, status, revision })) => {
                 let mut driver = Driver::new(space, id, machine, deployed, mailbox);
-                driver.stored = Some(stored);
+                (driver.stored, driver.revision) = (Some(status), revision);
                 driver.run().await;
             }
+            Ok(None) => _ = space.held.lock().remove(&id),
             Err(error) => {
-                if !matches!(error, Error::NotFound(_)) {
+                if !matches!(error, Error::NotFound(_) | Error::Unavailable(_)) {
                     tracing::error!(tenant = &*space.name, run = %id, %error, "cannot take up a run");
                 }
                 space.held.lock().remove(&id);
-                while let Ok(Message::Operation(_, _, reply)) = mailbox.receiver.try_recv() {
-                    let _ = reply.send(Err(error.clone()));
-                }
+                mailbox.refuse(&error);
             }
         }
     };
@@ -139,26 +155,41 @@ pub(crate) fn resume(space: Arc<Space>, id: RunId) -> mpsc::UnboundedSender<Mess
     sender
 }
 
-async fn load(space: &Space, id: RunId) -> Result<(Machine, Option<Arc<Deployed>>, RunStatus)> {
+struct Taken {
+    machine: Machine,
+    deployed: Option<Arc<Deployed>>,
+    /// As they are on disk.
+    status: RunStatus,
+    revision: i64,
+}
+
+/// `None` if another host holds the run.
+async fn load(space: &Space, id: RunId, mailbox: &mut Mailbox) -> Result<Option<Taken>> {
     loop {
         let loaded = async {
-            let mut machine = space.restored(id).await?;
-            let stored = machine.status();
+            let (mut machine, StoredRun { revision, held_elsewhere, .. }) = space.restored(id).await?;
+            let status = machine.status();
+            if held_elsewhere {
+                return Ok(None);
+            }
             match space.bind(&mut machine).await {
                 Ok(deployed) => {
                     machine.recover();
-                    Ok((machine, Some(deployed), stored))
+                    Ok(Some(Taken { machine, deployed: Some(deployed), status, revision }))
                 }
                 Err(error @ Error::Unavailable(_)) => Err(error),
                 Err(error) => {
                     machine.strand(&error.to_string());
-                    Ok((machine, None, stored))
+                    Ok(Some(Taken { machine, deployed: None, status, revision }))
                 }
             }
         };
         match loaded.await {
             // Nothing else would ever come back for a run that was under way.
-            Err(Error::Unavailable(_)) if !space.stop.is_cancelled() => tokio::time::sleep(COMMIT_EVERY).await,
+            Err(error @ Error::Unavailable(_)) if !space.stop.is_cancelled() => {
+                mailbox.refuse(&error);
+                tokio::time::sleep(COMMIT_EVERY).await;
+            }
             loaded => return loaded,
         }
     }
@@ -182,7 +213,9 @@ impl Driver {
             mailbox,
             set_aside: VecDeque::new(),
             flights: HashMap::new(),
+            wanted: false,
             stored: None,
+            revision: 0,
             commit_by: None,
             intents: Vec::new(),
             cache: Vec::new(),
@@ -200,7 +233,7 @@ impl Driver {
         let mut again = self.step().await?;
         loop {
             pace::pause().await;
-            if self.space.stop.is_cancelled() && !self.leaving {
+            if (self.wanted || self.space.stop.is_cancelled()) && !self.leaving {
                 self.leaving = true;
                 self.flights
                     .extract_if(|_, flight| !flight.writing)
@@ -232,9 +265,11 @@ impl Driver {
 
     /// Lets go of the run, unless a message has just come.
     async fn leave(&mut self) -> Result<(), Exit> {
-        if self.machine.status() == RunStatus::Running {
+        let due = (self.machine.status() == RunStatus::Running)
+            .then(|| after(Timestamp::now(), if self.wanted { HEAD_START } else { Duration::ZERO }));
+        if due.is_some() {
             self.machine.suspend();
-            self.commit_until_done(Carried { suspending: true, ..Carried::default() }).await?;
+            self.commit_until_done(Carried { due, ..Carried::default() }).await?;
         }
         let mut held = self.space.held.lock();
         if !self.mailbox.receiver.is_empty() {
@@ -242,9 +277,7 @@ impl Driver {
         }
         held.remove(&self.id);
         drop(held);
-        let wake =
-            if self.machine.status() == RunStatus::Running { Some(Timestamp::now()) } else { self.machine.wake() };
-        wake.into_iter().for_each(|wake| self.space.alarm.no_later_than(wake));
+        due.or(self.machine.wake()).into_iter().for_each(|wake| self.space.alarm.no_later_than(wake));
         Err(Exit)
     }
 
@@ -307,6 +340,7 @@ impl Driver {
                     self.intents.extend(reply);
                 }
             }
+            Message::Wanted => self.wanted = true,
             Message::Operation(operation, by, reply) => {
                 let savepoint = self.machine.savepoint();
                 let answer = match self.with_env(|machine, env| machine.operate(*operation, by, env)) {
@@ -317,6 +351,11 @@ impl Driver {
                             Ok(()) => {
                                 let _ = reply.send(Ok(()));
                                 return Ok(self.carry_out(advance));
+                            }
+                            Err(CommitError::Lost) => return Err(Exit),
+                            Err(CommitError::Unknown) => {
+                                let _ = reply.send(Err(commit::as_error(CommitError::Unknown)));
+                                return Err(Exit);
                             }
                             Err(refusal) => Err(commit::as_error(refusal)),
                         }
@@ -344,7 +383,7 @@ impl Driver {
         let Some(savepoint) = savepoint.filter(|_| is_current) else { return self.step().await };
         // The attempt's keys and all that follows from its outcome are committed together, or neither is.
         let advance = self.with_env(Machine::advance);
-        match self.commit_until_done(Carried { kv, turn, can_lose, suspending: false }).await? {
+        match self.commit_until_done(Carried { kv, turn, can_lose, due: None }).await? {
             Landed::Yes => Ok(self.carry_out(advance)),
             Landed::Conflict => {
                 self.machine.roll_back(savepoint);

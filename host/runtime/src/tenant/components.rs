@@ -164,7 +164,7 @@ impl Tenant {
                     at: Timestamp::now(),
                 };
                 space.host.store.add_component(&space.name, &row, &bytes).await.map_err(Error::store)?;
-                space.refresh_usage();
+                space.refresh_usage().await;
                 row
             }
         };
@@ -216,7 +216,7 @@ impl Tenant {
             )));
         }
         space.host.store.remove_component(&space.name, name).await.map_err(Error::store)?;
-        space.refresh_usage();
+        space.refresh_usage().await;
         for digest in digests {
             space.signatures.lock().remove(digest);
             space.host.code.forget(space.lane, Some(digest));
@@ -261,6 +261,10 @@ impl Space {
         }
         self.remember(signature.clone());
         Ok(signature)
+    }
+
+    pub(crate) fn forget_signatures(&self) {
+        self.signatures.lock().clear();
     }
 
     fn remember(&self, signature: Arc<Signature>) {

@@ -171,12 +171,14 @@ impl Tenant {
         let (store, pins) = (&space.host.store, serde_json::to_string(&chosen).map_err(Error::unreadable)?);
         if !store
             .flow(&space.name, &flow.name, None)
+            .await
             .map_err(Error::store)?
             .is_some_and(|(row, source)| row.pins == pins && *source == *text)
         {
             space.check_storage(text.len() as u64)?;
             store.add_flow(&space.name, &flow.name, &text, &pins, Timestamp::now()).await.map_err(Error::store)?;
-            space.flow_changed(&flow.name);
+            space.flow_changed(Some(&flow.name));
+            space.refresh_usage().await;
         }
         Ok(FlowInfo { diagnostics, ..space.deployed(&flow.name, None).await?.info() })
     }
@@ -189,6 +191,12 @@ impl Tenant {
     /// One version of a flow, or else its newest.
     pub async fn flow(&self, name: &str, version: Option<u32>) -> Result<FlowInfo> {
         Ok(self.space.deployed(name, version).await?.info())
+    }
+
+    /// For Stepbox's own packages. It is no part of the stable API.
+    #[doc(hidden)]
+    pub async fn checked_flow(&self, name: &str, version: Option<u32>) -> Result<Arc<Flow>> {
+        Ok(self.space.deployed(name, version).await?.flow.clone())
     }
 
     /// Deletes every version of a flow, unless another flow pins it or it has unfinished runs. Its ended runs stay,
@@ -210,7 +218,8 @@ impl Tenant {
             return Err(Error::Conflict(format!("run {} of flow `{name}` has not ended", run.id)));
         }
         space.host.store.remove_flow(&space.name, name).await.map_err(Error::store)?;
-        space.flow_changed(name);
+        space.flow_changed(Some(name));
+        space.refresh_usage().await;
         Ok(())
     }
 }
@@ -240,12 +249,12 @@ async fn checked(
 }
 
 impl Space {
-    fn flow_changed(&self, name: &str) {
+    /// Forgets what is loaded of one flow, or of all.
+    pub(crate) fn flow_changed(&self, name: Option<&str>) {
         let mut flows = self.flows.lock();
-        flows.loaded.remove(name);
+        flows.loaded.retain(|loaded, _| name.is_some_and(|name| name != loaded));
         flows.changes += 1;
-        drop(flows);
-        self.refresh_usage();
+        self.triggers_changed.notify_one();
     }
 
     /// One version of a flow, or else its newest.
@@ -296,6 +305,7 @@ impl Space {
                 .host
                 .store
                 .flow(&self.name, name, wanted)
+                .await
                 .map_err(Error::store)?
                 .ok_or_else(|| no_flow(name, wanted))?;
             let (version, mut context, mut children) = (version(row)?, Context::default(), BTreeMap::new());

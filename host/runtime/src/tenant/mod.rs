@@ -1,5 +1,6 @@
 //! One tenant: the public handle, and all that the host keeps for it. Tenants share none of this.
 
+pub(crate) mod attention;
 pub(crate) mod components;
 pub(crate) mod flows;
 mod operations;
@@ -15,7 +16,7 @@ use serde_json::Value;
 use stepbox_core::signature::Signature;
 use stepbox_sandbox::{Access, Artifacts};
 use stepbox_store::{RunId, Usage};
-use tokio::sync::{broadcast, mpsc, watch};
+use tokio::sync::{Notify, broadcast, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -81,6 +82,7 @@ pub(crate) struct Space {
     pub keys: Keys,
     gates: Mutex<HashMap<String, Arc<Gate>>>,
     pub counters: Counters,
+    pub degraded: attention::DegradedSteps,
     usage: Mutex<Usage>,
     starts: Bucket,
 
@@ -95,6 +97,8 @@ pub(crate) struct Space {
     pub watched: Mutex<HashMap<RunId, watch::Sender<()>>>,
     pub events: broadcast::Sender<Arc<RunEvent>>,
     pub alarm: Alarm,
+    /// Rung when a flow or the policy has changed.
+    pub triggers_changed: Notify,
     pub stop: CancellationToken,
     pub tasks: TaskTracker,
 }
@@ -113,8 +117,9 @@ impl Space {
             keys: Keys::default(),
             gates: Mutex::default(),
             counters: host.metrics.counters(name),
-            usage: host.store.usage(name).map_err(Error::store)?.into(),
+            usage: host.store.usage(name).await.map_err(Error::store)?.into(),
             starts: Bucket::default(),
+            degraded: Default::default(),
             catalog: Default::default(),
             signatures: Mutex::default(),
             flows: Mutex::default(),
@@ -122,6 +127,7 @@ impl Space {
             watched: Mutex::default(),
             events: broadcast::Sender::new(EVENT_BACKLOG),
             alarm: Alarm::default(),
+            triggers_changed: Notify::new(),
             stop: host.stop.child_token(),
             tasks: TaskTracker::new(),
             host,
@@ -133,6 +139,7 @@ impl Space {
                 .tasks
                 .spawn(space.stop.clone().run_until_cancelled_owned(scheduler::wake_runs(space.clone(), abandoned)));
             space.tasks.spawn(space.stop.clone().run_until_cancelled_owned(scheduler::sweep_runs(space.clone())));
+            space.tasks.spawn(space.stop.clone().run_until_cancelled_owned(crate::triggers::supervise(space.clone())));
         }
         Ok(space)
     }
@@ -141,6 +148,8 @@ impl Space {
         self.stop.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        // If this fails, they are freed with the lease.
+        let _ = self.host.store.release(&self.name).await;
         self.host.code.forget(self.lane, None);
     }
 
@@ -156,6 +165,7 @@ impl Space {
         let access = Access::new(self.name.to_string(), policy.0, self.host.settings.secrets.clone());
         access.learn_secrets(Some(&self.access())).await;
         *self.access.write() = access.into();
+        self.triggers_changed.notify_one();
     }
 
     pub(crate) fn gate(&self, component: &str) -> Arc<Gate> {
@@ -170,8 +180,8 @@ impl Space {
         *self.usage.lock() = usage;
     }
 
-    pub(crate) fn refresh_usage(&self) {
-        self.host.store.usage(&self.name).into_iter().for_each(|usage| self.set_usage(usage));
+    pub(crate) async fn refresh_usage(&self) {
+        self.host.store.usage(&self.name).await.into_iter().for_each(|usage| self.set_usage(usage));
     }
 
     /// Refuses to store `more` bytes past the tenant's quota.

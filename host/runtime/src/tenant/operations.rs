@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
@@ -18,6 +19,8 @@ use crate::{Error, Result, Resumed, RunFilter, RunHandle, RunStatus, StartOption
 
 /// Enough for their commits to share an fsync.
 const RESUMED_AT_ONCE: usize = 32;
+/// The shortest pause before asking another host for a run again.
+const ASK_AGAIN: Duration = Duration::from_millis(10);
 
 impl Tenant {
     async fn operate(&self, id: &str, operation: Operation) -> Result<()> {
@@ -37,7 +40,7 @@ impl Tenant {
     /// with them and they bring no new effect. Other runs and the deployed flow stay as they are.
     pub async fn resume(&self, id: &str, upgrade: bool) -> Result<()> {
         let upgrade =
-            if upgrade { Some(self.space.upgrade(&self.space.restored(parse_id(id)?).await?).await?) } else { None };
+            if upgrade { Some(self.space.upgrade(&self.space.restored(parse_id(id)?).await?.0).await?) } else { None };
         self.operate(id, Operation::Resume { upgrade }).await
     }
 
@@ -100,9 +103,24 @@ impl Tenant {
 
 impl Space {
     pub(crate) async fn operate(self: &Arc<Self>, id: RunId, operation: Operation, by: Option<String>) -> Result<()> {
-        let (reply, answer) = oneshot::channel();
-        self.tell(id, Some(Message::Operation(Box::new(operation), by, reply)));
-        answer.await.unwrap_or_else(|_| Err(Error::stopping()))
+        let began = Instant::now();
+        loop {
+            let (reply, answer) = oneshot::channel();
+            self.tell(id, Some(Message::Operation(Box::new(operation.clone()), by.clone(), reply)));
+            // A driver that gives no answer has changed nothing: it is stopping, or another host holds the run.
+            match answer.await {
+                Ok(answer) => return answer,
+                Err(_) if self.stop.is_cancelled() => return Err(Error::stopping()),
+                Err(_) if began.elapsed() > self.policy().limits.attempt.timeout + self.host.settings.lease => {
+                    return Err(Error::Unavailable("the host that holds the run has not let go of it".into()));
+                }
+                Err(_) if self.host.store.is_shared() => {
+                    self.host.store.ask_for(&self.name, id).await.map_err(Error::store)?
+                }
+                Err(_) => {}
+            }
+            tokio::time::sleep((began.elapsed() / 4).clamp(ASK_AGAIN, 20 * ASK_AGAIN)).await;
+        }
     }
 
     /// The run's flow with the newest upload of each component, and the digests that differ.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use stepbox_core::machine::Machine;
 use stepbox_core::text::quote;
 use stepbox_sandbox::Access;
-use stepbox_store::{Filter, RunId};
+use stepbox_store::{Filter, RunId, StoredRun};
 use tokio::sync::{broadcast, watch};
 
 use super::{Space, Tenant};
@@ -131,7 +131,12 @@ impl Tenant {
     /// Up to `limit` entries of a run's history from the place `from` on, and at most 1,000.
     pub async fn steps(&self, id: &str, from: u64, limit: u32) -> Result<Vec<Visit>> {
         let (store, run) = (&self.space.host.store, parse_id(id)?);
-        store.tenant_of(run).map_err(Error::store)?.filter(|tenant| tenant == self.name()).ok_or_else(|| no_run(id))?;
+        store
+            .tenant_of(run)
+            .await
+            .map_err(Error::store)?
+            .filter(|tenant| tenant == self.name())
+            .ok_or_else(|| no_run(id))?;
         let mut visits =
             store.visits(run, from..from.saturating_add(limit.min(PAGE).into())).await.map_err(Error::store)?;
         visits.iter_mut().for_each(|visit| mask_visit(visit, &self.space.access()));
@@ -145,7 +150,18 @@ impl Tenant {
             .map(|cursor| RunId::parse(&cursor).ok_or_else(|| Error::Invalid("this cursor is not valid".into())))
             .transpose()?;
         let limit = limit.unwrap_or(100).clamp(1, PAGE);
-        let filter = Filter { statuses: status, flow, step, code, key, since, unsettled, before, limit: limit + 1 };
+        let filter = Filter {
+            statuses: status,
+            flow,
+            step,
+            code,
+            key,
+            since,
+            unsettled,
+            before,
+            limit: limit + 1,
+            key_prefix: None,
+        };
         let mut runs = self.space.host.store.runs(self.name(), &filter).await.map_err(Error::store)?;
         let more = runs.len() > limit as usize;
         runs.truncate(limit as usize);
@@ -171,7 +187,7 @@ impl Tenant {
         }
     }
 
-    /// Hears of every commit of the tenant's runs.
+    /// Hears of every commit that this host makes of the tenant's runs.
     pub fn subscribe(&self) -> Events {
         Events { receiver: self.space.events.subscribe(), stop: self.space.stop.clone(), missed: 0 }
     }
@@ -214,7 +230,7 @@ impl Space {
     }
 
     /// The run's whole state, without its flow.
-    pub(crate) async fn restored(&self, id: RunId) -> Result<Machine> {
+    pub(crate) async fn restored(&self, id: RunId) -> Result<(Machine, StoredRun)> {
         let stored = self
             .host
             .store
@@ -222,7 +238,7 @@ impl Space {
             .await
             .map_err(Error::store)?
             .ok_or_else(|| no_run(&id.to_string()))?;
-        Machine::restore(&stored.state, &stored.parts).map_err(Error::unreadable)
+        Ok((Machine::restore(&stored.state, &stored.parts).map_err(Error::unreadable)?, stored))
     }
 
     /// Gives `machine` its flow.
@@ -235,7 +251,7 @@ impl Space {
 
     /// A copy of the run as last committed, to ask questions of.
     pub(crate) async fn bound(&self, id: RunId) -> Result<Machine> {
-        let mut machine = self.restored(id).await?;
+        let (mut machine, _) = self.restored(id).await?;
         self.bind(&mut machine).await?;
         Ok(machine)
     }

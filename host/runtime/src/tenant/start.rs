@@ -21,7 +21,7 @@ use crate::{Error, FailureClass, Result, Run};
 
 const MAX_KEY: usize = 255;
 /// A version 00 `traceparent` has 55 characters, and later ones may add a few.
-const MAX_TRACEPARENT: usize = 128;
+pub(crate) const MAX_TRACEPARENT: usize = 128;
 
 /// What [`Tenant::start_with`] takes besides the input.
 #[derive(Debug, Clone, Default)]
@@ -94,30 +94,18 @@ impl Tenant {
         let deployed = space.deployed(flow, None).await?;
         let input = space.admit(&deployed, input, &options)?;
         let keyed = options.key.clone().map(|key| (key, input.clone()));
-        if let Some((key, input)) = &keyed
-            && let Some(existing) = self.existing(key, flow, input).await?
-        {
-            return Ok(existing);
-        }
-        space.check_quotas()?;
         let StartOptions { key, trace, rehearse, origin } = options;
-        let (id, machine) = space.new_run(&deployed, input, Start { key, trace, rehearse, origin, ..Start::default() });
-        let (acknowledged, settled) = driver::start(space, id, machine, deployed);
-        match (acknowledged.await.unwrap_or(Err(Unstarted::Failed(Error::stopping()))), keyed) {
-            (Ok(()), _) => Ok(RunHandle { id: id.to_string(), tenant: self.clone(), settled: Some(settled) }),
-            (Err(Unstarted::Failed(error)), _) => Err(error),
-            (Err(Unstarted::Duplicate), keyed) => {
+        match space.start(deployed, input, Start { key, trace, rehearse, origin, ..Start::default() }).await? {
+            (id, Some(settled)) => Ok(RunHandle { id: id.to_string(), tenant: self.clone(), settled: Some(settled) }),
+            (id, None) => {
                 let (key, input) = keyed.unwrap_or_default();
-                self.existing(&key, flow, &input)
-                    .await?
-                    .ok_or_else(|| Error::Conflict("the run with this key was just removed".into()))
+                self.existing(id, &key, flow, &input).await
             }
         }
     }
 
-    async fn existing(&self, key: &str, flow: &str, input: &Value) -> Result<Option<RunHandle>> {
+    async fn existing(&self, id: RunId, key: &str, flow: &str, input: &Value) -> Result<RunHandle> {
         let space = &self.space;
-        let Some(id) = space.host.store.run_with_key(&space.name, key).map_err(Error::store)? else { return Ok(None) };
         let run = space.unmasked(id, 0).await?;
         if run.flow != flow || *run.input != *input {
             let differs = if run.flow == flow { "another input".into() } else { format!("flow `{}`", run.flow) };
@@ -126,13 +114,42 @@ impl Tenant {
         if space.host.settings.mode == Mode::OnDemand && !run.status.has_ended() {
             space.take_up(id);
         }
-        Ok(Some(RunHandle { id: run.id, tenant: self.clone(), settled: None }))
+        Ok(RunHandle { id: run.id, tenant: self.clone(), settled: None })
     }
 }
 
 impl Space {
+    /// Starts a run and returns once it is on disk, with the driver's word on its ending. If another run has the
+    /// key, it returns that one, and no such word.
+    pub(crate) async fn start(
+        self: &Arc<Self>,
+        deployed: Arc<Deployed>,
+        input: Value,
+        start: Start,
+    ) -> Result<(RunId, Option<oneshot::Receiver<Run>>)> {
+        let key = start.key.clone();
+        let existing = async || match &key {
+            Some(key) => self.host.store.run_with_key(&self.name, key).await.map_err(Error::store),
+            None => Ok(None),
+        };
+        if let Some(id) = existing().await? {
+            return Ok((id, None));
+        }
+        self.check_quotas()?;
+        let (id, machine) = self.new_run(&deployed, input, start);
+        let (acknowledged, settled) = driver::start(self, id, machine, deployed);
+        match acknowledged.await.unwrap_or(Err(Unstarted::Failed(Error::stopping()))) {
+            Ok(()) => Ok((id, Some(settled))),
+            Err(Unstarted::Failed(error)) => Err(error),
+            Err(Unstarted::Duplicate) => Ok((
+                existing().await?.ok_or_else(|| Error::Conflict("the run with this key was just removed".into()))?,
+                None,
+            )),
+        }
+    }
+
     /// The input in its canonical form, if a run may start with it.
-    fn admit(&self, deployed: &Deployed, input: Value, options: &StartOptions) -> Result<Value> {
+    pub(crate) fn admit(&self, deployed: &Deployed, input: Value, options: &StartOptions) -> Result<Value> {
         let flow = &deployed.flow;
         if options.key.as_ref().is_some_and(|key| !(1..=MAX_KEY).contains(&key.len()) || key.contains(char::is_control))
         {
@@ -140,7 +157,8 @@ impl Space {
                 "an idempotency key has 1 to {MAX_KEY} bytes, and no control characters"
             )));
         }
-        if let Some(step) = options.rehearse.keys().find(|step| !flow.makes_attempts(step)) {
+        if let Some(step) = options.rehearse.keys().find(|step| flow.find(step).and_then(|step| step.call()).is_none())
+        {
             let help = suggest(step, flow.steps.iter().filter(|step| step.call().is_some()).map(|step| &step.id));
             return Err(Error::refused(diagnostic(
                 Code::UnknownStep,

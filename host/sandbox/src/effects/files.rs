@@ -114,8 +114,12 @@ impl host::files_write::Host for Guest {
         self.attempt.payload("the file", contents.len())?;
         let written = change(&self.attempt, &path, move |dir, path| {
             let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::IsADirectory)?;
-            dir.create_dir_all(folder)?;
-            let folder = dir.open_dir(folder)?;
+            let folder = match dir.open_dir(folder) {
+                Err(why) if why.kind() == ErrorKind::NotFound => {
+                    dir.create_dir_all(folder).and_then(|()| dir.open_dir(folder))
+                }
+                opened => opened,
+            }?;
             let mut file = cap_tempfile::TempFile::new(&folder)?;
             file.write_all(&contents)?;
             file.as_file().sync_all()?;

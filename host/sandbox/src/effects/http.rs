@@ -221,8 +221,9 @@ fn client(rule: &HttpRule) -> anyhow::Result<reqwest::Client> {
         .no_proxy()
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never());
-    let builder =
-        builder.user_agent("stepbox").tls_backend_preconfigured(crate::tls::client_config(rule.ca.as_deref())?);
+    let builder = builder
+        .user_agent("stepbox")
+        .tls_backend_preconfigured(crate::tls::client_config(rule.ca.as_deref()).map_err(anyhow::Error::msg)?);
     Ok(if rule.allows_private() { builder } else { builder.dns_resolver(Arc::new(PublicOnly)) }.build()?)
 }
 

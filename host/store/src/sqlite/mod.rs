@@ -12,8 +12,9 @@ use rusqlite::{Connection, OpenFlags, params_from_iter};
 use tokio::sync::oneshot;
 
 use self::writer::Job;
+use crate::commit::Reply;
 use crate::sql::{Query, Row, closed};
-use crate::{Commit, Error, FORMAT, Receipt, Result};
+use crate::{Commit, Error, FORMAT, Result};
 
 const FILE: &str = "stepbox.db";
 /// "Stbx".
@@ -79,10 +80,8 @@ impl Sqlite {
         self.writer.iter().zip([job]).for_each(|(writer, job)| _ = writer.send(job));
     }
 
-    pub(crate) fn commit(&self, commit: Commit) -> Receipt {
-        let (reply, receipt) = oneshot::channel();
+    pub(crate) fn commit(&self, commit: Commit, reply: Reply) {
         self.send(Job::Commit(Box::new(commit), reply));
-        Receipt(receipt)
     }
 
     /// Runs `queries` in one transaction, and returns the rows of each.
@@ -172,9 +171,7 @@ fn format_of(connection: &Connection) -> Result<i64> {
     match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
         _ if is_empty => Ok(0),
         (APPLICATION_ID, format @ 1..=FORMAT) => Ok(format),
-        (APPLICATION_ID, format) => Err(Error::Unusable(format!(
-            "the store has format {format}, which a newer Stepbox wrote; this one reads up to format {FORMAT}"
-        ))),
+        (APPLICATION_ID, format) => Err(Error::newer(format)),
         _ => Err(Error::Unusable(format!("`{FILE}` is not a Stepbox store"))),
     }
 }

@@ -6,17 +6,19 @@ use std::fs::File;
 use std::sync::mpsc;
 
 use rusqlite::{Connection, OptionalExtension, params};
-use stepbox_core::kv::{self, Write};
+
 use tokio::sync::oneshot;
 
-use crate::keys::{self, GET};
+use super::rows;
+use crate::commit::Reply;
+use crate::keys;
 use crate::sql::{ADD_USAGE, Query, Row};
 use crate::{Commit, CommitError, Result, RunWrite, Usage};
 
 const MAX_BATCH: usize = 1024;
 
 pub(super) enum Job {
-    Commit(Box<Commit>, oneshot::Sender<Result<Usage, CommitError>>),
+    Commit(Box<Commit>, Reply),
     Write(Vec<Query>, oneshot::Sender<Result<Vec<Vec<Row>>>>),
     Close(oneshot::Sender<()>),
 }
@@ -77,12 +79,13 @@ fn batch(db: &Connection, commits: &[Commit]) -> Result<Vec<Result<Usage, Commit
 }
 
 fn judge(db: &Connection, commit: &Commit) -> Result<Option<CommitError>> {
-    for key in commit.runs.iter().filter(|run| run.is_new).filter_map(|run| run.checkpoint.summary.key.as_deref()) {
+    for key in commit.new_keys() {
         if db.prepare_cached("SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2")?.exists([&*commit.tenant, key])? {
             return Ok(Some(CommitError::Duplicate));
         }
     }
-    Ok((!keys::holds(db, &commit.tenant, &commit.kv)?).then_some(CommitError::Conflict))
+    let answers = keys::checks(&commit.tenant, &commit.kv).map(|check| rows(db, &check)).collect::<Result<Vec<_>>>()?;
+    Ok((!keys::agrees(&commit.kv, &answers)?).then_some(CommitError::Conflict))
 }
 
 fn apply(db: &Connection, commit: &Commit, usage: &mut Usage) -> Result<()> {
@@ -93,17 +96,9 @@ fn apply(db: &Connection, commit: &Commit, usage: &mut Usage) -> Result<()> {
         usage.unfinished += run.adds.unfinished;
     }
     for (key, write) in &commit.kv.writes {
-        let stored = || {
-            db.prepare_cached(GET)?
-                .query_row(params![tenant, key.as_bytes()], |row| row.get::<_, Vec<u8>>(0))
-                .optional()
-        };
-        let old = commit.kv.reads.get(key).cloned().map_or_else(|| stored().map(|old| old.map(Into::into)), Ok)?;
-        let new = match write {
-            Write::Set(value) => Some(value.clone()),
-            Write::Add(delta) => Some(kv::added(old.as_deref(), *delta)),
-            Write::Delete => None,
-        };
+        let stored = || keys::value(&rows(db, &keys::get(tenant, key))?);
+        let (new, growth) =
+            keys::written(key, commit.kv.reads.get(key).cloned().map_or_else(stored, Ok)?.as_ref(), write);
         match &new {
             Some(value) => db.prepare_cached("REPLACE INTO kv VALUES (?1, ?2, ?3)")?.execute(params![
                 tenant,
@@ -114,8 +109,7 @@ fn apply(db: &Connection, commit: &Commit, usage: &mut Usage) -> Result<()> {
                 .prepare_cached("DELETE FROM kv WHERE tenant = ?1 AND key = ?2")?
                 .execute(params![tenant, key.as_bytes()])?,
         };
-        let size = |value: Option<kv::Bytes>| value.map_or(0, |value| (key.len() + value.len()) as i64);
-        usage.bytes += size(new) - size(old);
+        usage.bytes += growth;
     }
     for cached in &commit.cache {
         let mut remove =
@@ -132,7 +126,7 @@ fn apply(db: &Connection, commit: &Commit, usage: &mut Usage) -> Result<()> {
     Ok(())
 }
 
-fn write_run(db: &Connection, tenant: &str, RunWrite { id, checkpoint, is_new, adds }: &RunWrite) -> Result<()> {
+fn write_run(db: &Connection, tenant: &str, RunWrite { id, checkpoint, is_new, adds, .. }: &RunWrite) -> Result<()> {
     const UPDATE: &str = "UPDATE runs SET status = ?2, ended = ?3, wake = ?4, code = ?5, step = ?6, unsettled = ?7, \
         bytes = bytes + ?8, error = ?9, state = ?10 WHERE id = ?1";
     const INSERT: &str = "INSERT INTO runs VALUES (?1, ?11, ?12, ?13, ?14, ?15, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";

@@ -20,3 +20,21 @@ export function checkStatus(status: number, headers: Headers | [string, string][
   }
   if (status >= 400) throw permanent(code, message);
 }
+
+/** Wrap each export in this. Without it, the text of an uncaught exception does not reach the run's error. */
+export function step<A extends unknown[], R>(run: (...args: A) => R): (...args: A) => R {
+  const report = (thrown: unknown): never => {
+    if (Object(thrown).kind === undefined && Object(thrown).payload === undefined) {
+      console.error(`Uncaught ${String(thrown).replaceAll("\n", " ")}\n${(Object(thrown).stack ?? "").replace(/^/gm, "  ")}`);
+    }
+    throw thrown;
+  };
+  return (...args) => {
+    try {
+      const result = run(...args);
+      return result instanceof Promise ? (result.catch(report) as R) : result;
+    } catch (thrown) {
+      return report(thrown);
+    }
+  };
+}

@@ -1,0 +1,71 @@
+//! Every way that a run of a flow can end, found by driving the real state machine with no guests.
+
+mod cost;
+pub mod graph;
+mod search;
+
+use serde::Serialize;
+
+pub use self::cost::Cost;
+use crate::flow::Flow;
+use crate::history::RunStatus;
+use crate::policy::Policy;
+
+#[derive(Debug, Clone, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "camelCase")]
+pub struct Exploration {
+    /// Failed runs that leave a write standing come first, and within a kind the shortest way.
+    pub endings: Vec<Ending>,
+    /// Whether no run can end otherwise.
+    pub complete: bool,
+    /// What kept it from being complete.
+    pub bounds: Vec<String>,
+    pub worst_case: Cost,
+}
+
+/// All the ways that lead to one status with the same writes. Parked counts as an ending.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "camelCase")]
+pub struct Ending {
+    pub status: RunStatus,
+    /// The shortest way there.
+    pub path: Vec<String>,
+    /// The steps whose writes succeeded and were not undone.
+    pub standing: Vec<String>,
+    /// The steps whose writes were compensated.
+    pub undone: Vec<String>,
+    /// The steps whose writes, or compensations, have an unknown outcome.
+    pub in_doubt: Vec<String>,
+}
+
+impl Ending {
+    /// The writes that stand although the run failed, and that `allow` does not cover.
+    pub fn unanswered<'a>(&'a self, flow: &Flow) -> Vec<&'a String> {
+        // An allowance for a `flow` step covers the steps of its child.
+        let is_allowed = |label: &str| {
+            label
+                .match_indices('/')
+                .map(|(at, _)| &label[..at])
+                .chain([label])
+                .any(|label| flow.find(label).is_some_and(|step| step.may_stand))
+        };
+        self.standing.iter().filter(|label| self.status == RunStatus::Failed && !is_allowed(label)).collect()
+    }
+}
+
+/// Enough for fifty steps that each have a compensation, and under a second whatever the flow.
+pub const BUDGET: usize = 1_500_000;
+
+pub fn explore(flow: &std::sync::Arc<Flow>, policy: &Policy, budget: usize) -> Exploration {
+    let (mut endings, bounds) = search::search(flow, budget);
+    endings.sort_by_key(|ending| match (ending.status, ending.standing.is_empty()) {
+        (RunStatus::Failed, false) => 0,
+        (RunStatus::Completed, _) => 1,
+        (RunStatus::Failed, true) => 2,
+        (RunStatus::Cancelled, _) => 3,
+        _ => 4,
+    });
+    Exploration { endings, complete: bounds.is_empty(), bounds, worst_case: cost::worst(flow, policy) }
+}

@@ -1,0 +1,163 @@
+//! What starts a flow's runs besides a request.
+
+use std::time::Duration;
+
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::Value;
+
+use crate::policy::Policy;
+use crate::text::{named_enum, quote};
+
+#[derive(Debug, Clone)]
+pub enum Trigger {
+    Cron(Box<Cron>),
+    Hook(Hook),
+    JetStream(JetStream),
+}
+
+#[derive(Debug, Clone)]
+pub struct Cron {
+    /// Tells its runs' keys from those of the flow's other schedules, and stays the same across deploys.
+    pub id: String,
+    pub schedule: croner::Cron,
+    pub zone: TimeZone,
+    pub input: Value,
+    pub overlap: Overlap,
+    /// How old a missed tick may be and still start a run.
+    pub catch_up: Duration,
+}
+
+named_enum! {
+    /// What a tick does while the run of an earlier one is running or waiting.
+    pub enum Overlap {
+        Skip = "skip",
+        Allow = "allow",
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Hook {
+    /// Its entry in the policy.
+    pub name: String,
+    /// The header that is the same in a repeated delivery, in lower case.
+    pub dedupe: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct JetStream {
+    /// Its entry in the policy.
+    pub connection: String,
+    pub stream: String,
+    pub subject: Option<String>,
+    pub max_ack_pending: u32,
+}
+
+impl Trigger {
+    /// What the policy lacks for flow `flow` to have this trigger, if anything.
+    pub fn denied(&self, flow: &str, policy: &Policy) -> Option<String> {
+        let grants = &policy.triggers;
+        match self {
+            Self::Cron(_) => (!grants.cron).then(|| "`cron = true` under `[triggers]`".into()),
+            Self::Hook(Hook { name, .. }) => grants
+                .hooks
+                .get(name)
+                .is_none_or(|hook| hook.flow != flow)
+                .then(|| format!("the lines that `stepbox hook {name} --flow {flow}` prints")),
+            Self::JetStream(JetStream { connection, stream, .. }) => {
+                let granted = grants.jetstream.get(connection).is_some_and(|nats| nats.streams.contains(stream));
+                (!granted).then(|| format!("`[triggers.jetstream.{connection}]`, with \"{stream}\" in its `streams`,"))
+            }
+        }
+    }
+}
+
+impl Cron {
+    /// Reads five fields, or six with the seconds first.
+    pub(crate) fn schedule(text: &str) -> Result<croner::Cron, String> {
+        let parser = CronParser::builder()
+            .seconds(Seconds::Optional)
+            .year(Year::Disallowed)
+            .fixed_time_rule(FixedTimeRule::NoWildcard);
+        let schedule = parser.build().parse(text).map_err(|why| format!("{} is not a schedule: {why}", quote(text)))?;
+        let first = schedule.find_next_occurrence(&jiff::civil::DateTime::constant(2000, 1, 1, 0, 0, 0, 0), true);
+        first.map(|_| schedule).map_err(|_| format!("{} never comes", quote(text)))
+    }
+
+    /// The first tick after `time`.
+    pub fn next(&self, time: Timestamp) -> Option<Timestamp> {
+        self.schedule.find_next_occurrence(&self.second(time)?, false).ok().map(|tick| tick.timestamp())
+    }
+
+    /// The last tick up to `time`.
+    pub fn latest(&self, time: Timestamp) -> Option<Timestamp> {
+        self.schedule.find_previous_occurrence(&self.second(time)?, true).ok().map(|tick| tick.timestamp())
+    }
+
+    fn second(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
+        Some(Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.clone()))
+    }
+
+    /// The input of the run of `tick`.
+    pub fn input_at(&self, tick: Timestamp) -> Value {
+        fn fill(value: &Value, tick: &str) -> Value {
+            match value {
+                Value::String(text) => text.replace("{tick}", tick).into(),
+                Value::Array(items) => items.iter().map(|item| fill(item, tick)).collect(),
+                Value::Object(map) => map.iter().map(|(key, item)| (key.clone(), fill(item, tick))).collect(),
+                other => other.clone(),
+            }
+        }
+        fill(&self.input, &tick.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The ticks of a schedule in Berlin on one UTC day, as a host that looks once a minute finds them.
+    fn ticks(schedule: &str, day: &str) -> Vec<String> {
+        let (schedule, zone) = (Cron::schedule(schedule).unwrap(), TimeZone::get("Europe/Berlin").unwrap());
+        let cron = Cron {
+            id: String::new(),
+            schedule,
+            zone,
+            input: Value::Null,
+            overlap: Overlap::Skip,
+            catch_up: Duration::ZERO,
+        };
+        let start: Timestamp = format!("{day}T00:00:00Z").parse().unwrap();
+        let end = start + Duration::from_hours(3);
+        let mut found: Vec<_> = (1..=180)
+            .filter_map(|minute| cron.latest(start + Duration::from_mins(minute)))
+            .filter(|tick| *tick > start)
+            .collect();
+        found.dedup();
+        let ahead: Vec<_> =
+            std::iter::successors(cron.next(start), |tick| cron.next(*tick)).take_while(|tick| *tick <= end).collect();
+        assert_eq!(found, ahead);
+        found.iter().map(|tick| tick.to_string()[11..16].into()).collect()
+    }
+
+    #[test]
+    fn a_time_that_spring_skips_comes_once_when_the_gap_ends() {
+        assert_eq!(ticks("30 2 * * *", "2027-03-27"), ["01:30"]);
+        assert_eq!(ticks("30 2 * * *", "2027-03-28"), ["01:00"]);
+        assert_eq!(ticks("30 2 * * *", "2027-03-29"), ["00:30"]);
+        assert_eq!(ticks("30 * * * *", "2027-03-28"), ["00:30", "01:30", "02:30"]);
+    }
+
+    #[test]
+    fn a_time_that_autumn_repeats_comes_once_and_an_interval_goes_on() {
+        assert_eq!(ticks("30 2 * * *", "2027-10-31"), ["00:30"]);
+        assert_eq!(ticks("30 2,3 * * *", "2027-10-31"), ["00:30", "02:30"]);
+        assert_eq!(ticks("30 * * * *", "2027-10-31"), ["00:30", "01:30", "02:30"]);
+    }
+
+    #[test]
+    fn a_day_that_never_comes_is_refused() {
+        assert!(Cron::schedule("0 0 30 2 *").unwrap_err().contains("never comes"));
+    }
+}

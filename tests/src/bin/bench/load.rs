@@ -1,0 +1,73 @@
+//! The three-step workload, and wrk's load on it.
+
+use std::process::Command;
+
+use serde_json::json;
+use stepbox_tests::{Said, Server, has, root, until};
+
+pub(crate) const POLICY: &str = "effects = ['kv-read', 'kv-write', 'test:guests/outside']\n";
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Figures {
+    pub rate: f64,
+    pub p50: f64,
+    pub p99: f64,
+}
+
+impl Figures {
+    /// Reads a line of `tests/bench/peers`.
+    pub(crate) fn of(line: &str) -> Self {
+        let field = |name: &str| {
+            line.split_whitespace().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse::<f64>().ok())
+        };
+        assert_eq!(field("errors").unwrap_or(0.0), 0.0, "{line}");
+        let [rate, p50] =
+            ["runs_per_s", "p50_ms"].map(|name| field(name).unwrap_or_else(|| panic!("no {name} in {line}")));
+        Self { rate, p50, p99: field("p99_ms").unwrap_or(f64::NAN) }
+    }
+}
+
+/// A server with default settings, and the flow `three` of `guest`'s `add-one`.
+pub(crate) async fn three_steps(guest: &str, policy: &str, database: Option<&str>) -> Server {
+    let server = Server::with(policy, |cli, serve| {
+        if guest != "add-outside" {
+            return cli.command(&[serve, &database.map_or(vec![], |url| vec!["--database", url])].concat());
+        }
+        let mut command = Command::new(std::env::current_exe().expect("this program"));
+        command.args(serve).envs(database.map(|url| ("DATABASE", url))).current_dir(cli.folder.path());
+        command
+    });
+    let (server, step) =
+        (server.await, |id, n| format!("{{ id: {id}, uses: {guest}.add-one, with: {{ n: '{{{n}}}' }} }}"));
+    let steps = [step("a", "input.n"), step("b", "steps.a"), step("c", "steps.b")].join(", ");
+    server
+        .deploy("three", &format!("input: {{ n: u32 }}\nsteps: [{steps}, {{ id: done, set: {{ n: '{{steps.c}}' }} }}]"))
+        .await;
+    has!(server.run("three", json!({ "n": 1 })).await["record"], { "n": 4 });
+    server
+}
+
+/// `clients` post to `path`, each as soon as its last request is answered.
+pub(crate) async fn post(server: &Server, path: &str, clients: u32, seconds: u32) -> Figures {
+    let mut wrk = Command::new(root("tests/bench/peers/http_load"));
+    wrk.args([
+        "stepbox",
+        &format!("{}{path}", server.url),
+        r#"{"n":1}"#,
+        &clients.to_string(),
+        &seconds.to_string(),
+        "acme-operator",
+    ]);
+    Figures::of(&tokio::task::spawn_blocking(move || Said::of(&mut wrk).exits(0).out).await.expect("wrk runs"))
+}
+
+/// Loads `three`, and then checks that every run completed and that the newest have the right result.
+pub(crate) async fn measure(server: &Server, clients: u32, seconds: u32) -> Figures {
+    let figures = post(server, "/v1/flows/three/runs?wait=30s", clients, seconds).await;
+    until("the last runs end", async || server.runs("flow=three&status=running").await.is_empty().then_some(())).await;
+    assert!(server.runs("flow=three&status=waiting,parked,failed,cancelled").await.is_empty());
+    for run in server.get("/v1/runs?flow=three&limit=20").await["runs"].as_array().expect("a page") {
+        has!(server.get(&format!("/v1/runs/{}", run["id"].as_str().expect("an id"))).await, { "record": { "n": 4 }, "stepCount": 4 });
+    }
+    figures
+}
