@@ -8,4 +8,4 @@ steps:
   - id: quote
     uses: pricing.quote
     with: { sku: "{input.sku}", quantity: "{input.quantity}" }
-    fallback: { uses: inventory.clearance-quote }
+    fallback: { uses: inventory.clearance-quote }   # refused: fallback-writes

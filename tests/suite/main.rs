@@ -5,6 +5,7 @@ mod checker;
 mod cli;
 mod cluster;
 mod console;
+mod docs;
 mod effects;
 mod egress;
 mod embedding;

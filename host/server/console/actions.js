@@ -5,6 +5,7 @@ import { h, plural, to, toast } from "./dom.js";
 import { ask, fields, jsonField, labelled } from "./form.js";
 
 const hasEnded = (run) => ["completed", "failed", "cancelled"].includes(run.status);
+const isUnwound = (run) => run.status === "failed" && run.steps?.some((visit) => visit.compensation);
 const isInDoubt = (run) => run.status === "parked" && run.error?.code === "in-doubt";
 
 /** Acts on each run in `runs`. Those that refuse stay in it, so trying again repeats nothing. */
@@ -82,7 +83,7 @@ async function signal(runs, what) {
 }
 
 const ACTIONS = [
-  ["Resume", resume, (run) => ["parked", "failed"].includes(run.status) && !isInDoubt(run)],
+  ["Resume", resume, (run) => ["parked", "failed"].includes(run.status) && !isInDoubt(run) && !isUnwound(run)],
   ["Resolve", resolve, (run) => run.status === "parked"],
   ["Signal", signal, (run) => (run.awaiting ? run.awaiting.length > 0 : run.status === "waiting")],
   ["Rerun", rerun, hasEnded],

@@ -19,10 +19,10 @@ function attempt(label, { ms, fuel, log, error }, limits) {
   ];
 }
 
-const work = (visit, limits) => [
+const work = (visit, limits, fallbackLimits) => [
   visit.nextAttemptAt && h("p.soft", "Waits until ", time(visit.nextAttemptAt)),
   visit.attempts.map((made, n) => attempt(`Attempt ${n + 1}`, made, limits)),
-  visit.fallback && attempt("Fallback", visit.fallback),
+  visit.fallback && attempt("Fallback", visit.fallback, fallbackLimits),
   visit.error && visit.error.code !== visit.attempts.at(-1)?.error?.code && h("p.problem.error", visit.error.message),
   part("Arguments", visit.with),
   part("Output", visit.output),
@@ -37,10 +37,11 @@ function timeline(run, shape) {
   const whole = Math.max(1, ...spans.map((span) => (span ? span[1] - start : 0)));
   return run.steps.map((visit, n) => {
     const [id, span] = [`step-${run.stepCount - run.steps.length + n}`, spans[n]];
+    const node = shape?.nodes.find((node) => node.id === visit.id);
     const notes = [visit.visit > 1 && `visit ${visit.visit}`, visit.cached && "from the cache", visit.attempts.length > 1 && plural(visit.attempts.length, "attempt")];
     const body = [
-      work(visit, shape?.nodes.find((node) => node.id === visit.id)?.limits),
-      visit.compensation && h(".notice.compensated", h(".row", h("strong", "Compensation"), badge(visit.compensation.status)), work(visit.compensation)),
+      work(visit, node?.limits, node?.fallbackLimits),
+      visit.compensation && h(".notice.compensated", h(".row", h("strong", "Compensation"), badge(visit.compensation.status)), work(visit.compensation, node?.compensateLimits)),
     ];
     const summary = h(
       "summary.row",
@@ -81,7 +82,7 @@ export const run = {
   draw({ run, shape }) {
     const earlier = run.stepCount - run.steps.length;
     return [
-      h(".row", h(".row.grow", h("h1", run.flow), badge(run.status)), buttons([run])),
+      h(".row", h(".row.grow", h("h1", run.flow), badge(run.status)), h(".row", buttons([run]))),
       h(
         "p.soft",
         h("code", run.id),

@@ -17,6 +17,7 @@ pub struct Graph {
 
 #[derive(Debug, Clone, Default, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "camelCase")]
 pub struct Node {
     pub id: String,
     /// What it does, in a few words.
@@ -26,7 +27,7 @@ pub struct Node {
     pub fallback: Option<String>,
     pub compensate: Option<String>,
     /// What each attempt may use under the policy in force.
-    pub limits: Option<AttemptLimits>,
+    pub limits: Option<AttemptLimits>, pub fallback_limits: Option<AttemptLimits>, pub compensate_limits: Option<AttemptLimits>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -77,16 +78,14 @@ fn node(step: &Step, policy: &Policy) -> Node {
         Kind::Parallel { join, .. } => format!("parallel, {join}"),
         Kind::Fail { .. } => "fail".into(),
     };
-    let fallback = step.call().and_then(|call| call.fallback.as_ref()).map(|fallback| match &fallback.answer {
-        Answer::Value(_) => "a value".into(),
-        Answer::Function { callee, .. } => name(callee),
-    });
+    
     let limits = |callee: &Callee, own: Narrower| {
         let limits = policy.ceiling(callee.component()).narrowed(own);
         AttemptLimits { fuel: limits.fuel, ms: limits.timeout.as_secs_f64() * 1000.0 }
     };
-    Node {
-        id: step.id.clone(),
+    let fallback = step.call().and_then(|call| call.fallback.as_ref()).map(|fallback| match &fallback.answer { Answer::Value(_) => ("a value".into(), None), Answer::Function { callee, limits: own, .. } => (name(callee), Some(limits(callee, *own))), });
+let (fallback, fallback_limits) = fallback.unzip();
+Node { fallback_limits: fallback_limits.flatten(), compensate_limits: step.compensate.as_ref().map(|call| limits(&call.callee, call.limits)), id: step.id.clone(),
         does,
         class: step.call().map(|call| call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class)),
         fallback,

@@ -1,0 +1,63 @@
+//! Every flow and policy that the manual shows or the project ships.
+
+use std::path::PathBuf;
+
+use stepbox::Policy;
+use stepbox_tests::{Lab, root};
+
+fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
+    let mut paths: Vec<_> = std::fs::read_dir(root(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|found| found == extension));
+    paths.sort();
+    paths.into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    [files("", "md"), files("docs", "md")].concat()
+}
+
+fn blocks(language: &str) -> Vec<(PathBuf, String)> {
+    let of = |(path, text): (PathBuf, String)| {
+        let blocks = text.split(&format!("```{language}\n")).skip(1).filter_map(|rest| rest.split("```").next());
+        blocks.map(|block| (path.clone(), block.to_owned())).collect::<Vec<_>>()
+    };
+    pages().into_iter().flat_map(of).collect()
+}
+
+#[test]
+fn every_policy_is_valid() {
+    let policies = [blocks("toml"), files("policies", "toml")].concat();
+    assert!(policies.len() > 6);
+    // A block of Cargo's is no policy.
+    for (path, text) in policies.iter().filter(|(_, text)| !text.contains("[dependencies]")) {
+        Policy::from_toml(text).unwrap_or_else(|why| panic!("{}: {why}\n{text}", path.display()));
+    }
+}
+
+/// A flow that says `# refused: CODE` must be, and any other must pass without a warning.
+#[tokio::test]
+async fn every_flow_passes_the_checker_or_says_why_not() {
+    let triggers = blocks("toml").into_iter().find(|(path, _)| path.ends_with("triggers.md")).unwrap().1;
+    let lab = Lab::new(&(std::fs::read_to_string(root("policies/development.toml")).unwrap().replace("[secrets]", &triggers))).await;
+    let flows = [blocks("yaml"), files("guest-examples/flows", "yaml")].concat();
+    assert!(flows.len() > 20);
+    for (path, text) in flows {
+        let expected: Vec<_> = text.split("# refused: ").skip(1).filter_map(|rest| rest.lines().next()).collect();
+        let found = match lab.try_deploy("example", &text).await {
+            Ok(deployed) => deployed.diagnostics,
+            Err(stepbox::Error::Refused(found)) => found,
+            Err(other) => panic!("{other}"),
+        };
+        assert!(found.iter().map(|found| &found.code).eq(&expected), "{}: {found:?}\n{text}", path.display());
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file() {
+    for (path, text) in pages() {
+        let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
+        for target in targets.filter(|target| !target.is_empty() && !target.starts_with("http")) {
+            assert!(path.with_file_name(target).exists(), "{}: {target}", path.display());
+        }
+    }
+}
