@@ -4,7 +4,7 @@
 
 OUT := target/guests
 # One crate, built once for each of these features, since a component's imports are its class.
-RUST_GUESTS := conformance probe reads keys stages outside add add-key add-outside
+RUST_GUESTS := conformance probe reads keys stages outside add add-key add-count add-outside
 
 guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm stock.wasm)
 

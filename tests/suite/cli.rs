@@ -103,5 +103,7 @@ fn inspect_and_call_serve_an_author() {
     let refused = call(r#"{"sku": "\u001b[2J", "quantity": 1}"#).exits(1).err;
     assert!(refused.contains("unknown-sku") && !refused.contains('\u{1b}'), "{refused}");
     call(r#"{"sku": "tea"}"#).exits(2);
+    has!(cli.run(&["call", &path("planner"), "plan", "--input", r#"{"sku": "tea", "quantity": 1}"#, "--json"]).exits(1).json(), { "error": { "code": "denied" } });
+    has!(cli.run(&["run", "flow.yaml", "--fail", "a=nope", "--json"]).exits(2).json(), { "diagnostics": [{ "message": "~`nope`" }] });
     assert!(cli.run(&["completions", "bash"]).exits(0).out.contains("resolve"));
 }

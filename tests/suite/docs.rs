@@ -18,7 +18,7 @@ fn pages() -> Vec<(PathBuf, String)> {
 
 fn blocks(language: &str) -> Vec<(PathBuf, String)> {
     let of = |(path, text): (PathBuf, String)| {
-        let blocks = text.split(&format!("```{language}\n")).skip(1).filter_map(|rest| rest.split("```").next());
+        let fence = format!("```{language}\n"); let blocks = text.split(&fence).skip(1).filter_map(|rest| rest.split("```").next());
         blocks.map(|block| (path.clone(), block.to_owned())).collect::<Vec<_>>()
     };
     pages().into_iter().flat_map(of).collect()
@@ -38,7 +38,10 @@ fn every_policy_is_valid() {
 #[tokio::test]
 async fn every_flow_passes_the_checker_or_says_why_not() {
     let triggers = blocks("toml").into_iter().find(|(path, _)| path.ends_with("triggers.md")).unwrap().1;
-    let lab = Lab::new(&(std::fs::read_to_string(root("policies/development.toml")).unwrap().replace("[secrets]", &triggers))).await;
+    let lab = Lab::new(
+        &(std::fs::read_to_string(root("policies/development.toml")).unwrap().replace("[secrets]", &triggers)),
+    )
+    .await;
     let flows = [blocks("yaml"), files("guest-examples/flows", "yaml")].concat();
     assert!(flows.len() > 20);
     for (path, text) in flows {

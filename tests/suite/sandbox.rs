@@ -237,3 +237,56 @@ async fn an_import_that_does_not_match_the_hosts_is_refused_at_upload() {
         has!(found, [{ "code": "unknown-import", "message": "~write" }]);
     }
 }
+
+#[test]
+fn types_that_are_vast_or_nest_without_end_are_refused() {
+    let inspect = |bytes: &[u8]| stepbox_sandbox::inspect(bytes, &Interfaces::default());
+    let nested = [&[1][..], &[0x42, 1, 1].repeat(2_000_000), &[0x42, 0]].concat();
+    let length = (0..4).map(|n| (nested.len() >> (7 * n)) as u8 & 0x7f | if n < 3 { 0x80 } else { 0 });
+    let binary: Vec<u8> = b"\0asm\x0d\0\x01\0\x07".iter().copied().chain(length).chain(nested.clone()).collect();
+    assert!(inspect(&binary).unwrap_err().message.contains("nest too deep"));
+
+    let aliases: String = (1..25_000).map(|n| format!(r#"(import "t{n}" (type $t{n} (eq $t{})))"#, n - 1)).collect();
+    assert!(
+        inspect(format!("(component (type $t0 u8) {aliases})").as_bytes())
+            .unwrap_err()
+            .message
+            .contains("more than 20000 types")
+    );
+    let wide = format!("enum e {{ {} }} type t = tuple<{}>;", "a".repeat(60_000), ["e"; 100].join(", "));
+    let found = inspect(&stepbox_tests::trapping(&format!("package a:b; world w {{ {wide} export f: func() -> t; }}")))
+        .unwrap();
+    assert!(found.functions[0].not_callable.as_ref().unwrap().contains("too large"));
+}
+
+#[tokio::test]
+async fn values_cannot_grow_far_past_their_size() {
+    let lab = Lab::new("[limits]\npayload = 100_000").await;
+    let fields: Value = (0..100).map(|n| (format!("x{n}"), "option<u8>")).collect();
+    let wit = format!(
+        "package a:b; world w {{ record r {{ {} }} export f: func(rows: list<r>, files: list<list<u8>>); }}",
+        fields.to_string().replace(['"', '{', '}'], "")
+    );
+    lab.tenant.upload("guest", stepbox_tests::trapping(&wit)).await.unwrap();
+    let step = "{ id: a, uses: guest.f, with: { rows: '{input.rows}', files: ['{input.file}', '{input.file}'] } }";
+    lab.deploy(
+        "flow",
+        &format!("components: {{ guest: '' }}\ninput: {{ rows: list<guest.r>, file: list<u8> }}\nsteps: [{step}]"),
+    )
+    .await;
+    let refused = lab.tenant.start("flow", &json!({ "rows": vec![json!({}); 30_000], "file": "" })).await.unwrap_err();
+    assert!(refused.to_string().contains("optional fields"), "{refused}");
+    let run = lab.finished(&lab.start("flow", json!({ "rows": [], "file": "AAAA".repeat(24_000) })).await).await;
+    has!(run["error"], { "code": "output-too-large", "message": "~elements" });
+
+    lab.deploy(
+        "deep",
+        &format!("input: {}json{}\nsteps: [{{ id: a, set: {{}} }}]", "list<".repeat(27), ">".repeat(27)),
+    )
+    .await;
+    let deep = (0..127).fold(json!(1), |inner, _| json!([inner]));
+    assert!(lab.tenant.start("deep", &deep).await.unwrap_err().to_string().contains("nest at most"));
+    let rules = json!(vec![json!({ "value": "{input}", "equals": 1, "next": "end" }); 100]);
+    lab.deploy("rules", &format!("- {{ id: a, choose: {rules}, else: end }}")).await;
+    has!(lab.finished(&lab.start("rules", json!("x".repeat(90_000))).await).await["error"], { "code": "output-too-large" });
+}

@@ -85,3 +85,33 @@ async fn the_policy_bounds_a_loop_and_its_history_is_paged() {
     assert_eq!((run["steps"].as_array().unwrap().len(), &run["steps"][0]["visit"]), (1000, &json!(501)));
     has!(lab.tenant.steps(run["id"].as_str().unwrap(), 0, 2).await.unwrap(), [{ "visit": 1 }, { "visit": 2 }]);
 }
+
+#[tokio::test]
+async fn what_a_child_does_under_finally_is_not_undone() {
+    let lab = Lab::local().await;
+    lab.deploy("tidy", "- { id: a, uses: keys.run, with: { ops: [[add, n, 1]] }, compensate: { uses: keys.run, with: { ops: [[add, n, -1]] } } }").await;
+    let run = lab.run("flows: { tidy: '' }\nsteps: [{ id: a, fail: no }]\nfinally: [{ id: b, flow: tidy }, { id: c, uses: probe.sleep, with: { ms: 1 } }]").await;
+    assert_eq!((&run["status"], lab.key("n").await), (&json!("failed"), json!("1")));
+}
+
+#[tokio::test]
+async fn one_resume_tries_every_failed_item_again() {
+    let lab = Lab::local().await;
+    let id = lab.begin("- { id: a, forEach: [0, 1, 2], uses: keys.run, with: { ops: [[before, 2, [trap]]] } }").await;
+    has!(lab.finished(&id).await, { "status": "parked" });
+    lab.tenant.resume(&id, false).await.unwrap();
+    has!(lab.finished(&id).await, { "status": "completed" });
+}
+
+#[tokio::test]
+async fn child_flows_cannot_make_a_type_vast() {
+    let lab = Lab::local().await;
+    lab.deploy("f0", "- { id: a, set: { n: 1 } }").await;
+    let fields: serde_json::Value = (0..100).map(|n| (format!("f{n}"), "{steps.c}")).collect();
+    for n in 1..8 {
+        let steps = format!("[{{ id: c, flow: f{} }}, {{ id: s, set: {fields} }}]", n - 1);
+        lab.deploy(&format!("f{n}"), &format!("flows: {{ f{}: '' }}\nsteps: {steps}", n - 1)).await;
+    }
+    let wrong = lab.try_deploy("top", "flows: { f7: '' }\nsteps: [{ id: c, flow: f7 }, { id: d, uses: add.add-one, with: { n: ['{steps.c}', '{steps.c}'] } }]").await;
+    assert!(wrong.unwrap_err().to_string().contains("type-mismatch"));
+}

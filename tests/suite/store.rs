@@ -42,10 +42,8 @@ async fn a_backup_taken_under_load_restores_whole() {
     assert_eq!(lab.key("n").await, (2 * runs.len()).to_string());
 }
 
-/// A limit on the size of files makes writes fail as a full disk does, and needs no privilege.
-#[tokio::test(flavor = "multi_thread")]
-async fn with_the_disk_full_starts_are_refused_and_work_goes_on_once_there_is_room() {
-    let server = Server::with("effects = ['kv-read', 'kv-write']\n", |cli, serve| {
+async fn that_can_fill_its_disk(policy: &str) -> Server {
+    Server::with(policy, |cli, serve| {
         let mut command = Command::new("sh");
         command
             .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
@@ -54,10 +52,19 @@ async fn with_the_disk_full_starts_are_refused_and_work_goes_on_once_there_is_ro
             .current_dir(cli.folder.path());
         command
     })
-    .await;
+    .await
+}
+
+/// A limit on the size of files makes writes fail as a full disk does, and needs no privilege.
+fn limit_files(server: &Server, current: Option<u64>) {
+    prlimit(Some(server.process.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_the_disk_full_starts_are_refused_and_work_goes_on_once_there_is_room() {
+    let server = that_can_fill_its_disk("effects = ['kv-read', 'kv-write']\n").await;
     server.deploy("count", &format!("- {{ id: pause, wait: {{ for: 300ms }} }}\n{COUNT}")).await;
-    let limit =
-        |current| prlimit(Some(server.process.pid()), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    let limit = |current| limit_files(&server, current);
     limit(Some(std::fs::metadata(server.cli.path(".stepbox/stepbox.db-wal")).unwrap().len() + 200_000));
     let mut acknowledged = 0;
     loop {
@@ -107,4 +114,38 @@ async fn a_store_of_format_1_opens_whole_and_its_runs_go_on() {
         assert!(ended["status"] == "failed" && ended["steps"][0]["status"] == "compensated", "{ended}");
     }
     has!(lab.tenant.start("stock", &()).await.unwrap().finished().await.unwrap().record, { "left": 99 });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_attempt_that_times_out_on_a_full_disk_before_its_write_is_made_again() {
+    let world = stepbox_tests::Mock::start().await;
+    let server = that_can_fill_its_disk(&world.policy()).await;
+    let ops = "[[fetch, '{vars.api}/held'], [post, '{vars.api}/write', '']]";
+    server
+        .deploy("flow", &format!("- {{ id: a, uses: outside.run, with: {{ ops: {ops} }}, limits: {{ timeout: 2s }} }}"))
+        .await;
+    let id = server.begin("flow", json!({})).await;
+    world.has_seen("/held").await;
+    limit_files(&server, Some(1));
+    world.release();
+    until("it is made again", async || (world.paths() == ["/held", "/held"]).then_some(())).await;
+    limit_files(&server, None);
+    has!(server.get(&format!("/v1/runs/{id}?wait=1m")).await, { "status": "completed", "steps": [{ "attempts": [{}] }] });
+    assert_eq!(world.paths().iter().filter(|path| *path == "/write").count(), 1);
+}
+
+#[tokio::test]
+async fn a_run_whose_flow_is_gone_parks_and_can_be_cancelled() {
+    let lab = Lab::local().await;
+    let id = lab.begin("- { id: a, wait: { signal: go } }").await;
+    lab.host.shutdown().await;
+    rusqlite::Connection::open(lab.path().join("stepbox.db"))
+        .unwrap()
+        .execute("UPDATE flows SET source = NULL", [])
+        .unwrap();
+    let lab = lab.restart().await;
+    lab.tenant.signal(&id, "go", json!(1)).await.unwrap_err();
+    has!(lab.finished(&id).await, { "status": "parked", "error": { "code": "flow-unavailable" } });
+    lab.tenant.cancel(&id).await.unwrap();
+    has!(lab.finished(&id).await, { "status": "cancelled", "actions": [{ "action": "~nothing compensated" }] });
 }

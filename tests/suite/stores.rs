@@ -27,6 +27,7 @@ on_both! {
     an_attempt_reads_its_own_writes_and_a_failed_one_leaves_nothing
     a_thousand_runs_at_once_sell_exactly_a_hundred_items
     a_scan_is_part_of_the_transaction
+    a_step_reads_what_earlier_ones_wrote_without_reading
     components_and_flows_keep_their_versions
     a_large_run_survives_a_restart_and_unwinds
     runs_are_filtered_and_paged
@@ -59,6 +60,27 @@ async fn a_thousand_runs_at_once_sell_exactly_a_hundred_items(lab: Lab) {
     assert_eq!(runs.iter().filter(|run| run["error"]["code"] == "out-of-stock").count(), 900);
     runs.iter().for_each(|run| has!(run["steps"], [{ "attempts": [{}] }]));
     assert_eq!(lab.key("taken/tea").await, "100");
+}
+
+async fn a_step_reads_what_earlier_ones_wrote_without_reading(lab: Lab) {
+    let ops = [
+        "[[set, a, '1'], [set, b, '1']]",
+        "[[set, a, '2'], [delete, b]]",
+        "[[keys, '']]",
+        "[[set, c, '5']]",
+        "[[add, c, 1], [get, a]]",
+        "[[set, d, x]]",
+    ];
+    let run = lab
+        .run(
+            &ops.iter()
+                .enumerate()
+                .map(|(n, ops)| format!("- {{ id: s{n}, uses: keys.run, with: {{ ops: {ops} }} }}\n"))
+                .collect::<String>(),
+        )
+        .await;
+    has!(run["steps"], [{}, {}, { "output": [["a"]] }, {}, { "output": [6, "2"] }, {}]);
+    assert_eq!(lab.restart().await.key("d").await, "x");
 }
 
 async fn a_scan_is_part_of_the_transaction(lab: Lab) {

@@ -109,7 +109,11 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
     /// Compile the component on standard input to native code, for a host
     #[command(hide = true)]
-    Compile,
+    Compile {
+        /// Only read its WIT
+        #[arg(long)]
+        inspect: bool,
+    },
 }
 
 pub(crate) const DATA: &str = ".stepbox";

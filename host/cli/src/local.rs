@@ -113,8 +113,8 @@ pub(crate) async fn call(args: CallArgs, out: Out) -> Result<Exit> {
             format!("give its arguments by name: `{}`", function.input),
         )
     })?;
-    let step =
-        json!({ "id": "call", "uses": format!("{name}.{}", args.function), "with": "{input}", "onError": "end" });
+    // As a fan-out of one, it cannot add steps.
+    let step = json!({ "id": "call", "uses": format!("{name}.{}", args.function), "with": "{input}", "forEach": [0], "onError": "end" });
     let flow = json!({ "name": "call", "components": { &name: "" }, "steps": [step] });
 
     let scratch = tempfile::tempdir()?;

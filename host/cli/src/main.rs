@@ -28,10 +28,16 @@ use self::output::{Exit, Out, Result};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
+    let Cli { command, json } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(why) if why.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
+            return ExitCode::from(Out { json: true }.refuse(&why.to_string().into()) as u8);
+        }
+        Err(why) => why.exit(),
+    };
     let out = Out { json };
     // The limits of `compile` must be in place before any other thread starts.
-    let done = if let Command::Compile = command { compile::run() } else { run(command, out) };
+    let done = if let Command::Compile { inspect } = command { compile::run(inspect) } else { run(command, out) };
     ExitCode::from(done.unwrap_or_else(|refusal| out.refuse(&refusal)) as u8)
 }
 
@@ -68,7 +74,7 @@ fn run(command: Command, out: Out) -> Result<Exit> {
                 output::print(&String::from_utf8_lossy(&script));
                 Ok(Exit::Success)
             }
-            Command::Compile => compile::run(),
+            Command::Compile { inspect } => compile::run(inspect),
         }
     })
 }

@@ -62,7 +62,11 @@ pub(crate) fn for_server(format: LogFormat) -> Result<Telemetry> {
             .with_filter(Targets::new().with_target("stepbox::driver", Level::INFO))
     });
     // Logs carry their own fields, so without an exporter no span is made at all.
-    tracing_subscriber::registry().with(logs.with_filter(filter("warn,stepbox::serve=info"))).with(spans).init();
+    let logged = filter("warn,stepbox::serve=info");
+    match spans {
+        Some(spans) => tracing_subscriber::registry().with(logs.with_filter(logged)).with(spans).init(),
+        None => tracing_subscriber::registry().with(logs).with(logged).init(),
+    }
     Ok(Telemetry(provider))
 }
 

@@ -127,12 +127,15 @@ const MAX_REPORTED: usize = 200;
 pub struct Problems {
     found: Vec<Diagnostic>,
     errors: usize,
+    /// With the repeats that aliases cause, which cost as much to find.
+    met: usize,
 }
 
 impl Problems {
     pub fn add(&mut self, code: Code, span: Span, message: impl Into<String>, help: impl Into<String>) {
         let is_error = code.severity() == Severity::Error;
         let found = Diagnostic { span: Some(span.start..span.end), ..diagnostic(code, message, help) };
+        self.met += usize::from(is_error);
         let like_it = if is_error { self.errors } else { self.found.len() - self.errors };
         if like_it < MAX_REPORTED && !self.found.contains(&found) {
             self.errors += usize::from(is_error);
@@ -146,7 +149,7 @@ impl Problems {
 
     /// Whether so many errors were found that looking for more is wasted work.
     pub fn is_full(&self) -> bool {
-        self.errors >= MAX_REPORTED
+        self.errors >= MAX_REPORTED || self.met >= 5 * MAX_REPORTED
     }
 
     /// The problems in the order of `source`, with lines and columns.

@@ -44,7 +44,7 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// Help for a name that is not among `known`: the nearest one, or else all of them.
 pub fn suggest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> String {
-    let known: Vec<T> = known.into_iter().collect();
+    let known: Vec<T> = known.into_iter().take(1000).collect();
     let fold = |text: &str| text.chars().take(64).filter(|c| !"-_".contains(*c)).collect::<String>().to_lowercase();
     let wanted = fold(name);
     let nearest = known.iter().map(|k| (strsim::osa_distance(&wanted, &fold(k.as_ref())), k.as_ref())).min();

@@ -34,7 +34,7 @@ impl Int {
 }
 
 /// A type that has a JSON form. Cloning is cheap.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Type {
     /// Any JSON. The checker also gives it to whatever it could not type, so that it can go on.
     Json,
@@ -61,6 +61,12 @@ pub enum Type {
 }
 
 const MAX_DEPTH: usize = 32;
+/// Types share their parts, so a small file can name one that is vast once it is spelt out.
+const MAX_SPELT_OUT: usize = 64 << 10;
+const MAX_FIELDS: usize = 1000;
+/// What [`Type::is_manageable`] accepts, for messages.
+pub const SIZE_RULE: &str =
+    "a type has at most 1,000 fields or cases in one place, and 64 KiB of names and parts when it is spelt out";
 
 impl Type {
     pub fn list(item: Type) -> Self {
@@ -73,6 +79,28 @@ impl Type {
 
     pub fn record<N: Into<String>>(fields: impl IntoIterator<Item = (N, Type)>) -> Self {
         Self::Record(fields.into_iter().map(|(name, ty)| (name.into(), ty)).collect())
+    }
+
+    pub fn is_manageable(&self) -> bool {
+        self.spend(MAX_SPELT_OUT).is_some()
+    }
+
+    /// What is left of `budget` after this type.
+    fn spend(&self, budget: usize) -> Option<usize> {
+        let budget = budget.checked_sub(1)?;
+        match self {
+            Self::List(item) | Self::Option(item) => item.spend(budget),
+            Self::Tuple(items) => items.iter().try_fold(budget, |left, item| item.spend(left)),
+            Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => parts
+                .iter()
+                .try_fold(budget, |left, (name, ty)| ty.spend(left.checked_sub(name.len())?))
+                .filter(|_| parts.len() <= MAX_FIELDS),
+            Self::Enum(names) | Self::Flags(names) => names
+                .iter()
+                .try_fold(budget, |left, name| left.checked_sub(name.len()))
+                .filter(|_| names.len() <= MAX_FIELDS),
+            _ => Some(budget),
+        }
     }
 
     /// The one type of all `types`, or else `json`.
@@ -118,6 +146,7 @@ impl Type {
         };
         match (self, wanted) {
             (Json, _) | (_, Json) => true,
+            _ if self == wanted => true,
             (Int(a), Int(b)) => b.range().contains(a.range().start()) && b.range().contains(a.range().end()),
             (Int(_), F32 | F64) | (F32, F64) | (Char | Enum(_), String) | (Unit, Option(_)) => true,
             (Option(a), Option(b)) => matches!(**a, Option(_)) == matches!(**b, Option(_)) && a.fits(b),
@@ -130,7 +159,7 @@ impl Type {
             }
             (Variant(a), Variant(b)) | (Result(a), Result(b)) => parts_fit(a, b),
             (Enum(a), Enum(b)) | (Flags(a), Flags(b)) => within(a, b),
-            _ => self == wanted,
+            _ => false,
         }
     }
 

@@ -10,6 +10,8 @@ use crate::types::{Int, Type};
 
 /// How deep a value may nest. It leaves room for the documents that carry values, which are read up to 128 deep.
 pub const MAX_DEPTH: usize = 100;
+/// Each becomes a `null`, so without a limit a small value could grow vast.
+const MAX_ABSENT: usize = 250_000;
 
 /// Where and why a value does not fit a type.
 #[derive(Debug, Clone, PartialEq)]
@@ -40,9 +42,16 @@ impl fmt::Display for Mismatch {
 
 /// Checks `value` against `ty`, and returns its one canonical form, which is also what a guest's output has.
 pub fn conform(value: Value, ty: &Type) -> Result<Value, Mismatch> {
+    if !nests_within(&value, MAX_DEPTH) {
+        return Err(Mismatch::new(format!("values nest at most {MAX_DEPTH} deep")));
+    }
+    fit(value, ty, &mut 0)
+}
+
+/// `nulls` counts the absent fields that have been filled in.
+fn fit(value: Value, ty: &Type, nulls: &mut usize) -> Result<Value, Mismatch> {
     match (ty, value) {
-        (Type::Json, value) if nests_within(&value, MAX_DEPTH) => Ok(value),
-        (Type::Json, _) => Err(Mismatch::new(format!("values nest at most {MAX_DEPTH} deep"))),
+        (Type::Json, value) => Ok(value),
         (Type::Unit | Type::Option(_), Value::Null) => Ok(Value::Null),
         (Type::Bool, value @ Value::Bool(_)) | (Type::String, value @ Value::String(_)) => Ok(value),
         (Type::Char, Value::String(text)) if text.chars().count() == 1 => Ok(text.into()),
@@ -53,22 +62,22 @@ pub fn conform(value: Value, ty: &Type) -> Result<Value, Mismatch> {
             Err(_) => Err(Mismatch::new(format!("expected bytes as base64 text, found {}", quote(&text)))),
         },
         (Type::Bytes, Value::Array(items)) => {
-            let bytes = each(items, std::iter::repeat(&Type::Int(Int::U8)))?;
+            let bytes = each(items, std::iter::repeat(&Type::Int(Int::U8)), nulls)?;
             Ok(BASE64_STANDARD
                 .encode(bytes.iter().filter_map(Value::as_u64).map(|b| b as u8).collect::<Vec<_>>())
                 .into())
         }
-        (Type::List(item), Value::Array(items)) => each(items, std::iter::repeat(&**item)).map(Value::Array),
+        (Type::List(item), Value::Array(items)) => each(items, std::iter::repeat(&**item), nulls).map(Value::Array),
         (Type::Tuple(types), Value::Array(items)) if types.len() == items.len() => {
-            each(items, types.iter()).map(Value::Array)
+            each(items, types.iter(), nulls).map(Value::Array)
         }
         (Type::Option(inner), value) if matches!(**inner, Type::Option(_)) => {
-            variant(value, &[("some".into(), (**inner).clone())])
+            variant(value, &[("some".into(), (**inner).clone())], nulls)
         }
-        (Type::Option(inner), value) => conform(value, inner),
-        (Type::Record(fields), Value::Object(given)) => record(given, fields),
-        (Type::Variant(cases), value) => variant(value, cases),
-        (Type::Result(cases), value) => variant(value, cases).map(|value| match value {
+        (Type::Option(inner), value) => fit(value, inner, nulls),
+        (Type::Record(fields), Value::Object(given)) => record(given, fields, nulls),
+        (Type::Variant(cases), value) => variant(value, cases, nulls),
+        (Type::Result(cases), value) => variant(value, cases, nulls).map(|value| match value {
             Value::String(case) => tagged(case, Value::Null),
             value => value,
         }),
@@ -104,9 +113,13 @@ fn known<'a>(name: &str, names: impl Iterator<Item = &'a String> + Clone) -> Res
     Err(Mismatch::new(format!("{} is not known; {}", quote(name), suggest(name, names))))
 }
 
-fn each<'a>(items: Vec<Value>, types: impl Iterator<Item = &'a Type>) -> Result<Vec<Value>, Mismatch> {
+fn each<'a>(
+    items: Vec<Value>,
+    types: impl Iterator<Item = &'a Type>,
+    nulls: &mut usize,
+) -> Result<Vec<Value>, Mismatch> {
     let pairs = items.into_iter().zip(types).enumerate();
-    pairs.map(|(index, (item, ty))| conform(item, ty).map_err(|e| e.under(index))).collect()
+    pairs.map(|(index, (item, ty))| fit(item, ty, nulls).map_err(|e| e.under(index))).collect()
 }
 
 fn integer(value: &Value, int: Int) -> Result<Value, Mismatch> {
@@ -165,28 +178,34 @@ pub fn from_f32(number: f32) -> Value {
     from_f64(number.to_string().parse().unwrap_or(number.into()))
 }
 
-fn record(mut given: Map<String, Value>, fields: &[(String, Type)]) -> Result<Value, Mismatch> {
+fn record(mut given: Map<String, Value>, fields: &[(String, Type)], nulls: &mut usize) -> Result<Value, Mismatch> {
     let values: Vec<_> = fields.iter().map(|(name, _)| given.swap_remove_entry(name)).collect();
     if let Some(extra) = given.keys().next() {
         known(extra, fields.iter().map(|(name, _)| name))?;
     }
     for ((name, ty), value) in fields.iter().zip(values) {
         match value {
-            Some((key, value)) => given.insert(key, conform(value, ty).map_err(|e| e.under(name))?),
-            None if matches!(ty, Type::Option(_)) => given.insert(name.clone(), Value::Null),
+            Some((key, value)) => given.insert(key, fit(value, ty, nulls).map_err(|e| e.under(name))?),
+            None if *nulls == MAX_ABSENT => {
+                return Err(Mismatch::new(format!("a value may leave out at most {MAX_ABSENT} optional fields")));
+            }
+            None if matches!(ty, Type::Option(_)) => {
+                *nulls += 1;
+                given.insert(name.clone(), Value::Null)
+            }
             None => return Err(Mismatch::new(format!("`{name}` is missing; expected {}", quote(&ty.to_string())))),
         };
     }
     Ok(given.into())
 }
 
-fn variant(value: Value, cases: &[(String, Type)]) -> Result<Value, Mismatch> {
+fn variant(value: Value, cases: &[(String, Type)], nulls: &mut usize) -> Result<Value, Mismatch> {
     let Some((name, payload)) = untag(&value) else {
         return Err(expected(&Type::Variant(cases.into()), &value));
     };
     known(name, cases.iter().map(|(name, _)| name))?;
     let ty = cases.iter().find(|(case, _)| case == name).map_or(&Type::Unit, |(_, ty)| ty);
-    let payload = conform(payload.clone(), ty).map_err(|e| e.under(name))?;
+    let payload = fit(payload.clone(), ty, nulls).map_err(|e| e.under(name))?;
     Ok(if *ty == Type::Unit { name.into() } else { tagged(name.into(), payload) })
 }
 

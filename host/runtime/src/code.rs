@@ -112,7 +112,7 @@ impl Space {
             None => self.component_bytes(&signature.digest).await?.into(),
         };
         let artifact = match &self.host.settings.compiler {
-            Some(program) => compile_apart(program, &bytes).await?,
+            Some(program) => compile_apart(program, &["compile"], &bytes).await?,
             None => blocking(move || stepbox_sandbox::compile(&bytes)).await?.map_err(Error::refused)?,
         };
         drop(turn);
@@ -125,11 +125,11 @@ impl Space {
 }
 
 /// Has `stepbox compile` read the component and write its artifact, or else a diagnostic as JSON.
-async fn compile_apart(program: &Path, bytes: &[u8]) -> Result<Vec<u8>> {
+pub(crate) async fn compile_apart(program: &Path, args: &[&str], bytes: &[u8]) -> Result<Vec<u8>> {
     let broken =
         |why: std::io::Error| Error::Unavailable(format!("the compiler `{}` cannot be run: {why}", program.display()));
     let mut command = tokio::process::Command::new(program);
-    command.arg("compile").env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.args(args).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -202,7 +202,15 @@ impl Host {
     /// What the link with `token`, the last part of a `{signals.NAME.url}`, would deliver.
     pub async fn signal_link(&self, token: &str) -> Result<SignalLink> {
         let (tenant, id) = self.link_owner(token).await?;
-        let machine = tenant.space.bound(id).await?;
+        let (mut machine, _) = tenant.space.restored(id).await?;
+        if !machine.may_know_link(token) {
+            return Err(no_link());
+        }
+        tenant
+            .space
+            .bind(&mut machine)
+            .await
+            .map_err(|why| if let Error::Unavailable(_) = why { why } else { no_link() })?;
         let (signal, payload) = machine.link(token).ok_or_else(no_link)?;
         Ok(SignalLink { signal, flow: machine.pinned().0.into(), payload, limit: tenant.space.policy().limits.payload })
     }

@@ -25,6 +25,13 @@ struct State {
     commits: u64,
     /// What the holder of the turn has read.
     claimed: HashSet<String>,
+    claimed_prefixes: Vec<String>,
+}
+
+impl State {
+    fn is_claimed(&self, key: &str) -> bool {
+        self.claimed.contains(key) || self.claimed_prefixes.iter().any(|prefix| key.starts_with(prefix))
+    }
 }
 
 /// Given to one attempt at a time that has lost a conflict. Others may not write what it reads, so it cannot starve.
@@ -35,13 +42,24 @@ pub(crate) struct Turn {
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.state.lock().claimed.clear();
+        let mut state = self.state.lock();
+        state.claimed.clear();
+        state.claimed_prefixes.clear();
     }
 }
 
 impl Keys {
     pub(crate) async fn turn(&self) -> Turn {
         Turn { state: self.state.clone(), _only: self.turns.clone().lock_owned().await }
+    }
+
+    /// Whether an attempt has the turn, so that writes must not slip past its claims.
+    pub(crate) fn is_contended(&self) -> bool {
+        self.turns.try_lock().is_err()
+    }
+
+    pub(crate) fn claim_prefix(&self, prefix: &str) {
+        self.state.lock().claimed_prefixes.push(prefix.into());
     }
 
     /// The value of `key` if a write to it is queued.
@@ -69,7 +87,7 @@ impl Keys {
             let state = &mut *self.state.lock();
             let outdated =
                 commit.kv.reads.iter().any(|(key, seen)| state.queued.get(key).is_some_and(|(_, value)| value != seen));
-            if outdated || (can_lose && turn.is_none() && written.iter().any(|key| state.claimed.contains(key))) {
+            if outdated || (can_lose && turn.is_none() && written.iter().any(|key| state.is_claimed(key))) {
                 return Err(CommitError::Conflict);
             }
             state.commits += 1;

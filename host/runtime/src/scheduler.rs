@@ -1,7 +1,7 @@
 //! Takes up a tenant's stored runs when their time comes, and removes old ones.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -38,7 +38,14 @@ impl Alarm {
 
 /// `abandoned` are the runs that the last host left under way.
 pub(crate) async fn wake_runs(space: Arc<Space>, mut abandoned: Vec<RunId>) {
+    let mut compared = Instant::now();
     loop {
+        if space.host.store.is_shared() && compared.elapsed() >= LONGEST_SHARED_SLEEP {
+            // A run whose commit a failover lost is still this host's, but has no driver. Those that have one keep it.
+            space.host.store.abandoned(&space.name).await.into_iter().flatten().for_each(|id| space.take_up(id));
+            space.refresh_usage().await;
+            compared = Instant::now();
+        }
         *space.alarm.set_for.lock() = None;
         let from = abandoned.len().saturating_sub(space.room());
         abandoned.drain(from..).for_each(|id| space.take_up(id));
@@ -61,9 +68,7 @@ pub(crate) async fn wake_runs(space: Arc<Space>, mut abandoned: Vec<RunId>) {
 async fn take_up_due(space: &Arc<Space>) -> stepbox_store::Result<Duration> {
     let (store, now) = (&space.host.store, Timestamp::now());
     let longest = if store.is_shared() { LONGEST_SHARED_SLEEP } else { LONGEST_SLEEP };
-    if store.is_shared() {
-        space.refresh_usage().await;
-    }
+
     match store.next_wake(&space.name).await? {
         Some(wake) if wake <= now => {
             store

@@ -17,6 +17,8 @@ use crate::{convert, trap};
 /// A guest gives up its thread after this much fuel, so that timers and other work get their turn.
 const YIELD_EVERY: u64 = 250_000;
 const MAX_HANDLES: usize = 10_000;
+/// So that a whole payload of bytes can have other arguments beside it.
+const SPARE_ELEMENTS: u64 = 10_000;
 
 #[derive(Debug)]
 pub struct Outcome {
@@ -61,9 +63,8 @@ impl Sandbox {
         drop(store);
         let ended = match called {
             Err(_) => Err(trap::timeout(limits.timeout)),
-            Ok(Ok(val)) => {
-                convert::returned(val, function).and_then(|answer| within_limits(answer, attempt.payload_limit()))
-            }
+            Ok(Ok(val)) => convert::returned(val, function, attempt.payload_limit())
+                .and_then(|answer| within_limits(answer, attempt.payload_limit())),
             Ok(Err(error)) => {
                 // Code writes its fuel count back only at calls and yields, so a fault can hide one interval's worth.
                 if error.downcast_ref::<Trap>().is_some_and(|trap| *trap != Trap::UnreachableCodeReached) {
@@ -111,6 +112,14 @@ async fn run(
             .into());
         }
     };
+    let (elements, limit) = (convert::elements(&order.args, &function.input), attempt.payload_limit() + SPARE_ELEMENTS);
+    if elements > limit {
+        return Err(Failure::defect(
+            "output-too-large",
+            format!("the arguments have {elements} elements, and `limits.payload` allows about as many as bytes"),
+        )
+        .into());
+    }
     let args: Option<Vec<Val>> =
         function.params().iter().map(|(name, ty)| convert::to_val(order.args.get(name)?, ty)).collect();
     let args = args.ok_or_else(|| Failure::defect("type-mismatch", "the arguments do not fit the function"))?;

@@ -111,8 +111,10 @@ pub(crate) fn from_val(val: Val, ty: &Type) -> Result<Value, Failure> {
 }
 
 /// What a function's return value means: its output, or its own failure. The outer error is the host's.
-pub(crate) fn returned(val: Option<Val>, function: &Function) -> Result<Result<Value, Failure>, Failure> {
-    let json = |val: Option<Box<Val>>, ty| val.map_or(Ok(Value::Null), |val| from_val(*val, ty));
+pub(crate) fn returned(val: Option<Val>, function: &Function, limit: u64) -> Result<Result<Value, Failure>, Failure> {
+    let json = |val: Option<Box<Val>>, ty| {
+        val.map_or(Ok(Value::Null), |val| check_json(&val, ty, limit).and_then(|()| from_val(*val, ty)))
+    };
     Ok(match (val, &function.fails) {
         (Some(Val::Result(Ok(val))), _) => Ok(json(val, &function.output)?),
         (Some(Val::Result(Err(val))), Fails::With(ty)) => Err(unclassified(&json(val, ty)?, ty)),
@@ -161,5 +163,54 @@ fn unclassified(error: &Value, ty: &Type) -> Failure {
         Some((case, payload)) => Failure::temporary(case, format!("{case}: {}", words(payload))),
         None if error.is_null() => Failure::temporary("error", "the function returned an error"),
         None => Failure::temporary("error", words(error)),
+    }
+}
+
+/// How many `Val`s `value` becomes.
+pub(crate) fn elements(value: &Value, ty: &Type) -> u64 {
+    let parts = |parts: &mut dyn Iterator<Item = (Option<&Value>, &Type)>| {
+        parts.filter_map(|(value, ty)| Some(elements(value?, ty))).sum()
+    };
+    1 + match (ty, value) {
+        (Type::Bytes, Value::String(text)) => text.trim_end_matches('=').len() as u64 * 3 / 4,
+        (Type::List(item), Value::Array(items)) => parts(&mut items.iter().map(|value| (Some(value), &**item))),
+        (Type::Tuple(types), Value::Array(items)) => parts(&mut items.iter().map(Some).zip(types.iter())),
+        (Type::Record(fields) | Type::Variant(fields) | Type::Result(fields), _) => {
+            parts(&mut fields.iter().map(|(name, ty)| (value.get(name), ty)))
+        }
+        (Type::Option(inner), _) => {
+            elements(value.get("some").filter(|_| matches!(**inner, Type::Option(_))).unwrap_or(value), inner)
+        }
+        _ => 0,
+    }
+}
+
+/// Refuses a value whose `json` parts are far above `limit`, since parsing them takes many times their size.
+pub(crate) fn check_json(val: &Val, ty: &Type, limit: u64) -> Result<(), Failure> {
+    fn bytes(val: &Val, ty: &Type) -> usize {
+        let part = |val: &Val, name: &str| ty.part(name).map_or(0, |ty| bytes(val, &ty));
+        match (val, ty) {
+            (Val::String(text), Type::Json) => text.len(),
+            (Val::List(items), Type::List(item)) => items.iter().map(|val| bytes(val, item)).sum(),
+            (Val::Tuple(items), Type::Tuple(types)) => {
+                items.iter().zip(types.iter()).map(|(val, ty)| bytes(val, ty)).sum()
+            }
+            (Val::Record(fields), Type::Record(types)) => {
+                fields.iter().zip(types.iter()).map(|((_, val), (_, ty))| bytes(val, ty)).sum()
+            }
+            (Val::Option(Some(val)), _) => part(val, "some"),
+            (Val::Variant(case, Some(val)), _) => part(val, case),
+            (Val::Result(Ok(Some(val))), _) => part(val, "ok"),
+            (Val::Result(Err(Some(val))), _) => part(val, "err"),
+            _ => 0,
+        }
+    }
+    // The limit counts compact JSON, so there is room here for indentation.
+    match bytes(val, ty) as u64 {
+        size if size / 4 > limit => Err(Failure::defect(
+            "output-too-large",
+            format!("the guest gave {size} bytes of JSON, and `limits.payload` allows {limit}"),
+        )),
+        _ => Ok(()),
     }
 }

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::text::cut;
-use stepbox_core::types::{Int, Type};
+use stepbox_core::types::{Int, SIZE_RULE, Type};
 use wasmparser::{Parser, Payload, Validator, WasmFeatures};
 use wit_parser::decoding::{DecodedWasm, decode};
 use wit_parser::{FunctionKind, Resolve, TypeDefKind, TypeId, TypeOwner, WorldId, WorldItem};
@@ -17,6 +17,11 @@ use crate::effects::{Import, Interfaces};
 
 /// Text is parsed in the host's own process, at many times its size in memory.
 const MAX_TEXT: usize = 4 << 20;
+const MAX_TYPES: usize = 20_000;
+/// The WIT tools follow a chain of types by recursion. Only what they use of it is ever touched.
+const STACK: usize = 256 << 20;
+/// The parser recurses into types within types with no limit of its own.
+const MAX_NESTED_TYPES: usize = 1000;
 
 pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
@@ -32,6 +37,9 @@ pub fn inspect(bytes: &[u8], interfaces: &Interfaces) -> Result<Signature, Diagn
         let unreadable = |why| invalid(format!("its WIT cannot be read: {why:#}"), "build it from a WIT world");
         match decode(&as_component(bytes)?).map_err(unreadable)? {
             DecodedWasm::Component(resolve, world) => {
+                if resolve.types.len() > MAX_TYPES {
+                    return Err(invalid(format!("its WIT has more than {MAX_TYPES} types"), "split the component"));
+                }
                 Ok(Reader { resolve: &resolve, seen: HashMap::new() }.world(world, interfaces))
             }
             DecodedWasm::WitPackage(..) => {
@@ -39,9 +47,10 @@ pub fn inspect(bytes: &[u8], interfaces: &Interfaces) -> Result<Signature, Diagn
             }
         }
     };
-    let signature = std::panic::catch_unwind(std::panic::AssertUnwindSafe(read));
-    let signature =
-        signature.unwrap_or_else(|_| Err(invalid("its WIT cannot be read", "build it from a WIT world")))?;
+    let signature = std::thread::scope(|scope| {
+        std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, read).ok()?.join().ok()
+    });
+    let signature = signature.unwrap_or_else(|| Err(invalid("its WIT cannot be read", "build it from a WIT world")))?;
     Ok(Signature { digest: digest(bytes), ..signature })
 }
 
@@ -58,6 +67,9 @@ pub(crate) fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
     let binary = wat::parse_bytes(bytes)
         .map_err(|why| invalid(format!("this is not valid WebAssembly text: {why}"), "fix the text"))?;
 
+    if may_nest_too_deep(&binary, true) {
+        return Err(invalid("its types nest too deep", "build it from a WIT world"));
+    }
     // Function bodies are left to the compiler.
     let (mut validator, mut has_wit) = (Validator::new_with_features(WasmFeatures::all()), false);
     let checked = Parser::new(0).parse_all(&binary).try_for_each(|payload| {
@@ -77,6 +89,21 @@ pub(crate) fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
         let help =
             "it may import only what its WIT world declares; WASI preview 1, which C's `stdio` needs, is not offered";
         invalid(format!("the core module cannot be made a component: {why:#}"), help)
+    })
+}
+
+/// Each level of nesting is a declaration (1) of a component or instance type (0x41, 0x42), so counting those pairs
+/// bounds the depth without parsing. With `look_inside` the WIT that a core module carries counts too.
+fn may_nest_too_deep(binary: &[u8], look_inside: bool) -> bool {
+    Parser::new(0).parse_all(binary).map_while(Result::ok).any(|payload| match payload {
+        Payload::ComponentTypeSection(section) => {
+            binary[section.range()].windows(2).filter(|pair| matches!(pair, [1, 0x41 | 0x42])).count()
+                > MAX_NESTED_TYPES
+        }
+        Payload::CustomSection(section) => {
+            look_inside && section.name().starts_with("component-type") && may_nest_too_deep(section.data(), false)
+        }
+        _ => false,
     })
 }
 
@@ -155,7 +182,7 @@ impl Reader<'_> {
             return Err("it is asynchronous or belongs to a resource; export a plain function".into());
         }
         let params = function.params.iter().map(|param| Ok((param.name.clone(), self.ty(&param.ty)?)));
-        let input = Type::Record(params.collect::<Result<_, String>>()?);
+        let input = manageable(Type::Record(params.collect::<Result<_, String>>()?))?;
         let returned = function.result.iter().flat_map(|ty| self.aliases(ty)).last();
         let Some(TypeDefKind::Result(result)) = returned.map(|id| &self.resolve.types[id].kind) else {
             return Ok((input, self.maybe(function.result.as_ref())?, Fails::Never));
@@ -207,7 +234,7 @@ impl Reader<'_> {
             Wit::ErrorContext => return Err(no_json("an error context")),
             Wit::Id(id) => {
                 if !self.seen.contains_key(id) {
-                    let defined = self.defined(*id);
+                    let defined = self.defined(*id).and_then(manageable);
                     self.seen.insert(*id, defined);
                 }
                 return self.seen[id].clone();
@@ -247,6 +274,10 @@ impl Reader<'_> {
             other => return Err(no_json(&format!("a {}", other.as_str()))),
         })
     }
+}
+
+fn manageable(ty: Type) -> Result<Type, String> {
+    if ty.is_manageable() { Ok(ty) } else { Err(format!("one of its types is too large: {SIZE_RULE}")) }
 }
 
 fn no_json(what: &str) -> String {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use jiff::Timestamp;
-use stepbox_core::kv::Transaction;
+use stepbox_core::kv::{Transaction, Write};
 use stepbox_core::machine::Checkpoint;
 use tokio::sync::oneshot;
 
@@ -21,6 +21,20 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// Roughly how many bytes it writes.
+    pub(crate) fn size(&self) -> usize {
+        let run = |RunWrite { checkpoint, .. }: &RunWrite| {
+            let history = checkpoint.visits.iter().chain(&checkpoint.compensations).map(|(_, visit)| visit);
+            history
+                .chain(checkpoint.parts.iter().flat_map(|part| &part.row))
+                .chain([&checkpoint.state])
+                .map(String::len)
+                .sum::<usize>()
+        };
+        let values = self.kv.writes.values().map(|write| if let Write::Set(value) = write { value.len() } else { 0 });
+        self.runs.iter().map(run).chain(values).chain(self.cache.iter().map(|entry| entry.output.len())).sum()
+    }
+
     /// The idempotency keys of the runs that it starts.
     pub(crate) fn new_keys(&self) -> impl Iterator<Item = &str> {
         self.runs.iter().filter(|run| run.is_new).filter_map(|run| run.checkpoint.summary.key.as_deref())

@@ -43,9 +43,9 @@ impl Store {
         self.shared().map(|db| db.host() as u16)
     }
 
-    /// Whether no other host can have taken this one's runs yet.
-    pub fn holds_lease(&self) -> bool {
-        self.shared().is_none_or(Postgres::holds_lease)
+    /// Names the lease in force. While that stays the same, no other host can have taken this one's runs.
+    pub fn lease(&self) -> Option<i64> {
+        self.shared().map_or(Some(0), Postgres::lease)
     }
 
     /// Every host's notices, this one's included. Only the first call gets them.

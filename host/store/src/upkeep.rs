@@ -49,15 +49,19 @@ impl Store {
         self.db.read(query).await?.iter().map(|row| row.get(0).map(RunId)).collect()
     }
 
-    /// The runs that were under way when the last host stopped, and so have no time to wake at. In a shared store
-    /// they get one when their host's lease ends.
+    /// The runs that are under way, and so have no time to wake at: those of the last host, or in a shared store those
+    /// of this one. Other hosts' get a time when their leases end.
     pub async fn abandoned(&self, tenant: &str) -> Result<Vec<RunId>> {
-        if self.is_shared() {
-            return Ok(Vec::new());
-        }
-        let sql =
-            "SELECT id FROM runs INDEXED BY runs_by_status WHERE tenant = ?1 AND status = 'running' AND wake IS NULL";
-        self.db.read(query!(sql, tenant)).await?.iter().map(|row| row.get(0).map(RunId)).collect()
+        let query = match &self.db {
+            Db::Sqlite(_) => query!(
+                "SELECT id FROM runs INDEXED BY runs_by_status WHERE tenant = ?1 AND status = 'running' AND wake IS NULL",
+                tenant
+            ),
+            Db::Postgres(db) => {
+                query!("SELECT id FROM runs WHERE tenant = ?1 AND owner = ?2 AND wake IS NULL", tenant, db.host())
+            }
+        };
+        self.db.read(query).await?.iter().map(|row| row.get(0).map(RunId)).collect()
     }
 
     /// Removes some of the completed and cancelled runs that ended before `cutoff`, and some of the cache

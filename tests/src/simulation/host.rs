@@ -275,7 +275,7 @@ impl<'a> Schedule<'a> {
             [self.random.usize(..4)];
         let grown = order.may_grow.clone().filter(|_| component == "grower" && !fails).and_then(|(flow, after)| {
             let steps = json!([{ "id": format!("added{}", flow.steps.len()), "uses": "keys.f", "compensate": { "uses": "keys.f" } }]);
-            check::grow(&flow, Addition { after, steps: steps.to_string() }, None).flow
+            check::grow(&flow, [Addition { after, steps: steps.to_string() }], None).flow
         });
         let report = Report {
             attempt: Some(history::attempt(self.now, Duration::ZERO, 1, String::new())),
@@ -283,17 +283,18 @@ impl<'a> Schedule<'a> {
             cut_short: fails && class != FailureClass::Permanent && self.random.bool(),
             grown,
         };
-        let (has_keys, savepoint) = (component == "keys" && !fails, self.machine.savepoint());
+        // Keys that were written without reading any can meet no conflict, and wait for the next commit.
+        let (has_read, savepoint) = (component == "keys" && !fails && !self.one_in(3), self.machine.savepoint());
         self.machine.apply(order.ticket, Event::Finished(report), self.now).expect("the attempt is current");
         let advance = self.advance();
-        if has_keys && self.one_in(5) {
+        if has_read && self.one_in(5) {
             self.met("conflict");
             self.machine.roll_back(savepoint);
             return self.step();
         }
         self.flights.swap_remove(flight);
         self.facts.finished(&order, !fails, self.flow);
-        if has_keys || self.machine.urgency() == Urgency::Now {
+        if has_read || self.machine.urgency() == Urgency::Now {
             self.commit()?;
         }
         self.carry_out(advance)

@@ -313,7 +313,7 @@ impl<'a> Checker<'a> {
             _ if outputs.is_empty() => {
                 self.p.invalid(fields.span("branches"), "there are no branches", "add `name: [steps]`")
             }
-            Join::All => Some(Type::record(outputs)),
+            Join::All => Some(Type::record(outputs)).filter(Type::is_manageable),
             Join::Any => Some(Type::common(outputs.iter().map(|(_, ty)| ty))),
         }
     }

@@ -148,6 +148,9 @@ impl Checker<'_> {
         };
         let mut exprs = Vec::new();
         for entry in entries {
+            if self.p.is_full() {
+                break;
+            }
             let ty = parts.map_or(Ok(Type::Json), |_| shape.part(&entry.key)).unwrap_or_else(|help| {
                 self.p.add(
                     Code::TypeMismatch,
@@ -163,6 +166,9 @@ impl Checker<'_> {
     }
 
     fn placeholder(&mut self, text: &str, span: Span, wanted: &Type, site: &Site) -> Option<(Expr, Type)> {
+        if self.p.is_full() {
+            return None;
+        }
         let shown = quote(&format!("{{{text}}}"));
         let words: Vec<&str> = text.split('.').collect();
         let (root, mut ty, rest) = match self.root(&words, span, &shown, site) {

@@ -27,7 +27,7 @@ use crate::flow::{Addition, Flow, Retry};
 use crate::policy::{Narrower, Policy};
 use crate::signature::Signature;
 use crate::text::{quote, suggest};
-use crate::types::Type;
+use crate::types::{SIZE_RULE, Type};
 
 /// Steps in one flow, with those of branches, `finally` and additions.
 pub const MAX_STEPS: usize = 1000;
@@ -99,15 +99,15 @@ pub fn check(text: &str, context: &Context<'_>) -> Checked {
     check_with(document::source(text).into(), Vec::new(), context)
 }
 
-/// Checks `flow` with `addition` in it, as a whole.
-pub fn grow(flow: &Flow, addition: Addition, policy: Option<&Policy>) -> Checked {
+/// Checks `flow` with `additions` in it, as a whole.
+pub fn grow(flow: &Flow, additions: impl IntoIterator<Item = Addition>, policy: Option<&Policy>) -> Checked {
     let context = Context {
         components: flow.components.iter().map(|(name, found)| (name.clone(), Ok(found.clone()))).collect(),
         flows: flow.children.iter().map(|(name, found)| (name.clone(), Ok(found.clone()))).collect(),
         policy,
         today: None,
     };
-    check_with(flow.source.clone(), flow.additions.iter().cloned().chain([addition]).collect(), &context)
+    check_with(flow.source.clone(), flow.additions.iter().cloned().chain(additions).collect(), &context)
 }
 
 fn check_with(source: Arc<str>, additions: Vec<Addition>, context: &Context<'_>) -> Checked {
@@ -286,7 +286,17 @@ impl<'a> Checker<'a> {
 
     /// A type as a flow writes it: its name, or a map for a record.
     fn ty(&mut self, node: &Node) -> Type {
-        if let Kind::Map(entries) = &node.kind {
+        let ty = Some(self.written_type(node)).filter(Type::is_manageable);
+        ty.or_else(|| {
+            self.p.invalid(node.span, format!("this type is too large: {SIZE_RULE}"), "use `json` for some of it")
+        })
+        .unwrap_or(Type::Json)
+    }
+
+    fn written_type(&mut self, node: &Node) -> Type {
+        if self.p.is_full() {
+            return Type::Json;
+        } else if let Kind::Map(entries) = &node.kind {
             return Type::record(
                 entries.iter().map(|entry| (entry.key.clone(), self.ty(&entry.value))).collect::<Vec<_>>(),
             );

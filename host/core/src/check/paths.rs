@@ -154,7 +154,7 @@ impl Checker<'_> {
             _ => (field.clone(), Type::Option(ty.clone().into())),
         });
         let paths = Paths {
-            record: Type::record(record),
+            record: Some(Type::record(record)).filter(Type::is_manageable).unwrap_or(Type::Json),
             reachable: FixedBitSet::new(),
             edges: (0..count).map(|at| self.edges(steps, at)).collect(),
         };

@@ -16,6 +16,7 @@ use crate::units;
 
 const DEFAULT_CONCURRENCY: u64 = 8;
 const MAX_CONCURRENCY: u64 = 256;
+const MAX_RULES: usize = 256;
 
 impl<'a> Checker<'a> {
     pub(super) fn step(&mut self, at: usize) -> Step {
@@ -164,6 +165,13 @@ impl<'a> Checker<'a> {
 
     fn choose(&mut self, body: &Node, step: Fields<'a>, site: &Site) -> Option<Kind> {
         let nodes = self.p.list(Some(body));
+        if nodes.len() > MAX_RULES {
+            return self.p.invalid(
+                step.span("choose"),
+                format!("a `choose` has at most {MAX_RULES} rules"),
+                "go on to another with `else`",
+            );
+        }
         let typed: Vec<_> = nodes.iter().filter_map(|node| self.rule(node, site)).collect();
         let otherwise = step.get("else").map(|node| self.target(node, site.step));
         if typed.len() < nodes.len() || otherwise == Some(None) {

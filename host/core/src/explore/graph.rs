@@ -27,7 +27,9 @@ pub struct Node {
     pub fallback: Option<String>,
     pub compensate: Option<String>,
     /// What each attempt may use under the policy in force.
-    pub limits: Option<AttemptLimits>, pub fallback_limits: Option<AttemptLimits>, pub compensate_limits: Option<AttemptLimits>,
+    pub limits: Option<AttemptLimits>,
+    pub fallback_limits: Option<AttemptLimits>,
+    pub compensate_limits: Option<AttemptLimits>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -78,14 +80,20 @@ fn node(step: &Step, policy: &Policy) -> Node {
         Kind::Parallel { join, .. } => format!("parallel, {join}"),
         Kind::Fail { .. } => "fail".into(),
     };
-    
+
     let limits = |callee: &Callee, own: Narrower| {
         let limits = policy.ceiling(callee.component()).narrowed(own);
         AttemptLimits { fuel: limits.fuel, ms: limits.timeout.as_secs_f64() * 1000.0 }
     };
-    let fallback = step.call().and_then(|call| call.fallback.as_ref()).map(|fallback| match &fallback.answer { Answer::Value(_) => ("a value".into(), None), Answer::Function { callee, limits: own, .. } => (name(callee), Some(limits(callee, *own))), });
-let (fallback, fallback_limits) = fallback.unzip();
-Node { fallback_limits: fallback_limits.flatten(), compensate_limits: step.compensate.as_ref().map(|call| limits(&call.callee, call.limits)), id: step.id.clone(),
+    let fallback = step.call().and_then(|call| call.fallback.as_ref()).map(|fallback| match &fallback.answer {
+        Answer::Value(_) => ("a value".into(), None),
+        Answer::Function { callee, limits: own, .. } => (name(callee), Some(limits(callee, *own))),
+    });
+    let (fallback, fallback_limits) = fallback.unzip();
+    Node {
+        fallback_limits: fallback_limits.flatten(),
+        compensate_limits: step.compensate.as_ref().map(|call| limits(&call.callee, call.limits)),
+        id: step.id.clone(),
         does,
         class: step.call().map(|call| call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class)),
         fallback,

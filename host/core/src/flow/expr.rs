@@ -1,6 +1,7 @@
 //! Values with placeholders in them, and how they are filled in.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use serde_json::Value;
 
@@ -66,9 +67,12 @@ impl Expr {
         }
     }
 
-    /// Fills in the placeholders. What they add may be `limit` bytes at most.
-    pub fn render(&self, scope: Scope<'_>, limit: u64) -> Result<Value, Failure> {
-        let value = Renderer { scope, limit, used: 0 }.render(self)?;
+    /// Fills in the placeholders. What they add may be `limit` bytes at most, and is counted in `copied`.
+    pub fn render(&self, scope: Scope<'_>, limit: u64, copied: &Cell<u64>) -> Result<Value, Failure> {
+        let mut renderer = Renderer { scope, limit, used: 0 };
+        let value = renderer.render(self);
+        copied.set(copied.get() + renderer.used);
+        let value = value?;
         if value::nests_within(&value, MAX_DEPTH) {
             Ok(value)
         } else {

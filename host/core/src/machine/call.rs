@@ -204,7 +204,10 @@ impl<'w> Walk<'w> {
             Progress::Stopped => Some(self.give_up(id, StepStatus::Cancelled)),
             Progress::Failed(fault) => self.answer(id, Err(fault.failure), false),
             Progress::Done(Success { output, .. }) => {
-                self.adopt(frame.id, place.frame);
+                // Nothing that `finally` does is undone.
+                if place.ending.is_none() {
+                    self.adopt(frame.id, place.frame);
+                }
                 // This adds a null for each field that the child did not set.
                 let record = output.unwrap_or_default();
                 self.answer(id, Ok(value::conform((*record).clone(), &flow.record).map_or(record, Arc::new)), false)

@@ -156,25 +156,28 @@ impl Machine {
 
     /// Gives the run its flow, with the steps that it has added. On an error nothing changes.
     pub fn bind(&mut self, flow: Arc<Flow>) -> Result<(), String> {
-        let mut grown = BTreeMap::<u64, Arc<Flow>>::new();
-        for (_, stage) in self.tables.stages.iter() {
-            let base =
-                grown.get(&stage.frame).or_else(|| descend(&flow, &stage.path)).ok_or("a child flow is missing")?;
-            let checked = check::grow(base, stage.addition.clone(), None);
+        let (mut by_frame, mut grown) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        self.tables.stages.iter().for_each(|(_, stage)| {
+            by_frame.entry((stage.frame, &stage.path)).or_default().push(stage.addition.clone())
+        });
+        for ((frame, path), additions) in by_frame {
+            let checked = check::grow(descend(&flow, path).ok_or("a child flow is missing")?, additions, None);
             let refused = || checked.diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
-            grown.insert(stage.frame, checked.flow.clone().ok_or_else(refused)?);
+            grown.insert(frame, checked.flow.clone().ok_or_else(refused)?);
         }
         (self.flow, self.grown) = (Some(flow), grown);
         Ok(())
     }
 
-    pub fn is_bound(&self) -> bool {
-        self.flow.is_some()
+    /// Whether [`Machine::bind`] has to run the checker.
+    pub fn has_grown(&self) -> bool {
+        !self.tables.stages.is_empty()
     }
 
     /// Parks a run whose flow cannot be loaded.
     pub fn strand(&mut self, why: &str) {
         if !self.head.status.has_ended() {
+            self.recover();
             self.head.status = RunStatus::Parked;
             self.head.error =
                 Some(Failure::defect("flow-unavailable", format!("the run's flow cannot be loaded: {why}")));

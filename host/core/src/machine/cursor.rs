@@ -134,7 +134,7 @@ impl Walk<'_> {
                     *winner = Some(number);
                     return self.parallel(id, join, names, branches, winner, place);
                 }
-                Progress::Done(success) => outputs.push(success.output.map(Arc::unwrap_or_clone).unwrap_or_default()),
+                Progress::Done(success) => outputs.push(success.output),
                 Progress::Failed(fault) => faults.push(fault),
                 Progress::Stopped => stopped = true,
             }
@@ -147,9 +147,10 @@ impl Walk<'_> {
             self.task_mut(id).dismissed = fault.dismissed;
             return self.fail(id, fault.failure);
         }
+        let mut outputs = outputs.into_iter().map(|output| output.map(Arc::unwrap_or_clone).unwrap_or_default());
         let output: Value = match join {
             Join::All => names.iter().map(|(name, _)| name.clone()).zip(outputs).collect(),
-            Join::Any => outputs.pop().unwrap_or_default(),
+            Join::Any => outputs.next_back().unwrap_or_default(),
         };
         self.succeed(id, output.into(), StepStatus::Succeeded)
     }

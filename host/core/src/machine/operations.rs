@@ -69,13 +69,19 @@ pub enum Rejection {
 impl Machine {
     /// Carries out `operation`. The machine must have been advanced since it was restored.
     pub fn operate(&mut self, operation: Operation, by: Option<String>, env: &Env<'_>) -> Result<(), Rejection> {
-        let flow = self.flow.clone().ok_or_else(|| conflict("the run's flow cannot be loaded"))?;
-        let action = match operation {
-            Operation::Cancel => self.cancel()?,
-            Operation::Resume { upgrade } => self.resume(flow, upgrade, env)?,
-            Operation::Resolve { verdict, step } => self.resolve(verdict, step.as_deref(), &flow, env)?,
-            Operation::Signal { name, payload } => self.signal(&name, payload, env)?,
-            Operation::Link { token, payload } => {
+        let action = match (operation, self.flow.clone()) {
+            (Operation::Cancel, None) => {
+                self.unfinished()?;
+                self.head.status = RunStatus::Cancelled;
+                self.end(env.now);
+                "cancel, with nothing compensated, since the flow cannot be loaded".into()
+            }
+            (_, None) => return Err(conflict("the run's flow cannot be loaded")),
+            (Operation::Cancel, _) => self.cancel()?,
+            (Operation::Resume { upgrade }, Some(flow)) => self.resume(flow, upgrade, env)?,
+            (Operation::Resolve { verdict, step }, Some(flow)) => self.resolve(verdict, step.as_deref(), &flow, env)?,
+            (Operation::Signal { name, payload }, _) => self.signal(&name, payload, env)?,
+            (Operation::Link { token, payload }, _) => {
                 let (name, _) = self
                     .link(&token)
                     .ok_or_else(|| Rejection::NotFound("this link is not valid, or has been used".into()))?;
@@ -288,7 +294,14 @@ impl Walk<'_> {
     fn thaw_cursor(&mut self, cursor: &mut Cursor, flow: &Flow, scope: Thaw) {
         match &mut cursor.work {
             None => {}
-            Some(Work::FanOut(items)) => items.active.iter().for_each(|id| _ = self.thaw_task(*id, scope)),
+            Some(Work::FanOut(items)) => {
+                // Only the worst of its failed items is marked as parked, but all of them wait.
+                let is_parked = scope == Thaw::Parked
+                    && items.active.iter().any(|id| self.task(*id).visit.status == StepStatus::Parked);
+                for id in &items.active {
+                    self.thaw_task(*id, if is_parked && !self.task(*id).dismissed { Thaw::All } else { scope });
+                }
+            }
             Some(Work::Parallel { task, branches, .. }) => {
                 let scope = if self.thaw_task(*task, scope) { Thaw::All } else { scope };
                 branches.iter_mut().for_each(|branch| self.thaw_cursor(branch, flow, scope));

@@ -36,8 +36,17 @@ impl Walk<'_> {
                 Ok(self.succeed(id, Arc::default(), StepStatus::Succeeded))
             }
             Kind::Choose { rules, otherwise } => {
+                let (before, limit) = (self.copied.get(), self.env.policy.limits.gathered());
                 for rule in rules {
-                    if self.matches(rule, place)? {
+                    if self.copied.get() - before > limit {
+                        return Err(Failure::defect(
+                            "output-too-large",
+                            format!(
+                                "the values that the rules test are above the limit of {} in all",
+                                units::show_size(limit)
+                            ),
+                        ));
+                    } else if self.matches(rule, place)? {
                         return Ok(self.go(id, &rule.next, Some(Arc::default())));
                     }
                 }

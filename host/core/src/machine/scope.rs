@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 
 use super::Machine;
 use super::walk::{Place, Walk};
@@ -23,7 +24,18 @@ impl Machine {
     /// The token of the link that delivers signal `name` next.
     pub(super) fn link_token(&self, name: &str) -> String {
         let generation = self.tables.signals.get(&name.to_owned()).map_or(0, |mailbox| mailbox.generation);
-        format!("{}.{}", self.head.id, hex::encode(&self.derive(&format!("link {name} {generation}"))[..16]))
+        self.link_prefix() + &hex::encode(&self.derive(&format!("link {name} {generation}"))[..16])
+    }
+
+    fn link_prefix(&self) -> String {
+        format!("{}.{}", self.head.id, hex::encode(&self.derive("links")[..8]))
+    }
+
+    /// Whether `token` begins as this run's links do. That can be told without the cost of loading its flow.
+    pub fn may_know_link(&self, token: &str) -> bool {
+        let prefix = self.link_prefix();
+        !self.head.status.has_ended()
+            && token.as_bytes().get(..prefix.len()).is_some_and(|begins| begins.ct_eq(prefix.as_bytes()).into())
     }
 }
 
@@ -64,7 +76,7 @@ impl Walk<'_> {
             };
             stored.map(|value| Cow::Borrowed(&**value))
         };
-        expr.render(&scope, self.env.policy.limits.gathered())
+        expr.render(&scope, self.env.policy.limits.gathered(), &self.copied)
     }
 
     /// A value that must have the type `ty`. What came from `json` is checked here.
@@ -84,6 +96,7 @@ impl Walk<'_> {
         record.extend(fields);
         let record = Value::Object(record);
         let (size, limit) = (value::size(&record), self.env.policy.limits.gathered());
+        self.copied.set(self.copied.get() + size);
         if size > limit {
             let message = format!("the record would be {size} bytes, above the limit of {}", show_size(limit));
             return Err(Failure::defect("output-too-large", message));

@@ -1,5 +1,6 @@
 //! What one walk over a run carries along, and the moves that every kind of work shares.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -14,6 +15,7 @@ use crate::types::Type;
 
 /// How many visits one walk begins before it lets other runs have the thread.
 const VISITS_PER_WALK: u32 = 256;
+const BYTES_PER_WALK: u64 = 1 << 20;
 /// A run that was under way in this many crashes running may be their cause.
 const MAX_CRASHES: u32 = 5;
 /// Visits past the policy's limit that `finally` may make, so that a run at the limit can be cancelled.
@@ -98,6 +100,8 @@ pub(super) struct Walk<'a> {
     pub busy: bool,
     pub awaiting: Vec<String>,
     visits_left: u32,
+    /// The bytes of values that this walk has copied.
+    pub copied: Cell<u64>,
 }
 
 impl<'a> Walk<'a> {
@@ -105,7 +109,7 @@ impl<'a> Walk<'a> {
         run.parked.clear();
         run.wake = None;
         run.guesses.iter_mut().for_each(|guesses| guesses.asked.clear());
-        Self { run, env, out, busy: false, awaiting: Vec::new(), visits_left: VISITS_PER_WALK }
+        Self { run, env, out, busy: false, awaiting: Vec::new(), visits_left: VISITS_PER_WALK, copied: Cell::new(0) }
     }
 
     pub(super) fn flow(&self, place: &Place<'_>) -> Arc<Flow> {
@@ -148,7 +152,9 @@ impl<'a> Walk<'a> {
             );
             return false;
         }
-        self.out.again |= self.visits_left == 0;
+        // The first visit is always made, so that every walk gets somewhere.
+        self.out.again |=
+            self.visits_left == 0 || (self.visits_left < VISITS_PER_WALK && self.copied.get() > BYTES_PER_WALK);
         self.visits_left = self.visits_left.saturating_sub(1);
         !self.out.again && self.may_work(label)
     }
@@ -249,6 +255,15 @@ impl<'a> Walk<'a> {
         self.discard(main.work);
         self.discard(closing.and_then(|closing| closing.finally.work));
         let tables = &mut self.run.tables;
+        // Steps that it added matter from here on only to their compensations.
+        if self.run.grown.contains_key(&id) && !tables.undo.range(id..).any(|(_, undo)| undo.frame == id) {
+            self.run.grown.remove(&id);
+            tables
+                .stages
+                .keys_where(|stage| stage.frame == id)
+                .iter()
+                .for_each(|stage| _ = tables.stages.remove(stage));
+        }
         for table in [&mut tables.inputs, &mut tables.records, &mut tables.errors] {
             table.remove(&id);
         }

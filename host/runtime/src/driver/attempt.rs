@@ -2,6 +2,7 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -11,16 +12,16 @@ use stepbox_core::check;
 use stepbox_core::effect::Effect;
 use stepbox_core::flow::{Addition, Callee, Export, Flow};
 use stepbox_core::history;
-use stepbox_core::kv::{Bytes, Scan, Transaction};
-use stepbox_core::machine::{Event, Order, Report};
+use stepbox_core::kv::Transaction;
+use stepbox_core::machine::{Order, Report};
 use stepbox_core::policy::Policy;
 use stepbox_core::units::after;
-use stepbox_sandbox::{Journal, Loaded, Outcome, Setting};
+use stepbox_sandbox::{Journal as _, Loaded, Outcome, Setting};
 use stepbox_store::Cached;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use super::Message;
-use crate::error::blocking;
+use super::journal::AFTER_OUTAGE;
 use crate::keys::Turn;
 use crate::tenant::Space;
 use crate::{Error, Failure, Severity};
@@ -32,6 +33,10 @@ pub(super) struct Job {
     pub mailbox: mpsc::UnboundedSender<Message>,
     /// Whether it has already lost a conflict over keys.
     pub lost_before: bool,
+    /// Whether earlier steps of its run have written keys that are not yet in the store.
+    pub behind: AtomicBool,
+    /// Whether it has begun an outside write.
+    pub wrote: AtomicBool,
 }
 
 pub(crate) struct Finished {
@@ -87,7 +92,7 @@ impl Job {
     }
 
     /// Whether it writes keys and nothing outside, so that it may read queued writes and be run again.
-    fn can_lose(&self) -> bool {
+    pub(super) fn can_lose(&self) -> bool {
         let effects = self.export().map_or(&[][..], |export| &export.signature.effects);
         effects.iter().any(|effect| effect.name == "kv-write") && !effects.iter().any(Effect::writes_outside)
     }
@@ -123,6 +128,7 @@ impl Job {
             .acquire(space.lane, loaded.as_ref().map_or(1, |(loaded, _)| loaded.weight()), policy.limits.concurrency)
             .await;
 
+        let mut first_miss = None;
         let (started_at, began, outcome) = loop {
             // The policy may have changed while it waited.
             let access = space.access();
@@ -133,10 +139,21 @@ impl Job {
                 Some((loaded, export)) => space.host.sandbox.call(loaded, &export.function, setting).await,
                 None => Box::pin(stepbox_sandbox::send_mail(setting)).await,
             };
-            if self.can_lose()
+            let timed_out =
+                outcome.cut_short && outcome.result.as_ref().is_err_and(|failure| failure.code == "timeout");
+            if timed_out && !self.wrote.load(Ordering::Relaxed) && *space.outage.lock() > Some(began) {
+                // The store may have taken its time, and it has done nothing, so it does not count.
+                tokio::time::sleep(AFTER_OUTAGE).await;
+            } else if self.can_lose()
                 || !outcome.kv.writes.is_empty()
                 || self.saw_one_moment(std::mem::take(&mut outcome.kv)).await?
             {
+                break (started_at, began, outcome);
+            } else if first_miss.get_or_insert(began).elapsed() > self.order.limits.timeout {
+                outcome.result = Err(Failure::temporary(
+                    "timeout",
+                    "the keys that the attempt read kept changing under it until its time limit",
+                ));
                 break (started_at, began, outcome);
             }
         };
@@ -222,14 +239,16 @@ impl Job {
         if read.reads.len() + read.scans.len() <= 1 {
             return Ok(true);
         }
-        patiently(|| self.space.host.store.holds(&self.space.name, &read)).await
+        self.patiently(|| self.space.host.store.holds(&self.space.name, &read)).await
     }
 
     async fn grow(&self, steps: String) -> Result<Arc<Flow>, Failure> {
         let refused = |message: String| Failure::defect("invalid", message);
         let (flow, after) = self.order.may_grow.clone().ok_or_else(|| refused("this step may not add steps".into()))?;
         let policy = self.space.policy();
-        let checked = blocking(move || check::grow(&flow, Addition { after, steps }, Some(&policy)))
+        let checked = self
+            .space
+            .checking(move || check::grow(&flow, [Addition { after, steps }], Some(&policy)))
             .await
             .map_err(|why| refused(why.to_string()))?;
         checked.flow.ok_or_else(|| {
@@ -240,69 +259,5 @@ impl Job {
             Failure::defect(code, format!("the added steps were refused: {}", said.first().map_or("", |first| first)))
                 .with_detail(said.join("\n"))
         })
-    }
-}
-
-/// Waits out a database that is away, since that is not the step's fault.
-async fn patiently<T, F: Future<Output = stepbox_store::Result<T>>>(read: impl Fn() -> F) -> Result<T, Failure> {
-    loop {
-        match read().await {
-            Err(stepbox_store::Error::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(200)).await,
-            read => return read.map_err(|why| Failure::defect("unreachable", why.to_string())),
-        }
-    }
-}
-
-#[async_trait::async_trait]
-impl Journal for Job {
-    async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure> {
-        let queued = self.can_lose().then(|| self.space.keys.queued(key, self.lost_before)).flatten();
-        if let Some(value) = queued {
-            return Ok(value);
-        }
-        patiently(|| self.space.host.store.get(&self.space.name, key)).await
-    }
-
-    async fn keys(&self, scan: &Scan) -> Result<Vec<String>, Failure> {
-        patiently(|| self.space.host.store.keys(&self.space.name, scan)).await
-    }
-
-    fn has_room(&self) -> bool {
-        self.order.is_compensation || self.space.check_storage(0).is_ok()
-    }
-
-    async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {
-        loop {
-            let (reply, on_disk) = oneshot::channel();
-            let _ = self.mailbox.send(Message::Write(
-                self.order.ticket,
-                Box::new(Event::Intends { effect: effect.into(), target: self.masked(target) }),
-                Some(reply),
-            ));
-            on_disk
-                .await
-                .map_err(|_| Failure::temporary("unreachable", "the attempt was stopped before its write began"))?;
-            if self.space.host.store.holds_lease() {
-                return Ok(());
-            }
-            // This host was frozen since the commit. Another one shows whether the run is still its own.
-            self.withdraw(effect, target);
-        }
-    }
-
-    fn withdraw(&self, effect: &str, target: &str) {
-        let _ = self.mailbox.send(Message::Write(
-            self.order.ticket,
-            Box::new(Event::Withdraws { effect: effect.into(), target: self.masked(target) }),
-            None,
-        ));
-    }
-}
-
-impl Job {
-    fn masked(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        self.space.access().mask(&mut text);
-        text
     }
 }

@@ -86,6 +86,7 @@ impl Driver {
             if let CommitError::Lost | CommitError::Unknown = refusal {
                 return Err(Exit);
             }
+            *self.space.outage.lock() = Some(std::time::Instant::now());
             let error = as_error(refusal);
             let mut waited = std::pin::pin!(tokio::time::sleep(pause));
             loop {
@@ -128,7 +129,9 @@ impl Driver {
         }
         let spawned: Vec<_> = runs[1..].iter().map(|run| (run.id, run.checkpoint.summary.clone())).collect();
         let summary = (space.events.receiver_count() > 0).then(|| runs[0].checkpoint.summary.clone());
-        let commit = Commit { tenant: space.name.clone(), runs, kv: carried.kv.clone(), cache: self.cache.clone() };
+        let mut kv = carried.kv.clone();
+        kv.writes.extend(self.blind_writes.clone());
+        let commit = Commit { tenant: space.name.clone(), runs, kv, cache: self.cache.clone() };
         space.set_usage(space.keys.commit(&space.host.store, commit, carried.can_lose, carried.turn.take()).await?);
 
         for (id, summary) in spawned {
@@ -146,6 +149,7 @@ impl Driver {
         self.commit_by = None;
         self.revision += 1;
         self.cache.clear();
+        self.blind_writes.clear();
         self.intents.drain(..).for_each(|intent| _ = intent.send(()));
 
         counters.started.inc_by(before.is_none().into());

@@ -4,14 +4,17 @@
 
 mod attempt;
 mod commit;
+mod journal;
 mod spans;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use stepbox_core::flow::Callee;
+use stepbox_core::kv::Write;
 use stepbox_core::machine::{Advance, Command, Env, Event, Machine, Operation, Order, Ticket, Urgency};
 use stepbox_core::units::{after, until};
 use stepbox_store::{Cached, CommitError, RunId, StoredRun};
@@ -43,6 +46,8 @@ pub(crate) enum Message {
     /// An event of an attempt that goes on, and for an intent, whom to tell once it is on disk.
     Write(Ticket, Box<Event>, Option<oneshot::Sender<()>>),
     Operation(Box<Operation>, Option<String>, oneshot::Sender<Result<()>>),
+    /// An attempt wants to read keys, and is to be told once the next commit is on disk.
+    Flush(oneshot::Sender<()>),
     /// Another host has an operation for the run.
     Wanted,
 }
@@ -84,9 +89,11 @@ struct Driver {
     revision: i64,
     /// When what has changed must be committed.
     commit_by: Option<Instant>,
-    /// Outside writes that wait for the next commit.
+    /// Outside writes, and reads of keys, that wait for the next commit.
     intents: Vec<oneshot::Sender<()>>,
     cache: Vec<Cached>,
+    /// Of attempts that read no key. No conflict can refuse these, so they go with the next commit, as their outcomes do.
+    blind_writes: BTreeMap<String, Write>,
     acknowledge: Option<oneshot::Sender<Result<(), Unstarted>>>,
     /// Whoever started the run, and its whole history for as long as that is short.
     starter: Option<(oneshot::Sender<Run>, Vec<Visit>)>,
@@ -219,6 +226,7 @@ impl Driver {
             commit_by: None,
             intents: Vec::new(),
             cache: Vec::new(),
+            blind_writes: BTreeMap::new(),
             acknowledge: None,
             starter: None,
         })
@@ -313,7 +321,12 @@ impl Driver {
     /// Advances the run, and says whether it wants to be advanced again.
     async fn step(&mut self) -> Result<bool, Exit> {
         let advance = self.with_env(Machine::advance);
-        let within = match self.machine.urgency() {
+        let urgency = match () {
+            () if self.blind_writes.is_empty() => Urgency::Eventually,
+            () if advance.commands.iter().all(stays_inside) => Urgency::Soon,
+            () => Urgency::Now,
+        };
+        let within = match self.machine.urgency().max(urgency) {
             Urgency::Now => {
                 self.commit_until_done(Carried::default()).await?;
                 return Ok(self.carry_out(advance));
@@ -340,6 +353,7 @@ impl Driver {
                     self.intents.extend(reply);
                 }
             }
+            Message::Flush(reply) => self.intents.push(reply),
             Message::Wanted => self.wanted = true,
             Message::Operation(operation, by, reply) => {
                 let savepoint = self.machine.savepoint();
@@ -377,10 +391,19 @@ impl Driver {
         order: Arc<Order>,
         Finished { report, kv, turn, cache, can_lose }: Finished,
     ) -> Result<bool, Exit> {
-        let savepoint = (!kv.is_empty()).then(|| self.machine.savepoint());
+        let is_blind = can_lose && kv.reads.is_empty() && kv.scans.is_empty() && !self.space.keys.is_contended();
+        if !is_blind && !kv.is_empty() && !self.blind_writes.is_empty() {
+            // They came first, so its reads are checked, and its writes made, after them.
+            self.commit_until_done(Carried::default()).await?;
+        }
+        let savepoint = (!is_blind && !kv.is_empty()).then(|| self.machine.savepoint());
         let is_current = self.machine.apply(order.ticket, Event::Finished(report), Timestamp::now()).is_ok();
         self.cache.extend(cache);
-        let Some(savepoint) = savepoint.filter(|_| is_current) else { return self.step().await };
+        let Some(savepoint) = savepoint.filter(|_| is_current) else {
+            self.blind_writes.extend(kv.writes.into_iter().filter(|_| is_current));
+            drop(turn);
+            return self.step().await;
+        };
         // The attempt's keys and all that follows from its outcome are committed together, or neither is.
         let advance = self.with_env(Machine::advance);
         match self.commit_until_done(Carried { kv, turn, can_lose, due: None }).await? {
@@ -418,6 +441,8 @@ impl Driver {
             order: order.clone(),
             mailbox: self.mailbox.sender.clone(),
             lost_before,
+            wrote: false.into(),
+            behind: (!self.blind_writes.is_empty()).into(),
         };
         let mut work = Box::pin(job.run().instrument(self.spans.attempt(&order)));
         // Most attempts finish without waiting for anything, and those need no task of their own. Several at
@@ -429,6 +454,12 @@ impl Driver {
         let task = (!done).then(|| tokio::spawn(async move { paced(&cpu, lane, used, work).await }).abort_handle());
         self.flights.insert(order.ticket, Flight { order, task, writing: false });
     }
+}
+
+/// Whether nothing outside the host can learn from `command` how far the run has come.
+fn stays_inside(command: &Command) -> bool {
+    let Command::Attempt(order) = command else { return true };
+    matches!(&order.callee, Callee::Function(export) if export.signature.effects.iter().all(|effect| effect.name.starts_with("kv-")))
 }
 
 impl Drop for Driver {

@@ -10,7 +10,7 @@ use stepbox_core::text::{NAME_RULE, is_name, quote};
 use stepbox_store::ComponentRow;
 
 use super::{Space, Tenant};
-use crate::error::blocking;
+
 use crate::{Class, Error, Result};
 
 /// Signatures that are kept in memory.
@@ -135,6 +135,10 @@ impl Tenant {
                 bytes.len()
             )));
         }
+        if let Some(program) = &space.host.settings.compiler {
+            // What could exhaust the stack or the memory of whoever reads its WIT does that to a child.
+            crate::code::compile_apart(program, &["compile", "--inspect"], &bytes).await?;
+        }
         let signature = space.inspect(bytes.clone()).await?;
         let problems = component_problems(name, &signature, None);
         if !problems.is_empty() {
@@ -194,7 +198,7 @@ impl Tenant {
     /// The class, effects and functions of the uploaded component with `digest`.
     pub async fn inspect(&self, digest: &str) -> Result<ComponentInfo> {
         let signature = self.space.signature(digest).await?;
-        blocking(move || ComponentInfo::of(&signature)).await
+        self.space.checking(move || ComponentInfo::of(&signature)).await
     }
 
     /// Deletes every upload under `name`, unless a deployed flow pins one.
@@ -245,7 +249,7 @@ impl Space {
 
     async fn inspect(&self, bytes: Arc<[u8]>) -> Result<Arc<Signature>> {
         let host = self.host.clone();
-        blocking(move || stepbox_sandbox::inspect(&bytes, host.sandbox.interfaces()))
+        self.checking(move || stepbox_sandbox::inspect(&bytes, host.sandbox.interfaces()))
             .await?
             .map(Arc::new)
             .map_err(Error::refused)

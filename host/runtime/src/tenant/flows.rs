@@ -15,7 +15,7 @@ use stepbox_core::text::quote;
 use stepbox_store::{Filter, FlowRow};
 
 use super::{Space, Tenant};
-use crate::error::blocking;
+
 use crate::{Class, Diagnostic, Error, Result, RunStatus};
 
 /// Versions that are kept in memory.
@@ -119,7 +119,7 @@ impl Tenant {
     /// As [`Tenant::deploy`], with `pins` in place of the newest.
     pub async fn deploy_pinned(&self, text: &str, pins: &[Pin]) -> Result<FlowInfo> {
         let (space, text) = (&self.space, Arc::<str>::from(stepbox_core::document::source(text)));
-        let outline = blocking({
+        let outline = space.checking({
             let text = text.clone();
             move || check::outline(&text)
         });
@@ -166,7 +166,7 @@ impl Tenant {
             );
             context.flows.insert(name, found.map(|child| child.flow.clone()));
         }
-        let (flow, diagnostics) = checked(text.clone(), context, Some(space.policy())).await?;
+        let (flow, diagnostics) = checked(space, text.clone(), context, Some(space.policy())).await?;
 
         let (store, pins) = (&space.host.store, serde_json::to_string(&chosen).map_err(Error::unreadable)?);
         if !store
@@ -238,11 +238,12 @@ fn as_diagnostic<T>(found: Result<T>, code: Code, help: &str) -> Result<Result<T
 }
 
 async fn checked(
+    space: &Space,
     text: Arc<str>,
     context: Context<'static>,
     policy: Option<Arc<stepbox_core::policy::Policy>>,
 ) -> Result<(Arc<Flow>, Vec<Diagnostic>)> {
-    match blocking(move || check::check(&text, &Context { policy: policy.as_deref(), ..context })).await? {
+    match space.checking(move || check::check(&text, &Context { policy: policy.as_deref(), ..context })).await? {
         Checked { flow: Some(flow), diagnostics } => Ok((flow, diagnostics)),
         Checked { diagnostics, .. } => Err(Error::Refused(diagnostics)),
     }
@@ -322,7 +323,7 @@ impl Space {
                 context.flows.insert(child.clone(), Ok(seen[pin].flow.clone()));
                 children.insert(child.clone(), seen[pin].clone());
             }
-            let (flow, warnings) = checked(source.into(), context, None).await?;
+            let (flow, warnings) = checked(self, source.into(), context, None).await?;
             Ok(Arc::new(Deployed { flow, version, children, warnings }))
         }
         .boxed()

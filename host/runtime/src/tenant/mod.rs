@@ -16,7 +16,7 @@ use serde_json::Value;
 use stepbox_core::signature::Signature;
 use stepbox_sandbox::{Access, Artifacts};
 use stepbox_store::{RunId, Usage};
-use tokio::sync::{Notify, broadcast, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -34,6 +34,7 @@ use crate::{Error, Host, Policy, Result, RunEvent};
 const MAX_HELD: usize = 10_000;
 /// How many events a subscriber may fall behind.
 const EVENT_BACKLOG: usize = 4096;
+const CHECKS_AT_ONCE: usize = 2;
 
 /// A handle on one tenant. Clones share the tenant.
 #[derive(Clone)]
@@ -88,6 +89,7 @@ pub(crate) struct Space {
 
     /// One change to components or flows at a time.
     catalog: tokio::sync::Mutex<()>,
+    checks: Arc<Semaphore>,
     signatures: Mutex<HashMap<String, Arc<Signature>>>,
     flows: Mutex<Flows>,
 
@@ -97,6 +99,8 @@ pub(crate) struct Space {
     pub watched: Mutex<HashMap<RunId, watch::Sender<()>>>,
     pub events: broadcast::Sender<Arc<RunEvent>>,
     pub alarm: Alarm,
+    /// When the store last failed one of its runs.
+    pub outage: Mutex<Option<std::time::Instant>>,
     /// Rung when a flow or the policy has changed.
     pub triggers_changed: Notify,
     pub stop: CancellationToken,
@@ -121,6 +125,8 @@ impl Space {
             starts: Bucket::default(),
             degraded: Default::default(),
             catalog: Default::default(),
+            checks: Semaphore::new(CHECKS_AT_ONCE).into(),
+            outage: Mutex::default(),
             signatures: Mutex::default(),
             flows: Mutex::default(),
             held: Mutex::default(),
@@ -151,6 +157,13 @@ impl Space {
         // If this fails, they are freed with the lease.
         let _ = self.host.store.release(&self.name).await;
         self.host.code.forget(self.lane, None);
+    }
+
+    /// Reads the tenant's flows or components off the runtime's threads. The turn goes with the work, which cannot be
+    /// stopped, so that no tenant fills the threads that all need.
+    pub(crate) async fn checking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        let turn = self.checks.clone().acquire_owned().await;
+        crate::error::blocking(move || (work(), turn).0).await
     }
 
     pub(crate) fn access(&self) -> Arc<Access> {

@@ -245,7 +245,13 @@ impl Space {
     pub(crate) async fn bind(&self, machine: &mut Machine) -> Result<Arc<super::flows::Deployed>> {
         let (name, version, upgrades) = machine.pinned();
         let deployed = self.upgraded(name, version, upgrades).await?;
-        machine.bind(deployed.flow.clone()).map_err(Error::Conflict)?;
+        let flow = deployed.flow.clone();
+        if machine.has_grown() {
+            let mut copy = machine.clone();
+            *machine = self.checking(move || copy.bind(flow).map(|()| copy)).await?.map_err(Error::Conflict)?;
+        } else {
+            machine.bind(flow).map_err(Error::Conflict)?;
+        }
         Ok(deployed)
     }
 

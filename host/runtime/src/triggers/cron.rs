@@ -12,7 +12,7 @@ use stepbox_store::Filter;
 use super::AFTER_ERROR;
 use crate::tenant::Space;
 use crate::tenant::flows::Deployed;
-use crate::{Error, Result, RunStatus, StartOptions};
+use crate::{Error, Result, RunStatus, RunSummary, StartOptions};
 
 /// A tick this late is on time, even with no catching up.
 const ON_TIME: Duration = Duration::from_secs(5);
@@ -43,17 +43,16 @@ async fn start(space: &Arc<Space>, deployed: &Arc<Deployed>, cron: &Cron, tick: 
     let (flow, prefix) = (&deployed.flow.name, format!("cron:{}:{}:", deployed.flow.name, cron.id));
     let key = Some(format!("{prefix}{tick}"));
     if cron.overlap == Overlap::Skip {
-        let statuses = vec![RunStatus::Running, RunStatus::Waiting];
+        // A tick that is being caught up on may have been skipped in its time, for a run that has ended since.
+        let is_late = until(tick, Timestamp::now()) > ON_TIME;
+        let statuses = if is_late { Vec::new() } else { vec![RunStatus::Running, RunStatus::Waiting] };
+        let overlaps = |run: &&RunSummary| {
+            run.key != key && run.ended_at.map_or(run.status != RunStatus::Parked, |ended| ended > tick)
+        };
         let filter =
             Filter { statuses, flow: Some(flow.clone()), key_prefix: Some(prefix), limit: 1, ..Filter::default() };
-        if let Some(earlier) = space
-            .host
-            .store
-            .runs(&space.name, &filter)
-            .await
-            .map_err(Error::store)?
-            .first()
-            .filter(|run| run.key != key)
+        if let Some(earlier) =
+            space.host.store.runs(&space.name, &filter).await.map_err(Error::store)?.first().filter(overlaps)
         {
             tracing::warn!(tenant = &*space.name, flow, %tick, run = earlier.id, "a tick is skipped, since an earlier one's run goes on");
             return Ok(());

@@ -15,7 +15,7 @@ use stepbox_core::policy::Policy;
 use tokio_util::sync::DropGuard;
 
 pub use self::hook::Hook;
-use crate::error::blocking;
+
 use crate::tenant::Space;
 use crate::{Error, Result};
 
@@ -60,7 +60,7 @@ async fn arm(space: &Arc<Space>, policy: &Policy, armed: &mut Armed) -> Result<(
         // Loading a flow reads all its components, so only one that has triggers is loaded.
         let source = store.flow(&space.name, &name, Some(version)).await.map_err(Error::store)?;
         let stop = space.stop.child_token();
-        if blocking(move || source.is_some_and(|(_, text)| check::outline(&text).has_triggers)).await? {
+        if space.checking(move || source.is_some_and(|(_, text)| check::outline(&text).has_triggers)).await? {
             match space.deployed(&name, Some(version)).await {
                 Ok(deployed) => {
                     for trigger in deployed.flow.triggers.iter().cloned() {

@@ -13,7 +13,7 @@ use stepbox_core::types::Type;
 use stepbox_core::value;
 use wasmtime::component::{Linker, Val};
 
-use crate::convert::{failure_val, from_val, to_val};
+use crate::convert::{check_json, failure_val, from_val, to_val};
 use crate::guest::{Attempt, Guest};
 
 /// Who is calling an embedder's function.
@@ -79,6 +79,7 @@ async fn call(
     effect: &Effect,
     params: &[Val],
 ) -> Result<Value, Failure> {
+    function.params().iter().zip(params).try_for_each(|((_, ty), val)| check_json(val, ty, attempt.payload_limit()))?;
     let args =
         function.params().iter().zip(params).map(|((name, ty), val)| Ok((name.clone(), from_val(val.clone(), ty)?)));
     let args: Value = args.collect::<Result<_, Failure>>()?;

@@ -35,9 +35,11 @@ impl Keys {
         std::mem::take(&mut self.transaction)
     }
 
-    fn touch(&self, attempt: &Attempt, bytes: usize) -> Result<(), Failure> {
+    fn touch(&self, attempt: &Attempt, bytes: usize, writing: Option<&str>) -> Result<(), Failure> {
         let Transaction { reads, scans, writes } = &self.transaction;
-        if reads.len().max(writes.len()) + scans.len() >= MAX_TOUCHED {
+        if writing.map_or(reads.len() + scans.len(), |key| writes.len() - usize::from(writes.contains_key(key)))
+            >= MAX_TOUCHED
+        {
             return Err(Failure::permanent(
                 "too-large",
                 format!("one attempt may read {MAX_TOUCHED} keys and write as many"),
@@ -57,7 +59,7 @@ impl Keys {
         };
         let value = attempt.setting.journal.get(key).await?;
         if self.serializable {
-            self.touch(attempt, key.len() + value.as_ref().map_or(0, |value| value.len()))?;
+            self.touch(attempt, key.len() + value.as_ref().map_or(0, |value| value.len()), None)?;
             self.transaction.reads.insert(key.into(), value.clone());
         }
         Ok(delta.map(|delta| kv::added(value.as_deref(), delta)).or(value))
@@ -74,7 +76,7 @@ impl Keys {
         let size = |write: &Write| if let Write::Set(value) = write { value.len() } else { 0 };
         match self.transaction.writes.get(&key) {
             Some(earlier) if size(earlier) >= size(&write) => {}
-            _ => self.touch(attempt, key.len() + size(&write))?,
+            _ => self.touch(attempt, key.len() + size(&write), Some(&key))?,
         }
         self.transaction.writes.insert(key, write);
         Ok(())
@@ -106,7 +108,7 @@ impl host::kv_read::Host for Guest {
             stored.iter().chain(written.into_iter().map(|(key, _)| key)).cloned().collect();
         deleted.into_iter().for_each(|(key, _)| _ = keys.remove(key));
         if self.kv.serializable {
-            self.kv.touch(&self.attempt, stored.iter().map(|key| key.len() + size_of::<String>()).sum())?;
+            self.kv.touch(&self.attempt, stored.iter().map(|key| key.len() + size_of::<String>()).sum(), None)?;
             self.kv.transaction.scans.push((scan, stored));
         }
         Ok(keys.into_iter().take(limit as usize).collect())

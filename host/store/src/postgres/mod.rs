@@ -130,8 +130,9 @@ impl Postgres {
         self.lease.lock().host
     }
 
-    pub(crate) fn holds_lease(&self) -> bool {
-        Instant::now() < self.lease.lock().until
+    pub(crate) fn lease(&self) -> Option<i64> {
+        let lease = self.lease.lock();
+        (Instant::now() < lease.until).then_some(lease.host)
     }
 
     pub(crate) fn commit(&self, commit: Commit, reply: Reply) {

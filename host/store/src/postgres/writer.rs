@@ -18,6 +18,8 @@ use crate::sql::{Row, query};
 use crate::{Commit, CommitError, Error, Notice, Result};
 
 const MAX_BATCH: usize = 1024;
+/// A batch must be over well within the lease, since nothing renews that meanwhile.
+const MAX_BATCH_BYTES: usize = 16 << 20;
 const RENEWALS_PER_LEASE: u32 = 5;
 
 const RENEW: &str = "UPDATE hosts SET expires = clock_timestamp() + ?3 * interval '1 second', batch = ?2 \
@@ -69,15 +71,21 @@ impl Writer {
                 self.keep_lease().await.unwrap_or_else(|error| tracing::error!(%error, "cannot renew the lease"));
                 upkeep = Instant::now() + self.term / RENEWALS_PER_LEASE;
             }
-            let (mut jobs, mut commits, mut replies) = (Vec::new(), Vec::new(), Vec::new());
-            if tokio::time::timeout_at(upkeep.into(), queue.recv_many(&mut jobs, MAX_BATCH)).await == Ok(0) {
-                break;
-            }
-            for job in jobs {
+            let (mut commits, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
+            let mut next = match tokio::time::timeout_at(upkeep.into(), queue.recv()).await {
+                Ok(None) => break,
+                waited => waited.ok().flatten(),
+            };
+            while let Some(job) = next {
                 match job {
-                    Job::Commit(commit, reply) => (commits.push(*commit), replies.push(reply)).0,
+                    Job::Commit(commit, reply) => {
+                        bytes += commit.size();
+                        commits.push(*commit);
+                        replies.push(reply);
+                    }
                     Job::Close(reply) => closing = Some(reply),
                 }
+                next = (commits.len() < MAX_BATCH && bytes < MAX_BATCH_BYTES).then(|| queue.try_recv().ok()).flatten();
             }
             if !commits.is_empty() {
                 let outcomes = self

@@ -16,6 +16,9 @@ use crate::sql::{ADD_USAGE, Query, Row};
 use crate::{Commit, CommitError, Result, RunWrite, Usage};
 
 const MAX_BATCH: usize = 1024;
+/// After a batch of this many, the host is short of CPU and not of time, and larger batches cost less of it.
+const BUSY: usize = 4;
+const GATHER: std::time::Duration = std::time::Duration::from_micros(700);
 
 pub(super) enum Job {
     Commit(Box<Commit>, Reply),
@@ -24,7 +27,7 @@ pub(super) enum Job {
 }
 
 pub(super) fn run(mut connection: Connection, lock: File, jobs: &mpsc::Receiver<Job>) {
-    let mut held = None;
+    let (mut held, mut last_batch) = (None, 0);
     while let Some(job) = held.take().or_else(|| jobs.recv().ok()) {
         match job {
             Job::Write(queries, reply) => _ = reply.send(super::transact(&mut connection, &queries)),
@@ -33,6 +36,9 @@ pub(super) fn run(mut connection: Connection, lock: File, jobs: &mpsc::Receiver<
                 return drop(reply);
             }
             Job::Commit(commit, reply) => {
+                if last_batch >= BUSY {
+                    std::thread::sleep(GATHER);
+                }
                 let (mut commits, mut replies) = (vec![*commit], vec![reply]);
                 while commits.len() < MAX_BATCH && held.is_none() {
                     match jobs.try_recv() {
@@ -41,6 +47,7 @@ pub(super) fn run(mut connection: Connection, lock: File, jobs: &mpsc::Receiver<
                         Err(_) => break,
                     }
                 }
+                last_batch = commits.len();
                 let results = batch(&connection, &commits).unwrap_or_else(|error| {
                     tracing::error!(%error, "a commit failed");
                     // SQLite has rolled back by itself after some errors, and then this one fails harmlessly.

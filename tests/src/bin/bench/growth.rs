@@ -10,7 +10,8 @@ use crate::median;
 pub(crate) async fn run() {
     println!();
     let lab = Lab::local().await;
-    lab.deploy("fan-out", "- { id: a, forEach: '{input.items}', uses: add-key.add-one, with: { n: '{item}' } }").await;
+    lab.deploy("fan-out", "- { id: a, forEach: '{input.items}', uses: add-count.add-one, with: { n: '{item}' } }")
+        .await;
     lab.deploy("loop", "[{ id: a, uses: keys.run, with: { ops: [[add, '{run.id}', 1]] } }, { id: b, choose: [{ value: '{steps.a.0}', below: '{input.n}', next: a }], else: end }]").await;
     for flow in ["fan-out", "loop"] {
         let mut times = [Vec::new(), Vec::new()];

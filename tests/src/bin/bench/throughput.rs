@@ -7,11 +7,12 @@ use stepbox_tests::{Postgres, Said, root};
 use crate::load::{Figures, POLICY, measure, three_steps};
 use crate::median;
 
-const SECONDS: u32 = 5;
-const WORKLOADS: [(&str, &str); 5] = [
+const SECONDS: u32 = 4;
+const WORKLOADS: [(&str, &str); 6] = [
     ("pure", "add"),
     ("key-writing", "add-key"),
     ("outside-writing", "add-outside"),
+    ("key-updating", "add-count"),
     ("pure, TypeScript", "typescript"),
     ("pure, Python", "python"),
 ];
