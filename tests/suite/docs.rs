@@ -18,7 +18,8 @@ fn pages() -> Vec<(PathBuf, String)> {
 
 fn blocks(language: &str) -> Vec<(PathBuf, String)> {
     let of = |(path, text): (PathBuf, String)| {
-        let fence = format!("```{language}\n"); let blocks = text.split(&fence).skip(1).filter_map(|rest| rest.split("```").next());
+        let fence = format!("```{language}\n");
+        let blocks = text.split(&fence).skip(1).filter_map(|rest| rest.split("```").next());
         blocks.map(|block| (path.clone(), block.to_owned())).collect::<Vec<_>>()
     };
     pages().into_iter().flat_map(of).collect()

@@ -52,6 +52,8 @@ enum Move {
     Finish(Arc<Order>, Option<Failure>, bool),
     Cancel,
     Expire(usize),
+    /// An attempt succeeds, but a deadline has passed by the time that the run hears of it.
+    FinishLate(Arc<Order>, usize),
     GoOn,
 }
 
@@ -164,7 +166,13 @@ impl State {
             return vec![(Move::GoOn, String::new())];
         }
         let mut moves: Vec<_> = self.machine.questions().iter().flat_map(answers).collect();
+        let deadlines = self.machine.deadlines(None);
         for order in &self.flights {
+            // One that writes outside is never stopped, so its lateness needs no move of its own.
+            let late = (0..deadlines).filter(|_| order.callee.leaves_a_write() && !writes_outside(&order.callee));
+            moves.extend(late.map(|frame| {
+                (Move::FinishLate(order.clone(), frame), format!("{}: succeeds as the deadline passes", order.step))
+            }));
             let what = if order.is_compensation {
                 "its compensation "
             } else if order.is_fallback {
@@ -185,16 +193,21 @@ impl State {
         }
         moves.extend(self.again.then(|| (Move::GoOn, String::new())));
         moves.extend(self.machine.can_cancel().is_ok().then(|| (Move::Cancel, "someone cancels".into())));
-        moves
-            .extend((0..self.machine.deadlines(None)).map(|frame| (Move::Expire(frame), "the deadline passes".into())));
+        moves.extend((0..deadlines).map(|frame| (Move::Expire(frame), "the deadline passes".into())));
         moves
     }
 
     fn after(&self, next: Move, told: String, flow: &Flow, env: &Env<'_>) -> Self {
         let mut state = Self { trail: Some(Trail(self.trail.clone(), told).into()), ..self.clone() };
         let machine = &mut state.machine;
+        let next = if let Move::FinishLate(order, frame) = next {
+            machine.deadlines(Some(frame));
+            Move::Finish(order, None, false)
+        } else {
+            next
+        };
         match next {
-            Move::GoOn => {}
+            Move::GoOn | Move::FinishLate(..) => {}
             Move::Answer(task, option) => machine.answer(task, option),
             Move::Cancel => _ = machine.operate(Operation::Cancel, None, env),
             Move::Expire(frame) => _ = machine.deadlines(Some(frame)),
