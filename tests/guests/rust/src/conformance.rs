@@ -1,3 +1,5 @@
+#![expect(clippy::too_many_arguments, reason = "the generated export takes a flattened record")]
+
 wit_bindgen::generate!({ path: ["../../../wit", "../conformance"], world: "test:conformance/step", generate_all });
 
 use std::hint::black_box;
