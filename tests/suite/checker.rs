@@ -114,6 +114,20 @@ fn hostile_text_is_refused_by_its_cause() {
 }
 
 #[test]
+fn a_syntax_error_names_its_place() {
+    for (text, line, column) in [
+        ("name: x # café ☕\nsteps:\n  - id: a: b", 3, 10),
+        ("\u{feff}name: x\r\nsteps:\r\n  - id: a: b", 3, 10),
+        ("name: x # é\nname: y", 2, 1),
+        ("name: x\nsteps: \"open", 2, 8),
+    ] {
+        has!(check(text), [{ "code": "syntax", "line": line, "column": column }]);
+    }
+    let help = "line 1 holds the invisible character U+00A0; type a plain space";
+    has!(check("name:\u{a0}x\nsteps: []"), [{ "code": "syntax", "help": help }]);
+}
+
+#[test]
 fn a_file_as_people_save_it_gives_the_same_result() {
     let flow = expand("flow", "- id: a\n  uses: probe.spin\n  retry: { count: 1, every: 1m 30s }\n  nxt: end");
     let place = |text: String| ["line", "column", "code"].map(|key| check(&text)[0][key].clone());

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 /// What [`is_name`] accepts, for messages.
-pub const NAME_RULE: &str = "a name has 1 to 64 letters, digits, `-` and `_`";
+pub const NAME_RULE: &str = "a name has 1 to 64 ASCII letters, digits, `-` and `_`";
 
 /// Whether `text` may name a tenant, component, flow, step, signal or record field.
 pub fn is_name(text: &str) -> bool {

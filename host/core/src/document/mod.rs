@@ -80,3 +80,16 @@ fn within_size(text: &str, problems: &mut Problems) -> Option<()> {
     }
     Some(())
 }
+
+/// Reports a syntax error. A space that is no space to the parser is named, since nobody can see it.
+fn syntax_error(text: &str, place: Span, message: String, help: &str, problems: &mut Problems) {
+    let line = text[..text.floor_char_boundary(place.start)].matches('\n').count();
+    let is_odd = |c: char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}');
+    // A parser often notices only on the next line.
+    let mut near = text.lines().zip(1..).take(line + 1).skip(line.saturating_sub(1));
+    let help = match near.find_map(|(text, number)| Some((u32::from(text.chars().find(|c| is_odd(*c))?), number))) {
+        Some((odd, number)) => format!("line {number} holds the invisible character U+{odd:04X}; type a plain space"),
+        None => help.into(),
+    };
+    problems.add(Code::Syntax, place, message, help);
+}

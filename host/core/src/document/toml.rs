@@ -5,8 +5,8 @@ use std::ops::Range;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Entry, Kind, Node, within_size};
-use crate::diagnostic::{Code, Problems, Span};
+use super::{Entry, Kind, Node, syntax_error, within_size};
+use crate::diagnostic::{Problems, Span};
 use crate::value::from_f64;
 
 pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
@@ -16,7 +16,7 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
         Err(error) => {
             let message = format!("this is not valid TOML: {}", error.message());
             let help = "durations, sizes and other text need quotes, as in `timeout = \"30s\"`";
-            problems.add(Code::Syntax, span(error.span().unwrap_or_default()), message, help);
+            syntax_error(text, span(error.span().unwrap_or_default()), message, help, problems);
             None
         }
     }

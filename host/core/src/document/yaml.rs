@@ -6,7 +6,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
 use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 
-use super::{Entry, Kind, Node, within_size};
+use super::{Entry, Kind, Node, syntax_error, within_size};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::text::cut;
 
@@ -42,7 +42,11 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
         Ok(node) => return Some(node),
         Err(error) => error,
     };
-    let place = error.location().map(|location| span(&location)).unwrap_or_default();
+    // The scanner's errors count characters, and have no offset in bytes.
+    let byte = |chars: u64| text.char_indices().nth(chars as usize).map_or(text.len(), |(byte, _)| byte);
+    let place = error.location().map(|location| location.span());
+    let place =
+        place.map_or_else(Span::default, |at| Span { start: byte(at.offset()), end: byte(at.offset() + at.len()) });
     let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let said = cut(said.split(" at line ").next().unwrap_or_default().into(), 300);
     let is_beyond = error.budget_breach().is_some() || said.contains("alias") || said.contains("too large");
@@ -53,7 +57,7 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
     } else {
         "check the indentation (spaces, not tabs), and put quotes around text that holds `{`, `: ` or `#`".into()
     };
-    problems.add(Code::Syntax, place, format!("this is not valid YAML: {said}"), help);
+    syntax_error(text, place, format!("this is not valid YAML: {said}"), &help, problems);
     None
 }
 
