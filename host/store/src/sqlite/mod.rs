@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, params_from_iter};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use self::writer::Job;
 use crate::commit::Reply;
@@ -21,10 +21,12 @@ const FILE: &str = "stepbox.db";
 const APPLICATION_ID: i64 = 0x5374_6278;
 /// Entry `n` takes a store from format `n` to the next.
 const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("schema.sql")];
-const IDLE_READERS: usize = 8;
+/// Each takes a thread and a connection with its cache, and more of them only fight over the cores.
+const READS_AT_ONCE: usize = 8;
 
 pub(crate) struct Sqlite {
     readers: Arc<Readers>,
+    turns: Arc<Semaphore>,
     writer: Option<mpsc::Sender<Job>>,
 }
 
@@ -72,7 +74,8 @@ impl Sqlite {
     }
 
     fn readers_of(folder: &Path) -> Self {
-        Self { readers: Arc::new(Readers { path: folder.join(FILE), idle: Mutex::default() }), writer: None }
+        let readers = Arc::new(Readers { path: folder.join(FILE), idle: Mutex::default() });
+        Self { readers, turns: Semaphore::new(READS_AT_ONCE).into(), writer: None }
     }
 
     /// Without a writer the job is dropped, and with it the sender of its answer.
@@ -109,8 +112,12 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let readers = self.readers.clone();
-        tokio::task::spawn_blocking(move || readers.with(work)).await.map_err(|_| closed())?
+        let (readers, turn) = (self.readers.clone(), self.turns.clone().acquire_owned().await);
+        let read = move || {
+            let _turn = turn;
+            readers.with(work)
+        };
+        tokio::task::spawn_blocking(read).await.map_err(|_| closed())?
     }
 
     pub(crate) async fn backup(&self, file: &Path) -> Result<()> {
@@ -150,10 +157,7 @@ impl Readers {
             )?)?,
         };
         let done = work(&mut connection);
-        let mut idle = self.idle.lock();
-        if idle.len() < IDLE_READERS {
-            idle.push(connection);
-        }
+        self.idle.lock().push(connection);
         done
     }
 }

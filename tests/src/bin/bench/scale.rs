@@ -22,8 +22,9 @@ pub(crate) async fn waiting() {
     server.deploy("wait", "[{ id: a, uses: add.add-one, with: '{input}' }, { id: b, wait: { for: 1d } }]").await;
     let idle = server.process.memory(RESIDENT);
     for goal in [100_000, 1_000_000] {
+        let mut rates = Vec::new();
         while stored_runs(&server) < goal {
-            post(&server, "/v1/flows/wait/runs", 64, 2).await;
+            rates.push(post(&server, "/v1/flows/wait/runs", 64, 2).await.rate);
         }
         let grown = server.process.memory(RESIDENT) - idle;
         server.process.stop(Signal::KILL).await;
@@ -32,8 +33,9 @@ pub(crate) async fn waiting() {
         server.run("three", json!({ "n": 1 })).await;
         let serving = began.elapsed();
         println!(
-            "{} waiting runs: {grown:.1} MiB more than the {idle:.1} before; a run completes {serving:.0?} after a restart",
-            stored_runs(&server)
+            "{} waiting runs, started at {:.0} a second: {grown:.1} MiB more than the {idle:.1} before; a run completes {serving:.0?} after a restart",
+            stored_runs(&server),
+            median(rates)
         );
     }
 }
