@@ -1,5 +1,7 @@
 //! One suite for both stores.
 
+use std::time::Duration;
+
 use futures_util::future::join_all;
 use serde_json::json;
 use stepbox::{Error, RunFilter, RunStatus, StartOptions};
@@ -32,6 +34,7 @@ on_both! {
     a_large_run_survives_a_restart_and_unwinds
     runs_are_filtered_and_paged
     one_key_starts_one_run
+    a_handle_tells_what_the_store_holds
     retention_frees_what_was_used_and_keeps_failed_runs
 }
 
@@ -184,4 +187,16 @@ async fn retention_frees_what_was_used_and_keeps_failed_runs(lab: Lab) {
     let lab = lab.restart().await;
     until("all that they used is free", async || (used(&lab).await == before).then_some(())).await;
     has!(lab.tenant.runs(&Default::default()).await.unwrap().runs, [{ "id": failed["id"] }]);
+}
+
+async fn a_handle_tells_what_the_store_holds(lab: Lab) {
+    lab.deploy("waits", "- { id: a, wait: { signal: go, timeout: 1h } }").await;
+    lab.deploy("ends", "- { id: a, set: { n: 1 } }").await;
+    for (flow, status) in [("waits", RunStatus::Waiting), ("ends", RunStatus::Completed)] {
+        for limit in [Duration::ZERO, Duration::from_millis(20)] {
+            let run = lab.tenant.start(flow, &json!({ "n": 1 })).await.unwrap().wait(limit).await.unwrap();
+            assert_eq!(run.status, status);
+            assert_eq!(json!(run), json!(lab.tenant.run(&run.id).await.unwrap()));
+        }
+    }
 }

@@ -112,7 +112,7 @@ pub(crate) async fn resolve(
     responses((status = 200, description = "The new run has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]
 pub(crate) async fn rerun(Operate(tenant): Operate, Path(id): Path<String>, Query(wait): Query<Wait>) -> Answer {
     let wait = wait.duration()?;
-    started(&tenant, tenant.rerun(&id).await?, wait).await
+    started(tenant.rerun(&id).await?, wait).await
 }
 
 /// Deliver a signal. The body is its payload.

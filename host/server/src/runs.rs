@@ -87,31 +87,18 @@ pub(crate) struct StepPage {
     cursor: Option<u64>,
 }
 
-/// The run once `finished` has it, or else as it stands after `wait`.
-async fn settled(
-    tenant: &Tenant,
-    id: &str,
-    wait: Duration,
-    finished: impl Future<Output = stepbox::Result<Run>>,
-) -> Answer<Run> {
-    match tokio::time::timeout(wait, finished).await {
-        Ok(Ok(run)) => Ok(run),
-        // A shutdown ends the wait, but the run is on disk, and the caller must learn its id.
-        _ => Ok(tenant.run(id).await?),
-    }
-}
-
+/// The run once it has ended or parked, or else as it stands after `wait`.
 pub(crate) async fn after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> Answer<Json<Run>> {
-    Ok(Json(if wait.is_zero() {
-        tenant.run(id).await?
-    } else {
-        settled(tenant, id, wait, tenant.finished(id)).await?
-    }))
+    if !wait.is_zero()
+        && let Ok(Ok(run)) = tokio::time::timeout(wait, tenant.finished(id)).await
+    {
+        return Ok(Json(run));
+    }
+    Ok(Json(tenant.run(id).await?))
 }
 
-pub(crate) async fn started(tenant: &Tenant, handle: RunHandle, wait: Duration) -> Answer {
-    let id = handle.id().to_owned();
-    let run = settled(tenant, &id, wait, handle.finished()).await?;
+pub(crate) async fn started(handle: RunHandle, wait: Duration) -> Answer {
+    let run = handle.wait(wait).await?;
     let status =
         if run.status.has_ended() || run.status == RunStatus::Parked { StatusCode::OK } else { StatusCode::ACCEPTED };
     Ok((status, Json(run)).into_response())
@@ -137,7 +124,7 @@ pub(crate) async fn start(
         options = options.traceparent(traceparent);
     }
     let input = request::json(body, &tenant).await?;
-    started(&tenant, tenant.start_with(&name, input, options).await?, wait).await
+    started(tenant.start_with(&name, input, options).await?, wait).await
 }
 
 /// List runs, newest first.

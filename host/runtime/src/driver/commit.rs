@@ -170,7 +170,10 @@ impl Driver {
             }
             self.space.watched.lock().get(&self.id).into_iter().for_each(|watch| watch.send_replace(()));
         }
-        self.acknowledge.take().into_iter().for_each(|acknowledge| _ = acknowledge.send(Ok(())));
+        if let Some(acknowledge) = self.acknowledge.take() {
+            let run = self.starter.as_ref().map(|(_, visits)| self.machine.view(visits.clone()));
+            let _ = acknowledge.send(Ok(run.map(|run| masked(run, &self.space.access()).into())));
+        }
     }
 
     fn publish(&self, mut run: RunSummary, visits: &[(u64, bool, Visit)]) {

@@ -52,6 +52,9 @@ pub(crate) enum Message {
     Wanted,
 }
 
+/// The run as its first commit left it, unless it has settled or is already long.
+type Acknowledgement = Result<Option<Box<Run>>, Unstarted>;
+
 pub(crate) enum Unstarted {
     Duplicate,
     Failed(Error),
@@ -94,7 +97,7 @@ struct Driver {
     cache: Vec<Cached>,
     /// Of attempts that read no key. No conflict can refuse these, so they go with the next commit, as their outcomes do.
     blind_writes: BTreeMap<String, Write>,
-    acknowledge: Option<oneshot::Sender<Result<(), Unstarted>>>,
+    acknowledge: Option<oneshot::Sender<Acknowledgement>>,
     /// Whoever started the run, and its whole history for as long as that is short.
     starter: Option<(oneshot::Sender<Run>, Vec<Visit>)>,
 }
@@ -124,7 +127,7 @@ pub(crate) fn start(
     id: RunId,
     machine: Machine,
     deployed: Arc<Deployed>,
-) -> (oneshot::Receiver<Result<(), Unstarted>>, oneshot::Receiver<Run>) {
+) -> (oneshot::Receiver<Acknowledgement>, oneshot::Receiver<Run>) {
     let ((acknowledge, acknowledged), (starter, settled)) = (oneshot::channel(), oneshot::channel());
     let mut driver = Driver::new(space.clone(), id, machine, Some(deployed), Mailbox::new());
     driver.leaving |= space.room() == 0;

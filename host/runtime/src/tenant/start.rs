@@ -59,8 +59,14 @@ impl StartOptions {
 pub struct RunHandle {
     id: String,
     tenant: Tenant,
-    /// The driver's own word, which spares a read of the store.
-    settled: Option<oneshot::Receiver<Run>>,
+    word: Option<Word>,
+}
+
+/// What a new run's driver says of it, which spares reads of the store.
+#[derive(Debug)]
+pub(crate) struct Word {
+    first: Option<Box<Run>>,
+    settled: oneshot::Receiver<Run>,
 }
 
 impl RunHandle {
@@ -71,12 +77,26 @@ impl RunHandle {
 
     /// Waits until the run has ended or parked.
     pub async fn finished(self) -> Result<Run> {
-        if let Some(settled) = self.settled
-            && let Ok(run) = settled.await
+        if let Some(word) = self.word
+            && let Ok(run) = word.settled.await
         {
             return Ok(run);
         }
         self.tenant.finished(&self.id).await
+    }
+
+    /// As [`RunHandle::finished`], but waits no longer than `limit`, and then gives the run as it stands. With a
+    /// limit of zero, that may be as it stood when it was started.
+    pub async fn wait(mut self, limit: Duration) -> Result<Run> {
+        if let Some(run) = self.word.as_mut().and_then(|word| word.first.take()).filter(|_| limit.is_zero()) {
+            return Ok(*run);
+        }
+        let (tenant, id) = (self.tenant.clone(), self.id.clone());
+        match tokio::time::timeout(limit, self.finished()).await {
+            Ok(Ok(run)) => Ok(run),
+            // A shutdown ends the wait, but the run is on disk.
+            _ => tenant.run(&id).await,
+        }
     }
 }
 
@@ -96,7 +116,7 @@ impl Tenant {
         let keyed = options.key.clone().map(|key| (key, input.clone()));
         let StartOptions { key, trace, rehearse, origin } = options;
         match space.start(deployed, input, Start { key, trace, rehearse, origin, ..Start::default() }).await? {
-            (id, Some(settled)) => Ok(RunHandle { id: id.to_string(), tenant: self.clone(), settled: Some(settled) }),
+            (id, word @ Some(_)) => Ok(RunHandle { id: id.to_string(), tenant: self.clone(), word }),
             (id, None) => {
                 let (key, input) = keyed.unwrap_or_default();
                 self.existing(id, &key, flow, &input).await
@@ -114,19 +134,19 @@ impl Tenant {
         if space.host.settings.mode == Mode::OnDemand && !run.status.has_ended() {
             space.take_up(id);
         }
-        Ok(RunHandle { id: run.id, tenant: self.clone(), settled: None })
+        Ok(RunHandle { id: run.id, tenant: self.clone(), word: None })
     }
 }
 
 impl Space {
-    /// Starts a run and returns once it is on disk, with the driver's word on its ending. If another run has the
+    /// Starts a run and returns once it is on disk, with the driver's word on it. If another run has the
     /// key, it returns that one, and no such word.
     pub(crate) async fn start(
         self: &Arc<Self>,
         deployed: Arc<Deployed>,
         input: Value,
         start: Start,
-    ) -> Result<(RunId, Option<oneshot::Receiver<Run>>)> {
+    ) -> Result<(RunId, Option<Word>)> {
         let key = start.key.clone();
         let existing = async || match &key {
             Some(key) => self.host.store.run_with_key(&self.name, key).await.map_err(Error::store),
@@ -139,7 +159,7 @@ impl Space {
         let (id, machine) = self.new_run(&deployed, input, start);
         let (acknowledged, settled) = driver::start(self, id, machine, deployed);
         match acknowledged.await.unwrap_or(Err(Unstarted::Failed(Error::stopping()))) {
-            Ok(()) => Ok((id, Some(settled))),
+            Ok(first) => Ok((id, Some(Word { first, settled }))),
             Err(Unstarted::Failed(error)) => Err(error),
             Err(Unstarted::Duplicate) => Ok((
                 existing().await?.ok_or_else(|| Error::Conflict("the run with this key was just removed".into()))?,
