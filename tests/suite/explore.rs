@@ -66,6 +66,21 @@ fn the_worst_case_adds_up_attempts_waits_and_compensations() {
 }
 
 #[test]
+fn a_run_is_parked_while_the_branch_that_will_win_backs_off() {
+    for (retry, parks) in [("false", false), ("{ count: 1 }", true)] {
+        let sure = format!(
+            "id: a, uses: probe.spin, retry: {retry}, onError: {{ next: end, classes: [temporary, permanent, defect] }}"
+        );
+        let steps = format!(
+            "- {{ id: race, parallel: {{ join: any, branches: {{ x: [{{ {sure} }}], y: [{{ id: b, uses: probe.spin }}] }} }} }}"
+        );
+        let found = explore(&steps, &["--json"]).exits(0).json();
+        assert_eq!(ends(&found, json!({ "status": "parked" })), parks);
+        assert_eq!(ends(&found, json!({ "status": "parked", "path": ["~b: fails", "~and waits to retry"] })), parks);
+    }
+}
+
+#[test]
 fn it_says_what_it_could_not_cover() {
     let write = "uses: keys.run, with: { ops: [] }";
     for (steps, words) in [

@@ -47,6 +47,7 @@ struct State {
     again: bool,
 }
 
+#[derive(Clone)]
 enum Move {
     Answer(u64, usize),
     Finish(Arc<Order>, Option<Failure>, bool),
@@ -63,10 +64,13 @@ fn writes_outside(callee: &Callee) -> bool {
 
 /// The endings in the order of their shortest ways, and what bounded the search.
 pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<String>) {
-    // A retry ends as some single attempt could have, so none is made.
-    let mut policy = Policy::default();
-    (policy.limits.retries, policy.limits.visits) = (0, u64::MAX / 2);
-    let env = Env { now: NOW, policy: &policy, public_url: "" };
+    // A retry ends as some single attempt could have, so none is made. Its backoff matters only beside a parked
+    // branch, where it brings the run to rest.
+    let [hasty, patient] = [0, 1].map(|retries| {
+        let mut policy = Policy::default();
+        (policy.limits.retries, policy.limits.visits) = (retries, u64::MAX / 2);
+        policy
+    });
     let machine = Machine::start(flow.clone(), Value::Null, Start::default(), NOW).without_values();
     let mut open =
         VecDeque::from([State { machine, flights: Vec::new(), writes: Writes::default(), trail: None, again: true }]);
@@ -77,9 +81,13 @@ pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<Strin
             bounds.insert("the flow has too many ways to follow them all; the shortest came first".into());
             break;
         }
-        for (next, told) in state.moves(flow) {
+        let moves = state.moves(flow);
+        let backoffs = moves.iter().filter(|_| state.machine.has_parked());
+        let backoffs: Vec<_> =
+            backoffs.map(|(next, told)| (next.clone(), format!("{told}, and waits to retry"), &patient)).collect();
+        for (next, told, policy) in moves.into_iter().map(|(next, told)| (next, told, &hasty)).chain(backoffs) {
             work += MOVE_COST + state.writes.standing.len() + state.flights.len();
-            let next = state.after(next, told, flow, &env);
+            let next = state.after(next, told, flow, &Env { now: NOW, policy, public_url: "" });
             bounds.extend(next.flights.iter().filter_map(|order| bound(flow, order)));
             if !seen.insert(next.fingerprint()) {
                 continue;

@@ -142,6 +142,11 @@ impl Machine {
         self.guesses.as_ref().map_or(&[], |guesses| &guesses.asked)
     }
 
+    /// Whether the last walk found something that waits for a person, even if other branches still run.
+    pub(crate) fn has_parked(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
     pub(crate) fn answer(&mut self, task: u64, option: usize) {
         self.guesses.iter_mut().for_each(|guesses| guesses.answer = Some((task, option)));
     }
