@@ -81,6 +81,17 @@ fn a_run_is_parked_while_the_branch_that_will_win_backs_off() {
 }
 
 #[test]
+fn a_wait_beside_a_parked_branch_is_followed() {
+    let steps = "
+        steps: [{ id: a, set: {} }]
+        finally:
+          - { id: race, parallel: { join: any, branches: { x: [{ id: b, fail: no }], y: [{ id: c, wait: { signal: go } }] } } }";
+    let found = explore(steps, &["--json"]).exits(0).json();
+    assert!(ends(&found, json!({ "status": "parked" })));
+    assert!(ends(&found, json!({ "status": "completed", "path": ["c: gets its signal"] })));
+}
+
+#[test]
 fn it_says_what_it_could_not_cover() {
     let write = "uses: keys.run, with: { ops: [] }";
     for (steps, words) in [

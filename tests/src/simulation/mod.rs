@@ -33,8 +33,10 @@ pub fn run(seeds: impl IntoIterator<Item = u64>, schedules: u64) -> Tally {
         while crash_at <= boundaries {
             let passed =
                 catch_unwind(AssertUnwindSafe(|| Schedule::new(&flow, &predicted, seed, crash_at, &mut tally).play()));
-            let passed = passed
-                .unwrap_or_else(|_| panic!("seed {seed} fails with a crash at boundary {crash_at}:\n{}", flow.source));
+            let passed = passed.unwrap_or_else(|_| {
+                let (parent, child) = (&flow.source, &flow.children["child"].source);
+                panic!("seed {seed} fails with a crash at boundary {crash_at}:\n{parent}\n{child}")
+            });
             boundaries = if crash_at == 0 { passed } else { boundaries };
             crash_at += 1;
             tally.schedules += 1;

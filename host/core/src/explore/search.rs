@@ -89,12 +89,15 @@ pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<Strin
             work += MOVE_COST + state.writes.standing.len() + state.flights.len();
             let next = state.after(next, told, flow, &Env { now: NOW, policy, public_url: "" });
             bounds.extend(next.flights.iter().filter_map(|order| bound(flow, order)));
-            if !seen.insert(next.fingerprint()) {
-                continue;
-            } else if next.is_at_rest() {
+            if next.is_at_rest() && seen.insert(next.outcome().finish()) {
                 let ending = next.ending();
                 listed += ending.path.len() + ending.standing.len() + ending.undone.len();
                 endings.push(ending);
+            }
+            // A wait beside a parked branch ends with no person's help, and at once if its signal came early.
+            let goes_on = !next.is_at_rest() || !next.machine.questions().is_empty();
+            if !goes_on || !seen.insert(next.fingerprint()) {
+                continue;
             } else if let Some(label) = next.repeated() {
                 bounds.insert(format!("the loop through step `{label}` was followed up to {MAX_REPEATS} writes"));
             } else {
@@ -200,7 +203,8 @@ impl State {
             }));
         }
         moves.extend(self.again.then(|| (Move::GoOn, String::new())));
-        moves.extend(self.machine.can_cancel().is_ok().then(|| (Move::Cancel, "someone cancels".into())));
+        let may_cancel = !self.is_at_rest() && self.machine.can_cancel().is_ok();
+        moves.extend(may_cancel.then(|| (Move::Cancel, "someone cancels".into())));
         moves.extend((0..deadlines).map(|frame| (Move::Expire(frame), "the deadline passes".into())));
         moves
     }
@@ -252,12 +256,16 @@ impl State {
         self.writes.standing.iter().map(|(_, label)| &**label).collect()
     }
 
-    fn fingerprint(&self) -> u64 {
+    /// Has hashed what tells endings apart.
+    fn outcome(&self) -> DefaultHasher {
         let mut hasher = DefaultHasher::new();
         (self.machine.status(), self.standing(), &self.writes.undone, &self.writes.in_doubt).hash(&mut hasher);
-        if !self.is_at_rest() {
-            self.machine.hash_future(&mut hasher);
-        }
+        hasher
+    }
+
+    fn fingerprint(&self) -> u64 {
+        let mut hasher = self.outcome();
+        self.machine.hash_future(&mut hasher);
         hasher.finish()
     }
 
