@@ -74,7 +74,8 @@ pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<Strin
     let machine = Machine::start(flow.clone(), Value::Null, Start::default(), NOW).without_values();
     let mut open =
         VecDeque::from([State { machine, flights: Vec::new(), writes: Writes::default(), trail: None, again: true }]);
-    let (mut seen, mut endings, mut bounds) = (HashSet::new(), Vec::new(), BTreeSet::new());
+    let (mut seen, mut outcomes) = (HashSet::new(), HashSet::new());
+    let (mut endings, mut bounds) = (Vec::new(), BTreeSet::new());
     let (mut work, mut listed) = (0, 0);
     while let Some(mut state) = open.pop_front() {
         if work > budget || open.len() > MAX_WAITING || listed > MAX_LISTED {
@@ -89,7 +90,7 @@ pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<Strin
             work += MOVE_COST + state.writes.standing.len() + state.flights.len();
             let next = state.after(next, told, flow, &Env { now: NOW, policy, public_url: "" });
             bounds.extend(next.flights.iter().filter_map(|order| bound(flow, order)));
-            if next.is_at_rest() && seen.insert(next.outcome().finish()) {
+            if next.is_at_rest() && outcomes.insert(next.outcome()) {
                 let ending = next.ending();
                 listed += ending.path.len() + ending.standing.len() + ending.undone.len();
                 endings.push(ending);
@@ -256,15 +257,16 @@ impl State {
         self.writes.standing.iter().map(|(_, label)| &**label).collect()
     }
 
-    /// Has hashed what tells endings apart.
-    fn outcome(&self) -> DefaultHasher {
+    /// A hash of what tells endings apart.
+    fn outcome(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (self.machine.status(), self.standing(), &self.writes.undone, &self.writes.in_doubt).hash(&mut hasher);
-        hasher
+        hasher.finish()
     }
 
     fn fingerprint(&self) -> u64 {
-        let mut hasher = self.outcome();
+        let mut hasher = DefaultHasher::new();
+        self.outcome().hash(&mut hasher);
         self.machine.hash_future(&mut hasher);
         hasher.finish()
     }
