@@ -19,6 +19,12 @@ fn median(mut figures: Vec<f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
+fn print_machine() {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let model = info.lines().find_map(|line| line.strip_prefix("model name\t: ")).unwrap_or("an unnamed processor");
+    println!("{} cores of {model}", std::thread::available_parallelism().unwrap());
+}
+
 #[tokio::main]
 async fn main() {
     let asked: Vec<String> = std::env::args().skip(1).collect();
@@ -27,6 +33,7 @@ async fn main() {
     }
     assert!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
     let wanted = |part: &str| asked.is_empty() || asked.iter().any(|asked| asked == part);
+    print_machine();
     if wanted("attempt") {
         attempt::run().await;
     }
