@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use stepbox::{Class, Error, Interface};
 use stepbox_core::flow::Callee;
 use stepbox_core::kv::{Bytes, Scan};
-use stepbox_core::machine::{Command, Env, Machine, Order, Start};
-use stepbox_sandbox::{Access, Artifacts, Embedded, Interfaces, Journal, Sandbox, Setting};
+use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start};
+use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, Embedded, Interfaces, Sandbox};
 use stepbox_tests::{Lab, has};
 
 /// A component that exports `f: func() -> u32`, with `imports` and with `items` in its module.
@@ -166,7 +166,7 @@ fn every_writing_interface_is_refused_in_a_fallback_also_when_a_nested_component
             );
             let found = stepbox_core::check::check(&flow, &context).diagnostics;
             has!(found, [{ "code": code, "message": "~component `writer` imports" }]);
-            assert_eq!(context.components["writer"].as_ref().unwrap().effects[0].name, effect);
+            assert_eq!(context.components["writer"].as_ref().unwrap().effects[0].name(), effect);
         }
     }
 }
@@ -174,7 +174,7 @@ fn every_writing_interface_is_refused_in_a_fallback_also_when_a_nested_component
 struct Untouched;
 
 #[async_trait::async_trait]
-impl Journal for Untouched {
+impl AttemptHost for Untouched {
     async fn get(&self, _: &str) -> Result<Option<Bytes>, stepbox::Failure> {
         panic!("the guest ran")
     }
@@ -215,15 +215,15 @@ async fn the_second_lock_holds_with_the_checker_out_of_the_way() {
         let (policy, now) = (Arc::new(stepbox_core::policy::Policy::default()), jiff::Timestamp::now());
         let mut machine =
             Machine::start(stepbox_core::check::check(&flow, &context).flow.unwrap(), input, Start::default(), now);
-        let Command::Attempt(order) = machine.advance(&Env { now, policy: &policy, public_url: "" }).commands.remove(0)
+        let Command::Attempt(spec) = machine.advance(&Env { now, policy: &policy, public_url: "" }).commands.remove(0)
         else {
             panic!()
         };
-        let Callee::Function(export) = &order.callee else { panic!() };
+        let Callee::Function(export) = &spec.callee else { panic!() };
         let (access, forged) =
-            (Access::new("acme".into(), policy, None).into(), Order { is_fallback: true, ..(*order).clone() });
-        let setting = Setting { access, run: "run".into(), order: forged.into(), journal: Arc::new(Untouched) };
-        let outcome = sandbox.call(&loaded, &export.function, setting).await;
+            (Access::new("acme".into(), policy, None).into(), AttemptSpec { is_fallback: true, ..(*spec).clone() });
+        let context = AttemptContext { access, run: "run".into(), spec: forged.into(), host: Arc::new(Untouched) };
+        let outcome = sandbox.call(&loaded, &export.function, context).await;
         has!(outcome.result.unwrap_err(), { "code": "fallback-writes", "message": format!("~{import}") });
         assert_eq!(outcome.fuel, 0);
     }

@@ -60,8 +60,8 @@ fn standing(run: &Run) -> String {
         text +=
             &format!("\nUnsettled: step `{}` began {} {} at {:.0}.", write.step, write.effect, write.target, write.at);
     }
-    match (run.status, run.error.as_ref().map(|error| &*error.code), run.awaiting.first()) {
-        (RunStatus::Parked, Some("in-doubt"), _) => {
+    match (run.status, run.error.as_ref().is_some_and(|error| error.in_doubt), run.awaiting.first()) {
+        (RunStatus::Parked, true, _) => {
             text + &format!(
                 "\nFind out what happened, then: stepbox runs resolve {} --succeeded OUTPUT | --failed | --retry",
                 run.id

@@ -22,7 +22,8 @@ named_enum! {
 /// The codes that the host gives to failed attempts, and that `classify` may therefore always name.
 pub const HOST_CODES: &[&str] = &["timeout", "fuel", "breaker-open", "trap", "memory", "output-too-large"];
 
-/// The code of a step whose outside write has an unknown outcome.
+/// The code of a step whose outside write has an unknown outcome. A guest can return this code too, so it is only
+/// for people to read: [`Failure::in_doubt`] decides.
 pub const IN_DOUBT: &str = "in-doubt";
 
 const MAX_CODE: usize = 128;
@@ -49,13 +50,16 @@ pub struct Failure {
     /// The next attempt waits at least this many milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_after_ms: Option<u32>,
+    /// Whether an outside write may have taken effect although this failure was reported. No guest can set it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
 }
 
 impl Failure {
     /// A failure of any class. A code past 128 bytes and a message past 4 KiB are cut.
     pub fn new(class: FailureClass, code: impl Into<String>, message: impl Into<String>) -> Self {
         let (code, message) = (cut(code.into(), MAX_CODE), cut(message.into(), MAX_MESSAGE));
-        Self { step: None, class, code, message, detail: None, retry_after_ms: None }
+        Self { step: None, class, code, message, detail: None, retry_after_ms: None, in_doubt: false }
     }
 
     /// A failure that may pass by itself.

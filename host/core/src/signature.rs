@@ -74,7 +74,7 @@ impl Function {
 
 impl Signature {
     pub fn class(&self) -> Class {
-        self.effects.iter().map(|effect| effect.class).max().unwrap_or(Class::Pure)
+        self.effects.iter().map(|effect| effect.class()).max().unwrap_or(Class::Pure)
     }
 
     /// Finds `FUNCTION` or `INTERFACE.FUNCTION`, or says why not and what to do.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use stepbox_core::diagnostic::{self, Diagnostic};
 use stepbox_core::signature::Signature;
-use stepbox_sandbox::Loaded;
+use stepbox_sandbox::LinkedComponent;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::OnceCell;
 
@@ -29,7 +29,7 @@ pub(crate) struct Code {
 #[derive(Default)]
 struct Cache {
     /// By tenant and digest, with the time of the last use.
-    entries: HashMap<u64, HashMap<String, (u64, Arc<OnceCell<Arc<Loaded>>>)>>,
+    entries: HashMap<u64, HashMap<String, (u64, Arc<OnceCell<Arc<LinkedComponent>>>)>>,
     clock: u64,
 }
 
@@ -38,7 +38,7 @@ impl Code {
         Self { loaded: Mutex::default(), queue: Fair::new(1, 0) }
     }
 
-    fn cell(&self, lane: u64, digest: &str) -> Arc<OnceCell<Arc<Loaded>>> {
+    fn cell(&self, lane: u64, digest: &str) -> Arc<OnceCell<Arc<LinkedComponent>>> {
         let Cache { entries, clock } = &mut *self.loaded.lock();
         *clock += 1;
         let own = entries.entry(lane).or_default();
@@ -83,7 +83,7 @@ impl Space {
         self: &Arc<Self>,
         signature: &Arc<Signature>,
         upload: Option<Arc<[u8]>>,
-    ) -> Result<Arc<Loaded>> {
+    ) -> Result<Arc<LinkedComponent>> {
         let code = &self.host.code;
         let cell = code.cell(self.lane, &signature.digest);
         if let Some(loaded) = cell.get() {
@@ -97,7 +97,11 @@ impl Space {
         loaded
     }
 
-    async fn load(self: &Arc<Self>, signature: &Arc<Signature>, upload: Option<Arc<[u8]>>) -> Result<Arc<Loaded>> {
+    async fn load(
+        self: &Arc<Self>,
+        signature: &Arc<Signature>,
+        upload: Option<Arc<[u8]>>,
+    ) -> Result<Arc<LinkedComponent>> {
         let from_disk = || {
             let (space, signature) = (self.clone(), signature.clone());
             blocking(move || space.artifacts.load(&space.host.sandbox, &signature))

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::signature::Signature;
 
-use crate::engine::{Loaded, Sandbox};
+use crate::engine::{LinkedComponent, Sandbox};
 
 #[derive(Debug, Clone)]
 pub struct Artifacts {
@@ -46,7 +46,7 @@ impl Artifacts {
     }
 
     /// `None` if there is no sound artifact, so that it must be compiled.
-    pub fn load(&self, sandbox: &Sandbox, signature: &Arc<Signature>) -> Option<Result<Loaded, Diagnostic>> {
+    pub fn load(&self, sandbox: &Sandbox, signature: &Arc<Signature>) -> Option<Result<LinkedComponent, Diagnostic>> {
         let is_sound = |path: &PathBuf| {
             File::open(path).and_then(|file| self.path(&signature.digest, file)).is_ok_and(|right| right == *path)
         };

@@ -10,8 +10,8 @@ use wasmtime::component::Val;
 use wasmtime::{Store, Trap};
 
 use crate::effects::{kv, mail};
-use crate::engine::{Loaded, Sandbox};
-use crate::guest::{Attempt, Guest, Setting, YieldInHostCalls};
+use crate::engine::{LinkedComponent, Sandbox};
+use crate::guest::{Attempt, AttemptContext, Guest, YieldInHostCalls};
 use crate::{convert, trap};
 
 /// A guest gives up its thread after this much fuel, so that timers and other work get their turn.
@@ -36,7 +36,7 @@ pub struct Outcome {
 impl Outcome {
     /// `ended` is the guest's own answer, or else why the host ended it.
     fn new(attempt: &Attempt, ended: Result<Result<Value, Failure>, Failure>, fuel: u64) -> Self {
-        let access = &attempt.setting.access;
+        let access = &attempt.context.access;
         let cut_short = ended.is_err();
         let mut result = ended.and_then(|answer| answer);
         if let Err(failure) = &mut result {
@@ -50,10 +50,13 @@ impl Outcome {
 
 impl Sandbox {
     /// Calls `function` in a fresh instance. The clock starts at the first poll.
-    pub async fn call(&self, loaded: &Loaded, function: &Function, setting: Setting) -> Outcome {
-        let attempt = Attempt::new(setting);
-        let limits = attempt.setting.order.limits;
-        let mut store = Store::new(&self.engine, Guest::new(attempt.clone(), kv::Keys::new(&loaded.signature)));
+    pub async fn call(&self, loaded: &LinkedComponent, function: &Function, context: AttemptContext) -> Outcome {
+        let attempt = Attempt::new(context);
+        let limits = attempt.context.spec.limits;
+        let mut store = Store::new(
+            &self.engine,
+            Guest::new(attempt.clone(), kv::Keys::new(attempt.context.spec.callee.isolation())),
+        );
         let called =
             tokio::time::timeout_at(attempt.deadline.into(), run(&mut store, loaded, function, &attempt)).await;
 
@@ -88,20 +91,20 @@ impl Sandbox {
 
 async fn run(
     store: &mut Store<Guest>,
-    loaded: &Loaded,
+    loaded: &LinkedComponent,
     function: &Function,
     attempt: &Attempt,
 ) -> wasmtime::Result<Option<Val>> {
-    let order = &attempt.setting.order;
+    let spec = &attempt.context.spec;
     store.limiter(|guest| &mut guest.memory);
-    store.set_fuel(order.limits.fuel)?;
+    store.set_fuel(spec.limits.fuel)?;
     store.fuel_async_yield_interval(Some(YIELD_EVERY))?;
     store.call_hook_async(YieldInHostCalls);
     store.set_max_component_handles(MAX_HANDLES);
     // This counts wasmtime's own form of a value, in which each byte of a `list<u8>` is a whole `Val`.
     store.set_hostcall_fuel((attempt.payload_limit() as usize * size_of::<Val>()).max(32 << 20));
 
-    let linked = match (order.is_fallback, &loaded.as_fallback) {
+    let linked = match (spec.is_fallback, &loaded.as_fallback) {
         (false, _) => &loaded.as_step,
         (true, Ok(linked)) => linked,
         (true, Err(why)) => {
@@ -112,7 +115,7 @@ async fn run(
             .into());
         }
     };
-    let (elements, limit) = (convert::elements(&order.args, &function.input), attempt.payload_limit() + SPARE_ELEMENTS);
+    let (elements, limit) = (convert::elements(&spec.args, &function.input), attempt.payload_limit() + SPARE_ELEMENTS);
     if elements > limit {
         return Err(Failure::defect(
             "output-too-large",
@@ -121,7 +124,7 @@ async fn run(
         .into());
     }
     let args: Option<Vec<Val>> =
-        function.params().iter().map(|(name, ty)| convert::to_val(order.args.get(name)?, ty)).collect();
+        function.params().iter().map(|(name, ty)| convert::to_val(spec.args.get(name)?, ty)).collect();
     let args = args.ok_or_else(|| Failure::defect("type-mismatch", "the arguments do not fit the function"))?;
     let export = loaded
         .exports
@@ -152,10 +155,10 @@ fn within_limits(answer: Result<Value, Failure>, limit: u64) -> Result<Result<Va
 }
 
 /// One attempt of a `notify` step.
-pub async fn send_mail(setting: Setting) -> Outcome {
-    let attempt = Attempt::new(setting);
+pub async fn send_mail(context: AttemptContext) -> Outcome {
+    let attempt = Attempt::new(context);
     let sent = tokio::time::timeout_at(attempt.deadline.into(), mail::notify(&attempt)).await;
     let ended =
-        sent.map(|sent| sent.map(|()| Value::Null)).map_err(|_| trap::timeout(attempt.setting.order.limits.timeout));
+        sent.map(|sent| sent.map(|()| Value::Null)).map_err(|_| trap::timeout(attempt.context.spec.limits.timeout));
     Outcome::new(&attempt, ended, 0)
 }

@@ -64,7 +64,7 @@ pub struct Sandbox {
 }
 
 /// A compiled component, linked.
-pub struct Loaded {
+pub struct LinkedComponent {
     pub(crate) signature: Arc<Signature>,
     pub(crate) as_step: InstancePre<Guest>,
     /// Linked without any writing interface, which fails for a component that imports one.
@@ -75,7 +75,7 @@ pub struct Loaded {
     size: u64,
 }
 
-impl Loaded {
+impl LinkedComponent {
     /// How many slots an instance takes.
     pub fn weight(&self) -> u32 {
         self.weight
@@ -97,7 +97,7 @@ impl Sandbox {
     }
 
     /// Maps and links the artifact at `path`, which [`crate::Artifacts`] has verified.
-    pub(crate) fn link(&self, path: &Path, signature: Arc<Signature>) -> Result<Loaded, Diagnostic> {
+    pub(crate) fn link(&self, path: &Path, signature: Arc<Signature>) -> Result<LinkedComponent, Diagnostic> {
         // SAFETY: the file is this host's own compiler output, in a folder that only the host writes, and
         // its checksum has just been verified. It is replaced by renaming, never changed in place.
         #[expect(unsafe_code, reason = "wasmtime has no safe way to load native code")]
@@ -127,7 +127,7 @@ impl Sandbox {
             .resources_required()
             .map_or(MAX_WEIGHT, |needs| needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)));
         let image = component.image_range();
-        Ok(Loaded {
+        Ok(LinkedComponent {
             signature,
             as_step,
             as_fallback,

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use stepbox_core::failure::Failure;
 use stepbox_core::kv::{Bytes, Scan};
-use stepbox_core::machine::Order;
+use stepbox_core::machine::AttemptSpec;
 use stepbox_core::units::show_size;
 use wasmtime::component::ResourceTable;
 use wasmtime::{CallHook, CallHookHandler, ResourceLimiter, StoreContextMut};
@@ -31,7 +31,7 @@ const HOST_SLICE: Duration = Duration::from_millis(1);
 
 /// What an attempt needs from the run that it belongs to.
 #[async_trait]
-pub trait Journal: Send + Sync {
+pub trait AttemptHost: Send + Sync {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure>;
     async fn keys(&self, scan: &Scan) -> Result<Vec<String>, Failure>;
     /// Whether the tenant may store more.
@@ -43,16 +43,16 @@ pub trait Journal: Send + Sync {
 }
 
 /// All that one attempt is told.
-pub struct Setting {
+pub struct AttemptContext {
     pub access: Arc<Access>,
     pub run: Arc<str>,
-    pub order: Arc<Order>,
-    pub journal: Arc<dyn Journal>,
+    pub spec: Arc<AttemptSpec>,
+    pub host: Arc<dyn AttemptHost>,
 }
 
 /// What the effects of one attempt share.
 pub(crate) struct Attempt {
-    pub setting: Setting,
+    pub context: AttemptContext,
     pub log: Log,
     pub deadline: Instant,
     held: AtomicU64,
@@ -60,14 +60,14 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    pub(crate) fn new(setting: Setting) -> Arc<Self> {
+    pub(crate) fn new(context: AttemptContext) -> Arc<Self> {
         let (log, deadline) =
-            (Log::new(setting.access.policy().limits.log), Instant::now() + setting.order.limits.timeout);
-        Arc::new(Self { setting, log, deadline, held: AtomicU64::new(0), requests: Mutex::default() })
+            (Log::new(context.access.policy().limits.log), Instant::now() + context.spec.limits.timeout);
+        Arc::new(Self { context, log, deadline, held: AtomicU64::new(0), requests: Mutex::default() })
     }
 
     pub(crate) fn payload_limit(&self) -> u64 {
-        self.setting.access.policy().limits.payload
+        self.context.access.policy().limits.payload
     }
 
     /// Refuses `what` if it is larger than a payload may be.
@@ -84,7 +84,7 @@ impl Attempt {
 
     /// Counts bytes that the host keeps for the guest until the attempt ends.
     pub(crate) fn hold(&self, bytes: usize) -> Result<(), Failure> {
-        let limit = self.setting.access.policy().limits.gathered();
+        let limit = self.context.access.policy().limits.gathered();
         // The constant stands for the bookkeeping, so that many empty things count too.
         if self.held.fetch_add(bytes as u64 + 128, Ordering::Relaxed) + bytes as u64 > limit {
             let message = format!(
@@ -105,7 +105,7 @@ impl Attempt {
         let mut short = [0; 8];
         short.copy_from_slice(&hash.finalize()[..8]);
         let times = *self.requests.lock().entry(short).and_modify(|times| *times += 1).or_insert(1);
-        Ok(format!("{}-{}-{times}", self.setting.order.idempotency_key, hex::encode(short)))
+        Ok(format!("{}-{}-{times}", self.context.spec.idempotency_key, hex::encode(short)))
     }
 }
 
@@ -128,7 +128,7 @@ impl Guest {
         table.set_max_capacity(MAX_HOST_RESOURCES);
         http.set_field_size_limit(MAX_HEADER_BYTES);
         Self {
-            memory: MemoryLimit { used: 0, limit: attempt.setting.order.limits.memory },
+            memory: MemoryLimit { used: 0, limit: attempt.context.spec.limits.memory },
             kv,
             stages: stages::Additions::default(),
             wasi: None,

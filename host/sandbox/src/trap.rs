@@ -21,7 +21,7 @@ pub(crate) fn explain(error: &wasmtime::Error, attempt: &Attempt) -> Failure {
     } else if error.downcast_ref::<Trap>() == Some(&Trap::OutOfFuel) {
         return Failure::temporary(
             "fuel",
-            format!("the attempt used up its fuel of {}", attempt.setting.order.limits.fuel),
+            format!("the attempt used up its fuel of {}", attempt.context.spec.limits.fuel),
         );
     } else if cause.contains("too much data") {
         // wasmtime gives this error no type of its own.

@@ -6,7 +6,7 @@ import { ask, fields, jsonField, labelled } from "./form.js";
 
 const hasEnded = (run) => ["completed", "failed", "cancelled"].includes(run.status);
 const isUnwound = (run) => run.status === "failed" && run.steps?.some((visit) => visit.compensation);
-const isInDoubt = (run) => run.status === "parked" && run.error?.code === "in-doubt";
+const isInDoubt = (run) => run.status === "parked" && run.error?.inDoubt === true;
 
 /** Acts on each run in `runs`. Those that refuse stay in it, so trying again repeats nothing. */
 async function each(runs, done, act) {

@@ -32,7 +32,7 @@ export const attention = {
   isLive: true,
   load: () => get(["attention"]),
   draw({ parked, failed, unsettled, degraded }) {
-    const inDoubt = ({ newest }) => newest.error?.code === "in-doubt";
+    const inDoubt = ({ newest }) => newest.error?.inDoubt === true;
     const rows = (causes, ...how) => causes.map((group) => cause(group, ...how));
     const sections = [
       ["In doubt", "A write was cut short. Find out what happened, then resolve the run.", rows(parked.filter(inDoubt), "failed", { status: "parked" })],

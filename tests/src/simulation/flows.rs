@@ -5,16 +5,20 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use stepbox_core::check::{Context, check};
-use stepbox_core::effect::{Class, Effect};
+use stepbox_core::effect::{Effect, EffectKind};
 use stepbox_core::flow::Flow;
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 
 /// Each component, and what it writes through.
-const COMPONENTS: [(&str, Option<&str>); 4] =
-    [("pure", None), ("keys", Some("kv-write")), ("outside", Some("http-write")), ("grower", Some("stages"))];
+const COMPONENTS: [(&str, Option<EffectKind>); 4] = [
+    ("pure", None),
+    ("keys", Some(EffectKind::KvWrite)),
+    ("outside", Some(EffectKind::HttpWrite)),
+    ("grower", Some(EffectKind::Stages)),
+];
 
-fn signature(effect: Option<&str>) -> Arc<Signature> {
+fn signature(effect: Option<EffectKind>) -> Arc<Signature> {
     let input = Type::record([("n", Type::Option(Type::Json.into()))]);
     let function = Function {
         interface: None,
@@ -24,7 +28,7 @@ fn signature(effect: Option<&str>) -> Arc<Signature> {
         fails: Fails::Classified,
         not_callable: None,
     };
-    let effects = effect.map(|name| Effect { name: name.into(), import: name.into(), class: Class::Writes });
+    let effects = effect.map(|kind| Effect { import: kind.name().into(), kind });
     Signature { functions: vec![function.into()], effects: effects.into_iter().collect(), ..Signature::default() }
         .into()
 }
@@ -59,7 +63,10 @@ impl Maker {
 
     fn flow(&mut self, name: &str, child: Option<Arc<Flow>>) -> Arc<Flow> {
         let context = Context {
-            components: COMPONENTS.iter().map(|(name, effect)| (name.to_string(), Ok(signature(*effect)))).collect(),
+            components: COMPONENTS
+                .iter()
+                .map(|(name, effect)| (name.to_string(), Ok(signature(effect.clone()))))
+                .collect(),
             flows: child.iter().map(|child| ("child".into(), Ok(child.clone()))).collect(),
             ..Context::default()
         };

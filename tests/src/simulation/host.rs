@@ -13,7 +13,7 @@ use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::flow::{Addition, Flow};
 use stepbox_core::history::{self, RunStatus};
 use stepbox_core::machine::{
-    Advance, Command, Env, Event, Machine, Operation, Order, Part, Report, Start, Urgency, Verdict,
+    Advance, AttemptResult, AttemptSpec, Command, Env, Event, Machine, Operation, Part, Start, Urgency, Verdict,
 };
 use stepbox_core::policy::Policy;
 
@@ -35,8 +35,8 @@ struct Disk {
     facts: Facts,
 }
 
-struct Flight {
-    order: Arc<Order>,
+struct InFlightAttempt {
+    spec: Arc<AttemptSpec>,
     wrote: bool,
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Schedule<'a> {
     // A crash loses these.
     machine: Machine,
     facts: Facts,
-    flights: Vec<Flight>,
+    flights: Vec<InFlightAttempt>,
 }
 
 impl<'a> Schedule<'a> {
@@ -179,19 +179,19 @@ impl<'a> Schedule<'a> {
     fn carry_out(&mut self, advance: Advance) -> Result<(), Crash> {
         for command in advance.commands {
             match command {
-                Command::Attempt(order) => {
-                    self.rules.ordered(&order, &self.facts, &self.disk.facts);
-                    self.met(if order.is_fallback {
+                Command::Attempt(spec) => {
+                    self.rules.ordered(&spec, &self.facts, &self.disk.facts);
+                    self.met(if spec.is_fallback {
                         "fallback"
-                    } else if order.is_compensation {
+                    } else if spec.is_compensation {
                         "compensation"
                     } else {
                         "attempt"
                     });
-                    self.flights.push(Flight { order, wrote: false });
+                    self.flights.push(InFlightAttempt { spec, wrote: false });
                 }
                 Command::Abort(ticket) => {
-                    let aborted = self.flights.extract_if(.., |flight| flight.order.ticket == ticket).next();
+                    let aborted = self.flights.extract_if(.., |flight| flight.spec.id == ticket).next();
                     assert!(aborted.is_some_and(|flight| !flight.wrote), "an attempt was aborted after it wrote");
                 }
             }
@@ -259,25 +259,25 @@ impl<'a> Schedule<'a> {
 
     /// Lets an attempt make its outside write, or end.
     fn fly(&mut self, flight: usize) -> Result<(), Crash> {
-        let (order, wrote) = (self.flights[flight].order.clone(), self.flights[flight].wrote);
-        let component = order.callee.component().unwrap_or_default();
-        let fails = self.one_in(if order.is_compensation { 10 } else { 4 });
+        let (spec, wrote) = (self.flights[flight].spec.clone(), self.flights[flight].wrote);
+        let component = spec.callee.component().unwrap_or_default();
+        let fails = self.one_in(if spec.is_compensation { 10 } else { 4 });
         if component == "outside" && !wrote && !(fails && self.one_in(3)) {
             let intent = Event::Intends { effect: "http-write".into(), target: "there".into() };
-            self.machine.apply(order.ticket, intent, self.now).expect("the attempt is current");
+            self.machine.apply(spec.id, intent, self.now).expect("the attempt is current");
             self.flights[flight].wrote = true;
             let advance = self.advance();
             self.commit()?;
-            self.rules.wrote_outside(&order, &self.disk.facts);
+            self.rules.wrote_outside(&spec, &self.disk.facts);
             return self.carry_out(advance);
         }
         let class = [FailureClass::Temporary, FailureClass::Temporary, FailureClass::Defect, FailureClass::Permanent]
             [self.random.usize(..4)];
-        let grown = order.may_grow.clone().filter(|_| component == "grower" && !fails).and_then(|(flow, after)| {
+        let grown = spec.may_grow.clone().filter(|_| component == "grower" && !fails).and_then(|(flow, after)| {
             let steps = json!([{ "id": format!("added{}", flow.steps.len()), "uses": "keys.f", "compensate": { "uses": "keys.f" } }]);
             check::grow(&flow, [Addition { after, steps: steps.to_string() }], None).flow
         });
-        let report = Report {
+        let report = AttemptResult {
             attempt: Some(history::attempt(self.now, Duration::ZERO, 1, String::new())),
             result: if fails { Err(Failure::new(class, "simulated", "it failed")) } else { Ok(json!(1)) },
             cut_short: fails && class != FailureClass::Permanent && self.random.bool(),
@@ -285,7 +285,7 @@ impl<'a> Schedule<'a> {
         };
         // Keys that were written without reading any can meet no conflict, and wait for the next commit.
         let (has_read, savepoint) = (component == "keys" && !fails && !self.one_in(3), self.machine.savepoint());
-        self.machine.apply(order.ticket, Event::Finished(report), self.now).expect("the attempt is current");
+        self.machine.apply(spec.id, Event::Finished(report), self.now).expect("the attempt is current");
         let advance = self.advance();
         if has_read && self.one_in(5) {
             self.met("conflict");
@@ -293,7 +293,7 @@ impl<'a> Schedule<'a> {
             return self.step();
         }
         self.flights.swap_remove(flight);
-        self.facts.finished(&order, !fails, self.flow);
+        self.facts.finished(&spec, !fails, self.flow);
         if has_read || self.machine.urgency() == Urgency::Now {
             self.commit()?;
         }

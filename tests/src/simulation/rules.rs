@@ -6,7 +6,7 @@ use std::sync::Arc;
 use stepbox_core::explore::Exploration;
 use stepbox_core::flow::{Call, Flow};
 use stepbox_core::history::{RunStatus, RunSummary, StepStatus, Visit};
-use stepbox_core::machine::{Operation, Order, Verdict};
+use stepbox_core::machine::{AttemptSpec, Operation, Verdict};
 
 /// A place in the history, and whether this is its compensation.
 type Entry = (u64, bool);
@@ -39,15 +39,15 @@ fn has_compensation(flow: &Flow, label: &str) -> bool {
 }
 
 impl Facts {
-    pub(super) fn finished(&mut self, order: &Order, succeeded: bool, flow: &Flow) {
-        let place = order.ticket.place();
-        if succeeded && order.callee.component() == Some("keys") {
-            *self.keys.entry((place, order.is_compensation)).or_default() += 1;
+    pub(super) fn finished(&mut self, spec: &AttemptSpec, succeeded: bool, flow: &Flow) {
+        let place = spec.id.place();
+        if succeeded && spec.callee.component() == Some("keys") {
+            *self.keys.entry((place, spec.is_compensation)).or_default() += 1;
         }
-        if succeeded && order.is_compensation {
+        if succeeded && spec.is_compensation {
             self.to_undo.retain(|(undone, _)| *undone != place);
-        } else if succeeded && !order.is_fallback && has_compensation(flow, &order.step) {
-            self.to_undo.push((place, order.step.clone()));
+        } else if succeeded && !spec.is_fallback && has_compensation(flow, &spec.step) {
+            self.to_undo.push((place, spec.step.clone()));
         }
     }
 
@@ -111,31 +111,26 @@ impl<'a> Rules<'a> {
         assert!(self.written.is_empty(), "a run wrote outside before it was on disk");
     }
 
-    pub(super) fn ordered(&self, order: &Order, facts: &Facts, on_disk: &Facts) {
-        let place = order.ticket.place();
-        if order.is_fallback {
-            return assert_eq!(order.callee.writer(), None, "a fallback writes");
+    pub(super) fn ordered(&self, spec: &AttemptSpec, facts: &Facts, on_disk: &Facts) {
+        let place = spec.id.place();
+        if spec.is_fallback {
+            return assert_eq!(spec.callee.writer(), None, "a fallback writes");
         }
-        let count = call(self.flow, &order.step, order.is_compensation)
+        let count = call(self.flow, &spec.step, spec.is_compensation)
             .and_then(|call| call.retry)
             .map_or(0, |retry| retry.count);
-        assert!(
-            order.number <= (count + 1) * (facts.retries + 1),
-            "step {} makes attempt {}",
-            order.step,
-            order.number
-        );
-        let stored = on_disk.history.get(&(place, order.is_compensation)).map_or(0, |visit| visit.attempts.len());
-        assert_eq!(stored + 1, order.number as usize, "a retry began before the attempt before it was on disk");
+        assert!(spec.number <= (count + 1) * (facts.retries + 1), "step {} makes attempt {}", spec.step, spec.number);
+        let stored = on_disk.history.get(&(place, spec.is_compensation)).map_or(0, |visit| visit.attempts.len());
+        assert_eq!(stored + 1, spec.number as usize, "a retry began before the attempt before it was on disk");
 
-        if order.is_compensation && !facts.resolved {
+        if spec.is_compensation && !facts.resolved {
             let own = facts
                 .to_undo
                 .iter()
                 .position(|(undone, _)| *undone == place)
                 .expect("only a success is compensated, once");
             // A child that fails unwinds by itself, while its parent's other steps stand.
-            let scope = order.step.rfind('/').map_or("", |slash| &order.step[..=slash]);
+            let scope = spec.step.rfind('/').map_or("", |slash| &spec.step[..=slash]);
             assert!(
                 !facts.to_undo[own + 1..].iter().any(|(_, newer)| newer.starts_with(scope)),
                 "a newer step is not yet compensated"
@@ -143,14 +138,14 @@ impl<'a> Rules<'a> {
         }
     }
 
-    pub(super) fn wrote_outside(&mut self, order: &Order, on_disk: &Facts) {
-        let times = self.written.entry(order.idempotency_key.clone()).or_default();
+    pub(super) fn wrote_outside(&mut self, spec: &AttemptSpec, on_disk: &Facts) {
+        let times = self.written.entry(spec.idempotency_key.clone()).or_default();
         *times += 1;
-        let idempotent = call(self.flow, &order.step, order.is_compensation).is_some_and(|call| call.idempotent);
+        let idempotent = call(self.flow, &spec.step, spec.is_compensation).is_some_and(|call| call.idempotent);
         assert!(
             idempotent || *times <= 1 + on_disk.retries,
             "step {} repeated a write that is not idempotent",
-            order.step
+            spec.step
         );
     }
 

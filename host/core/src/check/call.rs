@@ -87,7 +87,7 @@ impl<'a> Checker<'a> {
 
     pub(super) fn note_effects(&mut self, callee: &Callee) {
         let found = [self.widest.take(), callee.widest()].into_iter().flatten();
-        self.widest = found.rev().max_by_key(|(_, effect)| (effect.class, effect.writes_outside()));
+        self.widest = found.rev().max_by_key(|(_, effect)| (effect.class(), effect.writes_outside()));
     }
 
     fn mail(&mut self, step: Fields<'a>, site: &Site) -> Option<Expr> {

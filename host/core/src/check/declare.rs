@@ -233,7 +233,7 @@ impl<'a> Checker<'a> {
             Some(signature) => match signature.as_ref()?.function(name) {
                 Ok(function) => {
                     let (function, signature) = (function.clone(), signature.clone()?);
-                    return Some(Callee::Function(Export { component: component.into(), signature, function }));
+                    return Some(Callee::Function(Export::new(component.into(), signature, function)));
                 }
                 Err((problem, help)) => (format!("component `{component}` {problem}"), help),
             },

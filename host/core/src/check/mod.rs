@@ -338,10 +338,13 @@ pub fn component_problems(name: &str, signature: &Signature, policy: Option<&Pol
         crate::diagnostic::diagnostic(Code::UnknownImport, message, help)
     });
     let withheld = signature.effects.iter().filter_map(|effect| {
-        let key = policy?.denies(Some(name), &effect.name)?;
-        let message =
-            format!("component `{name}` imports `{}`, but the policy does not grant `{}`", effect.import, effect.name);
-        let help = format!("add \"{}\" to `{key}` in the tenant's policy{}", effect.name, call::fetch_hint(effect));
+        let key = policy?.denies(Some(name), effect.name())?;
+        let message = format!(
+            "component `{name}` imports `{}`, but the policy does not grant `{}`",
+            effect.import,
+            effect.name()
+        );
+        let help = format!("add \"{}\" to `{key}` in the tenant's policy{}", effect.name(), call::fetch_hint(effect));
         Some(crate::diagnostic::diagnostic(Code::EffectNotGranted, message, help))
     });
     unknown.chain(withheld).collect()

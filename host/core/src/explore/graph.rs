@@ -95,7 +95,7 @@ fn node(step: &Step, policy: &Policy) -> Node {
         compensate_limits: step.compensate.as_ref().map(|call| limits(&call.callee, call.limits)),
         id: step.id.clone(),
         does,
-        class: step.call().map(|call| call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class)),
+        class: step.call().map(|call| call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class())),
         fallback,
         compensate: step.compensate.as_ref().map(|call| name(&call.callee)),
         limits: step.call().map(|call| limits(&call.callee, call.limits)),

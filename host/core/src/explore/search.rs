@@ -10,11 +10,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Ending;
+use crate::effect::EffectKind;
 use crate::failure::{Failure, FailureClass, HOST_CODES};
 use crate::flow::expr::Expr;
 use crate::flow::{Callee, Flow, Kind, Step};
 use crate::history::{self, RunStatus};
-use crate::machine::{Command, Env, Event, MAX_ITEMS, Machine, Operation, Order, Report, Start};
+use crate::machine::{AttemptResult, AttemptSpec, Command, Env, Event, MAX_ITEMS, Machine, Operation, Start};
 use crate::policy::Policy;
 
 /// Of the budget. A move costs more the more the run has gathered.
@@ -40,7 +41,7 @@ struct Writes {
 #[derive(Clone)]
 struct State {
     machine: Machine,
-    flights: Vec<Arc<Order>>,
+    flights: Vec<Arc<AttemptSpec>>,
     writes: Writes,
     trail: Option<Rc<Trail>>,
     /// The machine stopped in a long stretch of steps that decide nothing.
@@ -50,11 +51,11 @@ struct State {
 #[derive(Clone)]
 enum Move {
     Answer(u64, usize),
-    Finish(Arc<Order>, Option<Failure>, bool),
+    Finish(Arc<AttemptSpec>, Option<Failure>, bool),
     Cancel,
     Expire(usize),
     /// An attempt succeeds, but a deadline has passed by the time that the run hears of it.
-    FinishLate(Arc<Order>, usize),
+    FinishLate(Arc<AttemptSpec>, usize),
     GoOn,
 }
 
@@ -89,7 +90,7 @@ pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<Strin
         for (next, told, policy) in moves.into_iter().map(|(next, told)| (next, told, &hasty)).chain(backoffs) {
             work += MOVE_COST + state.writes.standing.len() + state.flights.len();
             let next = state.after(next, told, flow, &Env { now: NOW, policy, public_url: "" });
-            bounds.extend(next.flights.iter().filter_map(|order| bound(flow, order)));
+            bounds.extend(next.flights.iter().filter_map(|spec| bound(flow, spec)));
             if next.is_at_rest() && outcomes.insert(next.outcome()) {
                 let ending = next.ending();
                 listed += ending.path.len() + ending.standing.len() + ending.undone.len();
@@ -110,20 +111,20 @@ pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<Strin
 }
 
 /// What cannot be foreseen of the step that made `order`.
-fn bound(flow: &Flow, order: &Order) -> Option<String> {
-    let Callee::Function(export) = &order.callee else { return None };
-    if order.may_grow.is_some() && export.signature.effects.iter().any(|effect| effect.name == "stages") {
-        return Some(format!("step `{}` can add steps, which are not known before it runs", order.step));
+fn bound(flow: &Flow, spec: &AttemptSpec) -> Option<String> {
+    let Callee::Function(export) = &spec.callee else { return None };
+    if spec.may_grow.is_some() && export.signature.effects.iter().any(|effect| effect.kind == EffectKind::Stages) {
+        return Some(format!("step `{}` can add steps, which are not known before it runs", spec.step));
     }
-    let Kind::FanOut(_, fan_out) = &flow.find(&order.step)?.kind else { return None };
+    let Kind::FanOut(_, fan_out) = &flow.find(&spec.step)?.kind else { return None };
     let is_short = matches!(&fan_out.list, Expr::List(items) if items.len() <= MAX_ITEMS);
-    (order.callee.leaves_a_write() && !is_short)
-        .then(|| format!("the fan-out of step `{}` was tried with up to {MAX_ITEMS} items", order.step))
+    (spec.callee.leaves_a_write() && !is_short)
+        .then(|| format!("the fan-out of step `{}` was tried with up to {MAX_ITEMS} items", spec.step))
 }
 
 /// One failure of each class that `order` can come to, and whether the host cuts the attempt short with it.
-fn failures(flow: &Flow, order: &Order) -> Vec<(Failure, bool)> {
-    let own: Vec<_> = match &order.callee {
+fn failures(flow: &Flow, spec: &AttemptSpec) -> Vec<(Failure, bool)> {
+    let own: Vec<_> = match &spec.callee {
         Callee::Function(export) => match export.function.codes() {
             Some(codes) => codes.into_iter().map(|code| Failure::temporary(code, "")).collect(),
             None => FailureClass::ALL.iter().map(|class| Failure::new(*class, "", "")).collect(),
@@ -138,14 +139,14 @@ fn failures(flow: &Flow, order: &Order) -> Vec<(Failure, bool)> {
         }
     };
     let hosts = HOST_CODES.iter().map(|code| Failure::new(class(code), *code, ""));
-    let classify = flow.find(&order.step).and_then(Step::call).map(|call| &call.classify);
+    let classify = flow.find(&spec.step).and_then(Step::call).map(|call| &call.classify);
     let mut classes = BTreeSet::new();
     // However a compensation or a fallback fails, the same follows.
     let mut is_new = |failure: &Failure| {
         let class = classify.and_then(|classes| classes.get(&failure.code)).unwrap_or(&failure.class);
-        classes.insert((!order.is_compensation && !order.is_fallback).then_some(*class))
+        classes.insert((!spec.is_compensation && !spec.is_fallback).then_some(*class))
     };
-    let in_doubt = writes_outside(&order.callee).then(|| (Failure::temporary("timeout", ""), true));
+    let in_doubt = writes_outside(&spec.callee).then(|| (Failure::temporary("timeout", ""), true));
     own.into_iter()
         .chain(hosts)
         .filter(|failure| is_new(failure))
@@ -179,28 +180,28 @@ impl State {
         }
         let mut moves: Vec<_> = self.machine.questions().iter().flat_map(answers).collect();
         let deadlines = self.machine.deadlines(None);
-        for order in &self.flights {
+        for spec in &self.flights {
             // One that writes outside is never stopped, so its lateness needs no move of its own.
-            let late = (0..deadlines).filter(|_| order.callee.leaves_a_write() && !writes_outside(&order.callee));
+            let late = (0..deadlines).filter(|_| spec.callee.leaves_a_write() && !writes_outside(&spec.callee));
             moves.extend(late.map(|frame| {
-                (Move::FinishLate(order.clone(), frame), format!("{}: succeeds as the deadline passes", order.step))
+                (Move::FinishLate(spec.clone(), frame), format!("{}: succeeds as the deadline passes", spec.step))
             }));
-            let what = if order.is_compensation {
+            let what = if spec.is_compensation {
                 "its compensation "
-            } else if order.is_fallback {
+            } else if spec.is_fallback {
                 "its fallback "
             } else {
                 ""
             };
-            moves.push((Move::Finish(order.clone(), None, false), format!("{}: {what}succeeds", order.step)));
-            moves.extend(failures(flow, order).into_iter().map(|(failure, cut_short)| {
+            moves.push((Move::Finish(spec.clone(), None, false), format!("{}: {what}succeeds", spec.step)));
+            moves.extend(failures(flow, spec).into_iter().map(|(failure, cut_short)| {
                 let how = match &*failure.code {
                     _ if cut_short => "is cut short after its write began".into(),
                     _ if !what.is_empty() => "fails".into(),
                     "" => format!("fails ({})", failure.class),
                     code => format!("fails ({code})"),
                 };
-                (Move::Finish(order.clone(), Some(failure), cut_short), format!("{}: {what}{how}", order.step))
+                (Move::Finish(spec.clone(), Some(failure), cut_short), format!("{}: {what}{how}", spec.step))
             }));
         }
         moves.extend(self.again.then(|| (Move::GoOn, String::new())));
@@ -213,9 +214,9 @@ impl State {
     fn after(&self, next: Move, told: String, flow: &Flow, env: &Env<'_>) -> Self {
         let mut state = Self { trail: Some(Trail(self.trail.clone(), told).into()), ..self.clone() };
         let machine = &mut state.machine;
-        let next = if let Move::FinishLate(order, frame) = next {
+        let next = if let Move::FinishLate(spec, frame) = next {
             machine.deadlines(Some(frame));
-            Move::Finish(order, None, false)
+            Move::Finish(spec, None, false)
         } else {
             next
         };
@@ -224,28 +225,29 @@ impl State {
             Move::Answer(task, option) => machine.answer(task, option),
             Move::Cancel => _ = machine.operate(Operation::Cancel, None, env),
             Move::Expire(frame) => _ = machine.deadlines(Some(frame)),
-            Move::Finish(order, failure, cut_short) => {
-                state.flights.retain(|flight| flight.ticket != order.ticket);
-                state.writes.note(&order, failure.is_none(), cut_short, flow);
+            Move::Finish(spec, failure, cut_short) => {
+                state.flights.retain(|flight| flight.id != spec.id);
+                state.writes.note(&spec, failure.is_none(), cut_short, flow);
                 let attempt = Some(history::attempt(NOW, Duration::ZERO, 0, String::new()));
-                let report = Report { attempt, result: failure.map_or(Ok(Value::Null), Err), cut_short, grown: None };
-                let _ = machine.apply(order.ticket, Event::Finished(report), NOW);
+                let report =
+                    AttemptResult { attempt, result: failure.map_or(Ok(Value::Null), Err), cut_short, grown: None };
+                let _ = machine.apply(spec.id, Event::Finished(report), NOW);
             }
         }
         let advance = machine.advance(env);
         for command in advance.commands {
             match command {
-                Command::Abort(ticket) => state.flights.retain(|flight| flight.ticket != ticket),
-                Command::Attempt(order) => {
+                Command::Abort(ticket) => state.flights.retain(|flight| flight.id != ticket),
+                Command::Attempt(spec) => {
                     // One that is stopped before its write ends like one whose write fails.
-                    if writes_outside(&order.callee) {
+                    if writes_outside(&spec.callee) {
                         let _ = machine.apply(
-                            order.ticket,
+                            spec.id,
                             Event::Intends { effect: String::new(), target: String::new() },
                             NOW,
                         );
                     }
-                    state.flights.push(order);
+                    state.flights.push(spec);
                 }
             }
         }
@@ -298,11 +300,11 @@ impl State {
 }
 
 impl Writes {
-    fn note(&mut self, order: &Order, succeeded: bool, cut_short: bool, flow: &Flow) {
-        let (place, label) = (order.ticket.place(), &*order.step);
+    fn note(&mut self, spec: &AttemptSpec, succeeded: bool, cut_short: bool, flow: &Flow) {
+        let (place, label) = (spec.id.place(), &*spec.step);
         if cut_short {
             self.in_doubt.insert(label.into());
-        } else if succeeded && order.is_compensation {
+        } else if succeeded && spec.is_compensation {
             // The compensation of a `flow` step answers for those writes of its child that have none of their own.
             let in_child = |other: &str| {
                 other.strip_prefix(label).is_some_and(|rest| rest.starts_with('/'))
@@ -310,7 +312,7 @@ impl Writes {
             };
             let undone = self.standing.extract_if(.., |(at, other)| *at == place || (*at > place && in_child(other)));
             Rc::make_mut(&mut self.undone).extend(undone.map(|(_, label)| label));
-        } else if succeeded && order.callee.leaves_a_write() {
+        } else if succeeded && spec.callee.leaves_a_write() {
             self.standing.push((place, label.into()));
         }
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use self::expr::Expr;
 pub use self::retry::Retry;
 pub use self::trigger::{Cron, Hook, JetStream, Overlap, Trigger};
-use crate::effect::{Class, Effect};
+use crate::effect::{Class, Effect, EffectKind, Isolation};
 use crate::failure::FailureClass;
 use crate::policy::Narrower;
 use crate::signature::{Function, Signature};
@@ -55,7 +55,7 @@ impl Flow {
     }
 
     pub fn class(&self) -> Class {
-        self.widest.as_ref().map_or(Class::Pure, |(_, effect)| effect.class)
+        self.widest.as_ref().map_or(Class::Pure, |(_, effect)| effect.class())
     }
 
     /// The step that a history calls `label`: its id, or `STEP/…/STEP` through child flows.
@@ -169,6 +169,13 @@ pub struct Export {
     pub component: String,
     pub signature: Arc<Signature>,
     pub function: Arc<Function>,
+    pub isolation: Isolation,
+}
+
+impl Export {
+    pub fn new(component: String, signature: Arc<Signature>, function: Arc<Function>) -> Self {
+        Self { isolation: Isolation::of(&signature.effects), component, signature, function }
+    }
 }
 
 impl Callee {
@@ -195,11 +202,18 @@ impl Callee {
         }
     }
 
+    pub fn isolation(&self) -> Isolation {
+        match self {
+            Self::Function(export) => export.isolation,
+            Self::Mail | Self::Flow { .. } => Isolation::ReadCommitted,
+        }
+    }
+
     /// Its widest effect, and what has it, in words.
     pub fn widest(&self) -> Option<(String, Effect)> {
         match self {
             Self::Function(Export { component, signature, .. }) => {
-                let effect = signature.effects.iter().max_by_key(|effect| (effect.class, effect.writes_outside()))?;
+                let effect = signature.effects.iter().max_by_key(|effect| (effect.class(), effect.writes_outside()))?;
                 Some((format!("component `{component}` imports `{}`", effect.import), effect.clone()))
             }
             Self::Mail => Some(("`notify` sends mail".into(), Effect::notify())),
@@ -212,16 +226,18 @@ impl Callee {
     /// Whether it changes more than its own run.
     pub fn leaves_a_write(&self) -> bool {
         match self {
-            Self::Function(export) => {
-                export.signature.effects.iter().any(|effect| effect.writes_outside() || effect.name == "kv-write")
-            }
+            Self::Function(export) => export
+                .signature
+                .effects
+                .iter()
+                .any(|effect| effect.writes_outside() || effect.kind == EffectKind::KvWrite),
             callee => callee.writer().is_some(),
         }
     }
 
     /// What makes it write, in words, if it does.
     pub fn writer(&self) -> Option<String> {
-        self.widest().filter(|(_, effect)| effect.class == Class::Writes).map(|(who, _)| who)
+        self.widest().filter(|(_, effect)| effect.class() == Class::Writes).map(|(who, _)| who)
     }
 }
 

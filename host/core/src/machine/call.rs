@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::state::{Answer, Frame, Phase, Stage};
 use super::walk::{Place, Progress, Success, Walk};
-use super::{Command, Order, Ticket, Urgency};
+use super::{AttemptId, AttemptSpec, Command, Urgency};
 use crate::failure::{Failure, FailureClass, IN_DOUBT};
 use crate::flow::{self, Call, Callee, Flow, Step};
 use crate::history::{self, StepStatus};
@@ -67,7 +67,7 @@ impl<'w> Walk<'w> {
                 Phase::Ready if task.falling_back => self.ask_fallback(id, call, place),
                 Phase::Ready => self.attempt(id, call, args, step, child, place),
                 Phase::Attempting(serial) if stop && task.writing == 0 => {
-                    self.out.commands.push(Command::Abort(Ticket { task: id, serial }));
+                    self.out.commands.push(Command::Abort(AttemptId { task: id, serial }));
                     Some(self.give_up(id, StepStatus::Cancelled))
                 }
                 Phase::Attempting(_) => {
@@ -155,17 +155,17 @@ impl<'w> Walk<'w> {
         });
         let limits = self.env.policy.ceiling(call.callee.component()).narrowed(call.limits).narrowed(left);
         let may_grow = step.filter(|step| step.may_append).map(|step| (self.flow(place), step.id.clone()));
-        let order = self.order(id, &call.callee, args, limits);
-        self.send(Order { cache: call.cache, may_grow, ..order })
+        let spec = self.spec(id, &call.callee, args, limits);
+        self.send(AttemptSpec { cache: call.cache, may_grow, ..spec })
     }
 
-    fn order(&mut self, id: u64, callee: &Callee, args: Arc<Value>, limits: AttemptLimits) -> Order {
-        let ticket = Ticket { task: id, serial: self.run.head.next_serial() };
+    fn spec(&mut self, id: u64, callee: &Callee, args: Arc<Value>, limits: AttemptLimits) -> AttemptSpec {
+        let ticket = AttemptId { task: id, serial: self.run.head.next_serial() };
         // Ids are unique in one store only, and two stores may write to one receiver.
         let salt = hex::encode(&self.run.derive("key")[..4]);
         let task = self.task(id);
-        Order {
-            ticket,
+        AttemptSpec {
+            id: ticket,
             step: task.visit.id.clone(),
             number: if task.falling_back { 1 } else { task.number + 1 },
             idempotency_key: format!("{}-{salt}-{id}{}", self.run.head.id, if task.undoes { "-undo" } else { "" }),
@@ -179,9 +179,9 @@ impl<'w> Walk<'w> {
         }
     }
 
-    fn send(&mut self, order: Order) -> Option<Progress> {
-        self.task_mut(order.ticket.task).phase = Phase::Attempting(order.ticket.serial);
-        self.out.commands.push(Command::Attempt(order.into()));
+    fn send(&mut self, spec: AttemptSpec) -> Option<Progress> {
+        self.task_mut(spec.id.task).phase = Phase::Attempting(spec.id.serial);
+        self.out.commands.push(Command::Attempt(spec.into()));
         None
     }
 
@@ -274,7 +274,9 @@ impl<'w> Walk<'w> {
                 "the attempt was cut short after it began a write{begun}, so the outcome is unknown: {}",
                 failure.message
             );
-            return Some(self.fail(id, Failure { detail: failure.detail, ..Failure::defect(IN_DOUBT, message) }));
+            return Some(
+                self.fail(id, Failure { detail: failure.detail, in_doubt: true, ..Failure::defect(IN_DOUBT, message) }),
+            );
         }
         if place.stop || !call.fallback.as_ref().is_some_and(|fallback| fallback.classes.contains(&failure.class)) {
             return Some(self.fail(id, failure));
@@ -306,9 +308,9 @@ impl<'w> Walk<'w> {
             Some(flow::Answer::Function { callee, with, limits }) => {
                 match self.typed(self.render(with, place), callee.input()) {
                     Ok(args) => {
-                        let order =
-                            self.order(id, callee, args, self.env.policy.ceiling(callee.component()).narrowed(*limits));
-                        self.send(order)
+                        let spec =
+                            self.spec(id, callee, args, self.env.policy.ceiling(callee.component()).narrowed(*limits));
+                        self.send(spec)
                     }
                     Err(failure) => self.answer(id, Err(failure), false),
                 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Machine;
 use super::state::{Cursor, Frame, Phase, Work};
 use super::walk::{Progress, Walk};
-use crate::failure::{Failure, IN_DOUBT};
+use crate::failure::Failure;
 use crate::flow::expr::Expr;
 use crate::flow::{Kind, Target, Wait};
 use crate::history::StepStatus;
@@ -206,7 +206,7 @@ impl Machine {
             Some(closing) => {
                 discriminant(&closing.ending).hash(hasher);
                 if let super::state::Ending::Failed(failure) = &closing.ending {
-                    (frame.id != 0).then_some((failure.class, failure.code == IN_DOUBT)).hash(hasher);
+                    (frame.id != 0).then_some((failure.class, failure.in_doubt)).hash(hasher);
                 }
                 closing.undoing.iter().for_each(|task| self.hash_task(*task, hasher));
                 self.hash_cursor(&closing.finally, hasher);
@@ -237,7 +237,7 @@ impl Machine {
 
     fn hash_task(&self, id: u64, hasher: &mut impl Hasher) {
         let Some(task) = self.tables.tasks.get(&id) else { return };
-        let error = task.visit.error.as_ref().map(|error| (error.class, error.code == IN_DOUBT));
+        let error = task.visit.error.as_ref().map(|error| (error.class, error.in_doubt));
         (discriminant::<Phase>(&task.phase), task.visit.status, error, task.falling_back, task.dismissed).hash(hasher);
     }
 }

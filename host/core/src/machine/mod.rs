@@ -66,14 +66,14 @@ pub struct Start {
     pub refusal: Option<Failure>,
 }
 
-/// Names one attempt. A report under any other ticket is stale.
+/// Names one attempt. A result under any other id is stale.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket {
+pub struct AttemptId {
     task: u64,
     serial: u64,
 }
 
-impl Ticket {
+impl AttemptId {
     /// The place in the history of the entry that the attempt belongs to.
     pub fn place(self) -> u64 {
         self.task
@@ -82,15 +82,15 @@ impl Ticket {
 
 #[derive(Debug, Clone)]
 pub enum Command {
-    Attempt(Arc<Order>),
+    Attempt(Arc<AttemptSpec>),
     /// The attempt's outcome is no longer wanted, and it has begun no outside write.
-    Abort(Ticket),
+    Abort(AttemptId),
 }
 
 /// One attempt to make.
 #[derive(Debug, Clone)]
-pub struct Order {
-    pub ticket: Ticket,
+pub struct AttemptSpec {
+    pub id: AttemptId,
     pub step: String,
     /// From 1.
     pub number: u32,
@@ -108,7 +108,7 @@ pub struct Order {
 
 /// How an attempt ended.
 #[derive(Debug, Clone)]
-pub struct Report {
+pub struct AttemptResult {
     /// `None` for a cache hit.
     pub attempt: Option<Attempt>,
     pub result: Result<Value, Failure>,
@@ -120,7 +120,7 @@ pub struct Report {
 
 #[derive(Debug, Clone)]
 pub enum Event {
-    Finished(Report),
+    Finished(AttemptResult),
     /// The attempt wants to write outside. It may once the next commit is on disk.
     Intends {
         effect: String,
@@ -250,12 +250,12 @@ impl Machine {
         self.outbox.urgency
     }
 
-    pub fn apply(&mut self, ticket: Ticket, event: Event, now: Timestamp) -> Result<(), Stale> {
-        let current = |task: &Task| matches!(task.phase, Phase::Attempting(serial) if serial == ticket.serial);
-        self.tables.tasks.get(&ticket.task).filter(|task| current(task)).ok_or(Stale)?;
-        let task = self.tables.tasks.get_mut(&ticket.task).ok_or(Stale)?;
+    pub fn apply(&mut self, attempt_id: AttemptId, event: Event, now: Timestamp) -> Result<(), Stale> {
+        let current = |task: &Task| matches!(task.phase, Phase::Attempting(serial) if serial == attempt_id.serial);
+        self.tables.tasks.get(&attempt_id.task).filter(|task| current(task)).ok_or(Stale)?;
+        let task = self.tables.tasks.get_mut(&attempt_id.task).ok_or(Stale)?;
         match event {
-            Event::Finished(Report { attempt, result, cut_short, grown }) => {
+            Event::Finished(AttemptResult { attempt, result, cut_short, grown }) => {
                 self.head.crashes = 0;
                 if task.writing > 0 {
                     self.outbox.hurry(Urgency::Soon);

@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 use super::state::{Answer, Cursor, Frame, Phase, Work};
 use super::walk::Walk;
 use super::{Advance, Env, Machine, Urgency};
-use crate::failure::{FailureClass, IN_DOUBT};
+use crate::failure::FailureClass;
 use crate::flow::{Callee, Flow, Step};
 use crate::history::{Action, RunStatus, StepStatus};
 use crate::text::{quote, suggest};
@@ -235,7 +235,8 @@ impl Machine {
                 task.dismissed = true;
                 if let Some(error) = &mut task.visit.error {
                     error.class = FailureClass::Permanent;
-                    if error.code == IN_DOUBT {
+                    if error.in_doubt {
+                        error.in_doubt = false;
                         error.code = "resolved".into();
                     }
                 }
@@ -347,7 +348,7 @@ fn conflict(message: impl Into<String>) -> Rejection {
 }
 
 fn is_in_doubt(task: &super::state::Task) -> bool {
-    task.visit.error.as_ref().is_some_and(|error| error.code == IN_DOUBT && error.class == FailureClass::Defect)
+    task.visit.error.as_ref().is_some_and(|error| error.in_doubt)
 }
 
 /// Whether a compensation or `finally` has begun in `frame`, or in a child that it still holds.

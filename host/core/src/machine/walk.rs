@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::state::{Frame, Phase, Task, Work};
 use super::{Advance, Env, Machine};
-use crate::failure::{Failure, FailureClass, IN_DOUBT};
+use crate::failure::{Failure, FailureClass};
 use crate::flow::{Flow, Target};
 use crate::history::{RunStatus, StepStatus};
 use crate::types::Type;
@@ -47,7 +47,7 @@ pub(super) struct Fault {
 impl Fault {
     /// Whether an outside write has an unknown outcome that no person has looked at.
     pub(super) fn in_doubt(&self) -> bool {
-        self.failure.code == IN_DOUBT && self.failure.class == FailureClass::Defect && !self.dismissed
+        self.failure.in_doubt && !self.dismissed
     }
 
     /// Of several failures at once, the one that most needs attention goes on. Ties go to the first.

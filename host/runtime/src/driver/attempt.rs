@@ -9,14 +9,14 @@ use futures_util::FutureExt;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use stepbox_core::check;
-use stepbox_core::effect::Effect;
+use stepbox_core::effect::Isolation;
 use stepbox_core::flow::{Addition, Callee, Export, Flow};
 use stepbox_core::history;
 use stepbox_core::kv::Transaction;
-use stepbox_core::machine::{Order, Report};
+use stepbox_core::machine::{AttemptResult, AttemptSpec};
 use stepbox_core::policy::Policy;
 use stepbox_core::units::after;
-use stepbox_sandbox::{Journal as _, Loaded, Outcome, Setting};
+use stepbox_sandbox::{AttemptContext, AttemptHost as _, LinkedComponent, Outcome};
 use stepbox_store::Cached;
 use tokio::sync::mpsc;
 
@@ -29,7 +29,7 @@ use crate::{Error, Failure, Severity};
 pub(super) struct Job {
     pub space: Arc<Space>,
     pub run: Arc<str>,
-    pub order: Arc<Order>,
+    pub spec: Arc<AttemptSpec>,
     pub mailbox: mpsc::UnboundedSender<Message>,
     /// Whether it has already lost a conflict over keys.
     pub lost_before: bool,
@@ -40,7 +40,7 @@ pub(super) struct Job {
 }
 
 pub(crate) struct Finished {
-    pub report: Report,
+    pub report: AttemptResult,
     /// To be checked and applied in the commit that takes in the report.
     pub kv: Transaction,
     pub turn: Option<Turn>,
@@ -49,14 +49,14 @@ pub(crate) struct Finished {
 }
 
 impl Finished {
-    fn new(report: Report) -> Self {
+    fn new(report: AttemptResult) -> Self {
         Self { report, kv: Transaction::default(), turn: None, can_lose: false, cache: None }
     }
 
     /// An attempt that no sandbox saw to its end.
     fn failed(failure: Failure, cut_short: bool) -> Self {
         let attempt = history::attempt(Timestamp::now(), Duration::ZERO, 0, String::new());
-        Self::new(Report { attempt: Some(attempt), result: Err(failure), cut_short, grown: None })
+        Self::new(AttemptResult { attempt: Some(attempt), result: Err(failure), cut_short, grown: None })
     }
 }
 
@@ -70,9 +70,9 @@ impl Job {
                 true,
             ),
         };
-        let Report { attempt, result, .. } = &mut finished.report;
+        let AttemptResult { attempt, result, .. } = &mut finished.report;
         if let (Err(failure), Some(classify)) = (&mut *result, &job.space.host.settings.classifier) {
-            failure.step = Some(job.order.step.clone());
+            failure.step = Some(job.spec.step.clone());
             failure.class = classify(&job.space.name, failure).unwrap_or(failure.class);
             failure.step = None;
         }
@@ -81,11 +81,11 @@ impl Job {
             job.space.counters.attempted(attempt, failure.map(|failure| failure.class));
             tracing::Span::current().record("fuel", attempt.fuel).record("code", failure.map(|failure| &*failure.code));
         }
-        let _ = job.mailbox.send(Message::Finished(job.order.ticket, Box::new(finished)));
+        let _ = job.mailbox.send(Message::Finished(job.spec.id, Box::new(finished)));
     }
 
     fn export(&self) -> Option<&Export> {
-        match &self.order.callee {
+        match &self.spec.callee {
             Callee::Function(export) => Some(export),
             _ => None,
         }
@@ -93,21 +93,25 @@ impl Job {
 
     /// Whether it writes keys and nothing outside, so that it may read queued writes and be run again.
     pub(super) fn can_lose(&self) -> bool {
-        let effects = self.export().map_or(&[][..], |export| &export.signature.effects);
-        effects.iter().any(|effect| effect.name == "kv-write") && !effects.iter().any(Effect::writes_outside)
+        self.spec.callee.isolation() == Isolation::Serializable
     }
 
     async fn attempt(self: &Arc<Self>) -> Result<Finished, Failure> {
         let (space, policy) = (&self.space, self.space.policy());
         self.check_policy(&policy)?;
-        let cache = self.export().zip(self.order.cache).map(|(export, keep)| (self.cache_key(export), keep));
+        let cache = self.export().zip(self.spec.cache).map(|(export, keep)| (self.cache_key(export), keep));
         // A cache that cannot be read is a miss.
         let hit = match cache {
             Some((key, _)) => space.host.store.cached(&space.name, key, Timestamp::now()).await.unwrap_or_default(),
             None => None,
         };
         if let Some(output) = hit.and_then(|hit| serde_json::from_str(&hit).ok()) {
-            return Ok(Finished::new(Report { attempt: None, result: Ok(output), cut_short: false, grown: None }));
+            return Ok(Finished::new(AttemptResult {
+                attempt: None,
+                result: Ok(output),
+                cut_short: false,
+                grown: None,
+            }));
         }
         let loaded = match self.export() {
             Some(export) => Some((self.load(export).await?, export)),
@@ -133,11 +137,11 @@ impl Job {
             // The policy may have changed while it waited.
             let access = space.access();
             self.check_policy(access.policy())?;
-            let setting = Setting { access, run: self.run.clone(), order: self.order.clone(), journal: self.clone() };
+            let context = AttemptContext { access, run: self.run.clone(), spec: self.spec.clone(), host: self.clone() };
             let (started_at, began) = (Timestamp::now(), Instant::now());
             let mut outcome = match &loaded {
-                Some((loaded, export)) => space.host.sandbox.call(loaded, &export.function, setting).await,
-                None => Box::pin(stepbox_sandbox::send_mail(setting)).await,
+                Some((loaded, export)) => space.host.sandbox.call(loaded, &export.function, context).await,
+                None => Box::pin(stepbox_sandbox::send_mail(context)).await,
             };
             let timed_out =
                 outcome.cut_short && outcome.result.as_ref().is_err_and(|failure| failure.code == "timeout");
@@ -149,7 +153,7 @@ impl Job {
                 || self.saw_one_moment(std::mem::take(&mut outcome.kv)).await?
             {
                 break (started_at, began, outcome);
-            } else if first_miss.get_or_insert(began).elapsed() > self.order.limits.timeout {
+            } else if first_miss.get_or_insert(began).elapsed() > self.spec.limits.timeout {
                 outcome.result = Err(Failure::temporary(
                     "timeout",
                     "the keys that the attempt read kept changing under it until its time limit",
@@ -177,17 +181,18 @@ impl Job {
             output: output.to_string(),
             expires: after(Timestamp::now(), keep),
         });
-        let report = Report { attempt: Some(history::attempt(started_at, took, fuel, log)), result, cut_short, grown };
+        let report =
+            AttemptResult { attempt: Some(history::attempt(started_at, took, fuel, log)), result, cut_short, grown };
         Ok(Finished { report, turn: turn.filter(|_| !kv.is_empty()), kv, can_lose: self.can_lose(), cache })
     }
 
     fn check_policy(&self, policy: &Policy) -> Result<(), Failure> {
-        let component = self.order.callee.component();
+        let component = self.spec.callee.component();
         let mut effects = self
             .export()
             .into_iter()
             .flat_map(|export| &export.signature.effects)
-            .map(|effect| &*effect.name)
+            .map(|effect| effect.name())
             .chain(component.is_none().then_some("mail"));
         if let Some((effect, key)) = effects.find_map(|effect| Some((effect, policy.denies(component, effect)?))) {
             return Err(Failure::defect(
@@ -196,20 +201,20 @@ impl Job {
             ));
         }
         // Runs under way may finish past the quota, but not grow without end.
-        if self.space.usage().bytes.max(0) as u64 / 2 > policy.limits.storage && !self.order.is_compensation {
+        if self.space.usage().bytes.max(0) as u64 / 2 > policy.limits.storage && !self.spec.is_compensation {
             return Err(Failure::defect("storage", "the tenant has stored twice what `limits.storage` allows"));
         }
         Ok(())
     }
 
     fn cache_key(&self, export: &Export) -> [u8; 32] {
-        let mut args = (*self.order.args).clone();
+        let mut args = (*self.spec.args).clone();
         args.sort_all_objects();
         let Export { signature, function, .. } = export;
         Sha256::digest(format!("{} {:?} {} {args}", signature.digest, function.interface, function.name)).into()
     }
 
-    async fn load(&self, export: &Export) -> Result<Arc<Loaded>, Failure> {
+    async fn load(&self, export: &Export) -> Result<Arc<LinkedComponent>, Failure> {
         loop {
             match self.space.loaded(&export.signature, None).await {
                 // A full disk is not the step's fault, and costs it no retry.
@@ -244,7 +249,7 @@ impl Job {
 
     async fn grow(&self, steps: String) -> Result<Arc<Flow>, Failure> {
         let refused = |message: String| Failure::defect("invalid", message);
-        let (flow, after) = self.order.may_grow.clone().ok_or_else(|| refused("this step may not add steps".into()))?;
+        let (flow, after) = self.spec.may_grow.clone().ok_or_else(|| refused("this step may not add steps".into()))?;
         let policy = self.space.policy();
         let checked = self
             .space

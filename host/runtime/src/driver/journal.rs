@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::Event;
-use stepbox_sandbox::Journal;
+use stepbox_sandbox::AttemptHost;
 use tokio::sync::oneshot;
 
 use super::Message;
@@ -28,7 +28,7 @@ fn stopped<E>(_: E) -> Failure {
 }
 
 #[async_trait::async_trait]
-impl Journal for Job {
+impl AttemptHost for Job {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure> {
         self.catch_up().await?;
         if let Some(queued) = self.can_lose().then(|| self.space.keys.queued(key, self.lost_before)).flatten() {
@@ -46,7 +46,7 @@ impl Journal for Job {
     }
 
     fn has_room(&self) -> bool {
-        self.order.is_compensation || self.space.check_storage(0).is_ok()
+        self.spec.is_compensation || self.space.check_storage(0).is_ok()
     }
 
     async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {
@@ -71,7 +71,7 @@ impl Journal for Job {
 
 impl Job {
     fn tell(&self, event: Event, reply: Option<oneshot::Sender<()>>) {
-        let _ = self.mailbox.send(Message::Write(self.order.ticket, Box::new(event), reply));
+        let _ = self.mailbox.send(Message::Write(self.spec.id, Box::new(event), reply));
     }
 
     /// Waits until the store has what earlier steps of the run wrote.

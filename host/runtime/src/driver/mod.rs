@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use stepbox_core::flow::Callee;
 use stepbox_core::kv::Write;
-use stepbox_core::machine::{Advance, Command, Env, Event, Machine, Operation, Order, Ticket, Urgency};
+use stepbox_core::machine::{Advance, AttemptId, AttemptSpec, Command, Env, Event, Machine, Operation, Urgency};
 use stepbox_core::units::{after, until};
 use stepbox_store::{Cached, CommitError, RunId, StoredRun};
 use tokio::sync::{mpsc, oneshot};
@@ -42,9 +42,9 @@ const SHORT_WAIT: Duration = Duration::from_millis(250);
 const HEAD_START: Duration = Duration::from_secs(1);
 
 pub(crate) enum Message {
-    Finished(Ticket, Box<Finished>),
+    Finished(AttemptId, Box<Finished>),
     /// An event of an attempt that goes on, and for an intent, whom to tell once it is on disk.
-    Write(Ticket, Box<Event>, Option<oneshot::Sender<()>>),
+    Write(AttemptId, Box<Event>, Option<oneshot::Sender<()>>),
     Operation(Box<Operation>, Option<String>, oneshot::Sender<Result<()>>),
     /// An attempt wants to read keys, and is to be told once the next commit is on disk.
     Flush(oneshot::Sender<()>),
@@ -60,8 +60,8 @@ pub(crate) enum Unstarted {
     Failed(Error),
 }
 
-struct Flight {
-    order: Arc<Order>,
+struct InFlightAttempt {
+    spec: Arc<AttemptSpec>,
     /// `None` if it finished without ever waiting.
     task: Option<AbortHandle>,
     writing: bool,
@@ -80,7 +80,7 @@ struct Driver {
     mailbox: Mailbox,
     /// Messages that were taken out of the mailbox while the store was failing.
     set_aside: VecDeque<Message>,
-    flights: HashMap<Ticket, Flight>,
+    flights: HashMap<AttemptId, InFlightAttempt>,
     spans: Spans,
     /// Starts no attempt, and leaves the run for later as soon as it can.
     leaving: bool,
@@ -345,7 +345,7 @@ impl Driver {
         match message {
             Message::Finished(ticket, finished) => {
                 if let Some(flight) = self.flights.remove(&ticket) {
-                    return self.finish(flight.order, *finished).await;
+                    return self.finish(flight.spec, *finished).await;
                 }
             }
             Message::Write(ticket, event, reply) => {
@@ -391,7 +391,7 @@ impl Driver {
 
     async fn finish(
         &mut self,
-        order: Arc<Order>,
+        spec: Arc<AttemptSpec>,
         Finished { report, kv, turn, cache, can_lose }: Finished,
     ) -> Result<bool, Exit> {
         let is_blind = can_lose && kv.reads.is_empty() && kv.scans.is_empty() && !self.space.keys.is_contended();
@@ -400,7 +400,7 @@ impl Driver {
             self.commit_until_done(Carried::default()).await?;
         }
         let savepoint = (!is_blind && !kv.is_empty()).then(|| self.machine.savepoint());
-        let is_current = self.machine.apply(order.ticket, Event::Finished(report), Timestamp::now()).is_ok();
+        let is_current = self.machine.apply(spec.id, Event::Finished(report), Timestamp::now()).is_ok();
         self.cache.extend(cache);
         let Some(savepoint) = savepoint.filter(|_| is_current) else {
             self.blind_writes.extend(kv.writes.into_iter().filter(|_| is_current));
@@ -413,7 +413,7 @@ impl Driver {
             Landed::Yes => Ok(self.carry_out(advance)),
             Landed::Conflict => {
                 self.machine.roll_back(savepoint);
-                self.launch(order, true);
+                self.launch(spec, true);
                 self.step().await
             }
         }
@@ -422,7 +422,7 @@ impl Driver {
     fn carry_out(&mut self, advance: Advance) -> bool {
         for command in advance.commands {
             match command {
-                Command::Attempt(order) => self.launch(order, false),
+                Command::Attempt(spec) => self.launch(spec, false),
                 Command::Abort(ticket) => self
                     .flights
                     .remove(&ticket)
@@ -434,20 +434,20 @@ impl Driver {
         advance.again
     }
 
-    fn launch(&mut self, order: Arc<Order>, lost_before: bool) {
+    fn launch(&mut self, spec: Arc<AttemptSpec>, lost_before: bool) {
         if self.leaving {
             return;
         }
         let job = attempt::Job {
             space: self.space.clone(),
             run: self.machine.id().into(),
-            order: order.clone(),
+            spec: spec.clone(),
             mailbox: self.mailbox.sender.clone(),
             lost_before,
             wrote: false.into(),
             behind: (!self.blind_writes.is_empty()).into(),
         };
-        let mut work = Box::pin(job.run().instrument(self.spans.attempt(&order)));
+        let mut work = Box::pin(job.run().instrument(self.spans.attempt(&spec)));
         // Most attempts finish without waiting for anything, and those need no task of their own. Several at
         // once go to tasks, so that they use every thread and no poll here is long.
         let began = Instant::now();
@@ -455,14 +455,14 @@ impl Driver {
             self.flights.is_empty() && work.as_mut().poll(&mut Context::from_waker(Waker::noop())) == Poll::Ready(());
         let (cpu, lane, used) = (self.space.host.cpu.clone(), self.space.lane, began.elapsed());
         let task = (!done).then(|| tokio::spawn(async move { paced(&cpu, lane, used, work).await }).abort_handle());
-        self.flights.insert(order.ticket, Flight { order, task, writing: false });
+        self.flights.insert(spec.id, InFlightAttempt { spec, task, writing: false });
     }
 }
 
 /// Whether nothing outside the host can learn from `command` how far the run has come.
 fn stays_inside(command: &Command) -> bool {
-    let Command::Attempt(order) = command else { return true };
-    matches!(&order.callee, Callee::Function(export) if export.signature.effects.iter().all(|effect| effect.name.starts_with("kv-")))
+    let Command::Attempt(spec) = command else { return true };
+    matches!(&spec.callee, Callee::Function(export) if export.signature.effects.iter().all(|effect| effect.kind.touches_only_keys()))
 }
 
 impl Drop for Driver {

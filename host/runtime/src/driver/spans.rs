@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use stepbox_core::machine::{Machine, Order};
+use stepbox_core::machine::{AttemptSpec, Machine};
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
@@ -27,13 +27,13 @@ impl Spans {
         Self { run, steps: HashMap::new() }
     }
 
-    pub(super) fn attempt(&mut self, order: &Order) -> Span {
+    pub(super) fn attempt(&mut self, spec: &AttemptSpec) -> Span {
         if self.run.is_disabled() {
             return Span::none();
         }
-        let new = || info_span!(parent: &self.run, "step", step = order.step, compensation = order.is_compensation, status = Empty);
-        let step = self.steps.entry(order.ticket.place()).or_insert_with(new);
-        info_span!(parent: &*step, "attempt", attempt = order.number, fallback = order.is_fallback, fuel = Empty, code = Empty)
+        let new = || info_span!(parent: &self.run, "step", step = spec.step, compensation = spec.is_compensation, status = Empty);
+        let step = self.steps.entry(spec.id.place()).or_insert_with(new);
+        info_span!(parent: &*step, "attempt", attempt = spec.number, fallback = spec.is_fallback, fuel = Empty, code = Empty)
     }
 
     pub(super) fn committed(&mut self, visits: &[(u64, bool, Visit)]) {

@@ -95,7 +95,7 @@ impl ComponentInfo {
             budget = budget.saturating_sub(text.len());
             text
         };
-        let mut effects: Vec<_> = signature.effects.iter().map(|effect| effect.name.clone()).collect();
+        let mut effects: Vec<_> = signature.effects.iter().map(|effect| effect.name().to_owned()).collect();
         effects.sort();
         effects.dedup();
         let functions = signature.functions.iter().map(|function| FunctionInfo {

@@ -136,11 +136,11 @@ impl Space {
                     uploads => self.signature(&uploads?[0].digest).await?,
                 };
                 if let Some(new) =
-                    newest.effects.iter().find(|effect| !pinned.effects.iter().any(|old| old.name == effect.name))
+                    newest.effects.iter().find(|effect| !pinned.effects.iter().any(|old| old.name() == effect.name()))
                 {
                     return Err(Error::Conflict(format!(
                         "the newest `{component}` brings a new effect, `{}`; deploy the flow again and use `rerun`",
-                        new.name
+                        new.name()
                     )));
                 }
                 changed.extend((newest.digest != pinned.digest).then(|| (component.clone(), newest.digest.clone())));

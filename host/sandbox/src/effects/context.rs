@@ -5,19 +5,19 @@ use crate::guest::Guest;
 
 impl host::context::Host for Guest {
     async fn run_id(&mut self) -> String {
-        self.attempt.setting.run.to_string()
+        self.attempt.context.run.to_string()
     }
 
     async fn step(&mut self) -> String {
-        self.attempt.setting.order.step.clone()
+        self.attempt.context.spec.step.clone()
     }
 
     async fn attempt(&mut self) -> u32 {
-        self.attempt.setting.order.number
+        self.attempt.context.spec.number
     }
 
     async fn idempotency_key(&mut self) -> String {
-        self.attempt.setting.order.idempotency_key.clone()
+        self.attempt.context.spec.idempotency_key.clone()
     }
 
     async fn log(&mut self, message: String) {

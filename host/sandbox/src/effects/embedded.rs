@@ -83,18 +83,18 @@ async fn call(
     let args =
         function.params().iter().zip(params).map(|((name, ty), val)| Ok((name.clone(), from_val(val.clone(), ty)?)));
     let args: Value = args.collect::<Result<_, Failure>>()?;
-    let (setting, text) = (&attempt.setting, args.to_string());
+    let (context, text) = (&attempt.context, args.to_string());
     attempt.payload("the call's arguments", text.len())?;
     let context = CallContext {
-        tenant: setting.access.tenant.clone(),
-        run: setting.run.to_string(),
-        step: setting.order.step.clone(),
-        attempt: setting.order.number,
-        idempotency_key: attempt.request_key(&[effect.name.as_bytes(), function.name.as_bytes(), text.as_bytes()])?,
+        tenant: context.access.tenant.clone(),
+        run: context.run.to_string(),
+        step: context.spec.step.clone(),
+        attempt: context.spec.number,
+        idempotency_key: attempt.request_key(&[effect.name().as_bytes(), function.name.as_bytes(), text.as_bytes()])?,
         deadline: attempt.deadline,
     };
-    if effect.class == Class::Writes {
-        setting.journal.intend(&effect.name, &function.name).await?;
+    if effect.class() == Class::Writes {
+        context.host.intend(effect.name(), &function.name).await?;
     }
     host(context, args).await
 }

@@ -27,7 +27,7 @@ impl Located {
         }
         let (name, inside) = path.split_once('/').unwrap_or((path, ""));
         let key = format!("files.{}", if is_name(name) { name } else { "NAME" });
-        let Some(mount) = attempt.setting.access.policy().files.get(name) else {
+        let Some(mount) = attempt.context.access.policy().files.get(name) else {
             return Err(denied(format!(
                 "{} is in no mount: a path is `MOUNT/relative/path`, and the policy has no `[{key}]`",
                 quote(path)
@@ -71,9 +71,9 @@ async fn change(
     path: &str,
     work: impl FnOnce(Dir, &Path) -> io::Result<()> + Send + 'static,
 ) -> Result<(), Failure> {
-    let (located, journal) = (Located::new(attempt, path, true)?, &attempt.setting.journal);
-    journal.intend("files-write", path).await?;
-    located.with(work).await.inspect_err(|_| journal.withdraw("files-write", path))
+    let (located, host) = (Located::new(attempt, path, true)?, &attempt.context.host);
+    host.intend("files-write", path).await?;
+    located.with(work).await.inspect_err(|_| host.withdraw("files-write", path))
 }
 
 impl host::files_read::Host for Guest {

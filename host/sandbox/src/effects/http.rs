@@ -138,7 +138,7 @@ pub(super) async fn exchange(
 }
 
 async fn hop(attempt: &Attempt, request: &Request, may_write: bool) -> Result<reqwest::Response, Failure> {
-    let (access, journal, target) = (&attempt.setting.access, &attempt.setting.journal, request.target());
+    let (access, host, target) = (&attempt.context.access, &attempt.context.host, request.target());
     let rules = &access.policy().http;
     let (entry, writes) = permit(rules, request, may_write)?;
     let client = access.clients[entry].get_or_try_init(|| async {
@@ -169,7 +169,7 @@ async fn hop(attempt: &Attempt, request: &Request, may_write: bool) -> Result<re
             ])?;
             headers.extend(HeaderValue::from_str(&key).map(|key| (HeaderName::from_static("idempotency-key"), key)));
         }
-        journal.intend("http-write", &target).await?;
+        host.intend("http-write", &target).await?;
     }
     let sent = client
         .request(request.method.clone(), request.url.clone())
@@ -179,7 +179,7 @@ async fn hop(attempt: &Attempt, request: &Request, may_write: bool) -> Result<re
         .await;
     sent.map_err(|why| {
         if writes && why.is_connect() {
-            journal.withdraw("http-write", &target);
+            host.withdraw("http-write", &target);
         }
         let mut causes = std::iter::successors(Some(&why as &dyn std::error::Error), |cause| cause.source());
         causes

@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use stepbox_core::effect::Effect;
+use stepbox_core::effect::Isolation;
 use stepbox_core::failure::Failure;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
-use stepbox_core::signature::Signature;
 use stepbox_core::text::quote;
 
 use super::{Answer, host, invalid};
@@ -24,11 +23,8 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(crate) fn new(signature: &Signature) -> Self {
-        Self {
-            transaction: Transaction::default(),
-            serializable: !signature.effects.iter().any(Effect::writes_outside),
-        }
+    pub(crate) fn new(isolation: Isolation) -> Self {
+        Self { transaction: Transaction::default(), serializable: isolation != Isolation::ReadCommitted }
     }
 
     pub(crate) fn take(&mut self) -> Transaction {
@@ -57,7 +53,7 @@ impl Keys {
             (None, Some(value)) => return Ok(value.clone()),
             (None, None) => None,
         };
-        let value = attempt.setting.journal.get(key).await?;
+        let value = attempt.context.host.get(key).await?;
         if self.serializable {
             self.touch(attempt, key.len() + value.as_ref().map_or(0, |value| value.len()), None)?;
             self.transaction.reads.insert(key.into(), value.clone());
@@ -67,7 +63,7 @@ impl Keys {
 
     fn write(&mut self, attempt: &Attempt, key: String, write: Write) -> Result<(), Failure> {
         check_key(&key)?;
-        if write != Write::Delete && !attempt.setting.journal.has_room() {
+        if write != Write::Delete && !attempt.context.host.has_room() {
             return Err(Failure::defect(
                 "too-large",
                 "the tenant's storage is full: raise `limits.storage`, or delete keys",
@@ -103,7 +99,7 @@ impl host::kv_read::Host for Guest {
         let (deleted, written): (Vec<_>, Vec<_>) = own.partition(|(_, write)| **write == Write::Delete);
 
         let scan = Scan { prefix: prefix.clone(), after: after.clone(), limit: limit + deleted.len() as u32 };
-        let stored = self.attempt.setting.journal.keys(&scan).await?;
+        let stored = self.attempt.context.host.keys(&scan).await?;
         let mut keys: BTreeSet<String> =
             stored.iter().chain(written.into_iter().map(|(key, _)| key)).cloned().collect();
         deleted.into_iter().for_each(|(key, _)| _ = keys.remove(key));

@@ -27,18 +27,18 @@ impl host::mail::Host for Guest {
 }
 
 pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
-    let order = &attempt.setting.order;
-    let text = |key: &str| order.args[key].as_str().unwrap_or_default();
-    let to = match &order.args["to"] {
+    let spec = &attempt.context.spec;
+    let text = |key: &str| spec.args[key].as_str().unwrap_or_default();
+    let to = match &spec.args["to"] {
         Value::Array(items) => items.iter().map(stepbox_core::value::print).collect(),
         Value::Null => Vec::new(),
         one => vec![stepbox_core::value::print(one)],
     };
-    send(attempt, &to, text("subject"), text("body").into(), &order.idempotency_key).await
+    send(attempt, &to, text("subject"), text("body").into(), &spec.idempotency_key).await
 }
 
 async fn send(attempt: &Attempt, to: &[String], subject: &str, body: String, id: &str) -> Result<(), Failure> {
-    let (access, journal) = (&attempt.setting.access, &attempt.setting.journal);
+    let (access, host) = (&attempt.context.access, &attempt.context.host);
     let relay =
         access.policy().mail.as_ref().ok_or_else(|| denied("mail is denied: the policy has no `[mail]`".into()))?;
     attempt.payload("the mail's body", body.len())?;
@@ -52,11 +52,11 @@ async fn send(attempt: &Attempt, to: &[String], subject: &str, body: String, id:
     let mut connection = connect(relay, tls, login).await.map_err(|why| failure(&why, relay))?;
 
     let target = cut(to.join(", "), 300);
-    journal.intend("mail", &target).await?;
+    host.intend("mail", &target).await?;
     if let Err(why) = connection.send(message.envelope(), &message.formatted()).await {
         // A relay that answered with an error has not taken the message.
         if why.status().is_some() || why.is_client() {
-            journal.withdraw("mail", &target);
+            host.withdraw("mail", &target);
         }
         return Err(failure(&why, relay));
     }

@@ -12,7 +12,7 @@ pub(crate) mod stages;
 
 use std::collections::BTreeMap;
 
-use stepbox_core::effect::{Class, Effect};
+use stepbox_core::effect::{Class, Effect, EffectKind};
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::signature::Signature;
 use wasmtime::Engine;
@@ -52,46 +52,42 @@ mod bindings {
 struct Row {
     /// With the part of the version that must match.
     interface: &'static str,
-    /// The name by which a policy grants it. Pure interfaces need none.
-    grant: &'static str,
-    class: Class,
+    /// `None` for a pure interface.
+    effect: Option<EffectKind>,
     link: fn(&mut Linker<Guest>) -> wasmtime::Result<()>,
 }
 
 macro_rules! ours {
-    ($module:ident, $name:literal, $class:ident) => {
+    ($module:ident, $name:literal, $effect:expr) => {
         Row {
             interface: concat!("stepbox:host/", $name, "@1."),
-            grant: $name,
-            class: Class::$class,
+            effect: $effect,
             link: |linker| host::$module::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest),
         }
     };
 }
 
 const TABLE: &[Row] = &[
-    ours!(context, "context", Pure),
-    ours!(kv_read, "kv-read", Reads),
-    ours!(kv_write, "kv-write", Writes),
-    ours!(http_read, "http-read", Reads),
-    ours!(http_write, "http-write", Writes),
-    ours!(files_read, "files-read", Reads),
-    ours!(files_write, "files-write", Writes),
-    ours!(mail, "mail", Writes),
-    ours!(secrets, "secrets", Reads),
-    ours!(stages, "stages", Writes),
+    ours!(context, "context", None),
+    ours!(kv_read, "kv-read", Some(EffectKind::KvRead)),
+    ours!(kv_write, "kv-write", Some(EffectKind::KvWrite)),
+    ours!(http_read, "http-read", Some(EffectKind::HttpRead)),
+    ours!(http_write, "http-write", Some(EffectKind::HttpWrite)),
+    ours!(files_read, "files-read", Some(EffectKind::FilesRead)),
+    ours!(files_write, "files-write", Some(EffectKind::FilesWrite)),
+    ours!(mail, "mail", Some(EffectKind::Mail)),
+    ours!(secrets, "secrets", Some(EffectKind::Secrets)),
+    ours!(stages, "stages", Some(EffectKind::Stages)),
     Row {
         interface: "wasi:http/types@0.2.",
-        grant: "",
-        class: Class::Pure,
+        effect: None,
         link: |linker| {
             wasi_http::types::add_to_linker::<_, WasiHttp>(linker, &LinkOptions::default().into(), Guest::http)
         },
     },
     Row {
         interface: "wasi:http/outgoing-handler@0.2.",
-        grant: "http-write",
-        class: Class::Writes,
+        effect: Some(EffectKind::HttpWrite),
         link: |linker| wasi_http::outgoing_handler::add_to_linker::<_, WasiHttp>(linker, Guest::http),
     },
 ];
@@ -125,14 +121,16 @@ impl Interfaces {
     }
 
     pub(crate) fn classify(&self, import: &str) -> Import {
-        let effect = |name: &str, class| Effect { name: name.into(), import: import.into(), class };
+        let effect = |kind| Effect { kind, import: import.into() };
         match (
             TABLE.iter().find(|row| import.starts_with(row.interface)),
             self.embedded.get_key_value(unversioned(import)),
         ) {
-            (Some(Row { class: Class::Pure, .. }), _) => Import::Inert,
-            (Some(row), _) => Import::Effect(effect(row.grant, row.class)),
-            (_, Some((name, interface))) => Import::Embedded(effect(name, interface.class)),
+            (Some(Row { effect: None, .. }), _) => Import::Inert,
+            (Some(Row { effect: Some(kind), .. }), _) => Import::Effect(effect(kind.clone())),
+            (_, Some((name, interface))) => {
+                Import::Embedded(effect(EffectKind::Embedded { name: name.clone(), class: interface.class }))
+            }
             _ if INERT.iter().any(|package| import.starts_with(package)) && import.contains("@0.2.") => Import::Inert,
             _ => Import::Unknown,
         }
@@ -147,9 +145,12 @@ impl Interfaces {
     ) -> wasmtime::Result<Linker<Guest>> {
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-        TABLE.iter().filter(|row| row.class <= widest).try_for_each(|row| (row.link)(&mut linker))?;
+        TABLE
+            .iter()
+            .filter(|row| row.effect.as_ref().is_none_or(|kind| kind.class() <= widest))
+            .try_for_each(|row| (row.link)(&mut linker))?;
         for effect in &signature.effects {
-            if let Some(interface) = self.embedded.get(&effect.name).filter(|interface| interface.class <= widest) {
+            if let Some(interface) = self.embedded.get(effect.name()).filter(|interface| interface.class <= widest) {
                 interface.link(&mut linker, effect, signature)?;
             }
         }

@@ -7,7 +7,7 @@ use crate::guest::Guest;
 
 impl host::secrets::Host for Guest {
     async fn get(&mut self, name: String) -> Answer<String> {
-        let access = &self.attempt.setting.access;
+        let access = &self.attempt.context.access;
         if !access.policy().secrets.get(&name).is_some_and(|secret| secret.readable) {
             let key = if is_name(&name) { &name } else { "NAME" };
             return Err(denied(format!(

@@ -41,7 +41,7 @@ impl Additions {
 
 impl host::stages::Host for Guest {
     async fn append(&mut self, steps: String) -> Answer<()> {
-        let added = self.stages.add(&steps, self.attempt.setting.order.may_grow.is_some());
+        let added = self.stages.add(&steps, self.attempt.context.spec.may_grow.is_some());
         Ok(added.inspect_err(|refusal| _ = self.stages.refused.get_or_insert_with(|| refusal.clone()))?)
     }
 }

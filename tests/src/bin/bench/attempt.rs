@@ -8,8 +8,8 @@ use stepbox::Failure;
 use stepbox_core::check::{Context, check};
 use stepbox_core::flow::Callee;
 use stepbox_core::kv::{Bytes, Scan};
-use stepbox_core::machine::{Command, Env, Machine, Order, Start};
-use stepbox_sandbox::{Access, Artifacts, Journal, Loaded, Sandbox, Setting, engine_config};
+use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start};
+use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, LinkedComponent, Sandbox, engine_config};
 use stepbox_tests::guest_bytes;
 use wasmtime::component::{Component, ComponentExportIndex, InstancePre, Linker};
 use wasmtime::{Engine, Store};
@@ -23,7 +23,7 @@ const ROUNDS: u32 = 100_000_000;
 struct Idle;
 
 #[async_trait::async_trait]
-impl Journal for Idle {
+impl AttemptHost for Idle {
     async fn get(&self, _: &str) -> Result<Option<Bytes>, Failure> {
         Ok(None)
     }
@@ -41,9 +41,9 @@ impl Journal for Idle {
 
 struct Ours {
     sandbox: Sandbox,
-    loaded: Loaded,
+    loaded: LinkedComponent,
     access: Arc<Access>,
-    order: Arc<Order>,
+    spec: Arc<AttemptSpec>,
 }
 
 impl Ours {
@@ -65,20 +65,20 @@ impl Ours {
         let (policy, now) = (Arc::new(stepbox_core::policy::Policy::default()), jiff::Timestamp::now());
         let advance =
             Machine::start(flow, input, Start::default(), now).advance(&Env { now, policy: &policy, public_url: "" });
-        let Command::Attempt(order) = advance.commands[0].clone() else { unreachable!("the flow begins with a call") };
-        Self { sandbox, loaded, access: Access::new("bench".into(), policy, None).into(), order }
+        let Command::Attempt(spec) = advance.commands[0].clone() else { unreachable!("the flow begins with a call") };
+        Self { sandbox, loaded, access: Access::new("bench".into(), policy, None).into(), spec }
     }
 
     async fn call(&self) -> u64 {
-        let Callee::Function(export) = &self.order.callee else { unreachable!("the flow begins with a call") };
-        let setting = Setting {
+        let Callee::Function(export) = &self.spec.callee else { unreachable!("the flow begins with a call") };
+        let context = AttemptContext {
             access: self.access.clone(),
             run: "run".into(),
-            order: self.order.clone(),
-            journal: Arc::new(Idle),
+            spec: self.spec.clone(),
+            host: Arc::new(Idle),
         };
         self.sandbox
-            .call(&self.loaded, &export.function, setting)
+            .call(&self.loaded, &export.function, context)
             .await
             .result
             .ok()
