@@ -94,7 +94,7 @@ async fn call(
         deadline: attempt.deadline,
     };
     if effect.class() == Class::Writes {
-        context.host.intend(effect.name(), &function.name).await?;
+        attempt.context.host.intend(effect.name(), &function.name).await?;
     }
     host(context, args).await
 }
