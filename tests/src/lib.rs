@@ -1,6 +1,7 @@
 //! What the tests, the soak and the benchmarks share: real hosts, real guests and real servers on loopback.
 
 pub mod crash;
+mod faulty;
 mod lab;
 mod mock;
 mod postgres;
@@ -11,6 +12,7 @@ pub mod simulation;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use self::faulty::{Behaviour, FaultyRelay, FaultyServer, RelayedMail, http_response};
 pub use self::lab::{Lab, expand};
 pub use self::mock::{Mock, Seen};
 pub use self::postgres::Postgres;

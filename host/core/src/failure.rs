@@ -90,6 +90,17 @@ impl Failure {
         self.retry_after_ms = Some(wait.as_millis().try_into().unwrap_or(u32::MAX));
         self
     }
+
+    /// Says that the write may have taken effect all the same, as when a request was sent and no answer came.
+    ///
+    /// Return such a failure from a function of a writing `Interface`. The guest gets it as a temporary failure. If the
+    /// attempt then fails, the step is in doubt: it is retried only if it is idempotent, and else the run parks until a
+    /// person says what happened. It has no effect anywhere else.
+    #[must_use]
+    pub fn outcome_unknown(mut self) -> Self {
+        self.in_doubt = true;
+        self
+    }
 }
 
 impl fmt::Display for Failure {

@@ -24,6 +24,9 @@ use crate::{CallContext, Class, Failure};
 /// });
 /// let builder = Host::builder().interface(ledger);
 /// ```
+///
+/// A failure of a writing function says that its write did not happen. When you cannot know that, as when a request
+/// was sent and no answer came, return the failure with [`Failure::outcome_unknown`].
 #[derive(Clone)]
 pub struct Interface {
     pub(crate) name: String,

@@ -7,8 +7,7 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use stepbox_core::diagnostic::Diagnostic;
@@ -19,51 +18,71 @@ use crate::engine::{LinkedComponent, Sandbox};
 #[derive(Debug, Clone)]
 pub struct Artifacts {
     folder: PathBuf,
-    engine: u64,
+    /// Of the engine's version and settings, on which native code depends.
+    engine_hash: u64,
 }
 
 impl Artifacts {
     pub fn new(folder: PathBuf, sandbox: &Sandbox) -> Self {
         let mut hasher = DefaultHasher::new();
         sandbox.engine.precompile_compatibility_hash().hash(&mut hasher);
-        Self { folder, engine: hasher.finish() }
+        Self { folder, engine_hash: hasher.finish() }
     }
 
-    /// The files of one component, whichever engine made them.
-    fn files(&self, digest: &str) -> impl Iterator<Item = PathBuf> {
-        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+    /// The files of one component, whichever engine made them. What cannot be listed counts as not cached.
+    fn files_of(&self, digest: &str) -> Vec<PathBuf> {
+        let Ok(entries) = fs::read_dir(&self.folder) else { return Vec::new() };
         entries
-            .filter(move |entry| entry.file_name().to_string_lossy().starts_with(digest.trim_start_matches("sha256:")))
+            .filter_map(Result::ok)
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(hex_digits(digest)))
             .map(|entry| entry.path())
+            .collect()
     }
 
     /// Where `artifact` belongs. The checksum covers the digest too, so one component's code cannot stand in for another's.
-    fn path(&self, digest: &str, artifact: impl io::Read) -> io::Result<PathBuf> {
+    fn path_for(&self, digest: &str, artifact: impl io::Read) -> io::Result<PathBuf> {
         let mut hasher = Sha256::new_with_prefix(digest);
         io::copy(&mut io::BufReader::with_capacity(1 << 20, artifact), &mut hasher)?;
-        let (digest, checksum) = (digest.trim_start_matches("sha256:"), hex::encode(hasher.finalize()));
-        Ok(self.folder.join(format!("{digest}-{:016x}-{checksum}.cwasm", self.engine)))
+        let checksum = hex::encode(hasher.finalize());
+        Ok(self.folder.join(format!("{}-{:016x}-{checksum}.cwasm", hex_digits(digest), self.engine_hash)))
     }
 
-    /// `None` if there is no sound artifact, so that it must be compiled.
-    pub fn load(&self, sandbox: &Sandbox, signature: &Arc<Signature>) -> Option<Result<LinkedComponent, Diagnostic>> {
-        let is_sound = |path: &PathBuf| {
-            File::open(path).and_then(|file| self.path(&signature.digest, file)).is_ok_and(|right| right == *path)
-        };
-        self.files(&signature.digest).find(is_sound).map(|path| sandbox.link(&path, signature.clone()))
+    /// Whether the file has the name that its contents and this engine call for.
+    fn is_intact(&self, digest: &str, path: &Path) -> bool {
+        let expected = File::open(path).and_then(|file| self.path_for(digest, file));
+        expected.is_ok_and(|expected| expected == path)
+    }
+
+    /// `None` if there is no intact artifact, so that the component must be compiled.
+    pub fn load(&self, sandbox: &Sandbox, signature: &Signature) -> Option<Result<LinkedComponent, Diagnostic>> {
+        let digest = &signature.digest;
+        let path = self.files_of(digest).into_iter().find(|path| self.is_intact(digest, path))?;
+        Some(sandbox.link(&path, signature))
     }
 
     /// Stores an artifact, in place of any other of the same component.
     pub fn store(&self, digest: &str, artifact: &[u8]) -> io::Result<()> {
         fs::DirBuilder::new().mode(0o700).recursive(true).create(&self.folder)?;
-        let path = self.path(digest, artifact)?;
-        self.files(digest).filter(|other| *other != path).try_for_each(fs::remove_file)?;
+        let path = self.path_for(digest, artifact)?;
+        for other in self.files_of(digest) {
+            if other != path {
+                fs::remove_file(other)?;
+            }
+        }
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
         file.write_all(artifact)?;
-        Ok(file.persist(path).map(drop)?)
+        file.persist(path)?;
+        Ok(())
     }
 
     pub fn remove(&self, digest: &str) -> io::Result<()> {
-        self.files(digest).try_for_each(fs::remove_file)
+        for path in self.files_of(digest) {
+            fs::remove_file(path)?;
+        }
+        Ok(())
     }
+}
+
+fn hex_digits(digest: &str) -> &str {
+    digest.trim_start_matches("sha256:")
 }

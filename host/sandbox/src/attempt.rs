@@ -6,25 +6,34 @@ use stepbox_core::kv::Transaction;
 use stepbox_core::signature::{Fails, Function};
 use stepbox_core::types::Type;
 use stepbox_core::value::{self, MAX_DEPTH};
-use wasmtime::component::Val;
+use wasmtime::component::{InstancePre, Val};
 use wasmtime::{Store, Trap};
 
-use crate::effects::{kv, mail};
+use crate::context::{Attempt, AttemptContext};
+use crate::effects::mail;
 use crate::engine::{LinkedComponent, Sandbox};
-use crate::guest::{Attempt, AttemptContext, Guest, YieldInHostCalls};
+use crate::guest::{Guest, YieldInHostCalls};
 use crate::{convert, trap};
 
 /// A guest gives up its thread after this much fuel, so that timers and other work get their turn.
-const YIELD_EVERY: u64 = 250_000;
+const FUEL_BETWEEN_YIELDS: u64 = 250_000;
 const MAX_HANDLES: usize = 10_000;
 /// So that a whole payload of bytes can have other arguments beside it.
 const SPARE_ELEMENTS: u64 = 10_000;
+/// The least that wasmtime may copy out of a guest in one call, however small `limits.payload` is.
+const MIN_HOSTCALL_BYTES: usize = 32 << 20;
 
+/// What came of one attempt. Secrets are masked in its failures and its log.
 #[derive(Debug)]
 pub struct Outcome {
+    /// A failure here never has `in_doubt` set: the run decides that, from the fields below.
     pub result: Result<Value, Failure>,
     /// Whether the host ended it or refused its output.
     pub cut_short: bool,
+    /// Why the first outside write that may have taken effect got no answer. It is set even if the guest succeeded.
+    pub lost_answer: Option<Failure>,
+    /// Whether an HTTP write was answered 409, as one is while an earlier request with its key is still under way.
+    pub met_conflict: bool,
     pub fuel: u64,
     pub log: String,
     /// Holds writes only if the attempt succeeded.
@@ -33,132 +42,174 @@ pub struct Outcome {
     pub added: Option<String>,
 }
 
+enum Ending {
+    /// The step gave its own output or failure.
+    Returned(Result<Value, Failure>),
+    /// The host ended the attempt, or refused its output.
+    CutShort(Failure),
+}
+
 impl Outcome {
-    /// `ended` is the guest's own answer, or else why the host ended it.
-    fn new(attempt: &Attempt, ended: Result<Result<Value, Failure>, Failure>, fuel: u64) -> Self {
+    fn new(attempt: &Attempt, ending: Ending, fuel: u64) -> Self {
         let access = &attempt.context.access;
-        let cut_short = ended.is_err();
-        let mut result = ended.and_then(|answer| answer);
-        if let Err(failure) = &mut result {
+        let cut_short = matches!(ending, Ending::CutShort(_));
+        let result = match ending {
+            Ending::Returned(Ok(output)) => Ok(output),
+            Ending::Returned(Err(mut failure)) | Ending::CutShort(mut failure) => {
+                failure.in_doubt = false;
+                access.mask_failure(&mut failure);
+                Err(failure)
+            }
+        };
+        let mut lost_answer = attempt.writes.lost_answer().cloned();
+        if let Some(failure) = &mut lost_answer {
             access.mask_failure(failure);
         }
         let mut log = attempt.log.text();
         access.mask(&mut log);
-        Self { result, cut_short, fuel, log, kv: Transaction::default(), added: None }
+        let met_conflict = attempt.writes.met_conflict();
+        Self { result, cut_short, lost_answer, met_conflict, fuel, log, kv: Transaction::default(), added: None }
     }
 }
 
 impl Sandbox {
     /// Calls `function` in a fresh instance. The clock starts at the first poll.
-    pub async fn call(&self, loaded: &LinkedComponent, function: &Function, context: AttemptContext) -> Outcome {
+    pub async fn call(&self, component: &LinkedComponent, function: &Function, context: AttemptContext) -> Outcome {
         let attempt = Attempt::new(context);
         let limits = attempt.context.spec.limits;
-        let mut store = Store::new(
-            &self.engine,
-            Guest::new(attempt.clone(), kv::Keys::new(attempt.context.spec.callee.isolation())),
-        );
-        let called =
-            tokio::time::timeout_at(attempt.deadline.into(), run(&mut store, loaded, function, &attempt)).await;
+        let mut store = Store::new(&self.engine, Guest::new(attempt.clone()));
+        let call = instantiate_and_call(&mut store, component, function, &attempt);
+        let called = tokio::time::timeout_at(attempt.deadline.into(), call).await;
 
         let mut fuel = limits.fuel - store.get_fuel().unwrap_or(limits.fuel);
-        let Guest { kv, stages, .. } = store.data_mut();
-        let (mut kv, added) = (kv.take(), std::mem::take(stages).finish());
+        let guest = store.data_mut();
+        let mut transaction = guest.kv.take_transaction();
+        let added_steps = std::mem::take(&mut guest.stages).finish();
+        let fetches = guest.fetch.take_in_flight();
         drop(store);
-        let ended = match called {
-            Err(_) => Err(trap::timeout(limits.timeout)),
-            Ok(Ok(val)) => convert::returned(val, function, attempt.payload_limit())
-                .and_then(|answer| within_limits(answer, attempt.payload_limit())),
+        if let Some(fetches) = fetches {
+            // Dropping the store aborted them. Each records what became of its write as it stops.
+            fetches.stopped().await;
+        }
+
+        let ending = match called {
+            Ok(Ok(returned)) => read_returned(returned, function, attempt.payload_limit()),
             Ok(Err(error)) => {
                 // Code writes its fuel count back only at calls and yields, so a fault can hide one interval's worth.
                 if error.downcast_ref::<Trap>().is_some_and(|trap| *trap != Trap::UnreachableCodeReached) {
-                    fuel = fuel.saturating_add(YIELD_EVERY).min(limits.fuel);
+                    fuel = fuel.saturating_add(FUEL_BETWEEN_YIELDS).min(limits.fuel);
                 }
-                Err(trap::explain(&error, &attempt))
+                Ending::CutShort(trap::explain(&error, &attempt))
             }
+            Err(_elapsed) => Ending::CutShort(trap::timeout(limits.timeout)),
         };
-        let mut outcome = Outcome::new(&attempt, ended, fuel);
-        match added {
-            Err(refusal) if !outcome.cut_short => outcome.result = Err(refusal),
-            added => outcome.added = added.ok().flatten().filter(|_| outcome.result.is_ok()),
+        let mut outcome = Outcome::new(&attempt, ending, fuel);
+        if outcome.cut_short {
+            // The guest did not choose this ending, so it does not depend on the keys that the guest read.
+            return outcome;
+        }
+        match added_steps {
+            Err(refusal) => outcome.result = Err(refusal),
+            Ok(steps) if outcome.result.is_ok() => outcome.added = steps,
+            Ok(_) => {}
         }
         if outcome.result.is_err() {
-            kv.writes.clear();
+            transaction.writes.clear();
         }
-        // What the host ended says nothing about what it read.
-        Outcome { kv: if outcome.cut_short { Transaction::default() } else { kv }, ..outcome }
+        outcome.kv = transaction;
+        outcome
     }
 }
 
-async fn run(
+async fn instantiate_and_call(
     store: &mut Store<Guest>,
-    loaded: &LinkedComponent,
+    component: &LinkedComponent,
     function: &Function,
     attempt: &Attempt,
 ) -> wasmtime::Result<Option<Val>> {
-    let spec = &attempt.context.spec;
+    apply_limits(store, attempt)?;
+    let linked = linked_for(component, attempt)?;
+    let args = arguments(function, attempt)?;
+
+    let instance = linked.instantiate_async(&mut *store).await?;
+    let export = component.export_index(function).and_then(|index| instance.get_func(&mut *store, index));
+    let Some(export) = export else {
+        let message = format!("the component has no function `{}`", function.name);
+        return Err(Failure::defect("unknown-function", message).into());
+    };
+    let returns_a_value = function.fails != Fails::Never || function.output != Type::Unit;
+    // wasmtime overwrites this placeholder.
+    let mut returned = returns_a_value.then_some(Val::Bool(false));
+    export.call_async(&mut *store, &args, returned.as_mut_slice()).await?;
+    Ok(returned)
+}
+
+fn apply_limits(store: &mut Store<Guest>, attempt: &Attempt) -> wasmtime::Result<()> {
     store.limiter(|guest| &mut guest.memory);
-    store.set_fuel(spec.limits.fuel)?;
-    store.fuel_async_yield_interval(Some(YIELD_EVERY))?;
+    store.set_fuel(attempt.context.spec.limits.fuel)?;
+    store.fuel_async_yield_interval(Some(FUEL_BETWEEN_YIELDS))?;
     store.call_hook_async(YieldInHostCalls);
     store.set_max_component_handles(MAX_HANDLES);
     // This counts wasmtime's own form of a value, in which each byte of a `list<u8>` is a whole `Val`.
-    store.set_hostcall_fuel((attempt.payload_limit() as usize * size_of::<Val>()).max(32 << 20));
-
-    let linked = match (spec.is_fallback, &loaded.as_fallback) {
-        (false, _) => &loaded.as_step,
-        (true, Ok(linked)) => linked,
-        (true, Err(why)) => {
-            return Err(Failure::defect(
-                "fallback-writes",
-                format!("a fallback is linked with no writing interface: {why}"),
-            )
-            .into());
-        }
-    };
-    let (elements, limit) = (convert::elements(&spec.args, &function.input), attempt.payload_limit() + SPARE_ELEMENTS);
-    if elements > limit {
-        return Err(Failure::defect(
-            "output-too-large",
-            format!("the arguments have {elements} elements, and `limits.payload` allows about as many as bytes"),
-        )
-        .into());
-    }
-    let args: Option<Vec<Val>> =
-        function.params().iter().map(|(name, ty)| convert::to_val(spec.args.get(name)?, ty)).collect();
-    let args = args.ok_or_else(|| Failure::defect("type-mismatch", "the arguments do not fit the function"))?;
-    let export = loaded
-        .exports
-        .get(&function.name)
-        .and_then(|exports| exports.iter().find(|(interface, _)| *interface == function.interface));
-
-    let instance = linked.instantiate_async(&mut *store).await?;
-    let func = export.and_then(|(_, export)| instance.get_func(&mut *store, export));
-    let func = func.ok_or_else(|| {
-        Failure::defect("unknown-function", format!("the component has no function `{}`", function.name))
-    })?;
-    let returns = function.fails != Fails::Never || function.output != Type::Unit;
-    let mut result = returns.then_some(Val::Bool(false));
-    func.call_async(&mut *store, &args, result.as_mut_slice()).await?;
-    Ok(result)
+    let payload_as_vals = attempt.payload_limit() as usize * size_of::<Val>();
+    store.set_hostcall_fuel(payload_as_vals.max(MIN_HOSTCALL_BYTES));
+    Ok(())
 }
 
-fn within_limits(answer: Result<Value, Failure>, limit: u64) -> Result<Result<Value, Failure>, Failure> {
-    let Ok(output) = &answer else { return Ok(answer) };
-    let problem = match value::size(output) {
-        size if size > limit => format!("the output is {size} bytes, and `limits.payload` allows {limit}"),
-        _ if !value::nests_within(output, MAX_DEPTH) => {
-            format!("the output nests deeper than the limit of {MAX_DEPTH}")
-        }
-        _ => return Ok(answer),
-    };
-    Err(Failure::defect("output-too-large", problem))
+/// A fallback gets no writing interface, even if the checker should have let one through.
+fn linked_for<'a>(component: &'a LinkedComponent, attempt: &Attempt) -> Result<&'a InstancePre<Guest>, Failure> {
+    if !attempt.context.spec.is_fallback {
+        return Ok(&component.as_step);
+    }
+    component.as_fallback.as_ref().map_err(|why| {
+        Failure::defect("fallback-writes", format!("a fallback is linked with no writing interface: {why}"))
+    })
+}
+
+fn arguments(function: &Function, attempt: &Attempt) -> Result<Vec<Val>, Failure> {
+    let args = &attempt.context.spec.args;
+    let elements = convert::elements(args, &function.input);
+    if elements > attempt.payload_limit() + SPARE_ELEMENTS {
+        let message =
+            format!("the arguments have {elements} elements, and `limits.payload` allows about as many as bytes");
+        return Err(Failure::defect("output-too-large", message));
+    }
+    let vals: Option<Vec<Val>> =
+        function.params().iter().map(|(name, ty)| convert::to_val(args.get(name)?, ty)).collect();
+    vals.ok_or_else(|| Failure::defect("type-mismatch", "the arguments do not fit the function"))
+}
+
+fn read_returned(returned: Option<Val>, function: &Function, payload_limit: u64) -> Ending {
+    match convert::returned(returned, function, payload_limit) {
+        Ok(Ok(output)) => match check_output(&output, payload_limit) {
+            Ok(()) => Ending::Returned(Ok(output)),
+            Err(refusal) => Ending::CutShort(refusal),
+        },
+        Ok(Err(failure)) => Ending::Returned(Err(failure)),
+        Err(refusal) => Ending::CutShort(refusal),
+    }
+}
+
+fn check_output(output: &Value, limit: u64) -> Result<(), Failure> {
+    let size = value::size(output);
+    if size > limit {
+        let message = format!("the output is {size} bytes, and `limits.payload` allows {limit}");
+        return Err(Failure::defect("output-too-large", message));
+    }
+    if !value::nests_within(output, MAX_DEPTH) {
+        let message = format!("the output nests deeper than the limit of {MAX_DEPTH}");
+        return Err(Failure::defect("output-too-large", message));
+    }
+    Ok(())
 }
 
 /// One attempt of a `notify` step.
 pub async fn send_mail(context: AttemptContext) -> Outcome {
     let attempt = Attempt::new(context);
     let sent = tokio::time::timeout_at(attempt.deadline.into(), mail::notify(&attempt)).await;
-    let ended =
-        sent.map(|sent| sent.map(|()| Value::Null)).map_err(|_| trap::timeout(attempt.context.spec.limits.timeout));
-    Outcome::new(&attempt, ended, 0)
+    let ending = match sent {
+        Ok(result) => Ending::Returned(result.map(|()| Value::Null)),
+        Err(_elapsed) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
+    };
+    Outcome::new(&attempt, ending, 0)
 }

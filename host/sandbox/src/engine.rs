@@ -2,50 +2,55 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::effect::Class;
-use stepbox_core::signature::Signature;
+use stepbox_core::signature::{Function, Signature};
 use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 
+use crate::binary::{as_component, invalid_component};
 use crate::effects::Interfaces;
 use crate::guest::Guest;
-use crate::inspect::{as_component, invalid};
 
 /// One slot of the pool holds a memory and this many tables.
 const TABLES_PER_SLOT: u32 = 4;
 /// The most slots that one component may take.
 const MAX_WEIGHT: u32 = 8;
 const MAX_TABLE_ELEMENTS: usize = 200_000;
+const MAX_CORE_INSTANCES: u32 = 200;
 
 /// The settings that decide what native code looks like, and with `slots` also the pool.
 pub fn engine_config(slots: Option<u32>) -> Config {
     let mut config = Config::new();
     config.consume_fuel(true);
-    if let Some(slots) = slots.map(|slots| slots.max(MAX_WEIGHT)) {
-        let mut pool = PoolingAllocationConfig::new();
-        pool.total_component_instances(slots)
-            .total_stacks(slots)
-            .total_memories(slots)
-            .total_tables(slots * TABLES_PER_SLOT)
-            .total_core_instances(slots.saturating_mul(200))
-            .max_core_instances_per_component(200)
-            .max_memories_per_component(MAX_WEIGHT)
-            .max_memories_per_module(MAX_WEIGHT)
-            .max_tables_per_component(MAX_WEIGHT * TABLES_PER_SLOT)
-            .max_tables_per_module(MAX_WEIGHT * TABLES_PER_SLOT)
-            .table_elements(MAX_TABLE_ELEMENTS)
-            .max_component_instance_size(16 << 20)
-            .max_core_instance_size(8 << 20)
-            // Zeroing the pages that were touched costs less than giving them back and faulting them in again.
-            .linear_memory_keep_resident(4 << 20)
-            .table_keep_resident(1 << 20)
-            .pagemap_scan(Enabled::Auto);
-        config.allocation_strategy(pool);
+    if let Some(slots) = slots {
+        // Even the smallest pool must hold the heaviest component.
+        config.allocation_strategy(pool_config(slots.max(MAX_WEIGHT)));
     }
     config
+}
+
+fn pool_config(slots: u32) -> PoolingAllocationConfig {
+    let mut pool = PoolingAllocationConfig::new();
+    pool.total_component_instances(slots)
+        .total_stacks(slots)
+        .total_memories(slots)
+        .total_tables(slots * TABLES_PER_SLOT)
+        .total_core_instances(slots.saturating_mul(MAX_CORE_INSTANCES))
+        .max_core_instances_per_component(MAX_CORE_INSTANCES)
+        .max_memories_per_component(MAX_WEIGHT)
+        .max_memories_per_module(MAX_WEIGHT)
+        .max_tables_per_component(MAX_WEIGHT * TABLES_PER_SLOT)
+        .max_tables_per_module(MAX_WEIGHT * TABLES_PER_SLOT)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .max_component_instance_size(16 << 20)
+        .max_core_instance_size(8 << 20)
+        // Zeroing the pages that were touched costs less than giving them back and faulting them in again.
+        .linear_memory_keep_resident(4 << 20)
+        .table_keep_resident(1 << 20)
+        .pagemap_scan(Enabled::Auto);
+    pool
 }
 
 /// Compiles a component to a native artifact. Time and memory are unbounded, so a server does this in a child process.
@@ -53,29 +58,42 @@ pub fn compile(bytes: &[u8]) -> Result<Vec<u8>, Diagnostic> {
     let component = as_component(bytes)?;
     let compiled = Engine::new(&engine_config(None)).and_then(|engine| engine.precompile_component(&component));
     compiled.map_err(|why| {
-        invalid(format!("it does not compile: {why:#}"), "build it again; threads, exceptions and GC are not offered")
+        invalid_component(
+            format!("it does not compile: {why:#}"),
+            "build it again; threads, exceptions and GC are not offered",
+        )
     })
 }
 
-/// Runs attempts. The caller keeps the summed [`Loaded::weight`] of those under way within the slots.
+/// Runs attempts. The caller keeps the summed [`LinkedComponent::weight`] of those under way within the slots.
 pub struct Sandbox {
     pub(crate) engine: Engine,
     interfaces: Interfaces,
 }
 
-/// A compiled component, linked.
+/// A compiled component whose imports are resolved, ready to be instantiated.
 pub struct LinkedComponent {
-    pub(crate) signature: Arc<Signature>,
     pub(crate) as_step: InstancePre<Guest>,
     /// Linked without any writing interface, which fails for a component that imports one.
     pub(crate) as_fallback: Result<InstancePre<Guest>, String>,
-    /// By function name: each interface that exports it.
-    pub(crate) exports: HashMap<String, Vec<(Option<String>, ComponentExportIndex)>>,
+    /// By function name. Several interfaces may export a function of one name.
+    exports: HashMap<String, Vec<Export>>,
     weight: u32,
     size: u64,
 }
 
+struct Export {
+    interface: Option<String>,
+    index: ComponentExportIndex,
+}
+
 impl LinkedComponent {
+    pub(crate) fn export_index(&self, function: &Function) -> Option<&ComponentExportIndex> {
+        let exports = self.exports.get(&function.name)?;
+        let export = exports.iter().find(|export| export.interface == function.interface)?;
+        Some(&export.index)
+    }
+
     /// How many slots an instance takes.
     pub fn weight(&self) -> u32 {
         self.weight
@@ -97,14 +115,18 @@ impl Sandbox {
     }
 
     /// Maps and links the artifact at `path`, which [`crate::Artifacts`] has verified.
-    pub(crate) fn link(&self, path: &Path, signature: Arc<Signature>) -> Result<LinkedComponent, Diagnostic> {
+    pub(crate) fn link(&self, path: &Path, signature: &Signature) -> Result<LinkedComponent, Diagnostic> {
         // SAFETY: the file is this host's own compiler output, in a folder that only the host writes, and
         // its checksum has just been verified. It is replaced by renaming, never changed in place.
         #[expect(unsafe_code, reason = "wasmtime has no safe way to load native code")]
         let component = unsafe { Component::deserialize_file(&self.engine, path) }.map_err(|why| {
-            invalid(format!("it cannot be loaded: {why:#}"), "use fewer or smaller memories, tables and modules")
+            invalid_component(
+                format!("it cannot be loaded: {why:#}"),
+                "use fewer or smaller memories, tables and modules",
+            )
         })?;
-        let link = |widest| self.interfaces.linker(&self.engine, &signature, widest)?.instantiate_pre(&component);
+        let link =
+            |widest_class| self.interfaces.linker(&self.engine, signature, widest_class)?.instantiate_pre(&component);
         let as_step = link(Class::Writes).map_err(|why| {
             diagnostic(
                 Code::UnknownImport,
@@ -114,26 +136,32 @@ impl Sandbox {
         })?;
         let as_fallback = link(Class::Reads).map_err(|why| format!("{why:#}"));
 
-        let mut exports = HashMap::<_, Vec<_>>::new();
-        for function in &signature.functions {
-            let interface = function.interface.as_deref().and_then(|name| component.get_export_index(None, name));
-            let export = component.get_export_index(interface.as_ref(), &*function.name);
-            exports
-                .entry(function.name.clone())
-                .or_default()
-                .extend(export.map(|export| (function.interface.clone(), export)));
-        }
-        let weight = component
-            .resources_required()
-            .map_or(MAX_WEIGHT, |needs| needs.num_memories.max(needs.num_tables.div_ceil(TABLES_PER_SLOT)));
         let image = component.image_range();
         Ok(LinkedComponent {
-            signature,
+            exports: index_exports(&component, signature),
             as_step,
             as_fallback,
-            exports,
-            weight: weight.max(1),
+            weight: slots_needed(&component),
             size: (image.end.addr() - image.start.addr()) as u64,
         })
     }
+}
+
+/// Looks up each exported function once, so that no attempt has to.
+fn index_exports(component: &Component, signature: &Signature) -> HashMap<String, Vec<Export>> {
+    let mut exports: HashMap<String, Vec<Export>> = HashMap::new();
+    for function in &signature.functions {
+        let interface = function.interface.as_deref().and_then(|name| component.get_export_index(None, name));
+        if let Some(index) = component.get_export_index(interface.as_ref(), function.name.as_str()) {
+            let export = Export { interface: function.interface.clone(), index };
+            exports.entry(function.name.clone()).or_default().push(export);
+        }
+    }
+    exports
+}
+
+fn slots_needed(component: &Component) -> u32 {
+    let Some(required) = component.resources_required() else { return MAX_WEIGHT };
+    let slots_for_tables = required.num_tables.div_ceil(TABLES_PER_SLOT);
+    required.num_memories.max(slots_for_tables).max(1)
 }

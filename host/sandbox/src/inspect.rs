@@ -1,171 +1,155 @@
 //! Reads a component's class, effects and functions off its WIT. No guest code is compiled or run.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
+use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::signature::{Fails, Function, Signature};
-use stepbox_core::text::cut;
 use stepbox_core::types::{Int, SIZE_RULE, Type};
-use wasmparser::{Parser, Payload, Validator, WasmFeatures};
 use wit_parser::decoding::{DecodedWasm, decode};
-use wit_parser::{FunctionKind, Resolve, TypeDefKind, TypeId, TypeOwner, WorldId, WorldItem};
+use wit_parser::{FunctionKind, Interface, Resolve, TypeDefKind, TypeId, TypeOwner, World, WorldItem};
 
+use crate::binary::{as_component, invalid_component};
 use crate::effects::{Import, Interfaces};
 
-/// Text is parsed in the host's own process, at many times its size in memory.
-const MAX_TEXT: usize = 4 << 20;
 const MAX_TYPES: usize = 20_000;
-/// The WIT tools follow a chain of types by recursion. Only what they use of it is ever touched.
-const STACK: usize = 256 << 20;
-/// The parser recurses into types within types with no limit of its own.
-const MAX_NESTED_TYPES: usize = 1000;
+/// The WIT tools follow a chain of types by recursion. Only the part of this stack that they use is ever touched.
+const STACK_BYTES: usize = 256 << 20;
 
 pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
-pub(crate) fn invalid(message: impl Into<String>, help: &str) -> Diagnostic {
-    diagnostic(Code::InvalidComponent, cut(message.into(), 1000), help)
-}
-
 pub fn inspect(bytes: &[u8], interfaces: &Interfaces) -> Result<Signature, Diagnostic> {
-    // The WIT tools assert on some shapes that no toolchain produces, and an upload may have any shape.
-    let read = || {
-        let unreadable = |why| invalid(format!("its WIT cannot be read: {why:#}"), "build it from a WIT world");
-        match decode(&as_component(bytes)?).map_err(unreadable)? {
-            DecodedWasm::Component(resolve, world) => {
-                if resolve.types.len() > MAX_TYPES {
-                    return Err(invalid(format!("its WIT has more than {MAX_TYPES} types"), "split the component"));
-                }
-                Ok(Reader { resolve: &resolve, seen: HashMap::new() }.world(world, interfaces))
-            }
-            DecodedWasm::WitPackage(..) => {
-                Err(invalid("this is a WIT package, with no code", "build a component that implements it"))
-            }
-        }
-    };
+    // The WIT tools assert on some shapes that no toolchain produces, and an upload may have any shape. On a thread
+    // of their own, such a panic ends only that thread.
     let signature = std::thread::scope(|scope| {
-        std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, read).ok()?.join().ok()
-    });
-    let signature = signature.unwrap_or_else(|| Err(invalid("its WIT cannot be read", "build it from a WIT world")))?;
+        let unreadable = || invalid_component("its WIT cannot be read", "build it from a WIT world");
+        let thread = std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || read_signature(bytes, interfaces))
+            .map_err(|_| unreadable())?;
+        thread.join().map_err(|_| unreadable())?
+    })?;
     Ok(Signature { digest: digest(bytes), ..signature })
 }
 
-/// `bytes` as a binary component: text is assembled, and a core module that carries its WIT is wrapped.
-pub(crate) fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    match wat::Detect::from_bytes(bytes) {
-        wat::Detect::Unknown => return Err(invalid("this is not WebAssembly", "give a `.wasm` or `.wat` file")),
-        wat::Detect::WasmText if bytes.len() > MAX_TEXT => {
-            return Err(invalid("WebAssembly text is limited to 4 MiB", "give the binary form"));
-        }
-        _ => {}
+fn read_signature(bytes: &[u8], interfaces: &Interfaces) -> Result<Signature, Diagnostic> {
+    let decoded = decode(&as_component(bytes)?)
+        .map_err(|why| invalid_component(format!("its WIT cannot be read: {why:#}"), "build it from a WIT world"))?;
+    let DecodedWasm::Component(resolve, world) = decoded else {
+        return Err(invalid_component("this is a WIT package, with no code", "build a component that implements it"));
+    };
+    if resolve.types.len() > MAX_TYPES {
+        return Err(invalid_component(format!("its WIT has more than {MAX_TYPES} types"), "split the component"));
     }
-    let binary = wat::parse_bytes(bytes)
-        .map_err(|why| invalid(format!("this is not valid WebAssembly text: {why}"), "fix the text"))?;
 
-    if may_nest_too_deep(&binary, true) {
-        return Err(invalid("its types nest too deep", "build it from a WIT world"));
-    }
-    // Function bodies are left to the compiler.
-    let (mut validator, mut has_wit) = (Validator::new_with_features(WasmFeatures::all()), false);
-    let checked = Parser::new(0).parse_all(&binary).try_for_each(|payload| {
-        let payload = payload?;
-        has_wit |= matches!(&payload, Payload::CustomSection(section) if section.name().starts_with("component-type"));
-        validator.payload(&payload).map(drop)
-    });
-    checked.map_err(|why| invalid(format!("it is damaged or truncated: {why}"), "build or copy it again"))?;
-    if Parser::is_component(&binary) {
-        return Ok(binary);
-    } else if !has_wit {
-        let help = "generate its bindings from a WIT world with wit-bindgen; `stepbox new` sets that up";
-        return Err(invalid("this is a core module that carries no WIT", help));
-    }
-    let wrapped = wit_component::ComponentEncoder::default().module(&binary).and_then(|mut encoder| encoder.encode());
-    wrapped.map(Cow::Owned).map_err(|why| {
-        let help =
-            "it may import only what its WIT world declares; WASI preview 1, which C's `stdio` needs, is not offered";
-        invalid(format!("the core module cannot be made a component: {why:#}"), help)
-    })
+    let world = &resolve.worlds[world];
+    let mut reader = WitReader { resolve: &resolve, converted: HashMap::new() };
+    let mut signature = Signature::default();
+    reader.read_imports(world, interfaces, &mut signature);
+    reader.read_exports(world, &mut signature);
+    reader.read_named_types(&mut signature);
+    Ok(signature)
 }
 
-/// Each level of nesting is a declaration (1) of a component or instance type (0x41, 0x42), so counting those pairs
-/// bounds the depth without parsing. With `look_inside` the WIT that a core module carries counts too.
-fn may_nest_too_deep(binary: &[u8], look_inside: bool) -> bool {
-    Parser::new(0).parse_all(binary).map_while(Result::ok).any(|payload| match payload {
-        Payload::ComponentTypeSection(section) => {
-            binary[section.range()].windows(2).filter(|pair| matches!(pair, [1, 0x41 | 0x42])).count()
-                > MAX_NESTED_TYPES
-        }
-        Payload::CustomSection(section) => {
-            look_inside && section.name().starts_with("component-type") && may_nest_too_deep(section.data(), false)
-        }
-        _ => false,
-    })
-}
-
-struct Reader<'a> {
+/// Converts WIT to our own types. An error says why a type or a function cannot be used in a flow.
+struct WitReader<'a> {
     resolve: &'a Resolve,
-    seen: HashMap<TypeId, Result<Type, String>>,
+    /// Types share their parts, so converting each use anew could take exponential time.
+    converted: HashMap<TypeId, Result<Type, String>>,
 }
 
-impl Reader<'_> {
-    fn world(&mut self, world: WorldId, interfaces: &Interfaces) -> Signature {
-        let (resolve, mut signature) = (self.resolve, Signature::default());
-        let world = &resolve.worlds[world];
+/// What a function takes and gives.
+struct FunctionType {
+    input: Type,
+    output: Type,
+    fails: Fails,
+}
+
+impl WitReader<'_> {
+    fn read_imports(&mut self, world: &World, interfaces: &Interfaces, signature: &mut Signature) {
+        let resolve = self.resolve;
         for (key, item) in &world.imports {
             let name = resolve.name_world_key(key);
-            let WorldItem::Interface { id, .. } = item else {
-                signature.unknown_imports.extend(matches!(item, WorldItem::Function(_)).then_some(name));
-                continue;
+            let interface = match item {
+                WorldItem::Interface { id, .. } => &resolve.interfaces[*id],
+                WorldItem::Function(_) => {
+                    signature.unknown_imports.push(name);
+                    continue;
+                }
+                WorldItem::Type { .. } => continue,
             };
-            let interface = &resolve.interfaces[*id];
-            let has_resources =
-                interface.types.values().any(|id| matches!(resolve.types[*id].kind, TypeDefKind::Resource));
+            if self.has_only_plain_types(interface) {
+                continue;
+            }
             match interfaces.classify(&name) {
-                _ if interface.functions.is_empty() && !has_resources => {}
-                Import::Inert => {}
+                Import::Pure => {}
                 Import::Effect(effect) => signature.effects.push(effect),
                 Import::Embedded(effect) => {
                     signature.effects.push(effect);
-                    signature
-                        .embedded
-                        .extend(interface.functions.values().map(|function| self.function(Some(&name), function)));
+                    for function in interface.functions.values() {
+                        signature.embedded.push(self.convert_function(Some(&name), function));
+                    }
                 }
                 Import::Unknown => signature.unknown_imports.push(name),
             }
         }
+    }
+
+    /// Such an interface needs nothing from the host, whatever its name.
+    fn has_only_plain_types(&self, interface: &Interface) -> bool {
+        let is_resource = |id: &TypeId| matches!(self.resolve.types[*id].kind, TypeDefKind::Resource);
+        interface.functions.is_empty() && !interface.types.values().any(is_resource)
+    }
+
+    fn read_exports(&mut self, world: &World, signature: &mut Signature) {
+        let resolve = self.resolve;
         for (key, item) in &world.exports {
             let name = resolve.name_world_key(key);
             match item {
-                WorldItem::Function(function) => signature.functions.push(self.function(None, function)),
+                WorldItem::Function(function) => signature.functions.push(self.convert_function(None, function)),
                 // componentize-py exports the set-up of its interpreter under this name.
-                WorldItem::Interface { id, .. } if name != "exports" => {
-                    let functions = resolve.interfaces[*id].functions.values();
-                    signature.functions.extend(functions.map(|function| self.function(Some(&name), function)));
+                WorldItem::Interface { .. } if name == "exports" => {}
+                WorldItem::Interface { id, .. } => {
+                    for function in resolve.interfaces[*id].functions.values() {
+                        signature.functions.push(self.convert_function(Some(&name), function));
+                    }
                 }
-                _ => {}
+                WorldItem::Type { .. } => {}
             }
         }
-        for (id, def) in resolve.types.iter() {
-            let own = !self
-                .interface_of(id)
-                .is_some_and(|name| name.starts_with("wasi:") || name.starts_with("stepbox:host/"));
-            let runtime = matches!(def.owner, TypeOwner::Interface(id) if resolve.interfaces[id].name.is_none());
-            if let Some(name) = def.name.as_ref().filter(|_| own && !runtime) {
-                signature.types.extend(self.ty(&wit_parser::Type::Id(id)).map(|ty| (name.clone(), ty)));
-            }
-        }
-        signature
     }
 
-    fn function(&mut self, interface: Option<&str>, function: &wit_parser::Function) -> Arc<Function> {
-        let (interface, name) = (interface.map(String::from), function.name.clone());
-        Arc::new(match self.shape(function) {
-            Ok((input, output, fails)) => Function { interface, name, input, output, fails, not_callable: None },
+    /// The types that the component's author named, which a flow can refer to.
+    fn read_named_types(&mut self, signature: &mut Signature) {
+        let resolve = self.resolve;
+        for (id, definition) in resolve.types.iter() {
+            let Some(name) = &definition.name else { continue };
+            let is_the_hosts = self
+                .interface_of(id)
+                .is_some_and(|interface| interface.starts_with("wasi:") || interface.starts_with("stepbox:host/"));
+            // Language runtimes put their own types in an interface that has no name.
+            let is_the_runtimes =
+                matches!(definition.owner, TypeOwner::Interface(owner) if resolve.interfaces[owner].name.is_none());
+            if is_the_hosts || is_the_runtimes {
+                continue;
+            }
+            // A type with no JSON form is reported with each function that uses it.
+            if let Ok(ty) = self.convert(&wit_parser::Type::Id(id)) {
+                signature.types.extend([(name.clone(), ty)]);
+            }
+        }
+    }
+
+    fn convert_function(&mut self, interface: Option<&str>, function: &wit_parser::Function) -> Arc<Function> {
+        let interface = interface.map(String::from);
+        let name = function.name.clone();
+        Arc::new(match self.function_type(function) {
+            Ok(FunctionType { input, output, fails }) => {
+                Function { interface, name, input, output, fails, not_callable: None }
+            }
             Err(why) => Function {
                 interface,
                 name,
@@ -177,27 +161,40 @@ impl Reader<'_> {
         })
     }
 
-    fn shape(&mut self, function: &wit_parser::Function) -> Result<(Type, Type, Fails), String> {
+    fn function_type(&mut self, function: &wit_parser::Function) -> Result<FunctionType, String> {
         if function.kind != FunctionKind::Freestanding {
             return Err("it is asynchronous or belongs to a resource; export a plain function".into());
         }
-        let params = function.params.iter().map(|param| Ok((param.name.clone(), self.ty(&param.ty)?)));
-        let input = manageable(Type::Record(params.collect::<Result<_, String>>()?))?;
-        let returned = function.result.iter().flat_map(|ty| self.aliases(ty)).last();
+        let params = function.params.iter().map(|param| Ok((param.name.clone(), self.convert(&param.ty)?)));
+        let input = check_size(Type::Record(params.collect::<Result<_, String>>()?))?;
+
+        let returned = self.alias_chain(function.result.as_ref()).pop();
         let Some(TypeDefKind::Result(result)) = returned.map(|id| &self.resolve.types[id].kind) else {
-            return Ok((input, self.maybe(function.result.as_ref())?, Fails::Never));
+            let output = self.convert_or_unit(function.result.as_ref())?;
+            return Ok(FunctionType { input, output, fails: Fails::Never });
         };
-        let classified = result.err.iter().flat_map(|ty| self.aliases(ty)).any(|id| self.is_ours(id, "failure"));
-        let fails = if classified { Fails::Classified } else { Fails::With(self.maybe(result.err.as_ref())?) };
-        Ok((input, self.maybe(result.ok.as_ref())?, fails))
+        let error_chain = self.alias_chain(result.err.as_ref());
+        let fails = if error_chain.into_iter().any(|id| self.is_host_type(id, "failure")) {
+            Fails::Classified
+        } else {
+            Fails::With(self.convert_or_unit(result.err.as_ref())?)
+        };
+        let output = self.convert_or_unit(result.ok.as_ref())?;
+        Ok(FunctionType { input, output, fails })
     }
 
-    /// The definitions that `ty` goes through, alias by alias.
-    fn aliases(&self, ty: &wit_parser::Type) -> Vec<TypeId> {
-        let defined = |ty: &wit_parser::Type| if let wit_parser::Type::Id(id) = ty { Some(*id) } else { None };
-        let next =
-            |id: &TypeId| if let TypeDefKind::Type(ty) = &self.resolve.types[*id].kind { defined(ty) } else { None };
-        std::iter::successors(defined(ty), next).collect()
+    /// The definitions that `ty` goes through, alias by alias. It is empty for a primitive type.
+    fn alias_chain(&self, ty: Option<&wit_parser::Type>) -> Vec<TypeId> {
+        let mut chain = Vec::new();
+        let mut next = ty.copied();
+        while let Some(wit_parser::Type::Id(id)) = next {
+            chain.push(id);
+            next = match self.resolve.types[id].kind {
+                TypeDefKind::Type(aliased) => Some(aliased),
+                _ => None,
+            };
+        }
+        chain
     }
 
     fn interface_of(&self, id: TypeId) -> Option<String> {
@@ -206,16 +203,19 @@ impl Reader<'_> {
     }
 
     /// Whether this is `name` of `stepbox:host/types`.
-    fn is_ours(&self, id: TypeId, name: &str) -> bool {
+    fn is_host_type(&self, id: TypeId, name: &str) -> bool {
         self.resolve.types[id].name.as_deref() == Some(name)
-            && self.interface_of(id).is_some_and(|i| i.starts_with("stepbox:host/types@"))
+            && self.interface_of(id).is_some_and(|interface| interface.starts_with("stepbox:host/types@"))
     }
 
-    fn maybe(&mut self, ty: Option<&wit_parser::Type>) -> Result<Type, String> {
-        ty.map_or(Ok(Type::Unit), |ty| self.ty(ty))
+    fn convert_or_unit(&mut self, ty: Option<&wit_parser::Type>) -> Result<Type, String> {
+        match ty {
+            Some(ty) => self.convert(ty),
+            None => Ok(Type::Unit),
+        }
     }
 
-    fn ty(&mut self, ty: &wit_parser::Type) -> Result<Type, String> {
+    fn convert(&mut self, ty: &wit_parser::Type) -> Result<Type, String> {
         use wit_parser::Type as Wit;
         Ok(match ty {
             Wit::Bool => Type::Bool,
@@ -231,55 +231,50 @@ impl Reader<'_> {
             Wit::F64 => Type::F64,
             Wit::Char => Type::Char,
             Wit::String => Type::String,
-            Wit::ErrorContext => return Err(no_json("an error context")),
+            Wit::ErrorContext => return Err(no_json_form("an error context")),
             Wit::Id(id) => {
-                if !self.seen.contains_key(id) {
-                    let defined = self.defined(*id).and_then(manageable);
-                    self.seen.insert(*id, defined);
+                if !self.converted.contains_key(id) {
+                    let ty = self.convert_definition(*id).and_then(check_size);
+                    self.converted.insert(*id, ty);
                 }
-                return self.seen[id].clone();
+                return self.converted[id].clone();
             }
         })
     }
 
-    fn defined(&mut self, id: TypeId) -> Result<Type, String> {
+    fn convert_definition(&mut self, id: TypeId) -> Result<Type, String> {
         Ok(match &self.resolve.types[id].kind {
-            TypeDefKind::Type(wit_parser::Type::String) if self.is_ours(id, "json") => Type::Json,
-            TypeDefKind::Type(ty) => self.ty(ty)?,
-            TypeDefKind::List(item) => Type::list(self.ty(item)?),
-            TypeDefKind::Option(item) => Type::Option(self.ty(item)?.into()),
+            TypeDefKind::Type(wit_parser::Type::String) if self.is_host_type(id, "json") => Type::Json,
+            TypeDefKind::Type(ty) => self.convert(ty)?,
+            TypeDefKind::List(item) => Type::list(self.convert(item)?),
+            TypeDefKind::Option(item) => Type::Option(self.convert(item)?.into()),
             TypeDefKind::Tuple(tuple) => {
-                Type::Tuple(tuple.types.iter().map(|ty| self.ty(ty)).collect::<Result<_, _>>()?)
+                Type::Tuple(tuple.types.iter().map(|ty| self.convert(ty)).collect::<Result<_, _>>()?)
             }
             TypeDefKind::Result(result) => {
-                Type::result(self.maybe(result.ok.as_ref())?, self.maybe(result.err.as_ref())?)
+                Type::result(self.convert_or_unit(result.ok.as_ref())?, self.convert_or_unit(result.err.as_ref())?)
             }
-            TypeDefKind::Record(record) => Type::Record(
-                record
-                    .fields
-                    .iter()
-                    .map(|field| Ok((field.name.clone(), self.ty(&field.ty)?)))
-                    .collect::<Result<_, String>>()?,
-            ),
-            TypeDefKind::Variant(variant) => Type::Variant(
-                variant
-                    .cases
-                    .iter()
-                    .map(|case| Ok((case.name.clone(), self.maybe(case.ty.as_ref())?)))
-                    .collect::<Result<_, String>>()?,
-            ),
+            TypeDefKind::Record(record) => {
+                let fields = record.fields.iter().map(|field| Ok((field.name.clone(), self.convert(&field.ty)?)));
+                Type::Record(fields.collect::<Result<_, String>>()?)
+            }
+            TypeDefKind::Variant(variant) => {
+                let cases =
+                    variant.cases.iter().map(|case| Ok((case.name.clone(), self.convert_or_unit(case.ty.as_ref())?)));
+                Type::Variant(cases.collect::<Result<_, String>>()?)
+            }
             TypeDefKind::Enum(cases) => Type::Enum(cases.cases.iter().map(|case| case.name.clone()).collect()),
             TypeDefKind::Flags(flags) => Type::Flags(flags.flags.iter().map(|flag| flag.name.clone()).collect()),
-            TypeDefKind::Resource | TypeDefKind::Handle(_) => return Err(no_json("a resource")),
-            other => return Err(no_json(&format!("a {}", other.as_str()))),
+            TypeDefKind::Resource | TypeDefKind::Handle(_) => return Err(no_json_form("a resource")),
+            other => return Err(no_json_form(&format!("a {}", other.as_str()))),
         })
     }
 }
 
-fn manageable(ty: Type) -> Result<Type, String> {
+fn check_size(ty: Type) -> Result<Type, String> {
     if ty.is_manageable() { Ok(ty) } else { Err(format!("one of its types is too large: {SIZE_RULE}")) }
 }
 
-fn no_json(what: &str) -> String {
+fn no_json_form(what: &str) -> String {
     format!("it takes or returns {what}, which has no JSON form")
 }

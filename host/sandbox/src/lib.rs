@@ -5,21 +5,26 @@
 mod access;
 mod artifact;
 mod attempt;
+mod binary;
+mod context;
 mod convert;
 mod effects;
 mod engine;
 mod guest;
 mod inspect;
 mod log;
+mod secrets;
 mod tls;
 mod trap;
+mod writes;
 
-pub use self::access::{Access, SecretStore};
+pub use self::access::Access;
 pub use self::artifact::Artifacts;
 pub use self::attempt::{Outcome, send_mail};
+pub use self::context::{AttemptContext, AttemptHost};
 pub use self::effects::embedded::{CallContext, Embedded, HostFunction};
 pub use self::effects::{Interfaces, WIT};
 pub use self::engine::{LinkedComponent, Sandbox, compile, engine_config};
-pub use self::guest::{AttemptContext, AttemptHost};
 pub use self::inspect::{digest, inspect};
+pub use self::secrets::SecretStore;
 pub use self::tls::client_config;

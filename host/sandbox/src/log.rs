@@ -8,34 +8,42 @@ use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
 /// How much of the end is kept even when the log is cut, since that is where a guest says why it died.
-const TAIL: usize = 4 << 10;
+const TAIL_BYTES: usize = 4 << 10;
 /// The most that a guest may write in one call.
-const CHUNK: usize = 1 << 20;
+const MAX_WRITE_BYTES: usize = 1 << 20;
 
 /// Takes any amount, and keeps the beginning.
 #[derive(Clone)]
-pub(crate) struct Log(Arc<Mutex<Kept>>);
+pub(crate) struct Log(Arc<Mutex<Buffer>>);
 
 #[derive(Default)]
-struct Kept {
+struct Buffer {
     limit: usize,
+    /// The first `limit` bytes.
     head: Vec<u8>,
+    /// At least the last [`TAIL_BYTES`].
     tail: Vec<u8>,
+    /// All bytes, kept or not.
     written: u64,
 }
 
 impl Log {
     pub(crate) fn new(limit: u64) -> Self {
-        Self(Arc::new(Mutex::new(Kept { limit: limit as usize, ..Kept::default() })))
+        Self(Arc::new(Mutex::new(Buffer { limit: limit as usize, ..Buffer::default() })))
     }
 
     fn push(&self, bytes: &[u8]) {
-        let kept = &mut *self.0.lock();
-        kept.written += bytes.len() as u64;
-        kept.head.extend(&bytes[..bytes.len().min(kept.limit - kept.head.len())]);
-        kept.tail.extend(&bytes[bytes.len().saturating_sub(TAIL)..]);
-        if kept.tail.len() > 2 * TAIL {
-            kept.tail.drain(..kept.tail.len() - TAIL);
+        let mut buffer = self.0.lock();
+        buffer.written += bytes.len() as u64;
+
+        let room = buffer.limit - buffer.head.len();
+        buffer.head.extend(&bytes[..bytes.len().min(room)]);
+
+        buffer.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+        // Trimming only at twice the size keeps small writes cheap.
+        if buffer.tail.len() > 2 * TAIL_BYTES {
+            let excess = buffer.tail.len() - TAIL_BYTES;
+            buffer.tail.drain(..excess);
         }
     }
 
@@ -49,13 +57,14 @@ impl Log {
     }
 
     pub(crate) fn text(&self) -> String {
-        let kept = self.0.lock();
-        let text = String::from_utf8_lossy(&kept.head);
-        if kept.written > kept.head.len() as u64 {
-            let whole = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+        let buffer = self.0.lock();
+        let text = String::from_utf8_lossy(&buffer.head);
+        if buffer.written > buffer.head.len() as u64 {
+            // The cut may have split a character.
+            let kept = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
             return format!(
-                "{whole}\n[log cut: {} bytes were written, and `limits.log` is {}]",
-                kept.written, kept.limit
+                "{kept}\n[log cut: {} bytes were written, and `limits.log` is {}]",
+                buffer.written, buffer.limit
             );
         }
         text.into()
@@ -91,7 +100,7 @@ impl OutputStream for Log {
     }
 
     fn write_zeroes(&mut self, count: usize) -> StreamResult<()> {
-        self.write(vec![0; count.min(CHUNK)].into())
+        self.write(vec![0; count.min(MAX_WRITE_BYTES)].into())
     }
 
     fn flush(&mut self) -> StreamResult<()> {
@@ -99,6 +108,6 @@ impl OutputStream for Log {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(CHUNK)
+        Ok(MAX_WRITE_BYTES)
     }
 }

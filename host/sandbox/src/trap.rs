@@ -6,70 +6,86 @@ use stepbox_core::failure::Failure;
 use stepbox_core::units::show_duration;
 use wasmtime::Trap;
 
-use crate::guest::{Attempt, OutOfMemory};
+use crate::context::Attempt;
+use crate::guest::OutOfMemory;
 
 pub(crate) fn timeout(limit: Duration) -> Failure {
     Failure::temporary("timeout", format!("the attempt was stopped at its time limit of {}", show_duration(limit)))
 }
 
+/// The failure of an attempt whose call ended with `error`.
 pub(crate) fn explain(error: &wasmtime::Error, attempt: &Attempt) -> Failure {
-    let cause = error.root_cause().to_string();
     if let Some(failure) = error.downcast_ref::<Failure>() {
         return failure.clone();
-    } else if let Some(memory) = error.downcast_ref::<OutOfMemory>() {
-        return Failure::defect("memory", memory.to_string());
-    } else if error.downcast_ref::<Trap>() == Some(&Trap::OutOfFuel) {
-        return Failure::temporary(
-            "fuel",
-            format!("the attempt used up its fuel of {}", attempt.context.spec.limits.fuel),
-        );
-    } else if cause.contains("too much data") {
-        // wasmtime gives this error no type of its own.
-        let message = format!(
-            "the guest passed a value far above the {} bytes that `limits.payload` allows",
-            attempt.payload_limit()
-        );
+    }
+    if let Some(out_of_memory) = error.downcast_ref::<OutOfMemory>() {
+        return Failure::defect("memory", out_of_memory.to_string());
+    }
+    let trap = error.downcast_ref::<Trap>();
+    if trap == Some(&Trap::OutOfFuel) {
+        let fuel = attempt.context.spec.limits.fuel;
+        return Failure::temporary("fuel", format!("the attempt used up its fuel of {fuel}"));
+    }
+    let cause = error.root_cause().to_string();
+    // wasmtime gives this error no type of its own.
+    if cause.contains("too much data") {
+        let limit = attempt.payload_limit();
+        let message = format!("the guest passed a value far above the {limit} bytes that `limits.payload` allows");
         return Failure::defect("output-too-large", message);
     }
-    let tail = attempt.log.tail();
-    // A runtime that gives up prints why and then executes `unreachable`, which alone says nothing.
-    let gave_up =
-        error.downcast_ref::<Trap>() == Some(&Trap::UnreachableCodeReached) || error.is::<wasmtime_wasi::I32Exit>();
-    let message = match last_words(&tail).filter(|_| gave_up) {
-        Some(words) => format!("the guest crashed: {words}"),
-        None => format!("the guest crashed: {}", cause.trim_start_matches("wasm trap: ")),
-    };
-    Failure::defect("trap", message).with_detail(format!("{tail}{error:#}"))
+
+    let log = attempt.log.tail();
+    // A language runtime that aborts prints why and then executes `unreachable`, which alone says nothing.
+    let aborted = trap == Some(&Trap::UnreachableCodeReached) || error.is::<wasmtime_wasi::I32Exit>();
+    let printed = if aborted { abort_message(&log) } else { None };
+    let reason = printed.as_deref().unwrap_or(cause.trim_start_matches("wasm trap: "));
+    Failure::defect("trap", format!("the guest crashed: {reason}")).with_detail(format!("{log}{error:#}"))
 }
 
 /// The text of the panic or exception at the end of a log.
-fn last_words(log: &str) -> Option<String> {
-    let from = |marker: &str| log.rfind(marker).map(|at| &log[at + marker.len()..]);
-    let said: Vec<&str> = if let Some(trace) = from("Traceback (most recent call last):") {
-        // Python: the exception follows the indented frames, and the runtime's own panic follows that.
-        let lines = trace.lines().skip_while(|line| line.is_empty() || line.starts_with(' '));
-        lines.take_while(|line| !line.is_empty() && !line.starts_with("thread '")).collect()
-    } else if let Some(panic) = from("panicked at ") {
-        panic.lines().skip(1).take_while(|line| !line.starts_with("note: ")).collect()
+fn abort_message(log: &str) -> Option<String> {
+    let message = if let Some((_, traceback)) = log.rsplit_once("Traceback (most recent call last):") {
+        python_exception(traceback)
+    } else if let Some((_, panic)) = log.rsplit_once("panicked at ") {
+        rust_panic(panic)
     } else {
-        // JavaScript and C: the last line before any stack.
-        let is_noise = |line: &str| {
-            line.is_empty()
-                || line.starts_with([' ', '\t', '@'])
-                || line.starts_with("Stack")
-                || line.starts_with("Redirecting call")
-        };
-        let mut lines = log.lines().rev().filter(|line| !is_noise(line)).peekable();
-        // The JavaScript glue takes whatever is thrown for a `failure`, and then says only that it is none.
-        match lines.next_if(|line| line.ends_with("cases of failure-kind")) {
-            Some(_) => vec![
-                lines
-                    .next()
-                    .filter(|line| line.starts_with("Uncaught "))
-                    .unwrap_or("it threw something that is no failure; wrap the export in `step` to see what"),
-            ],
-            None => lines.take(1).collect(),
-        }
+        last_line_before_stack(log)?.to_owned()
     };
-    Some(said.join(" ")).filter(|words| !words.is_empty())
+    if message.is_empty() { None } else { Some(message) }
+}
+
+/// The exception follows the indented frames, and the runtime's own panic follows that.
+fn python_exception(traceback: &str) -> String {
+    let lines: Vec<&str> = traceback
+        .lines()
+        .skip_while(|line| line.is_empty() || line.starts_with(' '))
+        .take_while(|line| !line.is_empty() && !line.starts_with("thread '"))
+        .collect();
+    lines.join(" ")
+}
+
+/// The message stands between the line with its location and a note on backtraces.
+fn rust_panic(panic: &str) -> String {
+    let lines: Vec<&str> = panic.lines().skip(1).take_while(|line| !line.starts_with("note: ")).collect();
+    lines.join(" ")
+}
+
+/// Where JavaScript and C say why they abort.
+fn last_line_before_stack(log: &str) -> Option<&str> {
+    let is_noise = |line: &str| {
+        line.is_empty()
+            || line.starts_with([' ', '\t', '@'])
+            || line.starts_with("Stack")
+            || line.starts_with("Redirecting call")
+    };
+    let mut lines = log.lines().rev().filter(|line| !is_noise(line));
+    let last = lines.next()?;
+    if !last.ends_with("cases of failure-kind") {
+        return Some(last);
+    }
+    // The JavaScript glue takes whatever is thrown for a `failure`, and then says only that it is none.
+    match lines.next() {
+        Some(line) if line.starts_with("Uncaught ") => Some(line),
+        _ => Some("it threw something that is no failure; wrap the export in `step` to see what"),
+    }
 }

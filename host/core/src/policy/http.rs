@@ -1,11 +1,15 @@
 //! The allow-list for outgoing HTTP.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
 use url::{Host, Url};
 
+use super::Login;
 use crate::text::quote;
+
+/// Some servers decode or drop these before they resolve `..`, which would lead out of an allowed prefix.
+const PATH_ESCAPES: &[&str] = &["%2f", "%5c", "%25", "..;", "%2e"];
 
 /// One `[[http]]` entry.
 #[derive(Debug, Clone)]
@@ -22,8 +26,33 @@ pub struct HttpRule {
     pub private: bool,
     pub headers: Vec<(String, Header)>,
     pub ca: Option<PathBuf>,
+    /// Whether its requests go through the policy's proxy.
+    pub uses_proxy: bool,
 }
 
+/// `[proxy]`: an HTTP proxy, through which connections are tunnelled with `CONNECT`.
+#[derive(Debug, Clone)]
+pub struct Proxy {
+    pub url: Url,
+    pub login: Option<Login>,
+}
+
+/// The effect under which a request is made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HttpAccess {
+    Read,
+    Write,
+}
+
+/// The key of an `[[http]]` entry that refuses a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HttpRefusal {
+    Effects,
+    Methods,
+    Paths,
+}
+
+/// The value of a header that the host adds.
 #[derive(Debug, Clone)]
 pub enum Header {
     Text(String),
@@ -33,45 +62,59 @@ pub enum Header {
 impl HttpRule {
     /// Reads `https://api.example.com` or `https://*.example.com`, and says whether it was a wildcard.
     pub(super) fn parse_origin(text: &str) -> Result<(Url, bool), String> {
-        let subdomains = text.contains("://*.");
-        let url = Url::parse(&text.replacen("://*.", "://", 1)).ok().filter(|url| {
-            let bare = url.as_str().trim_end_matches('/') == url.origin().ascii_serialization();
-            let named = matches!(url.host(), Some(Host::Domain(_)));
-            bare && matches!(url.scheme(), "http" | "https") && !url.as_str().contains('*') && (named || !subdomains)
-        });
-        url.map(|url| (url, subdomains)).ok_or_else(|| format!("{} is not an origin", quote(text)))
+        let not_an_origin = || format!("{} is not an origin", quote(text));
+        let is_wildcard = text.contains("://*.");
+        let url = Url::parse(&text.replacen("://*.", "://", 1)).map_err(|_| not_an_origin())?;
+
+        let is_http = matches!(url.scheme(), "http" | "https");
+        let is_only_an_origin = url.as_str().trim_end_matches('/') == url.origin().ascii_serialization();
+        let is_named = matches!(url.host(), Some(Host::Domain(_)));
+        let has_misplaced_wildcard = url.as_str().contains('*') || (is_wildcard && !is_named);
+        if !is_http || !is_only_an_origin || has_misplaced_wildcard {
+            return Err(not_an_origin());
+        }
+        Ok((url, is_wildcard))
     }
 
     pub fn has_origin(&self, url: &Url) -> bool {
-        let host = match (url.host(), self.origin.host()) {
+        let host_matches = match (url.host(), self.origin.host()) {
             (Some(Host::Domain(name)), Some(Host::Domain(parent))) if self.subdomains => {
                 name.strip_suffix(parent).is_some_and(|front| front.len() > 1 && front.ends_with('.'))
             }
             (host, allowed) => host == allowed,
         };
-        host && url.scheme() == self.origin.scheme()
+        host_matches
+            && url.scheme() == self.origin.scheme()
             && url.port_or_known_default() == self.origin.port_or_known_default()
     }
 
-    /// The key of this entry that refuses the request, if one does.
-    pub fn refuses(&self, writing: bool, method: &str, url: &Url) -> Option<&'static str> {
-        let path = url.path();
-        let under = |prefix: &String| {
-            path.strip_prefix(prefix.trim_end_matches(['*', '/']))
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    /// Checks a request to this entry's origin.
+    pub fn check(&self, access: HttpAccess, method: &str, url: &Url) -> Result<(), HttpRefusal> {
+        let has_effect = match access {
+            HttpAccess::Read => self.read,
+            HttpAccess::Write => self.write,
         };
-        // Some servers decode or drop these before they resolve `..`, which would lead out of the prefix.
-        let evasive =
-            || ["%2f", "%5c", "%25", "..;", "%2e"].iter().any(|part| path.to_ascii_lowercase().contains(part));
-        if !(if writing { self.write } else { self.read }) {
-            Some("effects")
-        } else if !self.methods.is_empty() && !self.methods.iter().any(|allowed| allowed == method) {
-            Some("methods")
-        } else if !self.paths.is_empty() && (!self.paths.iter().any(under) || evasive()) {
-            Some("paths")
-        } else {
-            None
+        if !has_effect {
+            return Err(HttpRefusal::Effects);
         }
+        if !self.methods.is_empty() && !self.methods.iter().any(|allowed| allowed == method) {
+            return Err(HttpRefusal::Methods);
+        }
+        if !self.paths.is_empty() && !self.has_path(url.path()) {
+            return Err(HttpRefusal::Paths);
+        }
+        Ok(())
+    }
+
+    fn has_path(&self, path: &str) -> bool {
+        let lowercase = path.to_ascii_lowercase();
+        if PATH_ESCAPES.iter().any(|escape| lowercase.contains(escape)) {
+            return false;
+        }
+        self.paths.iter().any(|prefix| {
+            let rest = path.strip_prefix(prefix.trim_end_matches(['*', '/']));
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        })
     }
 
     /// Whether its name may resolve to an address that is not public.
@@ -83,26 +126,35 @@ impl HttpRule {
 /// Whether `address` is on the public internet, going by the IANA special-purpose registries.
 pub fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
-        IpAddr::V4(v4) => !matches!(
-            v4.octets(),
-            [0 | 10 | 127 | 224.., ..]
-                | [100, 64..=127, ..]
-                | [169, 254, ..]
-                | [172, 16..=31, ..]
-                | [192, 168, ..]
-                | [192, 0, 0 | 2, _]
-                | [198, 18 | 19, ..]
-                | [198, 51, 100, _]
-                | [203, 0, 113, _]
-        ),
-        IpAddr::V6(v6) => match v6.segments() {
-            // NAT64 and 6to4 carry an IPv4 address, which is where the packets end up.
-            [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-                is_public(IpAddr::V4((u32::from(high) << 16 | u32::from(low)).into()))
-            }
-            [0x2001, 0..0x200 | 0xdb8, ..] => false,
-            [first, ..] => first & 0xe000 == 0x2000,
-        },
+        IpAddr::V4(address) => is_public_v4(address),
+        IpAddr::V6(address) => is_public_v6(address),
+    }
+}
+
+fn is_public_v4(address: Ipv4Addr) -> bool {
+    match address.octets() {
+        // This network, loopback, and multicast with all above it.
+        [0 | 127 | 224.., ..] => false,
+        // Private networks, and carrier-grade NAT.
+        [10, ..] | [172, 16..=31, ..] | [192, 168, ..] | [100, 64..=127, ..] => false,
+        // Link-local, protocol assignments, and benchmarking.
+        [169, 254, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] => false,
+        // Documentation.
+        [192, 0, 2, _] | [198, 51, 100, _] | [203, 0, 113, _] => false,
+        _ => true,
+    }
+}
+
+fn is_public_v6(address: Ipv6Addr) -> bool {
+    match address.segments() {
+        // NAT64 and 6to4 carry an IPv4 address, which is where the packets end up.
+        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
+            is_public_v4(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)))
+        }
+        // Protocol assignments, and documentation.
+        [0x2001, 0..0x200 | 0xdb8, ..] => false,
+        // Global unicast is 2000::/3.
+        [first, ..] => first & 0xe000 == 0x2000,
     }
 }
 
@@ -142,12 +194,13 @@ mod tests {
     #[test]
     fn paths_end_at_a_segment_and_cannot_be_left() {
         let rule = rule("origin = 'https://example.com'\npaths = ['/v1/rates']");
-        let refuses = |path: &str| rule.refuses(false, "GET", &format!("https://example.com{path}").parse().unwrap());
-        assert_eq!(refuses("/v1/rates/eur?x=%2f"), None);
+        let check =
+            |path: &str| rule.check(HttpAccess::Read, "GET", &format!("https://example.com{path}").parse().unwrap());
+        assert_eq!(check("/v1/rates/eur?x=%2f"), Ok(()));
         for path in
             ["/v1/rates2", "/v1/rates/../admin", "/v1/rates/%2e%2e/admin", "/v1/rates/..%2Fadmin", "/v1/rates/..;/a"]
         {
-            assert_eq!(refuses(path), Some("paths"), "{path}");
+            assert_eq!(check(path), Err(HttpRefusal::Paths), "{path}");
         }
     }
 }

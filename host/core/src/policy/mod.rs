@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-pub use self::http::{Header, HttpRule, is_public};
+pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Proxy, is_public};
 use crate::text::named_enum;
 use crate::units::Rate;
 
@@ -20,6 +20,7 @@ pub struct Policy {
     pub components: BTreeMap<String, ComponentRules>,
     pub vars: Map<String, Value>,
     pub http: Vec<HttpRule>,
+    pub proxy: Option<Proxy>,
     pub files: BTreeMap<String, Mount>,
     pub mail: Option<Relay>,
     pub secrets: BTreeMap<String, Secret>,
@@ -35,6 +36,7 @@ pub struct Triggers {
     pub jetstream: BTreeMap<String, Nats>,
 }
 
+/// `[triggers.hooks.NAME]`.
 #[derive(Debug, Clone)]
 pub struct HookGrant {
     pub flow: String,
@@ -42,17 +44,21 @@ pub struct HookGrant {
     pub sha256: [u8; 32],
 }
 
-/// A connection to NATS. Its login is given by the names of secrets.
+/// `[triggers.jetstream.NAME]`: a connection to NATS.
 #[derive(Debug, Clone)]
 pub struct Nats {
     pub url: String,
     pub streams: Vec<String>,
+    /// The name of a secret.
     pub token: Option<String>,
+    /// The user name, and the name of the secret that holds the password.
     pub login: Option<(String, String)>,
+    /// The name of a secret.
     pub credentials: Option<String>,
     pub ca: Option<PathBuf>,
 }
 
+/// `[limits]`. Sizes are in bytes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Limits {
     pub attempt: AttemptLimits,
@@ -131,27 +137,38 @@ pub struct ComponentRules {
     pub breaker: Option<Breaker>,
 }
 
+/// A circuit breaker, which opens after this many failures in a row.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Breaker {
     pub failures: u32,
     pub open_for: Duration,
 }
 
+/// `[files.NAME]`.
 #[derive(Debug, Clone)]
 pub struct Mount {
     pub path: PathBuf,
     pub writable: bool,
 }
 
+/// `[mail]`: the SMTP relay.
 #[derive(Debug, Clone)]
 pub struct Relay {
     pub host: String,
     pub port: u16,
     pub tls: Tls,
     pub from: String,
-    /// The user name, and the name of the secret that holds the password.
-    pub login: Option<(String, String)>,
+    pub login: Option<Login>,
     pub ca: Option<PathBuf>,
+    /// What the host calls itself when it greets the relay. By default it is the domain of `from`.
+    pub ehlo: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Login {
+    pub username: String,
+    /// The name of the secret that holds the password.
+    pub password_secret: String,
 }
 
 named_enum! {
@@ -162,9 +179,11 @@ named_enum! {
     }
 }
 
+/// `[secrets.NAME]`.
 #[derive(Debug, Clone)]
 pub struct Secret {
     pub source: SecretSource,
+    /// Whether guests may read its value.
     pub readable: bool,
 }
 
@@ -176,6 +195,7 @@ pub enum SecretSource {
     Store(String),
 }
 
+/// One `[[tokens]]` entry.
 #[derive(Debug, Clone)]
 pub struct Token {
     pub sha256: [u8; 32],
@@ -202,7 +222,9 @@ named_enum! {
 impl Policy {
     /// The hash of each token and of each hook's secret.
     pub fn hashes(&self) -> impl Iterator<Item = &[u8; 32]> {
-        self.tokens.iter().map(|token| &token.sha256).chain(self.triggers.hooks.values().map(|hook| &hook.sha256))
+        let of_tokens = self.tokens.iter().map(|token| &token.sha256);
+        let of_hooks = self.triggers.hooks.values().map(|hook| &hook.sha256);
+        of_tokens.chain(of_hooks)
     }
 
     /// What local commands use when they are given no policy.
@@ -215,13 +237,16 @@ impl Policy {
         if !self.effects.contains(effect) {
             return Some("effects".into());
         }
-        let (name, rules) = self.components.get_key_value(component?)?;
-        rules.effects.as_ref().filter(|granted| !granted.contains(effect)).map(|_| format!("components.{name}.effects"))
+        let component = component?;
+        let granted = self.components.get(component)?.effects.as_ref()?;
+        if granted.contains(effect) { None } else { Some(format!("components.{component}.effects")) }
     }
 
     /// The default, and the ceiling, for an attempt of `component`.
     pub fn ceiling(&self, component: Option<&str>) -> AttemptLimits {
-        let rules = component.and_then(|name| self.components.get(name));
-        self.limits.attempt.narrowed(rules.map(|rules| rules.limits).unwrap_or_default())
+        match component.and_then(|name| self.components.get(name)) {
+            Some(rules) => self.limits.attempt.narrowed(rules.limits),
+            None => self.limits.attempt,
+        }
     }
 }

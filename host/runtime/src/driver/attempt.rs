@@ -164,7 +164,7 @@ impl Job {
         let took = began.elapsed();
         drop(slot);
 
-        let Outcome { mut result, cut_short, fuel, log, mut kv, added } = outcome;
+        let Outcome { mut result, cut_short, fuel, log, mut kv, added, .. } = outcome;
         let mut grown = None;
         if let Some(steps) = added {
             match self.grow(steps).await {

@@ -7,14 +7,15 @@ use std::time::Instant;
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 use stepbox_core::effect::{Class, Effect};
-use stepbox_core::failure::Failure;
+use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 use stepbox_core::value;
 use wasmtime::component::{Linker, Val};
 
+use crate::context::Attempt;
 use crate::convert::{check_json, failure_val, from_val, to_val};
-use crate::guest::{Attempt, Guest};
+use crate::guest::Guest;
 
 /// Who is calling an embedder's function.
 #[derive(Debug, Clone)]
@@ -37,6 +38,7 @@ pub struct CallContext {
 /// Takes its arguments as an object, by parameter name.
 pub type HostFunction = Arc<dyn Fn(CallContext, Value) -> BoxFuture<'static, Result<Value, Failure>> + Send + Sync>;
 
+/// An interface of the embedder's.
 #[derive(Clone)]
 pub struct Embedded {
     pub class: Class,
@@ -51,19 +53,28 @@ impl Embedded {
         signature: &Signature,
     ) -> wasmtime::Result<()> {
         let mut instance = linker.instance(&effect.import)?;
-        for function in signature.embedded.iter().filter(|function| function.interface.as_ref() == Some(&effect.import))
-        {
-            // wasmtime names whatever is left undefined.
-            let Some(host) = self.functions.get(&function.name).filter(|_| function.not_callable.is_none()) else {
+        for function in &signature.embedded {
+            if function.interface.as_ref() != Some(&effect.import) || function.not_callable.is_some() {
                 continue;
-            };
-            let bound = Arc::new((host.clone(), function.clone(), effect.clone()));
+            }
+            // wasmtime's error names any function that is left undefined.
+            let Some(implementation) = self.functions.get(&function.name) else { continue };
+            let linked = Arc::new(LinkedFunction {
+                implementation: implementation.clone(),
+                function: function.clone(),
+                effect: effect.clone(),
+            });
             instance.func_new_async(&function.name, move |store, _, params, results| {
-                let (bound, attempt) = (bound.clone(), store.data().attempt.clone());
+                let linked = linked.clone();
+                let attempt = store.data().attempt.clone();
                 Box::new(async move {
-                    let (host, function, effect) = &*bound;
-                    let answer = to_guest(call(&attempt, host, function, effect, params).await, function)?;
-                    results.iter_mut().zip(answer).for_each(|(slot, val)| *slot = val);
+                    let returned = match linked.call(&attempt, params).await {
+                        Ok(output) => output_to_guest(output, &linked.function)?,
+                        Err(failure) => Some(failure_to_guest(failure, &linked.function)?),
+                    };
+                    if let (Some(slot), Some(returned)) = (results.first_mut(), returned) {
+                        *slot = returned;
+                    }
                     Ok(())
                 })
             })?;
@@ -72,53 +83,86 @@ impl Embedded {
     }
 }
 
-async fn call(
-    attempt: &Attempt,
-    host: &HostFunction,
-    function: &Function,
-    effect: &Effect,
-    params: &[Val],
-) -> Result<Value, Failure> {
-    function.params().iter().zip(params).try_for_each(|((_, ty), val)| check_json(val, ty, attempt.payload_limit()))?;
-    let args =
-        function.params().iter().zip(params).map(|((name, ty), val)| Ok((name.clone(), from_val(val.clone(), ty)?)));
-    let args: Value = args.collect::<Result<_, Failure>>()?;
-    let (context, text) = (&attempt.context, args.to_string());
-    attempt.payload("the call's arguments", text.len())?;
-    let context = CallContext {
-        tenant: context.access.tenant.clone(),
-        run: context.run.to_string(),
-        step: context.spec.step.clone(),
-        attempt: context.spec.number,
-        idempotency_key: attempt.request_key(&[effect.name().as_bytes(), function.name.as_bytes(), text.as_bytes()])?,
-        deadline: attempt.deadline,
-    };
-    if effect.class() == Class::Writes {
-        attempt.context.host.intend(effect.name(), &function.name).await?;
-    }
-    host(context, args).await
+/// An embedder's function, with the type that one component's WIT gives it.
+struct LinkedFunction {
+    implementation: HostFunction,
+    function: Arc<Function>,
+    effect: Effect,
 }
 
-/// The function's return value. A failure that its WIT cannot carry ends the attempt.
-fn to_guest(answer: Result<Value, Failure>, function: &Function) -> Result<Option<Val>, Failure> {
-    let output = match (answer, &function.fails) {
-        (Ok(output), _) => output,
-        (Err(failure), Fails::Classified) => return Ok(Some(Val::Result(Err(Some(failure_val(failure).into()))))),
-        (Err(failure), Fails::With(Type::String)) => {
-            return Ok(Some(Val::Result(Err(Some(Val::String(failure.message).into())))));
+impl LinkedFunction {
+    async fn call(&self, attempt: &Attempt, params: &[Val]) -> Result<Value, Failure> {
+        let args = self.arguments(attempt, params)?;
+        let args_text = args.to_string();
+        attempt.check_payload("the call's arguments", args_text.len())?;
+        let request = [self.effect.name().as_bytes(), self.function.name.as_bytes(), args_text.as_bytes()];
+        let call = CallContext {
+            tenant: attempt.context.access.tenant.clone(),
+            run: attempt.context.run.to_string(),
+            step: attempt.context.spec.step.clone(),
+            attempt: attempt.context.spec.number,
+            idempotency_key: attempt.idempotency_key(&request)?,
+            deadline: attempt.deadline,
+        };
+        match self.effect.class() {
+            Class::Pure => (self.implementation)(call, args).await,
+            Class::Reads => {
+                attempt.context.host.before_outside_read().await?;
+                (self.implementation)(call, args).await
+            }
+            Class::Writes => self.write(attempt, call, args).await,
         }
-        (Err(failure), Fails::With(ty)) => {
-            let case = value::conform(failure.code.as_str().into(), ty).ok().and_then(|case| to_val(&case, ty));
-            return case.map(|case| Some(Val::Result(Err(Some(case.into()))))).ok_or(failure);
+    }
+
+    /// The guest's arguments as an object, by parameter name.
+    fn arguments(&self, attempt: &Attempt, params: &[Val]) -> Result<Value, Failure> {
+        let mut args = serde_json::Map::new();
+        for ((name, ty), param) in self.function.params().iter().zip(params) {
+            check_json(param, ty, attempt.payload_limit())?;
+            args.insert(name.clone(), from_val(param.clone(), ty)?);
         }
-        (Err(failure), Fails::Never) => return Err(failure),
-    };
+        Ok(Value::Object(args))
+    }
+
+    async fn write(&self, attempt: &Attempt, call: CallContext, args: Value) -> Result<Value, Failure> {
+        let mut write = attempt.begin_write(self.effect.name(), self.function.name.clone()).await?;
+        write.mark_sent();
+        match (self.implementation)(call, args).await {
+            Err(mut failure) if failure.in_doubt => {
+                failure.class = FailureClass::Temporary;
+                Err(write.failed(failure))
+            }
+            result => {
+                write.answered();
+                result
+            }
+        }
+    }
+}
+
+/// What the guest's call returns for `output`, if it returns anything.
+fn output_to_guest(output: Value, function: &Function) -> Result<Option<Val>, Failure> {
     let output = value::conform(output, &function.output).map_err(|why| {
-        Failure::defect(
-            "type-mismatch",
-            format!("the host's `{}` does not return what the guest's WIT says: {why}", function.name),
-        )
+        let message = format!("the host's `{}` does not return what the guest's WIT says: {why}", function.name);
+        Failure::defect("type-mismatch", message)
     })?;
     let val = to_val(&output, &function.output);
-    Ok(if function.fails == Fails::Never { val } else { Some(Val::Result(Ok(val.map(Box::new)))) })
+    if function.fails == Fails::Never {
+        return Ok(val);
+    }
+    Ok(Some(Val::Result(Ok(val.map(Box::new)))))
+}
+
+/// What the guest's call returns for `failure`. One that its WIT cannot carry is given back, and ends the attempt.
+fn failure_to_guest(failure: Failure, function: &Function) -> Result<Val, Failure> {
+    let error = match &function.fails {
+        Fails::Never => return Err(failure),
+        Fails::Classified => failure_val(failure),
+        Fails::With(Type::String) => Val::String(failure.message),
+        Fails::With(ty) => {
+            let Ok(case) = value::conform(failure.code.as_str().into(), ty) else { return Err(failure) };
+            to_val(&case, ty).ok_or(failure)?
+        }
+    };
+    Ok(Val::Result(Err(Some(Box::new(error)))))
 }

@@ -2,27 +2,52 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use stepbox_core::failure::Failure;
 use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
-use super::http::{Request, exchange};
-use crate::guest::Attempt;
+use super::http::{CONNECT_TIMEOUT, Interface, READ_TIMEOUT, Request, exchange};
+use super::invalid;
+use crate::context::Attempt;
 
 /// Requests of one attempt that are under way at once. Further ones wait.
-const MAX_IN_FLIGHT: usize = 8;
+const MAX_IN_FLIGHT: u32 = 8;
+const BODY_CHUNK_BYTES: usize = 32 << 10;
 
-type Done = Box<dyn Future<Output = Result<(), Error>> + Send>;
+/// wasmtime's way to report an error in streaming a body. Bodies are whole here, so there is none.
+type BodyResult = Box<dyn Future<Output = Result<(), Error>> + Send>;
+
+/// An attempt's requests, which wasmtime runs as tasks of their own. Each holds a permit while it is under way.
+#[derive(Clone)]
+pub(crate) struct InFlight(Arc<Semaphore>);
+
+impl InFlight {
+    fn new() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize)))
+    }
+
+    /// Waits until no request is under way, and lets none begin afterwards.
+    pub(crate) async fn stopped(self) {
+        let _all_permits = self.0.acquire_many(MAX_IN_FLIGHT).await;
+        self.0.close();
+    }
+}
 
 pub(crate) struct Hooks {
     attempt: Arc<Attempt>,
-    in_flight: Option<Arc<Semaphore>>,
+    /// Made on first use, since most guests never fetch.
+    in_flight: Option<InFlight>,
 }
 
 impl Hooks {
     pub(crate) fn new(attempt: Arc<Attempt>) -> Self {
         Self { attempt, in_flight: None }
+    }
+
+    pub(crate) fn take_in_flight(&mut self) -> Option<InFlight> {
+        self.in_flight.take()
     }
 }
 
@@ -32,56 +57,70 @@ impl WasiHttpHooks for Hooks {
     }
 
     fn p2_outgoing_body_chunk_size(&mut self) -> usize {
-        32 << 10
+        BODY_CHUNK_BYTES
     }
 
     fn send_request(
         &mut self,
         request: http::Request<WasiBody>,
-        _: Option<RequestOptions>,
-        _: Done,
-    ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, Done), Error>> + Send> {
-        let (attempt, in_flight) =
-            (self.attempt.clone(), self.in_flight.get_or_insert_with(|| Semaphore::new(MAX_IN_FLIGHT).into()).clone());
+        timeouts: Option<RequestOptions>,
+        _: BodyResult,
+    ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, BodyResult), Error>> + Send> {
+        let attempt = self.attempt.clone();
+        let in_flight = self.in_flight.get_or_insert_with(InFlight::new).clone();
         Box::new(async move {
-            let response = send(&attempt, &in_flight, request).await.map_err(|failure| {
-                // `fetch` turns every error into the same few words, so the cause goes to the log as well.
-                attempt.log.line(&format!("fetch: {}", failure.message));
-                if failure.code == "denied" {
-                    Error::HttpRequestDenied
-                } else {
-                    Error::InternalError(Some(failure.message))
+            match send(&attempt, &in_flight, request, timeouts.unwrap_or_default()).await {
+                Ok(response) => {
+                    let body_result: BodyResult = Box::new(async { Ok(()) });
+                    Ok((response, body_result))
                 }
-            })?;
-            Ok((response, Box::new(async { Ok(()) }) as Done))
+                Err(failure) => {
+                    // `fetch` turns every error into the same few words, so the cause goes to the log as well.
+                    attempt.log.line(&format!("fetch: {}", failure.message));
+                    Err(to_wasi_error(failure))
+                }
+            }
         })
     }
 }
 
 async fn send(
     attempt: &Attempt,
-    in_flight: &Semaphore,
+    in_flight: &InFlight,
     request: http::Request<WasiBody>,
+    timeouts: RequestOptions,
 ) -> Result<http::Response<WasiBody>, Failure> {
-    let (head, mut stream) = request.into_parts();
+    let (head, body) = request.into_parts();
+    let body = read_request_body(attempt, body).await?;
+    let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let request = Request::new(head.method.as_str(), &head.uri.to_string(), headers, body)?;
+
+    let Ok(_permit) = in_flight.0.acquire().await else {
+        return Err(Failure::temporary("unreachable", "the attempt has ended"));
+    };
+    let response = exchange(attempt, request, Interface::Wasi(timeouts)).await?;
+    Ok(response.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync()))
+}
+
+/// The whole body is needed before sending, for the idempotency key and for redirects.
+async fn read_request_body(attempt: &Attempt, mut stream: WasiBody) -> Result<Bytes, Failure> {
     let mut body = Vec::new();
     while let Some(frame) = stream.frame().await {
-        let chunk = frame
-            .map_err(|why| super::invalid(format!("the request's body is broken: {why}")))?
-            .into_data()
-            .unwrap_or_default();
-        attempt.payload("the request's body", body.len() + chunk.len())?;
-        attempt.hold(chunk.len())?;
-        body.extend(chunk);
+        let frame = frame.map_err(|why| invalid(format!("the request's body is broken: {why}")))?;
+        if let Some(chunk) = frame.data_ref() {
+            attempt.check_payload("the request's body", body.len() + chunk.len())?;
+            attempt.charge_memory(chunk.len())?;
+            body.extend_from_slice(chunk);
+        }
     }
-    let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let request = Request::new(head.method.as_str(), &head.uri.to_string(), headers, body.into())?;
-    let _turn = in_flight.acquire().await;
-    let response = exchange(attempt, request, true).await?;
-    // The guest may keep the response unread for as long as it likes.
-    attempt.hold(
-        response.body().len()
-            + response.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>(),
-    )?;
-    Ok(response.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync()))
+    Ok(body.into())
+}
+
+fn to_wasi_error(failure: Failure) -> Error {
+    match failure.code.as_str() {
+        "denied" => Error::HttpRequestDenied,
+        CONNECT_TIMEOUT => Error::ConnectionTimeout,
+        READ_TIMEOUT => Error::ConnectionReadTimeout,
+        _ => Error::InternalError(Some(failure.message)),
+    }
 }

@@ -4,132 +4,242 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
+use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::text::{is_name, quote};
 
-use super::{Answer, denied, host, invalid};
-use crate::guest::{Attempt, Guest};
+use super::{HostResult, denied, host, invalid, run_blocking};
+use crate::context::Attempt;
+use crate::guest::Guest;
+use crate::writes::OutsideWrite;
 
-const MAX_PATH: usize = 1024;
+const MAX_PATH_BYTES: usize = 1024;
 const MAX_ENTRIES: usize = 100_000;
 
-/// A guest's `mount/relative/path`, allowed by the policy.
-struct Located {
-    shown: String,
-    root: PathBuf,
-    inside: PathBuf,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Read,
+    Write,
 }
 
-impl Located {
-    fn new(attempt: &Attempt, path: &str, writing: bool) -> Result<Self, Failure> {
-        if path.len() > MAX_PATH || path.contains('\0') {
-            return Err(invalid(format!("the path {} is longer than {MAX_PATH} bytes or holds a NUL", quote(path))));
+/// A guest's `mount/relative/path`, allowed by the policy.
+struct MountedPath {
+    /// The guest's own path, for messages.
+    quoted: String,
+    mount: PathBuf,
+    relative: PathBuf,
+}
+
+/// A change that has been made.
+enum Change {
+    Durable,
+    /// A crash of the machine could still undo it.
+    NotSynced(io::Error),
+}
+
+impl MountedPath {
+    fn new(attempt: &Attempt, path: &str, mode: Mode) -> Result<Self, Failure> {
+        let quoted = quote(path);
+        if path.len() > MAX_PATH_BYTES || path.contains('\0') {
+            return Err(invalid(format!("the path {quoted} is longer than {MAX_PATH_BYTES} bytes or holds a NUL")));
         }
-        let (name, inside) = path.split_once('/').unwrap_or((path, ""));
-        let key = format!("files.{}", if is_name(name) { name } else { "NAME" });
-        let Some(mount) = attempt.context.access.policy().files.get(name) else {
+        let (mount_name, relative) = path.split_once('/').unwrap_or((path, ""));
+        let key = format!("files.{}", if is_name(mount_name) { mount_name } else { "NAME" });
+        let Some(mount) = attempt.context.access.policy().files.get(mount_name) else {
             return Err(denied(format!(
-                "{} is in no mount: a path is `MOUNT/relative/path`, and the policy has no `[{key}]`",
-                quote(path)
+                "{quoted} is in no mount: a path is `MOUNT/relative/path`, and the policy has no `[{key}]`"
             )));
         };
-        if writing && !mount.writable {
-            return Err(denied(format!("{} may not be changed: that needs `{key}.writable = true`", quote(path))));
+        if mode == Mode::Write && !mount.writable {
+            return Err(denied(format!("{quoted} may not be changed: that needs `{key}.writable = true`")));
         }
-        Ok(Self { shown: quote(path), root: mount.path.clone(), inside: Path::new(".").join(inside) })
+        Ok(Self { quoted, mount: mount.path.clone(), relative: Path::new(".").join(relative) })
     }
 
-    async fn with<T: Send + 'static>(
+    /// Opens the mount, and calls `operation` with it and the path within it.
+    async fn run<T: Send + 'static>(
         self,
-        work: impl FnOnce(Dir, &Path) -> io::Result<T> + Send + 'static,
+        operation: impl FnOnce(&Dir, &Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Failure> {
-        let Self { shown, root, inside } = self;
-        let done = tokio::task::spawn_blocking(move || {
-            Dir::open_ambient_dir(root, cap_std::ambient_authority()).map(|dir| work(dir, &inside))
+        run_blocking(move || {
+            let mount = Dir::open_ambient_dir(&self.mount, cap_std::ambient_authority()).map_err(|why| {
+                Failure::defect("not-found", format!("the mount of {} cannot be opened: {why}", self.quoted))
+            })?;
+            operation(&mount, &self.relative).map_err(|why| self.explain(&why))
         })
-        .await;
-        let mounted = done.map_err(io::Error::other).flatten();
-        let done = mounted
-            .map_err(|why| Failure::defect("not-found", format!("the mount of {shown} cannot be opened: {why}")))?;
-        done.map_err(|why| match why.kind() {
-            ErrorKind::NotFound => Failure::permanent("not-found", format!("there is no {shown}")),
-            ErrorKind::PermissionDenied => denied(format!("{shown} is out of reach: {why}")),
-            ErrorKind::FileTooLarge => Failure::permanent("too-large", format!("{shown} is too large: {why}")),
+        .await
+    }
+
+    /// Makes a change and syncs its folder. `operation` must either happen whole or, if it fails, not at all.
+    async fn change(
+        self,
+        mut write: OutsideWrite<'_>,
+        operation: impl FnOnce(&Dir, &Path) -> io::Result<()> + Send + 'static,
+    ) -> Result<(), Failure> {
+        let quoted = self.quoted.clone();
+        // The thread goes on even if the attempt times out.
+        write.mark_sent();
+        let changed = self.run(|mount, path| {
+            operation(mount, path)?;
+            Ok(match sync_parent(mount, path) {
+                Ok(()) => Change::Durable,
+                Err(why) => Change::NotSynced(why),
+            })
+        });
+        match changed.await {
+            Ok(Change::Durable) => {
+                write.answered();
+                Ok(())
+            }
+            Ok(Change::NotSynced(why)) => {
+                let message = format!("{quoted} was changed, but its folder cannot be synced: {why}");
+                Err(write.failed(Failure::temporary("unreachable", message)))
+            }
+            Err(failure) => {
+                write.mark_not_made();
+                Err(write.failed(failure))
+            }
+        }
+    }
+
+    fn explain(&self, why: &io::Error) -> Failure {
+        let path = &self.quoted;
+        match why.kind() {
+            ErrorKind::NotFound => Failure::permanent("not-found", format!("there is no {path}")),
+            ErrorKind::PermissionDenied => denied(format!("{path} is out of reach: {why}")),
+            ErrorKind::FileTooLarge => Failure::permanent("too-large", format!("{path} is too large: {why}")),
             ErrorKind::InvalidInput
             | ErrorKind::InvalidFilename
             | ErrorKind::IsADirectory
             | ErrorKind::NotADirectory
-            | ErrorKind::AlreadyExists => invalid(format!("{shown} cannot be used: {why}")),
-            _ => Failure::temporary("unreachable", format!("{shown} cannot be used: {why}")),
-        })
+            | ErrorKind::AlreadyExists => invalid(format!("{path} cannot be used: {why}")),
+            _ => Failure::temporary("unreachable", format!("{path} cannot be used: {why}")),
+        }
     }
 }
 
-/// Makes a change, which either happens whole or, if it fails, not at all.
-async fn change(
-    attempt: &Attempt,
-    path: &str,
-    work: impl FnOnce(Dir, &Path) -> io::Result<()> + Send + 'static,
-) -> Result<(), Failure> {
-    let (located, host) = (Located::new(attempt, path, true)?, &attempt.context.host);
-    host.intend("files-write", path).await?;
-    located.with(work).await.inspect_err(|_| host.withdraw("files-write", path))
+fn read_at_most(mount: &Dir, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    // Opening a pipe would block the thread for good.
+    if !mount.metadata(path)?.is_file() {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
+    }
+    let mut contents = Vec::new();
+    mount.open(path)?.take(max_bytes).read_to_end(&mut contents)?;
+    Ok(contents)
+}
+
+fn list_sorted(mount: &Dir, path: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in mount.read_dir(path)? {
+        if names.len() == MAX_ENTRIES {
+            return Err(io::Error::new(ErrorKind::FileTooLarge, format!("it has more than {MAX_ENTRIES} entries")));
+        }
+        names.push(entry?.file_name().to_string_lossy().into_owned());
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// Writes a temporary file and renames it over `path`, making any folders that are missing.
+fn replace_atomically(mount: &Dir, path: &Path, contents: &[u8]) -> io::Result<()> {
+    let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+        return Err(ErrorKind::IsADirectory.into());
+    };
+    let folder = match mount.open_dir(parent) {
+        Err(why) if why.kind() == ErrorKind::NotFound => {
+            mount.create_dir_all(parent)?;
+            mount.open_dir(parent)?
+        }
+        opened => opened?,
+    };
+    let mut file = cap_tempfile::TempFile::new(&folder)?;
+    file.write_all(contents)?;
+    file.as_file().sync_all()?;
+    file.replace(name)
+}
+
+/// A rename or a removal is durable only once its folder is synced.
+fn sync_parent(mount: &Dir, path: &Path) -> io::Result<()> {
+    let parent = path.parent().ok_or(ErrorKind::IsADirectory)?;
+    mount.open(parent)?.sync_all()
 }
 
 impl host::files_read::Host for Guest {
-    async fn read(&mut self, path: String) -> Answer<Vec<u8>> {
-        let limit = self.attempt.payload_limit();
-        let read = Located::new(&self.attempt, &path, false)?.with(move |dir, path| {
-            // Opening a pipe would block the thread for good.
-            if !dir.metadata(path)?.is_file() {
-                return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
-            }
-            let mut contents = Vec::new();
-            dir.open(path)?.take(limit + 1).read_to_end(&mut contents).map(|_| contents)
-        });
-        let contents = read.await?;
-        self.attempt.payload(&quote(&path), contents.len())?;
+    async fn read(&mut self, path: String) -> HostResult<Vec<u8>> {
+        let file = MountedPath::new(&self.attempt, &path, Mode::Read)?;
+        // One byte more than is allowed shows that the file is too large.
+        let max_bytes = self.attempt.payload_limit() + 1;
+        let contents = file.run(move |mount, path| read_at_most(mount, path, max_bytes)).await?;
+        self.attempt.check_payload(&quote(&path), contents.len())?;
         Ok(contents)
     }
 
-    async fn entries(&mut self, directory: String) -> Answer<Vec<String>> {
-        let listed = Located::new(&self.attempt, &directory, false)?.with(|dir, path| {
-            let names = dir
-                .read_dir(path)?
-                .take(MAX_ENTRIES + 1)
-                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-            let mut names = names.collect::<io::Result<Vec<_>>>()?;
-            if names.len() > MAX_ENTRIES {
-                return Err(io::Error::new(ErrorKind::FileTooLarge, format!("it has more than {MAX_ENTRIES} entries")));
-            }
-            names.sort();
-            Ok(names)
-        });
-        Ok(listed.await?)
+    async fn entries(&mut self, directory: String) -> HostResult<Vec<String>> {
+        let folder = MountedPath::new(&self.attempt, &directory, Mode::Read)?;
+        Ok(folder.run(list_sorted).await?)
     }
 }
 
 impl host::files_write::Host for Guest {
-    async fn write(&mut self, path: String, contents: Vec<u8>) -> Answer<()> {
-        self.attempt.payload("the file", contents.len())?;
-        let written = change(&self.attempt, &path, move |dir, path| {
-            let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::IsADirectory)?;
-            let folder = match dir.open_dir(folder) {
-                Err(why) if why.kind() == ErrorKind::NotFound => {
-                    dir.create_dir_all(folder).and_then(|()| dir.open_dir(folder))
-                }
-                opened => opened,
-            }?;
-            let mut file = cap_tempfile::TempFile::new(&folder)?;
-            file.write_all(&contents)?;
-            file.as_file().sync_all()?;
-            file.replace(name)?;
-            folder.open(".")?.sync_all()
-        });
-        Ok(written.await?)
+    async fn write(&mut self, path: String, contents: Vec<u8>) -> HostResult<()> {
+        self.attempt.check_payload("the file", contents.len())?;
+        let file = MountedPath::new(&self.attempt, &path, Mode::Write)?;
+        let write = self.attempt.begin_write(EffectKind::FilesWrite.name(), path).await?;
+        Ok(file.change(write, move |mount, path| replace_atomically(mount, path, &contents)).await?)
     }
 
-    async fn remove(&mut self, path: String) -> Answer<()> {
-        Ok(change(&self.attempt, &path, |dir, path| dir.remove_file(path)).await?)
+    async fn remove(&mut self, path: String) -> HostResult<()> {
+        let file = MountedPath::new(&self.attempt, &path, Mode::Write)?;
+        let write = self.attempt.begin_write(EffectKind::FilesWrite.name(), path).await?;
+        Ok(file.change(write, |mount, path| mount.remove_file(path)).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stepbox_core::kv::{Bytes, Scan};
+
+    use super::*;
+    use crate::AttemptHost;
+    use crate::writes::WriteLog;
+
+    struct NeverWithdraws;
+
+    #[async_trait::async_trait]
+    impl AttemptHost for NeverWithdraws {
+        async fn get(&self, _: &str) -> Result<Option<Bytes>, Failure> {
+            Ok(None)
+        }
+        async fn keys(&self, _: &Scan) -> Result<Vec<String>, Failure> {
+            Ok(Vec::new())
+        }
+        fn has_room(&self) -> bool {
+            true
+        }
+        async fn intend(&self, _: &str, _: &str) -> Result<(), Failure> {
+            Ok(())
+        }
+        fn withdraw(&self, _: &str, target: &str) {
+            panic!("the intent to change {target} was withdrawn");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_change_whose_folder_cannot_be_synced_has_an_unknown_outcome() {
+        let mount = tempfile::tempdir().unwrap();
+        let file = MountedPath { quoted: "the file".into(), mount: mount.path().into(), relative: "./a/file".into() };
+        let log = WriteLog::default();
+        let write = log.begin(&NeverWithdraws, "files-write", "the file".into()).await.unwrap();
+
+        // The folder moves away between the rename and the sync.
+        let changed = file.change(write, |mount, path| {
+            replace_atomically(mount, path, b"new")?;
+            mount.rename("a", mount, "b")
+        });
+        let failure = changed.await.unwrap_err();
+
+        assert_eq!(std::fs::read(mount.path().join("b/file")).unwrap(), b"new");
+        assert!(failure.message.contains("the outcome is unknown"), "{failure}");
+        assert_eq!(log.lost_answer(), Some(&failure));
     }
 }

@@ -8,131 +8,178 @@ use stepbox_core::failure::Failure;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
 use stepbox_core::text::quote;
 
-use super::{Answer, host, invalid};
-use crate::guest::{Attempt, Guest};
+use super::{HostResult, host, invalid};
+use crate::context::Attempt;
+use crate::guest::Guest;
 
-const MAX_KEY: usize = 1024;
+const MAX_KEY_BYTES: usize = 1024;
 const MAX_LISTED: u32 = 10_000;
 /// Reads and writes of one attempt. All are checked or applied in one transaction, which others wait for.
 const MAX_TOUCHED: usize = 10_000;
 
-pub(crate) struct Keys {
+pub(crate) struct KeyView {
     transaction: Transaction,
     /// A step that writes outside is never run again for a conflict, so its reads are not checked.
-    serializable: bool,
+    records_reads: bool,
 }
 
-impl Keys {
+impl KeyView {
     pub(crate) fn new(isolation: Isolation) -> Self {
-        Self { transaction: Transaction::default(), serializable: isolation != Isolation::ReadCommitted }
+        Self { transaction: Transaction::default(), records_reads: isolation != Isolation::ReadCommitted }
     }
 
-    pub(crate) fn take(&mut self) -> Transaction {
+    pub(crate) fn take_transaction(&mut self) -> Transaction {
         std::mem::take(&mut self.transaction)
     }
 
-    fn touch(&self, attempt: &Attempt, bytes: usize, writing: Option<&str>) -> Result<(), Failure> {
-        let Transaction { reads, scans, writes } = &self.transaction;
-        if writing.map_or(reads.len() + scans.len(), |key| writes.len() - usize::from(writes.contains_key(key)))
-            >= MAX_TOUCHED
-        {
-            return Err(Failure::permanent(
-                "too-large",
-                format!("one attempt may read {MAX_TOUCHED} keys and write as many"),
-            ));
-        }
-        attempt.hold(bytes)
+    /// Counts one more read or listing against the attempt's limits.
+    fn charge_read(&self, attempt: &Attempt, bytes: usize) -> Result<(), Failure> {
+        check_count(self.transaction.reads.len() + self.transaction.scans.len())?;
+        attempt.charge_memory(bytes)
     }
 
     async fn get(&mut self, attempt: &Attempt, key: &str) -> Result<Option<Bytes>, Failure> {
         check_key(key)?;
-        let delta = match (self.transaction.writes.get(key), self.transaction.reads.get(key)) {
-            (Some(Write::Set(value)), _) => return Ok(Some(value.clone())),
-            (Some(Write::Delete), _) => return Ok(None),
-            (Some(Write::Add(delta)), _) => Some(*delta),
-            (None, Some(value)) => return Ok(value.clone()),
-            (None, None) => None,
-        };
+        match self.transaction.writes.get(key) {
+            Some(Write::Set(value)) => Ok(Some(value.clone())),
+            Some(Write::Delete) => Ok(None),
+            Some(&Write::Add(delta)) => {
+                let stored = self.read_stored(attempt, key).await?;
+                Ok(Some(kv::added(stored.as_deref(), delta)))
+            }
+            None => match self.transaction.reads.get(key) {
+                Some(value) => Ok(value.clone()),
+                None => self.read_stored(attempt, key).await,
+            },
+        }
+    }
+
+    async fn read_stored(&mut self, attempt: &Attempt, key: &str) -> Result<Option<Bytes>, Failure> {
         let value = attempt.context.host.get(key).await?;
-        if self.serializable {
-            self.touch(attempt, key.len() + value.as_ref().map_or(0, |value| value.len()), None)?;
+        if self.records_reads {
+            let value_bytes = value.as_ref().map_or(0, |value| value.len());
+            self.charge_read(attempt, key.len() + value_bytes)?;
             self.transaction.reads.insert(key.into(), value.clone());
         }
-        Ok(delta.map(|delta| kv::added(value.as_deref(), delta)).or(value))
+        Ok(value)
+    }
+
+    async fn list(&mut self, attempt: &Attempt, mut scan: Scan) -> Result<Vec<String>, Failure> {
+        check_key(&scan.prefix)?;
+        if let Some(after) = &scan.after {
+            check_key(after)?;
+        }
+        let mut keys = BTreeSet::new();
+        let mut deleted = BTreeSet::new();
+        let from_prefix = (Bound::Included(scan.prefix.as_str()), Bound::Unbounded);
+        for (key, write) in self.transaction.writes.range::<str, _>(from_prefix) {
+            if !key.starts_with(&scan.prefix) {
+                break;
+            }
+            if scan.after.as_ref().is_some_and(|after| key <= after) {
+                continue;
+            }
+            if *write == Write::Delete {
+                deleted.insert(key);
+            } else {
+                keys.insert(key.clone());
+            }
+        }
+
+        // The store still has the keys that this attempt deleted, and they must not use up the page.
+        let page_size = scan.limit as usize;
+        scan.limit += deleted.len() as u32;
+        let stored = attempt.context.host.keys(&scan).await?;
+        keys.extend(stored.iter().filter(|key| !deleted.contains(key)).cloned());
+        if self.records_reads {
+            let bytes = stored.iter().map(|key| key.len() + size_of::<String>()).sum();
+            self.charge_read(attempt, bytes)?;
+            self.transaction.scans.push((scan, stored));
+        }
+        Ok(keys.into_iter().take(page_size).collect())
     }
 
     fn write(&mut self, attempt: &Attempt, key: String, write: Write) -> Result<(), Failure> {
         check_key(&key)?;
         if write != Write::Delete && !attempt.context.host.has_room() {
-            return Err(Failure::defect(
-                "too-large",
-                "the tenant's storage is full: raise `limits.storage`, or delete keys",
-            ));
+            let message = "the tenant's storage is full: raise `limits.storage`, or delete keys";
+            return Err(Failure::defect("too-large", message));
         }
-        let size = |write: &Write| if let Write::Set(value) = write { value.len() } else { 0 };
-        match self.transaction.writes.get(&key) {
-            Some(earlier) if size(earlier) >= size(&write) => {}
-            _ => self.touch(attempt, key.len() + size(&write), Some(&key))?,
+        let earlier = self.transaction.writes.get(&key);
+        if earlier.is_none() {
+            check_count(self.transaction.writes.len())?;
+        }
+        // A write that replaces one at least as large takes no more memory.
+        if earlier.is_none_or(|earlier| value_bytes(earlier) < value_bytes(&write)) {
+            attempt.charge_memory(key.len() + value_bytes(&write))?;
         }
         self.transaction.writes.insert(key, write);
         Ok(())
     }
+
+    /// Adds to a counter, and returns its new value.
+    async fn add(&mut self, attempt: &Attempt, key: String, delta: i64) -> Result<i64, Failure> {
+        let value = self.get(attempt, &key).await?;
+        let count = kv::counter(value.as_deref())
+            .ok_or_else(|| invalid(format!("the key {} does not hold a counter", quote(&key))))?;
+        let overflow = || invalid(format!("the counter {} would leave the range of `s64`", quote(&key)));
+        let sum = count.checked_add(delta).ok_or_else(overflow)?;
+        let write = match self.transaction.writes.get(&key) {
+            // Nothing checks that the count is still the one that was read, so the store must do the adding.
+            None if !self.records_reads => Write::Add(delta),
+            Some(Write::Add(earlier)) => Write::Add(earlier.checked_add(delta).ok_or_else(overflow)?),
+            _ => Write::Set(sum.to_string().into_bytes().into()),
+        };
+        self.write(attempt, key, write)?;
+        Ok(sum)
+    }
+}
+
+fn value_bytes(write: &Write) -> usize {
+    match write {
+        Write::Set(value) => value.len(),
+        Write::Delete | Write::Add(_) => 0,
+    }
+}
+
+/// Refuses one more read or write, after `count` of its kind.
+fn check_count(count: usize) -> Result<(), Failure> {
+    if count >= MAX_TOUCHED {
+        let message = format!("one attempt may read {MAX_TOUCHED} keys and write as many");
+        return Err(Failure::permanent("too-large", message));
+    }
+    Ok(())
 }
 
 fn check_key(key: &str) -> Result<(), Failure> {
-    if key.len() > MAX_KEY || key.contains('\0') {
-        return Err(invalid(format!("the key {} is longer than {MAX_KEY} bytes or holds a NUL", quote(key))));
+    if key.len() > MAX_KEY_BYTES || key.contains('\0') {
+        return Err(invalid(format!("the key {} is longer than {MAX_KEY_BYTES} bytes or holds a NUL", quote(key))));
     }
     Ok(())
 }
 
 impl host::kv_read::Host for Guest {
-    async fn get(&mut self, key: String) -> Answer<Option<Vec<u8>>> {
+    async fn get(&mut self, key: String) -> HostResult<Option<Vec<u8>>> {
         Ok(self.kv.get(&self.attempt, &key).await?.map(|value| value.to_vec()))
     }
 
-    async fn keys(&mut self, prefix: String, after: Option<String>, limit: u32) -> Answer<Vec<String>> {
-        std::iter::once(&prefix).chain(&after).try_for_each(|key| check_key(key))?;
-        let limit = limit.min(MAX_LISTED);
-        let own = self.kv.transaction.writes.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
-        let own = own.take_while(|(key, _)| key.starts_with(&prefix)).filter(|(key, _)| Some(*key) > after.as_ref());
-        let (deleted, written): (Vec<_>, Vec<_>) = own.partition(|(_, write)| **write == Write::Delete);
-
-        let scan = Scan { prefix: prefix.clone(), after: after.clone(), limit: limit + deleted.len() as u32 };
-        let stored = self.attempt.context.host.keys(&scan).await?;
-        let mut keys: BTreeSet<String> =
-            stored.iter().chain(written.into_iter().map(|(key, _)| key)).cloned().collect();
-        deleted.into_iter().for_each(|(key, _)| _ = keys.remove(key));
-        if self.kv.serializable {
-            self.kv.touch(&self.attempt, stored.iter().map(|key| key.len() + size_of::<String>()).sum(), None)?;
-            self.kv.transaction.scans.push((scan, stored));
-        }
-        Ok(keys.into_iter().take(limit as usize).collect())
+    async fn keys(&mut self, prefix: String, after: Option<String>, limit: u32) -> HostResult<Vec<String>> {
+        let scan = Scan { prefix, after, limit: limit.min(MAX_LISTED) };
+        Ok(self.kv.list(&self.attempt, scan).await?)
     }
 }
 
 impl host::kv_write::Host for Guest {
-    async fn set(&mut self, key: String, value: Vec<u8>) -> Answer<()> {
-        self.attempt.payload("the value", value.len())?;
+    async fn set(&mut self, key: String, value: Vec<u8>) -> HostResult<()> {
+        self.attempt.check_payload("the value", value.len())?;
         Ok(self.kv.write(&self.attempt, key, Write::Set(value.into()))?)
     }
 
-    async fn delete(&mut self, key: String) -> Answer<()> {
+    async fn delete(&mut self, key: String) -> HostResult<()> {
         Ok(self.kv.write(&self.attempt, key, Write::Delete)?)
     }
 
-    async fn add(&mut self, key: String, delta: i64) -> Answer<i64> {
-        let value = self.kv.get(&self.attempt, &key).await?;
-        let count = kv::counter(value.as_deref())
-            .ok_or_else(|| invalid(format!("the key {} does not hold a counter", quote(&key))))?;
-        let overflow = || invalid(format!("the counter {} would leave the range of `s64`", quote(&key)));
-        let sum = count.checked_add(delta).ok_or_else(overflow)?;
-        let write = match self.kv.transaction.writes.get(&key) {
-            None if !self.kv.serializable => Write::Add(delta),
-            Some(Write::Add(earlier)) => Write::Add(earlier.checked_add(delta).ok_or_else(overflow)?),
-            _ => Write::Set(sum.to_string().into_bytes().into()),
-        };
-        self.kv.write(&self.attempt, key, write)?;
-        Ok(sum)
+    async fn add(&mut self, key: String, delta: i64) -> HostResult<i64> {
+        Ok(self.kv.add(&self.attempt, key, delta).await?)
     }
 }

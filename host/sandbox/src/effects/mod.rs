@@ -4,13 +4,15 @@ mod context;
 pub(crate) mod embedded;
 pub(crate) mod fetch;
 mod files;
-mod http;
+pub(crate) mod http;
 pub(crate) mod kv;
 pub(crate) mod mail;
 mod secrets;
 pub(crate) mod stages;
 
 use std::collections::BTreeMap;
+use std::error::Error;
+use std::io;
 
 use stepbox_core::effect::{Class, Effect, EffectKind};
 use stepbox_core::failure::{Failure, FailureClass};
@@ -49,55 +51,59 @@ mod bindings {
     });
 }
 
-struct Row {
-    /// With the part of the version that must match.
-    interface: &'static str,
+/// An interface that every host offers.
+struct BuiltIn {
+    /// Its name, with the part of the version that must match.
+    import_prefix: &'static str,
     /// `None` for a pure interface.
     effect: Option<EffectKind>,
     link: fn(&mut Linker<Guest>) -> wasmtime::Result<()>,
 }
 
-macro_rules! ours {
+macro_rules! stepbox_interface {
     ($module:ident, $name:literal, $effect:expr) => {
-        Row {
-            interface: concat!("stepbox:host/", $name, "@1."),
+        BuiltIn {
+            import_prefix: concat!("stepbox:host/", $name, "@1."),
             effect: $effect,
             link: |linker| host::$module::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest),
         }
     };
 }
 
-const TABLE: &[Row] = &[
-    ours!(context, "context", None),
-    ours!(kv_read, "kv-read", Some(EffectKind::KvRead)),
-    ours!(kv_write, "kv-write", Some(EffectKind::KvWrite)),
-    ours!(http_read, "http-read", Some(EffectKind::HttpRead)),
-    ours!(http_write, "http-write", Some(EffectKind::HttpWrite)),
-    ours!(files_read, "files-read", Some(EffectKind::FilesRead)),
-    ours!(files_write, "files-write", Some(EffectKind::FilesWrite)),
-    ours!(mail, "mail", Some(EffectKind::Mail)),
-    ours!(secrets, "secrets", Some(EffectKind::Secrets)),
-    ours!(stages, "stages", Some(EffectKind::Stages)),
-    Row {
-        interface: "wasi:http/types@0.2.",
+const BUILT_IN: &[BuiltIn] = &[
+    stepbox_interface!(context, "context", None),
+    stepbox_interface!(kv_read, "kv-read", Some(EffectKind::KvRead)),
+    stepbox_interface!(kv_write, "kv-write", Some(EffectKind::KvWrite)),
+    stepbox_interface!(http_read, "http-read", Some(EffectKind::HttpRead)),
+    stepbox_interface!(http_write, "http-write", Some(EffectKind::HttpWrite)),
+    stepbox_interface!(files_read, "files-read", Some(EffectKind::FilesRead)),
+    stepbox_interface!(files_write, "files-write", Some(EffectKind::FilesWrite)),
+    stepbox_interface!(mail, "mail", Some(EffectKind::Mail)),
+    stepbox_interface!(secrets, "secrets", Some(EffectKind::Secrets)),
+    stepbox_interface!(stages, "stages", Some(EffectKind::Stages)),
+    BuiltIn {
+        import_prefix: "wasi:http/types@0.2.",
         effect: None,
         link: |linker| {
             wasi_http::types::add_to_linker::<_, WasiHttp>(linker, &LinkOptions::default().into(), Guest::http)
         },
     },
-    Row {
-        interface: "wasi:http/outgoing-handler@0.2.",
+    BuiltIn {
+        import_prefix: "wasi:http/outgoing-handler@0.2.",
         effect: Some(EffectKind::HttpWrite),
         link: |linker| wasi_http::outgoing_handler::add_to_linker::<_, WasiHttp>(linker, Guest::http),
     },
 ];
 
 /// WASI packages that every language runtime imports, and that are linked with nothing behind them.
-const INERT: &[&str] = &["wasi:io/", "wasi:clocks/", "wasi:random/", "wasi:cli/", "wasi:filesystem/", "wasi:sockets/"];
+const PURE_WASI_PACKAGES: &[&str] =
+    &["wasi:io/", "wasi:clocks/", "wasi:random/", "wasi:cli/", "wasi:filesystem/", "wasi:sockets/"];
 
+/// What an import lets a component do.
 pub(crate) enum Import {
-    Inert,
+    Pure,
     Effect(Effect),
+    /// An interface of the embedder's.
     Embedded(Effect),
     Unknown,
 }
@@ -112,45 +118,53 @@ pub struct Interfaces {
 impl Interfaces {
     pub fn register(&mut self, name: &str, interface: Embedded) -> Result<(), String> {
         let name = unversioned(name);
-        if !name.contains(':') || !name.contains('/') || name.starts_with("wasi:") || name.starts_with("stepbox:") {
+        let is_qualified = name.contains(':') && name.contains('/');
+        let is_reserved = name.starts_with("wasi:") || name.starts_with("stepbox:");
+        if !is_qualified || is_reserved {
             return Err(format!(
                 "`{name}` cannot be registered: write `NAMESPACE:PACKAGE/INTERFACE`, outside `wasi` and `stepbox`"
             ));
         }
-        self.embedded.insert(name.into(), interface).map_or(Ok(()), |_| Err(format!("`{name}` is registered twice")))
-    }
-
-    pub(crate) fn classify(&self, import: &str) -> Import {
-        let effect = |kind| Effect { kind, import: import.into() };
-        match (
-            TABLE.iter().find(|row| import.starts_with(row.interface)),
-            self.embedded.get_key_value(unversioned(import)),
-        ) {
-            (Some(Row { effect: None, .. }), _) => Import::Inert,
-            (Some(Row { effect: Some(kind), .. }), _) => Import::Effect(effect(kind.clone())),
-            (_, Some((name, interface))) => {
-                Import::Embedded(effect(EffectKind::Embedded { name: name.clone(), class: interface.class }))
-            }
-            _ if INERT.iter().any(|package| import.starts_with(package)) && import.contains("@0.2.") => Import::Inert,
-            _ => Import::Unknown,
+        match self.embedded.insert(name.into(), interface) {
+            None => Ok(()),
+            Some(_) => Err(format!("`{name}` is registered twice")),
         }
     }
 
-    /// A linker that holds no interface wider than `widest`.
+    pub(crate) fn classify(&self, import: &str) -> Import {
+        if let Some(built_in) = BUILT_IN.iter().find(|built_in| import.starts_with(built_in.import_prefix)) {
+            return match &built_in.effect {
+                Some(kind) => Import::Effect(Effect { kind: kind.clone(), import: import.into() }),
+                None => Import::Pure,
+            };
+        }
+        if let Some((name, interface)) = self.embedded.get_key_value(unversioned(import)) {
+            let kind = EffectKind::Embedded { name: name.clone(), class: interface.class };
+            return Import::Embedded(Effect { kind, import: import.into() });
+        }
+        let is_pure_wasi = PURE_WASI_PACKAGES.iter().any(|package| import.starts_with(package));
+        if is_pure_wasi && import.contains("@0.2.") { Import::Pure } else { Import::Unknown }
+    }
+
+    /// A linker that holds no interface of a class wider than `widest_class`.
     pub(crate) fn linker(
         &self,
         engine: &Engine,
         signature: &Signature,
-        widest: Class,
+        widest_class: Class,
     ) -> wasmtime::Result<Linker<Guest>> {
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-        TABLE
-            .iter()
-            .filter(|row| row.effect.as_ref().is_none_or(|kind| kind.class() <= widest))
-            .try_for_each(|row| (row.link)(&mut linker))?;
+        for built_in in BUILT_IN {
+            let class = built_in.effect.as_ref().map_or(Class::Pure, EffectKind::class);
+            if class <= widest_class {
+                (built_in.link)(&mut linker)?;
+            }
+        }
         for effect in &signature.effects {
-            if let Some(interface) = self.embedded.get(effect.name()).filter(|interface| interface.class <= widest) {
+            if let Some(interface) = self.embedded.get(effect.name())
+                && interface.class <= widest_class
+            {
                 interface.link(&mut linker, effect, signature)?;
             }
         }
@@ -159,11 +173,11 @@ impl Interfaces {
 }
 
 fn unversioned(name: &str) -> &str {
-    name.split('@').next().unwrap_or(name)
+    name.split_once('@').map_or(name, |(name, _version)| name)
 }
 
 /// What a host call gives the guest.
-type Answer<T> = Result<T, host::types::Failure>;
+type HostResult<T> = Result<T, host::types::Failure>;
 
 impl From<Failure> for host::types::Failure {
     fn from(failure: Failure) -> Self {
@@ -183,7 +197,7 @@ impl From<Failure> for host::types::Failure {
 }
 
 /// A defect, since an operator can grant it and then resume the run.
-fn denied(message: String) -> Failure {
+fn denied(message: impl Into<String>) -> Failure {
     Failure::defect("denied", message)
 }
 
@@ -191,15 +205,30 @@ fn invalid(message: impl Into<String>) -> Failure {
     Failure::permanent("invalid", message)
 }
 
-/// The innermost cause of a failed exchange with `peer`.
-fn unreachable(error: &(dyn std::error::Error + 'static), peer: &str) -> Failure {
-    let causes = || std::iter::successors(Some(error), |error| error.source());
-    let refused = causes().any(|cause| {
-        cause.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::ConnectionRefused)
-    });
-    let message = match causes().last().filter(|_| !refused) {
-        Some(cause) => format!("no answer from {peer}: {cause}"),
-        None => format!("connection refused by {peer}"),
+/// An error and its sources, from the outermost to the innermost.
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// The failure of an exchange with `peer`, in the words of its innermost cause.
+fn unreachable(error: &(dyn Error + 'static), peer: &str) -> Failure {
+    let was_refused = causes(error)
+        .filter_map(|cause| cause.downcast_ref::<io::Error>())
+        .any(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
+    let message = if was_refused {
+        format!("connection refused by {peer}")
+    } else {
+        format!("no answer from {peer}: {}", causes(error).last().unwrap_or(error))
     };
     Failure::temporary("unreachable", message)
+}
+
+/// Runs `work` on a thread where it may block, so that it holds up neither other attempts nor this one's timeout.
+async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Failure> + Send + 'static,
+) -> Result<T, Failure> {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(why) => Err(Failure::defect("unreachable", format!("the host could not finish the call: {why}"))),
+    }
 }

@@ -4,29 +4,28 @@ use serde_json::Value;
 use stepbox_core::document::MAX_BYTES;
 use stepbox_core::failure::Failure;
 
-use super::{Answer, denied, host};
+use super::{HostResult, denied, host};
 use crate::guest::Guest;
 
 #[derive(Default)]
-pub(crate) struct Additions {
+pub(crate) struct AddedSteps {
     steps: Vec<Value>,
     bytes: usize,
-    /// The first refusal, which fails the attempt even if the guest ignores it.
-    refused: Option<Failure>,
+    /// It fails the attempt even if the guest ignores it.
+    first_refusal: Option<Failure>,
 }
 
-impl Additions {
+impl AddedSteps {
     fn add(&mut self, text: &str, allowed: bool) -> Result<(), Failure> {
         self.bytes += text.len();
         if !allowed {
             return Err(denied(
-                "steps cannot be added from a fan-out, a branch, a compensation, `finally` or a lone call".into(),
+                "steps cannot be added from a fan-out, a branch, a compensation, `finally` or a lone call",
             ));
-        } else if self.bytes > MAX_BYTES {
-            return Err(Failure::defect(
-                "too-large",
-                format!("the added steps are larger than the limit of {MAX_BYTES} bytes"),
-            ));
+        }
+        if self.bytes > MAX_BYTES {
+            let message = format!("the added steps are larger than the limit of {MAX_BYTES} bytes");
+            return Err(Failure::defect("too-large", message));
         }
         let steps: Vec<Value> = serde_json::from_str(text)
             .map_err(|why| Failure::defect("invalid", format!("the added steps are not a JSON list: {why}")))?;
@@ -34,14 +33,25 @@ impl Additions {
         Ok(())
     }
 
+    /// All the steps as one JSON list, if there are any.
     pub(crate) fn finish(self) -> Result<Option<String>, Failure> {
-        self.refused.map_or_else(|| Ok((!self.steps.is_empty()).then(|| Value::Array(self.steps).to_string())), Err)
+        if let Some(refusal) = self.first_refusal {
+            return Err(refusal);
+        }
+        if self.steps.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Value::Array(self.steps).to_string()))
     }
 }
 
 impl host::stages::Host for Guest {
-    async fn append(&mut self, steps: String) -> Answer<()> {
-        let added = self.stages.add(&steps, self.attempt.context.spec.may_grow.is_some());
-        Ok(added.inspect_err(|refusal| _ = self.stages.refused.get_or_insert_with(|| refusal.clone()))?)
+    async fn append(&mut self, steps: String) -> HostResult<()> {
+        let allowed = self.attempt.context.spec.may_grow.is_some();
+        if let Err(refusal) = self.stages.add(&steps, allowed) {
+            self.stages.first_refusal.get_or_insert_with(|| refusal.clone());
+            return Err(refusal.into());
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,91 @@
+//! Checks an upload, and turns it into a binary component.
+
+use std::borrow::Cow;
+
+use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
+use stepbox_core::text::cut;
+use wasmparser::{CustomSectionReader, Parser, Payload, Validator, WasmFeatures};
+
+/// Text is parsed in the host's own process, at many times its size in memory.
+const MAX_TEXT_BYTES: usize = 4 << 20;
+/// The parser recurses into types within types with no limit of its own.
+const MAX_NESTED_TYPES: usize = 1000;
+const MAX_MESSAGE_BYTES: usize = 1000;
+
+pub(crate) fn invalid_component(message: impl Into<String>, help: &str) -> Diagnostic {
+    diagnostic(Code::InvalidComponent, cut(message.into(), MAX_MESSAGE_BYTES), help)
+}
+
+/// `bytes` as a binary component: text is assembled, and a core module that carries its WIT is wrapped.
+pub(crate) fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
+    let binary = assemble(bytes)?;
+    let may_nest_too_deep =
+        has_too_many_nested_types(&binary) || wit_sections(&binary).any(|wit| has_too_many_nested_types(wit.data()));
+    if may_nest_too_deep {
+        return Err(invalid_component("its types nest too deep", "build it from a WIT world"));
+    }
+    validate_structure(&binary)
+        .map_err(|why| invalid_component(format!("it is damaged or truncated: {why}"), "build or copy it again"))?;
+    if Parser::is_component(&binary) {
+        return Ok(binary);
+    }
+    wrap_core_module(&binary).map(Cow::Owned)
+}
+
+/// Assembles WebAssembly text, and leaves a binary as it is.
+fn assemble(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    match wat::Detect::from_bytes(bytes) {
+        wat::Detect::Unknown => Err(invalid_component("this is not WebAssembly", "give a `.wasm` or `.wat` file")),
+        wat::Detect::WasmText if bytes.len() > MAX_TEXT_BYTES => {
+            Err(invalid_component("WebAssembly text is limited to 4 MiB", "give the binary form"))
+        }
+        wat::Detect::WasmText | wat::Detect::WasmBinary => wat::parse_bytes(bytes)
+            .map_err(|why| invalid_component(format!("this is not valid WebAssembly text: {why}"), "fix the text")),
+    }
+}
+
+/// Validates all but the bodies of functions, which are left to the compiler.
+fn validate_structure(binary: &[u8]) -> wasmparser::Result<()> {
+    let mut validator = Validator::new_with_features(WasmFeatures::all());
+    for payload in Parser::new(0).parse_all(binary) {
+        validator.payload(&payload?)?;
+    }
+    Ok(())
+}
+
+fn wrap_core_module(module: &[u8]) -> Result<Vec<u8>, Diagnostic> {
+    if wit_sections(module).next().is_none() {
+        let help = "generate its bindings from a WIT world with wit-bindgen; `stepbox new` sets that up";
+        return Err(invalid_component("this is a core module that carries no WIT", help));
+    }
+    let encoder = wit_component::ComponentEncoder::default().module(module);
+    encoder.and_then(|mut encoder| encoder.encode()).map_err(|why| {
+        let help =
+            "it may import only what its WIT world declares; WASI preview 1, which C's `stdio` needs, is not offered";
+        invalid_component(format!("the core module cannot be made a component: {why:#}"), help)
+    })
+}
+
+/// The sections up to the first damaged one, which [`validate_structure`] reports.
+fn sections(binary: &[u8]) -> impl Iterator<Item = Payload<'_>> {
+    Parser::new(0).parse_all(binary).map_while(Result::ok)
+}
+
+/// The custom sections in which a core module carries its WIT, each encoded as a component.
+fn wit_sections(binary: &[u8]) -> impl Iterator<Item = CustomSectionReader<'_>> {
+    sections(binary).filter_map(|payload| match payload {
+        Payload::CustomSection(section) if section.name().starts_with("component-type") => Some(section),
+        _ => None,
+    })
+}
+
+/// Each level of nesting is a declaration (1) of a component or instance type (0x41, 0x42), so counting those pairs
+/// of bytes bounds the depth without parsing.
+fn has_too_many_nested_types(binary: &[u8]) -> bool {
+    sections(binary).any(|payload| {
+        let Payload::ComponentTypeSection(section) = payload else { return false };
+        let declarations = binary[section.range()].windows(2).filter(|pair| matches!(pair, [1, 0x41 | 0x42]));
+        declarations.count() > MAX_NESTED_TYPES
+    })
+}

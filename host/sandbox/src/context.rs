@@ -1,0 +1,136 @@
+//! What an attempt is given, and the state that its host calls share.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use stepbox_core::failure::Failure;
+use stepbox_core::kv::{Bytes, Scan};
+use stepbox_core::machine::AttemptSpec;
+use stepbox_core::units::show_size;
+
+use crate::access::Access;
+use crate::log::Log;
+use crate::writes::{OutsideWrite, WriteLog};
+
+/// Charged for each thing that the host keeps, beside its size, so that many empty things count too.
+const BOOKKEEPING_BYTES: u64 = 128;
+
+/// What an attempt needs from the run that it belongs to.
+#[async_trait]
+pub trait AttemptHost: Send + Sync {
+    /// The value under one of the tenant's keys.
+    async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure>;
+    /// The tenant's keys that `scan` selects.
+    async fn keys(&self, scan: &Scan) -> Result<Vec<String>, Failure>;
+    /// Whether the tenant may store more.
+    fn has_room(&self) -> bool;
+    /// Returns once the intent to make this write is on disk.
+    async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure>;
+    /// Says that an intended write is known not to have happened.
+    fn withdraw(&self, effect: &str, target: &str);
+    /// Called before a request leaves the host without an intent: an HTTP read, or a call of an embedder's reading
+    /// function. The request may carry earlier steps' outputs, which the run can commit here first.
+    async fn before_outside_read(&self) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+/// All that one attempt is given.
+pub struct AttemptContext {
+    pub access: Arc<Access>,
+    /// The run's id.
+    pub run: Arc<str>,
+    pub spec: Arc<AttemptSpec>,
+    pub host: Arc<dyn AttemptHost>,
+}
+
+/// An attempt under way: what its host calls share.
+pub(crate) struct Attempt {
+    pub context: AttemptContext,
+    pub log: Log,
+    pub deadline: Instant,
+    pub writes: WriteLog,
+    /// What the host keeps in memory for the guest.
+    charged_bytes: AtomicU64,
+    /// How often each request has been made, by its hash.
+    request_counts: Mutex<HashMap<[u8; 8], u32>>,
+}
+
+impl Attempt {
+    pub(crate) fn new(context: AttemptContext) -> Arc<Self> {
+        Arc::new(Self {
+            log: Log::new(context.access.policy().limits.log),
+            deadline: Instant::now() + context.spec.limits.timeout,
+            writes: WriteLog::default(),
+            charged_bytes: AtomicU64::new(0),
+            request_counts: Mutex::default(),
+            context,
+        })
+    }
+
+    pub(crate) fn payload_limit(&self) -> u64 {
+        self.context.access.policy().limits.payload
+    }
+
+    /// Refuses `what` if it is larger than a payload may be.
+    pub(crate) fn check_payload(&self, what: &str, bytes: usize) -> Result<(), Failure> {
+        let limit = self.payload_limit();
+        if bytes as u64 > limit {
+            let message = format!("{what} is larger than the {limit} bytes that `limits.payload` allows");
+            return Err(Failure::permanent("too-large", message));
+        }
+        Ok(())
+    }
+
+    /// Counts bytes that the host keeps for the guest until the attempt ends, and refuses them past the limit.
+    pub(crate) fn charge_memory(&self, bytes: usize) -> Result<(), Failure> {
+        let limit = self.context.access.policy().limits.gathered();
+        let charged_before = self.charged_bytes.fetch_add(bytes as u64 + BOOKKEEPING_BYTES, Ordering::Relaxed);
+        if charged_before + bytes as u64 > limit {
+            let message = format!(
+                "the attempt has read and written more than {}, which is 16 times `limits.payload`",
+                show_size(limit)
+            );
+            return Err(Failure::permanent("too-large", message));
+        }
+        Ok(())
+    }
+
+    /// A key that is the same for the same request in the next attempt, and differs for each within this one.
+    pub(crate) fn idempotency_key(&self, request_parts: &[&[u8]]) -> Result<String, Failure> {
+        // The count below is kept until the attempt ends.
+        self.charge_memory(0)?;
+        let hash = hash_parts(request_parts.iter().copied());
+        let mut short_hash = [0; 8];
+        short_hash.copy_from_slice(&hash[..8]);
+
+        let mut counts = self.request_counts.lock();
+        let count = counts.entry(short_hash).or_default();
+        *count += 1;
+        Ok(format!("{}-{}-{count}", self.context.spec.idempotency_key, hex::encode(short_hash)))
+    }
+
+    /// Commits the intent to make an outside write. Every such write begins here.
+    pub(crate) async fn begin_write<'a>(
+        &'a self,
+        effect: &'a str,
+        target: String,
+    ) -> Result<OutsideWrite<'a>, Failure> {
+        self.writes.begin(&*self.context.host, effect, target).await
+    }
+}
+
+/// Each part is preceded by its length, so that no two lists of parts give the same input.
+pub(crate) fn hash_parts<'a>(parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; 32] {
+    let mut hasher = Sha256::new();
+    for part in parts {
+        hasher.update((part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize().into()
+}

@@ -1,0 +1,211 @@
+//! One call of a guest's: its request, the redirects that follow, and what became of each write among them.
+
+use bytes::Bytes;
+use http::header::{self, HeaderValue};
+use http::{Method, Response, StatusCode};
+use hyper::body::Incoming;
+use stepbox_core::effect::EffectKind;
+use stepbox_core::failure::Failure;
+use stepbox_core::policy::{Header, HttpAccess, HttpRule};
+use wasmtime_wasi_http::RequestOptions;
+
+use super::allow_list::find_grant;
+use super::request::parse_header;
+use super::{Client, Request, response};
+use crate::context::Attempt;
+use crate::effects::invalid;
+use crate::writes::OutsideWrite;
+
+const MAX_REDIRECTS: usize = 5;
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+/// The interface through which a request came.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::effects) enum Interface {
+    HttpRead,
+    HttpWrite,
+    /// `wasi:http`, with the guest's timeouts.
+    Wasi(RequestOptions),
+}
+
+impl Interface {
+    fn timeouts(self) -> RequestOptions {
+        match self {
+            Self::Wasi(timeouts) => timeouts,
+            Self::HttpRead | Self::HttpWrite => RequestOptions::default(),
+        }
+    }
+}
+
+/// Sends `request`, follows redirects, and reads the response whole.
+pub(in crate::effects) async fn exchange(
+    attempt: &Attempt,
+    request: Request,
+    interface: Interface,
+) -> Result<Response<Bytes>, Failure> {
+    attempt.check_payload("the request's body", request.body.len())?;
+    let mut exchange = Exchange { attempt, interface, completed_write: None };
+    let result = exchange.follow_redirects(request).await;
+
+    let Some(completed_write) = exchange.completed_write.take() else { return result };
+    match result {
+        Ok(response) if response.status().as_u16() < 400 => {
+            completed_write.discard_body();
+            Ok(response)
+        }
+        // The write was made, and only the GET of its result failed. The redirect is the write's own answer.
+        Ok(_) | Err(_) => exchange.read_body(completed_write).await,
+    }
+}
+
+struct Exchange<'a> {
+    attempt: &'a Attempt,
+    interface: Interface,
+    /// A write that was answered with a redirect to its result.
+    completed_write: Option<Hop<'a>>,
+}
+
+/// One request, and its response up to the body.
+struct Hop<'a> {
+    request: Request,
+    response: Response<Incoming>,
+    /// Absent for a read.
+    write: Option<OutsideWrite<'a>>,
+}
+
+impl Hop<'_> {
+    fn redirect_location(&self) -> Option<&HeaderValue> {
+        let is_redirect = matches!(self.response.status().as_u16(), 301..=303 | 307 | 308);
+        if is_redirect { self.response.headers().get(header::LOCATION) } else { None }
+    }
+
+    /// For a redirect that has been followed.
+    fn discard_body(self) {
+        if let Some(write) = self.write {
+            write.answered();
+        }
+    }
+
+    /// Following a 301 turns a POST into a GET, which would seem to succeed with no write made.
+    fn refuse_moved_post(mut self, next: Option<&Request>) -> Failure {
+        if let Some(write) = &mut self.write {
+            write.mark_not_made();
+        }
+        let mut message = format!("{} was answered 301, so the write was not made", self.request.target());
+        if let Some(next) = next {
+            message += &format!("; the server asks for {}", next.target());
+        }
+        Failure::permanent("redirected", message)
+    }
+}
+
+impl<'a> Exchange<'a> {
+    async fn follow_redirects(&mut self, mut request: Request) -> Result<Response<Bytes>, Failure> {
+        for _ in 0..=MAX_REDIRECTS {
+            let hop = self.send(request).await?;
+            let Some(location) = hop.redirect_location() else { return self.read_body(hop).await };
+            let status = hop.response.status();
+            let next = hop.request.redirected(status, location);
+
+            if status == StatusCode::MOVED_PERMANENTLY && hop.request.method == Method::POST {
+                return Err(hop.refuse_moved_post(next.as_ref().ok()));
+            }
+            if hop.request.is_completed_by(status) {
+                self.completed_write = Some(hop);
+            } else {
+                hop.discard_body();
+            }
+            request = next?;
+        }
+        Err(invalid(format!("{} still redirects after {MAX_REDIRECTS} redirects", request.target())))
+    }
+
+    /// Checks one request against the policy, sends it, and waits for the head of its response.
+    async fn send(&self, request: Request) -> Result<Hop<'a>, Failure> {
+        let context = &self.attempt.context;
+        let rules = &context.access.policy().http;
+        let grant = find_grant(rules, &request, self.interface != Interface::HttpRead)?;
+        let client = Client::for_entry(&context.access, grant.entry).await?;
+        let mut wire = request.to_wire()?;
+        self.add_policy_headers(&rules[grant.entry], wire.headers_mut()).await?;
+        let timeouts = self.interface.timeouts();
+
+        if grant.access == HttpAccess::Read {
+            context.host.before_outside_read().await?;
+            let response = client.send(&request, wire, timeouts, None).await?;
+            return Ok(Hop { request, response, write: None });
+        }
+
+        if !wire.headers().contains_key(IDEMPOTENCY_KEY) {
+            wire.headers_mut().insert(IDEMPOTENCY_KEY, self.idempotency_key(&request)?);
+        }
+        let mut write = self.attempt.begin_write(EffectKind::HttpWrite.name(), request.target()).await?;
+        let response = match client.send(&request, wire, timeouts, Some(&mut write)).await {
+            Ok(response) => response,
+            Err(failure) => return Err(write.failed(failure)),
+        };
+        if response.status() == StatusCode::CONFLICT {
+            self.attempt.writes.record_conflict();
+        }
+        Ok(Hop { request, response, write: Some(write) })
+    }
+
+    /// They replace the guest's headers of the same names.
+    async fn add_policy_headers(&self, rule: &HttpRule, headers: &mut header::HeaderMap) -> Result<(), Failure> {
+        for (name, header) in &rule.headers {
+            let text = match header {
+                Header::Text(text) => text.clone(),
+                Header::Secret { name, prefix } => {
+                    format!("{prefix}{}", self.attempt.context.access.secret(name).await?)
+                }
+            };
+            let Some((name, value)) = parse_header(name, text.as_bytes()) else {
+                let message = format!("the policy's header `{name}` has a value that HTTP does not allow");
+                return Err(Failure::defect("invalid", message));
+            };
+            headers.insert(name, value);
+        }
+        Ok(())
+    }
+
+    fn idempotency_key(&self, request: &Request) -> Result<HeaderValue, Failure> {
+        let parts = [request.method.as_str().as_bytes(), request.url.as_str().as_bytes(), &request.body];
+        let key = self.attempt.idempotency_key(&parts)?;
+        HeaderValue::try_from(key)
+            .map_err(|_| Failure::defect("invalid", "the idempotency key is not valid in a header"))
+    }
+
+    /// If this fails for a write, the guest never learns the status. So the answer is lost, although it began.
+    async fn read_body(&self, hop: Hop<'a>) -> Result<Response<Bytes>, Failure> {
+        let Hop { request, response, write } = hop;
+        let status = response.status().as_u16();
+        let result = self.read_and_charge(&request, response).await;
+        let Some(write) = write else { return result };
+        match result {
+            Ok(response) => {
+                write.answered();
+                Ok(response)
+            }
+            Err(mut failure) => {
+                failure.message = format!("the write was answered {status}, but then: {}", failure.message);
+                Err(write.failed(failure))
+            }
+        }
+    }
+
+    async fn read_and_charge(
+        &self,
+        request: &Request,
+        response: Response<Incoming>,
+    ) -> Result<Response<Bytes>, Failure> {
+        let timeout = self.interface.timeouts().between_bytes_timeout;
+        let response = response::read_whole(self.attempt, request, response, timeout).await?;
+        if let Interface::Wasi(_) = self.interface {
+            // The host keeps such a response for as long as the guest leaves it unread.
+            let header_bytes: usize =
+                response.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+            self.attempt.charge_memory(header_bytes + response.body().len())?;
+        }
+        Ok(response)
+    }
+}

@@ -1,0 +1,84 @@
+//! Reads a response whole, and puts it in the form that a guest can use.
+
+use std::io::Read;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
+use http::header::{self, HeaderMap, HeaderName};
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use stepbox_core::failure::Failure;
+
+use super::Request;
+use super::timeouts::{READ_TIMEOUT, within};
+use crate::context::Attempt;
+use crate::effects::{run_blocking, unreachable};
+
+pub(super) async fn read_whole(
+    attempt: &Attempt,
+    request: &Request,
+    response: Response<Incoming>,
+    between_bytes_timeout: Option<Duration>,
+) -> Result<Response<Bytes>, Failure> {
+    let (mut head, mut stream) = response.into_parts();
+    let what = format!("the answer to {}", request.target());
+
+    let mut body = Vec::new();
+    while let Some(frame) = within(between_bytes_timeout, READ_TIMEOUT, request, stream.frame()).await? {
+        let frame = frame.map_err(|why| unreachable(&why, &request.peer()))?;
+        if let Some(chunk) = frame.data_ref() {
+            attempt.check_payload(&what, body.len() + chunk.len())?;
+            body.extend_from_slice(chunk);
+        }
+    }
+
+    // A guest that chose encodings decodes them itself, and a part of a gzip stream cannot be decoded.
+    let must_decode = is_gzip(&head.headers)
+        && !request.headers.contains_key(header::ACCEPT_ENCODING)
+        && head.status != StatusCode::PARTIAL_CONTENT
+        && !body.is_empty();
+    if must_decode {
+        // One byte more than is allowed shows that the body is too large.
+        body = gunzip(body, attempt.payload_limit() + 1, what.clone()).await?;
+        attempt.check_payload(&what, body.len())?;
+        head.headers.remove(header::CONTENT_ENCODING);
+        head.headers.insert(header::CONTENT_LENGTH, body.len().into());
+    }
+    convert_retry_after_to_seconds(&mut head.headers, SystemTime::now());
+    Ok(Response::from_parts(head, body.into()))
+}
+
+/// Whether gzip is the body's only encoding.
+fn is_gzip(headers: &HeaderMap) -> bool {
+    let encodings: Vec<_> = headers.get_all(header::CONTENT_ENCODING).iter().collect();
+    let [encoding] = encodings[..] else { return false };
+    encoding.as_bytes().eq_ignore_ascii_case(b"gzip") || encoding.as_bytes().eq_ignore_ascii_case(b"x-gzip")
+}
+
+async fn gunzip(compressed: Vec<u8>, max_bytes: u64, what: String) -> Result<Vec<u8>, Failure> {
+    run_blocking(move || {
+        let mut decoded = Vec::new();
+        match MultiGzDecoder::new(compressed.as_slice()).take(max_bytes).read_to_end(&mut decoded) {
+            Ok(_) => Ok(decoded),
+            Err(why) => Err(Failure::temporary("unreachable", format!("{what} is not valid gzip: {why}"))),
+        }
+    })
+    .await
+}
+
+/// `Retry-After` is a number of seconds or a date. Guests get seconds, since some have no clock.
+fn convert_retry_after_to_seconds(headers: &mut HeaderMap, now: SystemTime) {
+    let Some(retry_at) = read_date(headers, &header::RETRY_AFTER) else { return };
+    // The date is by the server's clock, which may differ from ours.
+    let sent_at = read_date(headers, &header::DATE).unwrap_or(now);
+    let wait = retry_at.duration_since(sent_at).unwrap_or(Duration::ZERO);
+    let seconds = u32::try_from(wait.as_millis().div_ceil(1000)).unwrap_or(u32::MAX);
+    headers.insert(header::RETRY_AFTER, seconds.into());
+}
+
+fn read_date(headers: &HeaderMap, name: &HeaderName) -> Option<SystemTime> {
+    let text = headers.get(name)?.to_str().ok()?;
+    httpdate::parse_http_date(text).ok()
+}

@@ -1,0 +1,130 @@
+//! Turns a subject, a body and some addresses into a MIME message.
+
+use std::fmt::{self, Write};
+
+use email_encoding::headers::writer::EmailWriter;
+use email_encoding::headers::{quoted_string, rfc2047};
+use lettre::Address;
+use lettre::message::header::{self, HeaderName, HeaderValue, Headers};
+use lettre::message::{Body, Mailbox};
+use stepbox_core::failure::Failure;
+use stepbox_core::text::{cut, quote};
+
+use super::MAX_RECIPIENTS;
+use super::address::parse_mailbox;
+use super::partial::Fingerprint;
+use crate::context::hash_parts;
+use crate::effects::invalid;
+
+const MAX_ADDRESS_BYTES: usize = 512;
+const MAX_SUBJECT_BYTES: usize = 2000;
+/// A line may have 998 bytes, and plain text can be folded only at a space. A longer subject or name is written as
+/// encoded words, which can be folded anywhere. A name may double in size by escaping, and shares its line.
+const MAX_PLAIN_SUBJECT_BYTES: usize = 900;
+const MAX_PLAIN_NAME_BYTES: usize = 200;
+
+/// A mail as a guest or a `notify` step gives it.
+pub(super) struct Draft {
+    /// The same in every attempt. It becomes the Message-ID.
+    pub id: String,
+    pub to: Vec<String>,
+    pub subject: String,
+    pub body: String,
+}
+
+/// A mail that is ready to be sent.
+pub(super) struct Mail {
+    pub sender: Address,
+    pub recipients: Vec<Address>,
+    /// Its headers and its body.
+    pub content: Vec<u8>,
+    pub fingerprint: Fingerprint,
+}
+
+/// Takes time in proportion to the size of the draft.
+pub(super) fn compose(from: &str, draft: Draft) -> Result<Mail, Failure> {
+    let count = draft.to.len();
+    if !(1..=MAX_RECIPIENTS).contains(&count) {
+        return Err(invalid(format!("a mail needs 1 to {MAX_RECIPIENTS} recipients, and this one has {count}")));
+    }
+    let from = parse_mailbox(from)
+        .ok_or_else(|| Failure::defect("invalid", format!("`mail.from` is not an address: {}", quote(from))))?;
+    let to: Vec<Mailbox> = draft.to.iter().map(|text| parse_recipient(text)).collect::<Result<_, _>>()?;
+    let parts = [&draft.id, &draft.subject, &draft.body].into_iter().chain(&draft.to);
+    let fingerprint = hash_parts(parts.map(String::as_bytes));
+
+    let body = Body::new(with_crlf_line_ends(&draft.body));
+    let mut headers = addressing_headers(&from, &to, draft.subject)
+        .map_err(|why| invalid(format!("the mail cannot be made: {why}")))?;
+    headers.set(header::MessageId::from(format!("<{}@{}>", draft.id, from.email.domain())));
+    headers.set(header::Date::now());
+    headers.set(header::MIME_VERSION_1_0);
+    headers.set(header::ContentType::TEXT_PLAIN);
+    headers.set(body.encoding());
+
+    let mut content = format!("{headers}\r\n").into_bytes();
+    content.extend_from_slice(body.as_ref());
+    let recipients = to.into_iter().map(|mailbox| mailbox.email).collect();
+    Ok(Mail { sender: from.email, recipients, content, fingerprint })
+}
+
+fn parse_recipient(text: &str) -> Result<Mailbox, Failure> {
+    let text = text.trim();
+    let not_an_address = || invalid(format!("{} is not a mail address", quote(text)));
+    if text.len() > MAX_ADDRESS_BYTES || text.contains(char::is_control) {
+        return Err(not_an_address());
+    }
+    parse_mailbox(text).ok_or_else(not_an_address)
+}
+
+/// SMTP allows CR and LF only as a pair. lettre would insert each missing CR in place, which takes quadratic time.
+fn with_crlf_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n").replace('\n', "\r\n")
+}
+
+fn addressing_headers(from: &Mailbox, to: &[Mailbox], subject: String) -> Result<Headers, fmt::Error> {
+    let mut headers = Headers::new();
+    headers.insert_raw(encoded_header("From", |writer| write_mailbox(from, writer))?);
+    headers.insert_raw(encoded_header("To", |writer| write_one_mailbox_a_line(to, writer))?);
+
+    let subject = cut(subject, MAX_SUBJECT_BYTES).replace(char::is_control, " ");
+    if subject.len() > MAX_PLAIN_SUBJECT_BYTES {
+        headers.insert_raw(encoded_header("Subject", |writer| rfc2047::encode(&subject, writer))?);
+    } else {
+        headers.set(header::Subject::from(subject));
+    }
+    Ok(headers)
+}
+
+fn encoded_header(
+    name: &'static str,
+    write_value: impl FnOnce(&mut EmailWriter<'_>) -> fmt::Result,
+) -> Result<HeaderValue, fmt::Error> {
+    let mut value = String::new();
+    write_value(&mut EmailWriter::new(&mut value, name.len() + ": ".len(), 0, false))?;
+    Ok(HeaderValue::dangerous_new_pre_encoded(HeaderName::new_from_ascii_str(name), value.clone(), value))
+}
+
+/// lettre would put them all on one line.
+fn write_one_mailbox_a_line(mailboxes: &[Mailbox], writer: &mut EmailWriter<'_>) -> fmt::Result {
+    for (position, mailbox) in mailboxes.iter().enumerate() {
+        if position > 0 {
+            writer.write_char(',')?;
+            writer.new_line()?;
+            writer.space();
+        }
+        write_mailbox(mailbox, writer)?;
+    }
+    Ok(())
+}
+
+fn write_mailbox(mailbox: &Mailbox, writer: &mut EmailWriter<'_>) -> fmt::Result {
+    let Some(name) = &mailbox.name else { return writer.write_str(mailbox.email.as_ref()) };
+    if name.len() > MAX_PLAIN_NAME_BYTES {
+        rfc2047::encode(name, writer)?;
+    } else {
+        quoted_string::encode(name, writer)?;
+    }
+    writer.space();
+    write!(writer, "<{}>", mailbox.email)
+}
