@@ -17,12 +17,18 @@ static inline bool fail(world_failure_t *failure, uint8_t kind, const char *code
   return false;
 }
 
-// False for a status of 400 or above: temporarily for 408, 425, 429 and 5xx. Pass 0 without a `Retry-After`.
+// False for a status of 400 or above: temporarily for 408, 409, 425, 429 and 5xx. Pass 0 without a `Retry-After`.
+//
+// The host gives each write an `Idempotency-Key`, and a server answers 409 while an earlier request with that key is
+// still under way. Where 409 is your API's last word, test for it before you call this.
 static inline bool check_status(world_failure_t *failure, uint16_t status, uint32_t retry_after_seconds) {
   if (status < 400) return true;
-  char code[] = {'h', 't', 't', 'p', '-', '0' + status / 100 % 10, '0' + status / 10 % 10, '0' + status % 10, 0};
-  bool passing = status == 408 || status == 425 || status == 429 || status >= 500;
-  fail(failure, passing ? TEMPORARY : PERMANENT, code, "the server refused the request");
+  char code[] = "http-000";
+  code[5] += status / 100 % 10;
+  code[6] += status / 10 % 10;
+  code[7] += status % 10;
+  bool is_temporary = status == 408 || status == 409 || status == 425 || status == 429 || status >= 500;
+  fail(failure, is_temporary ? TEMPORARY : PERMANENT, code, "the server refused the request");
   failure->retry_after_ms.is_some = retry_after_seconds > 0;
   failure->retry_after_ms.val = retry_after_seconds > UINT32_MAX / 1000 ? UINT32_MAX : retry_after_seconds * 1000;
   return false;

@@ -39,10 +39,23 @@ def permanent(code: str, message: str) -> Err[Failure]:
 
 
 def check_status(status: int, headers: list[tuple[str, str]]) -> None:
-    """Raises for a status of 400 or above: temporarily for 408, 425, 429 and 5xx, honouring Retry-After in seconds."""
-    code, message = f"http-{status}", f"the server answered {status}"
-    if status in (408, 425, 429) or status >= 500:
-        waits = [int(value) for name, value in headers if name.lower() == "retry-after" and value.isdecimal()]
-        raise temporary(code, message, min(waits[0] * 1000, 2**32 - 1) if waits else None)
-    if status >= 400:
-        raise permanent(code, message)
+    """Raises for a status of 400 or above: temporarily for 408, 409, 425, 429 and 5xx, honouring Retry-After.
+
+    The host gives each write an Idempotency-Key, and a server answers 409 while an earlier request with that key is
+    still under way. Where 409 is your API's last word, test for it before you call this.
+    """
+    if status < 400:
+        return
+    code = f"http-{status}"
+    message = f"the server answered {status}"
+    if status in (408, 409, 425, 429) or status >= 500:
+        raise temporary(code, message, _retry_after_ms(headers))
+    raise permanent(code, message)
+
+
+def _retry_after_ms(headers: list[tuple[str, str]]) -> int | None:
+    """The host gives Retry-After in seconds, even if the server sent a date."""
+    for name, value in headers:
+        if name.lower() == "retry-after" and value.isdecimal():
+            return min(int(value) * 1000, 2**32 - 1)
+    return None

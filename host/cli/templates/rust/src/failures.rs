@@ -23,16 +23,26 @@ pub fn permanent(code: &str, message: impl Into<String>) -> Failure {
     failure(FailureKind::Permanent, code, message)
 }
 
-/// Fails for a status of 400 or above: temporarily for 408, 425, 429 and 5xx, honouring `Retry-After` in seconds.
+/// Fails for a status of 400 or above: temporarily for 408, 409, 425, 429 and 5xx, honouring `Retry-After`.
+///
+/// The host gives each write an `Idempotency-Key`, and a server answers 409 while an earlier request with that key is
+/// still under way. Where 409 is your API's last word, test for it before you call this.
 pub fn check_status(status: u16, headers: &[(String, String)]) -> Result<(), Failure> {
     let kind = match status {
         ..400 => return Ok(()),
-        408 | 425 | 429 | 500.. => FailureKind::Temporary,
+        408 | 409 | 425 | 429 | 500.. => FailureKind::Temporary,
         _ => FailureKind::Permanent,
     };
-    let retry_after = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("retry-after"));
-    let retry_after_ms = retry_after.and_then(|(_, value)| value.parse::<u32>().ok()).map(|s| s.saturating_mul(1000));
-    Err(Failure { retry_after_ms, ..failure(kind, &format!("http-{status}"), format!("the server answered {status}")) })
+    let mut failure = failure(kind, &format!("http-{status}"), format!("the server answered {status}"));
+    failure.retry_after_ms = retry_after_ms(headers);
+    Err(failure)
+}
+
+/// The host gives `Retry-After` in seconds, even if the server sent a date.
+fn retry_after_ms(headers: &[(String, String)]) -> Option<u32> {
+    let (_, value) = headers.iter().find(|(name, _)| name.eq_ignore_ascii_case("retry-after"))?;
+    let seconds: u32 = value.parse().ok()?;
+    Some(seconds.saturating_mul(1000))
 }
 
 /// On this target a panic prints nothing. Call this first, and its message reaches the run's error.

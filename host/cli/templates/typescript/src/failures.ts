@@ -10,31 +10,48 @@ export const defect = (code: string, message: string): Failure => ({ kind: "defe
 /** This input can never succeed, so it is not retried. */
 export const permanent = (code: string, message: string): Failure => ({ kind: "permanent", code, message });
 
-/** Throws for a status of 400 or above: temporarily for 408, 425, 429 and 5xx, honouring `Retry-After` in seconds. */
+/**
+ * Throws for a status of 400 or above: temporarily for 408, 409, 425, 429 and 5xx, honouring `Retry-After`.
+ *
+ * The host gives each write an `Idempotency-Key`, and a server answers 409 while an earlier request with that key is
+ * still under way. Where 409 is your API's last word, test for it before you call this.
+ */
 export function checkStatus(status: number, headers: Headers | [string, string][]): void {
-  const [code, message] = [`http-${status}`, `the server answered ${status}`];
-  if ([408, 425, 429].includes(status) || status >= 500) {
-    const wait = new Headers(headers).get("retry-after") ?? "";
-    const retryAfterMs = /^\d+$/.test(wait) ? Math.min(Number(wait) * 1000, 2 ** 32 - 1) : undefined;
-    throw { ...temporary(code, message), retryAfterMs };
+  if (status < 400) return;
+  const code = `http-${status}`;
+  const message = `the server answered ${status}`;
+  if ([408, 409, 425, 429].includes(status) || status >= 500) {
+    throw { ...temporary(code, message), retryAfterMs: retryAfterMs(headers) };
   }
-  if (status >= 400) throw permanent(code, message);
+  throw permanent(code, message);
+}
+
+/** The host gives `Retry-After` in seconds, even if the server sent a date. */
+function retryAfterMs(headers: Headers | [string, string][]): number | undefined {
+  const seconds = new Headers(headers).get("retry-after") ?? "";
+  return /^\d+$/.test(seconds) ? Math.min(Number(seconds) * 1000, 2 ** 32 - 1) : undefined;
+}
+
+/** Logs an exception unless it is a failure, which has a `kind`, or a host call's error, which has a `payload`. */
+function logAndRethrow(thrown: unknown): never {
+  const { kind, payload, stack } = Object(thrown);
+  if (kind === undefined && payload === undefined) {
+    // The host takes the last line that is not indented for the message.
+    const message = String(thrown).replaceAll("\n", " ");
+    const indentedStack = (stack ?? "").replace(/^/gm, "  ");
+    console.error(`Uncaught ${message}\n${indentedStack}`);
+  }
+  throw thrown;
 }
 
 /** Wrap each export in this. Without it, the text of an uncaught exception does not reach the run's error. */
 export function step<A extends unknown[], R>(run: (...args: A) => R): (...args: A) => R {
-  const report = (thrown: unknown): never => {
-    if (Object(thrown).kind === undefined && Object(thrown).payload === undefined) {
-      console.error(`Uncaught ${String(thrown).replaceAll("\n", " ")}\n${(Object(thrown).stack ?? "").replace(/^/gm, "  ")}`);
-    }
-    throw thrown;
-  };
   return (...args) => {
     try {
       const result = run(...args);
-      return result instanceof Promise ? (result.catch(report) as R) : result;
+      return result instanceof Promise ? (result.catch(logAndRethrow) as R) : result;
     } catch (thrown) {
-      return report(thrown);
+      return logAndRethrow(thrown);
     }
   };
 }
