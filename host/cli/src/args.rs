@@ -75,14 +75,14 @@ pub(crate) enum Command {
     },
     /// Copy a data folder's store into an empty PostgreSQL database, while no host uses either
     Migrate {
-        #[arg(long, value_name = "DIR", default_value = DATA)]
+        #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
         data: PathBuf,
         #[arg(long, value_name = "URL", env = "STEPBOX_DATABASE", hide_env_values = true)]
         database: String,
     },
     /// Copy a data folder's store to one file, also while a server runs
     Backup {
-        #[arg(long, value_name = "DIR", default_value = DATA)]
+        #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
         data: PathBuf,
         file: PathBuf,
     },
@@ -116,7 +116,7 @@ pub(crate) enum Command {
     },
 }
 
-pub(crate) const DATA: &str = ".stepbox";
+pub(crate) const DEFAULT_DATA_DIR: &str = ".stepbox";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Language {
@@ -132,7 +132,8 @@ pub(crate) enum LogFormat {
     Json,
 }
 
-fn pair<T: FromStr<Err = String>>(text: &str) -> Result<(String, T), String> {
+/// Parses `NAME=CLASS`.
+fn name_and_class<T: FromStr<Err = String>>(text: &str) -> Result<(String, T), String> {
     let (name, value) = text.rsplit_once('=').ok_or("expected a name, `=` and a class")?;
     Ok((name.into(), value.parse()?))
 }
@@ -140,7 +141,7 @@ fn pair<T: FromStr<Err = String>>(text: &str) -> Result<(String, T), String> {
 #[derive(Args, Default)]
 pub(crate) struct Interfaces {
     /// An interface that an embedder offers: pure, reads or writes
-    #[arg(long = "interface", value_name = "NAME=CLASS", value_parser = pair::<Class>)]
+    #[arg(long = "interface", value_name = "NAME=CLASS", value_parser = name_and_class::<Class>)]
     pub classes: Vec<(String, Class)>,
 }
 
@@ -159,13 +160,13 @@ pub(crate) struct RunArgs {
     /// The tenant's policy [default: grants kv-read, kv-write and stages]
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
-    #[arg(long, value_name = "DIR", default_value = DATA)]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub data: PathBuf,
     /// The same key again continues, or prints, the same run
     #[arg(long)]
     pub key: Option<String>,
     /// Make a step's attempts fail: temporary, defect or permanent
-    #[arg(long, value_name = "STEP=CLASS", value_parser = pair::<FailureClass>)]
+    #[arg(long, value_name = "STEP=CLASS", value_parser = name_and_class::<FailureClass>)]
     pub fail: Vec<(String, FailureClass)>,
 }
 
@@ -212,7 +213,7 @@ pub(crate) struct ServeArgs {
     /// One TOML file for each tenant. SIGHUP reads it again
     #[arg(long, value_name = "DIR")]
     pub policies: PathBuf,
-    #[arg(long, value_name = "DIR", default_value = DATA)]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub data: PathBuf,
     /// Keep everything in PostgreSQL, shared with other hosts. The data folder then holds only native code
     #[arg(long, value_name = "URL", env = "STEPBOX_DATABASE", hide_env_values = true)]

@@ -11,22 +11,32 @@ const LIMITS: [(Resource, u64); 3] = [(Resource::Data, 4 << 30), (Resource::Cpu,
 const LOWEST_PRIORITY: i32 = 19;
 
 pub(crate) fn run(inspect: bool) -> Result<Exit> {
-    setpriority_process(None, LOWEST_PRIORITY).map_err(std::io::Error::from)?;
-    for (resource, limit) in LIMITS {
-        let limit = Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
-        setrlimit(resource, Rlimit { current: limit, maximum: limit }).map_err(std::io::Error::from)?;
-    }
+    limit_this_process()?;
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
-    let made = if inspect {
+    let result = if inspect {
         stepbox_sandbox::inspect(&bytes, &Default::default()).map(|_| Vec::new())
     } else {
         stepbox_sandbox::compile(&bytes)
     };
-    let (output, exit) = match made {
-        Ok(artifact) => (artifact, Exit::Success),
-        Err(diagnostic) => (serde_json::json!(diagnostic).to_string().into(), Exit::Refused),
-    };
-    std::io::stdout().write_all(&output)?;
-    Ok(exit)
+    match result {
+        Ok(artifact) => {
+            std::io::stdout().write_all(&artifact)?;
+            Ok(Exit::Success)
+        }
+        Err(diagnostic) => {
+            write!(std::io::stdout(), "{}", serde_json::json!(diagnostic))?;
+            Ok(Exit::Refused)
+        }
+    }
+}
+
+fn limit_this_process() -> std::io::Result<()> {
+    setpriority_process(None, LOWEST_PRIORITY)?;
+    for (resource, wanted) in LIMITS {
+        // A process may only lower its hard limit.
+        let limit = getrlimit(resource).maximum.map_or(wanted, |maximum| maximum.min(wanted));
+        setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
+    }
+    Ok(())
 }

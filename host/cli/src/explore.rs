@@ -10,23 +10,26 @@ use stepbox_core::text::list;
 use stepbox_core::units::{MAX_DURATION, show_duration};
 
 use crate::args::ExploreArgs;
-use crate::output::{Exit, Out, Result, note, print};
-use crate::project::{self, Project};
+use crate::output::{Exit, Output, Result, note, print};
+use crate::project::{self, Project, TenantPolicy};
 
-const SHOWN: usize = 20;
+/// How many endings are listed without `--all`.
+const DEFAULT_ENDINGS_SHOWN: usize = 20;
 
-pub(crate) fn run(args: &ExploreArgs, out: Out) -> Result<Exit> {
-    let (_, policy) = project::policy(args.policy.as_deref())?;
+pub(crate) fn run(args: &ExploreArgs, output: Output) -> Result<Exit> {
+    let policy = TenantPolicy::read(args.policy.as_deref())?.policy;
     // Nothing runs, so without a policy nothing needs granting.
-    let grants = args.policy.as_ref().map(|_| &policy);
-    let (flow, _) = Project::read(&args.flow, grants)?.check(grants, &project::interfaces(&args.interfaces)?)?;
+    let grants = args.policy.is_some().then_some(&policy);
+    let project = Project::read(&args.flow, grants)?;
+    let (flow, _warnings) = project.check(grants, &project::interfaces(&args.interfaces)?)?;
     if args.mermaid {
         print(&Graph::of(&flow, policy.rules()).mermaid());
         return Ok(Exit::Success);
     }
-    let found = explore(&flow, policy.rules(), BUDGET);
-    out.result(&found, || report(&flow.name, &found, if args.all { usize::MAX } else { SHOWN }));
-    let standing: BTreeSet<_> = found.endings.iter().flat_map(|ending| ending.unanswered(&flow)).collect();
+    let exploration = explore(&flow, policy.rules(), BUDGET);
+    let max_shown = if args.all { usize::MAX } else { DEFAULT_ENDINGS_SHOWN };
+    output.result(&exploration, || report(&flow.name, &exploration, max_shown));
+    let standing: BTreeSet<_> = exploration.endings.iter().flat_map(|ending| ending.unanswered(&flow)).collect();
     if args.deny.is_some() && !standing.is_empty() {
         note(&format!(
             "Denied: a failed run can leave standing the writes of {}. Add `compensate`, route the later failure with `onError`, or `allow` `write-not-compensated`.",
@@ -37,42 +40,55 @@ pub(crate) fn run(args: &ExploreArgs, out: Out) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn is_exposed(ending: &Ending) -> bool {
+fn fails_with_standing_write(ending: &Ending) -> bool {
     ending.status == RunStatus::Failed && !ending.standing.is_empty()
 }
 
-fn report(name: &str, Exploration { endings, bounds, worst_case, .. }: &Exploration, shown: usize) -> String {
+fn report(flow: &str, exploration: &Exploration, max_shown: usize) -> String {
+    let endings = &exploration.endings;
+    let with_standing_write = endings.iter().filter(|ending| fails_with_standing_write(ending)).count();
     let mut text = format!(
-        "Endings of flow `{name}`: {}. Failed with a write left standing: {}.\n",
-        endings.len(),
-        endings.iter().filter(|ending| is_exposed(ending)).count()
+        "Endings of flow `{flow}`: {}. Failed with a write left standing: {with_standing_write}.\n",
+        endings.len()
     );
-    for ending in endings.iter().take(shown) {
-        text += &format!("\n{} {}\n", if is_exposed(ending) { "!" } else { "•" }, ending.status);
-        for (label, steps, between) in [
-            ("standing", &ending.standing, ", "),
-            ("undone", &ending.undone, ", "),
-            ("in doubt", &ending.in_doubt, ", "),
-            ("way", &ending.path, " → "),
-        ] {
-            text.extend((!steps.is_empty()).then(|| format!("    {label:9} {}\n", steps.join(between))));
+    for ending in endings.iter().take(max_shown) {
+        text += &describe_ending(ending);
+    }
+    if endings.len() > max_shown {
+        text += &format!("\n`--all` lists the other {}.\n", endings.len() - max_shown);
+    }
+    text += &describe_worst_case(exploration);
+    for bound in &exploration.bounds {
+        text += &format!("Not complete: {bound}.\n");
+    }
+    text
+}
+
+fn describe_ending(ending: &Ending) -> String {
+    let marker = if fails_with_standing_write(ending) { "!" } else { "•" };
+    let mut text = format!("\n{marker} {}\n", ending.status);
+    let rows = [
+        ("standing", &ending.standing, ", "),
+        ("undone", &ending.undone, ", "),
+        ("in doubt", &ending.in_doubt, ", "),
+        ("way", &ending.path, " → "),
+    ];
+    for (label, steps, separator) in rows {
+        if !steps.is_empty() {
+            text += &format!("    {label:9} {}\n", steps.join(separator));
         }
     }
-    text.extend(
-        endings
-            .len()
-            .checked_sub(shown)
-            .filter(|more| *more > 0)
-            .map(|more| format!("\n`--all` lists the other {more}.\n")),
-    );
-    let time = worst_case.seconds.map_or("no limit on time".into(), |seconds| {
-        show_duration(Duration::from_secs_f64(seconds.min(100.0 * MAX_DURATION.as_secs_f64())))
-    });
-    text += &format!(
-        "\nWorst case: {time}, and {} fuel{}.\n",
-        worst_case.fuel,
-        if worst_case.per_round { ", counting each loop and fan-out once" } else { "" }
-    );
-    text.extend(bounds.iter().map(|bound| format!("Not complete: {bound}.\n")));
     text
+}
+
+fn describe_worst_case(exploration: &Exploration) -> String {
+    let worst_case = &exploration.worst_case;
+    // The cap keeps the sum of many long waits within what a `Duration` holds.
+    let longest_shown = 100.0 * MAX_DURATION.as_secs_f64();
+    let time = match worst_case.seconds {
+        Some(seconds) => show_duration(Duration::from_secs_f64(seconds.min(longest_shown))),
+        None => "no limit on time".into(),
+    };
+    let caveat = if worst_case.per_round { ", counting each loop and fan-out once" } else { "" };
+    format!("\nWorst case: {time}, and {} fuel{caveat}.\n", worst_case.fuel)
 }

@@ -1,6 +1,7 @@
 //! Reads what a command names from disk: a flow with its components and children, a policy, an input.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -19,72 +20,89 @@ use stepbox_core::signature::Signature;
 use stepbox_sandbox::{Embedded, Interfaces};
 
 use crate::args;
-use crate::output::{Located, Refusal, Result, locate};
+use crate::output::{LocatedDiagnostic, Refusal, Result, locate};
 
 /// No policy allows a larger component or input.
 const MAX_FILE: u64 = 512 << 20;
 
 /// The tenant of local commands that are given no policy.
-pub(crate) const LOCAL: &str = "local";
+const LOCAL_TENANT: &str = "local";
 
-fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+/// Something that was read from disk, or the diagnostic that says why it could not be.
+type ReadResult<T> = std::result::Result<T, Diagnostic>;
+
+/// Reads up to one byte more than `limit`, so that the caller can tell that the file is too large.
+fn read_limited(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(limit + 1).read_to_end(&mut bytes).map(|_| bytes)
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
-fn read_text(path: &Path) -> std::result::Result<String, Diagnostic> {
-    let unreadable =
-        |why: String, help| diagnostic(Code::Syntax, format!("`{}` cannot be read: {why}", path.display()), help);
-    let bytes = read(path, MAX_BYTES as u64).map_err(|why| unreadable(why.to_string(), "check the path"))?;
+fn unreadable(code: Code, path: &Path, why: impl Display, help: &str) -> Diagnostic {
+    diagnostic(code, format!("`{}` cannot be read: {why}", path.display()), help)
+}
+
+fn read_text(path: &Path) -> ReadResult<String> {
+    let bytes =
+        read_limited(path, MAX_BYTES as u64).map_err(|why| unreadable(Code::Syntax, path, why, "check the path"))?;
     if bytes.len() > MAX_BYTES {
-        return Err(unreadable(
-            format!("it is larger than the limit of {MAX_BYTES} bytes"),
-            "move data into the run's input or a component",
-        ));
+        let why = format!("it is larger than the limit of {MAX_BYTES} bytes");
+        return Err(unreadable(Code::Syntax, path, why, "move data into the run's input or a component"));
     }
-    String::from_utf8(bytes).map_err(|why| unreadable(format!("it is not UTF-8 ({why})"), "save it as UTF-8"))
+    String::from_utf8(bytes)
+        .map_err(|why| unreadable(Code::Syntax, path, format!("it is not UTF-8 ({why})"), "save it as UTF-8"))
 }
 
-pub(crate) fn read_component(path: &Path, limit: Option<u64>) -> std::result::Result<Vec<u8>, Diagnostic> {
+pub(crate) fn read_component(path: &Path, limit: Option<u64>) -> ReadResult<Vec<u8>> {
     let limit = limit.unwrap_or(MAX_FILE);
-    let refused = |why: String, help| {
-        diagnostic(Code::InvalidComponent, format!("`{}` cannot be read: {why}", path.display()), help)
-    };
-    let bytes = read(path, limit).map_err(|why| {
-        refused(why.to_string(), "build it first, or check the path; in a flow it starts at the flow's folder")
+    let bytes = read_limited(path, limit).map_err(|why| {
+        let help = "build it first, or check the path; in a flow it starts at the flow's folder";
+        unreadable(Code::InvalidComponent, path, why, help)
     })?;
     if bytes.len() as u64 > limit {
-        return Err(refused(
-            format!("it is larger than {limit} bytes"),
-            "raise `limits.component` in the tenant's policy",
-        ));
+        let why = format!("it is larger than {limit} bytes");
+        return Err(unreadable(Code::InvalidComponent, path, why, "raise `limits.component` in the tenant's policy"));
     }
     Ok(bytes)
 }
 
-/// The tenant's name and its policy.
-pub(crate) fn policy(path: Option<&Path>) -> Result<(String, Policy)> {
-    let Some(path) = path else { return Ok((LOCAL.into(), Policy::local())) };
+pub(crate) fn read_policy(path: &Path) -> Result<Policy> {
     let text = read_text(path)?;
-    let policy = Policy::from_file(path).map_err(|why| Refusal::from(why).in_file(path, &text))?;
-    Ok((stem(path), policy))
+    Policy::from_file(path).map_err(|why| Refusal::from(why).in_file(path, &text))
+}
+
+/// A tenant's name and its policy.
+pub(crate) struct TenantPolicy {
+    pub name: String,
+    pub policy: Policy,
+}
+
+impl TenantPolicy {
+    /// The tenant is named after its policy's file. Without a file it is the local tenant.
+    pub(crate) fn read(path: Option<&Path>) -> Result<Self> {
+        match path {
+            Some(path) => Ok(Self { name: stem(path), policy: read_policy(path)? }),
+            None => Ok(Self { name: LOCAL_TENANT.into(), policy: Policy::local() }),
+        }
+    }
 }
 
 pub(crate) fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
-/// `JSON`, `@FILE` or `@-`.
-pub(crate) fn json(argument: &str) -> Result<Value> {
-    let unreadable = |why: io::Error| format!("`{argument}` cannot be read: {why}");
+/// Reads an argument of the form `JSON`, `@FILE` or `@-`.
+pub(crate) fn read_json(argument: &str) -> Result<Value> {
+    let cannot_read = |why: io::Error| format!("`{argument}` cannot be read: {why}");
     let text = match argument.strip_prefix('@') {
-        Some("-") => io::read_to_string(io::stdin().take(MAX_FILE)).map_err(unreadable)?,
-        Some(path) => File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE))).map_err(unreadable)?,
+        Some("-") => io::read_to_string(io::stdin().take(MAX_FILE)).map_err(cannot_read)?,
+        Some(path) => File::open(path).and_then(|file| io::read_to_string(file.take(MAX_FILE))).map_err(cannot_read)?,
         None => argument.into(),
     };
     let help = "keys and text need double quotes, as in '{\"sku\": \"tea\"}'; `@FILE` reads a file";
-    Ok(serde_json::from_str(stepbox_core::document::source(&text))
-        .map_err(|why| diagnostic(Code::Syntax, format!("the input is not JSON: {why}"), help))?)
+    let value = serde_json::from_str(stepbox_core::document::source(&text))
+        .map_err(|why| diagnostic(Code::Syntax, format!("the input is not JSON: {why}"), help))?;
+    Ok(value)
 }
 
 pub(crate) fn interfaces(given: &args::Interfaces) -> Result<Interfaces> {
@@ -95,72 +113,110 @@ pub(crate) fn interfaces(given: &args::Interfaces) -> Result<Interfaces> {
     Ok(interfaces)
 }
 
-/// A flow file and all that it names. What could not be read is an error that says why.
+/// A flow file and all that it names. A file that cannot be read is kept as a diagnostic, so that the checker can
+/// report it at the line that names it.
 pub(crate) struct Project {
     pub path: PathBuf,
     pub text: String,
     pub name: Option<String>,
-    pub components: Vec<(String, PathBuf, std::result::Result<Vec<u8>, Diagnostic>)>,
-    pub children: Vec<(String, std::result::Result<Rc<Project>, Diagnostic>)>,
+    pub components: Vec<ComponentFile>,
+    pub children: Vec<ChildFlow>,
 }
 
-impl Project {
-    pub(crate) fn read(path: &Path, policy: Option<&Policy>) -> Result<Rc<Self>> {
-        Ok(Self::read_within(
-            path,
-            policy.map(|policy| policy.rules().limits.component),
-            &mut Vec::new(),
-            &mut HashMap::new(),
-        )?)
-    }
+pub(crate) struct ComponentFile {
+    /// What the flow calls it.
+    pub name: String,
+    pub path: PathBuf,
+    pub bytes: ReadResult<Vec<u8>>,
+}
 
-    fn read_within(
-        path: &Path,
-        limit: Option<u64>,
-        above: &mut Vec<PathBuf>,
-        seen: &mut HashMap<PathBuf, Rc<Self>>,
-    ) -> std::result::Result<Rc<Self>, Diagnostic> {
-        let real = path.canonicalize().unwrap_or_else(|_| path.into());
-        if above.contains(&real) || above.len() > MAX_NESTING {
+pub(crate) struct ChildFlow {
+    /// What its parent calls it.
+    pub name: String,
+    pub project: ReadResult<Rc<Project>>,
+}
+
+/// Reads a flow and its descendants, each file once.
+struct ProjectReader {
+    component_limit: Option<u64>,
+    /// The canonical paths of the flows that are being read, outermost first.
+    ancestors: Vec<PathBuf>,
+    /// By canonical path.
+    finished: HashMap<PathBuf, Rc<Project>>,
+}
+
+impl ProjectReader {
+    fn read(&mut self, path: &Path) -> ReadResult<Rc<Project>> {
+        // A path that cannot be resolved cannot be read either, which `read_text` reports.
+        let canonical = path.canonicalize().unwrap_or_else(|_| path.into());
+        if self.ancestors.contains(&canonical) || self.ancestors.len() > MAX_NESTING {
             return Err(diagnostic(
                 Code::InvalidValue,
                 "a flow may not run itself, nor nest this deep",
                 "to repeat steps, go back with `next`",
             ));
-        } else if let Some(project) = seen.get(&real) {
+        }
+        if let Some(project) = self.finished.get(&canonical) {
             return Ok(project.clone());
         }
         let text = read_text(path)?;
-        let (outline, beside) = (check::outline(&text), |name: &str| path.parent().unwrap_or(path).join(name));
-        let components = outline
-            .components
-            .into_iter()
-            .map(|(name, file)| (name, beside(&file), read_component(&beside(&file), limit)))
-            .collect();
-        above.push(real.clone());
-        let children = outline
-            .flows
-            .into_iter()
-            .map(|(name, file)| (name, Self::read_within(&beside(&file), limit, above, seen)))
-            .collect();
-        above.pop();
-        Ok(seen
-            .entry(real)
-            .or_insert(Rc::new(Self { path: path.into(), text, name: outline.name, components, children }))
-            .clone())
+        let outline = check::outline(&text);
+        let folder = path.parent().unwrap_or(path);
+
+        let mut components = Vec::new();
+        for (name, file) in outline.components {
+            let path = folder.join(file);
+            let bytes = read_component(&path, self.component_limit);
+            components.push(ComponentFile { name, path, bytes });
+        }
+        let mut children = Vec::new();
+        self.ancestors.push(canonical.clone());
+        for (name, file) in outline.flows {
+            children.push(ChildFlow { name, project: self.read(&folder.join(file)) });
+        }
+        self.ancestors.pop();
+
+        let project = Rc::new(Project { path: path.into(), text, name: outline.name, components, children });
+        self.finished.insert(canonical, project.clone());
+        Ok(project)
+    }
+}
+
+/// The flows that have passed the checker so far, by path.
+type PassedFlows = HashMap<PathBuf, Arc<Flow>>;
+
+impl Project {
+    pub(crate) fn read(path: &Path, policy: Option<&Policy>) -> Result<Rc<Self>> {
+        let component_limit = policy.map(|policy| policy.rules().limits.component);
+        let mut reader = ProjectReader { component_limit, ancestors: Vec::new(), finished: HashMap::new() };
+        Ok(reader.read(path)?)
     }
 
     /// Each flow once, children before their parents.
     pub(crate) fn flows(self: &Rc<Self>) -> Vec<Rc<Self>> {
-        fn visit(project: &Rc<Project>, flows: &mut Vec<Rc<Project>>) {
-            if !flows.iter().any(|seen| Rc::ptr_eq(seen, project)) {
-                project.children.iter().flat_map(|(_, child)| child).for_each(|child| visit(child, flows));
-                flows.push(project.clone());
+        let mut flows = Vec::new();
+        self.collect_flows(&mut flows);
+        flows
+    }
+
+    fn collect_flows(self: &Rc<Self>, flows: &mut Vec<Rc<Self>>) {
+        if flows.iter().any(|seen| Rc::ptr_eq(seen, self)) {
+            return;
+        }
+        for child in &self.children {
+            // A child that could not be read is reported with its parent.
+            if let Ok(project) = &child.project {
+                project.collect_flows(flows);
             }
         }
-        let mut flows = Vec::new();
-        visit(self, &mut flows);
-        flows
+        flows.push(self.clone());
+    }
+
+    /// Why the first of this flow's own components and children that could not be read was not.
+    pub(crate) fn first_unreadable_file(&self) -> Option<&Diagnostic> {
+        let components = self.components.iter().filter_map(|component| component.bytes.as_ref().err());
+        let children = self.children.iter().filter_map(|child| child.project.as_ref().err());
+        components.chain(children).next()
     }
 
     /// Checks it without compiling anything. Returns the flow and the warnings, or refuses.
@@ -168,48 +224,55 @@ impl Project {
         self: &Rc<Self>,
         policy: Option<&Policy>,
         interfaces: &Interfaces,
-    ) -> Result<(Arc<Flow>, Vec<Located>)> {
-        let (mut found, mut checked) = (Vec::new(), HashMap::<PathBuf, Option<Arc<Flow>>>::new());
+    ) -> Result<(Arc<Flow>, Vec<LocatedDiagnostic>)> {
+        let mut diagnostics = Vec::new();
+        let mut passed = PassedFlows::new();
         for project in self.flows() {
-            let today = Some(Timestamp::now().to_zoned_datetime(TimeZone::UTC).date());
-            let mut context = Context { policy: policy.map(Policy::rules), today, ..Context::default() };
-            for (name, path, bytes) in &project.components {
-                context.components.insert(
-                    name.clone(),
-                    bytes.as_ref().map_err(Clone::clone).and_then(|bytes| inspect(path, bytes, interfaces)),
-                );
+            let checked = check::check(&project.text, &project.checker_context(policy, interfaces, &passed));
+            diagnostics.extend(locate(checked.diagnostics, &project.path, &project.text));
+            if let Some(flow) = checked.flow {
+                passed.insert(project.path.clone(), flow);
             }
-            for (name, child) in &project.children {
-                let faulty = |child: &Self| {
-                    diagnostic(
-                        Code::InvalidValue,
-                        format!("`{}` has errors of its own", child.path.display()),
-                        "fix those first",
-                    )
-                };
-                context.flows.insert(
-                    name.clone(),
-                    child
-                        .clone()
-                        .and_then(|child| checked.get(&child.path).cloned().flatten().ok_or_else(|| faulty(&child))),
-                );
-            }
-            let check::Checked { flow, diagnostics } = check::check(&project.text, &context);
-            found.extend(locate(diagnostics, &project.path, &project.text));
-            checked.insert(project.path.clone(), flow);
         }
-        match checked.remove(&self.path).flatten() {
-            Some(flow) => Ok((flow, found)),
-            None => Err(Refusal::Diagnostics(found)),
+        match passed.remove(&self.path) {
+            Some(flow) => Ok((flow, diagnostics)),
+            None => Err(Refusal::Diagnostics(diagnostics)),
         }
+    }
+
+    fn checker_context<'a>(
+        &self,
+        policy: Option<&'a Policy>,
+        interfaces: &Interfaces,
+        passed: &PassedFlows,
+    ) -> Context<'a> {
+        let today = Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
+        let mut context = Context { policy: policy.map(Policy::rules), today: Some(today), ..Context::default() };
+        for component in &self.components {
+            let signature = match &component.bytes {
+                Ok(bytes) => inspect(&component.path, bytes, interfaces),
+                Err(why) => Err(why.clone()),
+            };
+            context.components.insert(component.name.clone(), signature);
+        }
+        for child in &self.children {
+            context.flows.insert(child.name.clone(), child.checked_flow(passed));
+        }
+        context
     }
 }
 
-pub(crate) fn inspect(
-    path: &Path,
-    bytes: &[u8],
-    interfaces: &Interfaces,
-) -> std::result::Result<Arc<Signature>, Diagnostic> {
+impl ChildFlow {
+    fn checked_flow(&self, passed: &PassedFlows) -> ReadResult<Arc<Flow>> {
+        let project = self.project.clone()?;
+        passed.get(&project.path).cloned().ok_or_else(|| {
+            let message = format!("`{}` has errors of its own", project.path.display());
+            diagnostic(Code::InvalidValue, message, "fix those first")
+        })
+    }
+}
+
+pub(crate) fn inspect(path: &Path, bytes: &[u8], interfaces: &Interfaces) -> ReadResult<Arc<Signature>> {
     stepbox_sandbox::inspect(bytes, interfaces).map(Arc::new).map_err(|mut why| {
         why.message = format!("`{}` cannot be used: {}", path.display(), why.message);
         why

@@ -11,89 +11,101 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::Value;
 use stepbox::{FlowInfo, Run};
 
-use crate::api::{Api, Call};
+use crate::api::{Api, ApiRequest};
 use crate::args::{Server, StartArgs};
-use crate::output::{Exit, Out, Result, draw, locate, note};
+use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, locate, note};
 use crate::project::{self, Project};
 use crate::show;
 
-/// Returns what the server says of the component.
-async fn send(api: &Api, name: &str, path: &Path, bytes: Vec<u8>) -> Result<Value> {
+const UPLOAD_CHUNK_SIZE: usize = 64 << 10;
+
+/// Uploads a component behind a progress bar, and returns what the server says of it.
+async fn upload_component(api: &Api, name: &str, path: &Path, bytes: Vec<u8>) -> Result<Value> {
     let style = ProgressStyle::with_template("{spinner} {prefix} {bar:30} {bytes}/{total_bytes} {msg}")
-        .map_err(|why| why.to_string())?;
+        .map_err(Refusal::message)?;
     let bar = ProgressBar::new(bytes.len() as u64)
         .with_style(style)
         .with_prefix(name.to_owned())
         .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
-    let (bytes, moving) = (Bytes::from(bytes), bar.clone());
-    let chunks = (0..bytes.len()).step_by(64 << 10).map(move |from| {
-        let to = bytes.len().min(from + (64 << 10));
-        moving.set_position(to as u64);
-        moving.set_message(if to == bytes.len() { "compiling" } else { "sending" });
-        Ok::<_, std::io::Error>(bytes.slice(from..to))
+    let request =
+        ApiRequest::new(Method::PUT, &["components", name]).body(body_with_progress(bytes.into(), bar.clone()));
+    api.send(request).await.map_err(|why| why.in_file(path, ""))
+}
+
+/// A body that moves `bar` on as it is sent.
+fn body_with_progress(bytes: Bytes, bar: ProgressBar) -> reqwest::Body {
+    let chunks = (0..bytes.len()).step_by(UPLOAD_CHUNK_SIZE).map(move |start| {
+        let end = bytes.len().min(start + UPLOAD_CHUNK_SIZE);
+        bar.set_position(end as u64);
+        bar.set_message(if end == bytes.len() { "compiling" } else { "sending" });
+        Ok::<_, std::io::Error>(bytes.slice(start..end))
     });
-    let call = Call::new(Method::PUT, &["components", name]).body(reqwest::Body::wrap_stream(stream::iter(chunks)));
-    api.send(call).await.map_err(|why| why.in_file(path, ""))
+    reqwest::Body::wrap_stream(stream::iter(chunks))
 }
 
-fn uploaded(name: &str, details: &Value) -> String {
-    let text = |key: &str| stepbox_core::value::print(&details[key]);
-    format!("Uploaded `{name}` as version {}, of class `{}`: {}", text("version"), text("class"), text("digest"))
+fn describe_upload(name: &str, details: &Value) -> String {
+    let field = |key: &str| stepbox_core::value::print(&details[key]);
+    format!("Uploaded `{name}` as version {}, of class `{}`: {}", field("version"), field("class"), field("digest"))
 }
 
-pub(crate) async fn upload(path: &Path, name: Option<String>, server: &Server, out: Out) -> Result<Exit> {
+pub(crate) async fn upload(path: &Path, name: Option<String>, server: &Server, output: Output) -> Result<Exit> {
     let name = name.unwrap_or_else(|| project::stem(path));
-    let details = send(&Api::remote(server)?, &name, path, project::read_component(path, None)?).await?;
-    out.result(&details, || uploaded(&name, &details));
+    let api = Api::remote(server)?;
+    let bytes = project::read_component(path, None)?;
+    let details = upload_component(&api, &name, path, bytes).await?;
+    output.result(&details, || describe_upload(&name, &details));
     Ok(Exit::Success)
 }
 
-pub(crate) async fn deploy(path: &Path, server: &Server, out: Out) -> Result<Exit> {
-    let (api, project) = (Api::remote(server)?, Project::read(path, None)?);
+pub(crate) async fn deploy(path: &Path, server: &Server, output: Output) -> Result<Exit> {
+    let api = Api::remote(server)?;
+    let project = Project::read(path, None)?;
     let flows = project.flows();
-    for flow in &flows {
-        let missing = flow.components.iter().filter_map(|(.., bytes)| bytes.as_ref().err());
-        if let Some(why) = missing.chain(flow.children.iter().filter_map(|(_, child)| child.as_ref().err())).next() {
-            return Err(why.clone().into());
-        }
+    // Nothing is sent unless every file can be read.
+    if let Some(why) = flows.iter().find_map(|flow| flow.first_unreadable_file()) {
+        return Err(why.clone().into());
     }
-    let mut deployed = HashMap::<PathBuf, FlowInfo>::new();
+    let mut deployed = HashMap::new();
     for flow in &flows {
-        // Without a name the checker refuses it, wherever it is sent.
-        let mut call =
-            Call::new(Method::PUT, &["flows", flow.name.as_deref().unwrap_or("unnamed")]).body(flow.text.clone());
-        for (name, path, bytes) in &flow.components {
-            let details = send(&api, name, path, bytes.clone()?).await?;
-            note(&uploaded(name, &details));
-            call = call.query("pin", details["digest"].as_str().map(|digest| format!("{name}={digest}")));
-        }
-        for (name, child) in &flow.children {
-            call = call.query(
-                "pin",
-                deployed
-                    .get(&child.clone()?.path)
-                    .map(|child| format!("{name}={}@{}", child.deployed.name, child.deployed.version)),
-            );
-        }
-        let info: FlowInfo = api.send(call).await.map_err(|why| why.in_file(&flow.path, &flow.text))?;
-        draw(&locate(info.diagnostics.clone(), &flow.path, &flow.text));
+        let info = deploy_flow(&api, flow, &deployed).await?;
+        draw_diagnostics(&locate(info.diagnostics.clone(), &flow.path, &flow.text));
         deployed.insert(flow.path.clone(), info);
     }
     let info = &deployed[&project.path];
-    out.result(info, || format!("Deployed `{}` as version {}.", info.deployed.name, info.deployed.version));
+    output.result(info, || format!("Deployed `{}` as version {}.", info.deployed.name, info.deployed.version));
     Ok(Exit::Success)
 }
 
-pub(crate) async fn start(args: StartArgs, out: Out) -> Result<Exit> {
-    let mut call = Call::new(Method::POST, &["flows", &args.flow, "runs"])
-        .query("wait", args.wait.as_ref())
-        .body(project::json(&args.input.text)?.to_string());
-    call.key = args.key;
-    let run: Run = Api::remote(&args.server)?.send(call).await?;
-    if args.wait.is_some() {
-        return Ok(show::ending(&run, out));
+/// Uploads one flow's components, and deploys it with those and its children pinned. The children are in `deployed`.
+async fn deploy_flow(api: &Api, flow: &Project, deployed: &HashMap<PathBuf, FlowInfo>) -> Result<FlowInfo> {
+    // Without a name the checker refuses it, wherever it is sent.
+    let name = flow.name.as_deref().unwrap_or("unnamed");
+    let mut request = ApiRequest::new(Method::PUT, &["flows", name]).body(flow.text.clone());
+    for component in &flow.components {
+        let details = upload_component(api, &component.name, &component.path, component.bytes.clone()?).await?;
+        note(&describe_upload(&component.name, &details));
+        let pin = details["digest"].as_str().map(|digest| format!("{}={digest}", component.name));
+        request = request.query("pin", pin);
     }
-    out.result(&run, || run.id.clone());
+    for child in &flow.children {
+        let info = deployed.get(&child.project.clone()?.path);
+        let pin = info.map(|info| format!("{}={}@{}", child.name, info.deployed.name, info.deployed.version));
+        request = request.query("pin", pin);
+    }
+    api.send(request).await.map_err(|why| why.in_file(&flow.path, &flow.text))
+}
+
+pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {
+    let input = project::read_json(&args.input.text)?;
+    let request = ApiRequest::new(Method::POST, &["flows", &args.flow, "runs"])
+        .query("wait", args.wait.as_ref())
+        .idempotency_key(args.key)
+        .body(input.to_string());
+    let run: Run = Api::remote(&args.server)?.send(request).await?;
+    if args.wait.is_some() {
+        return Ok(show::print_outcome(&run, output));
+    }
+    output.result(&run, || run.id.clone());
     Ok(Exit::Success)
 }

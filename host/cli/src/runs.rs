@@ -4,55 +4,73 @@ use std::path::Path;
 
 use axum::http::Method;
 use serde_json::json;
-use stepbox::{Resumed, Run, RunPage};
+use stepbox::{Host, Resumed, Run, RunPage, RunStatus};
 
-use crate::api::{Api, Call};
-use crate::args::{DATA, Filters, RunsArgs, RunsCommand};
-use crate::output::{Exit, Out, Refusal, Result, note};
+use crate::api::{Api, ApiRequest};
+use crate::args::{DEFAULT_DATA_DIR, Filters, RunsArgs, RunsCommand, Verdict};
+use crate::output::{Exit, Output, Refusal, Result, note};
 use crate::progress::Progress;
-use crate::project::{self, Project};
+use crate::project::{self, Project, TenantPolicy};
 use crate::{local, show};
 
-pub(crate) async fn run(args: RunsArgs, out: Out) -> Result<Exit> {
-    if args.data.is_none() && (args.server.server.is_some() || args.server.token.is_some()) {
-        if let RunsCommand::Resume { from: Some(_), .. } = args.command {
-            return Err("`--from` is for a data folder; on a server, use `stepbox upload` first".to_owned().into());
-        }
-        let api = Api::remote(&args.server)?;
-        return if args.command.only_reads() {
-            read(&[api], &args, out).await
-        } else {
-            operate(&api, &args, None, out).await
-        };
+/// The most runs that the API gives in one page.
+const MAX_PAGE_SIZE: u32 = 1000;
+
+pub(crate) async fn run(args: RunsArgs, output: Output) -> Result<Exit> {
+    let names_server = args.server.server.is_some() || args.server.token.is_some();
+    if names_server && args.data.is_none() {
+        on_server(&args, output).await
+    } else {
+        in_data_folder(&args, output).await
     }
-    let data = args.data.as_deref().unwrap_or(Path::new(DATA));
-    let (name, policy) = project::policy(args.policy.as_deref())?;
+}
+
+async fn on_server(args: &RunsArgs, output: Output) -> Result<Exit> {
+    if let RunsCommand::Resume { from: Some(_), .. } = args.command {
+        return Err(Refusal::message("`--from` is for a data folder; on a server, use `stepbox upload` first"));
+    }
+    let api = Api::remote(&args.server)?;
+    if args.command.only_reads() { read(&[api], args, output).await } else { operate(&api, args, None, output).await }
+}
+
+async fn in_data_folder(args: &RunsArgs, output: Output) -> Result<Exit> {
+    let data = args.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
+    let own = TenantPolicy::read(args.policy.as_deref())?;
     // Reading needs no lock, so it works beside a server or a `run`.
-    let reader = local::builder(data).read_only().tenant(&name, policy.clone()).build().await?;
-    let tenants = reader.tenants().into_iter().filter(|tenant| args.policy.is_none() || tenant.name() == name);
+    let reader = local::host_builder(data).read_only().tenant(&own.name, own.policy.clone()).build().await?;
     if args.command.only_reads() {
-        return read(&tenants.map(|tenant| Api::local(&reader, tenant)).collect::<Vec<_>>(), &args, out).await;
+        // Without `--policy`, the runs of all tenants are read.
+        let tenants = reader.tenants().into_iter().filter(|tenant| args.policy.is_none() || tenant.name() == own.name);
+        let apis: Vec<_> = tenants.map(|tenant| Api::local(&reader, tenant)).collect();
+        return read(&apis, args, output).await;
     }
-    for other in reader.tenants().iter().filter(|tenant| tenant.name() != name) {
-        let owns = match args.command.id() {
+    refuse_if_another_tenant_is_meant(&reader, &own.name, args).await?;
+    local::with_host(local::host_builder(data), own, async |host, tenant| {
+        if let RunsCommand::Resume { from: Some(path), .. } = &args.command {
+            for flow in Project::read(path, Some(&tenant.policy()))?.flows() {
+                local::upload_components(&tenant, &flow).await?;
+            }
+        }
+        let api = Api::local(host, tenant.clone());
+        operate(&api, args, Some(Progress::new(&tenant)), output).await
+    })
+    .await
+}
+
+/// A run can go on only under its own tenant's policy, which the data folder does not hold.
+async fn refuse_if_another_tenant_is_meant(reader: &Host, own_name: &str, args: &RunsArgs) -> Result<()> {
+    for other in reader.tenants().iter().filter(|tenant| tenant.name() != own_name) {
+        let is_meant = match args.command.id() {
+            // Asking for no entries of its history only tells whether the tenant has the run.
             Some(id) => other.steps(id, 0, 0).await.is_ok(),
             None => args.policy.is_none(),
         };
-        if owns {
-            return Err(format!(
-                "this concerns tenant `{0}`; pass its policy, as in `--policy {0}.toml`",
-                other.name()
-            )
-            .into());
+        if is_meant {
+            let name = other.name();
+            return Err(format!("this concerns tenant `{name}`; pass its policy, as in `--policy {name}.toml`").into());
         }
     }
-    local::with_host(local::builder(data), (name, policy), async |host, tenant| {
-        if let RunsCommand::Resume { from: Some(flow), .. } = &args.command {
-            local::install(&tenant, &Project::read(flow, Some(&tenant.policy()))?, false).await?;
-        }
-        operate(&Api::local(host, tenant.clone()), &args, Some(Progress::new(&tenant)), out).await
-    })
-    .await
+    Ok(())
 }
 
 impl RunsCommand {
@@ -73,112 +91,153 @@ impl RunsCommand {
     }
 }
 
-fn filtered<'a>(call: Call<'a>, Filters { status, flow, step, code, key, since, unsettled }: &Filters) -> Call<'a> {
-    let texts = [("status", status), ("flow", flow), ("step", step), ("code", code), ("key", key), ("since", since)];
-    texts
-        .into_iter()
-        .fold(call, |call, (name, value)| call.query(name, value.as_ref()))
-        .query("unsettled", unsettled.then_some(true))
+fn with_filters<'a>(request: ApiRequest<'a>, filters: &Filters) -> ApiRequest<'a> {
+    request
+        .query("status", filters.status.as_ref())
+        .query("flow", filters.flow.as_ref())
+        .query("step", filters.step.as_ref())
+        .query("code", filters.code.as_ref())
+        .query("key", filters.key.as_ref())
+        .query("since", filters.since.as_ref())
+        .query("unsettled", filters.unsettled.then_some(true))
 }
 
 /// `list` or `show`, over one tenant or several.
-async fn read(tenants: &[Api], args: &RunsArgs, out: Out) -> Result<Exit> {
-    let RunsCommand::List { filters, limit, cursor } = &args.command else {
-        let mut found = Err(Refusal::from("there is no such run".to_owned()));
-        for api in tenants {
-            let call = Call::new(Method::GET, &["runs", args.command.id().unwrap_or_default()])
-                .query("wait", args.wait.as_ref());
-            found = if found.is_ok() { found } else { api.send::<Run>(call).await };
+async fn read(tenants: &[Api], args: &RunsArgs, output: Output) -> Result<Exit> {
+    match &args.command {
+        RunsCommand::List { filters, limit, cursor } => {
+            list(tenants, filters, *limit, cursor.as_deref(), output).await?
         }
-        let run = found?;
-        out.result(&run, || show::run(&run));
-        return Ok(Exit::Success);
-    };
-    let (mut runs, mut more) = (Vec::new(), false);
-    for api in tenants {
-        let page: RunPage = api
-            .send(
-                filtered(Call::new(Method::GET, &["runs"]), filters)
-                    .query("limit", Some(limit))
-                    .query("cursor", cursor.as_ref()),
-            )
-            .await?;
-        more |= page.cursor.is_some();
-        runs.extend(page.runs);
+        RunsCommand::Show { id } => {
+            let run = find_run(tenants, id, args.wait.as_deref()).await?;
+            output.result(&run, || show::run(&run));
+        }
+        _ => unreachable!("the other commands change runs"),
     }
-    runs.sort_by(|a, b| b.id.cmp(&a.id));
-    let limit = (*limit).clamp(1, 1000) as usize;
-    more |= runs.len() > limit;
-    runs.truncate(limit);
-    let cursor = runs.last().filter(|_| more).map(|run| &run.id);
-    out.result(&json!({ "runs": runs, "cursor": cursor }), || show::runs(&runs));
-    cursor.into_iter().for_each(|cursor| note(&format!("There are more: add `--cursor {cursor}`.")));
     Ok(Exit::Success)
 }
 
+/// Asks each tenant in turn. If none has the run, the last refusal is the result.
+async fn find_run(tenants: &[Api], id: &str, wait: Option<&str>) -> Result<Run> {
+    let mut refusal = Refusal::message("there is no such run");
+    for api in tenants {
+        match api.send(ApiRequest::new(Method::GET, &["runs", id]).query("wait", wait)).await {
+            Ok(run) => return Ok(run),
+            Err(why) => refusal = why,
+        }
+    }
+    Err(refusal)
+}
+
+/// Merges one page from each tenant into one page, newest first.
+async fn list(tenants: &[Api], filters: &Filters, limit: u32, cursor: Option<&str>, output: Output) -> Result<()> {
+    let mut runs = Vec::new();
+    let mut has_more = false;
+    for api in tenants {
+        let request = ApiRequest::new(Method::GET, &["runs"]);
+        let request = with_filters(request, filters).query("limit", Some(limit)).query("cursor", cursor);
+        let page: RunPage = api.send(request).await?;
+        has_more |= page.cursor.is_some();
+        runs.extend(page.runs);
+    }
+    // Ids sort by the time at which their runs started.
+    runs.sort_by(|a, b| b.id.cmp(&a.id));
+    let page_size = limit.clamp(1, MAX_PAGE_SIZE) as usize;
+    has_more |= runs.len() > page_size;
+    runs.truncate(page_size);
+
+    let next_cursor = if has_more { runs.last().map(|run| &run.id) } else { None };
+    output.result(&json!({ "runs": runs, "cursor": next_cursor }), || show::runs(&runs));
+    if let Some(cursor) = next_cursor {
+        note(&format!("There are more: add `--cursor {cursor}`."));
+    }
+    Ok(())
+}
+
 /// With `progress`, this process drives the run, and so stays until that is at rest.
-async fn operate(api: &Api, args: &RunsArgs, mut progress: Option<Progress>, out: Out) -> Result<Exit> {
-    let id = args.command.id().unwrap_or_default();
-    let post = |action| Call::new(Method::POST, &["runs", id, action]);
-    let call = match &args.command {
-        RunsCommand::Resume { id: None, upgrade, dry_run, filters, .. } => {
-            let done = resume_all(api, filters, *upgrade, *dry_run).await?;
-            let mut exit = Exit::Success;
-            for id in done.resumed.iter().filter(|_| !dry_run) {
-                if let Some(progress) = &mut progress {
-                    exit = exit.max(progress.follow(id).await?.status.into());
-                }
+async fn operate(api: &Api, args: &RunsArgs, mut progress: Option<Progress>, output: Output) -> Result<Exit> {
+    if let RunsCommand::Resume { id: None, upgrade, dry_run, filters, .. } = &args.command {
+        let resumed = resume_all(api, filters, *upgrade, *dry_run).await?;
+        let mut exit = Exit::Success;
+        if !dry_run && let Some(progress) = &mut progress {
+            for id in &resumed.resumed {
+                let run = progress.follow(id).await?;
+                exit = exit.max(run.status.into());
             }
-            let skipped: String = done.skipped.iter().map(|(id, why)| format!("\n{id} skipped: {why}")).collect();
-            out.result(&done, || {
-                format!(
-                    "{} {}: {}{skipped}",
-                    if *dry_run { "Would resume" } else { "Resumed" },
-                    done.resumed.len(),
-                    done.resumed.join(" ")
-                )
-            });
-            return Ok(exit);
         }
-        RunsCommand::Resume { upgrade, .. } => post("resume").query("upgrade", Some(upgrade)),
-        RunsCommand::Resolve { verdict, step, .. } => {
-            let word = if verdict.failed {
-                "failed"
-            } else if verdict.retry {
-                "retry"
-            } else {
-                "succeeded"
-            };
-            let output = verdict.succeeded.as_deref().map(project::json).transpose()?;
-            post("resolve").body(json!({ "verdict": word, "output": output, "step": step }).to_string())
-        }
-        RunsCommand::Signal { name, payload, input, .. } => Call::new(Method::POST, &["runs", id, "signals", name])
-            .body(project::json(payload.as_ref().unwrap_or(&input.text))?.to_string()),
-        RunsCommand::Rerun { .. } => post("rerun"),
-        RunsCommand::Cancel { .. } => post("cancel"),
-        RunsCommand::List { .. } | RunsCommand::Show { .. } => unreachable!("these only read"),
-    };
-    let mut run: Run = api.send(call.query("wait", args.wait.as_ref())).await?;
+        output.result(&resumed, || describe_resumed(&resumed, *dry_run));
+        return Ok(exit);
+    }
+
+    let request = operation_request(&args.command)?.query("wait", args.wait.as_ref());
+    let mut run: Run = api.send(request).await?;
     if let Some(progress) = &mut progress {
         run = progress.follow(&run.id).await?;
     }
-    let exit = show::ending(&run, out);
-    let as_asked = matches!(args.command, RunsCommand::Cancel { .. }) && run.status == stepbox::RunStatus::Cancelled;
-    Ok(if as_asked || (progress.is_none() && args.wait.is_none()) { Exit::Success } else { exit })
+    let exit = show::print_outcome(&run, output);
+    let has_waited = progress.is_some() || args.wait.is_some();
+    let is_cancelled_as_asked =
+        matches!(args.command, RunsCommand::Cancel { .. }) && run.status == RunStatus::Cancelled;
+    if has_waited && !is_cancelled_as_asked { Ok(exit) } else { Ok(Exit::Success) }
 }
 
+/// The request for a command that changes one run.
+fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
+    let post = |id, action| ApiRequest::new(Method::POST, &["runs", id, action]);
+    let request = match command {
+        RunsCommand::Cancel { id } => post(id, "cancel"),
+        RunsCommand::Rerun { id } => post(id, "rerun"),
+        RunsCommand::Resume { id: Some(id), upgrade, .. } => post(id, "resume").query("upgrade", Some(upgrade)),
+        RunsCommand::Resolve { id, verdict, step } => {
+            let step_output = verdict.succeeded.as_deref().map(project::read_json).transpose()?;
+            let body = json!({ "verdict": verdict_name(verdict), "output": step_output, "step": step });
+            post(id, "resolve").body(body.to_string())
+        }
+        RunsCommand::Signal { id, name, payload, input } => {
+            let payload = project::read_json(payload.as_ref().unwrap_or(&input.text))?;
+            ApiRequest::new(Method::POST, &["runs", id, "signals", name]).body(payload.to_string())
+        }
+        RunsCommand::List { .. } | RunsCommand::Show { .. } | RunsCommand::Resume { id: None, .. } => {
+            unreachable!("these do not change one run")
+        }
+    };
+    Ok(request)
+}
+
+fn verdict_name(verdict: &Verdict) -> &'static str {
+    if verdict.failed {
+        "failed"
+    } else if verdict.retry {
+        "retry"
+    } else {
+        "succeeded"
+    }
+}
+
+/// Resumes the runs that match, page by page.
 async fn resume_all(api: &Api, filters: &Filters, upgrade: bool, dry_run: bool) -> Result<Resumed> {
     let mut all = Resumed::default();
+    let mut cursor = None;
     loop {
-        let call = filtered(Call::new(Method::POST, &["runs", "resume"]), filters)
-            .query("cursor", all.cursor.take())
-            .query("limit", Some(1000));
-        let page: Resumed = api.send(call.body(json!({ "upgrade": upgrade, "dryRun": dry_run }).to_string())).await?;
+        let request = with_filters(ApiRequest::new(Method::POST, &["runs", "resume"]), filters)
+            .query("cursor", cursor)
+            .query("limit", Some(MAX_PAGE_SIZE))
+            .body(json!({ "upgrade": upgrade, "dryRun": dry_run }).to_string());
+        let page: Resumed = api.send(request).await?;
         all.resumed.extend(page.resumed);
         all.skipped.extend(page.skipped);
-        all.cursor = page.cursor;
-        if all.cursor.is_none() {
+        cursor = page.cursor;
+        if cursor.is_none() {
             return Ok(all);
         }
     }
+}
+
+fn describe_resumed(resumed: &Resumed, dry_run: bool) -> String {
+    let verb = if dry_run { "Would resume" } else { "Resumed" };
+    let mut text = format!("{verb} {}: {}", resumed.resumed.len(), resumed.resumed.join(" "));
+    for (id, why) in &resumed.skipped {
+        text += &format!("\n{id} skipped: {why}");
+    }
+    text
 }

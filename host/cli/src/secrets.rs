@@ -6,34 +6,37 @@ use sha2::{Digest, Sha256};
 use stepbox::Role;
 use stepbox_core::text::{NAME_RULE, is_name, quote};
 
-use crate::output::{Exit, Out, Result, note};
+use crate::output::{Exit, Output, Result, note};
 
 /// A new secret, and its hash.
-fn secret(prefix: &str) -> (String, String) {
+fn new_secret(prefix: &str) -> (String, String) {
     let secret = format!("{prefix}_{}", hex::encode(rand::random::<[u8; 32]>()));
     let sha256 = hex::encode(Sha256::digest(&secret));
     (secret, sha256)
 }
 
-pub(crate) fn token(role: Role, name: Option<String>, out: Out) -> Exit {
-    let (token, sha256) = secret("sbx");
-    out.result(&json!({ "token": token, "sha256": sha256, "role": role, "name": name }), || {
+pub(crate) fn token(role: Role, name: Option<String>, output: Output) -> Exit {
+    let (token, sha256) = new_secret("sbx");
+    output.result(&json!({ "token": token, "sha256": sha256, "role": role, "name": name }), || {
         note(&format!(
             "The token is shown only now. The policy gets just its hash.\n\n    export STEPBOX_TOKEN={token}"
         ));
-        let name = name.iter().map(|name| format!("name = {}\n", json!(name))).collect::<String>();
-        format!("\n[[tokens]]\n{name}sha256 = \"{sha256}\"\nrole = \"{role}\"")
+        let name_line = match &name {
+            Some(name) => format!("name = {}\n", json!(name)),
+            None => String::new(),
+        };
+        format!("\n[[tokens]]\n{name_line}sha256 = \"{sha256}\"\nrole = \"{role}\"")
     });
     Exit::Success
 }
 
-pub(crate) fn hook(name: &str, flow: &str, out: Out) -> Result<Exit> {
+pub(crate) fn hook(name: &str, flow: &str, output: Output) -> Result<Exit> {
     if let Some(bad) = [name, flow].into_iter().find(|name| !is_name(name)) {
         return Err(format!("{} is not a name: {NAME_RULE}", quote(bad)).into());
     }
-    let (secret, sha256) = secret("hook");
+    let (secret, sha256) = new_secret("hook");
     let path = format!("/v1/hooks/{secret}");
-    out.result(&json!({ "path": path, "sha256": sha256, "name": name, "flow": flow }), || {
+    output.result(&json!({ "path": path, "sha256": sha256, "name": name, "flow": flow }), || {
         note(&format!("The URL is shown only now. The policy gets just its hash.\n\n    POST {path}"));
         format!("\n[triggers.hooks.{name}]\nflow = \"{flow}\"\nsha256 = \"{sha256}\"")
     });

@@ -2,18 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use backon::{ExponentialBuilder, Retryable};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use stepbox::{Host, HostBuilder, Policy};
-use tokio::net::{TcpListener, TcpSocket};
+use stepbox::{Host, Policy};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::ServeArgs;
@@ -22,143 +25,201 @@ use crate::{local, project, telemetry};
 
 /// For a request's head to arrive, and for an idle connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_HEAD: usize = 64 << 10;
-/// For answers that are under way once the host has stopped.
-const DRAIN: Duration = Duration::from_secs(5);
+const MAX_HEAD_SIZE: usize = 64 << 10;
+/// For responses that are under way once the host has stopped.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const LISTEN_BACKLOG: u32 = 4096;
 
 pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
-    // Each connection takes a file, and the usual soft limit is about a thousand.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    raise_open_file_limit();
+    // The handlers are installed first, so that a signal during start-up does not kill the process.
     let mut hangups = signal(SignalKind::hangup())?;
-    let mut stop = std::pin::pin!(told_to_stop());
+    let mut stop = std::pin::pin!(stop_signal());
 
-    let (listener, metrics) = (bind(args.listen)?, args.metrics_listen.map(bind).transpose()?);
-    let address = listener.local_addr()?;
-    let mut builder = args
-        .database
-        .into_iter()
-        .fold(local::builder(&args.data), HostBuilder::database)
-        .lease(args.lease)
-        .public_url(&args.public_url.map_or(format!("http://{address}"), String::from))
-        .slots(args.slots)
-        .code_memory(args.code_memory)
-        .compiler(own_program()?)
-        .link_traces(telemetry::link);
-    let files = policy_files(&args.policies)?;
-    for path in &files {
-        let (name, policy) = project::policy(Some(path))?;
-        builder = builder.tenant(name, policy);
+    let listener = listen(args.listen)?;
+    let metrics_listener = args.metrics_listen.map(listen).transpose()?;
+    let own_url = format!("http://{}", listener.local_addr()?);
+    let policies = policy_files(&args.policies)?;
+    let host = build_host(&args, &own_url, &policies).await?;
+    if policies.is_empty() {
+        explain_how_to_add_a_tenant(&args.policies);
     }
-    let host = if args.paused { builder.paused() } else { builder }.build().await?;
-    if files.is_empty() {
-        let file = args.policies.join("acme.toml");
-        note(&format!(
-            "There is no tenant yet. This makes one called `acme`, and shows its token:\n\n    echo 'effects = [\"kv-read\", \"kv-write\"]' > {0}\n    stepbox token >> {0}\n    kill -HUP {1}\n",
-            file.display(),
-            std::process::id()
-        ));
+    if let Some(listener) = metrics_listener {
+        tracing::info!(address = %listener.local_addr()?, "serving metrics");
+        let router = Router::new().route("/metrics", get(metrics)).with_state(host.clone());
+        tokio::spawn(serve_connections(listener, router, host.clone()));
     }
-    if let Some(metrics) = metrics {
-        tracing::info!(address = %metrics.local_addr()?, "serving metrics");
-        let source = host.clone();
-        let text = async move || match source.metrics().await {
-            Ok(text) => {
-                Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
-            }
-            Err(why) => Err((StatusCode::SERVICE_UNAVAILABLE, why.to_string())),
-        };
-        tokio::spawn(accept(metrics, Router::new().route("/metrics", get(text)), host.clone()));
-    }
-    let router = stepbox_server::router(host.clone()).route("/", get(axum::response::Redirect::temporary("console/")));
-    let serving = tokio::spawn(accept(listener, router, host.clone()));
-    tracing::info!(url = %format!("http://{address}"), tenants = files.len(), paused = args.paused, "listening");
+    let router = stepbox_server::router(host.clone()).route("/", get(Redirect::temporary("console/")));
+    let serving = tokio::spawn(serve_connections(listener, router, host.clone()));
+    tracing::info!(url = %own_url, tenants = policies.len(), paused = args.paused, "listening");
 
     loop {
         tokio::select! {
-            _ = hangups.recv() => reload(&host, &args.policies).await,
+            _ = hangups.recv() => reload_policies(&host, &args.policies).await,
             () = &mut stop => break,
         }
     }
     tracing::info!("stopping once outside writes have finished");
     host.shutdown().await;
-    let _ = tokio::time::timeout(DRAIN, serving).await;
+    if tokio::time::timeout(DRAIN_TIMEOUT, serving).await.is_err() {
+        tracing::debug!("closing the connections that are still open");
+    }
     Ok(Exit::Success)
 }
 
-/// This very program, even after an upgrade has replaced its file.
-fn own_program() -> std::io::Result<std::path::PathBuf> {
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
-}
-
-/// Resolves at SIGINT or SIGTERM.
-pub(crate) fn told_to_stop() -> impl Future<Output = ()> {
-    let signals =
-        signal(SignalKind::interrupt()).and_then(|interrupt| Ok((interrupt, signal(SignalKind::terminate())?)));
-    async {
-        let Ok((mut interrupt, mut terminate)) = signals else { return std::future::pending().await };
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+/// Each connection takes a file, and the usual soft limit is about a thousand.
+fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "the limit on open files stays as it was");
     }
 }
 
-fn bind(address: SocketAddr) -> Result<TcpListener> {
-    let bound = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(4096)
-    };
-    Ok(bound().map_err(|why| format!("cannot listen on {address}: {why}"))?)
+async fn build_host(args: &ServeArgs, own_url: &str, policies: &BTreeSet<PathBuf>) -> Result<Host> {
+    let public_url = args.public_url.as_ref().map_or(own_url, |url| url.as_str());
+    let mut builder = local::host_builder(&args.data)
+        .lease(args.lease)
+        .public_url(public_url)
+        .slots(args.slots)
+        .code_memory(args.code_memory)
+        .compiler(own_program()?)
+        .link_traces(telemetry::link);
+    if let Some(url) = &args.database {
+        builder = builder.database(url);
+    }
+    if args.paused {
+        builder = builder.paused();
+    }
+    for path in policies {
+        builder = builder.tenant(project::stem(path), project::read_policy(path)?);
+    }
+    Ok(builder.build().await?)
 }
 
-/// `axum::serve` has no limit on how slowly a request's head may come.
-async fn accept(listener: TcpListener, router: Router, host: Host) {
-    let (graceful, mut http) = (GracefulShutdown::new(), hyper::server::conn::http1::Builder::new());
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD);
-    loop {
+fn explain_how_to_add_a_tenant(policies: &Path) {
+    note(&format!(
+        "There is no tenant yet. This makes one called `acme`, and shows its token:\n\n    \
+         echo 'effects = [\"kv-read\", \"kv-write\"]' > {file}\n    \
+         stepbox token >> {file}\n    \
+         kill -HUP {pid}\n",
+        file = policies.join("acme.toml").display(),
+        pid = std::process::id()
+    ));
+}
+
+async fn metrics(State(host): State<Host>) -> Response {
+    const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    match host.metrics().await {
+        Ok(text) => ([(header::CONTENT_TYPE, OPENMETRICS)], text).into_response(),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why.to_string()).into_response(),
+    }
+}
+
+/// This very program, even after an upgrade has replaced its file.
+fn own_program() -> std::io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// Resolves at SIGINT or SIGTERM. The handlers are installed by the call, and not by the first poll.
+pub(crate) fn stop_signal() -> impl Future<Output = ()> {
+    let interrupt = signal(SignalKind::interrupt());
+    let terminate = signal(SignalKind::terminate());
+    async {
+        let (Ok(mut interrupt), Ok(mut terminate)) = (interrupt, terminate) else {
+            tracing::error!("cannot handle SIGINT and SIGTERM, so there will be no graceful stop");
+            return std::future::pending().await;
+        };
         tokio::select! {
-            () = host.stopping() => break,
-            accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => {
-                    let _ = stream.set_nodelay(true);
-                    tokio::spawn(graceful.watch(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()))));
-                }
-                Err(error) => {
-                    tracing::error!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            },
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
         }
+    }
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    bind(address).map_err(|why| format!("cannot listen on {address}: {why}").into())
+}
+
+fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(LISTEN_BACKLOG)
+}
+
+/// Serves until the host stops. `axum::serve` would do, but has no limit on how slowly a request's head may come.
+async fn serve_connections(listener: TcpListener, router: Router, host: Host) {
+    let graceful = GracefulShutdown::new();
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_SIZE);
+    loop {
+        let stream = tokio::select! {
+            () = host.stopping() => break,
+            Ok(stream) = accept_with_retries(&listener) => stream,
+        };
+        if let Err(error) = stream.set_nodelay(true) {
+            tracing::debug!(%error, "cannot set TCP_NODELAY");
+        }
+        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        tokio::spawn(graceful.watch(connection));
     }
     drop(listener);
     graceful.shutdown().await;
 }
 
-fn policy_files(folder: &Path) -> std::result::Result<BTreeSet<std::path::PathBuf>, String> {
-    let paths = std::fs::read_dir(folder)
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>());
-    let paths = paths.map_err(|why| format!("the policy folder `{}` cannot be read: {why}", folder.display()))?;
-    Ok(paths
-        .into_iter()
-        .filter(|path| path.extension().is_some_and(|ext| ext == "toml") && !project::stem(path).starts_with('.'))
-        .collect())
+/// Never gives up: accepting fails while the process is out of files, and works again once connections close.
+async fn accept_with_retries(listener: &TcpListener) -> std::io::Result<TcpStream> {
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(50))
+        .with_max_delay(Duration::from_millis(500))
+        .with_jitter()
+        .without_max_times();
+    let accept = || listener.accept();
+    let (stream, _peer) =
+        accept.retry(backoff).notify(|error, _| tracing::error!(%error, "cannot accept a connection")).await?;
+    Ok(stream)
 }
 
-async fn reload(host: &Host, folder: &Path) {
+/// The TOML files in `folder`, but for hidden ones.
+fn policy_files(folder: &Path) -> std::result::Result<BTreeSet<PathBuf>, String> {
+    let unreadable = |why| format!("the policy folder `{}` cannot be read: {why}", folder.display());
+    let mut files = BTreeSet::new();
+    for entry in std::fs::read_dir(folder).map_err(unreadable)? {
+        let path = entry.map_err(unreadable)?.path();
+        let is_toml = path.extension().is_some_and(|extension| extension == "toml");
+        if is_toml && !project::stem(&path).starts_with('.') {
+            files.insert(path);
+        }
+    }
+    Ok(files)
+}
+
+async fn reload_policies(host: &Host, folder: &Path) {
     let files = match policy_files(folder) {
         Ok(files) => files,
-        Err(error) => return tracing::error!(error, "the policies stay as they were"),
+        Err(error) => {
+            tracing::error!(error, "the policies stay as they were");
+            return;
+        }
     };
-    // First, so that a renamed file's tokens are free.
-    for tenant in host.tenants().iter().filter(|tenant| !files.iter().any(|path| project::stem(path) == tenant.name()))
-    {
-        let _ = host.remove_tenant(tenant.name()).await;
-        tracing::info!(tenant = tenant.name(), "removed a tenant; its data stays");
+    // Tenants are removed first, so that a renamed file's tokens are free.
+    let names: BTreeSet<String> = files.iter().map(|path| project::stem(path)).collect();
+    for tenant in host.tenants().iter().filter(|tenant| !names.contains(tenant.name())) {
+        match host.remove_tenant(tenant.name()).await {
+            Ok(()) => tracing::info!(tenant = tenant.name(), "removed a tenant; its data stays"),
+            Err(error) => tracing::error!(tenant = tenant.name(), %error, "cannot remove a tenant"),
+        }
     }
     for path in &files {
-        if let Err(error) = async { host.set_tenant(&project::stem(path), Policy::from_file(path)?).await }.await {
+        if let Err(error) = load_tenant(host, path).await {
             tracing::error!(file = %path.display(), %error, "a policy is broken; its tenant keeps its last good one");
         }
     }
     tracing::info!(tenants = host.tenants().len(), "reloaded the policies");
+}
+
+async fn load_tenant(host: &Host, policy_file: &Path) -> std::result::Result<(), stepbox::Error> {
+    let policy = Policy::from_file(policy_file)?;
+    host.set_tenant(&project::stem(policy_file), policy).await?;
+    Ok(())
 }

@@ -1,11 +1,18 @@
 //! Runs and components, for people.
 
-use stepbox::{Attempt, ComponentInfo, Run, RunStatus, RunSummary, StepStatus, Visit};
+use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, StepStatus, Visit};
 use stepbox_core::text::{cut, list};
 
-use crate::output::{Exit, Out, note, pretty};
+use crate::output::{Exit, Output, note, pretty};
 
-fn attempt(label: &str, what: &str, attempt: &Attempt) -> String {
+/// Whether an entry of a history is a step, or the compensation that undoes one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum EntryKind {
+    Step,
+    Compensation,
+}
+
+fn attempt_line(label: &str, what: &str, attempt: &Attempt) -> String {
     let cost = format!("{:.2} ms, {} fuel", attempt.ms, attempt.fuel);
     let log: String = attempt.log.lines().map(|line| format!("\n    │ {line}")).collect();
     match &attempt.error {
@@ -15,130 +22,177 @@ fn attempt(label: &str, what: &str, attempt: &Attempt) -> String {
 }
 
 /// What has happened in one entry of a history, a line for each thing.
-pub(crate) fn visit(visit: &Visit, undoes: bool) -> Vec<String> {
-    let item = visit.item.map(|item| format!("[{item}]")).unwrap_or_default();
-    let again = if visit.visit > 1 { format!(" (visit {})", visit.visit) } else { String::new() };
-    let label = format!("{}{}{item}{again}", if undoes { "undo " } else { "" }, visit.id);
-    let attempts =
-        visit.attempts.iter().enumerate().map(|(n, made)| attempt(&label, &format!("attempt {}", n + 1), made));
-    let mut lines: Vec<_> =
-        attempts.chain(visit.fallback.iter().map(|made| attempt(&label, "the fallback", made))).collect();
-    let last_said = visit.attempts.last().and_then(|attempt| attempt.error.as_ref());
-    lines.extend(match (visit.status, &visit.error) {
-        (StepStatus::Succeeded, _) if visit.attempts.is_empty() => {
-            Some(format!("✓ {label}{}", if visit.cached { ": from the cache" } else { "" }))
-        }
-        (StepStatus::Waiting, _) => Some(match visit.next_attempt_at {
-            Some(time) => format!("… {label}: waits until {time:.3}"),
-            None => format!("… {label}: waits for a signal"),
-        }),
-        (StepStatus::Degraded | StepStatus::Cancelled, _) => Some(format!("! {label}: {}", visit.status)),
-        (StepStatus::Failed | StepStatus::Parked, Some(error))
-            if last_said.is_none_or(|said| said.code != error.code) =>
-        {
-            Some(format!("✗ {label}: {error}"))
-        }
-        _ => None,
-    });
+pub(crate) fn visit(visit: &Visit, kind: EntryKind) -> Vec<String> {
+    let label = visit_label(visit, kind);
+    let mut lines = Vec::new();
+    for (index, attempt) in visit.attempts.iter().enumerate() {
+        lines.push(attempt_line(&label, &format!("attempt {}", index + 1), attempt));
+    }
+    if let Some(fallback) = &visit.fallback {
+        lines.push(attempt_line(&label, "the fallback", fallback));
+    }
+    if let Some(line) = status_line(&label, visit) {
+        lines.push(line);
+    }
     lines
 }
 
-/// Where the run stands, and what a person can do about it.
-fn standing(run: &Run) -> String {
-    let mut text =
-        format!("Run {} of `{}` {}{}", run.id, run.flow, if run.status.has_ended() { "" } else { "is " }, run.status);
-    match (&run.error, run.status) {
-        (Some(error), RunStatus::Failed | RunStatus::Parked) => {
-            text += &format!(" at step `{}`: {error}", error.step.as_deref().unwrap_or_default())
-        }
-        (Some(error), _) => {
-            text += &format!(", after step `{}` failed: {error}", error.step.as_deref().unwrap_or_default())
-        }
-        (None, _) => text += ".",
+/// Such as `undo charge[2] (visit 3)`.
+fn visit_label(visit: &Visit, kind: EntryKind) -> String {
+    let mut label = match kind {
+        EntryKind::Step => visit.id.clone(),
+        EntryKind::Compensation => format!("undo {}", visit.id),
+    };
+    if let Some(item) = visit.item {
+        label += &format!("[{item}]");
     }
-    for write in &run.unsettled {
-        text +=
-            &format!("\nUnsettled: step `{}` began {} {} at {:.0}.", write.step, write.effect, write.target, write.at);
+    if visit.visit > 1 {
+        label += &format!(" (visit {})", visit.visit);
     }
-    match (run.status, run.error.as_ref().is_some_and(|error| error.in_doubt), run.awaiting.first()) {
-        (RunStatus::Parked, true, _) => {
-            text + &format!(
-                "\nFind out what happened, then: stepbox runs resolve {} --succeeded OUTPUT | --failed | --retry",
-                run.id
-            )
+    label
+}
+
+/// The visit's status, unless the lines of its attempts have said it already.
+fn status_line(label: &str, visit: &Visit) -> Option<String> {
+    match visit.status {
+        StepStatus::Succeeded if !visit.attempts.is_empty() => None,
+        StepStatus::Succeeded if visit.cached => Some(format!("✓ {label}: from the cache")),
+        StepStatus::Succeeded => Some(format!("✓ {label}")),
+        StepStatus::Waiting => match visit.next_attempt_at {
+            Some(time) => Some(format!("… {label}: waits until {time:.3}")),
+            None => Some(format!("… {label}: waits for a signal")),
+        },
+        StepStatus::Degraded | StepStatus::Cancelled => Some(format!("! {label}: {}", visit.status)),
+        StepStatus::Failed | StepStatus::Parked => {
+            let error = visit.error.as_ref()?;
+            let last_attempt_error = visit.attempts.last().and_then(|attempt| attempt.error.as_ref());
+            let is_shown = last_attempt_error.is_some_and(|shown| shown.code == error.code);
+            if is_shown { None } else { Some(format!("✗ {label}: {error}")) }
         }
-        (RunStatus::Parked, ..) => text + &format!("\nFix the cause, then: stepbox runs resume {} [--upgrade]", run.id),
-        (_, _, Some(signal)) => {
-            text + &format!("\nIt waits for {}: stepbox runs signal {} {signal} JSON", list(&run.awaiting), run.id)
-        }
-        _ => text,
+        _ => None,
     }
 }
 
-/// Prints the record on standard output, and the rest on standard error.
-pub(crate) fn ending(run: &Run, out: Out) -> Exit {
-    note(&standing(run));
-    out.result(run, || pretty(&run.record));
+/// Where the run stands, and what a person can do about it.
+fn summary(run: &Run) -> String {
+    let mut lines = vec![headline(run)];
+    for write in &run.unsettled {
+        lines.push(format!(
+            "Unsettled: step `{}` began {} {} at {:.0}.",
+            write.step, write.effect, write.target, write.at
+        ));
+    }
+    if let Some(advice) = advice(run) {
+        lines.push(advice);
+    }
+    lines.join("\n")
+}
+
+fn headline(run: &Run) -> String {
+    let verb = if run.status.has_ended() { "" } else { "is " };
+    let status = format!("Run {} of `{}` {verb}{}", run.id, run.flow, run.status);
+    let Some(error) = &run.error else { return format!("{status}.") };
+    let step = error.step.as_deref().unwrap_or_default();
+    match run.status {
+        RunStatus::Failed | RunStatus::Parked => format!("{status} at step `{step}`: {error}"),
+        _ => format!("{status}, after step `{step}` failed: {error}"),
+    }
+}
+
+/// The command that moves the run on, if it needs a person.
+fn advice(run: &Run) -> Option<String> {
+    let id = &run.id;
+    if run.status != RunStatus::Parked {
+        let signal = run.awaiting.first()?;
+        Some(format!("It waits for {}: stepbox runs signal {id} {signal} JSON", list(&run.awaiting)))
+    } else if run.error.as_ref().is_some_and(|error| error.in_doubt) {
+        Some(format!("Find out what happened, then: stepbox runs resolve {id} --succeeded OUTPUT | --failed | --retry"))
+    } else {
+        Some(format!("Fix the cause, then: stepbox runs resume {id} [--upgrade]"))
+    }
+}
+
+/// Prints the record on standard output and the summary on standard error. Returns the exit status for the run.
+pub(crate) fn print_outcome(run: &Run, output: Output) -> Exit {
+    note(&summary(run));
+    output.result(run, || pretty(&run.record));
     run.status.into()
 }
 
 pub(crate) fn run(run: &Run) -> String {
-    let mut lines = vec![standing(run), format!("Version {}, started {:.3}", run.version, run.started_at)];
-    lines.extend(
-        run.key
-            .iter()
-            .map(|key| format!("Key: {key}"))
-            .chain(run.origin.iter().map(|origin| format!("From run {origin}"))),
-    );
-    lines.push(format!("Input: {}\n", cut(run.input.to_string(), 2000)));
-    if let Some(earlier @ 1..) = run.step_count.checked_sub(run.steps.len() as u64) {
-        lines.push(format!("({earlier} earlier entries are not shown)"));
+    let mut lines = vec![summary(run), format!("Version {}, started {:.3}", run.version, run.started_at)];
+    if let Some(key) = &run.key {
+        lines.push(format!("Key: {key}"));
     }
-    lines.extend(run.steps.iter().flat_map(|entry| visit(entry, false)));
-    lines.extend(run.steps.iter().rev().flat_map(|entry| &entry.compensation).flat_map(|entry| visit(entry, true)));
-    lines.extend(run.actions.iter().map(|action| {
-        format!("{:.0}: {}, by {}", action.at, action.action, action.by.as_deref().unwrap_or("a link or a program"))
-    }));
+    if let Some(origin) = &run.origin {
+        lines.push(format!("From run {origin}"));
+    }
+    lines.push(format!("Input: {}\n", cut(run.input.to_string(), 2000)));
+    let omitted = run.step_count.saturating_sub(run.steps.len() as u64);
+    if omitted > 0 {
+        lines.push(format!("({omitted} earlier entries are not shown)"));
+    }
+    for entry in &run.steps {
+        lines.extend(visit(entry, EntryKind::Step));
+    }
+    // Compensations run in the reverse order of their steps.
+    for entry in run.steps.iter().rev() {
+        if let Some(compensation) = &entry.compensation {
+            lines.extend(visit(compensation, EntryKind::Compensation));
+        }
+    }
+    for action in &run.actions {
+        let by = action.by.as_deref().unwrap_or("a link or a program");
+        lines.push(format!("{:.0}: {}, by {by}", action.at, action.action));
+    }
     lines.push(format!("\nRecord: {}", pretty(&run.record)));
     lines.join("\n")
 }
 
+/// A table with one row for each run.
 pub(crate) fn runs(runs: &[RunSummary]) -> String {
     if runs.is_empty() {
         return "No run matches.".into();
     }
-    let width = runs.iter().map(|run| run.flow.len()).fold(4, usize::max);
-    let rows = runs.iter().map(|run| {
-        let error = run.error.iter().map(|error| {
-            format!("{}: {}", error.step.as_deref().unwrap_or_default(), cut(error.message.replace('\n', " "), 100))
-        });
-        format!(
-            "\n{}  {:width$}  {:9}  {:.0}  {}",
-            run.id,
-            run.flow,
-            run.status,
-            run.started_at,
-            error.collect::<String>()
-        )
-    });
-    format!("{:16}  {:width$}  {:9}  {:20}  ERROR{}", "ID", "FLOW", "STATUS", "STARTED", rows.collect::<String>())
+    let width = runs.iter().map(|run| run.flow.len()).fold("FLOW".len(), usize::max);
+    let mut table = format!("{:16}  {:width$}  {:9}  {:20}  ERROR", "ID", "FLOW", "STATUS", "STARTED");
+    for run in runs {
+        table += &format!("\n{}  {:width$}  {:9}  {:.0}  ", run.id, run.flow, run.status, run.started_at);
+        if let Some(error) = &run.error {
+            let step = error.step.as_deref().unwrap_or_default();
+            table += &format!("{step}: {}", cut(error.message.replace('\n', " "), 100));
+        }
+    }
+    table
 }
 
 pub(crate) fn component(info: &ComponentInfo) -> String {
     let effects = if info.effects.is_empty() { "none".into() } else { info.effects.join(", ") };
     let mut text = format!("digest   {}\nclass    {}\neffects  {effects}\n\nfunctions", info.digest, info.class);
     for function in &info.functions {
-        let params: Vec<_> = function.params.iter().map(|param| format!("{}: {}", param.name, param.ty)).collect();
-        let name = function.interface.iter().chain([&function.name]).map(String::as_str).collect::<Vec<_>>().join(".");
-        text += &match (&function.reason, &function.error) {
-            (Some(reason), _) => format!("\n  {name} is not callable: {reason}"),
-            (_, Some(error)) => format!("\n  {name}({}) -> result<{}, {error}>", params.join(", "), function.output),
-            _ => format!("\n  {name}({}) -> {}", params.join(", "), function.output),
-        };
+        text += &format!("\n  {}", function_line(function));
     }
     if !info.types.is_empty() {
         text += "\n\ntypes";
-        text.extend(info.types.iter().map(|ty| format!("\n  {} = {}", ty.name, ty.ty)));
+        for named in &info.types {
+            text += &format!("\n  {} = {}", named.name, named.ty);
+        }
     }
     text
+}
+
+fn function_line(function: &FunctionInfo) -> String {
+    let name = match &function.interface {
+        Some(interface) => format!("{interface}.{}", function.name),
+        None => function.name.clone(),
+    };
+    if let Some(reason) = &function.reason {
+        return format!("{name} is not callable: {reason}");
+    }
+    let params: Vec<_> = function.params.iter().map(|param| format!("{}: {}", param.name, param.ty)).collect();
+    let params = params.join(", ");
+    match &function.error {
+        Some(error) => format!("{name}({params}) -> result<{}, {error}>", function.output),
+        None => format!("{name}({params}) -> {}", function.output),
+    }
 }

@@ -15,7 +15,7 @@ use serde_json::json;
 use stepbox::{CallContext, Class, Host, Interface, Policy, Role, Tenant};
 use stepbox_server::Caller;
 
-type Failed = Box<dyn std::error::Error + Send + Sync>;
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 const PAY: &str = "
 name: pay
@@ -47,22 +47,29 @@ struct Books {
     answers: HashMap<String, i64>,
 }
 
+impl Books {
+    /// Posts an entry, and returns the account's new balance.
+    fn post(&mut self, call: CallContext, entry: Entry) -> i64 {
+        if let Some(balance) = self.answers.get(&call.idempotency_key) {
+            return *balance;
+        }
+        let balance = self.balances.entry((call.tenant, entry.account)).or_default();
+        *balance = balance.saturating_add(entry.cents);
+        self.answers.insert(call.idempotency_key, *balance);
+        *balance
+    }
+}
+
 fn ledger() -> Interface {
     let books = Arc::new(Mutex::new(Books::default()));
     Interface::new("acme:ledger/post", Class::Writes).function("entry", move |call: CallContext, entry: Entry| {
-        let Books { balances, answers } = &mut *books.lock();
-        let post = || {
-            *balances
-                .entry((call.tenant, entry.account))
-                .and_modify(|sum| *sum = sum.saturating_add(entry.cents))
-                .or_insert(entry.cents)
-        };
-        std::future::ready(Ok(*answers.entry(call.idempotency_key).or_insert_with(post)))
+        let balance = books.lock().post(call, entry);
+        std::future::ready(Ok(balance))
     })
 }
 
 /// Adds a tenant to the running host, with the flow `pay`.
-async fn welcome(host: &Host, name: &str) -> Result<Tenant, Failed> {
+async fn welcome(host: &Host, name: &str) -> Result<Tenant, BoxError> {
     let tenant = host.set_tenant(name, Policy::from_toml("effects = ['acme:ledger/post']")?).await?;
     tenant.upload("ledger", tokio::fs::read("guest-examples/build/ledger.wasm").await?).await?;
     tenant.deploy(PAY).await?;
@@ -72,7 +79,10 @@ async fn welcome(host: &Host, name: &str) -> Result<Tenant, Failed> {
 fn service(host: &Host) -> Router {
     // Stands in for the service's own sign-in: this one believes a header, and so listens on loopback alone.
     let sign_in = async |State(host): State<Host>, mut request: Request| {
-        if let Some(tenant) = request.headers().get("x-tenant").and_then(|name| host.tenant(name.to_str().ok()?).ok()) {
+        let name = request.headers().get("x-tenant").and_then(|name| name.to_str().ok());
+        if let Some(name) = name
+            && let Ok(tenant) = host.tenant(name)
+        {
             request.extensions_mut().insert(Caller::new(tenant, Role::Operator));
         }
         request
@@ -88,7 +98,7 @@ fn service(host: &Host) -> Router {
 }
 
 #[tokio::main]
-async fn main() -> Result<(), Failed> {
+async fn main() -> Result<(), BoxError> {
     let data = tempfile::tempdir()?;
     let host = Host::builder().data_dir(data.path()).interface(ledger()).build().await?;
     let service = service(&host);
@@ -97,7 +107,10 @@ async fn main() -> Result<(), Failed> {
     let run = acme.start("pay", &json!({ "payer": "shop", "to": "ada", "cents": 450 })).await?.finished().await?;
     println!("The transfer {}: {}", run.status, run.record);
     acme.upload("list-price", tokio::fs::read("guest-examples/build/list_price.wasm").await?).await?;
-    println!("The ledger as a fallback is refused:\n{}", acme.deploy(REFUSED).await.err().ok_or("it was deployed")?);
+    match acme.deploy(REFUSED).await {
+        Err(refusal) => println!("The ledger as a fallback is refused:\n{refusal}"),
+        Ok(_) => return Err("the ledger was accepted as a fallback".into()),
+    }
 
     if !std::env::args().any(|argument| argument == "--once") {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:7421").await?;

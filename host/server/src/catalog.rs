@@ -9,9 +9,10 @@ use stepbox::{Component, ComponentInfo, FlowInfo, FlowVersion, Pin, Tenant};
 use stepbox_core::text::quote;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::Api;
+use crate::ApiState;
 use crate::caller::{Administer, Read, ReadComponents, Upload};
-use crate::problem::{Answer, Problem};
+use crate::concurrency::run_blocking;
+use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path, Query};
 
 #[derive(Serialize, ToSchema)]
@@ -37,26 +38,20 @@ pub(crate) struct FlowList {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Version {
+pub(crate) struct VersionQuery {
     /// The newest, if it is left out.
     pub version: Option<u32>,
 }
 
-async fn details(
-    tenant: &Tenant,
-    Component { name, version, digest, .. }: Component,
-) -> Answer<Json<ComponentDetails>> {
-    Ok(Json(ComponentDetails {
-        info: tenant.inspect(&digest).await?,
-        versions: tenant.component_versions(&name).await?,
-        name,
-        version,
-    }))
+async fn component_details(tenant: &Tenant, component: Component) -> ApiResult<Json<ComponentDetails>> {
+    let info = tenant.inspect(&component.digest).await?;
+    let versions = tenant.component_versions(&component.name).await?;
+    Ok(Json(ComponentDetails { name: component.name, version: component.version, info, versions }))
 }
 
 /// List every upload.
 #[utoipa::path(get, path = "/v1/components", responses((status = 200, description = "By name, newest first.", body = ComponentList)))]
-pub(crate) async fn list_components(ReadComponents(tenant): ReadComponents) -> Answer<Json<ComponentList>> {
+pub(crate) async fn list_components(ReadComponents(tenant): ReadComponents) -> ApiResult<Json<ComponentList>> {
     Ok(Json(ComponentList { components: tenant.components().await? }))
 }
 
@@ -65,13 +60,14 @@ pub(crate) async fn list_components(ReadComponents(tenant): ReadComponents) -> A
     responses((status = 200, description = "It is compiled and stored.", body = ComponentDetails)))]
 pub(crate) async fn upload(
     Upload(tenant): Upload,
-    State(api): State<Api>,
+    State(api): State<ApiState>,
     Path(name): Path<String>,
     body: Body,
-) -> Answer<Json<ComponentDetails>> {
-    let _turn = api.uploads.take(&tenant)?;
-    let bytes = request::bytes(body, tenant.policy().rules().limits.component, "`limits.component`").await?;
-    details(&tenant, tenant.upload(&name, bytes).await?).await
+) -> ApiResult<Json<ComponentDetails>> {
+    let _permit = api.uploads.try_acquire(&tenant)?;
+    let bytes = request::read_body(body, tenant.policy().rules().limits.component, "`limits.component`").await?;
+    let component = tenant.upload(&name, bytes).await?;
+    component_details(&tenant, component).await
 }
 
 /// Show a component's class, effects, functions and versions.
@@ -79,20 +75,25 @@ pub(crate) async fn upload(
 pub(crate) async fn show_component(
     ReadComponents(tenant): ReadComponents,
     Path(name): Path<String>,
-) -> Answer<Json<ComponentDetails>> {
-    details(&tenant, tenant.component_versions(&name).await?.swap_remove(0)).await
+) -> ApiResult<Json<ComponentDetails>> {
+    // An unknown name is an error, so the list is never empty.
+    let newest = tenant.component_versions(&name).await?.swap_remove(0);
+    component_details(&tenant, newest).await
 }
 
 /// Delete every version of a component. 409 while a flow pins one.
 #[utoipa::path(delete, path = "/v1/components/{name}", params(("name" = String, Path)), responses((status = 204, description = "It is gone.")))]
-pub(crate) async fn delete_component(Administer(tenant): Administer, Path(name): Path<String>) -> Answer<StatusCode> {
+pub(crate) async fn delete_component(
+    Administer(tenant): Administer,
+    Path(name): Path<String>,
+) -> ApiResult<StatusCode> {
     tenant.delete_component(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// List every deployed version.
 #[utoipa::path(get, path = "/v1/flows", responses((status = 200, description = "By name, newest first.", body = FlowList)))]
-pub(crate) async fn list_flows(Read(tenant): Read) -> Answer<Json<FlowList>> {
+pub(crate) async fn list_flows(Read(tenant): Read) -> ApiResult<Json<FlowList>> {
     Ok(Json(FlowList { flows: tenant.flows().await? }))
 }
 
@@ -105,47 +106,59 @@ pub(crate) async fn deploy(
     Path(name): Path<String>,
     Query(query): Query<Vec<(String, String)>>,
     body: Body,
-) -> Answer<Json<FlowInfo>> {
-    let pins = query.iter().map(|(key, value)| {
-        let unknown = || Problem::bad("the only parameter is `pin=NAME=DIGEST`, or `pin=NAME=FLOW@VERSION`");
-        pin(value).filter(|_| key == "pin").ok_or_else(unknown)
-    });
-    let pins = pins.collect::<Answer<Vec<_>>>()?;
-    let bytes = request::bytes(body, stepbox_core::document::MAX_BYTES as u64, "a flow's format").await?;
-    let text = String::from_utf8(bytes).map_err(|why| Problem::bad(format!("the flow is not UTF-8: {why}")))?;
-    let read = tokio::task::spawn_blocking(move || (stepbox_core::check::outline(&text).name, text)).await;
-    let (own_name, text) = read.map_err(|why| stepbox::Error::Unavailable(why.to_string()))?;
-    if let Some(own_name) = own_name.filter(|own_name| *own_name != name) {
-        return Err(Problem::bad(format!(
-            "the flow is called {}, but the path says {}",
-            quote(&own_name),
-            quote(&name)
-        )));
+) -> ApiResult<Json<FlowInfo>> {
+    let pins = parse_pins(&query)?;
+    let bytes = request::read_body(body, stepbox_core::document::MAX_BYTES as u64, "a flow's format").await?;
+    let text = String::from_utf8(bytes).map_err(|why| Problem::bad_request(format!("the flow is not UTF-8: {why}")))?;
+    if let Some(declared) = declared_name(text.clone()).await?
+        && declared != name
+    {
+        let detail = format!("the flow is called {}, but the path says {}", quote(&declared), quote(&name));
+        return Err(Problem::bad_request(detail));
     }
     Ok(Json(tenant.deploy_pinned(&text, &pins).await?))
 }
 
-fn pin(text: &str) -> Option<Pin> {
+/// The `name` in a flow's text. Parsing a large flow takes too long for an async thread.
+async fn declared_name(text: String) -> ApiResult<Option<String>> {
+    run_blocking(move || stepbox_core::check::outline(&text).name).await
+}
+
+fn parse_pins(query: &[(String, String)]) -> ApiResult<Vec<Pin>> {
+    let mut pins = Vec::new();
+    for (key, value) in query {
+        match parse_pin(value) {
+            Some(pin) if key == "pin" => pins.push(pin),
+            _ => {
+                return Err(Problem::bad_request("the only parameter is `pin=NAME=DIGEST`, or `pin=NAME=FLOW@VERSION`"));
+            }
+        }
+    }
+    Ok(pins)
+}
+
+/// `NAME=DIGEST`, or `NAME=FLOW@VERSION`.
+fn parse_pin(text: &str) -> Option<Pin> {
     let (name, target) = text.split_once('=')?;
-    Some(match target.split_once('@') {
-        Some((flow, version)) => Pin::Flow(name.into(), flow.into(), version.parse().ok()?),
-        None => Pin::Component(name.into(), target.into()),
-    })
+    match target.split_once('@') {
+        Some((flow, version)) => Some(Pin::Flow(name.into(), flow.into(), version.parse().ok()?)),
+        None => Some(Pin::Component(name.into(), target.into())),
+    }
 }
 
 /// Show a flow's text, pins and class.
-#[utoipa::path(get, path = "/v1/flows/{name}", params(("name" = String, Path), Version), responses((status = 200, description = "The flow.", body = FlowInfo)))]
+#[utoipa::path(get, path = "/v1/flows/{name}", params(("name" = String, Path), VersionQuery), responses((status = 200, description = "The flow.", body = FlowInfo)))]
 pub(crate) async fn show_flow(
     Read(tenant): Read,
     Path(name): Path<String>,
-    Query(query): Query<Version>,
-) -> Answer<Json<FlowInfo>> {
+    Query(query): Query<VersionQuery>,
+) -> ApiResult<Json<FlowInfo>> {
     Ok(Json(tenant.flow(&name, query.version).await?))
 }
 
 /// Delete every version of a flow. 409 while a flow pins it or it has unfinished runs.
 #[utoipa::path(delete, path = "/v1/flows/{name}", params(("name" = String, Path)), responses((status = 204, description = "It is gone.")))]
-pub(crate) async fn delete_flow(Administer(tenant): Administer, Path(name): Path<String>) -> Answer<StatusCode> {
+pub(crate) async fn delete_flow(Administer(tenant): Administer, Path(name): Path<String>) -> ApiResult<StatusCode> {
     tenant.delete_flow(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

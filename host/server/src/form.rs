@@ -6,7 +6,9 @@ use stepbox_core::text::cut;
 use stepbox_core::types::Type;
 use utoipa::ToSchema;
 
+/// A record with more fields than this is typed in as one JSON value.
 const MAX_FIELDS: usize = 100;
+const MAX_HINT_LENGTH: usize = 200;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -42,40 +44,45 @@ impl Form {
 
     /// The value in the body that a browser posts.
     pub(crate) fn read(&self, body: &[u8]) -> Value {
-        let mut values = self.fields.iter().map(|field| {
-            let text = url::form_urlencoded::parse(body)
-                .find(|(key, _)| *key == field.name)
-                .map(|(_, text)| text)
-                .unwrap_or_default();
-            let value = match () {
-                () if text.is_empty() && field.optional => Value::Null,
-                () if field.is_text => text.into(),
-                // What is no JSON stays text, and the type check says what was expected.
-                () => serde_json::from_str(&text).unwrap_or_else(|_| text.into()),
-            };
-            (field.name.clone(), value)
-        });
-        if self.is_record { values.collect() } else { values.next().map(|(_, value)| value).unwrap_or_default() }
+        if self.is_record {
+            self.fields.iter().map(|field| (field.name.clone(), field.read(body))).collect()
+        } else {
+            self.fields.first().map_or(Value::Null, |field| field.read(body))
+        }
     }
 }
 
 impl Field {
     fn of(name: &str, ty: &Type) -> Self {
-        let plain = if let Type::Option(inner) = ty { inner } else { ty };
-        let choices = match plain {
+        let value_type = if let Type::Option(inner) = ty { inner } else { ty };
+        let choices = match value_type {
             Type::Bool => vec!["true".into(), "false".into()],
             Type::Enum(cases) => cases.to_vec(),
             _ => Vec::new(),
         };
-        let (is_text, optional) =
-            (matches!(plain, Type::String | Type::Char | Type::Enum(_)), matches!(ty, Type::Option(_) | Type::Json));
+        let optional = matches!(ty, Type::Option(_) | Type::Json);
         Self {
             name: name.into(),
-            hint: cut(ty.to_string(), 200),
+            hint: cut(ty.to_string(), MAX_HINT_LENGTH),
             choices,
-            is_text,
+            is_text: matches!(value_type, Type::String | Type::Char | Type::Enum(_)),
             optional,
+            // An empty string is a value, so a text field may be left empty.
             required: !optional && *ty != Type::String,
+        }
+    }
+
+    /// This field's value in the body that a browser posts.
+    fn read(&self, body: &[u8]) -> Value {
+        let posted = url::form_urlencoded::parse(body).find(|(key, _)| *key == self.name);
+        let text = posted.map(|(_, text)| text).unwrap_or_default();
+        if text.is_empty() && self.optional {
+            Value::Null
+        } else if self.is_text {
+            text.into()
+        } else {
+            // What is not JSON stays text, and the type check then says what was expected.
+            serde_json::from_str(&text).unwrap_or_else(|_| text.into())
         }
     }
 }

@@ -6,8 +6,8 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use serde::Serialize;
 
-use crate::Api;
-use crate::problem::Answer;
+use crate::ApiState;
+use crate::problem::ApiResult;
 use crate::request::{self, Path};
 
 /// The sender learns nothing of the run but this.
@@ -21,16 +21,17 @@ pub(crate) struct Delivered {
     request_body(content = Option<String>, content_type = "application/octet-stream"),
     responses((status = 202, description = "The run is on disk. A repeated delivery gives the first one's.", body = Delivered)))]
 pub(crate) async fn hook(
-    State(api): State<Api>,
+    State(api): State<ApiState>,
     Path(token): Path<String>,
     headers: HeaderMap,
     body: Body,
-) -> Answer<(StatusCode, Json<Delivered>)> {
+) -> ApiResult<(StatusCode, Json<Delivered>)> {
     let hook = api.host.hook(&token)?;
-    let body = request::bytes(body, hook.body_limit(), "`limits.payload`").await?;
+    let body = request::read_body(body, hook.body_limit(), "`limits.payload`").await?;
     let headers = headers
         .iter()
         .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))
         .collect();
-    Ok((StatusCode::ACCEPTED, Json(Delivered { id: hook.deliver(headers, &body).await? })))
+    let id = hook.deliver(headers, &body).await?;
+    Ok((StatusCode::ACCEPTED, Json(Delivered { id })))
 }

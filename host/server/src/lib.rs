@@ -24,6 +24,7 @@
 
 mod caller;
 mod catalog;
+mod concurrency;
 mod console;
 mod events;
 mod form;
@@ -35,7 +36,6 @@ mod operations;
 mod problem;
 mod request;
 mod runs;
-mod turns;
 
 use std::sync::Arc;
 
@@ -47,16 +47,17 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use self::caller::Caller;
+use self::concurrency::ConcurrencyLimit;
 use self::problem::Problem;
-use self::turns::Turns;
 
+/// What all handlers share.
 #[derive(Clone)]
-struct Api {
+struct ApiState {
     host: Host,
-    /// Each holds a whole component in memory while it waits for the compiler.
-    uploads: Arc<Turns>,
-    /// Each can take a thread for a second.
-    explorations: Arc<Turns>,
+    /// Each upload holds a whole component in memory while it waits for the compiler.
+    uploads: Arc<ConcurrencyLimit>,
+    /// Each exploration can take a thread for a second.
+    explorations: Arc<ConcurrencyLimit>,
 }
 
 /// Every route under `/v1`, with `/healthz`, `/openapi.json` and the console at `/console/`. Metrics are not
@@ -87,6 +88,11 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(insight::endings))
         .split_for_parts();
     let document = axum::body::Bytes::from(openapi::complete(document));
+    let state = ApiState {
+        host,
+        uploads: Arc::new(ConcurrencyLimit::new("uploads", 8)),
+        explorations: Arc::new(ConcurrencyLimit::new("explorations", 2)),
+    };
     router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))
         .merge(console::routes())
@@ -94,7 +100,7 @@ pub fn router(host: Host) -> Router {
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take this method")
         })
-        .with_state(Api { host, uploads: Turns::new("uploads", 8), explorations: Turns::new("explorations", 2) })
+        .with_state(state)
 }
 
 /// Whether the server answers.

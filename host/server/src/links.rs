@@ -5,15 +5,14 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
-
 use stepbox::SignalLink;
 
-use crate::Api;
+use crate::ApiState;
 use crate::form::{Field, Form};
-use crate::problem::{Answer, Problem};
-use crate::request::{self, Path};
+use crate::problem::{ApiResult, Problem};
+use crate::request::{self, Path, header_text};
 
-#[derive(Template, Default)]
+#[derive(Template)]
 #[template(path = "signal.html")]
 struct Page {
     title: String,
@@ -22,75 +21,86 @@ struct Page {
     fields: Option<Vec<Field>>,
 }
 
-fn form_of(link: &SignalLink, note: String) -> Page {
-    Page { title: format!("{}: {}", link.flow, link.signal), note, fields: Some(Form::of(link.payload().0).fields) }
-}
+impl Page {
+    fn form(link: &SignalLink, note: String) -> Self {
+        let (payload_type, _) = link.payload();
+        Self { title: format!("{}: {}", link.flow, link.signal), note, fields: Some(Form::of(payload_type).fields) }
+    }
 
-fn show(status: StatusCode, page: &Page) -> Response {
-    let headers = [
-        (
-            header::CONTENT_SECURITY_POLICY,
-            "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'",
-        ),
-        (header::REFERRER_POLICY, "no-referrer"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
-    (status, headers, Html(page.render().unwrap_or_default())).into_response()
+    fn message(title: &str, note: String) -> Self {
+        Self { title: title.into(), note, fields: None }
+    }
+
+    fn respond(&self, status: StatusCode) -> Response {
+        let headers = [
+            (
+                header::CONTENT_SECURITY_POLICY,
+                "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'",
+            ),
+            (header::REFERRER_POLICY, "no-referrer"),
+            (header::CACHE_CONTROL, "no-store"),
+        ];
+        // Rendering fails only if a field's `Display` does, and these are all strings.
+        let html = self.render().unwrap_or_default();
+        (status, headers, Html(html)).into_response()
+    }
 }
 
 /// A refusal is a page for a browser, and a problem document for a program.
-fn refused(problem: Problem, headers: &HeaderMap, link: Option<&SignalLink>) -> Response {
-    if !headers
-        .get(header::ACCEPT)
-        .and_then(|accept| accept.to_str().ok())
-        .is_some_and(|accept| accept.contains("text/html"))
-    {
+fn refusal(problem: Problem, headers: &HeaderMap, link: Option<&SignalLink>) -> Response {
+    let is_browser = header_text(headers, header::ACCEPT).is_some_and(|accept| accept.contains("text/html"));
+    if !is_browser {
         return problem.into_response();
     }
     let status = problem.status();
-    match link.filter(|_| status == StatusCode::BAD_REQUEST) {
-        Some(link) => show(status, &form_of(link, problem.detail)),
-        None => show(status, &Page { title: "Nothing was sent".into(), note: problem.detail, fields: None }),
-    }
+    let page = match link {
+        // The payload did not fit, so the person gets the form again.
+        Some(link) if status == StatusCode::BAD_REQUEST => Page::form(link, problem.detail),
+        _ => Page::message("Nothing was sent", problem.detail),
+    };
+    page.respond(status)
 }
 
 /// Show the form of a one-time signal link.
 #[utoipa::path(get, path = "/v1/signals/{token}", params(("token" = String, Path)), responses((status = 200, description = "The form.", content_type = "text/html")))]
-pub(crate) async fn form(State(api): State<Api>, Path(token): Path<String>, headers: HeaderMap) -> Response {
+pub(crate) async fn form(State(api): State<ApiState>, Path(token): Path<String>, headers: HeaderMap) -> Response {
     match api.host.signal_link(&token).await {
-        Ok(link) => show(StatusCode::OK, &form_of(&link, "This link works once.".into())),
-        Err(error) => refused(error.into(), &headers, None),
+        Ok(link) => Page::form(&link, "This link works once.".into()).respond(StatusCode::OK),
+        Err(error) => refusal(error.into(), &headers, None),
     }
 }
 
 /// Deliver a signal through its one-time link. The body is its payload, as JSON or from the form.
 #[utoipa::path(post, path = "/v1/signals/{token}", params(("token" = String, Path)), request_body = Option<Value>, responses((status = 200, description = "It is delivered.", content_type = "text/html")))]
 pub(crate) async fn deliver(
-    State(api): State<Api>,
+    State(api): State<ApiState>,
     Path(token): Path<String>,
     headers: HeaderMap,
     body: Body,
 ) -> Response {
     let link = match api.host.signal_link(&token).await {
         Ok(link) => link,
-        Err(error) => return refused(error.into(), &headers, None),
+        Err(error) => return refusal(error.into(), &headers, None),
     };
-    let (ty, limit) = link.payload();
-    let delivered: Answer<()> = async {
-        let bytes = request::bytes(body, limit, "`limits.payload`").await?;
-        // `curl -d` calls JSON a form too, and no form's body is JSON.
-        let is_form = headers
-            .get(header::CONTENT_TYPE)
-            .is_some_and(|ty| ty.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
-        let payload = request::parse(&bytes)
-            .or_else(|problem| if is_form { Ok(Form::of(ty).read(&bytes)) } else { Err(problem) })?;
-        Ok(api.host.use_signal_link(&token, payload).await?)
+    let payload = match read_payload(&link, &headers, body).await {
+        Ok(payload) => payload,
+        Err(problem) => return refusal(problem, &headers, Some(&link)),
+    };
+    match api.host.use_signal_link(&token, payload).await {
+        Ok(()) => Page::message("Sent", "You can close this page.".into()).respond(StatusCode::OK),
+        Err(error) => refusal(error.into(), &headers, Some(&link)),
     }
-    .await;
-    match delivered {
-        Ok(()) => {
-            show(StatusCode::OK, &Page { title: "Sent".into(), note: "You can close this page.".into(), fields: None })
-        }
-        Err(problem) => refused(problem, &headers, Some(&link)),
+}
+
+async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<serde_json::Value> {
+    let (payload_type, limit) = link.payload();
+    let bytes = request::read_body(body, limit, "`limits.payload`").await?;
+    let is_form = headers
+        .get(header::CONTENT_TYPE)
+        .is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
+    // JSON is tried first: `curl -d` labels JSON as a form, and no form's body is valid JSON.
+    match request::parse_json(&bytes) {
+        Err(_) if is_form => Ok(Form::of(payload_type).read(&bytes)),
+        parsed => parsed,
     }
 }

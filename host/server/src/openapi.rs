@@ -14,15 +14,31 @@ pub(crate) fn complete(routes: OpenApi) -> String {
     document["info"] =
         json!({ "title": "Stepbox", "version": env!("CARGO_PKG_VERSION"), "license": { "name": "Apache-2.0" } });
     document["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
-    let problem = |description| json!({ "description": description, "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Problem" } } } });
-    for (path, methods) in
-        document["paths"].as_object_mut().into_iter().flatten().filter(|(path, _)| path.starts_with("/v1/"))
-    {
-        for operation in methods.as_object_mut().into_iter().flat_map(|methods| methods.values_mut()) {
-            operation["responses"]["4XX"] = problem("The request was refused, and nothing was stored.");
-            operation["responses"]["503"] = problem("The host cannot store anything now, or is shutting down.");
-            operation["security"] = if path.ends_with("/{token}") { json!([]) } else { json!([{ "token": [] }]) };
+    if let Some(paths) = document["paths"].as_object_mut() {
+        for (path, methods) in paths {
+            if path.starts_with("/v1/")
+                && let Some(methods) = methods.as_object_mut()
+            {
+                for operation in methods.values_mut() {
+                    complete_operation(path, operation);
+                }
+            }
         }
     }
-    Value::to_string(&document)
+    document.to_string()
+}
+
+fn complete_operation(path: &str, operation: &mut Value) {
+    operation["responses"]["4XX"] = problem_response("The request was refused, and nothing was stored.");
+    operation["responses"]["503"] = problem_response("The host cannot store anything now, or is shutting down.");
+    // Hooks and signal links carry their secret in the path, and need no bearer token.
+    let has_secret_path = path.ends_with("/{token}");
+    operation["security"] = if has_secret_path { json!([]) } else { json!([{ "token": [] }]) };
+}
+
+fn problem_response(description: &str) -> Value {
+    json!({
+        "description": description,
+        "content": { "application/problem+json": { "schema": { "$ref": "#/components/schemas/Problem" } } },
+    })
 }

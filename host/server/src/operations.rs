@@ -3,14 +3,15 @@
 use axum::Json;
 use axum::body::Body;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
-use stepbox::{Resumed, Run, Verdict};
+use stepbox::{Resumed, Run, Tenant, Verdict};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::caller::Operate;
-use crate::problem::{Answer, Problem};
+use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path, Query};
-use crate::runs::{Filters, Wait, after_waiting, started};
+use crate::runs::{Filters, Wait, run_after_waiting, start_response};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -34,7 +35,7 @@ pub(crate) struct BulkOptions {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Resolution {
-    verdict: Word,
+    verdict: VerdictKind,
     /// The step's output, with `succeeded`.
     #[serde(default)]
     output: Value,
@@ -42,16 +43,19 @@ pub(crate) struct Resolution {
     step: Option<String>,
 }
 
+// Generated clients know the schema by its released name.
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
-enum Word {
+#[schema(as = Word)]
+enum VerdictKind {
     Succeeded,
     Failed,
     Retry,
 }
 
-fn typed<T: serde::de::DeserializeOwned>(body: Value) -> Answer<T> {
-    serde_json::from_value(body).map_err(|why| Problem::bad(format!("the body does not fit: {why}")))
+async fn read_options<T: DeserializeOwned>(body: Body, tenant: &Tenant) -> ApiResult<T> {
+    let json = request::read_json(body, tenant).await?;
+    serde_json::from_value(json).map_err(|why| Problem::bad_request(format!("the body does not fit: {why}")))
 }
 
 /// Stop a run and unwind it.
@@ -60,10 +64,10 @@ pub(crate) async fn cancel(
     Operate(tenant): Operate,
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
-) -> Answer<Json<Run>> {
+) -> ApiResult<Json<Run>> {
     let wait = wait.duration()?;
     tenant.cancel(&id).await?;
-    after_waiting(&tenant, &id, wait).await
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Try the step of a parked or failed run again.
@@ -72,10 +76,10 @@ pub(crate) async fn resume(
     Operate(tenant): Operate,
     Path(id): Path<String>,
     Query(options): Query<ResumeOptions>,
-) -> Answer<Json<Run>> {
+) -> ApiResult<Json<Run>> {
     let wait = Wait { wait: options.wait }.duration()?;
     tenant.resume(&id, options.upgrade.unwrap_or(false)).await?;
-    after_waiting(&tenant, &id, wait).await
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Resume one page of the parked and failed runs that match.
@@ -84,9 +88,11 @@ pub(crate) async fn resume_all(
     Operate(tenant): Operate,
     Query(filters): Query<Filters>,
     body: Body,
-) -> Answer<Json<Resumed>> {
-    let BulkOptions { upgrade, dry_run } = typed(request::json(body, &tenant).await?)?;
-    Ok(Json(tenant.resume_all(&filters.parse()?, upgrade.unwrap_or(false), dry_run.unwrap_or(false)).await?))
+) -> ApiResult<Json<Resumed>> {
+    let options: BulkOptions = read_options(body, &tenant).await?;
+    let upgrade = options.upgrade.unwrap_or(false);
+    let dry_run = options.dry_run.unwrap_or(false);
+    Ok(Json(tenant.resume_all(&filters.parse()?, upgrade, dry_run).await?))
 }
 
 /// Give a verdict on a parked step or compensation.
@@ -96,23 +102,25 @@ pub(crate) async fn resolve(
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
     body: Body,
-) -> Answer<Json<Run>> {
-    let (wait, Resolution { verdict, output, step }) = (wait.duration()?, typed(request::json(body, &tenant).await?)?);
+) -> ApiResult<Json<Run>> {
+    let wait = wait.duration()?;
+    let Resolution { verdict, output, step } = read_options(body, &tenant).await?;
     let verdict = match verdict {
-        Word::Succeeded => Verdict::Succeeded(output),
-        Word::Failed => Verdict::Failed,
-        Word::Retry => Verdict::Retry,
+        VerdictKind::Succeeded => Verdict::Succeeded(output),
+        VerdictKind::Failed => Verdict::Failed,
+        VerdictKind::Retry => Verdict::Retry,
     };
     tenant.resolve(&id, step.as_deref(), verdict).await?;
-    after_waiting(&tenant, &id, wait).await
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Start a new, linked run with the input of one that has ended.
 #[utoipa::path(post, path = "/v1/runs/{id}/rerun", params(("id" = String, Path), Wait),
     responses((status = 200, description = "The new run has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]
-pub(crate) async fn rerun(Operate(tenant): Operate, Path(id): Path<String>, Query(wait): Query<Wait>) -> Answer {
+pub(crate) async fn rerun(Operate(tenant): Operate, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
     let wait = wait.duration()?;
-    started(tenant.rerun(&id).await?, wait).await
+    let handle = tenant.rerun(&id).await?;
+    start_response(handle, wait).await
 }
 
 /// Deliver a signal. The body is its payload.
@@ -123,8 +131,9 @@ pub(crate) async fn signal(
     Path((id, name)): Path<(String, String)>,
     Query(wait): Query<Wait>,
     body: Body,
-) -> Answer<Json<Run>> {
+) -> ApiResult<Json<Run>> {
     let wait = wait.duration()?;
-    tenant.signal(&id, &name, request::json(body, &tenant).await?).await?;
-    after_waiting(&tenant, &id, wait).await
+    let payload = request::read_json(body, &tenant).await?;
+    tenant.signal(&id, &name, payload).await?;
+    run_after_waiting(&tenant, &id, wait).await
 }

@@ -5,6 +5,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use stepbox::{Diagnostic, Error};
 
+const MAX_DETAIL_LENGTH: usize = 4096;
+
 /// Why a request was refused.
 #[derive(Debug, Serialize, utoipa::ToSchema)]
 pub(crate) struct Problem {
@@ -17,26 +19,25 @@ pub(crate) struct Problem {
     #[serde(skip_serializing_if = "Option::is_none")]
     diagnostics: Option<Vec<Diagnostic>>,
     #[serde(skip)]
-    retry_after: Option<u64>,
+    retry_after_seconds: Option<u64>,
 }
 
-pub(crate) type Answer<T = Response> = Result<T, Problem>;
+pub(crate) type ApiResult<T = Response> = Result<T, Problem>;
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        let retry_after =
-            matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE).then_some(1);
-        let detail = stepbox_core::text::cut(detail.into(), 4 << 10);
+        let is_worth_retrying = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        let detail = stepbox_core::text::cut(detail.into(), MAX_DETAIL_LENGTH);
         Self {
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
             detail,
             diagnostics: None,
-            retry_after,
+            retry_after_seconds: is_worth_retrying.then_some(1),
         }
     }
 
-    pub(crate) fn bad(detail: impl Into<String>) -> Self {
+    pub(crate) fn bad_request(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
@@ -47,24 +48,27 @@ impl Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let with = |status| Self::new(status, error.to_string());
-        match &error {
-            Error::Refused(diagnostics) => {
-                Self { diagnostics: Some(diagnostics.clone()), ..with(StatusCode::UNPROCESSABLE_ENTITY) }
-            }
-            Error::Invalid(_) => with(StatusCode::BAD_REQUEST),
-            Error::NotFound(_) => with(StatusCode::NOT_FOUND),
-            Error::Conflict(_) => with(StatusCode::CONFLICT),
-            Error::TooLarge(_) => with(StatusCode::PAYLOAD_TOO_LARGE),
-            Error::OverQuota { retry_after, .. } => {
-                Self { retry_after: Some(retry_after.as_secs() + 1), ..with(StatusCode::TOO_MANY_REQUESTS) }
-            }
-            Error::Unavailable(_) => with(StatusCode::SERVICE_UNAVAILABLE),
+        let status = match &error {
+            Error::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Conflict(_) => StatusCode::CONFLICT,
+            Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Error::OverQuota { .. } => StatusCode::TOO_MANY_REQUESTS,
+            Error::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ => {
                 tracing::error!(%error, "a request failed");
-                with(StatusCode::INTERNAL_SERVER_ERROR)
+                StatusCode::INTERNAL_SERVER_ERROR
             }
+        };
+        let mut problem = Self::new(status, error.to_string());
+        match error {
+            Error::Refused(diagnostics) => problem.diagnostics = Some(diagnostics),
+            // Rounded up, so that the retry does not come too early.
+            Error::OverQuota { retry_after, .. } => problem.retry_after_seconds = Some(retry_after.as_secs() + 1),
+            _ => {}
         }
+        problem
     }
 }
 
@@ -73,8 +77,12 @@ impl IntoResponse for Problem {
         let mut response = (self.status(), axum::Json(&self)).into_response();
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        headers.extend(self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())));
-        headers.extend((self.status == 401).then(|| (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))));
+        if let Some(seconds) = self.retry_after_seconds {
+            headers.insert(header::RETRY_AFTER, seconds.into());
+        }
+        if self.status() == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }

@@ -1,72 +1,104 @@
 //! Reads the parts of a request, within limits, and refuses with a problem document.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
+use axum::http::header::AsHeaderName;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use stepbox::Tenant;
+use tokio::time::Instant;
 
-use crate::problem::{Answer, Problem};
+use crate::problem::{ApiResult, Problem};
 
-/// A body may take this long, plus the time that its size needs at the slowest rate.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The longest pause within a body. The whole body may take this long, plus the time that its size needs at the
+/// slowest rate.
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const SLOWEST_BYTES_PER_SECOND: f64 = 32_768.0;
 
-macro_rules! with_problems {
-    ($($name:ident)*) => {$(
+/// Defines an extractor like axum's of the same name, whose rejection is a problem document.
+macro_rules! extractor {
+    ($name:ident) => {
         pub(crate) struct $name<T>(pub T);
 
         impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for $name<T> {
             type Rejection = Problem;
 
-            async fn from_request_parts(parts: &mut Parts, state: &S) -> Answer<Self> {
-                let extracted = axum::extract::$name::from_request_parts(parts, state).await;
-                extracted.map(|found| Self(found.0)).map_err(|why| Problem::bad(why.body_text()))
+            async fn from_request_parts(parts: &mut Parts, state: &S) -> ApiResult<Self> {
+                match axum::extract::$name::from_request_parts(parts, state).await {
+                    Ok(axum::extract::$name(value)) => Ok(Self(value)),
+                    Err(rejection) => Err(Problem::bad_request(rejection.body_text())),
+                }
             }
         }
-    )*};
+    };
 }
-with_problems!(Path Query);
 
-/// `key` names the limit.
-pub(crate) async fn bytes(mut body: Body, limit: u64, key: &str) -> Answer<Vec<u8>> {
+extractor!(Path);
+extractor!(Query);
+
+/// A header's value, if it is there and is visible ASCII.
+pub(crate) fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// The `Idempotency-Key` header, if there is one.
+pub(crate) fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<&str>> {
+    let Some(value) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = str::from_utf8(value.as_bytes()).map_err(|_| Problem::bad_request("`Idempotency-Key` is not UTF-8"))?;
+    Ok(Some(key))
+}
+
+/// Reads a body of at most `limit` bytes. A refusal says that `limit_name` sets the limit.
+pub(crate) async fn read_body(mut body: Body, limit: u64, limit_name: &str) -> ApiResult<Vec<u8>> {
     let too_large = || {
-        Problem::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the body is larger than the {limit} bytes that {key} allows"),
-        )
+        let detail = format!("the body is larger than the {limit} bytes that {limit_name} allows");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
     };
     if body.size_hint().lower() > limit {
         return Err(too_large());
     }
-    let (began, mut bytes) = (Instant::now(), Vec::new());
+    let began = Instant::now();
+    let mut bytes = Vec::new();
     loop {
-        let by_rate = began + PATIENCE + Duration::from_secs_f64(bytes.len() as f64 / SLOWEST_BYTES_PER_SECOND);
-        let frame = tokio::time::timeout_at(by_rate.min(Instant::now() + PATIENCE).into(), body.frame()).await;
-        let frame = frame.map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly"))?;
-        let Some(frame) = frame else { return Ok(bytes) };
-        let chunk =
-            frame.map_err(|why| Problem::bad(format!("the body is broken: {why}")))?.into_data().unwrap_or_default();
-        if (bytes.len() + chunk.len()) as u64 > limit {
-            return Err(too_large());
+        let frame = match tokio::time::timeout_at(next_frame_deadline(began, bytes.len()), body.frame()).await {
+            Ok(Some(Ok(frame))) => frame,
+            Ok(None) => return Ok(bytes),
+            Ok(Some(Err(why))) => return Err(Problem::bad_request(format!("the body is broken: {why}"))),
+            Err(_elapsed) => return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")),
+        };
+        // A frame without data holds trailers, which no route uses.
+        if let Some(chunk) = frame.data_ref() {
+            if (bytes.len() + chunk.len()) as u64 > limit {
+                return Err(too_large());
+            }
+            bytes.extend_from_slice(chunk);
         }
-        bytes.extend_from_slice(&chunk);
     }
 }
 
-/// A payload as JSON. An empty body is `{}`.
-pub(crate) async fn json(body: Body, tenant: &Tenant) -> Answer<Value> {
-    parse(&bytes(body, tenant.policy().rules().limits.payload, "`limits.payload`").await?)
+fn next_frame_deadline(began: Instant, bytes_received: usize) -> Instant {
+    let time_earned = Duration::from_secs_f64(bytes_received as f64 / SLOWEST_BYTES_PER_SECOND);
+    let for_whole_body = began + BODY_TIMEOUT + time_earned;
+    let for_this_pause = Instant::now() + BODY_TIMEOUT;
+    for_whole_body.min(for_this_pause)
 }
 
-pub(crate) fn parse(bytes: &[u8]) -> Answer<Value> {
-    match bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii() {
-        [] => Ok(Value::Object(Default::default())),
-        bytes => serde_json::from_slice(bytes).map_err(|why| Problem::bad(format!("the body is not JSON: {why}"))),
+/// Reads a JSON body within the tenant's `limits.payload`.
+pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<Value> {
+    let limit = tenant.policy().rules().limits.payload;
+    parse_json(&read_body(body, limit, "`limits.payload`").await?)
+}
+
+/// An empty body is `{}`, and a byte order mark is skipped.
+pub(crate) fn parse_json(bytes: &[u8]) -> ApiResult<Value> {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
+    if bytes.is_empty() {
+        return Ok(Value::Object(Default::default()));
     }
+    serde_json::from_slice(bytes).map_err(|why| Problem::bad_request(format!("the body is not JSON: {why}")))
 }

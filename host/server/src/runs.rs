@@ -13,7 +13,7 @@ use stepbox_core::units;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::caller::{Operate, Read};
-use crate::problem::{Answer, Problem};
+use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path, Query};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -27,9 +27,10 @@ pub(crate) struct Wait {
 }
 
 impl Wait {
-    pub(crate) fn duration(&self) -> Answer<Duration> {
-        let asked = self.wait.as_deref().map(units::duration).transpose();
-        Ok(asked.map_err(|why| Problem::bad(format!("`wait`: {why}")))?.unwrap_or_default().min(LONGEST_WAIT))
+    pub(crate) fn duration(&self) -> ApiResult<Duration> {
+        let Some(text) = &self.wait else { return Ok(Duration::ZERO) };
+        let duration = units::duration(text).map_err(|why| Problem::bad_request(format!("`wait`: {why}")))?;
+        Ok(duration.min(LONGEST_WAIT))
     }
 }
 
@@ -57,23 +58,45 @@ pub(crate) struct Filters {
 }
 
 impl Filters {
-    pub(crate) fn parse(self) -> Answer<RunFilter> {
+    pub(crate) fn parse(self) -> ApiResult<RunFilter> {
         let mut filter = RunFilter::default();
-        let statuses = self.status.iter().flat_map(|list| list.split(',')).map(|status| status.trim().parse());
-        filter.status = statuses.collect::<Result<_, _>>().map_err(|why| Problem::bad(format!("`status`: {why}")))?;
-        let ago = |text| units::duration(text).ok().and_then(|ago| Timestamp::now().checked_sub(ago).ok());
-        let since = self.since.as_deref().map(|text| ago(text).map_or_else(|| units::time(text), Ok)).transpose();
-        filter.since = since.map_err(|why| Problem::bad(format!("`since`: {why}, nor a duration")))?;
-        (filter.flow, filter.step, filter.code, filter.key) = (self.flow, self.step, self.code, self.key);
-        (filter.unsettled, filter.cursor, filter.limit) = (self.unsettled.unwrap_or(false), self.cursor, self.limit);
+        if let Some(list) = &self.status {
+            filter.status = parse_statuses(list)?;
+        }
+        if let Some(text) = &self.since {
+            filter.since = Some(parse_since(text)?);
+        }
+        filter.flow = self.flow;
+        filter.step = self.step;
+        filter.code = self.code;
+        filter.key = self.key;
+        filter.unsettled = self.unsettled.unwrap_or(false);
+        filter.cursor = self.cursor;
+        filter.limit = self.limit;
         Ok(filter)
     }
+}
+
+fn parse_statuses(list: &str) -> ApiResult<Vec<RunStatus>> {
+    list.split(',')
+        .map(|status| status.trim().parse().map_err(|why| Problem::bad_request(format!("`status`: {why}"))))
+        .collect()
+}
+
+/// A time, or a duration that means so long ago.
+fn parse_since(text: &str) -> ApiResult<Timestamp> {
+    if let Ok(ago) = units::duration(text)
+        && let Ok(time) = Timestamp::now().checked_sub(ago)
+    {
+        return Ok(time);
+    }
+    units::time(text).map_err(|why| Problem::bad_request(format!("`since`: {why}, nor a duration")))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Page {
+pub(crate) struct PageQuery {
     /// The place to begin at, from 0.
     cursor: Option<u64>,
     /// 1,000 by default and at most.
@@ -88,7 +111,7 @@ pub(crate) struct StepPage {
 }
 
 /// The run once it has ended or parked, or else as it stands after `wait`.
-pub(crate) async fn after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> Answer<Json<Run>> {
+pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> ApiResult<Json<Run>> {
     if !wait.is_zero()
         && let Ok(Ok(run)) = tokio::time::timeout(wait, tenant.finished(id)).await
     {
@@ -97,10 +120,11 @@ pub(crate) async fn after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> 
     Ok(Json(tenant.run(id).await?))
 }
 
-pub(crate) async fn started(handle: RunHandle, wait: Duration) -> Answer {
+/// 200 if the new run ends or parks within `wait`, and 202 if it is still going.
+pub(crate) async fn start_response(handle: RunHandle, wait: Duration) -> ApiResult {
     let run = handle.wait(wait).await?;
-    let status =
-        if run.status.has_ended() || run.status == RunStatus::Parked { StatusCode::OK } else { StatusCode::ACCEPTED };
+    let is_at_rest = run.status.has_ended() || run.status == RunStatus::Parked;
+    let status = if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED };
     Ok((status, Json(run)).into_response())
 }
 
@@ -114,22 +138,23 @@ pub(crate) async fn start(
     Query(wait): Query<Wait>,
     headers: HeaderMap,
     body: Body,
-) -> Answer {
-    let (wait, mut options) = (wait.duration()?, StartOptions::default());
-    if let Some(key) = headers.get("idempotency-key") {
-        options = options
-            .key(std::str::from_utf8(key.as_bytes()).map_err(|_| Problem::bad("`Idempotency-Key` is not UTF-8"))?);
+) -> ApiResult {
+    let wait = wait.duration()?;
+    let mut options = StartOptions::default();
+    if let Some(key) = request::idempotency_key(&headers)? {
+        options = options.key(key);
     }
-    if let Some(traceparent) = headers.get("traceparent").and_then(|value| value.to_str().ok()) {
+    if let Some(traceparent) = request::header_text(&headers, "traceparent") {
         options = options.traceparent(traceparent);
     }
-    let input = request::json(body, &tenant).await?;
-    started(tenant.start_with(&name, input, options).await?, wait).await
+    let input = request::read_json(body, &tenant).await?;
+    let handle = tenant.start_with(&name, input, options).await?;
+    start_response(handle, wait).await
 }
 
 /// List runs, newest first.
 #[utoipa::path(get, path = "/v1/runs", params(Filters), responses((status = 200, description = "One page.", body = RunPage)))]
-pub(crate) async fn list_runs(Read(tenant): Read, Query(filters): Query<Filters>) -> Answer<Json<RunPage>> {
+pub(crate) async fn list_runs(Read(tenant): Read, Query(filters): Query<Filters>) -> ApiResult<Json<RunPage>> {
     Ok(Json(tenant.runs(&filters.parse()?).await?))
 }
 
@@ -139,19 +164,21 @@ pub(crate) async fn show_run(
     Read(tenant): Read,
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
-) -> Answer<Json<Run>> {
-    after_waiting(&tenant, &id, wait.duration()?).await
+) -> ApiResult<Json<Run>> {
+    run_after_waiting(&tenant, &id, wait.duration()?).await
 }
 
 /// Page through a run's whole history, oldest first.
-#[utoipa::path(get, path = "/v1/runs/{id}/steps", params(("id" = String, Path), Page), responses((status = 200, description = "One page.", body = StepPage)))]
+#[utoipa::path(get, path = "/v1/runs/{id}/steps", params(("id" = String, Path), PageQuery), responses((status = 200, description = "One page.", body = StepPage)))]
 pub(crate) async fn steps(
     Read(tenant): Read,
     Path(id): Path<String>,
-    Query(page): Query<Page>,
-) -> Answer<Json<StepPage>> {
+    Query(page): Query<PageQuery>,
+) -> ApiResult<Json<StepPage>> {
     let from = page.cursor.unwrap_or(0);
-    let steps = tenant.steps(&id, from, page.limit.unwrap_or(u32::MAX).max(1)).await?;
+    let limit = page.limit.unwrap_or(u32::MAX).max(1);
+    let steps = tenant.steps(&id, from, limit).await?;
     let next = from.saturating_add(steps.len() as u64);
-    Ok(Json(StepPage { steps, cursor: (!tenant.steps(&id, next, 1).await?.is_empty()).then_some(next) }))
+    let has_more = !tenant.steps(&id, next, 1).await?.is_empty();
+    Ok(Json(StepPage { steps, cursor: has_more.then_some(next) }))
 }

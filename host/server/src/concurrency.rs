@@ -1,0 +1,44 @@
+//! Keeps costly requests from holding up others.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use parking_lot::Mutex;
+use stepbox::Tenant;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::problem::{ApiResult, Problem};
+
+/// Does CPU-heavy work away from the async threads.
+pub(crate) async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> ApiResult<T> {
+    let result = tokio::task::spawn_blocking(work).await;
+    result.map_err(|why| Problem::from(stepbox::Error::Unavailable(why.to_string())))
+}
+
+/// Limits how many requests of one kind each tenant may have in progress.
+pub(crate) struct ConcurrencyLimit {
+    /// What the requests are called in a refusal, such as `uploads`.
+    kind: &'static str,
+    per_tenant: usize,
+    semaphores: Mutex<HashMap<String, Arc<Semaphore>>>,
+}
+
+impl ConcurrencyLimit {
+    pub(crate) fn new(kind: &'static str, per_tenant: usize) -> Self {
+        Self { kind, per_tenant, semaphores: Mutex::default() }
+    }
+
+    /// Refuses with 429 if the tenant is at its limit. The request counts until the permit is dropped.
+    pub(crate) fn try_acquire(&self, tenant: &Tenant) -> ApiResult<OwnedSemaphorePermit> {
+        self.semaphore_of(tenant).try_acquire_owned().map_err(|_| {
+            let detail = format!("the tenant already has {} {} under way", self.per_tenant, self.kind);
+            Problem::new(StatusCode::TOO_MANY_REQUESTS, detail)
+        })
+    }
+
+    fn semaphore_of(&self, tenant: &Tenant) -> Arc<Semaphore> {
+        let mut semaphores = self.semaphores.lock();
+        semaphores.entry(tenant.name().into()).or_insert_with(|| Arc::new(Semaphore::new(self.per_tenant))).clone()
+    }
+}
