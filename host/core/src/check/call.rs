@@ -12,7 +12,7 @@ use crate::document::{Fields, Node};
 use crate::effect::Effect;
 use crate::failure::{FailureClass, HOST_CODES, IN_DOUBT};
 use crate::flow::expr::Expr;
-use crate::flow::{Answer, Call, Callee, Fallback, Retry};
+use crate::flow::{Call, Callee, Fallback, FallbackSource, Retry};
 use crate::policy::Narrower;
 use crate::text::{quote, suggest};
 use crate::types::Type;
@@ -257,9 +257,9 @@ impl<'a> Checker<'a> {
         }
         let fields = self.p.fields(node, &["value", "uses", "with", "limits", "classes"])?;
         let classes = self.classes(fields);
-        let answer = match (fields.get("value"), fields.get("uses")) {
+        let source = match (fields.get("value"), fields.get("uses")) {
             (Some(value), None) if !fields.has("with") && !fields.has("limits") => {
-                Answer::Value(self.expr(value, own.output(), site).0)
+                FallbackSource::Value(self.expr(value, own.output(), site).0)
             }
             (None, Some(uses)) => {
                 let callee = self.function(uses)?;
@@ -283,7 +283,7 @@ impl<'a> Checker<'a> {
                 self.note_effects(&callee);
                 let with = self.arguments(fields.get("with").or(step.get("with")), uses.span, callee.input(), site);
                 let limits = self.limits(fields.get("limits"), callee.component());
-                Answer::Function { callee, with, limits: self.or_defaults(limits) }
+                FallbackSource::Function { callee, with, limits: self.or_defaults(limits) }
             }
             _ => {
                 return self.p.invalid(
@@ -293,6 +293,6 @@ impl<'a> Checker<'a> {
                 );
             }
         };
-        Some(Fallback { answer, classes })
+        Some(Fallback { source, classes })
     }
 }

@@ -8,7 +8,7 @@ use super::paths::Paths;
 use crate::diagnostic::{Code, Span};
 use crate::failure::FailureClass::{Permanent, Temporary};
 use crate::flow::expr::Expr;
-use crate::flow::{Answer, Callee, Kind, Step, Wait};
+use crate::flow::{Callee, FallbackSource, Kind, Step, Wait};
 use crate::units::{self, show_duration};
 
 pub(super) struct Warning {
@@ -119,7 +119,7 @@ fn can_fail_run(step: &Step) -> bool {
             let answered = call
                 .fallback
                 .as_ref()
-                .is_some_and(|f| matches!(f.answer, Answer::Value(_)) && f.classes.contains(class));
+                .is_some_and(|f| matches!(f.source, FallbackSource::Value(_)) && f.classes.contains(class));
             !routed && !answered
         }),
         Kind::Wait(Wait::Signal { timeout, on_timeout, .. }) => timeout.is_some() && on_timeout.is_none(),

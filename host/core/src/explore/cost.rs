@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::flow::expr::Expr;
-use crate::flow::{Answer, Call, Callee, Flow, Kind, Step, Target, Wait};
+use crate::flow::{Call, Callee, FallbackSource, Flow, Kind, Step, Target, Wait};
 use crate::policy::{Narrower, Policy};
 use crate::units;
 
@@ -166,7 +166,9 @@ impl Pricer<'_> {
                 .then(Cost::time(Some(retry.total_wait())))
                 .within(retry.time_budget, retry.fuel_budget);
         }
-        if let Some(Answer::Function { callee, limits, .. }) = call.fallback.as_ref().map(|fallback| &fallback.answer) {
+        if let Some(FallbackSource::Function { callee, limits, .. }) =
+            call.fallback.as_ref().map(|fallback| &fallback.source)
+        {
             cost = cost.then(self.attempt(callee, *limits).0);
         }
         (cost, back)

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::effect::Class;
-use crate::flow::{Answer, Callee, Flow, Kind, Step, Target, Wait};
+use crate::flow::{Callee, FallbackSource, Flow, Kind, Step, Target, Wait};
 use crate::policy::{Narrower, Policy};
 use crate::text::named_enum;
 
@@ -85,9 +85,9 @@ fn node(step: &Step, policy: &Policy) -> Node {
         let limits = policy.ceiling(callee.component()).narrowed(own);
         AttemptLimits { fuel: limits.fuel, ms: limits.timeout.as_secs_f64() * 1000.0 }
     };
-    let fallback = step.call().and_then(|call| call.fallback.as_ref()).map(|fallback| match &fallback.answer {
-        Answer::Value(_) => ("a value".into(), None),
-        Answer::Function { callee, limits: own, .. } => (name(callee), Some(limits(callee, *own))),
+    let fallback = step.call().and_then(|call| call.fallback.as_ref()).map(|fallback| match &fallback.source {
+        FallbackSource::Value(_) => ("a value".into(), None),
+        FallbackSource::Function { callee, limits: own, .. } => (name(callee), Some(limits(callee, *own))),
     });
     let (fallback, fallback_limits) = fallback.unzip();
     Node {

@@ -15,24 +15,31 @@ use crate::failure::{Failure, FailureClass, HOST_CODES};
 use crate::flow::expr::Expr;
 use crate::flow::{Callee, Flow, Kind, Step};
 use crate::history::{self, RunStatus};
-use crate::machine::{AttemptResult, AttemptSpec, Command, Env, Event, MAX_ITEMS, Machine, Operation, Start};
+use crate::machine::{
+    AttemptResult, AttemptSpec, Command, Env, Event, FAIL_STEP_MESSAGE, MAX_ITEMS, Machine, Operation, Question, Start,
+};
 use crate::policy::Policy;
 
-/// Of the budget. A move costs more the more the run has gathered.
+/// What one move takes of the budget, at least. It takes more the more the run has gathered.
 const MOVE_COST: usize = 20;
-const MAX_WAITING: usize = 20_000;
+/// The most states that may wait to be expanded.
+const MAX_QUEUED: usize = 20_000;
 /// The most ids and moves in all endings together.
 const MAX_LISTED: usize = 1_000_000;
 /// How many writes of one step a run may have standing.
 const MAX_REPEATS: usize = 3;
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
-/// What has happened to the run, newest first.
-struct Trail(Option<Rc<Trail>>, String);
+/// The moves that led to a state, newest first. States share the part that they have in common.
+struct Trail {
+    description: String,
+    earlier: Option<Rc<Trail>>,
+}
 
+/// What has become of the run's writes, by the labels of their steps.
 #[derive(Clone, Default)]
 struct Writes {
-    /// By place in the history.
+    /// With their places in the history.
     standing: Vec<(u64, Rc<str>)>,
     undone: Rc<BTreeSet<Rc<str>>>,
     in_doubt: BTreeSet<Rc<str>>,
@@ -41,77 +48,114 @@ struct Writes {
 #[derive(Clone)]
 struct State {
     machine: Machine,
-    flights: Vec<Arc<AttemptSpec>>,
+    in_flight: Vec<Arc<AttemptSpec>>,
     writes: Writes,
     trail: Option<Rc<Trail>>,
     /// The machine stopped in a long stretch of steps that decide nothing.
-    again: bool,
+    yielded: bool,
+}
+
+/// Something that can happen to a run.
+#[derive(Clone)]
+enum Move {
+    Choose {
+        task: u64,
+        option: usize,
+    },
+    Finish(Arc<AttemptSpec>, AttemptEnd),
+    Cancel,
+    /// The open deadline with this index passes.
+    Expire(usize),
+    /// An attempt succeeds, but this deadline has passed by the time that the run hears of it.
+    FinishLate(Arc<AttemptSpec>, usize),
+    /// Nothing happens, and the machine is advanced again.
+    Advance,
 }
 
 #[derive(Clone)]
-enum Move {
-    Answer(u64, usize),
-    Finish(Arc<AttemptSpec>, Option<Failure>, bool),
-    Cancel,
-    Expire(usize),
-    /// An attempt succeeds, but a deadline has passed by the time that the run hears of it.
-    FinishLate(Arc<AttemptSpec>, usize),
-    GoOn,
-}
-
-fn writes_outside(callee: &Callee) -> bool {
-    callee.widest().is_some_and(|(_, effect)| effect.writes_outside())
+enum AttemptEnd {
+    Succeeds,
+    Fails(Failure),
+    /// The host ends it after it has begun an outside write.
+    CutShort,
 }
 
 /// The endings in the order of their shortest ways, and what bounded the search.
 pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<String>) {
     // A retry ends as some single attempt could have, so none is made. Its backoff matters only beside a parked
     // branch, where it brings the run to rest.
-    let [hasty, patient] = [0, 1].map(|retries| {
-        let mut policy = Policy::default();
-        (policy.limits.retries, policy.limits.visits) = (retries, u64::MAX / 2);
-        policy
-    });
-    let machine = Machine::start(flow.clone(), Value::Null, Start::default(), NOW).without_values();
-    let mut open =
-        VecDeque::from([State { machine, flights: Vec::new(), writes: Writes::default(), trail: None, again: true }]);
-    let (mut seen, mut outcomes) = (HashSet::new(), HashSet::new());
-    let (mut endings, mut bounds) = (Vec::new(), BTreeSet::new());
-    let (mut work, mut listed) = (0, 0);
-    while let Some(mut state) = open.pop_front() {
-        if work > budget || open.len() > MAX_WAITING || listed > MAX_LISTED {
-            bounds.insert("the flow has too many ways to follow them all; the shortest came first".into());
+    let without_retries = policy_with_retries(0);
+    let with_one_retry = policy_with_retries(1);
+    let mut search = Search::default();
+    search.queue.push_back(State::initial(flow));
+    while let Some(mut state) = search.queue.pop_front() {
+        if search.spent > budget || search.queue.len() > MAX_QUEUED || search.listed > MAX_LISTED {
+            search.bounds.insert("the flow has too many ways to follow them all; the shortest came first".into());
             break;
         }
         let moves = state.moves(flow);
-        let backoffs = moves.iter().filter(|_| state.machine.has_parked());
-        let backoffs: Vec<_> =
-            backoffs.map(|(next, told)| (next.clone(), format!("{told}, and waits to retry"), &patient)).collect();
-        for (next, told, policy) in moves.into_iter().map(|(next, told)| (next, told, &hasty)).chain(backoffs) {
-            work += MOVE_COST + state.writes.standing.len() + state.flights.len();
-            let next = state.after(next, told, flow, &Env { now: NOW, policy, public_url: "" });
-            bounds.extend(next.flights.iter().filter_map(|spec| bound(flow, spec)));
-            if next.is_at_rest() && outcomes.insert(next.outcome()) {
-                let ending = next.ending();
-                listed += ending.path.len() + ending.standing.len() + ending.undone.len();
-                endings.push(ending);
-            }
-            // A wait beside a parked branch ends with no person's help, and at once if its signal came early.
-            let goes_on = !next.is_at_rest() || !next.machine.questions().is_empty();
-            if !goes_on || !seen.insert(next.fingerprint()) {
-                continue;
-            } else if let Some(label) = next.repeated() {
-                bounds.insert(format!("the loop through step `{label}` was followed up to {MAX_REPEATS} writes"));
-            } else {
-                open.push_back(next);
-            }
+        let moves_with_backoff = if state.machine.has_parked() { moves.clone() } else { Vec::new() };
+        search.spent += state.move_cost() * (moves.len() + moves_with_backoff.len());
+        for (next, description) in moves {
+            search.reach(state.after(next, description, flow, &without_retries), flow);
+        }
+        for (next, description) in moves_with_backoff {
+            let description = format!("{description}, and waits to retry");
+            search.reach(state.after(next, description, flow, &with_one_retry), flow);
         }
     }
-    (endings, bounds.into_iter().collect())
+    (search.endings, search.bounds.into_iter().collect())
 }
 
-/// What cannot be foreseen of the step that made `order`.
-fn bound(flow: &Flow, spec: &AttemptSpec) -> Option<String> {
+fn policy_with_retries(retries: u32) -> Policy {
+    let mut policy = Policy::default();
+    policy.limits.retries = retries;
+    policy.limits.visits = u64::MAX / 2;
+    policy
+}
+
+#[derive(Default)]
+struct Search {
+    queue: VecDeque<State>,
+    seen_states: HashSet<u64>,
+    seen_outcomes: HashSet<u64>,
+    endings: Vec<Ending>,
+    /// Why the endings may not be all that there are.
+    bounds: BTreeSet<String>,
+    /// How much of the budget is gone.
+    spent: usize,
+    /// How many ids and moves the endings hold.
+    listed: usize,
+}
+
+impl Search {
+    /// Lists `state` if it is a new ending, and queues it if it has a new future.
+    fn reach(&mut self, state: State, flow: &Flow) {
+        self.bounds.extend(state.in_flight.iter().filter_map(|spec| unforeseeable(flow, spec)));
+        if state.is_at_rest() && self.seen_outcomes.insert(state.outcome()) {
+            let ending = state.ending();
+            self.listed += ending.path.len() + ending.standing.len() + ending.undone.len();
+            self.endings.push(ending);
+        }
+        // A wait beside a parked branch ends with no person's help, and at once if its signal came early.
+        let can_go_on = !state.is_at_rest() || !state.machine.questions().is_empty();
+        if !can_go_on || !self.seen_states.insert(state.fingerprint()) {
+            return;
+        }
+        if let Some(label) = state.repeated_write() {
+            self.bounds.insert(format!("the loop through step `{label}` was followed up to {MAX_REPEATS} writes"));
+        } else {
+            self.queue.push_back(state);
+        }
+    }
+}
+
+fn writes_outside(callee: &Callee) -> bool {
+    callee.widest().is_some_and(|(_, effect)| effect.writes_outside())
+}
+
+/// What the search cannot foresee of the step that makes this attempt.
+fn unforeseeable(flow: &Flow, spec: &AttemptSpec) -> Option<String> {
     let Callee::Function(export) = &spec.callee else { return None };
     if spec.may_grow.is_some() && export.signature.effects.iter().any(|effect| effect.kind == EffectKind::Stages) {
         return Some(format!("step `{}` can add steps, which are not known before it runs", spec.step));
@@ -122,137 +166,177 @@ fn bound(flow: &Flow, spec: &AttemptSpec) -> Option<String> {
         .then(|| format!("the fan-out of step `{}` was tried with up to {MAX_ITEMS} items", spec.step))
 }
 
-/// One failure of each class that `order` can come to, and whether the host cuts the attempt short with it.
-fn failures(flow: &Flow, spec: &AttemptSpec) -> Vec<(Failure, bool)> {
-    let own: Vec<_> = match &spec.callee {
-        Callee::Function(export) => match export.function.codes() {
-            Some(codes) => codes.into_iter().map(|code| Failure::temporary(code, "")).collect(),
-            None => FailureClass::ALL.iter().map(|class| Failure::new(*class, "", "")).collect(),
-        },
-        _ => FailureClass::ALL.iter().map(|class| Failure::new(*class, "", "")).collect(),
+/// Every failure that the callee or the host can give to an attempt.
+fn possible_failures(callee: &Callee) -> Vec<Failure> {
+    let declared_codes = match callee {
+        Callee::Function(export) => export.function.codes(),
+        _ => None,
     };
-    let class = |code| {
-        if ["trap", "memory", "output-too-large"].contains(&code) {
-            FailureClass::Defect
-        } else {
-            FailureClass::Temporary
-        }
+    let mut failures: Vec<Failure> = match declared_codes {
+        Some(codes) => codes.into_iter().map(|code| Failure::temporary(code, "")).collect(),
+        None => FailureClass::ALL.iter().map(|class| Failure::new(*class, "", "")).collect(),
     };
-    let hosts = HOST_CODES.iter().map(|code| Failure::new(class(code), *code, ""));
+    failures.extend(HOST_CODES.iter().map(|&code| match code {
+        "trap" | "memory" | "output-too-large" => Failure::defect(code, ""),
+        _ => Failure::temporary(code, ""),
+    }));
+    failures
+}
+
+/// The ends of an attempt that lead to different futures: success, one failure of each class, and doubt.
+fn distinct_ends(flow: &Flow, spec: &AttemptSpec) -> Vec<AttemptEnd> {
     let classify = flow.find(&spec.step).and_then(Step::call).map(|call| &call.classify);
-    let mut classes = BTreeSet::new();
-    // However a compensation or a fallback fails, the same follows.
-    let mut is_new = |failure: &Failure| {
-        let class = classify.and_then(|classes| classes.get(&failure.code)).unwrap_or(&failure.class);
-        classes.insert((!spec.is_compensation && !spec.is_fallback).then_some(*class))
+    let mut seen_classes = BTreeSet::new();
+    let mut ends = vec![AttemptEnd::Succeeds];
+    for failure in possible_failures(&spec.callee) {
+        let class = *classify.and_then(|classes| classes.get(&failure.code)).unwrap_or(&failure.class);
+        if seen_classes.insert(class) {
+            ends.push(AttemptEnd::Fails(failure));
+        }
+        // However a compensation or a fallback fails, the same follows.
+        if spec.is_compensation || spec.is_fallback {
+            break;
+        }
+    }
+    if writes_outside(&spec.callee) {
+        ends.push(AttemptEnd::CutShort);
+    }
+    ends
+}
+
+fn describe_end(spec: &AttemptSpec, end: &AttemptEnd) -> String {
+    let subject = if spec.is_compensation {
+        "its compensation "
+    } else if spec.is_fallback {
+        "its fallback "
+    } else {
+        ""
     };
-    let in_doubt = writes_outside(&spec.callee).then(|| (Failure::temporary("timeout", ""), true));
-    own.into_iter()
-        .chain(hosts)
-        .filter(|failure| is_new(failure))
-        .map(|failure| (failure, false))
-        .chain(in_doubt)
-        .collect()
+    let predicate = match end {
+        AttemptEnd::Succeeds => "succeeds".into(),
+        AttemptEnd::CutShort => "is cut short after its write began".into(),
+        AttemptEnd::Fails(_) if !subject.is_empty() => "fails".into(),
+        AttemptEnd::Fails(failure) if failure.code.is_empty() => format!("fails ({})", failure.class),
+        AttemptEnd::Fails(failure) => format!("fails ({})", failure.code),
+    };
+    format!("{}: {subject}{predicate}", spec.step)
+}
+
+fn answers_to(question: &Question) -> impl Iterator<Item = (Move, String)> {
+    question.options.iter().enumerate().map(|(option, text)| {
+        let description = if text.is_empty() { String::new() } else { format!("{}: {text}", question.step) };
+        (Move::Choose { task: question.task, option }, description)
+    })
 }
 
 impl State {
+    fn initial(flow: &Arc<Flow>) -> Self {
+        let machine = Machine::start(flow.clone(), Value::Null, Start::default(), NOW).without_values();
+        Self { machine, in_flight: Vec::new(), writes: Writes::default(), trail: None, yielded: true }
+    }
+
     fn is_at_rest(&self) -> bool {
         self.machine.status().has_ended() || self.machine.status() == RunStatus::Parked
     }
 
-    /// All that can happen next, each in words. What goes without saying has none.
+    fn move_cost(&self) -> usize {
+        MOVE_COST + self.writes.standing.len() + self.in_flight.len()
+    }
+
+    /// All that can happen next, each with its description. That of a move that goes without saying is empty.
     fn moves(&mut self, flow: &Flow) -> Vec<(Move, String)> {
-        let answers = |question: &crate::machine::Question| {
-            let told = |option: &String| {
-                if option.is_empty() { String::new() } else { format!("{}: {option}", question.step) }
-            };
-            question
-                .options
-                .iter()
-                .enumerate()
-                .map(|(n, option)| (Move::Answer(question.task, n), told(option)))
-                .collect::<Vec<_>>()
-        };
         if let Some(question) = self.machine.questions().iter().find(|question| !question.takes_time) {
-            return answers(question);
-        } else if self.again && self.trail.is_none() {
-            return vec![(Move::GoOn, String::new())];
+            return answers_to(question).collect();
         }
-        let mut moves: Vec<_> = self.machine.questions().iter().flat_map(answers).collect();
-        let deadlines = self.machine.deadlines(None);
-        for spec in &self.flights {
+        if self.trail.is_none() {
+            return vec![(Move::Advance, String::new())];
+        }
+        let mut moves: Vec<_> = self.machine.questions().iter().flat_map(answers_to).collect();
+        let deadlines = self.machine.open_deadlines().len();
+        for spec in &self.in_flight {
             // One that writes outside is never stopped, so its lateness needs no move of its own.
-            let late = (0..deadlines).filter(|_| spec.callee.leaves_a_write() && !writes_outside(&spec.callee));
-            moves.extend(late.map(|frame| {
-                (Move::FinishLate(spec.clone(), frame), format!("{}: succeeds as the deadline passes", spec.step))
-            }));
-            let what = if spec.is_compensation {
-                "its compensation "
-            } else if spec.is_fallback {
-                "its fallback "
-            } else {
-                ""
-            };
-            moves.push((Move::Finish(spec.clone(), None, false), format!("{}: {what}succeeds", spec.step)));
-            moves.extend(failures(flow, spec).into_iter().map(|(failure, cut_short)| {
-                let how = match &*failure.code {
-                    _ if cut_short => "is cut short after its write began".into(),
-                    _ if !what.is_empty() => "fails".into(),
-                    "" => format!("fails ({})", failure.class),
-                    code => format!("fails ({code})"),
-                };
-                (Move::Finish(spec.clone(), Some(failure), cut_short), format!("{}: {what}{how}", spec.step))
-            }));
+            if deadlines > 0 && spec.callee.leaves_a_write() && !writes_outside(&spec.callee) {
+                for deadline in 0..deadlines {
+                    let description = format!("{}: succeeds as the deadline passes", spec.step);
+                    moves.push((Move::FinishLate(spec.clone(), deadline), description));
+                }
+            }
+            for end in distinct_ends(flow, spec) {
+                let description = describe_end(spec, &end);
+                moves.push((Move::Finish(spec.clone(), end), description));
+            }
         }
-        moves.extend(self.again.then(|| (Move::GoOn, String::new())));
-        let may_cancel = !self.is_at_rest() && self.machine.can_cancel().is_ok();
-        moves.extend(may_cancel.then(|| (Move::Cancel, "someone cancels".into())));
-        moves.extend((0..deadlines).map(|frame| (Move::Expire(frame), "the deadline passes".into())));
+        if self.yielded {
+            moves.push((Move::Advance, String::new()));
+        }
+        if !self.is_at_rest() && self.machine.can_cancel().is_ok() {
+            moves.push((Move::Cancel, "someone cancels".into()));
+        }
+        moves.extend((0..deadlines).map(|deadline| (Move::Expire(deadline), "the deadline passes".into())));
         moves
     }
 
-    fn after(&self, next: Move, told: String, flow: &Flow, env: &Env<'_>) -> Self {
-        let mut state = Self { trail: Some(Trail(self.trail.clone(), told).into()), ..self.clone() };
-        let machine = &mut state.machine;
-        let next = if let Move::FinishLate(spec, frame) = next {
-            machine.deadlines(Some(frame));
-            Move::Finish(spec, None, false)
-        } else {
-            next
-        };
+    fn after(&self, next: Move, description: String, flow: &Flow, policy: &Policy) -> Self {
+        let env = Env { now: NOW, policy, public_url: "" };
+        let mut state = self.clone();
+        state.trail = Some(Rc::new(Trail { description, earlier: self.trail.clone() }));
         match next {
-            Move::GoOn | Move::FinishLate(..) => {}
-            Move::Answer(task, option) => machine.answer(task, option),
-            Move::Cancel => _ = machine.operate(Operation::Cancel, None, env),
-            Move::Expire(frame) => _ = machine.deadlines(Some(frame)),
-            Move::Finish(spec, failure, cut_short) => {
-                state.flights.retain(|flight| flight.id != spec.id);
-                state.writes.note(&spec, failure.is_none(), cut_short, flow);
-                let attempt = Some(history::attempt(NOW, Duration::ZERO, 0, String::new()));
-                let report =
-                    AttemptResult { attempt, result: failure.map_or(Ok(Value::Null), Err), cut_short, grown: None };
-                let _ = machine.apply(spec.id, Event::Finished(report), NOW);
+            Move::Advance => {}
+            Move::Choose { task, option } => state.machine.choose(task, option),
+            Move::Cancel => {
+                let cancelled = state.machine.operate(Operation::Cancel, None, &env);
+                cancelled.expect("a cancel is a move only where it is accepted");
+            }
+            Move::Expire(deadline) => state.expire(deadline),
+            Move::Finish(spec, end) => state.finish(&spec, end, flow),
+            Move::FinishLate(spec, deadline) => {
+                state.expire(deadline);
+                state.finish(&spec, AttemptEnd::Succeeds, flow);
             }
         }
-        let advance = machine.advance(env);
+        state.advance(&env);
+        state
+    }
+
+    fn expire(&mut self, deadline: usize) {
+        *self.machine.open_deadlines()[deadline] = Timestamp::MIN;
+    }
+
+    fn finish(&mut self, spec: &AttemptSpec, end: AttemptEnd, flow: &Flow) {
+        self.in_flight.retain(|other| other.id != spec.id);
+        self.writes.record(spec, &end, flow);
+        let cut_short = matches!(end, AttemptEnd::CutShort);
+        let result = match end {
+            AttemptEnd::Succeeds => Ok(Value::Null),
+            AttemptEnd::Fails(failure) => Err(failure),
+            AttemptEnd::CutShort => Err(Failure::temporary("timeout", "")),
+        };
+        let attempt = Some(history::attempt(NOW, Duration::ZERO, 0, String::new()));
+        self.apply(spec, Event::Finished(AttemptResult { attempt, result, cut_short, grown: None }));
+    }
+
+    fn apply(&mut self, spec: &AttemptSpec, event: Event) {
+        // An attempt can be stale here, as in a host: one walk may start it and abort it. Its events are then ignored.
+        let _ = self.machine.apply(spec.id, event, NOW);
+    }
+
+    /// Advances the machine, and plays the part of the host that carries out its commands.
+    fn advance(&mut self, env: &Env<'_>) {
+        let advance = self.machine.advance(env);
+        self.yielded = advance.again;
         for command in advance.commands {
             match command {
-                Command::Abort(ticket) => state.flights.retain(|flight| flight.id != ticket),
+                Command::Abort(id) => self.in_flight.retain(|spec| spec.id != id),
                 Command::Attempt(spec) => {
                     // One that is stopped before its write ends like one whose write fails.
                     if writes_outside(&spec.callee) {
-                        let _ = machine.apply(
-                            spec.id,
-                            Event::Intends { effect: String::new(), target: String::new() },
-                            NOW,
-                        );
+                        self.apply(&spec, Event::Intends { effect: String::new(), target: String::new() });
                     }
-                    state.flights.push(spec);
+                    self.in_flight.push(spec);
                 }
             }
         }
-        machine.forget_history();
-        Self { again: advance.again, ..state }
+        self.machine.forget_history();
     }
 
     fn standing(&self) -> BTreeSet<&str> {
@@ -266,6 +350,7 @@ impl State {
         hasher.finish()
     }
 
+    /// A hash of what tells states apart.
     fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.outcome().hash(&mut hasher);
@@ -274,46 +359,54 @@ impl State {
     }
 
     /// A step that a loop keeps registering compensations for.
-    fn repeated(&self) -> Option<&str> {
+    fn repeated_write(&self) -> Option<&str> {
         let (_, newest) = self.writes.standing.last()?;
         (self.machine.compensations_of(newest) > MAX_REPEATS).then_some(newest)
     }
 
     fn ending(&self) -> Ending {
-        let trail = std::iter::successors(self.trail.as_deref(), |trail| trail.0.as_deref());
-        let mut path: Vec<_> = trail.map(|trail| trail.1.clone()).filter(|told| !told.is_empty()).collect();
+        let trail = std::iter::successors(self.trail.as_deref(), |trail| trail.earlier.as_deref());
+        let mut path: Vec<_> = trail.map(|trail| trail.description.clone()).filter(|text| !text.is_empty()).collect();
         path.reverse();
+        // A `fail` step is no move, since it decides nothing, but it is how this way ends.
         let run = self.machine.view(Vec::new());
-        let error =
-            run.error.filter(|error| run.status == RunStatus::Failed && error.message == crate::machine::PLANNED);
-        path.extend(error.and_then(|error| error.step).map(|step| format!("{step}: fails the run")));
-        let owned = |labels: &BTreeSet<Rc<str>>| labels.iter().map(ToString::to_string).collect();
-        let standing = self.standing().into_iter().map(String::from).collect();
+        if run.status == RunStatus::Failed
+            && let Some(Failure { step: Some(step), message, .. }) = &run.error
+            && message == FAIL_STEP_MESSAGE
+        {
+            path.push(format!("{step}: fails the run"));
+        }
         Ending {
             status: run.status,
             path,
-            standing,
-            undone: owned(&self.writes.undone),
-            in_doubt: owned(&self.writes.in_doubt),
+            standing: self.standing().into_iter().map(String::from).collect(),
+            undone: self.writes.undone.iter().map(ToString::to_string).collect(),
+            in_doubt: self.writes.in_doubt.iter().map(ToString::to_string).collect(),
         }
     }
 }
 
 impl Writes {
-    fn note(&mut self, spec: &AttemptSpec, succeeded: bool, cut_short: bool, flow: &Flow) {
-        let (place, label) = (spec.id.place(), &*spec.step);
-        if cut_short {
-            self.in_doubt.insert(label.into());
-        } else if succeeded && spec.is_compensation {
-            // The compensation of a `flow` step answers for those writes of its child that have none of their own.
-            let in_child = |other: &str| {
-                other.strip_prefix(label).is_some_and(|rest| rest.starts_with('/'))
-                    && flow.find(other).is_some_and(|step| step.compensate.is_none())
-            };
-            let undone = self.standing.extract_if(.., |(at, other)| *at == place || (*at > place && in_child(other)));
-            Rc::make_mut(&mut self.undone).extend(undone.map(|(_, label)| label));
-        } else if succeeded && spec.callee.leaves_a_write() {
-            self.standing.push((place, label.into()));
+    fn record(&mut self, spec: &AttemptSpec, end: &AttemptEnd, flow: &Flow) {
+        let label = spec.step.as_str();
+        match end {
+            AttemptEnd::CutShort => {
+                self.in_doubt.insert(label.into());
+            }
+            AttemptEnd::Succeeds if spec.is_compensation => self.undo(spec.id.place(), label, flow),
+            AttemptEnd::Succeeds if spec.callee.leaves_a_write() => self.standing.push((spec.id.place(), label.into())),
+            AttemptEnd::Succeeds | AttemptEnd::Fails(_) => {}
         }
+    }
+
+    /// The compensation of a `flow` step also answers for those writes of its child that have none of their own.
+    fn undo(&mut self, place: u64, label: &str, flow: &Flow) {
+        let is_uncompensated_child = |other: &str| {
+            other.strip_prefix(label).is_some_and(|rest| rest.starts_with('/'))
+                && flow.find(other).is_some_and(|step| step.compensate.is_none())
+        };
+        let undone =
+            self.standing.extract_if(.., |(at, other)| *at == place || (*at > place && is_uncompensated_child(other)));
+        Rc::make_mut(&mut self.undone).extend(undone.map(|(_, label)| label));
     }
 }

@@ -58,6 +58,11 @@ impl Flow {
         self.widest.as_ref().map_or(Class::Pure, |(_, effect)| effect.class())
     }
 
+    /// The flow that the names in `path` lead to, from child to child.
+    pub fn descendant<'f>(self: &'f Arc<Self>, path: &[String]) -> Option<&'f Arc<Self>> {
+        path.iter().try_fold(self, |flow, name| flow.children.get(name))
+    }
+
     /// The step that a history calls `label`: its id, or `STEP/…/STEP` through child flows.
     pub fn find(&self, label: &str) -> Option<&Step> {
         let Some((first, rest)) = label.split_once('/') else { return self.step(label) };
@@ -243,12 +248,13 @@ impl Callee {
 
 #[derive(Debug)]
 pub struct Fallback {
-    pub answer: Answer,
+    pub source: FallbackSource,
     pub classes: Vec<FailureClass>,
 }
 
+/// Where a fallback's output comes from.
 #[derive(Debug)]
-pub enum Answer {
+pub enum FallbackSource {
     Value(Expr),
     Function { callee: Callee, with: Expr, limits: Narrower },
 }

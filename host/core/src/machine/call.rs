@@ -1,335 +1,369 @@
 //! One call, through its attempts, its backoff and its fallback.
+//!
+//! Each transition here returns `Continue` if it moved the task to another phase, which is then looked at in
+//! turn, or `Break` with the call's progress if the task can move no further in this walk.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::state::{Answer, Frame, Phase, Stage};
-use super::walk::{Place, Progress, Success, Walk};
+use super::state::{Compensation, Frame, Outcome, Phase, Stage, Task};
+use super::walk::{Progress, Success, Walk, WalkContext};
 use super::{AttemptId, AttemptSpec, Command, Urgency};
 use crate::failure::{Failure, FailureClass, IN_DOUBT};
-use crate::flow::{self, Call, Callee, Flow, Step};
+use crate::flow::{Call, Callee, FallbackSource, Flow, Step};
 use crate::history::{self, StepStatus};
 use crate::policy::{AttemptLimits, Narrower};
-use crate::units::{after, show_size, until};
+use crate::units::{after, until};
 use crate::value;
 
-/// Makes a call's arguments.
-type Args<'a, 'w> = &'a dyn Fn(&Walk<'w>) -> Result<Arc<Value>, Failure>;
+/// A call, the task that tracks it, and what it is made for.
+#[derive(Clone, Copy)]
+pub(super) struct CallSite<'a> {
+    pub task: u64,
+    pub call: &'a Call,
+    pub purpose: Purpose<'a>,
+    pub context: &'a WalkContext<'a>,
+}
 
-impl<'w> Walk<'w> {
-    /// The call of a step, or of one of its items.
-    pub(super) fn step_call(
-        &mut self,
-        id: u64,
-        step: &Step,
-        call: &Call,
-        child: &mut Option<Box<Frame>>,
-        place: &Place<'_>,
-    ) -> Progress {
-        let args = |walk: &Self| {
-            let limit = walk.env.policy.limits.gathered();
-            if step.compensate.is_some() && walk.run.head.undo_bytes > limit {
-                let message =
-                    format!("the arguments of the run's compensations are above the limit of {}", show_size(limit));
-                return Err(Failure::defect("output-too-large", message));
-            }
-            walk.typed(walk.render(&call.with, place), call.callee.input())
-        };
-        self.call(id, call, &args, Some(step), child, place)
+#[derive(Clone, Copy)]
+pub(super) enum Purpose<'a> {
+    /// A step's own call, or that of one of its items.
+    Step(&'a Step),
+    Compensation(&'a Compensation),
+}
+
+impl<'a> CallSite<'a> {
+    pub(super) fn of_step(task: u64, step: &'a Step, call: &'a Call, context: &'a WalkContext<'a>) -> Self {
+        Self { task, call, purpose: Purpose::Step(step), context }
     }
 
-    /// `step` is absent for a compensation.
-    pub(super) fn call(
-        &mut self,
-        id: u64,
-        call: &Call,
-        args: Args<'_, 'w>,
-        step: Option<&Step>,
-        child: &mut Option<Box<Frame>>,
-        place: &Place<'_>,
-    ) -> Progress {
+    fn step(&self) -> Option<&'a Step> {
+        match self.purpose {
+            Purpose::Step(step) => Some(step),
+            Purpose::Compensation(_) => None,
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// `child` holds the frame of the flow that is called, if it is a flow.
+    pub(super) fn advance_call(&mut self, site: CallSite<'_>, child: &mut Option<Box<Frame>>) -> Progress {
         loop {
-            let task = self.task(id);
-            let stop = place.stop && !task.owed;
-            let progress = match task.phase {
-                Phase::Settled => Some(self.settled(id)),
-                Phase::Ready if stop && child.is_none() => Some(self.give_up(id, StepStatus::Cancelled)),
-                Phase::Waiting if stop => Some(self.give_up(id, StepStatus::Cancelled)),
-                Phase::Waiting => match task.visit.next_attempt_at.is_none_or(|time| self.is_due(time)) {
-                    true => {
-                        self.task_mut(id).enter(Phase::Ready, StepStatus::Running, None);
-                        None
-                    }
-                    false => Some(Progress::Pending),
-                },
-                Phase::Ready if task.falling_back => self.ask_fallback(id, call, place),
-                Phase::Ready => self.attempt(id, call, args, step, child, place),
-                Phase::Attempting(serial) if stop && task.writing == 0 => {
-                    self.out.commands.push(Command::Abort(AttemptId { task: id, serial }));
-                    Some(self.give_up(id, StepStatus::Cancelled))
-                }
-                Phase::Attempting(_) => {
-                    self.busy = true;
-                    Some(Progress::Pending)
-                }
-                Phase::Nested => self.child(id, call, step, child, place),
-                Phase::Interrupted if call.idempotent => {
-                    let task = self.task_mut(id);
-                    (task.phase, task.owed, task.writing) = (Phase::Ready, true, 0);
-                    None
-                }
-                Phase::Interrupted => self.answer(id, Err(Failure::defect("crash", "the host went down")), true),
-                Phase::Answered(ref answer) => {
-                    let answer = answer.clone();
-                    self.answered(id, answer, call, step, child, place)
-                }
-            };
-            if let Some(progress) = progress {
+            if let Break(progress) = self.next_transition(site, child) {
                 return progress;
             }
         }
     }
 
-    /// Enters an outcome that no sandbox produced.
-    fn answer(&mut self, id: u64, result: Result<Arc<Value>, Failure>, cut_short: bool) -> Option<Progress> {
-        let now = self.env.now;
-        let task = self.task_mut(id);
-        task.note(history::attempt(now, Duration::ZERO, 0, String::new()), result.as_ref().err());
-        task.phase = Phase::Answered(Answer { result, cut_short, grown: None });
-        None
+    fn next_transition(&mut self, site: CallSite<'_>, child: &mut Option<Box<Frame>>) -> ControlFlow<Progress> {
+        let id = site.task;
+        let task = self.task(id);
+        let stopping = site.context.stopping && !task.must_rerun;
+        match task.phase {
+            Phase::Settled => Break(self.settled_progress(id)),
+            Phase::Ready if stopping && child.is_none() => Break(self.cancel(id)),
+            Phase::Ready if self.is_in_crash_loop() => {
+                self.park_for_crash_loop(task.visit.id.clone());
+                Break(Progress::Pending)
+            }
+            Phase::Ready if task.falling_back => {
+                self.start_fallback(site);
+                Continue(())
+            }
+            Phase::Ready => self.start_attempt(site, child),
+            Phase::Waiting if stopping => Break(self.cancel(id)),
+            Phase::Waiting => {
+                if task.visit.next_attempt_at.is_some_and(|time| !self.is_due(time)) {
+                    return Break(Progress::Pending);
+                }
+                self.task_mut(id).enter(Phase::Ready, StepStatus::Running, None);
+                Continue(())
+            }
+            Phase::Attempting(serial) if stopping && task.writes_in_attempt == 0 => {
+                self.advance.commands.push(Command::Abort(AttemptId { task: id, serial }));
+                Break(self.cancel(id))
+            }
+            Phase::Attempting(_) => {
+                self.busy = true;
+                Break(Progress::Pending)
+            }
+            Phase::Nested => self.advance_child(site, child),
+            Phase::Interrupted if site.call.idempotent => {
+                let task = self.task_mut(id);
+                task.phase = Phase::Ready;
+                task.must_rerun = true;
+                task.writes_in_attempt = 0;
+                Continue(())
+            }
+            Phase::Interrupted => {
+                let crash = Failure::defect("crash", "the host went down");
+                self.finish_without_sandbox(id, Outcome { cut_short: true, ..Outcome::of(Err(crash)) });
+                Continue(())
+            }
+            Phase::Finished(ref outcome) => {
+                let outcome = outcome.clone();
+                self.handle_outcome(site, outcome, child)
+            }
+        }
     }
 
-    fn attempt(
-        &mut self,
-        id: u64,
-        call: &Call,
-        args: Args<'_, 'w>,
-        step: Option<&Step>,
-        child: &mut Option<Box<Frame>>,
-        place: &Place<'_>,
-    ) -> Option<Progress> {
-        let label = self.task(id).visit.id.clone();
-        if !self.may_work(|| label.clone()) {
-            return Some(Progress::Pending);
-        }
+    /// Enters an attempt whose outcome the machine itself knows.
+    fn finish_without_sandbox(&mut self, id: u64, outcome: Outcome) {
+        let attempt = history::attempt(self.env.now, Duration::ZERO, 0, String::new());
+        let task = self.task_mut(id);
+        task.record_attempt(attempt, outcome.result.as_ref().err());
+        task.phase = Phase::Finished(outcome);
+    }
+
+    fn start_attempt(&mut self, site: CallSite<'_>, child: &mut Option<Box<Frame>>) -> ControlFlow<Progress> {
+        let CallSite { task: id, call, context, .. } = site;
+        // A retry has the arguments of the first attempt.
         let args = match self.task(id).visit.with.clone() {
-            Some(args) => Some(Ok(args)),
-            None if self.is_guessing() && step.is_some() => self.guess_arguments(id, &call.with),
-            None => Some(args(self)),
-        };
-        let args = match args {
-            Some(Ok(args)) => args,
-            Some(Err(failure)) => return Some(self.fail(id, failure)),
-            None => return Some(Progress::Pending),
+            Some(args) => args,
+            None => self.arguments(site)?,
         };
         let task = self.task_mut(id);
         task.visit.with = Some(args.clone());
-        task.writing = 0;
+        task.writes_in_attempt = 0;
         if let Callee::Function(export) = &call.callee {
             task.visit.digest = Some(export.signature.digest.clone());
         }
-        if let Some(&class) = self.run.head.rehearse.get(&label).filter(|_| step.is_some()) {
-            return self.answer(
-                id,
-                Err(Failure::new(class, "rehearsal", format!("step `{label}` was made to fail"))),
-                false,
-            );
-        }
-        if let Callee::Flow { flow, .. } = &call.callee {
-            let run = &mut *self.run;
-            child.get_or_insert_with(|| {
-                Box::new(Frame::open(run.head.next_serial(), flow, args, &mut run.tables, self.env.now))
-            });
+
+        if let Some(failure) = self.rehearsed_failure(site) {
+            self.finish_without_sandbox(id, Outcome::of(Err(failure)));
+        } else if let Callee::Flow { flow, .. } = &call.callee {
+            if child.is_none() {
+                let frame = self.machine.head.next_serial();
+                *child = Some(Box::new(Frame::open(frame, flow, args, &mut self.machine.tables, self.env.now)));
+            }
             self.task_mut(id).phase = Phase::Nested;
-            return None;
+        } else {
+            let ceiling = self.env.policy.ceiling(call.callee.component());
+            let limits = ceiling.narrowed(call.limits).narrowed(self.retry_budget_left(site));
+            let may_grow = site.step().filter(|step| step.may_append).map(|step| (self.flow(context), step.id.clone()));
+            let spec = self.attempt_spec(id, &call.callee, args, limits);
+            self.dispatch(AttemptSpec { cache: call.cache, may_grow, ..spec });
         }
-        let task = self.task(id);
-        let left = call.retry.map_or(Narrower::default(), |retry| Narrower {
-            fuel: retry.fuel_budget.map(|budget| budget.saturating_sub(task.fuel)),
-            timeout: retry
-                .time_budget
-                .map(|budget| until(self.env.now, after(task.since.unwrap_or(self.env.now), budget))),
-            memory: None,
-        });
-        let limits = self.env.policy.ceiling(call.callee.component()).narrowed(call.limits).narrowed(left);
-        let may_grow = step.filter(|step| step.may_append).map(|step| (self.flow(place), step.id.clone()));
-        let spec = self.spec(id, &call.callee, args, limits);
-        self.send(AttemptSpec { cache: call.cache, may_grow, ..spec })
+        Continue(())
     }
 
-    fn spec(&mut self, id: u64, callee: &Callee, args: Arc<Value>, limits: AttemptLimits) -> AttemptSpec {
-        let ticket = AttemptId { task: id, serial: self.run.head.next_serial() };
+    /// The failure that the run's start asked this step to have.
+    fn rehearsed_failure(&self, site: CallSite<'_>) -> Option<Failure> {
+        site.step()?;
+        let label = &self.task(site.task).visit.id;
+        let class = *self.machine.head.rehearse.get(label)?;
+        Some(Failure::new(class, "rehearsal", format!("step `{label}` was made to fail")))
+    }
+
+    /// What earlier attempts have left of the fuel and time that `retry` gives to all of them together.
+    fn retry_budget_left(&self, site: CallSite<'_>) -> Narrower {
+        let Some(retry) = site.call.retry else { return Narrower::default() };
+        let task = self.task(site.task);
+        let began = task.first_try_at.unwrap_or(self.env.now);
+        Narrower {
+            fuel: retry.fuel_budget.map(|budget| budget.saturating_sub(task.fuel)),
+            timeout: retry.time_budget.map(|budget| until(self.env.now, after(began, budget))),
+            memory: None,
+        }
+    }
+
+    fn attempt_spec(&mut self, id: u64, callee: &Callee, args: Arc<Value>, limits: AttemptLimits) -> AttemptSpec {
+        let serial = self.machine.head.next_serial();
         // Ids are unique in one store only, and two stores may write to one receiver.
-        let salt = hex::encode(&self.run.derive("key")[..4]);
+        let salt = hex::encode(&self.machine.derive("key")[..4]);
         let task = self.task(id);
+        let suffix = if task.is_compensation { "-undo" } else { "" };
         AttemptSpec {
-            id: ticket,
+            id: AttemptId { task: id, serial },
             step: task.visit.id.clone(),
-            number: if task.falling_back { 1 } else { task.number + 1 },
-            idempotency_key: format!("{}-{salt}-{id}{}", self.run.head.id, if task.undoes { "-undo" } else { "" }),
+            number: if task.falling_back { 1 } else { task.total_attempts + 1 },
+            idempotency_key: format!("{}-{salt}-{id}{suffix}", self.machine.head.id),
             callee: callee.clone(),
             args,
             limits,
             is_fallback: task.falling_back,
-            is_compensation: task.undoes,
+            is_compensation: task.is_compensation,
             cache: None,
             may_grow: None,
         }
     }
 
-    fn send(&mut self, spec: AttemptSpec) -> Option<Progress> {
+    fn dispatch(&mut self, spec: AttemptSpec) {
         self.task_mut(spec.id.task).phase = Phase::Attempting(spec.id.serial);
-        self.out.commands.push(Command::Attempt(spec.into()));
-        None
+        self.advance.commands.push(Command::Attempt(spec.into()));
     }
 
-    fn child(
-        &mut self,
-        id: u64,
-        call: &Call,
-        step: Option<&Step>,
-        child: &mut Option<Box<Frame>>,
-        place: &Place<'_>,
-    ) -> Option<Progress> {
+    fn advance_child(&mut self, site: CallSite<'_>, child: &mut Option<Box<Frame>>) -> ControlFlow<Progress> {
+        let CallSite { task: id, call, context, .. } = site;
         let (Callee::Flow { name, flow }, Some(frame)) = (&call.callee, child) else {
             unreachable!("only a `flow` step nests, and it has opened its frame")
         };
-        let (path, prefix) =
-            ([place.path, std::slice::from_ref(name)].concat(), format!("{}/", self.task(id).visit.id));
-        let caught = place.caught || step.is_some_and(|step| step.handles(FailureClass::Defect));
-        match self.frame(frame, &Place { frame: frame.id, flow, path: &path, prefix: &prefix, caught, ..*place }) {
-            Progress::Pending => Some(Progress::Pending),
-            Progress::Stopped => Some(self.give_up(id, StepStatus::Cancelled)),
-            Progress::Failed(fault) => self.answer(id, Err(fault.failure), false),
+        let step_handles_defects = site.step().is_some_and(|step| step.handles(FailureClass::Defect));
+        let child_context = WalkContext {
+            frame: frame.id,
+            flow,
+            path: &context.path_to(name),
+            prefix: &format!("{}/", self.task(id).visit.id),
+            parent_handles_defects: context.parent_handles_defects || step_handles_defects,
+            ..*context
+        };
+        let result = match self.advance_frame(frame, &child_context) {
+            Progress::Pending => return Break(Progress::Pending),
+            Progress::Stopped => return Break(self.cancel(id)),
+            Progress::Failed(failed) => Err(failed.failure),
             Progress::Done(Success { output, .. }) => {
                 // Nothing that `finally` does is undone.
-                if place.ending.is_none() {
-                    self.adopt(frame.id, place.frame);
+                if context.ending.is_none() {
+                    self.hand_over_compensations(frame.id, context.frame);
                 }
                 // This adds a null for each field that the child did not set.
                 let record = output.unwrap_or_default();
-                self.answer(id, Ok(value::conform((*record).clone(), &flow.record).map_or(record, Arc::new)), false)
+                Ok(value::conform((*record).clone(), &flow.record).map_or(record, Arc::new))
+            }
+        };
+        self.finish_without_sandbox(id, Outcome::of(result));
+        Continue(())
+    }
+
+    fn handle_outcome(
+        &mut self,
+        site: CallSite<'_>,
+        outcome: Outcome,
+        child: &mut Option<Box<Frame>>,
+    ) -> ControlFlow<Progress> {
+        let task = self.task_mut(site.task);
+        task.must_rerun = false;
+        if task.falling_back {
+            return Break(self.handle_fallback_result(site, outcome.result));
+        }
+        match outcome.result {
+            Ok(output) => Break(self.handle_success(site, output, outcome.grown)),
+            Err(failure) => {
+                self.handle_failure(site, failure, outcome.cut_short)?;
+                // The next attempt, or the fallback, starts afresh.
+                self.discard_frame(child.take());
+                Continue(())
             }
         }
     }
 
-    fn answered(
-        &mut self,
-        id: u64,
-        Answer { result, cut_short, grown }: Answer,
-        call: &Call,
-        step: Option<&Step>,
-        child: &mut Option<Box<Frame>>,
-        place: &Place<'_>,
-    ) -> Option<Progress> {
-        let task = self.task_mut(id);
-        task.owed = false;
-        if task.falling_back {
-            let own = task.visit.error.clone();
-            let answer = self.typed(result.map(Arc::unwrap_or_clone), call.callee.output());
-            return Some(match answer {
-                Ok(output) => self.succeed(id, output, StepStatus::Degraded),
-                Err(its) => self.fail(id, own.unwrap_or(its)),
-            });
-        }
-        let mut failure = match result {
-            Ok(output) => {
-                task.visit.error = None;
-                if let Some(step) = step {
-                    self.register(id, step, &output, place);
-                }
-                self.succeed(id, output.clone(), StepStatus::Succeeded);
-                let jump = grown.zip(step).and_then(|(grown, step)| self.grow(grown, step, place));
-                return Some(Progress::Done(Success { output: Some(output), jump: jump.map(Some) }));
-            }
-            Err(failure) => failure,
-        };
+    fn handle_success(&mut self, site: CallSite<'_>, output: Arc<Value>, grown: Option<Arc<Flow>>) -> Progress {
+        self.task_mut(site.task).visit.error = None;
+        let Some(step) = site.step() else { return self.succeed(site.task, output) };
+        self.register_compensation(site.task, step, &output, site.context);
+        self.succeed(site.task, output.clone());
+        let first_added = grown.and_then(|grown| self.accept_added_steps(grown, step, site.context));
+        Progress::Done(Success { output: Some(output), jump: first_added.map(Some) })
+    }
+
+    /// Goes on to a retry or to the fallback, or else fails the task.
+    fn handle_failure(&mut self, site: CallSite<'_>, mut failure: Failure, cut_short: bool) -> ControlFlow<Progress> {
+        let CallSite { task: id, call, context, .. } = site;
         if let Some(&class) = call.classify.get(&failure.code) {
             failure.class = class;
-            task.visit
-                .attempts
-                .last_mut()
-                .and_then(|attempt| attempt.error.as_mut())
-                .into_iter()
-                .for_each(|error| error.class = class);
+            if let Some(attempt) = self.task_mut(id).visit.attempts.last_mut()
+                && let Some(error) = &mut attempt.error
+            {
+                error.class = class;
+            }
         }
-        let unknown = cut_short && task.writing > 0;
-        if let Some(wait) = self.backoff(id, call, &failure).filter(|_| !place.stop) {
-            let until = after(self.env.now, wait);
-            self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, Some(until));
-            self.discard_frame(child.take());
-            self.run.outbox.hurry(Urgency::Now);
-            return None;
+        if !context.stopping
+            && let Some(wait) = self.backoff(site, &failure)
+        {
+            let retry_at = after(self.env.now, wait);
+            self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, Some(retry_at));
+            self.machine.outbox.raise_urgency(Urgency::Now);
+            return Continue(());
         }
         let task = self.task_mut(id);
-        if unknown {
-            let begun = task
-                .writes
-                .last()
-                .map(|write| format!(" ({} to {})", write.what.effect, write.what.target))
-                .unwrap_or_default();
-            let message = format!(
-                "the attempt was cut short after it began a write{begun}, so the outcome is unknown: {}",
-                failure.message
-            );
-            return Some(
-                self.fail(id, Failure { detail: failure.detail, in_doubt: true, ..Failure::defect(IN_DOUBT, message) }),
-            );
+        if cut_short && task.writes_in_attempt > 0 {
+            let failure = in_doubt(task, failure);
+            return Break(self.fail(id, failure));
         }
-        if place.stop || !call.fallback.as_ref().is_some_and(|fallback| fallback.classes.contains(&failure.class)) {
-            return Some(self.fail(id, failure));
+        let has_fallback = call.fallback.as_ref().is_some_and(|fallback| fallback.classes.contains(&failure.class));
+        if context.stopping || !has_fallback {
+            return Break(self.fail(id, failure));
         }
         failure.step.get_or_insert_with(|| task.visit.id.clone());
-        (task.visit.error, task.falling_back, task.phase) = (Some(failure), true, Phase::Ready);
-        self.discard_frame(child.take());
-        None
+        task.visit.error = Some(failure);
+        task.falling_back = true;
+        task.phase = Phase::Ready;
+        Continue(())
     }
 
     /// How long to wait for the next attempt, if there is to be one.
-    fn backoff(&self, id: u64, call: &Call, failure: &Failure) -> Option<Duration> {
-        let task = self.task(id);
-        let retry = call.retry.filter(|_| failure.class == FailureClass::Temporary)?;
-        let [high, low, ..] = self.run.derive(&format!("jitter {id} {}", task.number));
-        let asked = Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
-        let wait = retry.wait(task.tries, f64::from(u16::from_be_bytes([high, low])) / 65536.0).max(asked);
-        let in_time = |budget| after(self.env.now, wait) < after(task.since.unwrap_or(self.env.now), budget);
-        let allowed = task.tries <= retry.count.min(self.env.policy.limits.retries)
-            && retry.fuel_budget.is_none_or(|budget| task.fuel < budget)
-            && retry.time_budget.is_none_or(in_time);
-        allowed.then_some(wait)
+    fn backoff(&self, site: CallSite<'_>, failure: &Failure) -> Option<Duration> {
+        if failure.class != FailureClass::Temporary {
+            return None;
+        }
+        let retry = site.call.retry?;
+        let task = self.task(site.task);
+        let [high, low, ..] = self.machine.derive(&format!("jitter {} {}", site.task, task.total_attempts));
+        let random_fraction = f64::from(u16::from_be_bytes([high, low])) / 65536.0;
+        let requested = Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
+        let wait = retry.wait(task.tries, random_fraction).max(requested);
+
+        let began = task.first_try_at.unwrap_or(self.env.now);
+        let has_retries = task.tries <= retry.count.min(self.env.policy.limits.retries);
+        let has_fuel = retry.fuel_budget.is_none_or(|budget| task.fuel < budget);
+        let has_time = retry.time_budget.is_none_or(|budget| after(self.env.now, wait) < after(began, budget));
+        (has_retries && has_fuel && has_time).then_some(wait)
     }
 
-    fn ask_fallback(&mut self, id: u64, call: &Call, place: &Place<'_>) -> Option<Progress> {
-        let label = self.task(id).visit.id.clone();
-        match call.fallback.as_ref().map(|fallback| &fallback.answer) {
-            _ if !self.may_work(|| label) => Some(Progress::Pending),
-            Some(flow::Answer::Function { callee, with, limits }) => {
-                match self.typed(self.render(with, place), callee.input()) {
-                    Ok(args) => {
-                        let spec =
-                            self.spec(id, callee, args, self.env.policy.ceiling(callee.component()).narrowed(*limits));
-                        self.send(spec)
-                    }
-                    Err(failure) => self.answer(id, Err(failure), false),
+    fn start_fallback(&mut self, site: CallSite<'_>) {
+        let CallSite { task: id, call, context, .. } = site;
+        let fallback = call.fallback.as_ref().expect("only a call with a fallback falls back");
+        match &fallback.source {
+            FallbackSource::Function { callee, with, limits } => match self.render_as(with, callee.input(), context) {
+                Ok(args) => {
+                    let limits = self.env.policy.ceiling(callee.component()).narrowed(*limits);
+                    let spec = self.attempt_spec(id, callee, args, limits);
+                    self.dispatch(spec);
                 }
+                Err(failure) => self.finish_without_sandbox(id, Outcome::of(Err(failure))),
+            },
+            FallbackSource::Value(value) => {
+                let result = self.render_as(value, call.callee.output(), context);
+                self.finish_without_sandbox(id, Outcome::of(result));
             }
-            Some(flow::Answer::Value(value)) => {
-                let answer = self.typed(self.render(value, place), call.callee.output());
-                self.answer(id, answer, false)
+        }
+    }
+
+    fn handle_fallback_result(&mut self, site: CallSite<'_>, result: Result<Arc<Value>, Failure>) -> Progress {
+        match result.and_then(|output| self.conform(Arc::unwrap_or_clone(output), site.call.callee.output())) {
+            Ok(output) => self.settle_with_output(site.task, output, StepStatus::Degraded),
+            Err(fallback_failure) => {
+                // The step fails with its own error. The fallback's is in the history.
+                let step_failure = self.task(site.task).visit.error.clone();
+                self.fail(site.task, step_failure.unwrap_or(fallback_failure))
             }
-            None => unreachable!("only a call with a fallback falls back"),
         }
     }
 
     /// Takes in the steps that a successful attempt added, and returns the first.
-    fn grow(&mut self, grown: Arc<Flow>, step: &Step, place: &Place<'_>) -> Option<String> {
-        let stage = Stage { frame: place.frame, path: place.path.into(), addition: grown.additions.last()?.clone() };
+    fn accept_added_steps(&mut self, grown: Arc<Flow>, step: &Step, context: &WalkContext<'_>) -> Option<String> {
+        let addition = grown.additions.last()?.clone();
         let first = grown.step(&step.id)?.added.last()?.clone();
-        self.run.tables.stages.insert(self.run.head.next_serial(), stage);
-        self.run.grown.insert(place.frame, grown);
-        self.run.outbox.hurry(Urgency::Now);
+        let stage = Stage { frame: context.frame, path: context.path.into(), addition };
+        self.machine.tables.stages.insert(self.machine.head.next_serial(), stage);
+        self.machine.grown.insert(context.frame, grown);
+        self.machine.outbox.raise_urgency(Urgency::Now);
         Some(first)
     }
+}
+
+/// The failure of a task whose attempt `cause` cut short after it began an outside write.
+fn in_doubt(task: &Task, cause: Failure) -> Failure {
+    let write = match task.writes.last() {
+        Some(write) => format!(" ({} to {})", write.what.effect, write.what.target),
+        None => String::new(),
+    };
+    let message = format!(
+        "the attempt was cut short after it began a write{write}, so the outcome is unknown: {}",
+        cause.message
+    );
+    Failure { detail: cause.detail, in_doubt: true, ..Failure::defect(IN_DOUBT, message) }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::state::{Head, Tables};
+use super::state::{Head, ROOT_FRAME, Tables};
 use super::{Machine, Outbox, Parked, Spawn, Urgency};
 use crate::check;
 use crate::failure::Failure;
@@ -67,41 +67,67 @@ pub struct Savepoint {
 impl Machine {
     /// All that has changed since [`Machine::committed`]. It may be asked for again if the commit fails.
     pub fn checkpoint(&mut self) -> serde_json::Result<Checkpoint> {
-        let (mut visits, mut compensations, mut settled_bytes) = (Vec::new(), Vec::new(), 0);
+        let mut visits = Vec::new();
+        let mut compensations = Vec::new();
+        let mut settled_bytes = 0;
         let retired = self.outbox.retired.iter().map(|(id, task)| (id, task, true));
-        for (id, task, retired) in retired.chain(self.tables.tasks.changed().map(|(id, task)| (id, task, false))) {
+        let open = self.tables.tasks.changed().map(|(id, task)| (id, task, false));
+        for (id, task, is_retired) in retired.chain(open) {
             let json = serde_json::to_string(&task.visit)?;
-            settled_bytes += if retired { json.len() as u64 } else { 0 };
-            if task.undoes { &mut compensations } else { &mut visits }.push((*id, json));
+            if is_retired {
+                settled_bytes += json.len() as u64;
+            }
+            if task.is_compensation {
+                compensations.push((*id, json));
+            } else {
+                visits.push((*id, json));
+            }
         }
-        let mut state = self.state()?;
+        let mut state = self.serialize_state()?;
         if !self.head.spilled && state.len() > MAX_WHOLE {
             self.head.spilled = true;
-            self.tables.each().for_each(|(_, table)| table.touch_all());
-            state = self.state()?;
+            for (_, table) in self.tables.all() {
+                table.mark_all_changed();
+            }
+            state = self.serialize_state()?;
         }
-        let mut parts = Vec::new();
-        for (name, table) in self.tables.each().filter(|_| self.head.spilled) {
-            parts.extend(table.changes()?.into_iter().map(|(key, row)| Part { table: name.into(), key, row }));
-        }
-        let Head { id, flow, version, key, status, started_at, ended_at, error, .. } = &self.head;
-        let summary = RunSummary {
-            id: id.clone(),
-            flow: flow.clone(),
-            version: *version,
-            key: key.clone(),
-            status: *status,
-            started_at: *started_at,
-            ended_at: *ended_at,
-            error: error.clone(),
-        };
-        let wake = self.wake.filter(|_| *status != RunStatus::Running);
-        let has_unsettled = !self.tables.unsettled.is_empty();
-        Ok(Checkpoint { summary, wake, has_unsettled, state, parts, visits, compensations, settled_bytes })
+        Ok(Checkpoint {
+            summary: self.summary(),
+            wake: if self.head.status == RunStatus::Running { None } else { self.wake },
+            has_unsettled: !self.tables.unsettled.is_empty(),
+            state,
+            parts: if self.head.spilled { self.changed_parts()? } else { Vec::new() },
+            visits,
+            compensations,
+            settled_bytes,
+        })
     }
 
-    fn state(&self) -> serde_json::Result<String> {
-        serde_json::to_string(&Stored { head: &self.head, tables: (!self.head.spilled).then_some(&self.tables) })
+    fn serialize_state(&self) -> serde_json::Result<String> {
+        let tables = if self.head.spilled { None } else { Some(&self.tables) };
+        serde_json::to_string(&Stored { head: &self.head, tables })
+    }
+
+    fn changed_parts(&mut self) -> serde_json::Result<Vec<Part>> {
+        let mut parts = Vec::new();
+        for (name, table) in self.tables.all() {
+            parts.extend(table.changes()?.into_iter().map(|(key, row)| Part { table: name.into(), key, row }));
+        }
+        Ok(parts)
+    }
+
+    fn summary(&self) -> RunSummary {
+        let head = &self.head;
+        RunSummary {
+            id: head.id.clone(),
+            flow: head.flow.clone(),
+            version: head.version,
+            key: head.key.clone(),
+            status: head.status,
+            started_at: head.started_at,
+            ended_at: head.ended_at,
+            error: head.error.clone(),
+        }
     }
 
     /// The runs that must start in the same commit as the checkpoint.
@@ -113,15 +139,19 @@ impl Machine {
     /// place and whether it is a compensation.
     pub fn committed(&mut self) -> Vec<(u64, bool, Visit)> {
         let retired = std::mem::replace(&mut self.outbox, Outbox::new()).retired;
-        let open = self.tables.tasks.changed().map(|(id, task)| (*id, task.undoes, task.visit.clone()));
-        let visits = retired.into_iter().map(|(id, task)| (id, task.undoes, task.visit)).chain(open).collect();
-        self.tables.each().for_each(|(_, table)| table.committed());
+        let open = self.tables.tasks.changed().map(|(id, task)| (*id, task.is_compensation, task.visit.clone()));
+        let visits = retired.into_iter().map(|(id, task)| (id, task.is_compensation, task.visit)).chain(open).collect();
+        for (_, table) in self.tables.all() {
+            table.committed();
+        }
         visits
     }
 
     /// Valid until the next commit.
     pub fn savepoint(&mut self) -> Savepoint {
-        self.tables.each().for_each(|(_, table)| table.savepoint());
+        for (_, table) in self.tables.all() {
+            table.savepoint();
+        }
         Savepoint {
             head: self.head.clone(),
             flow: self.flow.clone(),
@@ -135,8 +165,14 @@ impl Machine {
     }
 
     pub fn roll_back(&mut self, to: Savepoint) {
-        self.tables.each().for_each(|(_, table)| table.roll_back());
-        (self.head, self.flow, self.grown, self.parked, self.wake) = (to.head, to.flow, to.grown, to.parked, to.wake);
+        for (_, table) in self.tables.all() {
+            table.roll_back();
+        }
+        self.head = to.head;
+        self.flow = to.flow;
+        self.grown = to.grown;
+        self.parked = to.parked;
+        self.wake = to.wake;
         self.outbox.retired.truncate(to.retired);
         self.outbox.spawns.truncate(to.spawns);
         self.outbox.urgency = to.urgency;
@@ -146,26 +182,32 @@ impl Machine {
     pub fn restore(state: &str, parts: &[Part]) -> serde_json::Result<Self> {
         let Stored::<Head, Tables> { head, tables } = serde_json::from_str(state)?;
         let mut tables = tables.unwrap_or_default();
-        for (name, table) in tables.each() {
+        for (name, table) in tables.all() {
             for part in parts.iter().filter(|part| part.table == name) {
                 table.load(&part.key, part.row.as_deref().unwrap_or_default())?;
             }
         }
-        Ok(Self::of(head, tables))
+        Ok(Self::unbound(head, tables))
     }
 
     /// Gives the run its flow, with the steps that it has added. On an error nothing changes.
     pub fn bind(&mut self, flow: Arc<Flow>) -> Result<(), String> {
-        let (mut by_frame, mut grown) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
-        self.tables.stages.iter().for_each(|(_, stage)| {
-            by_frame.entry((stage.frame, &stage.path)).or_default().push(stage.addition.clone())
-        });
-        for ((frame, path), additions) in by_frame {
-            let checked = check::grow(descend(&flow, path).ok_or("a child flow is missing")?, additions, None);
-            let refused = || checked.diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
-            grown.insert(frame, checked.flow.clone().ok_or_else(refused)?);
+        let mut additions_by_frame = BTreeMap::<_, Vec<_>>::new();
+        for (_, stage) in self.tables.stages.iter() {
+            additions_by_frame.entry((stage.frame, &stage.path)).or_default().push(stage.addition.clone());
         }
-        (self.flow, self.grown) = (Some(flow), grown);
+        let mut grown = BTreeMap::new();
+        for ((frame, path), additions) in additions_by_frame {
+            let original = flow.descendant(path).ok_or("a child flow is missing")?;
+            let checked = check::grow(original, additions, None);
+            let Some(grown_flow) = checked.flow else {
+                let problems: Vec<String> = checked.diagnostics.iter().map(ToString::to_string).collect();
+                return Err(problems.join("\n"));
+            };
+            grown.insert(frame, grown_flow);
+        }
+        self.flow = Some(flow);
+        self.grown = grown;
         Ok(())
     }
 
@@ -175,13 +217,13 @@ impl Machine {
     }
 
     /// Parks a run whose flow cannot be loaded.
-    pub fn strand(&mut self, why: &str) {
+    pub fn park_unloadable(&mut self, why: &str) {
         if !self.head.status.has_ended() {
             self.recover();
             self.head.status = RunStatus::Parked;
             self.head.error =
                 Some(Failure::defect("flow-unavailable", format!("the run's flow cannot be loaded: {why}")));
-            self.outbox.hurry(Urgency::Now);
+            self.outbox.raise_urgency(Urgency::Now);
         }
     }
 
@@ -201,8 +243,8 @@ impl Machine {
             status: head.status,
             started_at: head.started_at,
             ended_at: head.ended_at,
-            input: self.tables.inputs.get(&0).cloned().unwrap_or_default(),
-            record: self.tables.records.get(&0).cloned().unwrap_or_default(),
+            input: self.tables.inputs.get(&ROOT_FRAME).cloned().unwrap_or_default(),
+            record: self.tables.records.get(&ROOT_FRAME).cloned().unwrap_or_default(),
             unsettled: self.tables.unsettled.iter().flat_map(|(_, writes)| writes).cloned().collect(),
             error: head.error.clone(),
             awaiting: head.awaiting.clone(),
@@ -212,9 +254,4 @@ impl Machine {
             steps,
         }
     }
-}
-
-/// The child flow that `path` leads to.
-pub(super) fn descend<'f>(flow: &'f Arc<Flow>, path: &[String]) -> Option<&'f Arc<Flow>> {
-    path.iter().try_fold(flow, |flow, name| flow.children.get(name))
 }

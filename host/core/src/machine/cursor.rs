@@ -1,58 +1,58 @@
 //! Moves through a list of steps, and decides where each failure goes.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::state::{Cursor, Phase, Task, Work};
-use super::walk::{Fault, Place, Progress, Success, Walk};
+use super::call::CallSite;
+use super::state::{Cursor, Phase, ROOT_FRAME, Task, Work};
+use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Join, Kind, Step, Target};
 use crate::history::StepStatus;
 
 impl Walk<'_> {
-    pub(super) fn cursor(&mut self, cursor: &mut Cursor, place: &Place<'_>) -> Progress {
+    pub(super) fn advance_cursor(&mut self, cursor: &mut Cursor, context: &WalkContext<'_>) -> Progress {
         while let Some(id) = &cursor.at {
-            let flow = self.flow(place);
+            let flow = self.flow(context);
             let Some(step) = flow.step(id) else {
-                self.halt(
-                    Failure::defect("flow-unavailable", "the flow no longer has this step"),
-                    format!("{}{id}", place.prefix),
-                );
+                let failure = Failure::defect("flow-unavailable", "the flow no longer has this step");
+                self.park_run(failure, context.label(id));
                 return Progress::Pending;
             };
             let work = match &mut cursor.work {
                 Some(work) => work,
-                None if place.stop => return Progress::Stopped,
-                None if !self.may_visit(id, place) => return Progress::Pending,
-                work => work.insert(self.begin(step, place)),
+                None if context.stopping => return Progress::Stopped,
+                None if !self.admit_visit(id, context) => return Progress::Pending,
+                None => cursor.work.insert(self.begin_visit(step, context)),
             };
-            cursor.at = match self.work(work, step, place) {
+            match self.advance_work(work, step, context) {
                 Progress::Done(Success { output, jump }) => {
                     cursor.last = output.is_some().then(|| step.id.clone());
                     if let Some(output) = output {
-                        self.run.tables.outputs.insert((place.frame, step.id.clone()), output);
+                        self.machine.tables.outputs.insert((context.frame, step.id.clone()), output);
                     }
-                    jump.unwrap_or_else(|| step.next.clone())
+                    cursor.at = jump.unwrap_or_else(|| step.next.clone());
                 }
-                Progress::Failed(fault) => match self.route(fault, step, place) {
-                    Ok(next) => {
+                Progress::Failed(failed) => match self.route_failure(failed, step, context) {
+                    Continue(next) => {
                         cursor.last = None;
-                        next
+                        cursor.at = next;
                     }
-                    Err(progress) => return progress,
+                    Break(progress) => return progress,
                 },
                 progress => return progress,
-            };
+            }
             self.discard(cursor.work.take());
         }
-        let output = cursor.last.clone().and_then(|last| self.run.tables.outputs.get(&(place.frame, last)).cloned());
-        Progress::Done(Success { output, jump: None })
+        let outputs = &self.machine.tables.outputs;
+        Progress::done(cursor.last.clone().and_then(|last| outputs.get(&(context.frame, last)).cloned()))
     }
 
-    fn begin(&mut self, step: &Step, place: &Place<'_>) -> Work {
-        let label = format!("{}{}", place.prefix, step.id);
-        let visits = self.run.tables.visits.or_default(label.clone());
+    fn begin_visit(&mut self, step: &Step, context: &WalkContext<'_>) -> Work {
+        let label = context.label(&step.id);
+        let visits = self.machine.tables.visits.or_default(label.clone());
         *visits += 1;
         let task = Task::new(label, *visits, None);
         let task = self.add_task(task);
@@ -66,92 +66,117 @@ impl Walk<'_> {
         }
     }
 
-    fn work(&mut self, work: &mut Work, step: &Step, place: &Place<'_>) -> Progress {
+    fn advance_work(&mut self, work: &mut Work, step: &Step, context: &WalkContext<'_>) -> Progress {
         match (work, &step.kind) {
-            (work, Kind::FanOut(call, fan_out)) => self.fan_out(work, step, call, fan_out, place),
-            (Work::One { task, child }, Kind::Call(call)) => self.step_call(*task, step, call, child, place),
-            (Work::Parallel { task, branches, winner }, Kind::Parallel { join, branches: names }) => {
-                self.parallel(*task, *join, names, branches, winner, place)
+            (work, Kind::FanOut(call, fan_out)) => self.advance_fan_out(work, step, call, fan_out, context),
+            (Work::One { task, child }, Kind::Call(call)) => {
+                self.advance_call(CallSite::of_step(*task, step, call, context), child)
             }
-            (Work::One { task, .. } | Work::Parallel { task, .. }, kind) => self.plain(*task, kind, place),
+            (Work::Parallel { task, branches, winner }, Kind::Parallel { join, branches: names }) => {
+                self.advance_parallel(*task, *join, names, branches, winner, context)
+            }
+            (Work::One { task, .. } | Work::Parallel { task, .. }, kind) => self.advance_plain(*task, kind, context),
             (Work::FanOut(_), _) => unreachable!("a run keeps the text of its flow"),
         }
     }
 
-    /// The step to go to after `fault`, or else what the list of steps comes to.
-    fn route(&mut self, fault: Fault, step: &Step, place: &Place<'_>) -> Result<Target, Progress> {
-        let Failure { class, code, message, step: failed, .. } = &fault.failure;
-        let route = step.on_error.as_ref().filter(|route| route.classes.contains(class) && !place.stop);
-        if let Some(route) = route {
-            let error = json!({ "message": message, "code": code, "class": class, "step": failed });
-            self.run.tables.errors.insert(place.frame, error.into());
-            if place.frame == 0 {
-                self.run.head.routed = Some(fault.failure);
+    /// The step that `onError` leads to, or else what the whole list of steps comes to.
+    fn route_failure(
+        &mut self,
+        failed: StepFailure,
+        step: &Step,
+        context: &WalkContext<'_>,
+    ) -> ControlFlow<Progress, Target> {
+        let failure = &failed.failure;
+        if let Some(route) = &step.on_error
+            && route.classes.contains(&failure.class)
+            && !context.stopping
+        {
+            self.machine.tables.errors.insert(context.frame, error_value(failure).into());
+            if context.frame == ROOT_FRAME {
+                self.machine.head.routed = Some(failed.failure);
             }
-            return Ok(route.next.clone());
+            return Continue(route.next.clone());
         }
-        let parks = if place.stop {
-            // What to undo depends on whether the write happened, and only a person can say.
-            fault.in_doubt()
-        } else {
-            !fault.dismissed && (place.ending.is_some() || (*class == FailureClass::Defect && !place.caught))
-        };
-        if parks {
-            return Err(self.park(fault, step.call().map(|call| call.callee.output().clone())));
+        if needs_a_person(&failed, context) {
+            self.park_step(failed, step.call().map(|call| call.callee.output().clone()));
+            return Break(Progress::Pending);
         }
-        self.mark(&fault, StepStatus::Failed);
-        Err(if place.stop { Progress::Stopped } else { Progress::Failed(fault) })
+        self.set_status(&failed, StepStatus::Failed);
+        Break(if context.stopping { Progress::Stopped } else { Progress::Failed(failed) })
     }
 
-    fn parallel(
+    fn advance_parallel(
         &mut self,
         id: u64,
         join: Join,
         names: &[(String, Target)],
         branches: &mut [Cursor],
         winner: &mut Option<usize>,
-        place: &Place<'_>,
+        context: &WalkContext<'_>,
     ) -> Progress {
         match self.task(id).phase {
-            Phase::Settled => return self.settled(id),
+            Phase::Settled => return self.settled_progress(id),
             Phase::Ready => self.task_mut(id).phase = Phase::Nested,
             _ => {}
         }
-        let (mut outputs, mut faults, mut pending, mut stopped) = (Vec::new(), Vec::new(), false, false);
-        let (parked_before, awaiting_before, busy_before) = (self.run.parked.len(), self.awaiting.len(), self.busy);
-        let asked_before = self.run.questions().len();
-        for (number, branch) in branches.iter_mut().enumerate() {
-            let lost = winner.is_some_and(|winner| winner != number);
-            match self.cursor(branch, &Place { stop: place.stop || lost, ..*place }) {
-                Progress::Pending => pending = true,
-                _ if lost => {}
+        let before_branches = self.bookmark();
+        let mut outputs = Vec::new();
+        let mut failures = Vec::new();
+        let mut any_pending = false;
+        let mut any_stopped = false;
+        for (index, branch) in branches.iter_mut().enumerate() {
+            let has_lost = winner.is_some_and(|winner| winner != index);
+            match self.advance_cursor(branch, &WalkContext { stopping: context.stopping || has_lost, ..*context }) {
+                Progress::Pending => any_pending = true,
+                _ if has_lost => {}
                 Progress::Done(_) if join == Join::Any && winner.is_none() => {
-                    // The branches before this one were walked as if they could still win.
-                    self.run.parked.truncate(parked_before);
-                    self.awaiting.truncate(awaiting_before);
-                    self.busy = busy_before;
-                    self.run.guesses.iter_mut().for_each(|guesses| guesses.asked.truncate(asked_before));
-                    *winner = Some(number);
-                    return self.parallel(id, join, names, branches, winner, place);
+                    // The branches before this one were walked as if they could still win, so walk them again.
+                    self.rewind(before_branches);
+                    *winner = Some(index);
+                    return self.advance_parallel(id, join, names, branches, winner, context);
                 }
-                Progress::Done(success) => outputs.push(success.output),
-                Progress::Failed(fault) => faults.push(fault),
-                Progress::Stopped => stopped = true,
+                Progress::Done(success) => outputs.push(success.output.unwrap_or_default()),
+                Progress::Failed(failed) => failures.push(failed),
+                Progress::Stopped => any_stopped = true,
             }
         }
-        if pending {
+        if any_pending {
             return Progress::Pending;
-        } else if stopped {
-            return self.give_up(id, StepStatus::Cancelled);
-        } else if let Some(fault) = Fault::worst(faults) {
-            self.task_mut(id).dismissed = fault.dismissed;
-            return self.fail(id, fault.failure);
         }
-        let mut outputs = outputs.into_iter().map(|output| output.map(Arc::unwrap_or_clone).unwrap_or_default());
-        let output: Value = match join {
-            Join::All => names.iter().map(|(name, _)| name.clone()).zip(outputs).collect(),
-            Join::Any => outputs.next_back().unwrap_or_default(),
+        if any_stopped {
+            return self.cancel(id);
+        }
+        if let Some(failed) = StepFailure::worst(failures) {
+            self.task_mut(id).dismissed = failed.dismissed;
+            return self.fail(id, failed.failure);
+        }
+        let output = match join {
+            Join::All => Arc::new(
+                names
+                    .iter()
+                    .map(|(name, _)| name.as_str())
+                    .zip(outputs.into_iter().map(Arc::unwrap_or_clone))
+                    .collect(),
+            ),
+            Join::Any => outputs.pop().unwrap_or_default(),
         };
-        self.succeed(id, output.into(), StepStatus::Succeeded)
+        self.succeed(id, output)
     }
+}
+
+/// What the placeholder `{error}` gives.
+fn error_value(failure: &Failure) -> Value {
+    json!({ "message": failure.message, "code": failure.code, "class": failure.class, "step": failure.step })
+}
+
+/// Whether a failure that no `onError` took parks its step.
+fn needs_a_person(failed: &StepFailure, context: &WalkContext<'_>) -> bool {
+    if context.stopping {
+        // What to undo depends on whether the write happened, and only a person can say.
+        return failed.in_doubt();
+    }
+    let is_unhandled_defect = failed.failure.class == FailureClass::Defect && !context.parent_handles_defects;
+    let is_in_finally = context.ending.is_some();
+    !failed.dismissed && (is_unhandled_defect || is_in_finally)
 }

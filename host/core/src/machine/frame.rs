@@ -1,148 +1,176 @@
 //! One run of a flow: its main steps under their deadline, then compensation, then `finally`.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::checkpoint::descend;
-use super::state::{Closing, Cursor, Ending, Frame, Task, Undo};
-use super::walk::{Fault, Place, Progress, Success, Walk};
+use super::call::{CallSite, Purpose};
+use super::state::{Closing, Compensation, Cursor, Ending, Frame, Task, VisitKey};
+use super::walk::{Progress, StepFailure, Walk, WalkContext};
 use crate::failure::Failure;
-use crate::flow::Step;
+use crate::flow::{Flow, Step};
 use crate::history::{RunStatus, StepStatus};
 use crate::types::Type;
 use crate::units::show_duration;
 use crate::value;
 
 impl Walk<'_> {
-    pub(super) fn frame(&mut self, frame: &mut Frame, place: &Place<'_>) -> Progress {
-        if frame.closing.is_none() {
-            let Some(ending) = self.main_steps(frame, place) else { return Progress::Pending };
-            let finally = Cursor::at(place.flow.finally.clone());
-            frame.closing = Some(Box::new(Closing { ending, undoing: None, finally, touched: false }));
-        }
-        let Some(closing) = &mut frame.closing else { return Progress::Pending };
-        let status = match closing.ending {
-            Ending::Completed => RunStatus::Completed,
-            Ending::Failed(_) => RunStatus::Failed,
-            Ending::Cancelled => RunStatus::Cancelled,
+    pub(super) fn advance_frame(&mut self, frame: &mut Frame, context: &WalkContext<'_>) -> Progress {
+        let closing = match &mut frame.closing {
+            Some(closing) => closing,
+            None => {
+                let Some(ending) = self.advance_main_steps(frame, context) else { return Progress::Pending };
+                let finally = Cursor::at(context.flow.finally.clone());
+                frame.closing.insert(Box::new(Closing { ending, undoing: None, finally, irreversible: false }))
+            }
         };
+        let status = closing.ending.status();
         // Neither a cancel nor a deadline stops what comes from here on.
-        let place = Place { stop: false, caught: false, ending: Some(status), closing: true, ..*place };
-        if status != RunStatus::Completed && !self.unwind(closing, &place) {
-            return Progress::Pending;
+        let context = WalkContext {
+            stopping: false,
+            parent_handles_defects: false,
+            ending: Some(status),
+            closing: true,
+            ..*context
+        };
+        if status != RunStatus::Completed
+            && let Break(progress) = self.compensate(closing, &context)
+        {
+            return progress;
         }
-        closing.touched |= closing.finally.at.is_some();
-        if let Progress::Pending = self.cursor(&mut closing.finally, &place) {
+        if closing.finally.at.is_some() {
+            closing.irreversible = true;
+        }
+        if let Progress::Pending = self.advance_cursor(&mut closing.finally, &context) {
             return Progress::Pending;
         }
         match &closing.ending {
-            Ending::Completed => {
-                Progress::Done(Success { output: self.run.tables.records.get(&frame.id).cloned(), jump: None })
-            }
+            Ending::Completed => Progress::done(self.machine.tables.records.get(&frame.id).cloned()),
             Ending::Failed(failure) => {
-                Progress::Failed(Fault { failure: failure.clone(), task: None, dismissed: false })
+                Progress::Failed(StepFailure { failure: failure.clone(), task: None, dismissed: false })
             }
             Ending::Cancelled => Progress::Stopped,
         }
     }
 
-    fn main_steps(&mut self, frame: &mut Frame, place: &Place<'_>) -> Option<Ending> {
-        let watched = |frame: &Frame| frame.deadline.filter(|_| !frame.parked && !frame.expired && !place.stop);
-        frame.expired |= watched(frame).is_some_and(|deadline| deadline <= self.env.now);
-        let stop = place.stop || frame.expired;
-        let parked_before = self.run.parked.len();
-        let progress =
-            self.cursor(&mut frame.main, &Place { stop, caught: place.caught && !stop, ending: None, ..*place });
-        frame.parked = self.run.parked.len() > parked_before;
+    /// How the main steps ended, once they have.
+    fn advance_main_steps(&mut self, frame: &mut Frame, context: &WalkContext<'_>) -> Option<Ending> {
+        if active_deadline(frame, context).is_some_and(|deadline| deadline <= self.env.now) {
+            frame.expired = true;
+        }
+        let stopping = context.stopping || frame.expired;
+        let parent_handles_defects = context.parent_handles_defects && !stopping;
+        let main_context = WalkContext { stopping, parent_handles_defects, ending: None, ..*context };
+        let parked_before = self.machine.parked.len();
+        let progress = self.advance_cursor(&mut frame.main, &main_context);
+        frame.parked = self.machine.parked.len() > parked_before;
         match progress {
             Progress::Pending => {
-                // It may have passed while something was parked.
-                self.out.again |= watched(frame).is_some_and(|deadline| self.is_due(deadline));
+                // The deadline may have passed while something was parked.
+                if active_deadline(frame, context).is_some_and(|deadline| self.is_due(deadline)) {
+                    self.advance.again = true;
+                }
                 None
             }
-            Progress::Done(_) if !stop => Some(Ending::Completed),
-            Progress::Failed(fault) => Some(Ending::Failed(fault.failure)),
-            _ if frame.expired && !place.stop => {
-                let message =
-                    format!("the deadline of {} has passed", show_duration(place.flow.deadline.unwrap_or_default()));
-                let step =
-                    frame.main.at.as_ref().or(frame.main.last.as_ref()).map(|step| format!("{}{step}", place.prefix));
-                Some(Ending::Failed(Failure { step, ..Failure::permanent("deadline", message) }))
-            }
+            Progress::Done(_) if !stopping => Some(Ending::Completed),
+            Progress::Failed(failed) => Some(Ending::Failed(failed.failure)),
+            _ if frame.expired && !context.stopping => Some(Ending::Failed(missed_deadline(frame, context))),
             _ => Some(Ending::Cancelled),
         }
     }
 
     /// Registers the compensation of a step whose task `id` has just succeeded.
-    pub(super) fn register(&mut self, id: u64, step: &Step, output: &Value, place: &Place<'_>) {
+    pub(super) fn register_compensation(&mut self, id: u64, step: &Step, output: &Value, context: &WalkContext<'_>) {
         let Some(call) = &step.compensate else { return };
         // The write has happened, so arguments that cannot be made fail the compensation and not the step.
-        let args = self.typed(self.render_with(&call.with, place, Some((&step.id, output))), call.callee.input());
-        self.run.head.undo_bytes += args.as_deref().map_or(0, value::size);
+        let args = self.render_after(&step.id, output, &call.with, context);
+        let args = args.and_then(|args| self.conform(args, call.callee.input()));
+        self.machine.head.undo_bytes += args.as_deref().map_or(0, value::size);
         let visit = &self.task(id).visit;
-        let entry = (visit.id.clone(), visit.visit, visit.item);
-        let undo = Undo {
-            owner: place.frame,
-            frame: place.frame,
-            path: place.path.into(),
+        let compensation = Compensation {
+            owner: context.frame,
+            frame: context.frame,
+            path: context.path.into(),
             step: step.id.clone(),
             task: id,
-            entry,
+            entry: VisitKey { label: visit.id.clone(), visit: visit.visit, item: visit.item },
             args,
         };
-        let serial = self.run.head.next_serial();
-        self.run.tables.undo.insert(serial, undo.into());
+        let serial = self.machine.head.next_serial();
+        self.machine.tables.undo.insert(serial, compensation.into());
     }
 
     /// Hands the compensations of a child that completed to its parent.
-    pub(super) fn adopt(&mut self, child: u64, parent: u64) {
-        let owned = self.run.tables.undo.range(child..).filter(|(_, undo)| undo.owner == child);
-        for serial in owned.map(|(serial, _)| *serial).collect::<Vec<_>>() {
-            if let Some(undo) = self.run.tables.undo.get_mut(&serial) {
-                Arc::make_mut(undo).owner = parent;
+    pub(super) fn hand_over_compensations(&mut self, child: u64, parent: u64) {
+        let registered = &mut self.machine.tables.undo;
+        let owned = registered.range(child..).filter(|(_, compensation)| compensation.owner == child);
+        let serials: Vec<u64> = owned.map(|(serial, _)| *serial).collect();
+        for serial in serials {
+            if let Some(compensation) = registered.get_mut(&serial) {
+                Arc::make_mut(compensation).owner = parent;
             }
         }
     }
 
-    /// Runs the frame's compensations, newest first, and says whether all are done.
-    fn unwind(&mut self, closing: &mut Closing, place: &Place<'_>) -> bool {
-        loop {
-            let newest = self.run.tables.undo.range(place.frame..).rfind(|(_, undo)| undo.owner == place.frame);
-            let Some((serial, undo)) = newest.map(|(serial, undo)| (*serial, undo.clone())) else { return true };
-            let flow = self
-                .run
-                .grown
-                .get(&undo.frame)
-                .or_else(|| descend(self.run.flow.as_ref()?, &undo.path))
-                .map(Arc::clone);
-            let Some(call) = flow.as_ref().and_then(|flow| flow.step(&undo.step)?.compensate.as_ref()) else {
-                self.halt(
-                    Failure::defect("flow-unavailable", "the flow no longer has this compensation"),
-                    undo.entry.0.clone(),
-                );
-                return false;
+    /// Runs the frame's compensations, newest first. Continues once all are done.
+    fn compensate(&mut self, closing: &mut Closing, context: &WalkContext<'_>) -> ControlFlow<Progress> {
+        while let Some((serial, compensation)) = self.newest_compensation(context.frame) {
+            let Compensation { task: id, entry, .. } = &*compensation;
+            let flow = self.flow_of(&compensation);
+            let Some(call) = flow.as_ref().and_then(|flow| flow.step(&compensation.step)?.compensate.as_ref()) else {
+                let failure = Failure::defect("flow-unavailable", "the flow no longer has this compensation");
+                self.park_run(failure, entry.label.clone());
+                return Break(Progress::Pending);
             };
-            closing.touched = true;
-            let id = undo.task;
-            if closing.undoing.replace(id).is_none() {
-                let mut task = Task::new(undo.entry.0.clone(), undo.entry.1, undo.entry.2);
-                task.undoes = true;
-                self.run.tables.tasks.insert(id, task);
+            closing.irreversible = true;
+            if closing.undoing.is_none() {
+                let mut task = Task::new(entry.label.clone(), entry.visit, entry.item);
+                task.is_compensation = true;
+                self.machine.tables.tasks.insert(*id, task);
             }
-            let args = |walk: &Self| walk.typed(undo.args.clone().map(Arc::unwrap_or_clone), call.callee.input());
-            match self.call(id, call, &args, None, &mut None, place) {
-                Progress::Pending => return false,
-                Progress::Failed(fault) if !fault.dismissed => {
-                    self.park(fault, Some(Type::Json));
-                    return false;
+            closing.undoing = Some(*id);
+            let site = CallSite { task: *id, call, purpose: Purpose::Compensation(&compensation), context };
+            match self.advance_call(site, &mut None) {
+                Progress::Pending => return Break(Progress::Pending),
+                Progress::Failed(failed) if !failed.dismissed => {
+                    self.park_step(failed, Some(Type::Json));
+                    return Break(Progress::Pending);
                 }
-                Progress::Failed(fault) => self.mark(&fault, StepStatus::Failed),
+                Progress::Failed(failed) => self.set_status(&failed, StepStatus::Failed),
                 Progress::Done(_) | Progress::Stopped => {}
             }
-            self.retire(id);
-            self.run.tables.undo.remove(&serial);
+            self.retire(*id);
+            self.machine.tables.undo.remove(&serial);
             closing.undoing = None;
         }
+        Continue(())
     }
+
+    fn newest_compensation(&self, frame: u64) -> Option<(u64, Arc<Compensation>)> {
+        // Frames and compensations are numbered from one counter, so a frame owns none with a lower number.
+        let mut candidates = self.machine.tables.undo.range(frame..);
+        let (serial, compensation) = candidates.rfind(|(_, compensation)| compensation.owner == frame)?;
+        Some((*serial, compensation.clone()))
+    }
+
+    /// The flow that has the step that registered `compensation`.
+    fn flow_of(&self, compensation: &Compensation) -> Option<Arc<Flow>> {
+        match self.machine.grown.get(&compensation.frame) {
+            Some(grown) => Some(grown.clone()),
+            None => self.machine.flow.as_ref()?.descendant(&compensation.path).cloned(),
+        }
+    }
+}
+
+/// The frame's deadline, unless the frame waits for a person or is being stopped already.
+fn active_deadline(frame: &Frame, context: &WalkContext<'_>) -> Option<Timestamp> {
+    if frame.parked || frame.expired || context.stopping { None } else { frame.deadline }
+}
+
+fn missed_deadline(frame: &Frame, context: &WalkContext<'_>) -> Failure {
+    let message = format!("the deadline of {} has passed", show_duration(context.flow.deadline.unwrap_or_default()));
+    let step = frame.main.at.as_ref().or(frame.main.last.as_ref());
+    Failure { step: step.map(|step| context.label(step)), ..Failure::permanent("deadline", message) }
 }

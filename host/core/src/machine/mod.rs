@@ -8,12 +8,14 @@
 mod call;
 mod checkpoint;
 mod cursor;
+mod evaluate;
+mod exploring;
 mod fan_out;
 mod frame;
-mod guess;
+mod links;
 mod operations;
 mod plain;
-mod scope;
+mod reopen;
 mod state;
 mod table;
 mod walk;
@@ -26,19 +28,14 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use self::checkpoint::{Checkpoint, Part, SHOWN_TABLES, Savepoint};
-pub(crate) use self::guess::{MAX_ITEMS, PLANNED, Question};
+pub(crate) use self::exploring::{FAIL_STEP_MESSAGE, MAX_ITEMS, Question};
 pub use self::operations::{Operation, Rejection, Verdict};
-use self::state::{Answer, Frame, Head, Phase, Tables, Task, Write};
-use self::walk::{Parked, Place, Progress, Walk};
+use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
+use self::walk::{Parked, Progress, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Callee, Flow};
-use crate::history::{Attempt, RunStatus, Unsettled};
+use crate::history::{Attempt, RunStatus};
 use crate::policy::{AttemptLimits, Policy};
-
-/// How many different outside writes of one step are listed as unsettled.
-const MAX_LISTED_WRITES: usize = 100;
-/// How many attempts of one visit the history keeps: the first half and the newest half.
-const MAX_LISTED_ATTEMPTS: usize = 200;
 
 /// The world outside the run, at one moment.
 #[derive(Debug, Clone, Copy)]
@@ -62,7 +59,7 @@ pub struct Start {
     pub rehearse: BTreeMap<String, FailureClass>,
     /// The caller's W3C `traceparent`.
     pub trace: Option<String>,
-    /// Why its input can never be one. The run is then born failed, so that the input is kept with the cause.
+    /// Why its input was refused. The run then starts as failed, so that the input is kept with the cause.
     pub refusal: Option<Failure>,
 }
 
@@ -164,15 +161,17 @@ pub struct Machine {
     /// By frame, the flows that have had steps added.
     grown: BTreeMap<u64, Arc<Flow>>,
     outbox: Outbox,
+    /// What the last walk found to be waiting for a person.
     parked: Vec<Parked>,
     wake: Option<Timestamp>,
     /// There only while the run is being explored.
-    guesses: Option<Box<guess::Guesses>>,
+    explorer: Option<Box<exploring::Explorer>>,
 }
 
 /// What the next commit carries besides the state.
 #[derive(Debug, Clone)]
 struct Outbox {
+    /// Tasks that can no longer change, and have left the state for the history.
     retired: Vec<(u64, Box<Task>)>,
     spawns: Vec<Spawn>,
     urgency: Urgency,
@@ -191,7 +190,7 @@ impl Outbox {
         Self { retired: Vec::new(), spawns: Vec::new(), urgency: Urgency::Eventually }
     }
 
-    fn hurry(&mut self, urgency: Urgency) {
+    fn raise_urgency(&mut self, urgency: Urgency) {
         self.urgency = self.urgency.max(urgency);
     }
 }
@@ -199,19 +198,22 @@ impl Outbox {
 impl Machine {
     /// A new run. `input` has been checked against the flow's input type.
     pub fn start(flow: Arc<Flow>, input: Value, mut start: Start, now: Timestamp) -> Self {
-        let (mut tables, refusal) = (Tables::default(), start.refusal.take());
-        let root = Frame::open(0, &flow, input.into(), &mut tables, now);
+        let refusal = start.refusal.take();
+        let mut tables = Tables::default();
+        let root = Frame::open(ROOT_FRAME, &flow, input.into(), &mut tables, now);
         let head = Head::new(flow.name.clone(), start, root, now);
-        let mut machine = Self { flow: Some(flow), ..Self::of(head, tables) };
+        let mut machine = Self { flow: Some(flow), ..Self::unbound(head, tables) };
         if refusal.is_some() {
-            (machine.head.status, machine.head.error, machine.head.root) = (RunStatus::Failed, refusal, None);
+            machine.head.status = RunStatus::Failed;
+            machine.head.error = refusal;
+            machine.head.root = None;
             machine.end(now);
-            machine.outbox.hurry(Urgency::Now);
+            machine.outbox.raise_urgency(Urgency::Now);
         }
         machine
     }
 
-    fn of(head: Head, tables: Tables) -> Self {
+    fn unbound(head: Head, tables: Tables) -> Self {
         Self {
             head,
             tables,
@@ -220,7 +222,7 @@ impl Machine {
             outbox: Outbox::new(),
             parked: Vec::new(),
             wake: None,
-            guesses: None,
+            explorer: None,
         }
     }
 
@@ -251,54 +253,43 @@ impl Machine {
     }
 
     pub fn apply(&mut self, attempt_id: AttemptId, event: Event, now: Timestamp) -> Result<(), Stale> {
-        let current = |task: &Task| matches!(task.phase, Phase::Attempting(serial) if serial == attempt_id.serial);
-        self.tables.tasks.get(&attempt_id.task).filter(|task| current(task)).ok_or(Stale)?;
+        // Asking for a task to change puts it in the next commit, so look first.
+        let phase = self.tables.tasks.get(&attempt_id.task).map(|task| &task.phase);
+        if !matches!(phase, Some(Phase::Attempting(serial)) if *serial == attempt_id.serial) {
+            return Err(Stale);
+        }
         let task = self.tables.tasks.get_mut(&attempt_id.task).ok_or(Stale)?;
         match event {
             Event::Finished(AttemptResult { attempt, result, cut_short, grown }) => {
                 self.head.crashes = 0;
-                if task.writing > 0 {
-                    self.outbox.hurry(Urgency::Soon);
+                if task.writes_in_attempt > 0 {
+                    self.outbox.raise_urgency(Urgency::Soon);
                 }
                 match attempt {
-                    Some(attempt) => task.note(attempt, result.as_ref().err()),
+                    Some(attempt) => task.record_attempt(attempt, result.as_ref().err()),
                     None => task.visit.cached = true,
                 }
-                task.phase = Phase::Answered(Answer { result: result.map(Arc::new), cut_short, grown });
+                task.phase = Phase::Finished(Outcome { result: result.map(Arc::new), cut_short, grown });
             }
             Event::Intends { effect, target } => {
-                task.writing += 1;
-                let listed = task.writes.len();
-                match task.write(&effect, &target) {
-                    Some(write) => write.times += 1,
-                    None if listed < MAX_LISTED_WRITES => {
-                        task.writes.push(Write {
-                            what: Unsettled { step: task.visit.id.clone(), effect, target, at: now },
-                            times: 1,
-                        });
-                    }
-                    None => {}
-                }
-                self.outbox.hurry(Urgency::Soon);
+                task.begin_write(effect, target, now);
+                self.outbox.raise_urgency(Urgency::Soon);
             }
-            Event::Withdraws { effect, target } => {
-                task.writing = task.writing.saturating_sub(1);
-                if let Some(write) = task.write(&effect, &target) {
-                    write.times -= 1;
-                }
-                task.writes.retain(|write| write.times > 0);
-            }
+            Event::Withdraws { effect, target } => task.withdraw_write(&effect, &target),
         }
         Ok(())
     }
 
     pub fn advance(&mut self, env: &Env<'_>) -> Advance {
         let mut advance = Advance { commands: Vec::new(), again: false };
-        let Some(flow) = self.flow.clone().filter(|_| !self.head.status.has_ended()) else { return advance };
+        if self.head.status.has_ended() {
+            return advance;
+        }
+        let Some(flow) = self.flow.clone() else { return advance };
         let Some(mut root) = self.head.root.take() else { return advance };
-        let place = Place::root(&flow, self.head.cancel);
+        let context = WalkContext::root(&flow, self.head.cancel);
         let mut walk = Walk::new(self, env, &mut advance);
-        let progress = walk.frame(&mut root, &place);
+        let progress = walk.advance_frame(&mut root, &context);
         let Walk { busy, awaiting, .. } = walk;
         self.head.root = Some(root);
         self.head.awaiting = awaiting;
@@ -309,13 +300,13 @@ impl Machine {
                 None => (RunStatus::Waiting, None),
             },
             Progress::Done(_) => (RunStatus::Completed, None),
-            Progress::Failed(fault) => (RunStatus::Failed, Some(fault.failure)),
+            Progress::Failed(failed) => (RunStatus::Failed, Some(failed.failure)),
             Progress::Stopped => (RunStatus::Cancelled, None),
         };
         self.head.error = error.or_else(|| self.head.routed.clone());
         self.head.status = status;
         if status != RunStatus::Running {
-            self.outbox.hurry(Urgency::Now);
+            self.outbox.raise_urgency(Urgency::Now);
         }
         if status.has_ended() {
             self.end(env.now);
@@ -331,30 +322,34 @@ impl Machine {
             self.head.root = None;
             self.head.routed = None;
             self.head.seed.clear();
-            let tasks: Vec<u64> = self.tables.tasks.iter().map(|(id, _)| *id).collect();
-            self.outbox.retired.extend(tasks.into_iter().filter_map(|id| Some((id, self.tables.tasks.remove(&id)?))));
+            for id in self.tables.tasks.keys_where(|_| true) {
+                if let Some(task) = self.tables.tasks.remove(&id) {
+                    self.outbox.retired.push((id, task));
+                }
+            }
             self.tables.keep_only_shown();
         }
     }
 
-    /// Takes in that no attempt survived the host that last held this run.
+    /// Prepares a run that was loaded from the store: none of its attempts survived the host that last held it.
     pub fn recover(&mut self) {
         if self.head.status != RunStatus::Running {
             return;
         }
-        if !std::mem::take(&mut self.head.suspended) {
+        if !self.head.suspended {
             self.head.crashes += 1;
         }
+        self.head.suspended = false;
         for id in self.tables.tasks.keys_where(|task| matches!(task.phase, Phase::Attempting(_))) {
             if let Some(task) = self.tables.tasks.get_mut(&id) {
-                task.phase = if task.writing > 0 { Phase::Interrupted } else { Phase::Ready };
+                task.phase = if task.writes_in_attempt > 0 { Phase::Interrupted } else { Phase::Ready };
             }
         }
         // The count must be on disk before the attempt that may bring this host down too.
-        self.outbox.hurry(Urgency::Now);
+        self.outbox.raise_urgency(Urgency::Now);
     }
 
-    /// Marks a running run as put down on purpose, so that taking it up again counts as no crash.
+    /// Marks a running run as stopped on purpose, so that loading it again does not count as a crash.
     pub fn suspend(&mut self) {
         self.head.suspended = self.head.status == RunStatus::Running;
     }

@@ -7,120 +7,141 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::state::Phase;
-use super::walk::{Place, Progress, Success, Walk};
+use super::walk::{Progress, Success, Walk, WalkContext};
 use crate::failure::Failure;
 use crate::flow::expr::Expr;
 use crate::flow::{Kind, Rule, Target, Test, Wait};
 use crate::history::StepStatus;
+use crate::units::show_size;
 use crate::{units, value};
 
 impl Walk<'_> {
-    pub(super) fn plain(&mut self, id: u64, kind: &Kind, place: &Place<'_>) -> Progress {
-        match self.task(id).phase {
-            Phase::Settled => self.settled(id),
-            _ if place.stop => self.give_up(id, StepStatus::Cancelled),
-            _ if self.is_guessing() => self.guess_plain(id, kind).unwrap_or_else(|failure| self.fail(id, failure)),
-            _ => self.try_plain(id, kind, place).unwrap_or_else(|failure| self.fail(id, failure)),
+    pub(super) fn advance_plain(&mut self, id: u64, kind: &Kind, context: &WalkContext<'_>) -> Progress {
+        if matches!(self.task(id).phase, Phase::Settled) {
+            self.settled_progress(id)
+        } else if context.stopping {
+            self.cancel(id)
+        } else {
+            self.evaluate_plain(id, kind, context)
         }
     }
 
-    fn try_plain(&mut self, id: u64, kind: &Kind, place: &Place<'_>) -> Result<Progress, Failure> {
+    pub(super) fn run_plain(&mut self, id: u64, kind: &Kind, context: &WalkContext<'_>) -> Result<Progress, Failure> {
         match kind {
-            Kind::Set(fields) => {
-                let values = self.render(&Expr::Map(fields.clone()), place)?;
-                self.write_record(
-                    values.as_object().into_iter().flatten().map(|(k, v)| (k.clone(), v.clone())).collect(),
-                    place,
-                )?;
-                self.task_mut(id).visit.with = Some(values.into());
-                Ok(self.succeed(id, Arc::default(), StepStatus::Succeeded))
-            }
+            Kind::Set(fields) => self.set(id, fields, context),
             Kind::Choose { rules, otherwise } => {
-                let (before, limit) = (self.copied.get(), self.env.policy.limits.gathered());
-                for rule in rules {
-                    if self.copied.get() - before > limit {
-                        return Err(Failure::defect(
-                            "output-too-large",
-                            format!(
-                                "the values that the rules test are above the limit of {} in all",
-                                units::show_size(limit)
-                            ),
-                        ));
-                    } else if self.matches(rule, place)? {
-                        return Ok(self.go(id, &rule.next, Some(Arc::default())));
-                    }
-                }
-                let next = otherwise
-                    .as_ref()
-                    .ok_or_else(|| Failure::defect("invalid-value", "no rule matches, and there is no `else`"))?;
-                Ok(self.go(id, next, Some(Arc::default())))
+                let next = self.choose(rules, otherwise.as_ref(), context)?;
+                Ok(self.succeed_and_jump(id, next, Some(Arc::default())))
             }
-            Kind::Fail { code, message } => Err(Failure::permanent(code, value::print(&self.render(message, place)?))),
-            Kind::Wait(wait) => self.wait(id, wait, place),
+            Kind::Fail { code, message } => {
+                Err(Failure::permanent(code, value::print(&self.render(message, context)?)))
+            }
+            Kind::Wait(wait) => self.wait(id, wait, context),
             Kind::Call(_) | Kind::FanOut(..) | Kind::Parallel { .. } => {
                 unreachable!("a run keeps the text of its flow")
             }
         }
     }
 
-    pub(super) fn go(&mut self, id: u64, next: &Target, output: Option<Arc<Value>>) -> Progress {
-        self.succeed(id, Arc::default(), StepStatus::Succeeded);
+    /// `output` is what placeholders will read of the step. The history shows `null` either way.
+    pub(super) fn succeed_and_jump(&mut self, id: u64, next: &Target, output: Option<Arc<Value>>) -> Progress {
+        self.succeed(id, Arc::default());
         Progress::Done(Success { output, jump: Some(next.clone()) })
     }
 
-    fn matches(&self, rule: &Rule, place: &Place<'_>) -> Result<bool, Failure> {
-        let value = self.render(&rule.value, place)?;
-        let order = |bound: &Expr| {
-            let bound = self.render(bound, place)?;
-            compare(&value, &bound).ok_or_else(|| {
-                let message = format!(
-                    "{} and {} cannot be compared as numbers",
-                    value::describe(&value),
-                    value::describe(&bound)
-                );
-                Failure::permanent("type-mismatch", message)
-            })
-        };
+    fn set(&mut self, id: u64, fields: &[(String, Expr)], context: &WalkContext<'_>) -> Result<Progress, Failure> {
+        let values = self.render(&Expr::Map(fields.to_vec()), context)?;
+        let old_record = self.machine.tables.records.get(&context.frame).and_then(|record| record.as_object());
+        let mut record = old_record.cloned().unwrap_or_default();
+        record.extend(values.as_object().cloned().unwrap_or_default());
+        let record = Value::Object(record);
+
+        let size = value::size(&record);
+        let limit = self.env.policy.limits.gathered();
+        self.bytes_handled.set(self.bytes_handled.get() + size);
+        if size > limit {
+            let message = format!("the record would be {size} bytes, above the limit of {}", show_size(limit));
+            return Err(Failure::defect("output-too-large", message));
+        }
+        self.machine.tables.records.insert(context.frame, record.into());
+        self.task_mut(id).visit.with = Some(values.into());
+        Ok(self.succeed(id, Arc::default()))
+    }
+
+    /// Where the first rule that matches leads.
+    fn choose<'f>(
+        &self,
+        rules: &'f [Rule],
+        otherwise: Option<&'f Target>,
+        context: &WalkContext<'_>,
+    ) -> Result<&'f Target, Failure> {
+        let handled_before = self.bytes_handled.get();
+        let limit = self.env.policy.limits.gathered();
+        for rule in rules {
+            if self.bytes_handled.get() - handled_before > limit {
+                let message =
+                    format!("the values that the rules test are above the limit of {} in all", show_size(limit));
+                return Err(Failure::defect("output-too-large", message));
+            }
+            if self.matches(rule, context)? {
+                return Ok(&rule.next);
+            }
+        }
+        otherwise.ok_or_else(|| Failure::defect("invalid-value", "no rule matches, and there is no `else`"))
+    }
+
+    fn matches(&self, rule: &Rule, context: &WalkContext<'_>) -> Result<bool, Failure> {
+        let value = self.render(&rule.value, context)?;
         Ok(match &rule.test {
             Test::Equals(other) => {
-                let other = self.render(other, place)?;
-                value == other || compare(&value, &other) == Some(Ordering::Equal)
+                let other = self.render(other, context)?;
+                value == other || compare_numbers(&value, &other) == Some(Ordering::Equal)
             }
-            Test::Above(bound) => order(bound)? == Ordering::Greater,
-            Test::Below(bound) => order(bound)? == Ordering::Less,
+            Test::Above(bound) => order(&value, &self.render(bound, context)?)? == Ordering::Greater,
+            Test::Below(bound) => order(&value, &self.render(bound, context)?)? == Ordering::Less,
             Test::Case(case) => value::untag(&value).is_some_and(|(name, _)| name == case),
             Test::Present(present) => value.is_null() != *present,
         })
     }
 
-    fn wait(&mut self, id: u64, wait: &Wait, place: &Place<'_>) -> Result<Progress, Failure> {
+    fn wait(&mut self, id: u64, wait: &Wait, context: &WalkContext<'_>) -> Result<Progress, Failure> {
         if let Phase::Ready = self.task(id).phase {
-            let until = self.end_of(wait, place)?;
+            let until = self.end_of_wait(wait, context)?;
             self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, until);
         }
-        if let Wait::Signal { name, .. } = wait
-            && self.run.tables.signals.get(name).is_some_and(|mailbox| !mailbox.queue.is_empty())
-            && let Some(payload) = self.run.tables.signals.get_mut(name).and_then(|mailbox| mailbox.queue.pop_front())
-        {
-            return Ok(self.succeed(id, payload, StepStatus::Succeeded));
+        let Wait::Signal { name, on_timeout, .. } = wait else {
+            return Ok(if self.wait_is_over(id) { self.succeed(id, Arc::default()) } else { Progress::Pending });
+        };
+        if let Some(payload) = self.take_signal(name) {
+            return Ok(self.succeed(id, payload));
         }
-        let due = self.task(id).visit.next_attempt_at.is_some_and(|until| self.is_due(until));
-        match (wait, due) {
-            (Wait::Signal { name, .. }, false) => {
-                self.awaiting.push(name.clone());
-                Ok(Progress::Pending)
-            }
-            (Wait::Signal { on_timeout: Some(next), .. }, true) => Ok(self.go(id, next, None)),
-            (Wait::Signal { name, .. }, true) => {
-                Err(Failure::temporary("timeout", format!("signal `{name}` did not come in time")))
-            }
-            (_, true) => Ok(self.succeed(id, Arc::default(), StepStatus::Succeeded)),
-            (_, false) => Ok(Progress::Pending),
+        if !self.wait_is_over(id) {
+            self.awaiting.push(name.clone());
+            return Ok(Progress::Pending);
+        }
+        match on_timeout {
+            Some(next) => Ok(self.succeed_and_jump(id, next, None)),
+            None => Err(Failure::temporary("timeout", format!("signal `{name}` did not come in time"))),
         }
     }
 
-    fn end_of(&self, wait: &Wait, place: &Place<'_>) -> Result<Option<Timestamp>, Failure> {
-        let text = |expr| self.render(expr, place).map(|value| value::print(&value));
+    fn wait_is_over(&mut self, id: u64) -> bool {
+        self.task(id).visit.next_attempt_at.is_some_and(|until| self.is_due(until))
+    }
+
+    /// The payload of the oldest signal `name` that no step has taken yet.
+    fn take_signal(&mut self, name: &String) -> Option<Arc<Value>> {
+        let signals = &mut self.machine.tables.signals;
+        // Asking for a mailbox to change puts it in the next commit, so look first.
+        if signals.get(name)?.queue.is_empty() {
+            return None;
+        }
+        signals.get_mut(name)?.queue.pop_front()
+    }
+
+    /// `None` for a signal that has no timeout.
+    fn end_of_wait(&self, wait: &Wait, context: &WalkContext<'_>) -> Result<Option<Timestamp>, Failure> {
+        let text = |expr| self.render(expr, context).map(|value| value::print(&value));
         let end = match wait {
             Wait::For(expr) | Wait::Signal { timeout: Some(expr), .. } => {
                 units::duration(&text(expr)?).map(|wait| units::after(self.env.now, wait))
@@ -132,8 +153,19 @@ impl Walk<'_> {
     }
 }
 
+fn order(value: &Value, bound: &Value) -> Result<Ordering, Failure> {
+    compare_numbers(value, bound).ok_or_else(|| {
+        let message =
+            format!("{} and {} cannot be compared as numbers", value::describe(value), value::describe(bound));
+        Failure::permanent("type-mismatch", message)
+    })
+}
+
 /// Whole numbers are compared exactly.
-fn compare(a: &Value, b: &Value) -> Option<Ordering> {
+fn compare_numbers(a: &Value, b: &Value) -> Option<Ordering> {
     let whole = |value: &Value| value.as_number()?.as_i128();
-    whole(a).zip(whole(b)).map(|(a, b)| a.cmp(&b)).or_else(|| value::as_float(a)?.partial_cmp(&value::as_float(b)?))
+    match (whole(a), whole(b)) {
+        (Some(a), Some(b)) => Some(a.cmp(&b)),
+        _ => value::as_float(a)?.partial_cmp(&value::as_float(b)?),
+    }
 }

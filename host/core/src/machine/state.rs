@@ -1,18 +1,26 @@
-//! What a run keeps. All of it is stored, so a change here is a change of the store's format.
+//! What a run keeps. All of it is stored, so a change to a serialized name or shape changes the store's format.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
+use super::Start;
 use super::table::{Rows, Table};
-use super::{MAX_LISTED_ATTEMPTS, Start};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Addition, Flow, Target};
 use crate::history::{Action, Attempt, RunStatus, StepStatus, Unsettled, Visit};
 use crate::units::after;
+
+/// The frame of the flow that the run was started with.
+pub(super) const ROOT_FRAME: u64 = 0;
+/// How many different outside writes of one step are listed as unsettled.
+const MAX_LISTED_WRITES: usize = 100;
+/// How many attempts of one visit the history keeps: the first half and the newest half.
+const MAX_LISTED_ATTEMPTS: usize = 200;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -113,7 +121,7 @@ macro_rules! tables {
         }
 
         impl Tables {
-            pub(super) fn each(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn Rows)> {
+            pub(super) fn all(&mut self) -> impl Iterator<Item = (&'static str, &mut dyn Rows)> {
                 [$((stringify!($name), &mut self.$name as &mut dyn Rows)),*].into_iter()
             }
         }
@@ -134,8 +142,8 @@ tables! {
     tasks: u64 => Box<Task>,
     /// How often each step has been visited.
     visits: String => u32,
-    /// In the order of registration.
-    undo: u64 => Arc<Undo>,
+    /// The registered compensations, oldest first.
+    undo: u64 => Arc<Compensation>,
     /// By task.
     unsettled: u64 => Vec<Unsettled>,
     signals: String => Mailbox,
@@ -144,10 +152,15 @@ tables! {
 }
 
 impl Tables {
+    /// Drops all that a view of the run does not read.
     pub(super) fn keep_only_shown(&mut self) {
-        self.each().filter(|(name, _)| !super::SHOWN_TABLES.contains(name)).for_each(|(_, table)| table.clear());
-        self.inputs.remove_range(1..);
-        self.records.remove_range(1..);
+        for (name, table) in self.all() {
+            if !super::SHOWN_TABLES.contains(&name) {
+                table.clear();
+            }
+        }
+        self.inputs.remove_range(ROOT_FRAME + 1..);
+        self.records.remove_range(ROOT_FRAME + 1..);
     }
 }
 
@@ -170,6 +183,11 @@ impl Frame {
         let deadline = flow.deadline.map(|deadline| after(now, deadline));
         Self { id, main: Cursor::at(flow.first.clone()), deadline, expired: false, parked: false, closing: None }
     }
+
+    /// Whether a compensation or `finally` has begun in it, or in a child that it still holds.
+    pub(super) fn is_irreversible(&self) -> bool {
+        self.closing.as_ref().is_some_and(|closing| closing.irreversible) || self.main.holds_irreversible_frame()
+    }
 }
 
 /// A frame whose main steps are over.
@@ -180,7 +198,8 @@ pub(super) struct Closing {
     pub undoing: Option<u64>,
     pub finally: Cursor,
     /// Whether a compensation or a `finally` step has begun, after which there is no way back.
-    pub touched: bool,
+    #[serde(rename = "touched")]
+    pub irreversible: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -188,6 +207,16 @@ pub(super) enum Ending {
     Completed,
     Failed(Failure),
     Cancelled,
+}
+
+impl Ending {
+    pub(super) fn status(&self) -> RunStatus {
+        match self {
+            Self::Completed => RunStatus::Completed,
+            Self::Failed(_) => RunStatus::Failed,
+            Self::Cancelled => RunStatus::Cancelled,
+        }
+    }
 }
 
 /// A position in a list of steps.
@@ -203,6 +232,14 @@ impl Cursor {
     pub(super) fn at(at: Target) -> Self {
         Self { at, work: None, last: None }
     }
+
+    fn holds_irreversible_frame(&self) -> bool {
+        match &self.work {
+            Some(Work::One { child: Some(child), .. }) => child.is_irreversible(),
+            Some(Work::Parallel { branches, .. }) => branches.iter().any(Self::holds_irreversible_frame),
+            _ => false,
+        }
+    }
 }
 
 /// A visit that is under way, or that has failed and may be resumed.
@@ -213,15 +250,25 @@ pub(super) enum Work {
     FanOut(Items),
 }
 
+/// The progress of a fan-out.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Items {
     /// The task of the first item.
     pub first: u64,
     pub visit: u32,
+    /// How many items have been started.
     pub started: u64,
+    /// The tasks of the items that have no result yet.
     pub active: Vec<u64>,
     /// The size of the results so far.
     pub bytes: u64,
+}
+
+impl Items {
+    /// Where its results are in [`Tables::results`].
+    pub(super) fn result_keys(&self) -> Range<(u64, u64)> {
+        (self.first, 0)..(self.first + 1, 0)
+    }
 }
 
 /// One entry of the history while it can still change.
@@ -230,20 +277,27 @@ pub(super) struct Task {
     pub visit: Visit,
     pub phase: Phase,
     /// Whether it is the compensation of the entry with its id.
-    pub undoes: bool,
-    /// Attempts, their fuel and the first one's start, since it began or was resumed.
+    #[serde(rename = "undoes")]
+    pub is_compensation: bool,
+    /// The attempts that count against `retry`: those since it began or was last resumed.
     pub tries: u32,
+    /// The fuel that those attempts burned.
     pub fuel: u64,
-    pub since: Option<Timestamp>,
-    /// Attempts in all.
-    pub number: u32,
+    /// When the first of those attempts started.
+    #[serde(rename = "since")]
+    pub first_try_at: Option<Timestamp>,
+    #[serde(rename = "number")]
+    pub total_attempts: u32,
+    /// Whether its own attempts are over, and its fallback is being asked.
     pub falling_back: bool,
     /// Outside writes begun by any of its attempts.
     pub writes: Vec<Write>,
-    /// How many the current attempt has begun.
-    pub writing: u32,
-    /// A crash hid the outcome of its writes, so it runs again even if the run is being stopped.
-    pub owed: bool,
+    /// How many outside writes the current attempt has begun.
+    #[serde(rename = "writing")]
+    pub writes_in_attempt: u32,
+    /// It runs again even if the run is being stopped: a crash hid the outcome of its writes, or a person asked.
+    #[serde(rename = "owed")]
+    pub must_rerun: bool,
     /// A person has accepted its failure.
     pub dismissed: bool,
 }
@@ -257,6 +311,7 @@ pub(super) struct Write {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Phase {
     Ready,
+    /// The attempt with this serial number is under way.
     Attempting(u64),
     /// Its child flow or its branches are running.
     Nested,
@@ -264,18 +319,27 @@ pub(super) enum Phase {
     Waiting,
     /// The host died after the attempt began an outside write.
     Interrupted,
-    Answered(Answer),
+    /// An attempt has ended, and the next walk decides what follows.
+    #[serde(rename = "Answered")]
+    Finished(Outcome),
     /// `visit.status` says how.
     Settled,
 }
 
+/// How an attempt ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Answer {
+pub(super) struct Outcome {
     pub result: Result<Arc<Value>, Failure>,
     pub cut_short: bool,
-    /// Taken by the walk that follows the report, so no commit ever sees it.
+    /// Taken by the walk that follows the attempt, so no commit ever sees it.
     #[serde(skip)]
     pub grown: Option<Arc<Flow>>,
+}
+
+impl Outcome {
+    pub(super) fn of(result: Result<Arc<Value>, Failure>) -> Self {
+        Self { result, cut_short: false, grown: None }
+    }
 }
 
 impl Task {
@@ -298,60 +362,101 @@ impl Task {
         Box::new(Self {
             visit,
             phase: Phase::Ready,
-            undoes: false,
+            is_compensation: false,
             tries: 0,
             fuel: 0,
-            since: None,
-            number: 0,
+            first_try_at: None,
+            total_attempts: 0,
             falling_back: false,
             writes: Vec::new(),
-            writing: 0,
-            owed: false,
+            writes_in_attempt: 0,
+            must_rerun: false,
             dismissed: false,
         })
     }
 
     /// Enters a finished attempt, or the fallback, in the history.
-    pub(super) fn note(&mut self, mut attempt: Attempt, error: Option<&Failure>) {
+    pub(super) fn record_attempt(&mut self, mut attempt: Attempt, error: Option<&Failure>) {
         attempt.error = error.cloned();
         if self.falling_back {
             self.visit.fallback = Some(attempt);
             return;
         }
         self.tries += 1;
-        self.number += 1;
+        self.total_attempts += 1;
         self.fuel = self.fuel.saturating_add(attempt.fuel);
-        self.since.get_or_insert(attempt.started_at);
+        self.first_try_at.get_or_insert(attempt.started_at);
         if self.visit.attempts.len() >= MAX_LISTED_ATTEMPTS {
             self.visit.attempts.remove(MAX_LISTED_ATTEMPTS / 2);
         }
         self.visit.attempts.push(attempt);
     }
 
-    pub(super) fn write(&mut self, effect: &str, target: &str) -> Option<&mut Write> {
+    /// Notes an outside write that the current attempt is about to begin.
+    pub(super) fn begin_write(&mut self, effect: String, target: String, now: Timestamp) {
+        self.writes_in_attempt += 1;
+        if let Some(write) = self.find_write(&effect, &target) {
+            write.times += 1;
+        } else if self.writes.len() < MAX_LISTED_WRITES {
+            let what = Unsettled { step: self.visit.id.clone(), effect, target, at: now };
+            self.writes.push(Write { what, times: 1 });
+        }
+    }
+
+    /// Takes back a write that never left the host.
+    pub(super) fn withdraw_write(&mut self, effect: &str, target: &str) {
+        self.writes_in_attempt = self.writes_in_attempt.saturating_sub(1);
+        if let Some(write) = self.find_write(effect, target) {
+            write.times -= 1;
+        }
+        self.writes.retain(|write| write.times > 0);
+    }
+
+    fn find_write(&mut self, effect: &str, target: &str) -> Option<&mut Write> {
         self.writes.iter_mut().find(|write| write.what.effect == effect && write.what.target == target)
     }
 
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.visit.error.as_ref().is_some_and(|error| error.in_doubt)
+    }
+
     pub(super) fn enter(&mut self, phase: Phase, status: StepStatus, until: Option<Timestamp>) {
-        (self.phase, self.visit.status, self.visit.next_attempt_at) = (phase, status, until);
+        self.phase = phase;
+        self.visit.status = status;
+        self.visit.next_attempt_at = until;
     }
 }
 
 /// A registered compensation.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Undo {
+pub(super) struct Compensation {
     /// The frame that runs it if that unwinds. A child that completes hands its own to its parent.
     pub owner: u64,
     /// The frame, the flow and the step that registered it.
     pub frame: u64,
     pub path: Vec<String>,
     pub step: String,
-    /// The entry that it undoes, with its id, visit and item.
+    /// The entry that it undoes.
     pub task: u64,
-    pub entry: (String, u32, Option<u64>),
+    pub entry: VisitKey,
     pub args: Result<Arc<Value>, Failure>,
 }
 
+/// What people know an entry of the history by. It is stored as a list of its three fields.
+#[derive(Debug, Clone, Deserialize)]
+pub(super) struct VisitKey {
+    pub label: String,
+    pub visit: u32,
+    pub item: Option<u64>,
+}
+
+impl Serialize for VisitKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.label, self.visit, self.item).serialize(serializer)
+    }
+}
+
+/// The signals of one name that no step has taken yet.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Mailbox {
     /// How many of its links have been used.
@@ -359,6 +464,7 @@ pub(super) struct Mailbox {
     pub queue: VecDeque<Arc<Value>>,
 }
 
+/// Steps that an attempt added to a frame's flow.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Stage {
     pub frame: u64,

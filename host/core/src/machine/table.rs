@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub(super) struct Table<K, V> {
     rows: BTreeMap<K, V>,
     changed: BTreeSet<K>,
-    /// While there is a savepoint: what each row touched since held then.
+    /// While there is a savepoint: what each row that has changed since then held before.
     before: Option<BTreeMap<K, Option<V>>>,
 }
 
@@ -50,8 +50,10 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
         self.changed.iter().filter_map(|key| self.rows.get_key_value(key))
     }
 
-    fn touch(&mut self, key: &K) {
-        if let Some(before) = self.before.as_mut().filter(|before| !before.contains_key(key)) {
+    fn mark_changed(&mut self, key: &K) {
+        if let Some(before) = &mut self.before
+            && !before.contains_key(key)
+        {
             before.insert(key.clone(), self.rows.get(key).cloned());
         }
         if !self.changed.contains(key) {
@@ -60,8 +62,10 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
     }
 
     pub(super) fn get_mut(&mut self, key: &K) -> Option<&mut V> {
-        self.rows.get(key)?;
-        self.touch(key);
+        if !self.rows.contains_key(key) {
+            return None;
+        }
+        self.mark_changed(key);
         self.rows.get_mut(key)
     }
 
@@ -69,19 +73,26 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
     where
         V: Default,
     {
-        self.touch(&key);
+        self.mark_changed(&key);
         self.rows.entry(key).or_default()
     }
 
     pub(super) fn insert(&mut self, key: K, row: V) {
-        self.touch(&key);
+        self.mark_changed(&key);
         self.rows.insert(key, row);
     }
 
     pub(super) fn remove(&mut self, key: &K) -> Option<V> {
-        self.rows.get(key)?;
-        self.touch(key);
+        if !self.rows.contains_key(key) {
+            return None;
+        }
+        self.mark_changed(key);
         self.rows.remove(key)
+    }
+
+    pub(super) fn remove_first(&mut self) -> Option<V> {
+        let first = self.rows.keys().next()?.clone();
+        self.remove(&first)
     }
 
     pub(super) fn remove_range(&mut self, range: impl RangeBounds<K>) -> Vec<V> {
@@ -94,7 +105,7 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
 pub(super) trait Rows {
     fn clear(&mut self);
     /// Marks every row as changed, and nothing else.
-    fn touch_all(&mut self);
+    fn mark_all_changed(&mut self);
     /// The changed rows as JSON keys and values. A removed row has no value.
     fn changes(&self) -> serde_json::Result<Vec<(String, Option<String>)>>;
     fn load(&mut self, key: &str, row: &str) -> serde_json::Result<()>;
@@ -112,14 +123,17 @@ where
         self.remove_range(..);
     }
 
-    fn touch_all(&mut self) {
+    fn mark_all_changed(&mut self) {
         self.changed = self.rows.keys().cloned().collect();
     }
 
     fn changes(&self) -> serde_json::Result<Vec<(String, Option<String>)>> {
-        let change =
-            |key| Ok((serde_json::to_string(key)?, self.rows.get(key).map(serde_json::to_string).transpose()?));
-        self.changed.iter().map(change).collect()
+        let mut changes = Vec::with_capacity(self.changed.len());
+        for key in &self.changed {
+            let row = self.rows.get(key).map(serde_json::to_string).transpose()?;
+            changes.push((serde_json::to_string(key)?, row));
+        }
+        Ok(changes)
     }
 
     fn load(&mut self, key: &str, row: &str) -> serde_json::Result<()> {

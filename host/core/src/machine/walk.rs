@@ -1,4 +1,4 @@
-//! What one walk over a run carries along, and the moves that every kind of work shares.
+//! What one walk over a run carries along, and the transitions that every kind of work shares.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::state::{Frame, Phase, Task, Work};
+use super::state::{Frame, Phase, ROOT_FRAME, Task, Work};
 use super::{Advance, Env, Machine};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Flow, Target};
@@ -15,19 +15,28 @@ use crate::types::Type;
 
 /// How many visits one walk begins before it lets other runs have the thread.
 const VISITS_PER_WALK: u32 = 256;
+/// How many bytes of values one walk handles before it lets other runs have the thread.
 const BYTES_PER_WALK: u64 = 1 << 20;
-/// A run that was under way in this many crashes running may be their cause.
+/// If the host crashes this many times in a row while a run is executing, that run may be the cause.
 const MAX_CRASHES: u32 = 5;
 /// Visits past the policy's limit that `finally` may make, so that a run at the limit can be cancelled.
 const CLOSING_VISITS: u64 = 1000;
 
+/// How far a piece of work has come.
 #[derive(Debug, Clone)]
 pub(super) enum Progress {
     Pending,
     Done(Success),
-    Failed(Fault),
+    Failed(StepFailure),
     /// It was told to stop, and has.
     Stopped,
+}
+
+impl Progress {
+    /// A success that goes on to the step's own `next`.
+    pub(super) fn done(output: Option<Arc<Value>>) -> Self {
+        Self::Done(Success { output, jump: None })
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -37,22 +46,26 @@ pub(super) struct Success {
     pub jump: Option<Target>,
 }
 
+/// A failure on its way to whatever handles it.
 #[derive(Debug, Clone)]
-pub(super) struct Fault {
+pub(super) struct StepFailure {
     pub failure: Failure,
     pub task: Option<u64>,
+    /// Whether a person has accepted it.
     pub dismissed: bool,
 }
 
-impl Fault {
+impl StepFailure {
     /// Whether an outside write has an unknown outcome that no person has looked at.
     pub(super) fn in_doubt(&self) -> bool {
         self.failure.in_doubt && !self.dismissed
     }
 
-    /// Of several failures at once, the one that most needs attention goes on. Ties go to the first.
-    pub(super) fn worst(faults: Vec<Self>) -> Option<Self> {
-        faults.into_iter().rev().max_by_key(|fault| (fault.in_doubt(), fault.failure.class == FailureClass::Defect))
+    /// Of several failures at once, the one that most needs attention. Ties go to the first.
+    pub(super) fn worst(failures: Vec<Self>) -> Option<Self> {
+        let severity = |failed: &Self| (failed.in_doubt(), failed.failure.class == FailureClass::Defect);
+        // Reversed, because `max_by_key` gives ties to the last.
+        failures.into_iter().rev().max_by_key(severity)
     }
 }
 
@@ -65,172 +78,255 @@ pub(super) struct Parked {
     pub output: Option<Type>,
 }
 
-/// Where in the run the walk is.
+/// Where in the run the walk is, and what the frames and steps around it ask of the work there.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct WalkContext<'a> {
     pub frame: u64,
-    /// Without the steps that were added to it.
+    /// The frame's flow, without the steps that were added to it.
     pub flow: &'a Arc<Flow>,
     /// The child flows that lead here.
     pub path: &'a [String],
     /// What goes before a step's id in the history.
     pub prefix: &'a str,
     /// Begin nothing, and stop what can be stopped.
-    pub stop: bool,
+    pub stopping: bool,
     /// Whether a parent flow's step handles a defect from here.
-    pub caught: bool,
+    pub parent_handles_defects: bool,
     /// In `finally` or a compensation: how the frame ends.
     pub ending: Option<RunStatus>,
     /// Whether this frame or one around it is past its main steps.
     pub closing: bool,
+    /// In a fan-out: the current item.
     pub item: Option<&'a Value>,
 }
 
-impl<'a> Place<'a> {
-    pub(super) fn root(flow: &'a Arc<Flow>, stop: bool) -> Self {
-        Self { frame: 0, flow, path: &[], prefix: "", stop, caught: false, ending: None, closing: false, item: None }
+impl<'a> WalkContext<'a> {
+    pub(super) fn root(flow: &'a Arc<Flow>, stopping: bool) -> Self {
+        Self {
+            frame: ROOT_FRAME,
+            flow,
+            path: &[],
+            prefix: "",
+            stopping,
+            parent_handles_defects: false,
+            ending: None,
+            closing: false,
+            item: None,
+        }
+    }
+
+    /// What the history calls a step of this frame.
+    pub(super) fn label(&self, step: &str) -> String {
+        format!("{}{step}", self.prefix)
+    }
+
+    /// The path of this frame's child flow `name`.
+    pub(super) fn path_to(&self, name: &str) -> Vec<String> {
+        let mut path = self.path.to_vec();
+        path.push(name.to_owned());
+        path
     }
 }
 
+/// One pass over the tree of work under way, which moves all that can move.
 pub(super) struct Walk<'a> {
-    pub run: &'a mut Machine,
+    pub machine: &'a mut Machine,
     pub env: &'a Env<'a>,
-    pub out: &'a mut Advance,
+    pub advance: &'a mut Advance,
     /// Whether an attempt is under way.
     pub busy: bool,
+    /// The signals that steps are waiting for.
     pub awaiting: Vec<String>,
     visits_left: u32,
-    /// The bytes of values that this walk has copied.
-    pub copied: Cell<u64>,
+    /// The bytes of values that this walk has handled.
+    pub bytes_handled: Cell<u64>,
+}
+
+/// How much a walk had found the run to be waiting for, at some point of it.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Bookmark {
+    parked: usize,
+    awaiting: usize,
+    questions: usize,
+    busy: bool,
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(run: &'a mut Machine, env: &'a Env<'a>, out: &'a mut Advance) -> Self {
-        run.parked.clear();
-        run.wake = None;
-        run.guesses.iter_mut().for_each(|guesses| guesses.asked.clear());
-        Self { run, env, out, busy: false, awaiting: Vec::new(), visits_left: VISITS_PER_WALK, copied: Cell::new(0) }
+    pub(super) fn new(machine: &'a mut Machine, env: &'a Env<'a>, advance: &'a mut Advance) -> Self {
+        machine.parked.clear();
+        machine.wake = None;
+        machine.truncate_questions(0);
+        Self {
+            machine,
+            env,
+            advance,
+            busy: false,
+            awaiting: Vec::new(),
+            visits_left: VISITS_PER_WALK,
+            bytes_handled: Cell::new(0),
+        }
     }
 
-    pub(super) fn flow(&self, place: &Place<'_>) -> Arc<Flow> {
-        self.run.grown.get(&place.frame).unwrap_or(place.flow).clone()
+    pub(super) fn bookmark(&self) -> Bookmark {
+        Bookmark {
+            parked: self.machine.parked.len(),
+            awaiting: self.awaiting.len(),
+            questions: self.machine.questions().len(),
+            busy: self.busy,
+        }
+    }
+
+    /// Forgets all that the run was found to be waiting for since `bookmark`.
+    pub(super) fn rewind(&mut self, bookmark: Bookmark) {
+        self.machine.parked.truncate(bookmark.parked);
+        self.awaiting.truncate(bookmark.awaiting);
+        self.machine.truncate_questions(bookmark.questions);
+        self.busy = bookmark.busy;
+    }
+
+    /// The frame's flow, with the steps that were added to it.
+    pub(super) fn flow(&self, context: &WalkContext<'_>) -> Arc<Flow> {
+        self.machine.grown.get(&context.frame).unwrap_or(context.flow).clone()
     }
 
     pub(super) fn task(&self, id: u64) -> &Task {
-        self.run.tables.tasks.get(&id).expect("work refers only to tasks that are in the table")
+        self.machine.tables.tasks.get(&id).expect("work refers only to tasks that are in the table")
     }
 
     pub(super) fn task_mut(&mut self, id: u64) -> &mut Task {
-        self.run.tables.tasks.get_mut(&id).expect("work refers only to tasks that are in the table")
+        self.machine.tables.tasks.get_mut(&id).expect("work refers only to tasks that are in the table")
     }
 
     /// Whether `time` has come. If not, the run wakes then.
     pub(super) fn is_due(&mut self, time: Timestamp) -> bool {
-        if time > self.env.now {
-            self.run.wake = Some(self.run.wake.map_or(time, |wake| wake.min(time)));
+        if time <= self.env.now {
+            return true;
         }
-        time <= self.env.now
+        self.machine.wake = Some(self.machine.wake.map_or(time, |wake| wake.min(time)));
+        false
     }
 
-    /// Parks the run if it keeps being caught in crashes.
-    pub(super) fn may_work(&mut self, step: impl FnOnce() -> String) -> bool {
-        if self.run.head.crashes >= MAX_CRASHES {
-            let message = format!("the host went down {MAX_CRASHES} times running while this run was under way");
-            self.halt(Failure::defect("crash-loop", message), step());
-        }
-        self.run.head.crashes < MAX_CRASHES
+    /// Whether the run is suspected of crashing the host, and so must do no more work.
+    pub(super) fn is_in_crash_loop(&self) -> bool {
+        self.machine.head.crashes >= MAX_CRASHES
     }
 
-    /// Whether another visit may begin now.
-    pub(super) fn may_visit(&mut self, step: &str, place: &Place<'_>) -> bool {
-        let (label, limit) = (|| format!("{}{step}", place.prefix), self.env.policy.limits.visits);
-        if self.run.head.entries >= limit + if place.closing { CLOSING_VISITS } else { 0 } {
+    pub(super) fn park_for_crash_loop(&mut self, label: String) {
+        let message = format!("the host went down {MAX_CRASHES} times running while this run was under way");
+        self.park_run(Failure::defect("crash-loop", message), label);
+    }
+
+    /// Takes one visit from the run's and the walk's allowance, or else says that none may begin now.
+    pub(super) fn admit_visit(&mut self, step: &str, context: &WalkContext<'_>) -> bool {
+        let limit = self.env.policy.limits.visits;
+        let extra = if context.closing { CLOSING_VISITS } else { 0 };
+        if self.machine.head.entries >= limit + extra {
             // No `onError` is asked, since a route is itself a visit.
-            self.halt(
-                Failure::defect("visits", format!("the run has made the {limit} visits that `limits.visits` allows")),
-                label(),
-            );
+            let message = format!("the run has made the {limit} visits that `limits.visits` allows");
+            self.park_run(Failure::defect("visits", message), context.label(step));
             return false;
         }
         // The first visit is always made, so that every walk gets somewhere.
-        self.out.again |=
-            self.visits_left == 0 || (self.visits_left < VISITS_PER_WALK && self.copied.get() > BYTES_PER_WALK);
+        let is_first = self.visits_left == VISITS_PER_WALK;
+        if self.visits_left == 0 || (!is_first && self.bytes_handled.get() > BYTES_PER_WALK) {
+            self.advance.again = true;
+        }
         self.visits_left = self.visits_left.saturating_sub(1);
-        !self.out.again && self.may_work(label)
+        if self.advance.again {
+            return false;
+        }
+        if self.is_in_crash_loop() {
+            self.park_for_crash_loop(context.label(step));
+            return false;
+        }
+        true
     }
 
-    pub(super) fn halt(&mut self, failure: Failure, step: String) {
-        self.run.parked.push(Parked { failure: Failure { step: Some(step), ..failure }, task: None, output: None });
+    /// Parks the run at the step `label`, for a reason that is no failure of any task.
+    pub(super) fn park_run(&mut self, mut failure: Failure, label: String) {
+        failure.step = Some(label);
+        self.machine.parked.push(Parked { failure, task: None, output: None });
+    }
+
+    /// Parks a failed step. `output` is the type of what a person may supply in its place.
+    pub(super) fn park_step(&mut self, failed: StepFailure, output: Option<Type>) {
+        self.set_status(&failed, StepStatus::Parked);
+        self.machine.parked.push(Parked { failure: failed.failure, task: failed.task, output });
+    }
+
+    pub(super) fn set_status(&mut self, failed: &StepFailure, status: StepStatus) {
+        // Asking for a task to change puts it in the next commit, so look first.
+        if let Some(id) = failed.task
+            && self.task(id).visit.status != status
+        {
+            self.task_mut(id).visit.status = status;
+        }
     }
 
     /// Adds an entry to the history.
     pub(super) fn add_task(&mut self, task: Box<Task>) -> u64 {
-        let id = self.run.head.entries;
-        self.run.head.entries += 1;
-        self.run.tables.tasks.insert(id, task);
+        let id = self.machine.head.entries;
+        self.machine.head.entries += 1;
+        self.machine.tables.tasks.insert(id, task);
         id
     }
 
-    pub(super) fn succeed(&mut self, id: u64, output: Arc<Value>, status: StepStatus) -> Progress {
+    pub(super) fn succeed(&mut self, id: u64, output: Arc<Value>) -> Progress {
+        self.settle_with_output(id, output, StepStatus::Succeeded)
+    }
+
+    pub(super) fn settle_with_output(&mut self, id: u64, output: Arc<Value>, status: StepStatus) -> Progress {
         let task = self.task_mut(id);
         task.enter(Phase::Settled, status, None);
         task.visit.output = Some(output.clone());
-        self.run.tables.unsettled.remove(&id);
-        Progress::Done(Success { output: Some(output), jump: None })
+        self.machine.tables.unsettled.remove(&id);
+        Progress::done(Some(output))
     }
 
     pub(super) fn fail(&mut self, id: u64, mut failure: Failure) -> Progress {
         let task = self.task_mut(id);
         failure.step.get_or_insert_with(|| task.visit.id.clone());
         task.visit.error = Some(failure);
-        self.give_up(id, StepStatus::Failed)
+        self.settle_without_output(id, StepStatus::Failed)
     }
 
-    pub(super) fn give_up(&mut self, id: u64, status: StepStatus) -> Progress {
+    pub(super) fn cancel(&mut self, id: u64) -> Progress {
+        self.settle_without_output(id, StepStatus::Cancelled)
+    }
+
+    /// The outside writes that the task began are listed as unsettled.
+    fn settle_without_output(&mut self, id: u64, status: StepStatus) -> Progress {
         let task = self.task_mut(id);
         task.enter(Phase::Settled, status, None);
         let begun: Vec<_> = task.writes.iter().map(|write| write.what.clone()).collect();
         if !begun.is_empty() {
-            self.run.tables.unsettled.insert(id, begun);
+            self.machine.tables.unsettled.insert(id, begun);
         }
-        self.settled(id)
+        self.settled_progress(id)
     }
 
     /// What a task in [`Phase::Settled`] came to.
-    pub(super) fn settled(&self, id: u64) -> Progress {
+    pub(super) fn settled_progress(&self, id: u64) -> Progress {
         let task = self.task(id);
         match (task.visit.status, &task.visit.error) {
             (StepStatus::Failed | StepStatus::Parked, Some(failure)) => {
-                Progress::Failed(Fault { failure: failure.clone(), task: Some(id), dismissed: task.dismissed })
+                Progress::Failed(StepFailure { failure: failure.clone(), task: Some(id), dismissed: task.dismissed })
             }
             (StepStatus::Cancelled, _) => Progress::Stopped,
-            _ => Progress::Done(Success { output: task.visit.output.clone(), jump: None }),
-        }
-    }
-
-    pub(super) fn park(&mut self, fault: Fault, output: Option<Type>) -> Progress {
-        self.mark(&fault, StepStatus::Parked);
-        self.run.parked.push(Parked { failure: fault.failure, task: fault.task, output });
-        Progress::Pending
-    }
-
-    pub(super) fn mark(&mut self, fault: &Fault, status: StepStatus) {
-        if let Some(id) = fault.task.filter(|id| self.task(*id).visit.status != status) {
-            self.task_mut(id).visit.status = status;
+            _ => Progress::done(task.visit.output.clone()),
         }
     }
 
     /// Moves a task that can no longer change out of the state.
     pub(super) fn retire(&mut self, id: u64) {
-        let task = self.run.tables.tasks.remove(&id).map(|mut task| {
-            if task.visit.status == StepStatus::Parked {
-                task.visit.status = StepStatus::Failed;
-            }
-            (id, task)
-        });
-        self.run.outbox.retired.extend(task);
+        let Some(mut task) = self.machine.tables.tasks.remove(&id) else { return };
+        if task.visit.status == StepStatus::Parked {
+            task.visit.status = StepStatus::Failed;
+        }
+        self.machine.outbox.retired.push((id, task));
     }
 
+    /// Retires the tasks of `work`, and drops the values that only it could read.
     pub(super) fn discard(&mut self, work: Option<Work>) {
         match work {
             None => {}
@@ -240,33 +336,37 @@ impl<'a> Walk<'a> {
             }
             Some(Work::Parallel { task, branches, .. }) => {
                 self.retire(task);
-                branches.into_iter().for_each(|branch| self.discard(branch.work));
+                for branch in branches {
+                    self.discard(branch.work);
+                }
             }
             Some(Work::FanOut(items)) => {
-                items.active.iter().for_each(|task| self.retire(*task));
-                self.run.tables.lists.remove(&items.first);
-                self.run.tables.results.remove_range((items.first, 0)..(items.first + 1, 0));
+                for task in &items.active {
+                    self.retire(*task);
+                }
+                self.machine.tables.lists.remove(&items.first);
+                self.machine.tables.results.remove_range(items.result_keys());
             }
         }
     }
 
     pub(super) fn discard_frame(&mut self, frame: Option<Box<Frame>>) {
-        let Some(Frame { id, main, closing, .. }) = frame.map(|frame| *frame) else { return };
+        let Some(frame) = frame else { return };
+        let Frame { id, main, closing, .. } = *frame;
         self.discard(main.work);
         self.discard(closing.and_then(|closing| closing.finally.work));
-        let tables = &mut self.run.tables;
+
+        let Machine { tables, grown, .. } = &mut *self.machine;
         // Steps that it added matter from here on only to their compensations.
-        if self.run.grown.contains_key(&id) && !tables.undo.range(id..).any(|(_, undo)| undo.frame == id) {
-            self.run.grown.remove(&id);
-            tables
-                .stages
-                .keys_where(|stage| stage.frame == id)
-                .iter()
-                .for_each(|stage| _ = tables.stages.remove(stage));
+        if grown.contains_key(&id) && !tables.undo.range(id..).any(|(_, compensation)| compensation.frame == id) {
+            grown.remove(&id);
+            for stage in tables.stages.keys_where(|stage| stage.frame == id) {
+                tables.stages.remove(&stage);
+            }
         }
-        for table in [&mut tables.inputs, &mut tables.records, &mut tables.errors] {
-            table.remove(&id);
-        }
+        tables.inputs.remove(&id);
+        tables.records.remove(&id);
+        tables.errors.remove(&id);
         tables.outputs.remove_range((id, String::new())..(id + 1, String::new()));
     }
 }

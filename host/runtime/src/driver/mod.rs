@@ -189,7 +189,7 @@ async fn load(space: &Space, id: RunId, mailbox: &mut Mailbox) -> Result<Option<
                 }
                 Err(error @ Error::Unavailable(_)) => Err(error),
                 Err(error) => {
-                    machine.strand(&error.to_string());
+                    machine.park_unloadable(&error.to_string());
                     Ok(Some(Taken { machine, deployed: None, status, revision }))
                 }
             }

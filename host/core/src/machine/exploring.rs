@@ -1,0 +1,298 @@
+//! A run without values, for `explore`. Wherever a value would decide, the run asks a question and waits.
+//!
+//! The rest of the machine comes here only through `evaluate.rs`.
+
+use std::hash::{Hash, Hasher};
+use std::mem::discriminant;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::Machine;
+use super::state::{Cursor, Ending, Frame, Phase, ROOT_FRAME, Work};
+use super::walk::{Progress, Walk};
+use crate::failure::Failure;
+use crate::flow::expr::Expr;
+use crate::flow::{Kind, Target, Wait};
+
+/// The longest list that a fan-out is tried with.
+pub(crate) const MAX_ITEMS: usize = 2;
+/// The message of every `fail` step.
+pub(crate) const FAIL_STEP_MESSAGE: &str = "the flow says so";
+const INVALID_VALUE: &str = "a value is missing or does not fit";
+
+/// What passes between an explored run and the search.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Explorer {
+    /// A task, and the option that the search chose for its question.
+    choice: Option<(u64, usize)>,
+    questions: Vec<Question>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Question {
+    pub task: u64,
+    pub step: String,
+    /// Each in words. What goes without saying is empty.
+    pub options: Vec<String>,
+    /// Whether it is a wait, so that other things can happen first.
+    pub takes_time: bool,
+}
+
+/// The things that can happen at one point of a run.
+struct Options<T> {
+    descriptions: Vec<String>,
+    results: Vec<Result<T, Failure>>,
+    takes_time: bool,
+}
+
+impl<T> Options<T> {
+    fn new() -> Self {
+        Self { descriptions: Vec::new(), results: Vec::new(), takes_time: false }
+    }
+
+    fn add(&mut self, description: impl Into<String>, result: Result<T, Failure>) {
+        self.descriptions.push(description.into());
+        self.results.push(result);
+    }
+
+    fn add_invalid_value_if(&mut self, is_possible: bool) {
+        if is_possible {
+            self.add(INVALID_VALUE, Err(Failure::permanent("invalid-value", INVALID_VALUE)));
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// The option that the search chose. Until it has, the task is pending; if it chose a failure, the task fails.
+    fn ask<T>(&mut self, task: u64, options: Options<T>) -> ControlFlow<Progress, T> {
+        let Options { descriptions, mut results, takes_time } = options;
+        let step = self.task(task).visit.id.clone();
+        let explorer = self.machine.explorer.as_mut().expect("only an explored run asks questions");
+        let chosen = match explorer.choice.take_if(|(asker, _)| *asker == task) {
+            Some((_, chosen)) => chosen,
+            None if results.len() == 1 && !takes_time => 0,
+            None => {
+                explorer.questions.push(Question { task, step, options: descriptions, takes_time });
+                self.busy |= !takes_time;
+                return Break(Progress::Pending);
+            }
+        };
+        match results.swap_remove(chosen) {
+            Ok(result) => Continue(result),
+            Err(failure) => Break(self.fail(task, failure)),
+        }
+    }
+
+    /// Stands in for making a call's arguments.
+    pub(super) fn explore_arguments(&mut self, task: u64, with: &Expr) -> ControlFlow<Progress, Arc<Value>> {
+        let mut options = Options::new();
+        options.add("", Ok(Arc::default()));
+        options.add_invalid_value_if(with.can_fail());
+        self.ask(task, options)
+    }
+
+    /// Stands in for making a fan-out's list.
+    pub(super) fn explore_list(&mut self, task: u64, list: &Expr) -> ControlFlow<Progress, Arc<Value>> {
+        let lengths = match list {
+            Expr::List(items) => items.len().min(MAX_ITEMS)..=items.len().min(MAX_ITEMS),
+            _ => 0..=MAX_ITEMS,
+        };
+        let mut options = Options::new();
+        for length in lengths {
+            let plural = if length == 1 { "" } else { "s" };
+            options.add(format!("has {length} item{plural}"), Ok(Arc::new(vec![Value::Null; length].into())));
+        }
+        options.add_invalid_value_if(list.can_fail());
+        self.ask(task, options)
+    }
+
+    /// Stands in for a step that calls nothing.
+    pub(super) fn explore_plain(&mut self, task: u64, kind: &Kind) -> Progress {
+        match self.ask(task, plain_options(kind)) {
+            Continue(Some(target)) => self.succeed_and_jump(task, target, None),
+            Continue(None) => self.succeed(task, Arc::default()),
+            Break(progress) => progress,
+        }
+    }
+}
+
+/// What a step that calls nothing can do. A success has a target if it goes elsewhere than to the step's `next`.
+fn plain_options(kind: &Kind) -> Options<Option<&Target>> {
+    let is_computed = |expr: &Expr| !matches!(expr, Expr::Constant(_));
+    let mut options = Options::new();
+    options.takes_time = matches!(kind, Kind::Wait(_));
+    match kind {
+        Kind::Set(fields) => {
+            options.add("", Ok(None));
+            options.add_invalid_value_if(fields.iter().any(|(_, value)| value.can_fail()));
+        }
+        Kind::Choose { rules, otherwise } => {
+            for target in rules.iter().map(|rule| &rule.next).chain(otherwise) {
+                options.add(format!("goes to {}", target.as_deref().unwrap_or("the end")), Ok(Some(target)));
+            }
+            options.add_invalid_value_if(rules.iter().any(|rule| rule.can_fail()));
+        }
+        Kind::Wait(Wait::For(end) | Wait::Until(end)) => {
+            options.add("", Ok(None));
+            options.add_invalid_value_if(is_computed(end));
+        }
+        Kind::Wait(Wait::Signal { timeout, on_timeout, .. }) => {
+            options.add("gets its signal", Ok(None));
+            if let Some(timeout) = timeout {
+                let result = match on_timeout {
+                    Some(target) => Ok(Some(target)),
+                    None => Err(Failure::temporary("timeout", "the signal did not come in time")),
+                };
+                options.add("times out", result);
+                options.add_invalid_value_if(is_computed(timeout));
+            }
+        }
+        Kind::Fail { code, .. } => options.add("", Err(Failure::permanent(code, FAIL_STEP_MESSAGE))),
+        Kind::Call(_) | Kind::FanOut(..) | Kind::Parallel { .. } => unreachable!("a run keeps the text of its flow"),
+    }
+    options
+}
+
+impl Machine {
+    pub(crate) fn without_values(mut self) -> Self {
+        self.explorer = Some(Box::default());
+        self
+    }
+
+    /// What the last walk asked.
+    pub(crate) fn questions(&self) -> &[Question] {
+        self.explorer.as_ref().map_or(&[], |explorer| &explorer.questions)
+    }
+
+    pub(super) fn truncate_questions(&mut self, count: usize) {
+        if let Some(explorer) = &mut self.explorer {
+            explorer.questions.truncate(count);
+        }
+    }
+
+    /// Answers the question of `task`, for the next walk.
+    pub(crate) fn choose(&mut self, task: u64, option: usize) {
+        if let Some(explorer) = &mut self.explorer {
+            explorer.choice = Some((task, option));
+        }
+    }
+
+    /// Whether the last walk found something that waits for a person, even if other branches still run.
+    pub(crate) fn has_parked(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
+    /// How many compensations of the step `label` are registered.
+    pub(crate) fn compensations_of(&self, label: &str) -> usize {
+        self.tables.undo.iter().filter(|(_, compensation)| compensation.entry.label == label).count()
+    }
+
+    /// Drops what only a store or a placeholder would read, so that copies are cheap.
+    pub(crate) fn forget_history(&mut self) {
+        self.tables.outputs = Default::default();
+        self.tables.visits = Default::default();
+        self.tables.unsettled = Default::default();
+        self.committed();
+    }
+
+    /// The deadlines that can still pass, outermost first.
+    pub(crate) fn open_deadlines(&mut self) -> Vec<&mut Timestamp> {
+        let mut deadlines = Vec::new();
+        if let Some(root) = &mut self.head.root {
+            deadlines_of_frame(root, &mut deadlines);
+        }
+        deadlines
+    }
+
+    /// Hashes all that decides where the run can still go, and nothing that only tells how it came here.
+    pub(crate) fn hash_future(&self, hasher: &mut impl Hasher) {
+        self.head.cancel.hash(hasher);
+        if let Some(root) = &self.head.root {
+            self.hash_frame(root, hasher);
+        }
+        for (_, compensation) in self.tables.undo.iter() {
+            compensation.entry.label.hash(hasher);
+            (compensation.owner == ROOT_FRAME).hash(hasher);
+            (compensation.owner == compensation.frame).hash(hasher);
+        }
+    }
+
+    fn hash_frame(&self, frame: &Frame, hasher: &mut impl Hasher) {
+        let Some(closing) = &frame.closing else {
+            (frame.expired, frame.deadline).hash(hasher);
+            self.hash_cursor(&frame.main, hasher);
+            return;
+        };
+        discriminant(&closing.ending).hash(hasher);
+        // The kind of a failure matters only to the step of a parent flow.
+        if let Ending::Failed(failure) = &closing.ending
+            && frame.id != ROOT_FRAME
+        {
+            (failure.class, failure.in_doubt).hash(hasher);
+        }
+        if let Some(task) = closing.undoing {
+            self.hash_task(task, hasher);
+        }
+        self.hash_cursor(&closing.finally, hasher);
+    }
+
+    fn hash_cursor(&self, cursor: &Cursor, hasher: &mut impl Hasher) {
+        (&cursor.at, cursor.work.as_ref().map(discriminant)).hash(hasher);
+        match &cursor.work {
+            None => {}
+            Some(Work::One { task, child }) => {
+                self.hash_task(*task, hasher);
+                if let Some(child) = child {
+                    self.hash_frame(child, hasher);
+                }
+            }
+            Some(Work::Parallel { task, branches, winner }) => {
+                winner.hash(hasher);
+                self.hash_task(*task, hasher);
+                for branch in branches {
+                    self.hash_cursor(branch, hasher);
+                }
+            }
+            Some(Work::FanOut(items)) => {
+                let list = self.tables.lists.get(&items.first).and_then(|list| list.as_array());
+                (items.started, list.map(|list| list.len())).hash(hasher);
+                for task in &items.active {
+                    self.hash_task(*task, hasher);
+                }
+            }
+        }
+    }
+
+    fn hash_task(&self, id: u64, hasher: &mut impl Hasher) {
+        let Some(task) = self.tables.tasks.get(&id) else { return };
+        let error = task.visit.error.as_ref().map(|error| (error.class, error.in_doubt));
+        (discriminant::<Phase>(&task.phase), task.visit.status, error, task.falling_back, task.dismissed).hash(hasher);
+    }
+}
+
+fn deadlines_of_frame<'a>(frame: &'a mut Frame, found: &mut Vec<&'a mut Timestamp>) {
+    if let Some(closing) = &mut frame.closing {
+        return deadlines_under_cursor(&mut closing.finally, found);
+    }
+    if let Some(deadline) = &mut frame.deadline
+        && !frame.expired
+    {
+        found.push(deadline);
+    }
+    deadlines_under_cursor(&mut frame.main, found);
+}
+
+fn deadlines_under_cursor<'a>(cursor: &'a mut Cursor, found: &mut Vec<&'a mut Timestamp>) {
+    match &mut cursor.work {
+        Some(Work::One { child: Some(child), .. }) => deadlines_of_frame(child, found),
+        Some(Work::Parallel { branches, .. }) => {
+            for branch in branches {
+                deadlines_under_cursor(branch, found);
+            }
+        }
+        _ => {}
+    }
+}
