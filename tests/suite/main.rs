@@ -4,6 +4,7 @@ mod api;
 mod checker;
 mod cli;
 mod cluster;
+mod conformance;
 mod console;
 mod docs;
 mod effects;

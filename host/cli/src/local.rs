@@ -12,7 +12,7 @@ use stepbox_core::signature::Signature;
 use stepbox_core::text::is_name;
 use stepbox_core::value::conform;
 use stepbox_sandbox::Interfaces;
-use stepbox_store::{Database, Store};
+use stepbox_store::Database;
 
 use crate::args::{CallArgs, DEFAULT_DATA_DIR, RunArgs};
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, note, pretty};
@@ -198,7 +198,7 @@ pub(crate) async fn backup(data: PathBuf, file: PathBuf, output: Output) -> Resu
 
 pub(crate) async fn migrate(data: &Path, url: String, output: Output) -> Result<Exit> {
     let database = Database { url, lease: std::time::Duration::from_secs(60), tls: stepbox_sandbox::client_config };
-    let runs = Store::migrate(data, &database).await.map_err(Refusal::message)?;
+    let runs = stepbox_store::migrate(data, &database).await.map_err(Refusal::message)?;
     output.result(&json!({ "runs": runs }), || {
         format!("Copied the store, with its {runs} runs. Serve with `--database` from now on: a host on `{}` would repeat their work.", data.display())
     });

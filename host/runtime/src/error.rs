@@ -48,7 +48,7 @@ impl Error {
     pub(crate) fn store(error: stepbox_store::Error) -> Self {
         match error {
             stepbox_store::Error::Unavailable(_) => Self::Unavailable(error.to_string()),
-            stepbox_store::Error::Unusable(message) => Self::Setup(message),
+            stepbox_store::Error::Damaged(_) | stepbox_store::Error::Unusable(_) => Self::Setup(error.to_string()),
         }
     }
 

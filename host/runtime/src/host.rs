@@ -27,7 +27,7 @@ use crate::{Error, HostBuilder, Policy, Result, Role, RunStatus, Tenant};
 /// What all tenants of a host use.
 pub(crate) struct Shared {
     pub settings: Settings,
-    pub store: Store,
+    pub store: Arc<dyn Store>,
     pub sandbox: Sandbox,
     pub code: Code,
     pub slots: Fair,
@@ -98,10 +98,16 @@ impl Host {
                 return Err(Error::Setup("`read_only` is for a data folder; with a database, use `paused`".into()));
             }
             Some(url) => {
-                Store::connect(&Database { url, lease: settings.lease, tls: stepbox_sandbox::client_config }).await
+                stepbox_store::connect(&Database { url, lease: settings.lease, tls: stepbox_sandbox::client_config })
+                    .await
             }
             None => {
-                blocking(move || if read_only { Store::open_read_only(&folder) } else { Store::open(&folder) }).await?
+                blocking(
+                    move || {
+                        if read_only { stepbox_store::open_read_only(&folder) } else { stepbox_store::open(&folder) }
+                    },
+                )
+                .await?
             }
         };
         let store = store.map_err(Error::store)?;

@@ -74,7 +74,7 @@ impl Keys {
     /// `can_lose` is whether the attempt may be run again.
     pub(crate) async fn commit(
         &self,
-        store: &Store,
+        store: &dyn Store,
         commit: Commit,
         can_lose: bool,
         turn: Option<Turn>,

@@ -130,7 +130,9 @@ fn parse_pins(query: &[(String, String)]) -> ApiResult<Vec<Pin>> {
         match parse_pin(value) {
             Some(pin) if key == "pin" => pins.push(pin),
             _ => {
-                return Err(Problem::bad_request("the only parameter is `pin=NAME=DIGEST`, or `pin=NAME=FLOW@VERSION`"));
+                return Err(Problem::bad_request(
+                    "the only parameter is `pin=NAME=DIGEST`, or `pin=NAME=FLOW@VERSION`",
+                ));
             }
         }
     }

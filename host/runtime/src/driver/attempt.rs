@@ -244,7 +244,7 @@ impl Job {
         if read.reads.len() + read.scans.len() <= 1 {
             return Ok(true);
         }
-        self.patiently(|| self.space.host.store.holds(&self.space.name, &read)).await
+        self.patiently(|| self.space.host.store.reads_are_current(&self.space.name, &read)).await
     }
 
     async fn grow(&self, steps: String) -> Result<Arc<Flow>, Failure> {

@@ -39,7 +39,7 @@ pub(super) fn as_error(refusal: CommitError) -> Error {
     match refusal {
         CommitError::Store(error) => Error::store(error),
         CommitError::Conflict | CommitError::Duplicate => Error::Conflict("another run got there first".into()),
-        CommitError::Lost => Error::Unavailable("another host has taken the run".into()),
+        CommitError::Fenced => Error::Unavailable("another host has taken the run".into()),
         CommitError::Unknown => {
             Error::Unavailable("the database went away during the commit, which may or may not have landed".into())
         }
@@ -83,7 +83,7 @@ impl Driver {
                 }));
                 return Err(Exit);
             }
-            if let CommitError::Lost | CommitError::Unknown = refusal {
+            if let CommitError::Fenced | CommitError::Unknown = refusal {
                 return Err(Exit);
             }
             *self.space.outage.lock() = Some(std::time::Instant::now());
@@ -132,7 +132,7 @@ impl Driver {
         let mut kv = carried.kv.clone();
         kv.writes.extend(self.blind_writes.clone());
         let commit = Commit { tenant: space.name.clone(), runs, kv, cache: self.cache.clone() };
-        space.set_usage(space.keys.commit(&space.host.store, commit, carried.can_lose, carried.turn.take()).await?);
+        space.set_usage(space.keys.commit(&*space.host.store, commit, carried.can_lose, carried.turn.take()).await?);
 
         for (id, summary) in spawned {
             space.counters.started.inc();

@@ -369,7 +369,7 @@ impl Driver {
                                 let _ = reply.send(Ok(()));
                                 return Ok(self.carry_out(advance));
                             }
-                            Err(CommitError::Lost) => return Err(Exit),
+                            Err(CommitError::Fenced) => return Err(Exit),
                             Err(CommitError::Unknown) => {
                                 let _ = reply.send(Err(commit::as_error(CommitError::Unknown)));
                                 return Err(Exit);

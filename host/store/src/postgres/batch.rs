@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use rusqlite::types::Value;
-use stepbox_core::history::RunStatus;
-use stepbox_core::kv::Bytes;
+use stepbox_core::kv::{Bytes, Scan};
 
+use super::notices::notify;
 use super::wire::{Columns, Statement};
-use crate::sql::Row;
-use crate::{Cached, Commit, CommitError, Notice, Result, RunId, RunWrite, Usage, keys};
+use crate::judge::{Changes, KeyView, Revision, View, first_key_of, judge};
+use crate::model::{Cached, Commit, CommitError, Notice, Result, RunId, RunWrite, Usage};
+use crate::sql::keys::{FetchedKeys, scan_query};
+use crate::sql::{Rows, ToValue};
 
 /// A notice holds at most 8,000 bytes.
 const RUNS_PER_NOTICE: usize = 300;
@@ -44,29 +45,17 @@ const ADD_USAGE: &str = "INSERT INTO usage SELECT * FROM unnest($1::text[], $2::
     SET bytes = usage.bytes + excluded.bytes, unfinished = usage.unfinished + excluded.unfinished RETURNING tenant, bytes, unfinished";
 
 macro_rules! row {
-    ($($value:expr),* $(,)?) => { [$(Value::from($value.to_owned())),*] };
+    ($($value:expr),* $(,)?) => { [$(ToValue::to_value(&$value)),*] };
 }
 
-pub(super) type Outcome = Result<Usage, CommitError>;
-
-/// Why each commit is refused, if it is.
-pub(super) struct Verdicts(Vec<Option<CommitError>>);
-
-impl Verdicts {
-    /// `usage` has each tenant's name, bytes and unfinished runs.
-    pub(super) fn outcomes(self, commits: &[Commit], usage: &[Row]) -> Vec<Outcome> {
-        let read = |row: &Row| {
-            Some((row.get::<String>(0).ok()?, Usage { bytes: row.get(1).ok()?, unfinished: row.get(2).ok()? }))
-        };
-        let usage: HashMap<_, _> = usage.iter().filter_map(read).collect();
-        commits
-            .iter()
-            .zip(self.0)
-            .map(|(commit, refusal)| {
-                refusal.map_or_else(|| Ok(usage.get(&*commit.tenant).copied().unwrap_or_default()), Err)
-            })
-            .collect()
-    }
+/// What a statement of the first round trip asks.
+pub(super) enum Question<'a> {
+    Locks,
+    Revisions,
+    TakenKeys,
+    Values,
+    CachedSizes,
+    Scan(&'a str, &'a Scan),
 }
 
 /// Whether it touches what other runs of its tenant touch too, so that hosts must take turns.
@@ -74,206 +63,288 @@ fn is_contended(commit: &Commit) -> bool {
     !commit.kv.is_empty() || !commit.cache.is_empty() || commit.new_keys().next().is_some()
 }
 
-/// What must be locked and read before `commits` can be judged.
-pub(super) fn reads(commits: &[Commit]) -> Vec<Statement> {
-    let [mut tenants, mut runs, mut new_keys, mut values, mut cached] = std::array::from_fn(|_| Columns::default());
+/// Adds to `statements` those that lock and read all that the judge needs for `commits`, and says what each asks.
+pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) -> Vec<Question<'a>> {
+    // Every host takes its locks in the order of names, so none can deadlock.
     let contended: BTreeSet<&str> =
         commits.iter().filter(|commit| is_contended(commit)).map(|commit| &*commit.tenant).collect();
-    contended.into_iter().for_each(|tenant| tenants.push(row![tenant]));
-    let mut scans = Vec::new();
-    for commit @ Commit { tenant, kv, .. } in commits {
-        commit.runs.iter().for_each(|run| runs.push(row![run.id.0]));
-        commit.new_keys().for_each(|key| new_keys.push(row![**tenant, key]));
-        let unread = kv.writes.keys().filter(|key| !kv.reads.contains_key(*key));
-        kv.reads.keys().chain(unread).for_each(|key| values.push(row![**tenant, key.as_bytes()]));
-        commit.cache.iter().for_each(|entry| cached.push(row![**tenant, entry.key[..]]));
-        scans.extend(kv.scans.iter().map(|(range, _)| keys::scan(tenant, range).into()));
+    let mut tenants = Columns::default();
+    for tenant in contended {
+        tenants.push(row![tenant]);
     }
-    let statements =
-        [(tenants, LOCK_TENANTS), (runs, REVISIONS), (new_keys, TAKEN_KEYS), (values, VALUES), (cached, CACHED)];
-    statements.into_iter().filter_map(|(columns, sql)| columns.statement(sql)).chain(scans).collect()
+
+    let mut runs = Columns::default();
+    let mut new_keys = Columns::default();
+    let mut values = Columns::default();
+    let mut cached = Columns::default();
+    for commit in commits {
+        let tenant = &*commit.tenant;
+        for run in &commit.runs {
+            runs.push(row![run.id]);
+        }
+        for key in commit.new_keys() {
+            new_keys.push(row![tenant, key]);
+        }
+        let only_written = commit.kv.writes.keys().filter(|key| !commit.kv.reads.contains_key(*key));
+        for key in commit.kv.reads.keys().chain(only_written) {
+            values.push(row![tenant, key.as_bytes()]);
+        }
+        for entry in &commit.cache {
+            cached.push(row![tenant, entry.key[..]]);
+        }
+    }
+
+    let mut questions = Vec::new();
+    for (question, statement) in [
+        (Question::Locks, tenants.statement(LOCK_TENANTS)),
+        (Question::Revisions, runs.statement(REVISIONS)),
+        (Question::TakenKeys, new_keys.statement(TAKEN_KEYS)),
+        (Question::Values, values.statement(VALUES)),
+        (Question::CachedSizes, cached.statement(CACHED)),
+    ] {
+        if let Some(statement) = statement {
+            questions.push(question);
+            statements.push(statement);
+        }
+    }
+    for commit in commits {
+        for (scan, _) in &commit.kv.scans {
+            questions.push(Question::Scan(&commit.tenant, scan));
+            statements.push(scan_query(&commit.tenant, scan).into());
+        }
+    }
+    questions
 }
 
-type Key = (String, Vec<u8>);
+pub(super) struct Plan {
+    /// Whether each commit is accepted.
+    pub verdicts: Vec<Result<(), CommitError>>,
+    /// Writes those that are. The last statement selects the usage of their tenants.
+    pub writes: Vec<Statement>,
+}
 
-/// The store as the commits so far have left it.
+/// Judges `commits` by the answers to [`ask`].
+pub(super) fn plan<'a>(
+    commits: &'a [Commit],
+    host: i64,
+    answers: impl Iterator<Item = (Question<'a>, Rows)>,
+) -> Result<Plan> {
+    let mut view = BatchView::new(answers)?;
+    let mut writes = Writes::default();
+    let mut verdicts = Vec::with_capacity(commits.len());
+    for commit in commits {
+        verdicts.push(match judge(&view, commit) {
+            Ok(changes) => {
+                writes.add(commit, &changes, host)?;
+                view.apply(commit, changes);
+                Ok(())
+            }
+            Err(refusal) => Err(refusal),
+        });
+    }
+    Ok(Plan { verdicts, writes: writes.into_statements(view.written) })
+}
+
+/// The values that a batch leaves, by tenant and key. `None` is a deleted key.
+type WrittenValues<'a> = BTreeMap<(&'a str, &'a str), Option<Bytes>>;
+
+/// What was read at the start of the transaction, with the commits that have been accepted since.
 #[derive(Default)]
-struct Batch<'a> {
-    revisions: HashMap<i64, i64>,
-    taken: HashSet<(String, String)>,
-    stored: HashMap<Key, Bytes>,
-    cached_sizes: HashMap<Key, i64>,
+struct BatchView<'a> {
+    revisions: HashMap<RunId, i64>,
+    taken_keys: HashSet<(String, String)>,
+    cached_sizes: HashMap<(String, Vec<u8>), i64>,
+    fetched: FetchedKeys,
+    written: WrittenValues<'a>,
+}
 
+impl<'a> BatchView<'a> {
+    fn new(answers: impl Iterator<Item = (Question<'a>, Rows)>) -> Result<Self> {
+        let mut view = Self::default();
+        for (question, rows) in answers {
+            match question {
+                Question::Locks => {}
+                Question::Revisions => view.revisions.extend(rows.all::<(RunId, i64)>()?),
+                Question::TakenKeys => view.taken_keys.extend(rows.all::<(String, String)>()?),
+                Question::CachedSizes => view.cached_sizes.extend(rows.all::<((String, Vec<u8>), i64)>()?),
+                Question::Values => {
+                    for (tenant, key, value) in rows.all()? {
+                        view.fetched.add_value(tenant, key, value);
+                    }
+                }
+                Question::Scan(tenant, scan) => view.fetched.add_scan(tenant, scan, rows)?,
+            }
+        }
+        Ok(view)
+    }
+
+    fn apply(&mut self, commit: &'a Commit, changes: Changes<'a>) {
+        let tenant = &*commit.tenant;
+        for run in &commit.runs {
+            self.revisions.insert(run.id, run.revision + 1);
+        }
+        for key in commit.new_keys() {
+            self.taken_keys.insert((tenant.into(), key.into()));
+        }
+        for (key, value) in changes.values {
+            self.written.insert((tenant, key), value);
+        }
+        for entry in changes.cache {
+            self.cached_sizes.insert((tenant.into(), entry.key.into()), entry.output.len() as i64);
+        }
+    }
+}
+
+impl KeyView for BatchView<'_> {
+    fn value(&self, tenant: &str, key: &str) -> Result<Option<Bytes>> {
+        match self.written.get(&(tenant, key)) {
+            Some(value) => Ok(value.clone()),
+            None => self.fetched.value(tenant, key),
+        }
+    }
+
+    fn keys(&self, tenant: &str, scan: &Scan) -> Result<Option<Vec<String>>> {
+        let Some(fetched) = self.fetched.keys(tenant, scan)? else { return Ok(None) };
+        let limit = scan.limit as usize;
+        // If the answer was cut at its limit, nothing is known of the keys after its last.
+        let horizon = fetched.last().filter(|_| fetched.len() == limit);
+        let mut keys: BTreeSet<&str> = fetched.iter().map(String::as_str).collect();
+        let first = first_key_of(scan);
+        for ((owner, key), value) in self.written.range((tenant, first.as_str())..) {
+            if *owner != tenant || !key.starts_with(&scan.prefix) || horizon.is_some_and(|last| *key > last.as_str()) {
+                break;
+            }
+            if value.is_some() {
+                keys.insert(key);
+            } else {
+                keys.remove(key);
+            }
+        }
+        if horizon.is_some() && keys.len() < limit {
+            return Ok(None);
+        }
+        Ok(Some(keys.into_iter().take(limit).map(String::from).collect()))
+    }
+}
+
+impl View for BatchView<'_> {
+    fn revision(&self, run: &RunWrite) -> Result<Revision> {
+        Ok(self.revisions.get(&run.id).map_or(Revision::Absent, |revision| Revision::At(*revision)))
+    }
+
+    fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
+        Ok(self.taken_keys.contains(&(tenant.into(), key.into())))
+    }
+
+    fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>> {
+        Ok(self.cached_sizes.get(&(tenant.into(), key.into())).copied())
+    }
+}
+
+/// The rows of the accepted commits.
+#[derive(Default)]
+struct Writes<'a> {
     runs: Columns,
     parts: Columns,
     dropped_parts: Columns,
     visits: Columns,
     compensations: Columns,
-    written: BTreeMap<(&'a str, &'a str), Option<Bytes>>,
     cache: BTreeMap<(&'a str, [u8; 32]), &'a Cached>,
     usage: BTreeMap<&'a str, Usage>,
     settled: BTreeMap<&'a str, Vec<RunId>>,
 }
 
-/// Judges `commits` by the `answers` to [`reads`], and gives the statements that write those that pass. The last of
-/// these returns the tenants' usage.
-pub(super) fn judge(commits: &[Commit], host: i64, answers: &[Vec<Row>]) -> Result<(Verdicts, Vec<Statement>)> {
-    let mut answers = answers.iter().map(Vec::as_slice);
-    let mut next_if = |asked: &dyn Fn(&Commit) -> bool| {
-        commits.iter().any(asked).then(|| answers.next()).flatten().unwrap_or_default().iter()
-    };
-    next_if(&is_contended).for_each(drop);
-    let mut batch = Batch {
-        revisions: next_if(&|commit| !commit.runs.is_empty())
-            .map(|row| Ok((row.get(0)?, row.get(1)?)))
-            .collect::<Result<_>>()?,
-        taken: next_if(&|commit| commit.new_keys().next().is_some())
-            .map(|row| Ok((row.get(0)?, row.get(1)?)))
-            .collect::<Result<_>>()?,
-        stored: next_if(&|commit| commit.kv.reads.len() + commit.kv.writes.len() > 0)
-            .map(|row| Ok(((row.get(0)?, row.get(1)?), row.get::<Vec<u8>>(2)?.into())))
-            .collect::<Result<_>>()?,
-        cached_sizes: next_if(&|commit| !commit.cache.is_empty())
-            .map(|row| Ok(((row.get(0)?, row.get(1)?), row.get(2)?)))
-            .collect::<Result<_>>()?,
-        ..Batch::default()
-    };
-    let mut verdicts = Vec::with_capacity(commits.len());
-    for commit in commits {
-        let scanned = answers.by_ref().take(commit.kv.scans.len()).map(keys::names).collect::<Result<Vec<_>>>()?;
-        let refusal = batch.refusal(commit, &scanned);
-        if refusal.is_none() {
-            batch.apply(commit, host)?;
-        }
-        verdicts.push(refusal);
-    }
-    Ok((Verdicts(verdicts), batch.statements()))
-}
-
-impl<'a> Batch<'a> {
-    fn value(&self, tenant: &'a str, key: &'a str) -> Option<&Bytes> {
-        self.written.get(&(tenant, key)).map_or_else(|| self.stored.get(&(tenant.into(), key.into())), Option::as_ref)
-    }
-
-    fn refusal(&self, commit: &'a Commit, scanned: &[Vec<String>]) -> Option<CommitError> {
+impl<'a> Writes<'a> {
+    fn add(&mut self, commit: &'a Commit, changes: &Changes<'a>, host: i64) -> Result<()> {
         let tenant = &*commit.tenant;
-        // A scan was read before this batch's writes, so any of them within its prefix may have changed it.
-        let is_touched = |prefix: &'a str| {
-            self.written
-                .range((tenant, prefix)..)
-                .next()
-                .is_some_and(|((other, key), _)| *other == tenant && key.starts_with(prefix))
-        };
-        if commit.runs.iter().any(|run| self.revisions.get(&run.id.0) != (!run.is_new).then_some(&run.revision)) {
-            Some(CommitError::Lost)
-        } else if commit.new_keys().any(|key| self.taken.contains(&(tenant.into(), key.into()))) {
-            Some(CommitError::Duplicate)
-        } else if commit.kv.reads.iter().any(|(key, seen)| self.value(tenant, key) != seen.as_ref())
-            || commit.kv.scans.iter().zip(scanned).any(|((range, seen), now)| seen != now || is_touched(&range.prefix))
-        {
-            Some(CommitError::Conflict)
-        } else {
-            None
-        }
-    }
-
-    fn apply(&mut self, commit: &'a Commit, host: i64) -> Result<()> {
-        let (tenant, mut adds) = (&*commit.tenant, Usage::default());
-        self.taken.extend(commit.new_keys().map(|key| (tenant.into(), key.into())));
         for run in &commit.runs {
-            self.write_run(tenant, run, host)?;
-            adds = Usage { bytes: adds.bytes + run.adds.bytes, unfinished: adds.unfinished + run.adds.unfinished };
+            self.add_run(tenant, run, host)?;
         }
-        for (key, write) in &commit.kv.writes {
-            let (new, growth) = keys::written(key, self.value(tenant, key), write);
-            self.written.insert((tenant, key), new);
-            adds.bytes += growth;
+        for id in commit.settled_runs() {
+            self.settled.entry(tenant).or_default().push(id);
         }
-        for entry in &commit.cache {
-            let size = entry.output.len() as i64;
-            adds.bytes += size - self.cached_sizes.insert((tenant.into(), entry.key.into()), size).unwrap_or(0);
+        for entry in &changes.cache {
             self.cache.insert((tenant, entry.key), entry);
         }
-        let usage = self.usage.entry(tenant).or_default();
-        *usage = Usage { bytes: usage.bytes + adds.bytes, unfinished: usage.unfinished + adds.unfinished };
+        *self.usage.entry(tenant).or_default() += changes.usage;
         Ok(())
     }
 
-    fn write_run(
-        &mut self,
-        tenant: &'a str,
-        RunWrite { id, checkpoint, is_new, revision, adds }: &RunWrite,
-        host: i64,
-    ) -> Result<()> {
-        let (run, error) = (&checkpoint.summary, checkpoint.summary.error.as_ref());
-        let micros = |time: Option<jiff::Timestamp>| time.map(|time| time.as_microsecond());
-        let owner = (run.status == RunStatus::Running && checkpoint.wake.is_none()).then_some(host);
-        self.revisions.insert(id.0, revision + 1);
+    fn add_run(&mut self, tenant: &str, run: &RunWrite, host: i64) -> Result<()> {
+        let checkpoint = &run.checkpoint;
+        let summary = &checkpoint.summary;
+        let error = summary.error.as_ref();
         self.runs.push(row![
-            id.0,
+            run.id,
             tenant,
-            run.flow,
-            run.version,
-            run.key,
-            run.started_at.as_microsecond(),
-            run.status.as_str(),
-            micros(run.ended_at),
-            micros(checkpoint.wake),
-            error.map(|error| error.code.clone()),
-            error.and_then(|error| error.step.clone()),
+            summary.flow,
+            summary.version,
+            summary.key,
+            summary.started_at,
+            summary.status.as_str(),
+            summary.ended_at,
+            checkpoint.wake,
+            error.map(|error| &error.code),
+            error.and_then(|error| error.step.as_ref()),
             checkpoint.has_unsettled,
-            adds.bytes,
+            run.adds.bytes,
             error.map(serde_json::to_string).transpose()?,
             checkpoint.state,
-            owner,
-            (revision + 1),
+            run.owner(host),
+            (run.revision + 1),
         ]);
         for part in &checkpoint.parts {
             match &part.row {
-                Some(value) => self.parts.push(row![id.0, part.table, part.key, value]),
-                None => self.dropped_parts.push(row![id.0, part.table, part.key]),
+                Some(value) => self.parts.push(row![run.id, part.table, part.key, value]),
+                None => self.dropped_parts.push(row![run.id, part.table, part.key]),
             }
         }
-        checkpoint.visits.iter().for_each(|(place, visit)| self.visits.push(row![id.0, (*place as i64), visit]));
-        checkpoint
-            .compensations
-            .iter()
-            .for_each(|(place, visit)| self.compensations.push(row![id.0, (*place as i64), visit]));
-        // Nobody on another host can be waiting for a run that is only now stored.
-        if !is_new && (run.status.has_ended() || run.status == RunStatus::Parked) {
-            self.settled.entry(tenant).or_default().push(*id);
+        for (place, visit) in &checkpoint.visits {
+            self.visits.push(row![run.id, place, visit]);
+        }
+        for (place, visit) in &checkpoint.compensations {
+            self.compensations.push(row![run.id, place, visit]);
         }
         Ok(())
     }
 
-    fn statements(self) -> Vec<Statement> {
-        let [mut values, mut dropped_values, mut cache, mut usage] = std::array::from_fn(|_| Columns::default());
-        for ((tenant, key), value) in self.written {
+    fn into_statements(self, written: WrittenValues<'_>) -> Vec<Statement> {
+        let mut values = Columns::default();
+        let mut dropped_values = Columns::default();
+        for ((tenant, key), value) in written {
             match value {
                 Some(value) => values.push(row![tenant, key.as_bytes(), value[..]]),
                 None => dropped_values.push(row![tenant, key.as_bytes()]),
             }
         }
-        self.cache.into_iter().for_each(|((tenant, key), entry)| {
-            cache.push(row![tenant, key[..], entry.expires.as_microsecond(), entry.output])
-        });
-        self.usage.into_iter().for_each(|(tenant, adds)| usage.push(row![tenant, adds.bytes, adds.unfinished]));
-        let notices = self.settled.iter().flat_map(|(tenant, runs)| {
-            runs.chunks(RUNS_PER_NOTICE)
-                .map(|runs| Notice::Settled { tenant: tenant.to_string(), runs: runs.into() }.query().into())
-        });
+        let mut cache = Columns::default();
+        for ((tenant, key), entry) in self.cache {
+            cache.push(row![tenant, key[..], entry.expires, entry.output]);
+        }
+        let mut usage = Columns::default();
+        for (tenant, added) in self.usage {
+            usage.push(row![tenant, added.bytes, added.unfinished]);
+        }
+
+        let mut statements = Vec::new();
+        for (tenant, runs) in self.settled {
+            for runs in runs.chunks(RUNS_PER_NOTICE) {
+                statements.push(notify(&Notice::Settled { tenant: tenant.into(), runs: runs.into() }).into());
+            }
+        }
         // Usage comes last, since every host's batch for the tenant waits for that row.
         let writes = [
-            (self.runs, PUT_RUNS),
-            (self.parts, PUT_PARTS),
-            (self.dropped_parts, DROP_PARTS),
-            (self.visits, PUT_VISITS),
-            (self.compensations, PUT_COMPENSATIONS),
-            (values, PUT_VALUES),
-            (dropped_values, DROP_VALUES),
-            (cache, PUT_CACHE),
-            (usage, ADD_USAGE),
+            self.runs.statement(PUT_RUNS),
+            self.parts.statement(PUT_PARTS),
+            self.dropped_parts.statement(DROP_PARTS),
+            self.visits.statement(PUT_VISITS),
+            self.compensations.statement(PUT_COMPENSATIONS),
+            values.statement(PUT_VALUES),
+            dropped_values.statement(DROP_VALUES),
+            cache.statement(PUT_CACHE),
+            usage.statement(ADD_USAGE),
         ];
-        notices.chain(writes.into_iter().filter_map(|(columns, sql)| columns.statement(sql))).collect()
+        statements.extend(writes.into_iter().flatten());
+        statements
     }
 }

@@ -1,59 +1,85 @@
 //! A host's one writer, which also keeps its lease.
-//!
-//! Each transaction begins by renewing the lease, and goes no further if that has run out. Whoever finds a
-//! lease that has run out frees its runs and raises their revisions, so its host can commit none of them again.
 
+use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deadpool_postgres::{Object, Pool};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use super::batch::{self, Outcome};
-use super::wire::{Statement, pipeline};
-use super::{RECONNECT, borrow, within};
-use crate::commit::Reply;
-use crate::sql::{Row, query};
-use crate::{Commit, CommitError, Error, Notice, Result};
+use super::address::RECONNECT;
+use super::batch::{self, Plan};
+use super::lease::{self, Lease, NO_HOST};
+use super::pool::{Connection, Pool};
+use super::wire::Statement;
+use crate::model::{Commit, CommitError, CommitResult, Error, Reply, Result, Usage};
+use crate::sql::{Batches, MAX_BATCH, Rows, query};
 
-const MAX_BATCH: usize = 1024;
 /// A batch must be over well within the lease, since nothing renews that meanwhile.
 const MAX_BATCH_BYTES: usize = 16 << 20;
 const RENEWALS_PER_LEASE: u32 = 5;
 
-const RENEW: &str = "UPDATE hosts SET expires = clock_timestamp() + ?3 * interval '1 second', batch = ?2 \
-    WHERE id = ?1 AND expires > clock_timestamp() RETURNING id";
-const JOIN: &str =
-    "INSERT INTO hosts (expires, batch) VALUES (clock_timestamp() + ?1 * interval '1 second', 0) RETURNING id";
-/// Removes the hosts whose leases have run out, and the host `?1`.
-const REAP: &str = "WITH gone AS (DELETE FROM hosts WHERE id IN \
-        (SELECT id FROM hosts WHERE expires <= clock_timestamp() OR id = ?1 FOR UPDATE SKIP LOCKED) RETURNING id), \
-    freed AS (UPDATE runs SET owner = NULL, revision = revision + 1, wake = coalesce(wake, started) WHERE owner IN (SELECT id FROM gone)) \
-    SELECT pg_notify('stepbox', ?2) FROM gone";
-
 pub(super) enum Job {
     Commit(Box<Commit>, Reply),
+    /// The sender is dropped once the lease has been given up.
     Close(oneshot::Sender<()>),
 }
 
-pub(super) struct Lease {
-    /// A host that has lost its lease joins again under a new number.
-    pub host: i64,
-    /// By this host's clock, and never later than by the database's.
-    pub until: Instant,
+struct Queue {
+    jobs: mpsc::UnboundedReceiver<Job>,
+    /// Those who wait for the writer to stop.
+    closers: Vec<oneshot::Sender<()>>,
+}
+
+impl Queue {
+    /// The commits of `first` and of the jobs behind it, up to the size of a batch.
+    fn gather(&mut self, first: Job) -> Batches {
+        let mut batches = Batches::default();
+        let mut bytes = 0;
+        let mut next = Some(first);
+        while let Some(job) = next.take() {
+            match job {
+                Job::Commit(commit, reply) => {
+                    bytes += commit.size();
+                    batches.push(*commit, reply);
+                }
+                Job::Close(closer) => self.closers.push(closer),
+            }
+            if batches.len() < MAX_BATCH && bytes < MAX_BATCH_BYTES {
+                next = self.jobs.try_recv().ok();
+            }
+        }
+        batches
+    }
+
+    /// Refuses commits as they come, so that nobody waits behind one whose outcome is open.
+    async fn refuse_all(&mut self, outage: &Error) -> Infallible {
+        while let Some(job) = self.jobs.recv().await {
+            match job {
+                Job::Commit(_, reply) => reply.send(Err(outage.clone().into())),
+                Job::Close(closer) => self.closers.push(closer),
+            }
+        }
+        std::future::pending().await
+    }
 }
 
 pub(super) struct Writer {
     pool: Pool,
     term: Duration,
     lease: Arc<Mutex<Lease>>,
+    /// Counts this host's transactions.
     batch: i64,
 }
 
 impl Writer {
-    pub(super) fn new(pool: Pool, term: Duration) -> Self {
-        Self { pool, term, lease: Arc::new(Lease { host: 0, until: Instant::now() }.into()), batch: 0 }
+    /// Joins the hosts, with a lease that lasts for `term` after each renewal.
+    pub(super) async fn join(pool: Pool, term: Duration) -> Result<Self> {
+        let lease = Arc::new(Mutex::new(Lease { host: NO_HOST, until: Instant::now() }));
+        let mut writer = Self { pool, term, lease, batch: 0 };
+        writer.keep_lease().await?;
+        Ok(writer)
     }
 
     pub(super) fn lease(&self) -> Arc<Mutex<Lease>> {
@@ -64,156 +90,113 @@ impl Writer {
         self.lease.lock().host
     }
 
-    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
-        let (mut upkeep, mut closing) = (Instant::now(), None);
-        while closing.is_none() {
-            if upkeep <= Instant::now() {
-                self.keep_lease().await.unwrap_or_else(|error| tracing::error!(%error, "cannot renew the lease"));
-                upkeep = Instant::now() + self.term / RENEWALS_PER_LEASE;
-            }
-            let (mut commits, mut replies, mut bytes) = (Vec::new(), Vec::new(), 0);
-            let mut next = match tokio::time::timeout_at(upkeep.into(), queue.recv()).await {
-                Ok(None) => break,
-                waited => waited.ok().flatten(),
-            };
-            while let Some(job) = next {
-                match job {
-                    Job::Commit(commit, reply) => {
-                        bytes += commit.size();
-                        commits.push(*commit);
-                        replies.push(reply);
-                    }
-                    Job::Close(reply) => closing = Some(reply),
+    pub(super) async fn run(mut self, jobs: mpsc::UnboundedReceiver<Job>) {
+        let mut queue = Queue { jobs, closers: Vec::new() };
+        let mut next_renewal = Instant::now();
+        while queue.closers.is_empty() {
+            if next_renewal <= Instant::now() {
+                if let Err(error) = self.keep_lease().await {
+                    tracing::error!(%error, "cannot renew the lease");
                 }
-                next = (commits.len() < MAX_BATCH && bytes < MAX_BATCH_BYTES).then(|| queue.try_recv().ok()).flatten();
+                next_renewal = Instant::now() + self.term / RENEWALS_PER_LEASE;
             }
-            if !commits.is_empty() {
-                let outcomes = self
-                    .commit(&commits, &mut queue, &mut closing)
-                    .await
-                    .unwrap_or_else(|error| vec![Err(error); commits.len()]);
-                replies.into_iter().zip(outcomes).for_each(|(reply, outcome)| _ = reply.send(outcome));
+            let mut batches = match tokio::time::timeout_at(next_renewal.into(), queue.jobs.recv()).await {
+                Ok(Some(job)) => queue.gather(job),
+                Ok(None) => break,
+                Err(_renewal_is_due) => continue,
+            };
+            while let Some(commits) = batches.next_batch() {
+                let outcome = self.commit(commits, &mut queue).await;
+                batches.finish_batch(outcome);
             }
         }
-        // If this fails, the lease runs out by itself.
-        let _ = self.alone(&[reap(self.host())]).await;
+        if let Err(error) = self.run_each(&[lease::reap(self.host())]).await {
+            tracing::warn!(%error, "cannot give up the lease, which will run out by itself");
+        }
     }
 
     fn renewal(&mut self) -> Statement {
         self.batch += 1;
-        query!(RENEW, self.host(), self.batch, self.term.as_secs_f64()).into()
+        lease::renew(self.host(), self.batch, self.term)
     }
 
-    /// Takes in the answer to a renewal or a joining that was sent at `asked`, and says whether it was granted.
-    fn granted(&self, answer: &[Row], asked: Instant) -> Result<bool> {
-        let Some(row) = answer.first() else { return Ok(false) };
-        *self.lease.lock() = Lease { host: row.get(0)?, until: asked + self.term };
-        Ok(true)
-    }
-
-    /// Runs each statement as a transaction of its own.
-    async fn alone(&self, statements: &[Statement]) -> Result<Vec<Vec<Row>>> {
-        let client = within(self.term, borrow(&self.pool)).await?;
-        within(self.term, pipeline(&client, "", statements, "")).await.inspect_err(|_| drop(Object::take(client)))
+    async fn run_each(&self, statements: &[Statement]) -> Result<Vec<Rows>> {
+        self.pool.connection(self.term).await?.run_each(statements, self.term).await
     }
 
     /// Renews the lease or gets a new one, and frees the runs of hosts that have lost theirs.
-    pub(super) async fn keep_lease(&mut self) -> Result<()> {
-        let (asked, renewal) = (Instant::now(), self.renewal());
-        if !self.granted(&self.alone(&[renewal, reap(0)]).await?[0], asked)? {
-            if self.host() != 0 {
+    async fn keep_lease(&mut self) -> Result<()> {
+        let asked = Instant::now();
+        let renewal = self.renewal();
+        let mut granted = self.run_each(&[renewal, lease::reap(NO_HOST)]).await?.swap_remove(0);
+        if granted.is_empty() {
+            if self.host() != NO_HOST {
                 tracing::warn!("this host's lease has run out; the runs that it held go on as after a crash");
             }
-            self.granted(
-                &self.alone(&[reap(self.host()), query!(JOIN, self.term.as_secs_f64()).into()]).await?[1],
-                asked,
-            )?;
+            granted = self.run_each(&[lease::reap(self.host()), lease::join(self.term)]).await?.swap_remove(1);
         }
+        let host = granted.first()?.ok_or_else(Error::no_lease)?;
+        *self.lease.lock() = Lease { host, until: asked + self.term };
         Ok(())
     }
 
-    async fn commit(
-        &mut self,
-        commits: &[Commit],
-        queue: &mut mpsc::UnboundedReceiver<Job>,
-        closing: &mut Option<oneshot::Sender<()>>,
-    ) -> Result<Vec<Outcome>, CommitError> {
-        if self.lease.lock().until <= Instant::now() {
-            self.keep_lease().await.map_err(CommitError::Store)?;
+    /// Writes `commits` in one transaction.
+    async fn commit(&mut self, commits: &[Commit], queue: &mut Queue) -> Result<Vec<CommitResult>, CommitError> {
+        if !self.lease.lock().is_live() {
+            self.keep_lease().await?;
         }
-        let client = within(self.term, borrow(&self.pool)).await.map_err(CommitError::Store)?;
-        let (verdicts, writes) = match within(self.term, self.begin(&client, commits)).await {
-            Ok(judged) => judged,
+        let mut connection = self.pool.connection(self.term).await?;
+        let Plan { verdicts, writes } = self.begin(&mut connection, commits).await?;
+        let usage = match connection.commit(&writes, self.term).await {
+            Ok(mut answers) => answers.pop().unwrap_or_default(),
             Err(error) => {
-                drop(Object::take(client));
-                return Err(CommitError::Store(error));
+                tracing::error!(%error, "a commit failed");
+                tokio::select! {
+                    usage = self.usage_if_committed(&error) => usage?,
+                    never = queue.refuse_all(&error), if error.is_outage() => match never {},
+                }
             }
         };
-        match within(self.term, pipeline(&client, "", &writes, "COMMIT")).await {
-            Ok(answers) => Ok(verdicts.outcomes(commits, answers.last().map_or(&[], Vec::as_slice))),
-            Err(error) => {
-                drop(Object::take(client));
-                tracing::error!(%error, "a commit failed");
-                let usage = tokio::select! {
-                    usage = self.landed(&error) => usage?,
-                    never = refuse(queue, closing, &error) => match never {},
-                };
-                Ok(verdicts.outcomes(commits, &usage))
-            }
-        }
+        // The batch is stored by now, so an unreadable total must not be passed off as its failure.
+        let usage: HashMap<String, Usage> = usage.all().map_err(|_| CommitError::Unknown)?.into_iter().collect();
+        let usage_after = |commit: &Commit| usage.get(&*commit.tenant).copied().unwrap_or_default();
+        Ok(commits.iter().zip(verdicts).map(|(commit, verdict)| verdict.map(|()| usage_after(commit))).collect())
     }
 
-    async fn begin(&mut self, client: &Object, commits: &[Commit]) -> Result<(batch::Verdicts, Vec<Statement>)> {
+    /// Opens the transaction, takes its locks, and judges `commits`.
+    async fn begin(&mut self, connection: &mut Connection, commits: &[Commit]) -> Result<Plan> {
         let asked = Instant::now();
-        let reads: Vec<_> = [self.renewal()].into_iter().chain(batch::reads(commits)).collect();
-        let answers = pipeline(client, "BEGIN ISOLATION LEVEL READ COMMITTED", &reads, "").await?;
-        if answers[0].is_empty() {
+        let mut statements = vec![self.renewal()];
+        let questions = batch::ask(commits, &mut statements);
+        let mut answers = connection.begin(&statements, self.term).await?.into_iter();
+        // The renewal counts only once it is committed, so it is left to `keep_lease` to extend `self.lease`.
+        if answers.next().is_none_or(|renewed| renewed.is_empty()) {
             self.lease.lock().until = asked;
-            return Err(Error::Unavailable("this host's lease has run out".into()));
+            return Err(Error::no_lease());
         }
-        // The renewal counts only once it is committed, so the lease is left to `keep_lease` to extend here.
-        batch::judge(commits, self.host(), &answers[1..])
+        batch::plan(commits, self.host(), questions.into_iter().zip(answers))
     }
 
-    /// Finds out whether the batch whose answer was lost has landed. If so, it gives every tenant's usage.
-    async fn landed(&self, error: &Error) -> Result<Vec<Row>, CommitError> {
-        // The lock makes it wait for that transaction to end.
-        let ask = [
-            query!("SELECT batch FROM hosts WHERE id = ?1 FOR UPDATE", self.host()),
-            query!("SELECT tenant, bytes, unfinished FROM usage"),
-        ]
-        .map(Statement::from);
+    /// Finds out whether the batch that met `error` was committed all the same. If so, it gives every tenant's usage.
+    async fn usage_if_committed(&self, error: &Error) -> Result<Rows, CommitError> {
+        let statements = [lease::last_batch(self.host()), query!("SELECT tenant, bytes, unfinished FROM usage").into()];
         let give_up = Instant::now() + self.term;
         while Instant::now() < give_up {
-            if let Ok(mut answers) = self.alone(&ask).await {
-                return match answers[0].first().and_then(|row| row.get::<i64>(0).ok()) {
-                    Some(batch) if batch == self.batch => Ok(answers.swap_remove(1)),
-                    Some(_) => Err(CommitError::Store(error.clone())),
-                    None => break,
-                };
+            match self.run_each(&statements).await {
+                Ok(mut answers) => {
+                    let usage = answers.swap_remove(1);
+                    return match answers.swap_remove(0).first::<i64>() {
+                        Ok(Some(batch)) if batch == self.batch => Ok(usage),
+                        Ok(Some(_)) => Err(error.clone().into()),
+                        // The host has been reaped, and with it the record of its last batch.
+                        Ok(None) | Err(_) => Err(CommitError::Unknown),
+                    };
+                }
+                Err(error) => tracing::debug!(%error, "cannot ask what became of a commit"),
             }
             tokio::time::sleep(RECONNECT).await;
         }
         // The lease has run out meanwhile, so whoever takes up these runs reads what became of them.
         Err(CommitError::Unknown)
     }
-}
-
-fn reap(also: i64) -> Statement {
-    query!(REAP, also, serde_json::json!(Notice::Due).to_string()).into()
-}
-
-/// Refuses commits as they come, so that nobody waits behind one whose outcome is open.
-async fn refuse(
-    queue: &mut mpsc::UnboundedReceiver<Job>,
-    closing: &mut Option<oneshot::Sender<()>>,
-    error: &Error,
-) -> std::convert::Infallible {
-    while let Some(job) = queue.recv().await {
-        match job {
-            Job::Commit(_, reply) => _ = reply.send(Err(CommitError::Store(error.clone()))),
-            Job::Close(reply) => *closing = Some(reply),
-        }
-    }
-    std::future::pending().await
 }

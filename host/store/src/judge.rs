@@ -1,0 +1,131 @@
+//! The one validation of a commit. Each backend shows the judge what it holds, and writes what the judge accepts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
+
+use crate::model::{Cached, Commit, CommitError, Result, RunWrite, Usage};
+
+/// The keys at one moment.
+pub(crate) trait KeyView {
+    fn value(&self, tenant: &str, key: &str) -> Result<Option<Bytes>>;
+
+    /// `None` if the view cannot tell, which counts as a change.
+    fn keys(&self, tenant: &str, scan: &Scan) -> Result<Option<Vec<String>>>;
+}
+
+/// The store as all earlier commits have left it, those of the same batch included.
+pub(crate) trait View: KeyView {
+    fn revision(&self, run: &RunWrite) -> Result<Revision>;
+
+    fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool>;
+
+    /// The size of a cache entry, expired or not.
+    fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>>;
+}
+
+/// What a store has of a run.
+pub(crate) enum Revision {
+    Absent,
+    At(i64),
+    /// The run is in a store that one host owns, which has nobody to fence off and so counts no revisions.
+    Uncounted,
+}
+
+/// What an accepted commit changes, besides the rows of its runs.
+pub(crate) struct Changes<'a> {
+    /// The new value of each key that it writes. `None` deletes the key.
+    pub values: Vec<(&'a str, Option<Bytes>)>,
+    /// One entry for each key.
+    pub cache: Vec<&'a Cached>,
+    /// What it adds to the tenant's usage.
+    pub usage: Usage,
+}
+
+/// Refuses `commit`, or says what it changes.
+pub(crate) fn judge<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>, CommitError> {
+    for run in &commit.runs {
+        if !builds_on(view.revision(run)?, run) {
+            return Err(CommitError::Fenced);
+        }
+    }
+    let mut new_keys = BTreeSet::new();
+    for key in commit.new_keys() {
+        if !new_keys.insert(key) || view.has_run_with_key(&commit.tenant, key)? {
+            return Err(CommitError::Duplicate);
+        }
+    }
+    if !reads_are_current(view, &commit.tenant, &commit.kv)? {
+        return Err(CommitError::Conflict);
+    }
+    Ok(changes(view, commit)?)
+}
+
+fn builds_on(stored: Revision, run: &RunWrite) -> bool {
+    match stored {
+        Revision::Absent => run.is_new,
+        Revision::At(revision) => !run.is_new && revision == run.revision,
+        Revision::Uncounted => !run.is_new,
+    }
+}
+
+/// Whether reading again gives what the attempt saw. Comparing values, and not versions, is enough: an attempt sees
+/// nothing but the values.
+pub(crate) fn reads_are_current(view: &impl KeyView, tenant: &str, transaction: &Transaction) -> Result<bool> {
+    for (key, seen) in &transaction.reads {
+        if view.value(tenant, key)? != *seen {
+            return Ok(false);
+        }
+    }
+    for (scan, seen) in &transaction.scans {
+        if view.keys(tenant, scan)?.as_ref() != Some(seen) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>> {
+    let mut usage = Usage::default();
+    for run in &commit.runs {
+        usage += run.adds;
+    }
+
+    let mut values = Vec::with_capacity(commit.kv.writes.len());
+    for (key, write) in &commit.kv.writes {
+        let old = match commit.kv.reads.get(key) {
+            Some(current) => current.clone(),
+            None => view.value(&commit.tenant, key)?,
+        };
+        let new = match write {
+            Write::Set(value) => Some(value.clone()),
+            Write::Add(delta) => Some(kv::added(old.as_deref(), *delta)),
+            Write::Delete => None,
+        };
+        usage.bytes += stored_size(key, new.as_deref()) - stored_size(key, old.as_deref());
+        values.push((key.as_str(), new));
+    }
+
+    // The items of a fan-out can cache the same call. The last one stays.
+    let mut cache = BTreeMap::new();
+    for entry in &commit.cache {
+        cache.insert(&entry.key, entry);
+    }
+    for (key, entry) in &cache {
+        usage.bytes += entry.output.len() as i64 - view.cached_size(&commit.tenant, key)?.unwrap_or(0);
+    }
+    Ok(Changes { values, cache: cache.into_values().collect(), usage })
+}
+
+fn stored_size(key: &str, value: Option<&[u8]>) -> i64 {
+    value.map_or(0, |value| (key.len() + value.len()) as i64)
+}
+
+/// The lowest key that `scan` could give.
+pub(crate) fn first_key_of(scan: &Scan) -> String {
+    match &scan.after {
+        // Nothing sorts between a key and that key with a zero added.
+        Some(after) if *after >= scan.prefix => format!("{after}\0"),
+        _ => scan.prefix.clone(),
+    }
+}

@@ -1,0 +1,72 @@
+//! One tenant's components and flows.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::model::{ComponentRow, Error, FlowRow, Result};
+
+/// Sorts by name and then newest first.
+type Version = (String, Reverse<u32>);
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Catalog {
+    components: BTreeMap<Version, (ComponentRow, Arc<[u8]>)>,
+    flows: BTreeMap<Version, (FlowRow, String)>,
+    /// The last version of each flow, deleted or not.
+    last_versions: BTreeMap<String, u32>,
+}
+
+impl Catalog {
+    /// What it counts for in the tenant's usage.
+    pub(super) fn bytes(&self) -> i64 {
+        let components: i64 = self.components.values().map(|(row, _)| row.size).sum();
+        let flows: usize = self.flows.values().map(|(_, source)| source.len()).sum();
+        components + flows as i64
+    }
+
+    pub(super) fn components(&self, name: Option<&str>) -> Vec<ComponentRow> {
+        let rows = self.components.values().map(|(row, _)| row);
+        rows.filter(|row| name.is_none_or(|name| row.name == name)).cloned().collect()
+    }
+
+    pub(super) fn add_component(&mut self, row: &ComponentRow, bytes: &[u8]) -> Result<()> {
+        let version = (row.name.clone(), Reverse(row.version));
+        if self.components.contains_key(&version) {
+            return Err(Error::Damaged("the component has that version already".into()));
+        }
+        self.components.insert(version, (row.clone(), bytes.into()));
+        Ok(())
+    }
+
+    pub(super) fn component_bytes(&self, digest: &str) -> Option<Vec<u8>> {
+        self.components.values().find(|(row, _)| row.digest == digest).map(|(_, bytes)| bytes.to_vec())
+    }
+
+    pub(super) fn remove_component(&mut self, name: &str) {
+        self.components.retain(|(other, _), _| other != name);
+    }
+
+    pub(super) fn flows(&self, name: Option<&str>) -> Vec<FlowRow> {
+        let rows = self.flows.values().map(|(row, _)| row);
+        rows.filter(|row| name.is_none_or(|name| row.name == name)).cloned().collect()
+    }
+
+    pub(super) fn flow(&self, name: &str, version: Option<u32>) -> Option<(FlowRow, String)> {
+        let is_wanted = |row: &FlowRow| row.name == name && version.is_none_or(|version| row.version == version);
+        self.flows.values().find(|(row, _)| is_wanted(row)).cloned()
+    }
+
+    pub(super) fn add_flow(&mut self, name: &str, source: &str, pins: &str, at: Timestamp) {
+        let version = self.last_versions.entry(name.into()).or_default();
+        *version += 1;
+        let row = FlowRow { name: name.into(), version: *version, at, pins: pins.into() };
+        self.flows.insert((name.into(), Reverse(*version)), (row, source.into()));
+    }
+
+    pub(super) fn remove_flow(&mut self, name: &str) {
+        self.flows.retain(|(other, _), _| other != name);
+    }
+}

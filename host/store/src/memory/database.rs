@@ -1,0 +1,323 @@
+//! The data that hosts share, as a plain value.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::kv::{Bytes, Scan, Transaction};
+use stepbox_core::machine::SHOWN_TABLES;
+
+use super::catalog::Catalog;
+use super::run::{Run, read_history};
+use crate::judge::{self, KeyView, Revision, View};
+use crate::model::{
+    Cached, Commit, CommitError, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, MAX_SWEPT, Result, RunId, RunWrite,
+    StoredRun, Usage,
+};
+
+/// A shared store with no clock, threads or I/O: the same calls always give the same answers. A clone shares its runs
+/// with the original until one of them writes.
+///
+/// Its methods are those of the store's traits, with the number of the calling `host` where that matters.
+#[derive(Debug, Clone, Default)]
+pub struct MemoryDatabase {
+    /// The hosts whose leases are live.
+    hosts: BTreeSet<i64>,
+    last_host: i64,
+    tenants: BTreeMap<Arc<str>, Tenant>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Tenant {
+    usage: Usage,
+    runs: BTreeMap<RunId, Arc<Run>>,
+    runs_by_key: BTreeMap<String, RunId>,
+    values: BTreeMap<String, Bytes>,
+    cache: BTreeMap<[u8; 32], Arc<Cached>>,
+    catalog: Arc<Catalog>,
+}
+
+/// Hosts and their leases.
+impl MemoryDatabase {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The number of a new host, which has a live lease.
+    pub fn join(&mut self) -> i64 {
+        self.last_host += 1;
+        self.hosts.insert(self.last_host);
+        self.last_host
+    }
+
+    /// Ends the lease of `host`, frees its runs, and raises their revisions.
+    pub fn expire(&mut self, host: i64) {
+        if !self.hosts.remove(&host) {
+            return;
+        }
+        for tenant in self.tenants.values_mut() {
+            for run in tenant.runs_of(host) {
+                run.disown();
+                run.revision += 1;
+            }
+        }
+    }
+
+    pub fn has_lease(&self, host: i64) -> bool {
+        self.hosts.contains(&host)
+    }
+
+    pub fn release(&mut self, host: i64, tenant: &str) {
+        if let Some(tenant) = self.tenants.get_mut(tenant) {
+            for run in tenant.runs_of(host) {
+                run.disown();
+            }
+        }
+    }
+
+    fn is_held_elsewhere(&self, host: i64, run: &Run) -> bool {
+        run.owner.is_some_and(|owner| owner != host && self.has_lease(owner))
+    }
+
+    /// The runs that `host` may take up, each with its time.
+    fn wakes(&self, host: i64, tenant: &str) -> impl Iterator<Item = (Timestamp, RunId)> {
+        let free = self.runs_of(tenant).filter(move |(_, run)| !self.is_held_elsewhere(host, run));
+        free.filter_map(|(id, run)| Some((run.wake?, id)))
+    }
+
+    pub fn next_wake(&self, host: i64, tenant: &str) -> Option<Timestamp> {
+        self.wakes(host, tenant).map(|(wake, _)| wake).min()
+    }
+
+    pub fn claim_due(&mut self, host: i64, tenant: &str, now: Timestamp, limit: u32) -> Vec<RunId> {
+        let mut due: Vec<_> = self.wakes(host, tenant).filter(|(wake, _)| *wake <= now).collect();
+        due.sort_unstable();
+        let claimed: Vec<_> = due.into_iter().take(limit as usize).map(|(_, id)| id).collect();
+        for id in &claimed {
+            if let Some(run) = self.tenants.get_mut(tenant).and_then(|tenant| tenant.runs.get_mut(id)) {
+                Arc::make_mut(run).owner = Some(host);
+            }
+        }
+        claimed
+    }
+
+    pub fn abandoned(&self, host: i64, tenant: &str) -> Vec<RunId> {
+        self.runs_of(tenant)
+            .filter(|(_, run)| run.owner == Some(host) && run.wake.is_none())
+            .map(|(id, _)| id)
+            .collect()
+    }
+}
+
+impl Tenant {
+    fn runs_of(&mut self, host: i64) -> impl Iterator<Item = &mut Run> {
+        self.runs.values_mut().filter(move |run| run.owner == Some(host)).map(Arc::make_mut)
+    }
+}
+
+/// Runs.
+impl MemoryDatabase {
+    pub fn commit(&mut self, host: i64, commit: Commit) -> Result<Usage, CommitError> {
+        if !self.has_lease(host) {
+            return Err(Error::no_lease().into());
+        }
+        let changes = judge::judge(self, &commit)?;
+        let tenant = self.tenants.entry(commit.tenant.clone()).or_default();
+        tenant.usage += changes.usage;
+        for (key, value) in changes.values {
+            match value {
+                Some(value) => tenant.values.insert(key.into(), value),
+                None => tenant.values.remove(key),
+            };
+        }
+        for entry in changes.cache {
+            tenant.cache.insert(entry.key, Arc::new(entry.clone()));
+        }
+        for write in commit.runs {
+            let summary = &write.checkpoint.summary;
+            if write.is_new
+                && let Some(key) = &summary.key
+            {
+                tenant.runs_by_key.insert(key.clone(), write.id);
+            }
+            let run = tenant.runs.entry(write.id).or_insert_with(|| Arc::new(Run::new(summary.clone())));
+            Arc::make_mut(run).write(host, write);
+        }
+        Ok(tenant.usage)
+    }
+
+    /// Oldest first.
+    fn runs_of(&self, tenant: &str) -> impl DoubleEndedIterator<Item = (RunId, &Run)> {
+        self.tenants.get(tenant).into_iter().flat_map(|tenant| &tenant.runs).map(|(id, run)| (*id, &**run))
+    }
+
+    fn run(&self, tenant: &str, id: RunId) -> Option<&Run> {
+        self.tenants.get(tenant)?.runs.get(&id).map(Arc::as_ref)
+    }
+
+    fn run_of_any_tenant(&self, id: RunId) -> Option<&Run> {
+        self.tenants.values().find_map(|tenant| tenant.runs.get(&id)).map(Arc::as_ref)
+    }
+
+    pub fn newest_id(&self) -> RunId {
+        self.tenants.values().filter_map(|tenant| tenant.runs.keys().next_back()).max().copied().unwrap_or(RunId(0))
+    }
+
+    pub fn tenant_of(&self, id: RunId) -> Option<String> {
+        self.tenants.iter().find(|(_, tenant)| tenant.runs.contains_key(&id)).map(|(name, _)| name.to_string())
+    }
+
+    pub fn run_with_key(&self, tenant: &str, key: &str) -> Option<RunId> {
+        self.tenants.get(tenant)?.runs_by_key.get(key).copied()
+    }
+
+    pub fn state(&self, host: i64, tenant: &str, id: RunId) -> Option<StoredRun> {
+        self.run(tenant, id).map(|run| self.stored(host, run))
+    }
+
+    fn stored(&self, host: i64, run: &Run) -> StoredRun {
+        StoredRun {
+            revision: run.revision,
+            held_elsewhere: self.is_held_elsewhere(host, run),
+            state: run.state.clone(),
+            parts: run.parts().collect(),
+            visits: Vec::new(),
+        }
+    }
+
+    pub fn shown(&self, host: i64, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>> {
+        let Some(run) = self.run(tenant, id) else { return Ok(None) };
+        let mut shown = self.stored(host, run);
+        shown.parts.retain(|part| SHOWN_TABLES.contains(&part.table.as_str()));
+        shown.visits = read_history(run.history.values().rev().take(visits as usize))?;
+        shown.visits.reverse();
+        Ok(Some(shown))
+    }
+
+    pub fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>> {
+        match self.run_of_any_tenant(id) {
+            Some(run) if !places.is_empty() => read_history(run.history.range(places).map(|(_, entry)| entry)),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub fn runs(&self, tenant: &str, filter: &Filter) -> Vec<RunSummary> {
+        let matching = self.runs_of(tenant).rev().filter(|(id, run)| run.matches(*id, filter));
+        matching.take(filter.limit as usize).map(|(_, run)| run.summary.clone()).collect()
+    }
+
+    pub fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Vec<(u64, RunSummary)> {
+        let is_wanted = |run: &Run| status.map_or(run.has_unsettled, |status| run.summary.status == status);
+        let mut groups = BTreeMap::new();
+        for (id, run) in self.runs_of(tenant).rev().filter(|(_, run)| is_wanted(run)).take(MAX_RUNS_IN_CAUSES) {
+            let (_, size, _) = groups.entry((&run.summary.flow, run.step(), run.code())).or_insert((id, 0, run));
+            *size += 1;
+        }
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.sort_unstable_by_key(|(newest, ..)| Reverse(*newest));
+        groups.into_iter().take(MAX_CAUSES).map(|(_, size, newest)| (size, newest.summary.clone())).collect()
+    }
+
+    pub fn count(&self, tenant: &str, status: RunStatus) -> i64 {
+        self.runs_of(tenant).filter(|(_, run)| run.summary.status == status).count() as i64
+    }
+
+    /// Says whether there may be more to remove.
+    pub fn sweep(&mut self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> bool {
+        let Some(tenant) = self.tenants.get_mut(tenant) else { return false };
+        let mut removed_any = false;
+        let old_runs = tenant.runs.extract_if(..RunId::at(cutoff), |_, run| run.has_expired(cutoff));
+        for (_, run) in old_runs.take(MAX_SWEPT as usize) {
+            if let Some(key) = &run.summary.key {
+                tenant.runs_by_key.remove(key);
+            }
+            tenant.usage.bytes -= run.bytes;
+            removed_any = true;
+        }
+        for (_, entry) in tenant.cache.extract_if(.., |_, entry| entry.expires < now).take(MAX_SWEPT as usize) {
+            tenant.usage.bytes -= entry.output.len() as i64;
+            removed_any = true;
+        }
+        removed_any
+    }
+
+    pub fn usage(&self, tenant: &str) -> Usage {
+        self.tenants.get(tenant).map(|tenant| tenant.usage).unwrap_or_default()
+    }
+
+    pub fn tenants(&self) -> Vec<String> {
+        self.tenants.keys().map(ToString::to_string).collect()
+    }
+}
+
+/// Keys and the cache.
+impl MemoryDatabase {
+    pub fn get(&self, tenant: &str, key: &str) -> Option<Bytes> {
+        self.tenants.get(tenant)?.values.get(key).cloned()
+    }
+
+    pub fn keys(&self, tenant: &str, scan: &Scan) -> Vec<String> {
+        let Some(tenant) = self.tenants.get(tenant) else { return Vec::new() };
+        let keys = tenant.values.range(judge::first_key_of(scan)..).map(|(key, _)| key);
+        keys.take_while(|key| key.starts_with(&scan.prefix)).take(scan.limit as usize).cloned().collect()
+    }
+
+    pub fn reads_are_current(&self, tenant: &str, transaction: &Transaction) -> bool {
+        // Reading from memory cannot fail.
+        matches!(judge::reads_are_current(self, tenant, transaction), Ok(true))
+    }
+
+    pub fn cached(&self, tenant: &str, key: [u8; 32], now: Timestamp) -> Option<String> {
+        let entry = self.tenants.get(tenant)?.cache.get(&key)?;
+        (entry.expires > now).then(|| entry.output.clone())
+    }
+}
+
+/// Components and flows.
+impl MemoryDatabase {
+    pub(super) fn catalog(&self, tenant: &str) -> Arc<Catalog> {
+        self.tenants.get(tenant).map(|tenant| tenant.catalog.clone()).unwrap_or_default()
+    }
+
+    /// Keeps the tenant's usage in step with what `change` does. After an error nothing has changed.
+    pub(super) fn change_catalog(
+        &mut self,
+        tenant: &str,
+        change: impl FnOnce(&mut Catalog) -> Result<()>,
+    ) -> Result<()> {
+        let mut catalog = Catalog::clone(&self.catalog(tenant));
+        let bytes_before = catalog.bytes();
+        change(&mut catalog)?;
+        let tenant = self.tenants.entry(tenant.into()).or_default();
+        tenant.usage.bytes += catalog.bytes() - bytes_before;
+        tenant.catalog = Arc::new(catalog);
+        Ok(())
+    }
+}
+
+impl KeyView for MemoryDatabase {
+    fn value(&self, tenant: &str, key: &str) -> Result<Option<Bytes>> {
+        Ok(self.get(tenant, key))
+    }
+
+    fn keys(&self, tenant: &str, scan: &Scan) -> Result<Option<Vec<String>>> {
+        Ok(Some(MemoryDatabase::keys(self, tenant, scan)))
+    }
+}
+
+impl View for MemoryDatabase {
+    fn revision(&self, run: &RunWrite) -> Result<Revision> {
+        Ok(self.run_of_any_tenant(run.id).map_or(Revision::Absent, |stored| Revision::At(stored.revision)))
+    }
+
+    fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
+        Ok(self.run_with_key(tenant, key).is_some())
+    }
+
+    fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>> {
+        Ok(self.tenants.get(tenant).and_then(|tenant| tenant.cache.get(key)).map(|entry| entry.output.len() as i64))
+    }
+}

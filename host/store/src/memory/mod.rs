@@ -1,0 +1,9 @@
+//! A store in memory, for the simulation and for tests. It behaves as a store that hosts share does.
+
+mod catalog;
+mod database;
+mod run;
+mod store;
+
+pub use self::database::MemoryDatabase;
+pub use self::store::{Fault, MemoryStore};

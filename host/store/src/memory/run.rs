@@ -1,0 +1,130 @@
+//! One stored run.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::machine::Part;
+
+use crate::model::{Filter, MAX_HISTORY_BYTES, Result, RunId, RunWrite, parse_visit};
+
+#[derive(Debug, Clone)]
+pub(super) struct Run {
+    pub summary: RunSummary,
+    pub wake: Option<Timestamp>,
+    pub has_unsettled: bool,
+    /// What it counts for in the tenant's usage.
+    pub bytes: i64,
+    pub owner: Option<i64>,
+    pub revision: i64,
+    pub state: String,
+    /// By table and key.
+    parts: BTreeMap<(String, String), String>,
+    /// By place.
+    pub history: BTreeMap<u64, Entry>,
+}
+
+/// A visit and its compensation, as JSON.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Entry {
+    visit: String,
+    compensation: Option<String>,
+}
+
+impl Run {
+    /// A run that has had no [`Run::write`] yet.
+    pub(super) fn new(summary: RunSummary) -> Self {
+        Self {
+            summary,
+            wake: None,
+            has_unsettled: false,
+            bytes: 0,
+            owner: None,
+            revision: 0,
+            state: String::new(),
+            parts: BTreeMap::new(),
+            history: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn write(&mut self, host: i64, write: RunWrite) {
+        self.owner = write.owner(host);
+        self.revision = write.revision + 1;
+        self.bytes += write.adds.bytes;
+        let checkpoint = write.checkpoint;
+        self.summary = checkpoint.summary;
+        self.wake = checkpoint.wake;
+        self.has_unsettled = checkpoint.has_unsettled;
+        self.state = checkpoint.state;
+        for Part { table, key, row } in checkpoint.parts {
+            match row {
+                Some(row) => self.parts.insert((table, key), row),
+                None => self.parts.remove(&(table, key)),
+            };
+        }
+        for (place, visit) in checkpoint.visits {
+            self.history.entry(place).or_default().visit = visit;
+        }
+        for (place, compensation) in checkpoint.compensations {
+            if let Some(entry) = self.history.get_mut(&place) {
+                entry.compensation = Some(compensation);
+            }
+        }
+    }
+
+    /// Leaves the run to any host, and makes it due if it was under way.
+    pub(super) fn disown(&mut self) {
+        self.owner = None;
+        self.wake.get_or_insert(self.summary.started_at);
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = Part> {
+        self.parts.iter().map(|((table, key), row)| Part {
+            table: table.clone(),
+            key: key.clone(),
+            row: Some(row.clone()),
+        })
+    }
+
+    pub(super) fn code(&self) -> Option<&str> {
+        self.summary.error.as_ref().map(|error| error.code.as_str())
+    }
+
+    pub(super) fn step(&self) -> Option<&str> {
+        self.summary.error.as_ref()?.step.as_deref()
+    }
+
+    pub(super) fn matches(&self, id: RunId, filter: &Filter) -> bool {
+        let is = |wanted: &Option<String>, found: Option<&str>| wanted.is_none() || wanted.as_deref() == found;
+        let key = self.summary.key.as_deref();
+        filter.admits(self.summary.status)
+            && is(&filter.flow, Some(&self.summary.flow))
+            && is(&filter.step, self.step())
+            && is(&filter.code, self.code())
+            && is(&filter.key, key)
+            && filter.key_prefix.as_ref().is_none_or(|prefix| key.is_some_and(|key| key.starts_with(prefix)))
+            && filter.since.is_none_or(|since| id >= RunId::at(since))
+            && filter.before.is_none_or(|before| id < before)
+            && (self.has_unsettled || !filter.unsettled)
+    }
+
+    /// Whether retention removes it.
+    pub(super) fn has_expired(&self, cutoff: Timestamp) -> bool {
+        matches!(self.summary.status, RunStatus::Completed | RunStatus::Cancelled)
+            && self.summary.ended_at.is_some_and(|ended| ended < cutoff)
+    }
+}
+
+/// Reads as many of `entries` as fit in one answer.
+pub(super) fn read_history<'a>(entries: impl Iterator<Item = &'a Entry>) -> Result<Vec<Visit>> {
+    let mut visits = Vec::new();
+    let mut bytes = 0;
+    for Entry { visit, compensation } in entries {
+        if bytes >= MAX_HISTORY_BYTES {
+            break;
+        }
+        bytes += visit.len() + compensation.as_ref().map_or(0, String::len);
+        visits.push(parse_visit(visit, compensation.as_deref())?);
+    }
+    Ok(visits)
+}

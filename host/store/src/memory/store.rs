@@ -1,0 +1,385 @@
+//! One host's way into a [`MemoryDatabase`], with faults that a test can ask for.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::kv::{Bytes, Scan, Transaction};
+use tokio::sync::mpsc;
+
+use super::catalog::Catalog;
+use super::database::MemoryDatabase;
+use crate::model::{
+    Cause, Commit, CommitError, CommitResult, ComponentRow, Error, Filter, FlowRow, Notice, Receipt, Result, RunId,
+    StoredRun, Usage,
+};
+use crate::traits::{CatalogStore, ClusterStore, KeyStore, RunStore, Store};
+
+/// How a call is made to fail.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("an injected outage")]
+    Outage,
+    #[error("injected damage")]
+    Damage,
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        let cause = Cause::new(fault.to_string(), fault);
+        match fault {
+            Fault::Outage => Self::Unavailable(cause),
+            Fault::Damage => Self::Damaged(cause),
+        }
+    }
+}
+
+/// A fault for some of the next calls.
+#[derive(Default)]
+struct PlannedFault(Option<(Fault, usize)>);
+
+impl PlannedFault {
+    fn strike(&mut self) -> Result<(), Fault> {
+        match &mut self.0 {
+            Some((fault, calls @ 1..)) => {
+                *calls -= 1;
+                Err(*fault)
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Cluster {
+    database: MemoryDatabase,
+    listeners: Vec<mpsc::UnboundedSender<Notice>>,
+}
+
+impl Cluster {
+    fn announce(&mut self, notice: &Notice) {
+        self.listeners.retain(|listener| listener.send(notice.clone()).is_ok());
+    }
+
+    fn expire(&mut self, host: i64) {
+        self.database.expire(host);
+        self.announce(&Notice::Due);
+    }
+}
+
+#[derive(Default)]
+struct Host {
+    number: i64,
+    is_closed: bool,
+    notices: Option<mpsc::UnboundedReceiver<Notice>>,
+    commit_fault: PlannedFault,
+    read_fault: PlannedFault,
+    answers_to_lose: usize,
+    component_reads: usize,
+    flow_reads: usize,
+}
+
+/// A store that is gone when its last host is dropped. Faults and counts are each host's own.
+pub struct MemoryStore {
+    /// Where both are locked, this one is locked first.
+    host: Mutex<Host>,
+    cluster: Arc<Mutex<Cluster>>,
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl MemoryStore {
+    /// The first host of an empty store.
+    pub fn new() -> Self {
+        Self::join(Arc::default())
+    }
+
+    /// A new host on the same data.
+    pub fn another_host(&self) -> Self {
+        Self::join(self.cluster.clone())
+    }
+
+    fn join(cluster: Arc<Mutex<Cluster>>) -> Self {
+        let (listener, notices) = mpsc::unbounded_channel();
+        cluster.lock().listeners.push(listener);
+        let number = cluster.lock().database.join();
+        Self { host: Mutex::new(Host { number, notices: Some(notices), ..Host::default() }), cluster }
+    }
+
+    /// Makes the next `count` commits fail and write nothing. A count of 0 ends the fault.
+    pub fn fail_commits(&self, count: usize, fault: Fault) {
+        self.host.lock().commit_fault = PlannedFault(Some((fault, count)));
+    }
+
+    /// Makes the next `count` reads fail, of whatever kind. A count of 0 ends the fault.
+    pub fn fail_reads(&self, count: usize, fault: Fault) {
+        self.host.lock().read_fault = PlannedFault(Some((fault, count)));
+    }
+
+    /// Applies the next `count` commits that pass, but answers [`CommitError::Unknown`]. As on PostgreSQL, the host has
+    /// lost its lease by then, and has joined again.
+    pub fn lose_answers(&self, count: usize) {
+        self.host.lock().answers_to_lose = count;
+    }
+
+    /// Ends this host's lease. As on PostgreSQL, its next commit fails, and it then joins again under a new number.
+    pub fn expire_lease(&self) {
+        let host = self.host.lock();
+        self.cluster.lock().expire(host.number);
+    }
+
+    /// How often [`CatalogStore::component_bytes`] has been called.
+    pub fn component_reads(&self) -> usize {
+        self.host.lock().component_reads
+    }
+
+    /// How often [`CatalogStore::flow`] has been called.
+    pub fn flow_reads(&self) -> usize {
+        self.host.lock().flow_reads
+    }
+
+    /// Runs `work` with this host's number, unless the store is closed.
+    fn write<T>(&self, work: impl FnOnce(&mut Cluster, i64) -> Result<T>) -> Result<T> {
+        let host = self.host.lock();
+        if host.is_closed {
+            return Err(Error::closed());
+        }
+        work(&mut self.cluster.lock(), host.number)
+    }
+
+    async fn read<T>(&self, work: impl FnOnce(&mut MemoryDatabase, i64) -> T) -> Result<T> {
+        // Other tasks run while a real store reads, and tests of what they do meanwhile depend on it.
+        tokio::task::yield_now().await;
+        self.host.lock().read_fault.strike()?;
+        self.write(|cluster, host| Ok(work(&mut cluster.database, host)))
+    }
+
+    fn change_catalog(
+        &self,
+        tenant: &str,
+        notice: Option<Notice>,
+        change: impl FnOnce(&mut Catalog) -> Result<()>,
+    ) -> Result<()> {
+        self.write(|cluster, _| {
+            cluster.database.change_catalog(tenant, change)?;
+            if let Some(notice) = &notice {
+                cluster.announce(notice);
+            }
+            Ok(())
+        })
+    }
+
+    fn commit_now(&self, commit: Commit) -> CommitResult {
+        let mut host = self.host.lock();
+        if host.is_closed {
+            return Err(Error::closed().into());
+        }
+        host.commit_fault.strike().map_err(Error::from)?;
+
+        let mut cluster = self.cluster.lock();
+        let tenant = commit.tenant.clone();
+        let settled: Vec<_> = commit.settled_runs().collect();
+        let mut result = cluster.database.commit(host.number, commit);
+        if result.is_ok() && !settled.is_empty() {
+            cluster.announce(&Notice::Settled { tenant: tenant.to_string(), runs: settled });
+        }
+        if result.is_ok() && host.answers_to_lose > 0 {
+            host.answers_to_lose -= 1;
+            cluster.expire(host.number);
+            result = Err(CommitError::Unknown);
+        }
+        if !cluster.database.has_lease(host.number) {
+            host.number = cluster.database.join();
+        }
+        result
+    }
+}
+
+#[async_trait]
+impl RunStore for MemoryStore {
+    fn commit(&self, commit: Commit) -> Receipt {
+        let (reply, receipt) = Receipt::pending();
+        reply.send(self.commit_now(commit));
+        receipt
+    }
+
+    async fn newest_id(&self) -> Result<RunId> {
+        self.read(|database, _| database.newest_id()).await
+    }
+
+    async fn tenant_of(&self, id: RunId) -> Result<Option<String>> {
+        self.read(|database, _| database.tenant_of(id)).await
+    }
+
+    async fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>> {
+        self.read(|database, _| database.run_with_key(tenant, key)).await
+    }
+
+    async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>> {
+        self.read(|database, host| database.state(host, tenant, id)).await
+    }
+
+    async fn shown(&self, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>> {
+        self.read(|database, host| database.shown(host, tenant, id, visits)).await?
+    }
+
+    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>> {
+        self.read(|database, _| database.visits(id, places)).await?
+    }
+
+    async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>> {
+        self.read(|database, _| database.runs(tenant, filter)).await
+    }
+
+    async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>> {
+        self.read(|database, _| database.causes(tenant, status)).await
+    }
+
+    async fn count(&self, tenant: &str, status: RunStatus) -> Result<i64> {
+        self.read(|database, _| database.count(tenant, status)).await
+    }
+
+    async fn next_wake(&self, tenant: &str) -> Result<Option<Timestamp>> {
+        self.read(|database, host| database.next_wake(host, tenant)).await
+    }
+
+    async fn claim_due(&self, tenant: &str, now: Timestamp, limit: u32) -> Result<Vec<RunId>> {
+        self.read(|database, host| database.claim_due(host, tenant, now, limit)).await
+    }
+
+    async fn abandoned(&self, tenant: &str) -> Result<Vec<RunId>> {
+        self.read(|database, host| database.abandoned(host, tenant)).await
+    }
+
+    async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool> {
+        self.write(|cluster, _| Ok(cluster.database.sweep(tenant, cutoff, now)))
+    }
+
+    async fn usage(&self, tenant: &str) -> Result<Usage> {
+        self.read(|database, _| database.usage(tenant)).await
+    }
+
+    async fn tenants(&self) -> Result<Vec<String>> {
+        self.read(|database, _| database.tenants()).await
+    }
+}
+
+#[async_trait]
+impl KeyStore for MemoryStore {
+    async fn get(&self, tenant: &str, key: &str) -> Result<Option<Bytes>> {
+        self.read(|database, _| database.get(tenant, key)).await
+    }
+
+    async fn keys(&self, tenant: &str, range: &Scan) -> Result<Vec<String>> {
+        self.read(|database, _| database.keys(tenant, range)).await
+    }
+
+    async fn reads_are_current(&self, tenant: &str, transaction: &Transaction) -> Result<bool> {
+        self.read(|database, _| database.reads_are_current(tenant, transaction)).await
+    }
+
+    async fn cached(&self, tenant: &str, key: [u8; 32], now: Timestamp) -> Result<Option<String>> {
+        self.read(|database, _| database.cached(tenant, key, now)).await
+    }
+}
+
+#[async_trait]
+impl CatalogStore for MemoryStore {
+    async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>> {
+        self.read(|database, _| database.catalog(tenant).components(name)).await
+    }
+
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<()> {
+        self.change_catalog(tenant, None, |catalog| catalog.add_component(row, bytes))
+    }
+
+    async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>> {
+        self.host.lock().component_reads += 1;
+        self.read(|database, _| database.catalog(tenant).component_bytes(digest)).await
+    }
+
+    async fn remove_component(&self, tenant: &str, name: &str) -> Result<()> {
+        self.change_catalog(tenant, Some(Notice::Removed { tenant: tenant.into() }), |catalog| {
+            catalog.remove_component(name);
+            Ok(())
+        })
+    }
+
+    async fn flows(&self, tenant: &str, name: Option<&str>) -> Result<Vec<FlowRow>> {
+        self.read(|database, _| database.catalog(tenant).flows(name)).await
+    }
+
+    async fn flow(&self, tenant: &str, name: &str, version: Option<u32>) -> Result<Option<(FlowRow, String)>> {
+        self.host.lock().flow_reads += 1;
+        self.read(|database, _| database.catalog(tenant).flow(name, version)).await
+    }
+
+    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()> {
+        self.change_catalog(tenant, Some(Notice::Flow { tenant: tenant.into(), name: name.into() }), |catalog| {
+            catalog.add_flow(name, source, pins, at);
+            Ok(())
+        })
+    }
+
+    async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()> {
+        self.change_catalog(tenant, Some(Notice::Flow { tenant: tenant.into(), name: name.into() }), |catalog| {
+            catalog.remove_flow(name);
+            Ok(())
+        })
+    }
+}
+
+#[async_trait]
+impl ClusterStore for MemoryStore {
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn host(&self) -> Option<u16> {
+        Some(self.host.lock().number as u16)
+    }
+
+    fn lease(&self) -> Option<i64> {
+        let host = self.host.lock();
+        self.cluster.lock().database.has_lease(host.number).then_some(host.number)
+    }
+
+    fn notices(&self) -> Option<mpsc::UnboundedReceiver<Notice>> {
+        self.host.lock().notices.take()
+    }
+
+    async fn ask_for(&self, tenant: &str, run: RunId) -> Result<()> {
+        self.write(|cluster, _| {
+            cluster.announce(&Notice::Wanted { tenant: tenant.into(), run });
+            Ok(())
+        })
+    }
+
+    async fn release(&self, tenant: &str) -> Result<()> {
+        self.write(|cluster, host| {
+            cluster.database.release(host, tenant);
+            cluster.announce(&Notice::Due);
+            Ok(())
+        })
+    }
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn backup(&self, _file: &Path) -> Result<()> {
+        Err(Error::Unusable("a store in memory cannot be backed up".into()))
+    }
+
+    async fn close(&self) {
+        self.host.lock().is_closed = true;
+        self.expire_lease();
+    }
+}

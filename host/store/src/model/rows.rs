@@ -1,0 +1,74 @@
+//! What reads ask for and give.
+
+use jiff::Timestamp;
+use stepbox_core::history::{self, RunStatus, Visit};
+use stepbox_core::machine::Part;
+
+use super::error::Result;
+use super::id::RunId;
+
+/// A read of a run's history stops at the first entry that takes it past this size.
+pub(crate) const MAX_HISTORY_BYTES: usize = 64 << 20;
+/// How many of the newest runs are grouped by their cause, and how many groups are given.
+pub(crate) const MAX_RUNS_IN_CAUSES: usize = 10_000;
+pub(crate) const MAX_CAUSES: usize = 100;
+/// How many runs, and how many cache entries, one sweep removes. Commits wait while it does.
+pub(crate) const MAX_SWEPT: u32 = 200;
+
+#[derive(Debug)]
+pub struct StoredRun {
+    /// What the run's next commit must name as its revision.
+    pub revision: i64,
+    /// Whether another live host is driving it.
+    pub held_elsewhere: bool,
+    pub state: String,
+    pub parts: Vec<Part>,
+    /// The newest of its history, oldest first.
+    pub visits: Vec<Visit>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    /// Empty means any.
+    pub statuses: Vec<RunStatus>,
+    pub flow: Option<String>,
+    pub step: Option<String>,
+    pub code: Option<String>,
+    pub key: Option<String>,
+    /// What the key begins with.
+    pub key_prefix: Option<String>,
+    pub since: Option<Timestamp>,
+    pub unsettled: bool,
+    pub before: Option<RunId>,
+    pub limit: u32,
+}
+
+impl Filter {
+    pub(crate) fn admits(&self, status: RunStatus) -> bool {
+        self.statuses.is_empty() || self.statuses.contains(&status)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ComponentRow {
+    pub name: String,
+    pub version: u32,
+    pub digest: String,
+    pub size: i64,
+    pub at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct FlowRow {
+    pub name: String,
+    pub version: u32,
+    pub at: Timestamp,
+    /// JSON.
+    pub pins: String,
+}
+
+/// An entry of the history, from its JSON and that of its compensation.
+pub(crate) fn parse_visit(visit: &str, compensation: Option<&str>) -> Result<Visit> {
+    let compensation = compensation.map(serde_json::from_str).transpose()?;
+    Ok(history::compensated(serde_json::from_str(visit)?, compensation))
+}

@@ -1,0 +1,192 @@
+//! Joins the hosts on a database, and gives the shared queries a way into it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::address::{Address, CONNECT_TIMEOUT, Database};
+use super::lease::Lease;
+use super::pool::{BEGIN_SNAPSHOT, BEGIN_WRITE, Connection, Pool};
+use super::wire::Statement;
+use super::writer::{Job, Writer};
+use super::{notices, schema};
+use crate::model::{Commit, Error, Notice, Receipt, Result, RunId};
+use crate::sql::{Backend, Query, Rows, Sweep, query};
+use crate::traits::{ClusterStore, Store};
+
+/// Besides these, a host has one connection that writes commits and one that listens.
+const CONNECTIONS: usize = 8;
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
+/// No live host but `?2` holds the run.
+const IS_FREE: &str = "(owner IS NULL OR owner = ?2 OR NOT EXISTS (SELECT 1 FROM hosts WHERE hosts.id = owner))";
+
+pub(crate) struct Postgres {
+    pool: Pool,
+    writer: mpsc::UnboundedSender<Job>,
+    lease: Arc<Mutex<Lease>>,
+    notices: Mutex<Option<mpsc::UnboundedReceiver<Notice>>>,
+    listener: tokio::task::AbortHandle,
+}
+
+impl Postgres {
+    pub(crate) async fn connect(database: &Database) -> Result<Self> {
+        let address = Address::new(database)?;
+        let pool = Pool::new(&address, CONNECTIONS)?;
+        schema::prepare(&mut pool.first_connection().await?).await?;
+
+        let writer = Writer::join(Pool::new(&address, 1)?, database.lease).await?;
+        let lease = writer.lease();
+        let (jobs, queue) = mpsc::unbounded_channel();
+        tokio::spawn(writer.run(queue));
+
+        let (heard, notices) = mpsc::unbounded_channel();
+        let listener = tokio::spawn(notices::listen(address, heard)).abort_handle();
+        Ok(Self { pool, writer: jobs, lease, notices: Mutex::new(Some(notices)), listener })
+    }
+
+    fn host_number(&self) -> i64 {
+        self.lease.lock().host
+    }
+
+    /// Once the writer has stopped the job is dropped, and with it the sender of its answer, which tells the caller.
+    fn send(&self, job: Job) {
+        let _ = self.writer.send(job);
+    }
+
+    async fn connection(&self) -> Result<Connection> {
+        self.pool.connection(CONNECT_TIMEOUT).await
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.listener.abort();
+    }
+}
+
+fn statements(queries: impl IntoIterator<Item = Query>) -> Vec<Statement> {
+    queries.into_iter().map(Statement::from).collect()
+}
+
+impl Backend for Postgres {
+    fn queue(&self, commit: Commit) -> Receipt {
+        let (reply, receipt) = Receipt::pending();
+        self.send(Job::Commit(Box::new(commit), reply));
+        receipt
+    }
+
+    async fn find(&self, query: Query) -> Result<Rows> {
+        self.read(query).await
+    }
+
+    async fn read(&self, query: Query) -> Result<Rows> {
+        let mut answers = self.connection().await?.run_each(&[query.into()], STATEMENT_TIMEOUT).await?;
+        Ok(answers.pop().unwrap_or_default())
+    }
+
+    async fn read_all(&self, queries: Vec<Query>) -> Result<Vec<Rows>> {
+        self.connection().await?.transact(BEGIN_SNAPSHOT, &statements(queries), STATEMENT_TIMEOUT).await
+    }
+
+    async fn write(&self, mut queries: Vec<Query>, notice: Option<Notice>) -> Result<()> {
+        queries.extend(notice.as_ref().map(notices::notify));
+        self.connection().await?.transact(BEGIN_WRITE, &statements(queries), STATEMENT_TIMEOUT).await?;
+        Ok(())
+    }
+
+    /// PostgreSQL takes no hints, and has the statistics to do without.
+    fn runs_through(_index: &str) -> String {
+        "runs".into()
+    }
+
+    fn state_query(&self, tenant: &str, id: RunId) -> Query {
+        let sql = format!("SELECT state, revision, NOT {IS_FREE} FROM runs WHERE tenant = ?1 AND id = ?3");
+        query!(sql, tenant, self.host_number(), id)
+    }
+
+    fn next_wake_query(&self, tenant: &str) -> Query {
+        let sql =
+            format!("SELECT wake FROM runs WHERE tenant = ?1 AND wake IS NOT NULL AND {IS_FREE} ORDER BY wake LIMIT 1");
+        query!(sql, tenant, self.host_number())
+    }
+
+    fn claim_due_query(&self, tenant: &str, now: Timestamp, limit: u32) -> Query {
+        let due = format!(
+            "SELECT id FROM runs WHERE tenant = ?1 AND wake <= ?3 AND {IS_FREE} ORDER BY wake LIMIT ?4 \
+             FOR UPDATE SKIP LOCKED"
+        );
+        let sql = format!("UPDATE runs SET owner = ?2 WHERE id = ANY (ARRAY({due})) RETURNING id");
+        query!(sql, tenant, self.host_number(), now, limit)
+    }
+
+    fn abandoned_query(&self, tenant: &str) -> Query {
+        query!("SELECT id FROM runs WHERE tenant = ?1 AND owner = ?2 AND wake IS NULL", tenant, self.host_number())
+    }
+
+    /// Hosts sweep at the same time, so each frees just what it has itself removed.
+    fn sweep_queries(Sweep { runs, cache }: &Sweep) -> Vec<Query> {
+        let remove_runs = format!(
+            "WITH gone AS (DELETE FROM runs WHERE id IN ({} FOR UPDATE SKIP LOCKED) RETURNING id, bytes), \
+             visits AS (DELETE FROM visits WHERE run IN (SELECT id FROM gone)), \
+             parts AS (DELETE FROM parts WHERE run IN (SELECT id FROM gone)) {}",
+            runs.sql,
+            Sweep::free("bytes", "gone")
+        );
+        let remove_cached = format!(
+            "WITH gone AS (DELETE FROM cache WHERE tenant = ?1 AND key IN ({} FOR UPDATE SKIP LOCKED) RETURNING output) {}",
+            cache.sql,
+            Sweep::free("octet_length(output)", "gone")
+        );
+        vec![runs.with_sql(remove_runs), cache.with_sql(remove_cached)]
+    }
+}
+
+#[async_trait]
+impl ClusterStore for Postgres {
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn host(&self) -> Option<u16> {
+        Some(self.host_number() as u16)
+    }
+
+    fn lease(&self) -> Option<i64> {
+        let lease = *self.lease.lock();
+        lease.is_live().then_some(lease.host)
+    }
+
+    fn notices(&self) -> Option<mpsc::UnboundedReceiver<Notice>> {
+        self.notices.lock().take()
+    }
+
+    async fn ask_for(&self, tenant: &str, run: RunId) -> Result<()> {
+        self.write(Vec::new(), Some(Notice::Wanted { tenant: tenant.into(), run })).await
+    }
+
+    async fn release(&self, tenant: &str) -> Result<()> {
+        let sql = "UPDATE runs SET owner = NULL, wake = coalesce(wake, started) WHERE owner = ?1 AND tenant = ?2";
+        self.write(vec![query!(sql, self.host_number(), tenant)], Some(Notice::Due)).await
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    async fn backup(&self, _file: &Path) -> Result<()> {
+        Err(Error::Unusable("back up PostgreSQL with its own tools, such as `pg_dump`".into()))
+    }
+
+    async fn close(&self) {
+        let (closed, wait) = oneshot::channel();
+        self.send(Job::Close(closed));
+        // The writer answers by dropping the sender.
+        let _ = wait.await;
+        self.listener.abort();
+        self.pool.close();
+    }
+}

@@ -1,0 +1,14 @@
+//! The store's traits in SQL that SQLite and PostgreSQL both understand. All that differs is behind [`Backend`].
+
+mod backend;
+mod batch;
+mod catalog;
+pub(crate) mod keys;
+mod row;
+mod runs;
+mod value;
+
+pub(crate) use self::backend::{ADD_USAGE, Backend, Sweep};
+pub(crate) use self::batch::{Batches, MAX_BATCH};
+pub(crate) use self::row::{Row, Rows};
+pub(crate) use self::value::{Query, ToValue, Value, query};

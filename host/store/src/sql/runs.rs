@@ -1,0 +1,191 @@
+//! Reads of runs, and retention.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::machine::SHOWN_TABLES;
+
+use super::backend::{Backend, Sweep};
+use super::row::Rows;
+use super::value::{Query, query};
+use crate::model::{
+    Commit, Filter, MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT, Receipt, Result, RunId, StoredRun,
+    Usage,
+};
+use crate::traits::RunStore;
+
+/// The columns of a [`RunSummary`].
+const SUMMARY: &str = "id, flow, version, key, status, started, ended, error";
+const PARTS: &str = "SELECT name, key, value FROM parts WHERE run = ?1";
+
+#[async_trait]
+impl<B: Backend> RunStore for B {
+    fn commit(&self, commit: Commit) -> Receipt {
+        self.queue(commit)
+    }
+
+    async fn newest_id(&self) -> Result<RunId> {
+        let newest = self.find(query!("SELECT id FROM runs ORDER BY id DESC LIMIT 1")).await?.first()?;
+        Ok(newest.unwrap_or(RunId(0)))
+    }
+
+    async fn tenant_of(&self, id: RunId) -> Result<Option<String>> {
+        self.find(query!("SELECT tenant FROM runs WHERE id = ?1", id)).await?.first()
+    }
+
+    async fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>> {
+        self.find(query!("SELECT id FROM runs WHERE tenant = ?1 AND key = ?2", tenant, key)).await?.first()
+    }
+
+    async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>> {
+        stored_run(self.read_all(vec![self.state_query(tenant, id), query!(PARTS, id)]).await?)
+    }
+
+    async fn shown(&self, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>> {
+        let parts = format!("{PARTS} AND name IN ('{}')", SHOWN_TABLES.join("', '"));
+        let history = history_sql("WHERE run = ?1 ORDER BY place DESC LIMIT ?2", "DESC");
+        let queries = vec![self.state_query(tenant, id), query!(parts, id), query!(history, id, visits)];
+        stored_run(self.read_all(queries).await?)
+    }
+
+    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>> {
+        let sql = history_sql("WHERE run = ?1 AND place >= ?2 AND place < ?3", "ASC");
+        self.read(query!(sql, id, places.start, places.end)).await?.all()
+    }
+
+    async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>> {
+        self.read(list_query::<B>(tenant, filter)).await?.all()
+    }
+
+    async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>> {
+        let which = status.map_or("unsettled = 1".into(), |status| format!("status = '{status}'"));
+        let recent = format!(
+            "SELECT id, flow, step, code FROM runs WHERE tenant = ?1 AND {which} \
+             ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}"
+        );
+        let groups = format!(
+            "SELECT max(id) AS id, count(*) AS size FROM ({recent}) AS recent \
+             GROUP BY flow, step, code ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
+        );
+        let sql = format!("SELECT size, {SUMMARY} FROM ({groups}) AS causes JOIN runs USING (id) ORDER BY id DESC");
+        self.read(query!(sql, tenant)).await?.all()
+    }
+
+    async fn count(&self, tenant: &str, status: RunStatus) -> Result<i64> {
+        let sql = "SELECT count(*) FROM runs WHERE tenant = ?1 AND status = ?2";
+        Ok(self.read(query!(sql, tenant, status.as_str())).await?.first()?.unwrap_or(0))
+    }
+
+    async fn next_wake(&self, tenant: &str) -> Result<Option<Timestamp>> {
+        self.find(self.next_wake_query(tenant)).await?.first()
+    }
+
+    async fn claim_due(&self, tenant: &str, now: Timestamp, limit: u32) -> Result<Vec<RunId>> {
+        self.read(self.claim_due_query(tenant, now, limit)).await?.all()
+    }
+
+    async fn abandoned(&self, tenant: &str) -> Result<Vec<RunId>> {
+        self.read(self.abandoned_query(tenant)).await?.all()
+    }
+
+    async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool> {
+        // A run starts before it ends, so its id bounds the walk of the index.
+        let old_runs = format!(
+            "SELECT id FROM {} WHERE tenant = ?1 AND status IN ('completed', 'cancelled') AND id < ?2 AND ended < ?3 \
+             LIMIT ?4",
+            B::runs_through("runs_by_status")
+        );
+        let sweep = Sweep {
+            runs: query!(old_runs, tenant, RunId::at(cutoff), cutoff, MAX_SWEPT),
+            cache: query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT),
+        };
+        // Most sweeps find nothing, and need not hold up the writer.
+        let found = self.read_all(vec![sweep.runs.clone(), sweep.cache.clone()]).await?;
+        if found.iter().all(Rows::is_empty) {
+            return Ok(false);
+        }
+        self.write(B::sweep_queries(&sweep), None).await?;
+        Ok(true)
+    }
+
+    async fn usage(&self, tenant: &str) -> Result<Usage> {
+        let rows = self.find(query!("SELECT bytes, unfinished FROM usage WHERE tenant = ?1", tenant)).await?;
+        Ok(rows.first()?.unwrap_or_default())
+    }
+
+    async fn tenants(&self) -> Result<Vec<String>> {
+        self.read(query!("SELECT tenant FROM usage ORDER BY tenant")).await?.all()
+    }
+}
+
+/// Reads the answers to the queries for a run's state, its parts and, if that was asked for, its history.
+fn stored_run(answers: Vec<Rows>) -> Result<Option<StoredRun>> {
+    let mut answers = answers.into_iter();
+    let Some((state, revision, held_elsewhere)) = answers.next().unwrap_or_default().first()? else {
+        return Ok(None);
+    };
+    let parts = answers.next().unwrap_or_default().all()?;
+    let visits = answers.next().unwrap_or_default().all()?;
+    Ok(Some(StoredRun { revision, held_elsewhere, state, parts, visits }))
+}
+
+/// Selects the visits that `which` names, oldest first. Going in `direction`, it stops once it has enough bytes.
+fn history_sql(which: &str, direction: &str) -> String {
+    let sizes = format!(
+        "SELECT place, octet_length(visit) + coalesce(octet_length(compensation), 0) AS size FROM visits {which}"
+    );
+    let sums =
+        format!("SELECT place, sum(size) OVER (ORDER BY place {direction}) - size AS before FROM ({sizes}) AS sizes");
+    let places = format!("SELECT place FROM ({sums}) AS sums WHERE before < {MAX_HISTORY_BYTES}");
+    format!("SELECT visit, compensation FROM visits WHERE run = ?1 AND place IN ({places}) ORDER BY place")
+}
+
+fn list_query<B: Backend>(tenant: &str, filter: &Filter) -> Query {
+    let since = filter.since.map_or(RunId(0), RunId::at);
+    let before = filter.before.unwrap_or(RunId(i64::MAX));
+    let mut query = query!("", tenant, since, before, filter.limit);
+    let mut conditions = String::from("tenant = ?1 AND id >= ?2 AND id < ?3");
+    if filter.unsettled {
+        conditions += " AND unsettled = 1";
+    }
+    let columns = [("flow", &filter.flow), ("step", &filter.step), ("code", &filter.code), ("key", &filter.key)];
+    for (column, value) in columns {
+        if let Some(value) = value {
+            conditions += &format!(" AND {column} = {}", query.bind(value));
+        }
+    }
+    if let Some(prefix) = &filter.key_prefix {
+        let prefix = query.bind(prefix);
+        conditions += &format!(" AND substr(key, 1, length({prefix})) = {prefix}");
+    }
+
+    // Each index is in the order of ids within one status, so each status gives its own newest few.
+    let runs = B::runs_through(narrowest_index(filter));
+    let newest_of = |status: &RunStatus| {
+        let ids = format!("SELECT id FROM {runs} WHERE {conditions} AND status = '{status}' ORDER BY id DESC LIMIT ?4");
+        format!("SELECT * FROM ({ids}) AS newest")
+    };
+    let newest: Vec<_> = RunStatus::ALL.iter().filter(|status| filter.admits(**status)).map(newest_of).collect();
+    let ids = newest.join(" UNION ALL ");
+    query.sql = format!("SELECT {SUMMARY} FROM runs WHERE id IN ({ids}) ORDER BY id DESC LIMIT ?4").into();
+    query
+}
+
+/// Left to itself, SQLite's planner would as soon walk all of a flow's runs as the few with one error.
+fn narrowest_index(filter: &Filter) -> &'static str {
+    if filter.key.is_some() {
+        "runs_by_key"
+    } else if filter.unsettled {
+        "runs_unsettled"
+    } else if filter.code.is_some() {
+        "runs_by_code"
+    } else if filter.step.is_some() {
+        "runs_by_step"
+    } else if filter.flow.is_some() {
+        "runs_by_flow"
+    } else {
+        "runs_by_status"
+    }
+}

@@ -1,0 +1,152 @@
+//! The commits of many runs as one transaction. Each is judged and written in turn, so it sees those before it.
+
+use std::collections::HashMap;
+
+use rusqlite::{Connection, OptionalExtension, params};
+use stepbox_core::kv::{Bytes, Scan};
+
+use super::connection::run;
+use crate::judge::{Changes, KeyView, Revision, View, judge};
+use crate::model::{Commit, CommitError, CommitResult, Result, RunWrite, Usage};
+use crate::sql::{ADD_USAGE, keys};
+
+const UPDATE_RUN: &str = "UPDATE runs SET status = ?2, ended = ?3, wake = ?4, code = ?5, step = ?6, unsettled = ?7, \
+    bytes = bytes + ?8, error = ?9, state = ?10 WHERE id = ?1";
+/// Takes the parameters of [`UPDATE_RUN`], and then those that never change.
+const INSERT_RUN: &str = "INSERT INTO runs VALUES (?1, ?11, ?12, ?13, ?14, ?15, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
+const PUT_VISIT: &str =
+    "INSERT INTO visits VALUES (?1, ?2, ?3, NULL) ON CONFLICT (run, place) DO UPDATE SET visit = excluded.visit";
+
+/// After an error the transaction may still be open.
+pub(super) fn write(db: &Connection, commits: &[Commit]) -> Result<Vec<CommitResult>> {
+    db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+    let mut added = HashMap::<&str, Usage>::new();
+    let mut verdicts = Vec::with_capacity(commits.len());
+    for commit in commits {
+        // A commit is judged before any of it is written, so a refusal needs no rollback.
+        verdicts.push(match judge(db, commit) {
+            Ok(changes) => {
+                apply(db, commit, &changes)?;
+                *added.entry(&commit.tenant).or_default() += changes.usage;
+                Ok(&*commit.tenant)
+            }
+            Err(CommitError::Store(error)) => return Err(error),
+            Err(refusal) => Err(refusal),
+        });
+    }
+    let mut totals = HashMap::with_capacity(added.len());
+    for (tenant, usage) in added {
+        totals.insert(tenant, add_usage(db, tenant, usage)?);
+    }
+    db.prepare_cached("COMMIT")?.execute([])?;
+    Ok(verdicts.into_iter().map(|verdict| verdict.map(|tenant| totals[tenant])).collect())
+}
+
+impl KeyView for Connection {
+    fn value(&self, tenant: &str, key: &str) -> Result<Option<Bytes>> {
+        run(self, &keys::value_query(tenant, key))?.first()
+    }
+
+    fn keys(&self, tenant: &str, scan: &Scan) -> Result<Option<Vec<String>>> {
+        keys::key_names(run(self, &keys::scan_query(tenant, scan))?).map(Some)
+    }
+}
+
+impl View for Connection {
+    fn revision(&self, run: &RunWrite) -> Result<Revision> {
+        // The one host never gives out an id twice, and the primary key would refuse it, so most commits need no
+        // look-up. A stored run, though, may have been swept since it was read.
+        let exists = !run.is_new && self.prepare_cached("SELECT 1 FROM runs WHERE id = ?1")?.exists([run.id.0])?;
+        Ok(if exists { Revision::Uncounted } else { Revision::Absent })
+    }
+
+    fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
+        Ok(self.prepare_cached("SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2")?.exists([tenant, key])?)
+    }
+
+    fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>> {
+        let mut size = self.prepare_cached("SELECT octet_length(output) FROM cache WHERE tenant = ?1 AND key = ?2")?;
+        Ok(size.query_row(params![tenant, key], |row| row.get(0)).optional()?)
+    }
+}
+
+fn execute(db: &Connection, sql: &str, params: &[&dyn rusqlite::ToSql]) -> Result<()> {
+    db.prepare_cached(sql)?.execute(params)?;
+    Ok(())
+}
+
+/// Returns the tenant's new total.
+fn add_usage(db: &Connection, tenant: &str, added: Usage) -> Result<Usage> {
+    execute(db, ADD_USAGE, params![tenant, added.bytes, added.unfinished])?;
+    let mut total = db.prepare_cached("SELECT bytes, unfinished FROM usage WHERE tenant = ?1")?;
+    Ok(total.query_row([tenant], |row| Ok(Usage { bytes: row.get(0)?, unfinished: row.get(1)? }))?)
+}
+
+fn apply(db: &Connection, commit: &Commit, changes: &Changes<'_>) -> Result<()> {
+    let tenant = &*commit.tenant;
+    for run in &commit.runs {
+        write_run(db, tenant, run)?;
+        write_parts_and_history(db, run)?;
+    }
+    for (key, value) in &changes.values {
+        match value {
+            Some(value) => {
+                execute(db, "REPLACE INTO kv VALUES (?1, ?2, ?3)", params![tenant, key.as_bytes(), &**value])?
+            }
+            None => execute(db, "DELETE FROM kv WHERE tenant = ?1 AND key = ?2", params![tenant, key.as_bytes()])?,
+        }
+    }
+    for entry in &changes.cache {
+        let values = params![tenant, entry.key, entry.expires.as_microsecond(), entry.output];
+        execute(db, "REPLACE INTO cache VALUES (?1, ?2, ?3, ?4)", values)?;
+    }
+    Ok(())
+}
+
+fn write_run(db: &Connection, tenant: &str, run: &RunWrite) -> Result<()> {
+    let checkpoint = &run.checkpoint;
+    let summary = &checkpoint.summary;
+    let error = summary.error.as_ref();
+    let values = params![
+        run.id.0,
+        summary.status.as_str(),
+        summary.ended_at.map(|time| time.as_microsecond()),
+        checkpoint.wake.map(|time| time.as_microsecond()),
+        error.map(|error| &error.code),
+        error.and_then(|error| error.step.as_ref()),
+        checkpoint.has_unsettled,
+        run.adds.bytes,
+        error.map(serde_json::to_string).transpose()?,
+        checkpoint.state,
+        tenant,
+        summary.flow,
+        summary.version,
+        summary.key,
+        summary.started_at.as_microsecond(),
+    ];
+    if run.is_new { execute(db, INSERT_RUN, values) } else { execute(db, UPDATE_RUN, &values[..10]) }
+}
+
+fn write_parts_and_history(db: &Connection, run: &RunWrite) -> Result<()> {
+    let id = run.id.0;
+    for part in &run.checkpoint.parts {
+        match &part.row {
+            Some(row) => {
+                execute(db, "REPLACE INTO parts VALUES (?1, ?2, ?3, ?4)", params![id, part.table, part.key, row])?
+            }
+            None => {
+                let sql = "DELETE FROM parts WHERE run = ?1 AND name = ?2 AND key = ?3";
+                execute(db, sql, params![id, part.table, part.key])?;
+            }
+        }
+    }
+    let mut put_visit = db.prepare_cached(PUT_VISIT)?;
+    for (place, visit) in &run.checkpoint.visits {
+        put_visit.execute(params![id, *place as i64, visit])?;
+    }
+    for (place, visit) in &run.checkpoint.compensations {
+        let sql = "UPDATE visits SET compensation = ?3 WHERE run = ?1 AND place = ?2";
+        execute(db, sql, params![id, *place as i64, visit])?;
+    }
+    Ok(())
+}

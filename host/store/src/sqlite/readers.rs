@@ -1,0 +1,54 @@
+//! Connections that only read. In WAL mode they never wait for the writer.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::Semaphore;
+
+use super::connection::connect;
+use crate::model::{Error, Result};
+
+/// Each takes a thread and a connection with its cache, and more of them only fight over the cores.
+const READS_AT_ONCE: usize = 8;
+
+pub(super) struct Readers {
+    path: PathBuf,
+    idle: Mutex<Vec<Connection>>,
+    permits: Arc<Semaphore>,
+}
+
+impl Readers {
+    pub(super) fn new(path: PathBuf) -> Arc<Self> {
+        Arc::new(Self { path, idle: Mutex::default(), permits: Semaphore::new(READS_AT_ONCE).into() })
+    }
+
+    pub(super) fn on_this_thread<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        let idle = self.idle.lock().pop();
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?,
+        };
+        let done = work(&mut connection);
+        self.idle.lock().push(connection);
+        done
+    }
+
+    pub(super) async fn on_another_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let permit = self.permits.clone().acquire_owned().await;
+        let readers = self.clone();
+        let read = move || {
+            let _permit = permit;
+            readers.on_this_thread(work)
+        };
+        tokio::task::spawn_blocking(read).await.map_err(|_| Error::closed())?
+    }
+
+    pub(super) fn close_idle(&self) {
+        self.idle.lock().clear();
+    }
+}

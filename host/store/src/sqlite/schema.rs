@@ -1,0 +1,45 @@
+//! The file's format, and bringing it up to date.
+
+use rusqlite::Connection;
+
+use crate::model::{Error, FORMAT, Result};
+
+pub(super) const FILE: &str = "stepbox.db";
+/// "Stbx".
+const APPLICATION_ID: i64 = 0x5374_6278;
+/// Entry `n` takes a store from format `n` to the next.
+const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("schema.sql")];
+
+/// The store's format: 0 if it is empty. One that this version cannot read is refused untouched.
+pub(super) fn format_of(connection: &Connection) -> Result<i64> {
+    let number = |sql| connection.query_row(sql, [], |row| row.get::<_, i64>(0));
+    if number("SELECT count(*) FROM sqlite_schema")? == 0 {
+        return Ok(0);
+    }
+    if number("PRAGMA application_id")? != APPLICATION_ID {
+        return Err(Error::Unusable(format!("`{FILE}` is not a Stepbox store").into()));
+    }
+    match number("PRAGMA user_version")? {
+        format @ 1..=FORMAT => Ok(format),
+        format => Err(Error::newer(format)),
+    }
+}
+
+/// Sets up the writer's connection, and creates the tables or brings them up to date.
+pub(super) fn prepare(connection: &mut Connection) -> Result<()> {
+    let format = format_of(connection)?;
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
+         PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;",
+    )?;
+    if format < FORMAT {
+        let transaction = connection.transaction()?;
+        for migration in &MIGRATIONS[format as usize..] {
+            transaction.execute_batch(migration)?;
+        }
+        transaction
+            .execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"))?;
+        transaction.commit()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,234 @@
+//! Opens the data folder, and gives the shared queries a way into it.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::oneshot;
+
+use super::connection::{connect, run, run_in_transaction, values};
+use super::readers::Readers;
+use super::schema::{self, FILE};
+use super::writer::{self, Job};
+use crate::model::{Cause, Commit, Error, FORMAT, Notice, Receipt, Result, RunId};
+use crate::sql::{Backend, Query, Rows, Sweep, Value, query};
+use crate::traits::{ClusterStore, Store};
+
+pub(crate) struct Sqlite {
+    readers: Arc<Readers>,
+    /// `None` if the store is open for reading only.
+    writer: Option<mpsc::Sender<Job>>,
+}
+
+impl Sqlite {
+    pub(crate) fn open(folder: &Path) -> Result<Self> {
+        let lock = lock_folder(folder).map_err(|why| unusable_folder(folder, why))?;
+        let path = folder.join(FILE);
+        let mut connection = connect(&path, OpenFlags::default()).map_err(|why| unusable_folder(folder, why))?;
+        schema::prepare(&mut connection).map_err(|why| unusable_folder(folder, why))?;
+        let (writer, jobs) = mpsc::channel();
+        std::thread::Builder::new()
+            .name("stepbox-writer".into())
+            .spawn(move || writer::run(connection, lock, &jobs))
+            .map_err(|why| unusable_folder(folder, why))?;
+        Ok(Self { readers: Readers::new(path), writer: Some(writer) })
+    }
+
+    pub(crate) fn open_read_only(folder: &Path) -> Result<Self> {
+        let path = folder.join(FILE);
+        if !path.exists() {
+            return Err(Error::Unusable(format!("there is no Stepbox store in `{}`", folder.display()).into()));
+        }
+        let readers = Readers::new(path);
+        if readers.on_this_thread(|connection| schema::format_of(connection))? != FORMAT {
+            let message = "the store has an older format; a host that owns it will bring it up to date";
+            return Err(Error::Unusable(message.into()));
+        }
+        Ok(Self { readers, writer: None })
+    }
+
+    /// Without a writer the job is dropped, and with it the sender of its answer, which tells the caller.
+    fn send(&self, job: Job) {
+        if let Some(writer) = &self.writer {
+            let _ = writer.send(job);
+        }
+    }
+
+    async fn on_writer<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Job::Other(Box::new(move |connection| {
+            // The change stands whether or not the caller still waits.
+            let _ = reply.send(work(connection));
+        })));
+        answer.await.map_err(|_| Error::closed())?
+    }
+
+    pub(crate) async fn columns_of(&self, table: &str) -> Result<Vec<String>> {
+        self.read(query!("SELECT name FROM pragma_table_info(?1) ORDER BY cid", table)).await?.all()
+    }
+
+    /// Sends every row of `table`, as fast as they are taken.
+    pub(crate) async fn export(&self, table: &str, rows: tokio::sync::mpsc::Sender<Vec<Value>>) -> Result<()> {
+        let sql = format!("SELECT * FROM {table}");
+        let export = move |connection: &mut Connection| {
+            for row in connection.prepare(&sql)?.query_map([], values)? {
+                rows.blocking_send(row?).map_err(|_| Error::closed())?;
+            }
+            Ok(())
+        };
+        self.readers.on_another_thread(export).await
+    }
+}
+
+/// Creates the folder if need be, and keeps other processes out of it while the returned file is open.
+fn lock_folder(folder: &Path) -> std::io::Result<File> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)?;
+    let lock = File::create(folder.join("lock"))?;
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(fs::TryLockError::WouldBlock) => Err(std::io::Error::other("another Stepbox process owns it")),
+        Err(fs::TryLockError::Error(why)) => Err(why),
+    }
+}
+
+fn unusable_folder(folder: &Path, why: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::Unusable(Cause::new(format!("the data folder `{}` cannot be used: {why}", folder.display()), why))
+}
+
+impl Backend for Sqlite {
+    fn queue(&self, commit: Commit) -> Receipt {
+        let (reply, receipt) = Receipt::pending();
+        self.send(Job::Commit(Box::new(commit), reply));
+        receipt
+    }
+
+    async fn find(&self, query: Query) -> Result<Rows> {
+        // It takes less time than handing it to another thread would.
+        self.readers.on_this_thread(|connection| run(connection, &query))
+    }
+
+    async fn read(&self, query: Query) -> Result<Rows> {
+        self.readers.on_another_thread(move |connection| run(connection, &query)).await
+    }
+
+    async fn read_all(&self, queries: Vec<Query>) -> Result<Vec<Rows>> {
+        self.readers.on_another_thread(move |connection| run_in_transaction(connection, &queries)).await
+    }
+
+    async fn write(&self, queries: Vec<Query>, _for_other_hosts: Option<Notice>) -> Result<()> {
+        self.on_writer(move |connection| run_in_transaction(connection, &queries)).await?;
+        Ok(())
+    }
+
+    fn runs_through(index: &str) -> String {
+        format!("runs INDEXED BY {index}")
+    }
+
+    fn state_query(&self, tenant: &str, id: RunId) -> Query {
+        query!("SELECT state, 0, 0 FROM runs WHERE id = ?1 AND tenant = ?2", id, tenant)
+    }
+
+    fn next_wake_query(&self, tenant: &str) -> Query {
+        query!("SELECT wake FROM runs WHERE tenant = ?1 AND wake IS NOT NULL ORDER BY wake LIMIT 1", tenant)
+    }
+
+    fn claim_due_query(&self, tenant: &str, now: Timestamp, limit: u32) -> Query {
+        query!("SELECT id FROM runs WHERE tenant = ?1 AND wake <= ?2 ORDER BY wake LIMIT ?3", tenant, now, limit)
+    }
+
+    fn abandoned_query(&self, tenant: &str) -> Query {
+        let sql =
+            "SELECT id FROM runs INDEXED BY runs_by_status WHERE tenant = ?1 AND status = 'running' AND wake IS NULL";
+        query!(sql, tenant)
+    }
+
+    fn sweep_queries(Sweep { runs, cache }: &Sweep) -> Vec<Query> {
+        let ids = &runs.sql;
+        let expired = format!("cache WHERE tenant = ?1 AND key IN ({})", cache.sql);
+        vec![
+            runs.with_sql(Sweep::free("bytes", &format!("runs WHERE id IN ({ids})"))),
+            runs.with_sql(format!("DELETE FROM visits WHERE run IN ({ids})")),
+            runs.with_sql(format!("DELETE FROM parts WHERE run IN ({ids})")),
+            runs.with_sql(format!("DELETE FROM runs WHERE id IN ({ids})")),
+            cache.with_sql(Sweep::free("octet_length(output)", &expired)),
+            cache.with_sql(format!("DELETE FROM {expired}")),
+        ]
+    }
+}
+
+#[async_trait]
+impl ClusterStore for Sqlite {
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn host(&self) -> Option<u16> {
+        None
+    }
+
+    /// The lock on the folder is a lease that never ends.
+    fn lease(&self) -> Option<i64> {
+        Some(0)
+    }
+
+    fn notices(&self) -> Option<tokio::sync::mpsc::UnboundedReceiver<Notice>> {
+        None
+    }
+
+    async fn ask_for(&self, _tenant: &str, _run: RunId) -> Result<()> {
+        Ok(())
+    }
+
+    async fn release(&self, _tenant: &str) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn backup(&self, file: &Path) -> Result<()> {
+        let file = file.to_owned();
+        let back_up = move |connection: &mut Connection| {
+            write_backup(connection, &file).map_err(|why| {
+                Error::Unusable(Cause::new(format!("the backup `{}` cannot be written: {why}", file.display()), why))
+            })
+        };
+        self.readers.on_another_thread(back_up).await
+    }
+
+    async fn close(&self) {
+        self.readers.close_idle();
+        let (closed, wait) = oneshot::channel();
+        self.send(Job::Close(closed));
+        // The writer answers by dropping the sender.
+        let _ = wait.await;
+    }
+}
+
+fn write_backup(connection: &Connection, file: &Path) -> std::io::Result<()> {
+    // SQLite would take a relative name that begins with `file:` for a URI.
+    let file = std::path::absolute(file)?;
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let copy = options.write(true).create_new(true).open(&file)?;
+    let written = match connection.execute("VACUUM INTO ?1", [file.to_string_lossy()]) {
+        Ok(_) => copy.sync_all(),
+        Err(why) => Err(std::io::Error::other(why)),
+    };
+    if written.is_err()
+        && let Err(error) = fs::remove_file(&file)
+    {
+        tracing::warn!(%error, file = %file.display(), "cannot remove the incomplete backup");
+    }
+    written
+}

@@ -1,0 +1,135 @@
+//! What every backend offers, in four parts, so that a caller can ask for only the part that it uses.
+
+use std::ops::Range;
+use std::path::Path;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::kv::{Bytes, Scan, Transaction};
+use tokio::sync::mpsc;
+
+use crate::model::{Commit, ComponentRow, Filter, FlowRow, Notice, Receipt, Result, RunId, StoredRun, Usage};
+
+/// Runs, their history, and what tenants use.
+#[async_trait]
+pub trait RunStore: Send + Sync {
+    /// Queues `commit` at once, so commits land in the order of these calls.
+    fn commit(&self, commit: Commit) -> Receipt;
+
+    /// The highest id of any tenant's run, or else the lowest id that there is.
+    async fn newest_id(&self) -> Result<RunId>;
+
+    async fn tenant_of(&self, id: RunId) -> Result<Option<String>>;
+
+    /// The run that the idempotency key `key` started.
+    async fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>>;
+
+    /// A run's whole state, with no history.
+    async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>>;
+
+    /// What users see of a run, with up to `visits` entries of its history.
+    async fn shown(&self, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>>;
+
+    /// The entries at `places` of a run's history, or as many of the first as fit in one answer.
+    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>>;
+
+    /// Newest first.
+    async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>>;
+
+    /// Groups the newest 10,000 runs of `status`, or else with unsettled writes, by flow and error. Gives the size
+    /// and the newest run of each of the 100 newest groups.
+    async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>>;
+
+    async fn count(&self, tenant: &str, status: RunStatus) -> Result<i64>;
+
+    /// The earliest time at which a run that no other host holds must be taken up.
+    async fn next_wake(&self, tenant: &str) -> Result<Option<Timestamp>>;
+
+    /// The `limit` runs that have been due the longest at `now`. Other hosts then leave them to this one.
+    async fn claim_due(&self, tenant: &str, now: Timestamp, limit: u32) -> Result<Vec<RunId>>;
+
+    /// The runs that are under way, and so have no time to wake at: those of the last host, or in a shared store those
+    /// of this one. Other hosts' get a time when their leases end.
+    async fn abandoned(&self, tenant: &str) -> Result<Vec<RunId>>;
+
+    /// Removes some of the completed and cancelled runs that ended before `cutoff`, and some of the cache
+    /// entries that expired before `now`. Says whether there may be more.
+    async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool>;
+
+    async fn usage(&self, tenant: &str) -> Result<Usage>;
+
+    /// Every tenant that has stored something, by name.
+    async fn tenants(&self) -> Result<Vec<String>>;
+}
+
+/// Reads of the key-value store and of the cache. Both are written by [`RunStore::commit`].
+#[async_trait]
+pub trait KeyStore: Send + Sync {
+    async fn get(&self, tenant: &str, key: &str) -> Result<Option<Bytes>>;
+
+    async fn keys(&self, tenant: &str, range: &Scan) -> Result<Vec<String>>;
+
+    /// Whether all that `transaction` read is so at one moment.
+    async fn reads_are_current(&self, tenant: &str, transaction: &Transaction) -> Result<bool>;
+
+    /// The output that is cached under `key`, unless it has expired by `now`.
+    async fn cached(&self, tenant: &str, key: [u8; 32], now: Timestamp) -> Result<Option<String>>;
+}
+
+/// Tenants' components and flows. The caller makes one change at a time for each tenant.
+#[async_trait]
+pub trait CatalogStore: Send + Sync {
+    /// Every version of one component, or of all, by name and then newest first.
+    async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>>;
+
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<()>;
+
+    /// `None` unless one of the tenant's components has this digest.
+    async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>>;
+
+    /// Removes every version, and any bytes that no component has, such as those of a broken-off upload.
+    async fn remove_component(&self, tenant: &str, name: &str) -> Result<()>;
+
+    /// Every version of one flow, or of all, by name and then newest first.
+    async fn flows(&self, tenant: &str, name: Option<&str>) -> Result<Vec<FlowRow>>;
+
+    /// One version of a flow, or else its newest, with its text.
+    async fn flow(&self, tenant: &str, name: &str, version: Option<u32>) -> Result<Option<(FlowRow, String)>>;
+
+    /// Adds the next version of a flow.
+    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()>;
+
+    /// Removes every version. Their numbers are never used again.
+    async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()>;
+}
+
+/// How hosts share a store. For a store that one host owns, there is nothing to do.
+#[async_trait]
+pub trait ClusterStore: Send + Sync {
+    fn is_shared(&self) -> bool;
+
+    /// Tells this host's run ids from those that others make in the same microsecond.
+    fn host(&self) -> Option<u16>;
+
+    /// Names the lease in force. While that stays the same, no other host can have taken this one's runs.
+    fn lease(&self) -> Option<i64>;
+
+    /// Every host's notices, this one's included. Only the first call gets them.
+    fn notices(&self) -> Option<mpsc::UnboundedReceiver<Notice>>;
+
+    /// Asks whichever host holds `run` to let go of it.
+    async fn ask_for(&self, tenant: &str, run: RunId) -> Result<()>;
+
+    /// Leaves to other hosts the runs of a tenant that this one no longer drives.
+    async fn release(&self, tenant: &str) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Store: RunStore + KeyStore + CatalogStore + ClusterStore {
+    /// Writes a consistent copy to `file`, which must not exist.
+    async fn backup(&self, file: &Path) -> Result<()>;
+
+    /// Waits for what is queued, and gives up the folder or the lease.
+    async fn close(&self);
+}
