@@ -1,4 +1,4 @@
-.PHONY: demo host test lint release bench soak dist test-dist
+.PHONY: demo host test lint release bench baseline soak dist test-dist
 .DELETE_ON_ERROR:
 
 demo: host rust-examples
@@ -30,14 +30,25 @@ lint: examples guests
 	$(call mypy,guest-examples/sales,guest-examples/sales/wit)
 	$(call mypy,host/cli/templates/python,host/cli/templates/common/wit)
 	$(NODE)/biome lint --error-on-warnings $(TYPESCRIPT_SOURCES)
-	$(PY)/shellcheck .ci/run .ci/install .ci/guest-cargo guest-examples/demo tests/packaging tests/bench/peers/run tests/bench/peers/http_load
+	$(PY)/shellcheck .ci/run .ci/check-released .ci/install .ci/guest-cargo guest-examples/demo tests/packaging tests/bench/peers/run tests/bench/peers/http_load
 
 release:
 	cargo build --locked --workspace --release
 
 # `make bench ONLY=attempt` runs one part; tests/src/bin/bench/main.rs lists them.
-bench: release examples guests .tools/postgres.installed .tools/wrk.installed
-	target/release/bench $(ONLY)
+# `BASELINE=COMMIT` measures that commit too, side by side, and `SHORT=1` makes it brief.
+bench: release examples guests .tools/postgres.installed .tools/wrk.installed $(if $(BASELINE),baseline)
+	$(if $(BASELINE),STEPBOX_BASELINE=$(BASELINE_DIR)/target/release) target/release/bench $(if $(SHORT),--short) $(ONLY)
+
+BASELINE_COMMIT = $(or $(shell git rev-parse --verify --quiet '$(BASELINE)^{commit}'),$(error BASELINE must name a commit))
+BASELINE_DIR = $(CURDIR)/.tools/baseline/$(BASELINE_COMMIT)
+
+# The baseline's benchmark looks for guests in its own tree, where it gets the ones that this build is measured with.
+baseline:
+	mkdir -p $(BASELINE_DIR)/target
+	git archive $(BASELINE_COMMIT) | tar -x -C $(BASELINE_DIR)
+	ln -sfn $(CURDIR)/target/guests $(BASELINE_DIR)/target/guests
+	cd $(BASELINE_DIR) && cargo build --locked --workspace --release --target-dir target --bin stepbox --bin bench
 
 soak: release examples guests
 	target/release/soak

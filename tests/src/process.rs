@@ -35,7 +35,9 @@ impl Process {
     /// The first line of its output that has `words`.
     pub async fn says(&mut self, words: &str) -> String {
         until(&format!("a process says `{words}`"), async || {
-            let (ended, log) = (self.child.try_wait().expect("its status").is_some(), self.log());
+            // The status is read first, so that the log of a process that has ended is whole.
+            let ended = self.child.try_wait().expect("its status").is_some();
+            let log = self.log();
             let line = log.split_inclusive('\n').find(|line| line.contains(words) && line.ends_with('\n'));
             assert!(line.is_some() || !ended, "it ended without saying `{words}`:\n{log}");
             line.map(String::from)
@@ -127,16 +129,18 @@ impl Cli {
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
         let path = self.path(name);
-        path.parent()
-            .map(std::fs::create_dir_all)
-            .transpose()
-            .and_then(|_| std::fs::write(&path, contents))
-            .expect("a file");
+        std::fs::create_dir_all(path.parent().expect("a file's folder")).expect("a folder");
+        std::fs::write(&path, contents).expect("a file");
         self
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(binary());
+        self.command_of(&binary(), args)
+    }
+
+    /// As [`Cli::command`], with another build of the program.
+    pub fn command_of(&self, program: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(program);
         command.args(args).current_dir(self.folder.path()).env("STEPBOX_CACHE", artifacts());
         command.env_remove("STEPBOX_SERVER").env_remove("STEPBOX_TOKEN");
         command

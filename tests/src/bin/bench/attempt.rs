@@ -10,20 +10,22 @@ use stepbox_core::flow::Callee;
 use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start};
 use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, LinkedComponent, Sandbox, engine_config};
-use stepbox_tests::guest_bytes;
+use stepbox_tests::{Said, guest_bytes};
 use wasmtime::component::{Component, ComponentExportIndex, InstancePre, Linker};
 use wasmtime::{Engine, Store};
 
-use crate::median;
+use crate::builds::take_turns;
+use crate::report::Report;
+use crate::{Plan, median};
 
 const SLOTS: u32 = 512;
 const ROUNDS: u32 = 100_000_000;
 
 /// The guests here have no effects.
-struct Idle;
+struct NoEffects;
 
 #[async_trait::async_trait]
-impl AttemptHost for Idle {
+impl AttemptHost for NoEffects {
     async fn get(&self, _: &str) -> Result<Option<Bytes>, Failure> {
         Ok(None)
     }
@@ -39,16 +41,18 @@ impl AttemptHost for Idle {
     fn withdraw(&self, _: &str, _: &str) {}
 }
 
-struct Ours {
+/// A guest, ready to be called through Stepbox's sandbox.
+struct SandboxedGuest {
     sandbox: Sandbox,
     loaded: LinkedComponent,
     access: Arc<Access>,
     spec: Arc<AttemptSpec>,
 }
 
-impl Ours {
+impl SandboxedGuest {
     fn new(guest: &str, function: &str, input: Value) -> Self {
-        let (sandbox, bytes) = (Sandbox::new(SLOTS, Default::default()).expect("a sandbox"), guest_bytes(guest));
+        let sandbox = Sandbox::new(SLOTS, Default::default()).expect("a sandbox");
+        let bytes = guest_bytes(guest);
         let signature = Arc::new(stepbox_sandbox::inspect(&bytes, sandbox.interfaces()).expect("a component"));
         let artifacts = Artifacts::new(stepbox_tests::artifacts().join("bench"), &sandbox);
         artifacts
@@ -62,7 +66,8 @@ impl Ours {
         )
         .flow
         .expect("a flow");
-        let (policy, now) = (Arc::new(stepbox_core::policy::Policy::default()), jiff::Timestamp::now());
+        let policy = Arc::new(stepbox_core::policy::Policy::default());
+        let now = jiff::Timestamp::now();
         let advance =
             Machine::start(flow, input, Start::default(), now).advance(&Env { now, policy: &policy, public_url: "" });
         let Command::Attempt(spec) = advance.commands[0].clone() else { unreachable!("the flow begins with a call") };
@@ -75,7 +80,7 @@ impl Ours {
             access: self.access.clone(),
             run: "run".into(),
             spec: self.spec.clone(),
-            host: Arc::new(Idle),
+            host: Arc::new(NoEffects),
         };
         self.sandbox
             .call(&self.loaded, &export.function, context)
@@ -91,8 +96,8 @@ fn bare(guest: &str, function: &str, fuel: bool) -> wasmtime::Result<(InstancePr
     let engine = Engine::new(engine_config(Some(SLOTS)).consume_fuel(fuel))?;
     let wrapped =
         wit_component::ComponentEncoder::default().module(&guest_bytes(guest)).and_then(|mut encoder| encoder.encode());
-    let (component, mut linker) =
-        (Component::from_binary(&engine, &wrapped.expect("it carries its WIT"))?, Linker::new(&engine));
+    let component = Component::from_binary(&engine, &wrapped.expect("it carries its WIT"))?;
+    let mut linker = Linker::new(&engine);
     linker.define_unknown_imports_as_traps(&component)?;
     Ok((linker.instantiate_pre(&component)?, component.get_export_index(None, function).expect("the function")))
 }
@@ -106,57 +111,75 @@ async fn timed(times: u32, expected: u64, call: impl AsyncFn() -> wasmtime::Resu
     began.elapsed().as_secs_f64() * 1e6 / f64::from(times)
 }
 
+/// Measures this build. [`compare`] reads what it prints, also from older builds, so the labels must stay.
 pub(crate) async fn run() {
-    let (ours, (pre, export)) =
-        (Ours::new("add", "add-one", json!({ "n": 1 })), bare("add", "add-one", true).expect("it loads"));
-    let store = || {
+    one_attempt().await;
+    cpu_bound_guest().await;
+}
+
+/// An attempt is measured within a process, so each build's own `bench` does it.
+pub(crate) fn compare(plan: &Plan) -> Report {
+    let mut report = Report::new("the sandbox");
+    for build in take_turns(plan.builds.all(), plan.full_or_short(5, 3)) {
+        let output = Said::of(&mut build.bench(&["attempt"])).exits(0).out;
+        for (label, unit) in [("one attempt", "µs"), ("a CPU-bound guest", "ms")] {
+            let rest = output.lines().find_map(|line| line.strip_prefix(label)?.strip_prefix(": "));
+            let figure = rest.and_then(|rest| rest.split(' ').next()?.parse().ok());
+            let figure = figure.unwrap_or_else(|| panic!("no figure for {label} in {output}"));
+            report.add(build, &format!("{label}, {unit}"), figure);
+        }
+    }
+    report
+}
+
+async fn one_attempt() {
+    let sandboxed = SandboxedGuest::new("add", "add-one", json!({ "n": 1 }));
+    let (pre, export) = bare("add", "add-one", true).expect("it loads");
+    let new_store = || -> wasmtime::Result<Store<()>> {
         let mut store = Store::new(pre.engine(), ());
-        store.set_fuel(u64::MAX).map(|()| store)
+        store.set_fuel(u64::MAX)?;
+        Ok(store)
     };
-    let blocking = async || {
-        let mut store = store()?;
-        Ok(pre
-            .instantiate(&mut store)?
-            .get_typed_func::<(u32,), (u32,)>(&mut store, export)?
-            .call(&mut store, (1,))?
-            .0
-            .into())
+    let call_blocking = async || {
+        let mut store = new_store()?;
+        let function = pre.instantiate(&mut store)?.get_typed_func::<(u32,), (u32,)>(&mut store, export)?;
+        let (sum,) = function.call(&mut store, (1,))?;
+        Ok(sum.into())
     };
-    let yielding = async || {
-        let mut store = store()?;
+    let call_yielding = async || {
+        let mut store = new_store()?;
         store.fuel_async_yield_interval(Some(250_000))?;
         let function = pre.instantiate_async(&mut store).await?.get_typed_func::<(u32,), (u32,)>(&mut store, export)?;
-        Ok(function.call_async(&mut store, (1,)).await?.0.into())
+        let (sum,) = function.call_async(&mut store, (1,)).await?;
+        Ok(sum.into())
     };
-    let mut rounds = Vec::new();
+    let [mut own, mut yielding, mut blocking] = [const { Vec::new() }; 3];
     for _ in 0..31 {
-        rounds.push([
-            timed(3000, 2, async || Ok(ours.call().await)).await,
-            timed(3000, 2, yielding).await,
-            timed(3000, 2, blocking).await,
-        ]);
+        own.push(timed(3000, 2, async || Ok(sandboxed.call().await)).await);
+        yielding.push(timed(3000, 2, call_yielding).await);
+        blocking.push(timed(3000, 2, call_blocking).await);
     }
-    let [own, yielding, blocking] = std::array::from_fn(|n| median(rounds.iter().map(|round| round[n]).collect()));
-    println!("one attempt: {own:.1} µs");
-    println!("  bare wasmtime, able to yield as Stepbox's is: {yielding:.1} µs, so {:.2} times", own / yielding);
-    println!("  bare wasmtime, blocking its thread: {blocking:.1} µs, so {:.2} times", own / blocking);
+    let [own, yielding, blocking] = [own, yielding, blocking].map(median);
+    println!("one attempt: {own:.2} µs");
+    println!("  bare wasmtime, able to yield as Stepbox's is: {yielding:.2} µs, so {:.2} times", own / yielding);
+    println!("  bare wasmtime, blocking its thread: {blocking:.2} µs, so {:.2} times", own / blocking);
+}
 
-    let (ours, (pre, export)) = (
-        Ours::new("probe", "crunch", json!({ "rounds": ROUNDS, "then-trap": false })),
-        bare("probe", "crunch", false).expect("it loads"),
-    );
-    let unmetered = async || {
+async fn cpu_bound_guest() {
+    let sandboxed = SandboxedGuest::new("probe", "crunch", json!({ "rounds": ROUNDS, "then-trap": false }));
+    let (pre, export) = bare("probe", "crunch", false).expect("it loads");
+    let call_unmetered = async || {
         let mut store = Store::new(pre.engine(), ());
-        Ok(pre
-            .instantiate(&mut store)?
-            .get_typed_func::<(u32, bool), (u64,)>(&mut store, export)?
-            .call(&mut store, (ROUNDS, false))?
-            .0)
+        let function = pre.instantiate(&mut store)?.get_typed_func::<(u32, bool), (u64,)>(&mut store, export)?;
+        let (result,) = function.call(&mut store, (ROUNDS, false))?;
+        Ok(result)
     };
-    let (expected, mut rounds) = (ours.call().await, Vec::new());
+    let expected = sandboxed.call().await;
+    let [mut own, mut unmetered] = [const { Vec::new() }; 2];
     for _ in 0..9 {
-        rounds.push([timed(1, expected, async || Ok(ours.call().await)).await, timed(1, expected, unmetered).await]);
+        own.push(timed(1, expected, async || Ok(sandboxed.call().await)).await);
+        unmetered.push(timed(1, expected, call_unmetered).await);
     }
-    let [own, unmetered] = std::array::from_fn(|n| median(rounds.iter().map(|round| round[n] / 1000.0).collect()));
+    let [own, unmetered] = [own, unmetered].map(|microseconds| median(microseconds) / 1000.0);
     println!("a CPU-bound guest: {own:.0} ms, and {unmetered:.0} ms unmetered, so {:.2} times", own / unmetered);
 }

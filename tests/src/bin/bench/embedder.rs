@@ -7,15 +7,17 @@ pub(crate) async fn serve(address: &str) {
     let outside = Interface::new("test:guests/outside", Class::Writes)
         .function("write", async |_, _: serde::de::IgnoredAny| Ok(()));
     let policy = Policy::from_file("policies/acme.toml").expect("the policy");
-    let builder = Host::builder().tenant("acme", policy).interface(outside);
-    let host = std::env::var("DATABASE")
-        .into_iter()
-        .fold(builder, stepbox::HostBuilder::database)
-        .build()
-        .await
-        .expect("the host opens");
-    let listener =
-        tokio::net::TcpListener::bind(address).await.expect("the port").tap_io(|stream| _ = stream.set_nodelay(true));
+    let mut builder = Host::builder().tenant("acme", policy).interface(outside);
+    if let Ok(url) = std::env::var("DATABASE") {
+        builder = builder.database(url);
+    }
+    let host = builder.build().await.expect("the host opens");
+    let listener = tokio::net::TcpListener::bind(address).await.expect("the port");
+    let listener = listener.tap_io(|stream| {
+        if let Err(error) = stream.set_nodelay(true) {
+            eprintln!("cannot set TCP_NODELAY: {error}");
+        }
+    });
     println!("listening");
     axum::serve(listener, stepbox_server::router(host)).await.expect("it serves");
 }

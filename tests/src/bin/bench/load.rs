@@ -5,8 +5,19 @@ use std::process::Command;
 use serde_json::json;
 use stepbox_tests::{Said, Server, has, root, until};
 
+use crate::builds::Build;
+
 pub(crate) const POLICY: &str = "effects = ['kv-read', 'kv-write', 'test:guests/outside']\n";
 
+const THREE_STEPS: &str = "
+input: { n: u32 }
+steps:
+  - { id: a, uses: GUEST.add-one, with: { n: '{input.n}' } }
+  - { id: b, uses: GUEST.add-one, with: { n: '{steps.a}' } }
+  - { id: c, uses: GUEST.add-one, with: { n: '{steps.b}' } }
+  - { id: done, set: { n: '{steps.c}' } }";
+
+/// Runs a second, and latencies in milliseconds.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Figures {
     pub rate: f64,
@@ -15,34 +26,31 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
-    /// Reads a line of `tests/bench/peers`.
-    pub(crate) fn of(line: &str) -> Self {
+    /// Reads a line of `NAME=VALUE` pairs, as the scripts in `tests/bench/peers` print.
+    pub(crate) fn parse(line: &str) -> Self {
         let field = |name: &str| {
             line.split_whitespace().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse::<f64>().ok())
         };
+        let required = |name| field(name).unwrap_or_else(|| panic!("no {name} in {line}"));
         assert_eq!(field("errors").unwrap_or(0.0), 0.0, "{line}");
-        let [rate, p50] =
-            ["runs_per_s", "p50_ms"].map(|name| field(name).unwrap_or_else(|| panic!("no {name} in {line}")));
-        Self { rate, p50, p99: field("p99_ms").unwrap_or(f64::NAN) }
+        Self { rate: required("runs_per_s"), p50: required("p50_ms"), p99: field("p99_ms").unwrap_or(f64::NAN) }
     }
 }
 
 /// A server with default settings, and the flow `three` of `guest`'s `add-one`.
-pub(crate) async fn three_steps(guest: &str, policy: &str, database: Option<&str>) -> Server {
+pub(crate) async fn three_steps(build: &Build, guest: &str, policy: &str, database: Option<&str>) -> Server {
     let server = Server::with(policy, |cli, serve| {
-        if guest != "add-outside" {
-            return cli.command(&[serve, &database.map_or(vec![], |url| vec!["--database", url])].concat());
+        // Only an embedder can offer the interface that this guest imports.
+        let is_embedded = guest == "add-outside";
+        let mut command = if is_embedded { build.bench(serve) } else { build.stepbox(cli, serve) };
+        command.current_dir(cli.folder.path());
+        if let Some(url) = database {
+            command.env(if is_embedded { "DATABASE" } else { "STEPBOX_DATABASE" }, url);
         }
-        let mut command = Command::new(std::env::current_exe().expect("this program"));
-        command.args(serve).envs(database.map(|url| ("DATABASE", url))).current_dir(cli.folder.path());
         command
     });
-    let (server, step) =
-        (server.await, |id, n| format!("{{ id: {id}, uses: {guest}.add-one, with: {{ n: '{{{n}}}' }} }}"));
-    let steps = [step("a", "input.n"), step("b", "steps.a"), step("c", "steps.b")].join(", ");
-    server
-        .deploy("three", &format!("input: {{ n: u32 }}\nsteps: [{steps}, {{ id: done, set: {{ n: '{{steps.c}}' }} }}]"))
-        .await;
+    let server = server.await;
+    server.deploy("three", &THREE_STEPS.replace("GUEST", guest)).await;
     has!(server.run("three", json!({ "n": 1 })).await["record"], { "n": 4 });
     server
 }
@@ -58,7 +66,7 @@ pub(crate) async fn post(server: &Server, path: &str, clients: u32, seconds: u32
         &seconds.to_string(),
         "acme-operator",
     ]);
-    Figures::of(&tokio::task::spawn_blocking(move || Said::of(&mut wrk).exits(0).out).await.expect("wrk runs"))
+    Figures::parse(&tokio::task::spawn_blocking(move || Said::of(&mut wrk).exits(0).out).await.expect("wrk runs"))
 }
 
 /// Loads `three`, and then checks that every run completed and that the newest have the right result.

@@ -1,18 +1,37 @@
-//! `bench [PART…]`: the figures of `docs/performance.md`. Without a part it runs them all.
+//! `bench [--short] [PART…]`: the figures of `docs/performance.md`. Without a part it runs them all.
+//!
+//! If `STEPBOX_BASELINE` names the `target/release` folder of another build, each row is measured on both builds in turn.
 
 mod attempt;
+mod builds;
 mod embedder;
 mod fairness;
 mod growth;
 mod load;
+mod report;
 mod scale;
 mod throughput;
+
+use self::builds::Builds;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const PARTS: [&str; 9] =
     ["attempt", "growth", "fairness", "stepbox", "postgres", "peers", "waiting", "stored", "endurance"];
+
+/// What to measure, and for how long.
+struct Plan {
+    builds: Builds,
+    /// Fewer seconds and smaller sizes, but more turns. It is for comparing builds, and not for the published figures.
+    is_short: bool,
+}
+
+impl Plan {
+    fn full_or_short<T>(&self, full: T, short: T) -> T {
+        if self.is_short { short } else { full }
+    }
+}
 
 fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
@@ -27,30 +46,38 @@ fn print_machine() {
 
 #[tokio::main]
 async fn main() {
-    let asked: Vec<String> = std::env::args().skip(1).collect();
-    if asked.first().is_some_and(|first| first == "serve") {
-        return embedder::serve(&asked[4]).await;
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    // The benchmark starts itself with the arguments of `stepbox serve`, as a service that embeds Stepbox.
+    if let ["serve", "--policies", _, "--listen", address] = args[..] {
+        return embedder::serve(address).await;
     }
-    assert!(asked.iter().all(|part| PARTS.contains(&&**part)), "the parts are {PARTS:?}");
-    let wanted = |part: &str| asked.is_empty() || asked.iter().any(|asked| asked == part);
+    let plan = Plan { builds: Builds::from_environment(), is_short: args.contains(&"--short") };
+    let mut parts: Vec<&str> = args.into_iter().filter(|arg| *arg != "--short").collect();
+    assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
+    if parts.is_empty() {
+        // The peers are the same for both builds, so a comparison leaves them out unless they are asked for.
+        parts = PARTS.into_iter().filter(|part| *part != "peers" || !plan.builds.has_baseline()).collect();
+    }
+
     print_machine();
-    if wanted("attempt") {
-        attempt::run().await;
+    if parts.contains(&"attempt") {
+        if plan.builds.has_baseline() { attempt::compare(&plan).print() } else { attempt::run().await }
     }
-    if wanted("growth") {
-        growth::run().await;
+    if parts.contains(&"growth") {
+        growth::run(&plan).await.print();
     }
-    if wanted("fairness") {
-        fairness::run().await;
+    if parts.contains(&"fairness") {
+        fairness::run(&plan).await.print();
     }
-    throughput::run(wanted("stepbox"), wanted("postgres"), wanted("peers")).await;
-    if wanted("waiting") {
-        scale::waiting().await;
+    throughput::run(&plan, &parts).await;
+    if parts.contains(&"waiting") {
+        scale::waiting(&plan).await.print();
     }
-    if wanted("stored") {
-        scale::stored().await;
+    if parts.contains(&"stored") {
+        scale::stored(&plan).await.print();
     }
-    if wanted("endurance") {
-        scale::endurance().await;
+    if parts.contains(&"endurance") {
+        scale::endurance(&plan).await.print();
     }
 }

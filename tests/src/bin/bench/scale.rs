@@ -1,94 +1,127 @@
 //! A server with many runs waiting, with many stored, and under load for long.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use serde_json::json;
 use stepbox_tests::Server;
 
+use crate::Plan;
+use crate::builds::take_turns;
 use crate::load::{POLICY, measure, post, three_steps};
-use crate::median;
+use crate::report::{Report, milliseconds};
 
-const RESIDENT: &str = "VmRSS";
+const STORE: &str = ".stepbox/stepbox.db";
+const FILTERS: [&str; 10] = [
+    "",
+    "status=completed",
+    "status=failed",
+    "flow=three",
+    "flow=bad",
+    "code=rare",
+    "step=a&flow=bad",
+    "key=none",
+    "unsettled=true",
+    "since=30s",
+];
+
+fn resident_mib(server: &Server) -> f64 {
+    server.process.memory("VmRSS")
+}
 
 fn stored_runs(server: &Server) -> i64 {
-    let store = rusqlite::Connection::open(server.cli.path(".stepbox/stepbox.db")).expect("the store");
+    let store = rusqlite::Connection::open(server.cli.path(STORE)).expect("the store");
     store.query_row("SELECT count(*) FROM runs", [], |row| row.get(0)).expect("a count")
 }
 
-pub(crate) async fn waiting() {
-    println!("\nidle server: {:.1} MiB", Server::start("", &[]).await.process.memory(RESIDENT));
-    let mut server = three_steps("add", &format!("{POLICY}limits.unfinished = 2_000_000\n"), None).await;
-    server.deploy("wait", "[{ id: a, uses: add.add-one, with: '{input}' }, { id: b, wait: { for: 1d } }]").await;
-    let idle = server.process.memory(RESIDENT);
-    for goal in [100_000, 1_000_000] {
-        let mut rates = Vec::new();
-        while stored_runs(&server) < goal {
-            rates.push(post(&server, "/v1/flows/wait/runs", 64, 2).await.rate);
-        }
-        let grown = server.process.memory(RESIDENT) - idle;
-        server.process.stop(Signal::KILL).await;
-        let began = Instant::now();
-        server.start_again().await;
-        server.run("three", json!({ "n": 1 })).await;
-        let serving = began.elapsed();
-        println!(
-            "{} waiting runs, started at {:.0} a second: {grown:.1} MiB more than the {idle:.1} before; a run completes {serving:.0?} after a restart",
-            stored_runs(&server),
-            median(rates)
-        );
+pub(crate) async fn waiting(plan: &Plan) -> Report {
+    let mut report = Report::new("runs that wait on a timer");
+    for build in take_turns(plan.builds.all(), 3) {
+        report.add(build, "an idle server, MiB", resident_mib(&build.serve("").await));
     }
+    let policy = format!("{POLICY}limits.unfinished = 2_000_000\n");
+    let mut servers = plan.builds.set_up(async |build| three_steps(build, "add", &policy, None).await).await;
+    for (build, server) in &servers {
+        server.deploy("wait", "[{ id: a, uses: add.add-one, with: '{input}' }, { id: b, wait: { for: 1d } }]").await;
+        report.add(build, "with none, MiB", resident_mib(server));
+    }
+    for goal in plan.full_or_short([100_000, 1_000_000], [20_000, 60_000]) {
+        while servers.iter().any(|(_, server)| stored_runs(server) < goal) {
+            for (build, server) in take_turns(&servers, 2) {
+                let figures = post(server, "/v1/flows/wait/runs", 64, 1).await;
+                report.add(build, &format!("up to {goal}: starts/s"), figures.rate);
+            }
+        }
+        for (build, server) in &servers {
+            report.add(build, &format!("with at least {goal}: MiB"), resident_mib(server));
+        }
+        for _ in 0..5 {
+            for (build, server) in &mut servers {
+                let name = format!("with at least {goal}: from a restart to a completed run, ms");
+                report.add(build, &name, milliseconds(time_to_recover(server).await));
+            }
+        }
+    }
+    report
 }
 
-pub(crate) async fn stored() {
-    let full = three_steps("add", POLICY, None).await;
-    full.deploy("bad", "- { id: a, fail: { code: rare, message: no } }").await;
-    full.run("bad", json!({})).await;
-    while stored_runs(&full) < 1_000_000 {
-        measure(&full, 64, 10).await;
+async fn time_to_recover(server: &mut Server) -> Duration {
+    server.process.stop(Signal::KILL).await;
+    let began = Instant::now();
+    server.start_again().await;
+    server.run("three", json!({ "n": 1 })).await;
+    began.elapsed()
+}
+
+pub(crate) async fn stored(plan: &Plan) -> Report {
+    let goal = plan.full_or_short(1_000_000, 60_000);
+    let mut report = Report::new(format!("over {goal} ended runs stored"));
+    let servers = plan.builds.set_up(async |build| three_steps(build, "add", POLICY, None).await).await;
+    for (build, server) in &servers {
+        server.deploy("bad", "- { id: a, fail: { code: rare, message: no } }").await;
+        server.run("bad", json!({})).await;
+        while stored_runs(server) < goal {
+            measure(server, 64, plan.full_or_short(10, 2)).await;
+        }
+        let bytes = std::fs::metadata(server.cli.path(STORE)).expect("the store").len();
+        report.add(build, "one run, bytes", bytes as f64 / stored_runs(server) as f64);
     }
-    let mut shares = Vec::new();
-    for _ in 0..5 {
-        let empty = three_steps("add", POLICY, None).await;
+    let seconds = plan.full_or_short(4, 1);
+    for (build, full) in take_turns(&servers, 5) {
+        let empty = three_steps(build, "add", POLICY, None).await;
         measure(&empty, 64, 1).await;
-        shares.push(measure(&full, 64, 4).await.rate / measure(&empty, 64, 4).await.rate);
+        let full_rate = measure(full, 64, seconds).await.rate;
+        let empty_rate = measure(&empty, 64, seconds).await.rate;
+        report.add(build, "runs/s", full_rate);
+        report.add(build, "of an empty store's runs/s, %", 100.0 * full_rate / empty_rate);
+        report.add(build, "the slowest of ten filtered pages, ms", milliseconds(slowest_page(full).await));
     }
-    let mut slowest: f64 = 0.0;
-    for filter in [
-        "",
-        "status=completed",
-        "status=failed",
-        "flow=three",
-        "flow=bad",
-        "code=rare",
-        "step=a&flow=bad",
-        "key=none",
-        "unsettled=true",
-        "since=30s",
-    ] {
+    report
+}
+
+async fn slowest_page(server: &Server) -> Duration {
+    let mut slowest = Duration::ZERO;
+    for filter in FILTERS {
         let began = Instant::now();
-        full.get(&format!("/v1/runs?{filter}")).await;
-        slowest = slowest.max(began.elapsed().as_secs_f64() * 1000.0);
+        server.get(&format!("/v1/runs?{filter}")).await;
+        slowest = slowest.max(began.elapsed());
     }
-    let bytes =
-        std::fs::metadata(full.cli.path(".stepbox/stepbox.db")).expect("the store").len() as i64 / stored_runs(&full);
-    println!(
-        "\nover 1,000,000 ended runs stored, of {bytes} bytes each: {:.0}% of an empty store's throughput; the slowest of ten filtered pages takes {slowest:.1} ms",
-        median(shares) * 100.0
-    );
+    slowest
 }
 
 /// Retention works meanwhile, since the runs of ten minutes are more than the default quota.
-pub(crate) async fn endurance() {
-    let server = three_steps("add", &format!("{POLICY}limits.keep = '1m'\n"), None).await;
-    println!();
-    for minute in 1..=10 {
-        let figures = measure(&server, 64, 60).await;
-        println!(
-            "minute {minute}: {:.0} runs/s, p99 {:.1} ms, no errors, {:.1} MiB",
-            figures.rate,
-            figures.p99,
-            server.process.memory(RESIDENT)
-        );
+pub(crate) async fn endurance(plan: &Plan) -> Report {
+    let seconds = plan.full_or_short(60, 4);
+    let mut report = Report::new(format!("periods of {seconds} s without errors, keeping runs for one period"));
+    // The builds do not alternate here: one's retention would work during the other's turn.
+    for build in plan.builds.all() {
+        let server = three_steps(build, "add", &format!("{POLICY}limits.keep = '{seconds}s'\n"), None).await;
+        for period in 1..=plan.full_or_short(10, 3) {
+            let figures = measure(&server, 64, seconds).await;
+            report.add(build, &format!("period {period}: runs/s"), figures.rate);
+            report.add(build, &format!("period {period}: p99, ms"), figures.p99);
+            report.add(build, &format!("period {period}: MiB"), resident_mib(&server));
+        }
     }
+    report
 }

@@ -1,13 +1,15 @@
-//! Stepbox and its peers on one workload, taking turns for three rounds.
+//! Stepbox and its peers on one workload, taking turns.
 
 use std::process::Command;
 
-use stepbox_tests::{Postgres, Said, root};
+use stepbox_tests::{Postgres, Said, Server, root};
 
+use crate::Plan;
+use crate::builds::{Build, take_turns};
 use crate::load::{Figures, POLICY, measure, three_steps};
-use crate::median;
+use crate::report::Report;
 
-const SECONDS: u32 = 4;
+/// The name of each workload, and its guest. PostgreSQL gets the first three.
 const WORKLOADS: [(&str, &str); 6] = [
     ("pure", "add"),
     ("key-writing", "add-key"),
@@ -17,109 +19,164 @@ const WORKLOADS: [(&str, &str); 6] = [
     ("pure, Python", "python"),
 ];
 
-/// By name: each round's figures at 1 client and at 64.
-#[derive(Default)]
-struct Table(Vec<(String, Vec<[Figures; 2]>)>);
+struct Throughput<'a> {
+    plan: &'a Plan,
+    /// How long one measurement takes.
+    seconds: u32,
+    /// The name of each engine and workload that has been measured.
+    names: Vec<String>,
+    rates: Report,
+    p99s: Report,
+    p50s: Report,
+    database_costs: Report,
+}
 
-impl Table {
-    fn add(&mut self, name: String, figures: [Figures; 2]) {
-        match self.0.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, rounds)) => rounds.push(figures),
-            None => self.0.push((name, vec![figures])),
+/// Measures those of the parts `stepbox`, `postgres` and `peers` that are in `parts`.
+pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
+    let mut throughput = Throughput {
+        plan,
+        seconds: plan.full_or_short(4, 1),
+        names: Vec::new(),
+        rates: Report::new("three steps over HTTP: runs/s at 64 clients"),
+        p99s: Report::new("three steps over HTTP: p99 ms at 64 clients"),
+        p50s: Report::new("three steps over HTTP: p50 ms at one client"),
+        database_costs: Report::new("PostgreSQL's cost of one run"),
+    };
+    // Each round has new servers.
+    for _ in 0..plan.full_or_short(3, 1) {
+        if parts.contains(&"stepbox") {
+            for (name, guest) in WORKLOADS {
+                throughput.on_sqlite(name, guest).await;
+            }
+        }
+        if parts.contains(&"postgres") {
+            for (name, guest) in &WORKLOADS[..3] {
+                throughput.on_postgres(name, guest).await;
+            }
+        }
+        if parts.contains(&"peers") {
+            for peer in ["restate", "temporal", "dbos"] {
+                throughput.on_peer(peer);
+            }
+        }
+    }
+    throughput.print();
+}
+
+impl Throughput<'_> {
+    async fn on_sqlite(&mut self, workload: &str, guest: &str) {
+        let servers = self.plan.builds.set_up(async |build| warm_server(build, guest, None).await).await;
+        for (build, server) in take_turns(&servers, self.plan.full_or_short(1, 5)) {
+            let one_client = measure(server, 1, self.seconds).await;
+            let many_clients = measure(server, 64, self.seconds).await;
+            self.add(build, format!("SQLite, {workload}"), one_client, many_clients);
+        }
+    }
+
+    async fn on_postgres(&mut self, workload: &str, guest: &str) {
+        let turns = self.plan.full_or_short(1, 3);
+        let start_cluster = async |build: &Build| {
+            let database = Postgres::start().await;
+            let hosts = vec![warm_server(build, guest, Some(&database.url)).await];
+            Cluster { hosts, database }
+        };
+        let mut clusters = self.plan.builds.set_up(start_cluster).await;
+        for (build, cluster) in take_turns(&clusters, turns) {
+            let one_client = measure(&cluster.hosts[0], 1, self.seconds).await;
+            let before = DatabaseUsage::of(&cluster.database).await;
+            let many_clients = measure(&cluster.hosts[0], 64, self.seconds).await;
+            let after = DatabaseUsage::of(&cluster.database).await;
+            self.add(build, format!("PostgreSQL, 1 host, {workload}"), one_client, many_clients);
+            for (name, used) in [
+                ("CPU, µs", after.cpu_microseconds - before.cpu_microseconds),
+                ("WAL, bytes", after.wal_bytes - before.wal_bytes),
+                ("stored, bytes", after.stored_bytes - before.stored_bytes),
+            ] {
+                self.database_costs.add(build, &format!("{workload}: {name}"), used / (after.runs - before.runs));
+            }
+        }
+
+        for (build, cluster) in &mut clusters {
+            cluster.hosts.push(three_steps(build, guest, POLICY, Some(&cluster.database.url)).await);
+        }
+        for (build, Cluster { hosts, .. }) in take_turns(&clusters, turns) {
+            let (first, second) =
+                tokio::join!(measure(&hosts[0], 32, self.seconds), measure(&hosts[1], 32, self.seconds));
+            let many_clients = Figures { rate: first.rate + second.rate, p99: first.p99.max(second.p99), ..first };
+            let one_client = measure(&hosts[1], 1, self.seconds).await;
+            self.add(build, format!("PostgreSQL, 2 hosts, {workload}"), one_client, many_clients);
+        }
+    }
+
+    fn on_peer(&mut self, peer: &str) {
+        let mut command = Command::new(root("tests/bench/peers/run"));
+        command.args([peer, &self.seconds.to_string()]).env("PEERS_HOME", root(".tools/peers"));
+        let output = Said::of(&mut command).exits(0).out;
+        let figures = |clients| Figures::parse(output.lines().find(|line| line.contains(clients)).expect("a figure"));
+        let current_build = &self.plan.builds.all()[0];
+        self.add(current_build, peer.into(), figures(" clients=1 "), figures(" clients=64 "));
+    }
+
+    fn add(&mut self, build: &Build, name: String, one_client: Figures, many_clients: Figures) {
+        self.rates.add(build, &name, many_clients.rate);
+        self.p99s.add(build, &name, many_clients.p99);
+        self.p50s.add(build, &name, one_client.p50);
+        if !self.names.contains(&name) {
+            self.names.push(name);
         }
     }
 
     fn print(&self) {
-        let middle = |rounds: &[[Figures; 2]]| {
-            [
-                |[_, many]: &[Figures; 2]| many.rate,
-                |[one, _]: &[Figures; 2]| one.p50,
-                |[_, many]: &[Figures; 2]| many.p99,
-            ]
-            .map(|pick: fn(&_) -> f64| median(rounds.iter().map(pick).collect()))
-        };
-        let restate = self.0.iter().find(|(name, _)| name == "restate").map(|(_, rounds)| middle(rounds));
-        println!(
-            "\n{:38} {:>12} {:>12} {:>12}  times Restate",
-            "three steps over HTTP", "runs/s at 64", "p99 ms at 64", "p50 ms at 1"
-        );
-        for (name, rounds) in &self.0 {
-            let [rate, p50, p99] = middle(rounds);
-            let against = restate.map_or(String::new(), |[their_rate, their_p50, _]| {
-                format!("{:5.1} {:5.1}", rate / their_rate, their_p50 / p50)
-            });
-            println!("{name:38} {rate:12.0} {p99:12.1} {p50:12.2}  {against}");
+        for report in [&self.rates, &self.p99s, &self.p50s, &self.database_costs] {
+            report.print();
+        }
+        let rate_and_p50 = |name: &str| self.rates.median(name).zip(self.p50s.median(name));
+        let Some((restate_rate, restate_p50)) = rate_and_p50("restate") else { return };
+        println!("\n{:38} {:>8} {:>8}", "times Restate", "runs/s", "quicker");
+        for name in &self.names {
+            let (rate, p50) = rate_and_p50(name).expect("it was measured");
+            println!("{name:38} {:8.2} {:8.2}", rate / restate_rate, restate_p50 / p50);
         }
     }
 }
 
-pub(crate) async fn run(sqlite: bool, postgres: bool, peers: bool) {
-    let (mut table, mut costs) = (Table::default(), Vec::new());
-    for round in 0..3 {
-        for (name, guest) in WORKLOADS.into_iter().filter(|_| sqlite) {
-            let server = three_steps(guest, POLICY, None).await;
-            measure(&server, 64, 1).await;
-            table.add(
-                format!("SQLite, {name}"),
-                [measure(&server, 1, SECONDS).await, measure(&server, 64, SECONDS).await],
-            );
-        }
-        for (name, guest) in WORKLOADS[..3].iter().filter(|_| postgres) {
-            let database = Postgres::start().await;
-            let first = three_steps(guest, POLICY, Some(&database.url)).await;
-            measure(&first, 64, 1).await;
-            let (alone, before) = (measure(&first, 1, SECONDS).await, used(&database).await);
-            table.add(format!("PostgreSQL, 1 host, {name}"), [alone, measure(&first, 64, SECONDS).await]);
-            let after = used(&database).await;
-            let [runs, cpu, log, stored] = std::array::from_fn(|n| after[n] - before[n]);
-            costs.extend((round == 1).then(|| {
-                format!(
-                    "{name}: {:.0} µs of CPU, {:.0} bytes of WAL, {:.0} bytes stored",
-                    cpu / runs,
-                    log / runs,
-                    stored / runs
-                )
-            }));
-
-            let second = three_steps(guest, POLICY, Some(&database.url)).await;
-            let (a, b) = tokio::join!(measure(&first, 32, SECONDS), measure(&second, 32, SECONDS));
-            table.add(
-                format!("PostgreSQL, 2 hosts, {name}"),
-                [measure(&second, 1, SECONDS).await, Figures { rate: a.rate + b.rate, p99: a.p99.max(b.p99), ..a }],
-            );
-        }
-        for peer in ["restate", "temporal", "dbos"].into_iter().filter(|_| peers) {
-            let mut command = Command::new(root("tests/bench/peers/run"));
-            let said = Said::of(command.args([peer, &SECONDS.to_string()]).env("PEERS_HOME", root(".tools/peers")))
-                .exits(0)
-                .out;
-            table.add(
-                peer.into(),
-                [" clients=1 ", " clients=64 "]
-                    .map(|clients| Figures::of(said.lines().find(|line| line.contains(clients)).expect("a figure"))),
-            );
-        }
-    }
-    if !table.0.is_empty() {
-        table.print();
-    }
-    costs.iter().for_each(|cost| println!("PostgreSQL's cost of one run, {cost}"));
+async fn warm_server(build: &Build, guest: &str, database: Option<&str>) -> Server {
+    let server = three_steps(build, guest, POLICY, database).await;
+    measure(&server, 64, 1).await;
+    server
 }
 
-/// So far: runs, the server's CPU time in microseconds, bytes of WAL, and bytes stored.
-async fn used(database: &Postgres) -> [f64; 4] {
-    let number = async |sql| database.sql(sql).await.and_then(|text| text.parse::<f64>().ok()).expect("a number");
-    let backends = database
-        .sql("SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
-        .await
-        .expect("processes");
-    let nanoseconds =
-        |pid| std::fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok();
-    let cpu = backends.split(' ').filter_map(nanoseconds).sum::<f64>() / 1000.0;
-    [
-        number("SELECT count(*) FROM stepbox.runs").await,
-        cpu,
-        number("SELECT pg_current_wal_lsn() - '0/0'").await,
-        number("SELECT pg_database_size('postgres')").await,
-    ]
+struct Cluster {
+    hosts: Vec<Server>,
+    database: Postgres,
+}
+
+/// Totals since the database was started.
+struct DatabaseUsage {
+    runs: f64,
+    cpu_microseconds: f64,
+    wal_bytes: f64,
+    stored_bytes: f64,
+}
+
+impl DatabaseUsage {
+    async fn of(database: &Postgres) -> Self {
+        let number = async |sql| database.sql(sql).await.and_then(|text| text.parse::<f64>().ok()).expect("a number");
+        let backends = database
+            .sql("SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
+            .await
+            .expect("processes");
+        Self {
+            cpu_microseconds: backends.split(' ').filter_map(cpu_nanoseconds).sum::<f64>() / 1000.0,
+            runs: number("SELECT count(*) FROM stepbox.runs").await,
+            wal_bytes: number("SELECT pg_current_wal_lsn() - '0/0'").await,
+            stored_bytes: number("SELECT pg_database_size('postgres')").await,
+        }
+    }
+}
+
+/// `None` if the process has ended.
+fn cpu_nanoseconds(pid: &str) -> Option<f64> {
+    let statistics = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?;
+    statistics.split(' ').next()?.parse().ok()
 }
