@@ -11,7 +11,9 @@ use tokio::task::JoinHandle;
 
 use crate::{Mock, Reply, Server, has, until};
 
-/// A key-value write, an idempotent write, one that is not, a retry with a fallback, and for some a failure.
+/// Keys that are read and written, an idempotent write, a retry with a fallback, a write that is not idempotent, and
+/// for some a failure. `mark`, `remark` and `stamp` write keys without reading any, so their commits can be deferred:
+/// past a pause, up to an outside write, and up to the run's end.
 const FLOW: &str = r#"
 input: { n: u64, fail: bool }
 steps:
@@ -29,9 +31,13 @@ steps:
     with: { until: 9 }
     retry: { count: 2, every: 5ms }
     fallback: { value: 0 }
+  - { id: mark, uses: keys.run, with: { ops: [[set, "mark/{input.n}", first], [set, "draft/{input.n}", draft]] } }
+  - { id: pause, uses: probe.sleep, with: { ms: 5 } }
+  - { id: remark, uses: keys.run, with: { ops: [[set, "mark/{input.n}", second], [delete, "draft/{input.n}"]] } }
   - id: ship
     uses: outside.run
     with: { ops: [[post, "{vars.api}/slow", "{input.n} ship"]] }
+  - { id: stamp, uses: keys.run, with: { ops: [[set, "stamp/{input.n}", stamped]] } }
   - { id: check, choose: [{ value: "{input.fail}", equals: true, next: refuse }], else: end }
   - { id: refuse, fail: refused }
 "#;
@@ -44,35 +50,48 @@ pub struct Load {
     clients: Vec<JoinHandle<Vec<String>>>,
 }
 
+#[derive(Clone)]
+struct Client {
+    http: reqwest::Client,
+    urls: Vec<String>,
+    stop: Arc<AtomicBool>,
+    started: Arc<AtomicU64>,
+}
+
+impl Client {
+    /// Starts runs until it is stopped, and returns the ids of those that were acknowledged.
+    async fn start_runs(self) -> Vec<String> {
+        let mut acknowledged = Vec::new();
+        while !self.stop.load(Ordering::SeqCst) {
+            let n = self.started.fetch_add(1, Ordering::SeqCst);
+            let url = &self.urls[n as usize % self.urls.len()];
+            let request = self.http.post(url).bearer_auth("acme-admin").timeout(Duration::from_secs(1));
+            match Reply::of(request.json(&json!({ "n": n, "fail": n.is_multiple_of(4) }))).await {
+                Ok(reply) if reply.status != 503 => {
+                    let run = reply.is(reply.status.clamp(200, 202));
+                    acknowledged.push(run["id"].as_str().expect("an id").into());
+                }
+                _ => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+        acknowledged
+    }
+}
+
 impl Load {
     /// `servers` share a store, and have the policy of the [`Mock`].
     pub async fn start(servers: &[&Server]) -> Self {
         servers[0].deploy("saga", FLOW).await;
-        let (stop, started) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
-        let client = |_| {
-            let urls: Vec<_> =
-                servers.iter().map(|server| format!("{}/v1/flows/saga/runs?wait=50ms", server.url)).collect();
-            let (client, stop, started) = (servers[0].client.clone(), stop.clone(), started.clone());
-            tokio::spawn(async move {
-                let mut acknowledged = Vec::new();
-                while !stop.load(Ordering::SeqCst) {
-                    let n = started.fetch_add(1, Ordering::SeqCst);
-                    let request = client
-                        .post(&urls[n as usize % urls.len()])
-                        .bearer_auth("acme-admin")
-                        .timeout(Duration::from_secs(1));
-                    match Reply::of(request.json(&json!({ "n": n, "fail": n.is_multiple_of(4) }))).await {
-                        Ok(reply) if reply.status != 503 => {
-                            acknowledged
-                                .push(reply.is(reply.status.clamp(200, 202))["id"].as_str().expect("an id").into());
-                        }
-                        _ => tokio::time::sleep(Duration::from_millis(20)).await,
-                    }
-                }
-                acknowledged
-            })
+        let stop = Arc::new(AtomicBool::new(false));
+        let started = Arc::new(AtomicU64::new(0));
+        let client = Client {
+            http: servers[0].client.clone(),
+            urls: servers.iter().map(|server| format!("{}/v1/flows/saga/runs?wait=50ms", server.url)).collect(),
+            stop: stop.clone(),
+            started: started.clone(),
         };
-        Self { clients: (0..CLIENTS).map(client).collect(), stop, started }
+        let clients = (0..CLIENTS).map(|_| tokio::spawn(client.clone().start_runs())).collect();
+        Self { stop, started, clients }
     }
 
     /// Waits until `count` more requests have been made.
@@ -98,29 +117,61 @@ impl Load {
             let (n, what) = seen.body.split_once(' ').expect("a number and a word");
             requests.entry(n.into()).or_default().push((what.into(), seen.headers["idempotency-key"].clone()));
         }
-        server.deploy("read", "- { id: read, uses: keys.run, with: { ops: [[get, '{input.key}']] } }").await;
-        let counter = async |key: String| {
-            let run = server.run("read", json!({ "key": key })).await;
-            run["steps"][0]["output"][0].as_str().map_or(0, |text| text.parse::<i64>().expect("a counter"))
-        };
-        let (mut statuses, mut taken) = (BTreeMap::new(), 0);
+        server.deploy("read", "- { id: read, uses: keys.run, with: { ops: '{input}' } }").await;
+        let mut statuses = BTreeMap::new();
+        let mut taken = 0;
+        let mut stamped = 0;
         for summary in &runs {
             let run = server.get(&format!("/v1/runs/{}", summary["id"].as_str().expect("an id"))).await;
-            let n = run["input"]["n"].to_string();
-            let standing = i64::from(run["steps"][0]["status"] == "succeeded");
-            assert_eq!(counter(format!("taken/{n}")).await, standing, "a key was not written exactly once: {run}");
-            check(&run, requests.remove(&n).unwrap_or_default());
+            check_keys(server, &run).await;
+            check_outside_writes(&run, requests.remove(&run["input"]["n"].to_string()).unwrap_or_default());
             *statuses.entry(run["status"].as_str().expect("a status").into()).or_default() += 1;
-            taken += standing;
+            taken += i64::from(has_succeeded(&run, "take"));
+            stamped += i64::from(has_succeeded(&run, "stamp"));
         }
-        assert_eq!(counter("taken".into()).await, taken, "the shared counter is off");
+        let [shared_counter] = read_keys(server, ["taken".into()]).await;
+        assert_eq!(as_counter(shared_counter), taken, "the shared counter is off");
+        assert!(stamped > 0, "no run got through the steps that write keys without reading any");
         assert!(requests.is_empty(), "the world saw writes of runs that are not on disk: {requests:?}");
         statuses
     }
 }
 
+/// Whether `step` has succeeded, and has not been compensated.
+fn has_succeeded(run: &Value, step: &str) -> bool {
+    let visits = run["steps"].as_array().expect("a history");
+    visits.iter().any(|visit| visit["id"] == step && visit["status"] == "succeeded")
+}
+
+async fn read_keys<const N: usize>(server: &Server, keys: [String; N]) -> [Option<String>; N] {
+    let run = server.run("read", keys.iter().map(|key| json!(["get", key])).collect()).await;
+    has!(run, { "status": "completed" });
+    std::array::from_fn(|index| run["steps"][0]["output"][index].as_str().map(String::from))
+}
+
+fn as_counter(text: Option<String>) -> i64 {
+    text.map_or(0, |text| text.parse().expect("a counter"))
+}
+
+/// A step's keys are stored if its success is, and only then.
+async fn check_keys(server: &Server, run: &Value) {
+    let keys = ["taken", "mark", "draft", "stamp"].map(|name| format!("{name}/{}", run["input"]["n"]));
+    let [taken, mark, draft, stamp] = read_keys(server, keys).await;
+    assert_eq!(as_counter(taken), i64::from(has_succeeded(run, "take")), "a key was not written exactly once: {run}");
+
+    let expected = if has_succeeded(run, "remark") {
+        [Some("second"), None]
+    } else if has_succeeded(run, "mark") {
+        [Some("first"), Some("draft")]
+    } else {
+        [None, None]
+    };
+    assert_eq!([mark.as_deref(), draft.as_deref()], expected, "deferred writes disagree with the history: {run}");
+    assert_eq!(stamp.is_some(), has_succeeded(run, "stamp"), "a deferred write disagrees with the history: {run}");
+}
+
 /// `requests` are the run's writes as the world saw them, each with its idempotency key.
-fn check(run: &Value, mut requests: Vec<(String, String)>) {
+fn check_outside_writes(run: &Value, mut requests: Vec<(String, String)>) {
     assert!(requests.iter().filter(|(what, _)| what == "ship").count() <= 1, "a write was repeated: {run}");
     // A repeat under one key is the same write. One from a host that was frozen may arrive late.
     let mut keys = std::collections::HashSet::new();
@@ -148,7 +199,8 @@ fn check(run: &Value, mut requests: Vec<(String, String)>) {
 
 /// Kills a server `kills` times, at moments that `seed` picks.
 pub async fn kill_repeatedly(kills: u32, seed: u64) -> BTreeMap<String, usize> {
-    let (world, mut random) = (Mock::start().await, fastrand::Rng::with_seed(seed));
+    let world = Mock::start().await;
+    let mut random = fastrand::Rng::with_seed(seed);
     let mut server = Server::start(&world.policy(), &[]).await;
     let load = Load::start(&[&server]).await;
     for _ in 0..kills {

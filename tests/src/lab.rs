@@ -58,7 +58,11 @@ impl Lab {
     }
 
     async fn reopen(folder: TempDir, policy: Policy, database: Option<String>) -> Self {
-        let lab = Self::open(folder, policy, |builder| database.iter().fold(builder, HostBuilder::database)).await;
+        let with_database = |builder: HostBuilder| match &database {
+            Some(url) => builder.database(url),
+            None => builder,
+        };
+        let lab = Self::open(folder, policy, with_database).await;
         Self { database, ..lab }
     }
 

@@ -4,6 +4,7 @@ pub mod crash;
 mod faulty;
 mod lab;
 mod mock;
+mod nats;
 mod postgres;
 mod process;
 mod server;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 pub use self::faulty::{Behaviour, FaultyRelay, FaultyServer, RelayedMail, http_response};
 pub use self::lab::{Lab, expand};
 pub use self::mock::{Mock, Seen};
+pub use self::nats::Nats;
 pub use self::postgres::Postgres;
 pub use self::process::{Cli, Helper, Process, Said};
 pub use self::server::{Reply, Server, client, tokens};
@@ -52,8 +54,11 @@ pub fn trapping(wit: &str) -> Vec<u8> {
     module
 }
 
-/// The `stepbox` binary of the profile that this program was built in.
+/// The `stepbox` binary of the profile that this program was built in, unless `STEPBOX_TEST_BINARY` names another.
 pub fn binary() -> PathBuf {
+    if let Some(path) = std::env::var_os("STEPBOX_TEST_BINARY") {
+        return path.into();
+    }
     let own = std::env::current_exe().expect("this program's path");
     own.ancestors().map(|folder| folder.join("stepbox")).find(|path| path.is_file()).expect("run `make host` first")
 }

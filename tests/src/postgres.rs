@@ -27,13 +27,16 @@ impl Postgres {
 
     /// With `tls` it takes no other connection, and its authority's certificate is `ca.pem` in its folder.
     pub async fn with(tls: bool) -> Self {
-        let (folder, port) = (tempfile::tempdir().expect("a folder"), free_port());
+        let folder = tempfile::tempdir().expect("a folder");
+        let port = free_port();
         let user = rustix::process::geteuid().is_root().then_some(NOBODY);
         chown(folder.path(), user, user).expect("the folder is handed over");
         let program = |name: &str| {
             let mut command = Command::new(root(".tools/postgres").canonicalize().expect("run `make test`").join(name));
             command.current_dir(folder.path()).env("LC_ALL", "C").args(["-D", "data"]);
-            user.into_iter().for_each(|user| _ = command.uid(user).gid(user));
+            if let Some(user) = user {
+                command.uid(user).gid(user);
+            }
             command
         };
         Said::of(program("initdb").args(["--no-sync", "-U", "stepbox", "-A", "trust", "-E", "UTF8"])).exits(0);

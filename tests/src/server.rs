@@ -65,7 +65,8 @@ impl Server {
 
     /// `command` is given the arguments that make `stepbox` serve.
     pub async fn with(policy: &str, command: impl FnOnce(&Cli, &[&str]) -> Command) -> Self {
-        let (cli, address) = (Cli::default(), format!("127.0.0.1:{}", free_port()));
+        let cli = Cli::default();
+        let address = format!("127.0.0.1:{}", free_port());
         for tenant in ["acme", "other"] {
             cli.write(&format!("policies/{tenant}.toml"), format!("{policy}{}", tokens(tenant)));
         }
@@ -131,10 +132,11 @@ impl Server {
 
     /// Every run that `filters` match.
     pub async fn runs(&self, filters: &str) -> Vec<Value> {
-        let (mut runs, mut cursor) = (Vec::new(), Some(String::new()));
+        let mut runs = Vec::new();
+        let mut cursor = Some(String::new());
         while let Some(from) = cursor {
             let page = self.get(&format!("/v1/runs?limit=1000&{filters}{from}")).await;
-            runs.extend(page["runs"].as_array().into_iter().flatten().cloned());
+            runs.extend_from_slice(page["runs"].as_array().expect("a page of runs"));
             cursor = page["cursor"].as_str().map(|cursor| format!("&cursor={cursor}"));
         }
         runs

@@ -1,5 +1,8 @@
 //! Hosts that share PostgreSQL.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
@@ -128,42 +131,61 @@ async fn any_host_answers_any_request() {
     assert_eq!(runs.iter().filter(|run| run["status"] == "completed").count(), 100);
 }
 
-/// Passes connections on to `target`. Every seventh `COMMIT` arrives, but its answer is lost with the connection.
-async fn lossy_proxy(target: String) -> std::net::SocketAddr {
-    let (listener, commits) =
-        (TcpListener::bind("127.0.0.1:0").await.unwrap(), std::sync::Arc::new(std::sync::atomic::AtomicU32::new(1)));
-    let address = listener.local_addr().unwrap();
-    tokio::spawn(async move {
-        while let (Ok((mut host, _)), Ok(mut database)) = (listener.accept().await, TcpStream::connect(&target).await) {
-            let commits = commits.clone();
-            tokio::spawn(async move {
-                let ((mut from_host, mut to_host), (mut from_database, mut to_database)) =
-                    (host.split(), database.split());
-                let answers = async {
-                    let mut buffer = vec![0; 1 << 16];
-                    while let Ok(length @ 1..) = from_database.read(&mut buffer).await {
-                        let commits_batch = buffer[..length].windows(7).any(|bytes| bytes == b"COMMIT\0")
-                            && buffer[..length].windows(4).any(|bytes| bytes == b"acme");
-                        if (commits_batch
-                            && commits.fetch_add(1, std::sync::atomic::Ordering::SeqCst).is_multiple_of(7))
-                            || to_host.write_all(&buffer[..length]).await.is_err()
-                        {
-                            break;
+/// Passes connections on to PostgreSQL. Every seventh `COMMIT` of the tenant's arrives, but its answer is lost with
+/// the connection.
+#[derive(Default)]
+struct LossyProxy {
+    commits: AtomicU32,
+    lost_answers: AtomicU32,
+}
+
+impl LossyProxy {
+    async fn listen(self: Arc<Self>, target: String) -> std::net::SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            while let (Ok((host, _)), Ok(database)) = (listener.accept().await, TcpStream::connect(&target).await) {
+                tokio::spawn(self.clone().relay(host, database));
+            }
+        });
+        address
+    }
+
+    async fn relay(self: Arc<Self>, mut host: TcpStream, mut database: TcpStream) -> std::io::Result<()> {
+        let contains = |bytes: &[u8], part: &[u8]| bytes.windows(part.len()).any(|window| window == part);
+        let mut request = vec![0; 1 << 16];
+        let mut answer = vec![0; 1 << 16];
+        // A transaction that only renews the host's lease names no tenant.
+        let mut names_tenant = false;
+        loop {
+            tokio::select! {
+                read = host.read(&mut request) => {
+                    let length @ 1.. = read? else { return Ok(()) };
+                    names_tenant |= contains(&request[..length], b"acme");
+                    database.write_all(&request[..length]).await?;
+                }
+                read = database.read(&mut answer) => {
+                    let length @ 1.. = read? else { return Ok(()) };
+                    if names_tenant && contains(&answer[..length], b"COMMIT\0") {
+                        names_tenant = false;
+                        if self.commits.fetch_add(1, Ordering::SeqCst) % 7 == 6 {
+                            self.lost_answers.fetch_add(1, Ordering::SeqCst);
+                            return Ok(());
                         }
                     }
-                };
-                tokio::select! { _ = tokio::io::copy(&mut from_host, &mut to_database) => {}, () = answers => {} }
-            });
+                    host.write_all(&answer[..length]).await?;
+                }
+            }
         }
-    });
-    address
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_commit_whose_answer_is_lost_counts_once() {
     let database = Postgres::start().await;
     let target = database.url.split(['@', '/']).nth(3).unwrap();
-    let url = database.url.replace(target, &lossy_proxy(target.into()).await.to_string());
+    let proxy = Arc::new(LossyProxy::default());
+    let url = database.url.replace(target, &proxy.clone().listen(target.into()).await.to_string());
     let direct = Lab::on(Some(&database.url)).await;
     direct
         .deploy(
@@ -177,6 +199,8 @@ async fn a_commit_whose_answer_is_lost_counts_once() {
     let lossy = Lab::on(Some(&url)).await;
     has!(direct.finished(&lossy.start("flow", json!({})).await).await, { "status": "completed", "stepCount": 60 });
     assert_eq!(direct.key("n").await, "60");
+    let lost_answers = proxy.lost_answers.load(Ordering::SeqCst);
+    assert!(lost_answers >= 5, "only {lost_answers} answers were lost");
 }
 
 #[tokio::test(flavor = "multi_thread")]

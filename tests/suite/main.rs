@@ -6,6 +6,7 @@ mod cli;
 mod cluster;
 mod conformance;
 mod console;
+mod crash_loop;
 mod docs;
 mod effects;
 mod egress;

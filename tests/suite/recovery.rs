@@ -149,15 +149,34 @@ async fn many_runs_are_resumed_at_once_by_their_cause() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_run_that_starts_while_recovery_scans_runs_once() {
-    let lab = Lab::local().await;
-    lab.deploy(
-        "flow",
-        "[{ id: a, uses: probe.sleep, with: { ms: 30 } }, { id: b, uses: keys.run, with: { ops: [[add, n, 1]] } }]",
-    )
-    .await;
-    let mut ids = join_all((0..200).map(|_| lab.start("flow", json!({})))).await;
-    let lab = lab.restart().await;
-    ids.extend(join_all((0..200).map(|_| lab.start("flow", json!({})))).await);
-    join_all(ids.iter().map(|id| lab.finished(id))).await;
-    assert_eq!(lab.key("n").await, "400");
+    const RUNS: usize = 200;
+    let mock = Mock::start().await;
+    // The header tells the requests of the killed host from those of the next.
+    let policy = |host| format!("{}headers.x-host = '{host}'\n[limits]\ntimeout = '5m'\n", mock.policy());
+    let mut server = Server::start(&policy("killed"), &[]).await;
+    let steps = "
+        - { id: a, uses: reads.run, with: { ops: [[fetch, '{vars.api}/held', { x-run: '{run.id}' }]] } }
+        - { id: b, uses: keys.run, with: { ops: [[add, n, 1]] } }";
+    server.deploy("flow", steps).await;
+    let mut ids = join_all((0..RUNS).map(|_| server.begin("flow", json!({})))).await;
+    server.process.stop(Signal::KILL).await;
+    let abandoned = server.cli.run(&["runs", "list", "--status", "running", "--limit", "1000", "--json"]).exits(0);
+    assert_eq!(abandoned.json()["runs"].as_array().unwrap().len(), RUNS, "the scan has less to find than it should");
+
+    server.cli.write("policies/acme.toml", policy("next") + &stepbox_tests::tokens("acme"));
+    server.start_again().await;
+    // No recovered run can end before all the new ones have started.
+    ids.extend(join_all((0..RUNS).map(|_| server.begin("flow", json!({})))).await);
+    mock.release();
+    for id in &ids {
+        has!(server.get(&format!("/v1/runs/{id}?wait=2m")).await, { "status": "completed" });
+    }
+
+    let requests = mock.seen().into_iter().filter(|seen| seen.headers["x-host"] == "next");
+    let mut attempted: Vec<_> = requests.map(|seen| seen.headers["x-run"].clone()).collect();
+    attempted.sort();
+    ids.sort();
+    assert_eq!(attempted, ids);
+    let one_more = server.run("flow", json!({})).await;
+    assert_eq!(one_more["steps"][1]["output"][0], 2 * RUNS + 1);
 }
