@@ -4,6 +4,7 @@ mod api;
 mod args;
 mod author;
 mod compile;
+mod connections;
 mod explore;
 mod local;
 mod output;

@@ -10,22 +10,15 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
-use backon::{ExponentialBuilder, Retryable};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stepbox::{Host, Policy};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::ServeArgs;
 use crate::output::{Exit, Result, note};
-use crate::{local, project, telemetry};
+use crate::{connections, local, project, telemetry};
 
-/// For a request's head to arrive, and for an idle connection.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_HEAD_SIZE: usize = 64 << 10;
 /// For responses that are under way once the host has stopped.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const LISTEN_BACKLOG: u32 = 4096;
@@ -47,10 +40,10 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     if let Some(listener) = metrics_listener {
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
         let router = Router::new().route("/metrics", get(metrics)).with_state(host.clone());
-        tokio::spawn(serve_connections(listener, router, host.clone()));
+        tokio::spawn(connections::serve(listener, router, host.clone()));
     }
     let router = stepbox_server::router(host.clone()).route("/", get(Redirect::temporary("console/")));
-    let serving = tokio::spawn(serve_connections(listener, router, host.clone()));
+    let serving = tokio::spawn(connections::serve(listener, router, host.clone()));
     tracing::info!(url = %own_url, tenants = policies.len(), paused = args.paused, "listening");
 
     loop {
@@ -145,39 +138,6 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(LISTEN_BACKLOG)
-}
-
-/// Serves until the host stops. `axum::serve` would do, but has no limit on how slowly a request's head may come.
-async fn serve_connections(listener: TcpListener, router: Router, host: Host) {
-    let graceful = GracefulShutdown::new();
-    let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_SIZE);
-    loop {
-        let stream = tokio::select! {
-            () = host.stopping() => break,
-            Ok(stream) = accept_with_retries(&listener) => stream,
-        };
-        if let Err(error) = stream.set_nodelay(true) {
-            tracing::debug!(%error, "cannot set TCP_NODELAY");
-        }
-        let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-        tokio::spawn(graceful.watch(connection));
-    }
-    drop(listener);
-    graceful.shutdown().await;
-}
-
-/// Never gives up: accepting fails while the process is out of files, and works again once connections close.
-async fn accept_with_retries(listener: &TcpListener) -> std::io::Result<TcpStream> {
-    let backoff = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(50))
-        .with_max_delay(Duration::from_millis(500))
-        .with_jitter()
-        .without_max_times();
-    let accept = || listener.accept();
-    let (stream, _peer) =
-        accept.retry(backoff).notify(|error, _| tracing::error!(%error, "cannot accept a connection")).await?;
-    Ok(stream)
 }
 
 /// The TOML files in `folder`, but for hidden ones.

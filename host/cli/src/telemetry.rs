@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::SdkTracerProvider;
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
+use parking_lot::Mutex;
 use tracing::Level;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 use tracing_subscriber::filter::{EnvFilter, Targets};
@@ -15,6 +18,8 @@ use tracing_subscriber::prelude::*;
 
 use crate::args::LogFormat;
 use crate::output::Result;
+
+const FAILURE_LOG_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Sends the last spans when it is dropped.
 pub(crate) struct Telemetry {
@@ -54,7 +59,7 @@ pub(crate) fn for_server(format: LogFormat) -> Result<Telemetry> {
         LogFormat::Json => logs.json().flatten_event(true).boxed(),
     };
     let filter = log_filter("warn,stepbox::serve=info");
-    if !has_otlp_endpoint() {
+    if !is_export_enabled() {
         // Logs carry their own fields, so without an exporter the filter is global and no span is made at all.
         tracing_subscriber::registry().with(logs).with(filter).init();
         return Ok(Telemetry { provider: None });
@@ -67,9 +72,12 @@ pub(crate) fn for_server(format: LogFormat) -> Result<Telemetry> {
     Ok(Telemetry { provider: Some(provider) })
 }
 
-fn has_otlp_endpoint() -> bool {
-    let is_set = |name| std::env::var_os(name).is_some();
-    is_set("OTEL_EXPORTER_OTLP_ENDPOINT") || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+/// As the OpenTelemetry specification says, an empty variable counts as unset, and `true` may be in any case.
+fn is_export_enabled() -> bool {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let is_disabled = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let endpoint = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"));
+    endpoint.is_some() && !is_disabled
 }
 
 fn otlp_provider() -> Result<SdkTracerProvider> {
@@ -77,9 +85,69 @@ fn otlp_provider() -> Result<SdkTracerProvider> {
         .with_http()
         .build()
         .map_err(|why| format!("OTLP export cannot be set up: {why}"))?;
+    let exporter = LoggingExporter { exporter, failures: Mutex::default() };
     let service_name = std::env::var("OTEL_SERVICE_NAME").unwrap_or("stepbox".into());
     let resource = Resource::builder().with_service_name(service_name).build();
     Ok(SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource).build())
+}
+
+/// Logs failed exports, which the SDK would drop in silence.
+#[derive(Debug)]
+struct LoggingExporter<E> {
+    exporter: E,
+    failures: Mutex<FailureLog>,
+}
+
+/// Logs at most one failure in each `FAILURE_LOG_INTERVAL`, however the collector comes and goes.
+#[derive(Debug, Default)]
+struct FailureLog {
+    last_logged: Option<Instant>,
+    /// Whether the last line that was logged says that exports fail.
+    is_outage_logged: bool,
+    /// Since the process started.
+    spans_lost: usize,
+}
+
+impl FailureLog {
+    fn export_failed(&mut self, error: &OTelSdkError, spans: usize) {
+        self.spans_lost += spans;
+        if self.last_logged.is_none_or(|time| time.elapsed() >= FAILURE_LOG_INTERVAL) {
+            tracing::warn!(%error, spans_lost = self.spans_lost, "cannot export spans to the OTLP collector");
+            self.last_logged = Some(Instant::now());
+            self.is_outage_logged = true;
+        }
+    }
+
+    fn export_succeeded(&mut self) {
+        if self.is_outage_logged {
+            tracing::warn!(spans_lost = self.spans_lost, "exporting spans again");
+            self.is_outage_logged = false;
+        }
+    }
+}
+
+impl<E: SpanExporter> SpanExporter for LoggingExporter<E> {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let spans = batch.len();
+        let result = self.exporter.export(batch).await;
+        match &result {
+            Ok(()) => self.failures.lock().export_succeeded(),
+            Err(error) => self.failures.lock().export_failed(error, spans),
+        }
+        result
+    }
+
+    fn shutdown_with_timeout(&self, timeout: Duration) -> OTelSdkResult {
+        self.exporter.shutdown_with_timeout(timeout)
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        self.exporter.force_flush()
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
 }
 
 /// Makes a run's span a child of its caller's.

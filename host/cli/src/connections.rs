@@ -1,0 +1,151 @@
+//! Accepts HTTP connections, and closes those that are idle or too slow.
+//!
+//! `axum::serve` has no time limits. Hyper has one, which covers both the wait for a request and the arrival of its
+//! head. An idle connection needs a long limit and a head a short one, so the head is timed here.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::Router;
+use backon::{ExponentialBuilder, Retryable};
+use futures_util::FutureExt;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use stepbox::Host;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Sleep;
+use tower::ServiceExt;
+
+/// Proxies commonly keep an idle connection for 60 to 90 seconds. If the server closed it first, the proxy might be
+/// sending a request at that moment, and would answer 502.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// From the first byte of a request's head to its last.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_HEAD_SIZE: usize = 64 << 10;
+
+/// Serves until the host stops, and then waits for the responses that are under way.
+pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
+    let graceful = GracefulShutdown::new();
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_SIZE);
+    loop {
+        let stream = tokio::select! {
+            () = host.stopping() => break,
+            Ok(stream) = accept_with_retries(&listener) => stream,
+        };
+        if let Err(error) = stream.set_nodelay(true) {
+            tracing::debug!(%error, "cannot set TCP_NODELAY");
+        }
+        let phase = Arc::new(Phase::default());
+        let stream = HeadTimedStream { stream, phase: phase.clone(), head_deadline: None };
+        let router = router.clone();
+        let service = service_fn(move |request| {
+            phase.head_has_arrived();
+            let phase = phase.clone();
+            router.clone().oneshot(request).inspect(move |_| phase.handler_has_returned())
+        });
+        tokio::spawn(graceful.watch(http.serve_connection(TokioIo::new(stream), service)));
+    }
+    drop(listener);
+    graceful.shutdown().await;
+}
+
+/// Never gives up: accepting fails while the process is out of files, and works again once connections close.
+async fn accept_with_retries(listener: &TcpListener) -> io::Result<TcpStream> {
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(50))
+        .with_max_delay(Duration::from_millis(500))
+        .with_jitter()
+        .without_max_times();
+    let accept = || listener.accept();
+    let (stream, _peer) =
+        accept.retry(backoff).notify(|error, _| tracing::error!(%error, "cannot accept a connection")).await?;
+    Ok(stream)
+}
+
+/// How far a connection's request has come. With neither flag set, the connection is idle.
+#[derive(Default)]
+struct Phase {
+    is_receiving_head: AtomicBool,
+    /// What arrives meanwhile is the request's body, which its handler times.
+    is_handling: AtomicBool,
+}
+
+// One task does all of a connection's work, so no ordering is needed.
+impl Phase {
+    fn head_has_arrived(&self) {
+        self.is_receiving_head.store(false, Ordering::Relaxed);
+        self.is_handling.store(true, Ordering::Relaxed);
+    }
+
+    fn handler_has_returned(&self) {
+        self.is_handling.store(false, Ordering::Relaxed);
+    }
+
+    fn is_receiving_head(&self) -> bool {
+        self.is_receiving_head.load(Ordering::Relaxed)
+    }
+
+    fn bytes_have_arrived(&self) {
+        if !self.is_handling.load(Ordering::Relaxed) {
+            self.is_receiving_head.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// A stream whose reads fail once a request's head has taken too long.
+struct HeadTimedStream {
+    stream: TcpStream,
+    phase: Arc<Phase>,
+    /// Set only when a head does not arrive at once, so that most requests need no timer.
+    head_deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl AsyncRead for HeadTimedStream {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.phase.is_receiving_head() {
+            self.head_deadline = None;
+        }
+        let read = Pin::new(&mut self.stream).poll_read(cx, buf);
+        if read.is_ready() {
+            self.phase.bytes_have_arrived();
+        } else if self.phase.is_receiving_head() {
+            let deadline = self.head_deadline.get_or_insert_with(|| Box::pin(tokio::time::sleep(HEAD_TIMEOUT)));
+            ready!(deadline.as_mut().poll(cx));
+            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+        }
+        read
+    }
+}
+
+impl AsyncWrite for HeadTimedStream {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
