@@ -20,6 +20,7 @@ mod languages;
 mod lost_answers;
 mod mail_wire;
 mod recovery;
+mod released;
 mod sandbox;
 mod service;
 mod steps;
