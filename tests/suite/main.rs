@@ -17,6 +17,7 @@ mod explore;
 mod failures;
 mod http_wire;
 mod languages;
+mod layers;
 mod lost_answers;
 mod mail_wire;
 mod recovery;

@@ -103,6 +103,11 @@ impl Failure {
     }
 }
 
+/// The failure of an attempt that could not get a consistent view of its keys in time.
+pub fn keys_kept_changing() -> Failure {
+    Failure::temporary("timeout", "the keys that the attempt read kept changing under it until its time limit")
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({}, {})", self.message, self.class, self.code)

@@ -176,6 +176,13 @@ pub struct Attempt {
     pub log: String,
     /// How it failed.
     pub error: Option<Failure>,
+    /// How often it was run again because keys that it had read were changed by others. The figures are of the last time.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub conflicts: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// An outside write that a step began without succeeding.
@@ -208,7 +215,7 @@ pub struct Action {
 
 /// An attempt that has no error yet.
 pub fn attempt(started_at: Timestamp, took: std::time::Duration, fuel: u64, log: String) -> Attempt {
-    Attempt { started_at, ms: took.as_micros() as f64 / 1000.0, fuel, log, error: None }
+    Attempt { started_at, ms: took.as_micros() as f64 / 1000.0, fuel, log, error: None, conflicts: 0 }
 }
 
 /// Joins a stored visit with the stored account of its compensation.

@@ -14,6 +14,7 @@ pub mod history;
 pub mod kv;
 pub mod machine;
 pub mod policy;
+pub mod protocol;
 pub mod signature;
 pub mod text;
 pub mod types;

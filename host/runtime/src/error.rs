@@ -1,9 +1,11 @@
 //! What can go wrong in a call to the library. A run that fails is not an error: its [`crate::Run`] says so.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::machine::Rejection;
+use stepbox_store::CommitError;
 
 /// The result of a call to the library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -42,13 +44,36 @@ pub enum Error {
     /// The data folder, or the host's own set-up, cannot be used.
     #[error("{0}")]
     Setup(String),
+    /// The store holds something that cannot be read, or refuses what it should take. Trying again will not help.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Damaged {
+        /// What is wrong.
+        message: String,
+        /// The store's own error.
+        #[source]
+        source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    },
 }
 
 impl Error {
     pub(crate) fn store(error: stepbox_store::Error) -> Self {
+        let message = error.to_string();
         match error {
-            stepbox_store::Error::Unavailable(_) => Self::Unavailable(error.to_string()),
-            stepbox_store::Error::Damaged(_) | stepbox_store::Error::Unusable(_) => Self::Setup(error.to_string()),
+            stepbox_store::Error::Unavailable(..) => Self::Unavailable(message),
+            stepbox_store::Error::Damaged(..) => Self::Damaged { message, source: Some(Arc::new(error)) },
+            stepbox_store::Error::Unusable(..) => Self::Setup(message),
+        }
+    }
+
+    pub(crate) fn commit(error: CommitError) -> Self {
+        match error {
+            CommitError::Store(error) => Self::store(error),
+            CommitError::Conflict | CommitError::Duplicate => Self::Conflict("another run got there first".into()),
+            CommitError::Fenced => Self::Unavailable("another host has taken the run".into()),
+            CommitError::Unknown => {
+                Self::Unavailable("the database went away during the commit, which may or may not have landed".into())
+            }
         }
     }
 
@@ -71,9 +96,4 @@ impl Error {
     pub(crate) fn unreadable(error: serde_json::Error) -> Self {
         Self::store(error.into())
     }
-}
-
-/// Runs CPU-heavy work off the runtime's threads.
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|why| Error::Unavailable(why.to_string()))
 }

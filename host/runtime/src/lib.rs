@@ -37,21 +37,27 @@
 
 #![warn(missing_docs)]
 
-mod builder;
-mod code;
-mod driver;
+mod api;
+mod cache;
+mod catalog;
+mod clock;
+mod cluster;
+mod env;
 mod error;
-mod fair;
-mod gates;
+mod events;
+mod executor;
 mod host;
-mod interface;
-mod keys;
+mod kv;
+mod limits;
+mod mask;
 mod metrics;
-mod notices;
-mod pace;
-mod policy;
+mod retry;
+mod runs;
 mod scheduler;
+mod settings;
 mod tenant;
+#[cfg(test)]
+mod tests;
 mod triggers;
 
 pub use stepbox_core::diagnostic::{Diagnostic, Severity};
@@ -62,15 +68,21 @@ pub use stepbox_core::machine::Verdict;
 pub use stepbox_core::policy::Role;
 pub use stepbox_sandbox::CallContext;
 
-pub use self::builder::HostBuilder;
+pub use self::api::attention::{Attention, Cause};
+pub use self::api::builder::HostBuilder;
+pub use self::api::components::{Component, ComponentInfo, FunctionInfo, Param};
+pub use self::api::flows::FlowInfo;
+pub use self::api::hook::Hook;
+pub use self::api::host::Host;
+pub use self::api::interface::Interface;
+pub use self::api::links::SignalLink;
+pub use self::api::operations::Resumed;
+pub use self::api::policy::Policy;
+pub use self::api::runs::{RunFilter, RunPage};
+pub use self::api::start::{RunHandle, StartOptions};
+pub use self::api::tenant::Tenant;
+pub use self::catalog::deploy::Pin;
+pub use self::catalog::flows::FlowVersion;
 pub use self::error::{Error, Result};
-pub use self::host::{Host, SignalLink};
-pub use self::interface::Interface;
-pub use self::policy::Policy;
-pub use self::tenant::Tenant;
-pub use self::tenant::attention::{Attention, Cause, Degraded};
-pub use self::tenant::components::{Component, ComponentInfo, FunctionInfo, Param};
-pub use self::tenant::flows::{FlowInfo, FlowVersion, Pin};
-pub use self::tenant::runs::{Events, Resumed, RunEvent, RunFilter, RunPage};
-pub use self::tenant::start::{RunHandle, StartOptions};
-pub use self::triggers::Hook;
+pub use self::events::{Events, RunEvent};
+pub use self::runs::degraded::Degraded;

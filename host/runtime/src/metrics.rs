@@ -5,9 +5,9 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use stepbox_core::failure::FailureClass;
+use stepbox_core::history::{Attempt, RunStatus};
 use stepbox_store::Usage;
-
-use crate::{FailureClass, RunStatus};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -25,6 +25,7 @@ pub(crate) struct Metrics {
 }
 
 /// One tenant's series, looked up once.
+#[derive(Clone)]
 pub(crate) struct Counters {
     pub started: Counter,
     pub degraded: Counter,
@@ -48,7 +49,8 @@ impl Metrics {
                 family
             }};
         }
-        let (counter, gauge) = (Family::<Labels, Counter>::default, Family::<Labels, Gauge>::default);
+        let counter = Family::<Labels, Counter>::default;
+        let gauge = Family::<Labels, Gauge>::default;
         let histogram: fn() -> Histogram = || Histogram::new(exponential_buckets(0.0001, 4.0, 11));
         Self {
             started: family!("runs_started", "Runs started", counter()),
@@ -98,11 +100,15 @@ impl Metrics {
 
 impl Counters {
     pub(crate) fn became(&self, status: RunStatus) {
-        self.settled.iter().filter(|(counted, _)| *counted == status).for_each(|(_, counter)| _ = counter.inc());
+        if let Some((_, counter)) = self.settled.iter().find(|(counted, _)| *counted == status) {
+            counter.inc();
+        }
     }
 
-    pub(crate) fn attempted(&self, attempt: &crate::Attempt, class: Option<FailureClass>) {
-        self.attempts.iter().filter(|(counted, _)| *counted == class).for_each(|(_, counter)| _ = counter.inc());
+    pub(crate) fn attempted(&self, attempt: &Attempt, class: Option<FailureClass>) {
+        if let Some((_, counter)) = self.attempts.iter().find(|(counted, _)| *counted == class) {
+            counter.inc();
+        }
         self.fuel.inc_by(attempt.fuel);
         self.seconds.observe(attempt.ms / 1000.0);
     }

@@ -10,9 +10,10 @@ use stepbox_core::flow::Flow;
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 
-/// Each component, and what it writes through.
-const COMPONENTS: [(&str, Option<EffectKind>); 4] = [
+/// Each component, and its effect.
+const COMPONENTS: [(&str, Option<EffectKind>); 5] = [
     ("pure", None),
+    ("reader", Some(EffectKind::HttpRead)),
     ("keys", Some(EffectKind::KvWrite)),
     ("outside", Some(EffectKind::HttpWrite)),
     ("grower", Some(EffectKind::Stages)),
@@ -91,14 +92,25 @@ impl Maker {
     }
 
     fn list(&mut self, longest: u32, scope: Scope) -> Value {
-        let (first, count) = (self.steps, self.random.u32(1..=longest));
+        let first = self.steps;
+        let count = self.random.u32(1..=longest);
         self.steps += count;
+        let mut previous_has_output = false;
+        let mut is_target = Vec::new();
         let step = |at: u32| {
             // Mostly forward, so that most runs end by themselves.
             let target = if self.one_in(6) { self.random.u32(0..=at) } else { self.random.u32(at + 1..=count) };
+            if target > at + 1 {
+                is_target.push(target);
+            }
             let target = if target == count { "end".into() } else { format!("s{}", first + target) };
             let mut step = self.step(&target, scope);
             step["id"] = json!(format!("s{}", first + at));
+            // The rules follow an output into the next step, to see that it was on disk before it was used.
+            if step["uses"].is_string() && previous_has_output && !is_target.contains(&at) {
+                step["with"] = json!({ "n": format!("{{steps.s{}}}", first + at - 1) });
+            }
+            previous_has_output = step["uses"].is_string() && step["onError"].is_null() && step["forEach"].is_null();
             step
         };
         (0..count).map(step).collect()
@@ -130,7 +142,8 @@ impl Maker {
 
     /// A function that writes through one of `components`, with its retries.
     fn uses(&mut self, components: &[&str]) -> Value {
-        let (component, idempotent) = (self.pick(components), self.one_in(2));
+        let component = self.pick(components);
+        let idempotent = self.one_in(2);
         let mut call = json!({ "uses": format!("{component}.f"), "idempotent": idempotent });
         if self.one_in(if component != "outside" || idempotent { 2 } else { 20 }) {
             call["retry"] = json!({ "count": self.random.u32(1..=3), "every": "10s", "jitter": true });
@@ -139,15 +152,18 @@ impl Maker {
     }
 
     fn call(&mut self, target: &str, scope: Scope) -> Value {
-        let mut step = match () {
-            () if scope.racing && !self.one_in(20) => self.uses(&["pure"]),
-            () if scope.depth == 0 && self.one_in(20) => self.uses(&["grower"]),
-            () => self.uses(&["pure", "keys", "outside", "outside"]),
+        let mut step = if scope.racing && !self.one_in(20) {
+            self.uses(&["pure"])
+        } else if scope.depth == 0 && self.one_in(30) {
+            self.uses(&["grower"])
+        } else {
+            self.uses(&["pure", "pure", "reader", "keys", "keys", "keys", "outside", "outside", "outside"])
         };
         let is_pure = step["uses"] == "pure.f";
         if self.one_in(if is_pure { 2 } else { 30 }) {
             let component = if self.one_in(10) { "keys.f" } else { "pure.f" };
-            step["fallback"] = if self.one_in(2) { json!({ "value": 1 }) } else { json!({ "uses": component }) };
+            step["fallback"] =
+                if self.one_in(2) { json!({ "value": "instead" }) } else { json!({ "uses": component }) };
         }
         if !scope.finally && !self.one_in(if is_pure { 1 + u32::from(step["fallback"].is_object()) } else { 4 }) {
             step["compensate"] = self.uses(&["keys", "outside"]);
@@ -156,7 +172,8 @@ impl Maker {
             step["onError"] = json!({ "next": target, "classes": [self.pick(&["temporary", "defect"]), "permanent"] });
         }
         if self.one_in(6) && step["uses"] != "grower.f" {
-            (step["forEach"], step["concurrency"]) = (json!("{input.items}"), json!(self.random.u32(1..=2)));
+            step["forEach"] = json!("{input.items}");
+            step["concurrency"] = json!(self.random.u32(1..=2));
         }
         step
     }

@@ -1,19 +1,27 @@
-//! A seeded, deterministic simulation of the real checker, state machine and recovery code.
+//! A seeded, deterministic simulation of the code that ships: the checker, the state machine, the commit protocol,
+//! the key ledger and the store's judge. It plays only the network, the guests, the people and the faults.
 //!
-//! Each seed makes a flow and a schedule. That schedule is then run again with a crash before, and
-//! after, each of its commits.
+//! Each seed makes a flow and some schedules, in which several runs of it share up to three hosts. At the moments
+//! before and after a schedule's commits, it is copied, and the copy goes on after a crash of the committing host.
 
+mod attempts;
 mod flows;
-mod host;
+mod hosts;
+mod people;
 mod rules;
+mod world;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use self::host::Schedule;
+use stepbox_core::policy::Policy;
+
+use self::world::{Setup, World};
 
 /// Most flows here are explored whole within this, and the others would take most of the time.
 const EXPLORE_BUDGET: usize = 30_000;
+const SCHEDULES_PER_FLOW: u64 = 6;
+const MAX_VISITS: u64 = 16;
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -28,19 +36,20 @@ pub fn run(seeds: impl IntoIterator<Item = u64>, schedules: u64) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds {
         let flow = flows::generate(seed);
-        let predicted = stepbox_core::explore::explore(&flow, &Default::default(), EXPLORE_BUDGET);
-        let (mut crash_at, mut boundaries) = (0, 0);
-        while crash_at <= boundaries {
-            let passed =
-                catch_unwind(AssertUnwindSafe(|| Schedule::new(&flow, &predicted, seed, crash_at, &mut tally).play()));
-            let passed = passed.unwrap_or_else(|_| {
-                let (parent, child) = (&flow.source, &flow.children["child"].source);
-                panic!("seed {seed} fails with a crash at boundary {crash_at}:\n{parent}\n{child}")
-            });
-            boundaries = if crash_at == 0 { passed } else { boundaries };
-            crash_at += 1;
-            tally.schedules += 1;
+        let mut policy = Policy::default();
+        policy.limits.visits = MAX_VISITS;
+        let predicted = stepbox_core::explore::explore(&flow, &Policy::default(), EXPLORE_BUDGET);
+        let setup = Setup::new(flow, predicted, policy);
+        for schedule in 0..SCHEDULES_PER_FLOW {
+            let world = World::new(&setup, seed.wrapping_mul(SCHEDULES_PER_FLOW).wrapping_add(schedule));
+            if catch_unwind(AssertUnwindSafe(|| world.play_with_crashes())).is_err() {
+                panic!("seed {seed} fails:\n{}\n{}", setup.flow.source, setup.flow.children["child"].source);
+            }
         }
+        for (thing, count) in setup.met.take() {
+            *tally.met.entry(thing).or_default() += count;
+        }
+        tally.schedules += setup.schedules.get();
         tally.flows += 1;
         if tally.schedules >= schedules {
             break;

@@ -1,180 +1,427 @@
-//! What must hold in every schedule.
+//! What must hold in every schedule. It is judged by what the store and the outside world hold, and never by what
+//! the protocol believes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use stepbox_core::explore::Exploration;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use stepbox_core::explore::Ending;
 use stepbox_core::flow::{Call, Flow};
-use stepbox_core::history::{RunStatus, RunSummary, StepStatus, Visit};
-use stepbox_core::machine::{AttemptSpec, Operation, Verdict};
+use stepbox_core::history::{Run, RunStatus, RunSummary, StepStatus};
+use stepbox_core::kv::{self, Scan};
+use stepbox_core::machine::{AttemptResult, AttemptSpec, Machine, Operation, Verdict};
+use stepbox_core::protocol::OutsideWrite;
+use stepbox_store::{Commit, CommitError, MemoryDatabase, RunId};
+
+use super::people::{Request, RequestState};
+use super::world::{Setup, TENANT};
+
+/// A key that attempts of all runs read and raise.
+pub(super) const COUNTER: &str = "counter";
+/// A prefix that attempts of all runs scan and add to.
+pub(super) const SEATS: &str = "seat/";
+/// A key that attempts which write outside add to without reading it.
+pub(super) const TOTAL: &str = "total";
+const MARKERS: &str = "marker/";
+
+/// The key that only the attempt with this output writes.
+pub(super) fn marker(output: u64) -> String {
+    format!("{MARKERS}{output}")
+}
+
+/// What an attempt did.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Deed {
+    Nothing,
+    /// It wrote a key without reading any.
+    SetKey,
+    Counted {
+        seen: i64,
+    },
+    TookSeat {
+        seen: i64,
+    },
+    WroteOutside,
+}
+
+impl Deed {
+    fn leaves_marker(self) -> bool {
+        matches!(self, Self::SetKey | Self::Counted { .. } | Self::TookSeat { .. })
+    }
+}
 
 /// A place in the history, and whether this is its compensation.
 type Entry = (u64, bool);
 
-/// What has happened, as the simulation knows it. It is committed with the run, and lost with it.
-#[derive(Clone, Default)]
-pub(super) struct Facts {
-    pub history: BTreeMap<Entry, Arc<Visit>>,
-    /// How often each entry's key-value write was applied.
-    keys: BTreeMap<Entry, u32>,
-    /// The steps that succeeded and have a compensation, oldest first.
-    to_undo: Vec<(u64, String)>,
-    /// How often a person has asked for another try.
-    retries: u32,
-    /// Whether a person has given a verdict, which the simulation cannot place among successes.
-    resolved: bool,
+/// The part of a stored visit that the rules read.
+#[derive(Deserialize)]
+struct StoredVisit {
+    id: String,
+    status: StepStatus,
+    with: Option<IgnoredAny>,
+    output: Option<Value>,
+    attempts: Vec<IgnoredAny>,
 }
 
-fn call<'f>(flow: &'f Flow, label: &str, undoes: bool) -> Option<&'f Call> {
-    flow.find(label).and_then(|step| if undoes { step.compensate.as_ref() } else { step.call() })
+impl StoredVisit {
+    /// The number that the attempt or fallback which answered it returned.
+    fn attempt_output(&self) -> Option<u64> {
+        self.output.as_ref()?.as_u64()
+    }
+}
+
+/// What is known of one run.
+#[derive(Clone, Default)]
+struct RunFacts {
+    /// As the store has them.
+    status: Option<RunStatus>,
+    has_timer: bool,
+    history: BTreeMap<Entry, Rc<StoredVisit>>,
+    /// How often the world has seen each entry's write.
+    writes: BTreeMap<Entry, u32>,
+    /// How often a person has asked for another try.
+    retries: u32,
+    /// Whether it has ended or parked before. `explore` does not look past that.
+    has_rested: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Ledger<'a> {
+    setup: &'a Setup,
+    runs: BTreeMap<RunId, RunFacts>,
+    serial: u64,
+    /// By output, what each attempt that succeeded did, and whether the store has its output.
+    outputs: Vec<(Deed, bool)>,
+    /// What the shared keys must hold, by the outputs that the store has.
+    counter: i64,
+    seats: i64,
+    total: i64,
+    markers: usize,
+    has_keyed_run: bool,
+}
+
+fn call<'f>(flow: &'f Flow, label: &str, is_compensation: bool) -> Option<&'f Call> {
+    flow.find(label).and_then(|step| if is_compensation { step.compensate.as_ref() } else { step.call() })
 }
 
 /// Added steps, and their compensations, write keys.
-fn component<'f>(flow: &'f Flow, label: &str, undoes: bool) -> Option<&'f str> {
-    if label.contains("added") { Some("keys") } else { call(flow, label, undoes)?.callee.component() }
+fn component<'f>(flow: &'f Flow, label: &str, is_compensation: bool) -> Option<&'f str> {
+    if label.contains("added") { Some("keys") } else { call(flow, label, is_compensation)?.callee.component() }
 }
 
 fn has_compensation(flow: &Flow, label: &str) -> bool {
     component(flow, label, true).is_some()
 }
 
-impl Facts {
-    pub(super) fn finished(&mut self, spec: &AttemptSpec, succeeded: bool, flow: &Flow) {
-        let place = spec.id.place();
-        if succeeded && spec.callee.component() == Some("keys") {
-            *self.keys.entry((place, spec.is_compensation)).or_default() += 1;
-        }
-        if succeeded && spec.is_compensation {
-            self.to_undo.retain(|(undone, _)| *undone != place);
-        } else if succeeded && !spec.is_fallback && has_compensation(flow, &spec.step) {
-            self.to_undo.push((place, spec.step.clone()));
-        }
-    }
-
-    pub(super) fn operated(&mut self, operation: &Operation, action: &str) {
-        let tries_again =
-            matches!(operation, Operation::Resume { .. } | Operation::Resolve { verdict: Verdict::Retry, .. });
-        self.retries += u32::from(tries_again);
-        self.resolved |= action.starts_with("resolve") && !tries_again;
-    }
+fn stored_run(database: &MemoryDatabase, run: RunId) -> Run {
+    let stored = database.state(0, TENANT, run).expect("the run is stored");
+    Machine::restore(&stored.state, &stored.parts).expect("a stored run can be read").view(Vec::new())
 }
 
-pub(super) struct Rules<'a> {
-    flow: &'a Flow,
-    /// How often the world has seen each idempotency key.
-    written: HashMap<String, u32>,
-    ended: Option<RunStatus>,
-    /// Taken when the run first comes to rest, since `explore` does not look past that.
-    predicted: Option<&'a Exploration>,
-}
-
-impl<'a> Rules<'a> {
-    pub(super) fn new(flow: &'a Flow, predicted: &'a Exploration) -> Self {
-        Self { flow, written: HashMap::new(), ended: None, predicted: Some(predicted) }
-    }
-
-    /// Holds the run's first ending against those that `explore` found, and says whether it did.
-    pub(super) fn predicted(&mut self, facts: &Facts, run: &RunSummary) -> bool {
-        let Some(predicted) = self.predicted.take_if(|_| run.status.has_ended() || run.status == RunStatus::Parked)
-        else {
-            return false;
-        };
-        // No list here is longer than those that it tries. Limits that the host imposes are outside its view.
-        let is_covered = predicted.bounds.iter().all(|bound| bound.contains("fan-out"));
-        if !is_covered || run.error.as_ref().is_some_and(|error| ["visits", "crash-loop"].contains(&&*error.code)) {
-            return false;
+impl<'a> Ledger<'a> {
+    pub(super) fn new(setup: &'a Setup) -> Self {
+        Self {
+            setup,
+            runs: BTreeMap::new(),
+            serial: 0,
+            outputs: Vec::new(),
+            counter: 0,
+            seats: 0,
+            total: 0,
+            markers: 0,
+            has_keyed_run: false,
         }
-        let (mut standing, mut undone) = (BTreeSet::new(), BTreeSet::new());
-        for (&(place, _), visit) in
-            facts.history.iter().filter(|((_, undoes), visit)| !undoes && visit.status == StepStatus::Succeeded)
-        {
-            let is_undone = facts.history.get(&(place, true)).is_some_and(|undo| undo.status == StepStatus::Succeeded);
-            if matches!(component(self.flow, &visit.id, false), Some("keys" | "outside")) && !visit.attempts.is_empty()
-            {
-                if is_undone { &mut undone } else { &mut standing }.insert(&visit.id);
-            }
+    }
+
+    pub(super) fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub(super) fn stored_runs(&self) -> impl Iterator<Item = (RunId, RunStatus)> {
+        self.runs.iter().filter_map(|(id, facts)| Some((*id, facts.status?)))
+    }
+
+    pub(super) fn has_timer(&self, run: RunId) -> bool {
+        self.runs[&run].has_timer
+    }
+
+    pub(super) fn awaits_signal(&self, database: &MemoryDatabase, run: RunId) -> bool {
+        !stored_run(database, run).awaiting.is_empty()
+    }
+
+    pub(super) fn requested(&mut self, run: RunId, operation: &Operation) {
+        if matches!(operation, Operation::Resume { .. } | Operation::Resolve { verdict: Verdict::Retry, .. }) {
+            self.runs.entry(run).or_default().retries += 1;
         }
-        let same = |ending: &stepbox_core::explore::Ending| {
-            ending.status == run.status
-                && ending.standing.iter().eq(standing.iter().copied())
-                && ending.undone.iter().eq(undone.iter().copied())
-        };
-        assert!(
-            predicted.endings.iter().any(same),
-            "`explore` did not predict {}, with {standing:?} standing and {undone:?} undone",
-            run.status
-        );
-        true
     }
 
-    pub(super) fn never_acknowledged(&self) {
-        assert!(self.written.is_empty(), "a run wrote outside before it was on disk");
+    /// Returns the attempt's output.
+    pub(super) fn attempt_succeeded(&mut self, deed: Deed) -> u64 {
+        self.outputs.push((deed, false));
+        self.outputs.len() as u64 - 1
     }
 
-    pub(super) fn ordered(&self, spec: &AttemptSpec, facts: &Facts, on_disk: &Facts) {
-        let place = spec.id.place();
+    pub(super) fn attempt_started(&mut self, run: RunId, spec: &AttemptSpec) {
         if spec.is_fallback {
             return assert_eq!(spec.callee.writer(), None, "a fallback writes");
         }
-        let count = call(self.flow, &spec.step, spec.is_compensation)
-            .and_then(|call| call.retry)
-            .map_or(0, |retry| retry.count);
-        assert!(spec.number <= (count + 1) * (facts.retries + 1), "step {} makes attempt {}", spec.step, spec.number);
-        let stored = on_disk.history.get(&(place, spec.is_compensation)).map_or(0, |visit| visit.attempts.len());
-        assert_eq!(stored + 1, spec.number as usize, "a retry began before the attempt before it was on disk");
+        let facts = self.runs.entry(run).or_default();
+        let retry = call(&self.setup.flow, &spec.step, spec.is_compensation).and_then(|call| call.retry);
+        let allowed = (retry.map_or(0, |retry| retry.count) + 1) * (facts.retries + 1);
+        assert!(spec.number <= allowed, "step {} makes attempt {}", spec.step, spec.number);
+        let stored = facts.history.get(&(spec.id.place(), spec.is_compensation));
+        let stored = stored.map_or(0, |visit| visit.attempts.len());
+        assert!(stored + 1 >= spec.number as usize, "a retry began before the attempt before it was on disk");
+    }
 
-        if spec.is_compensation && !facts.resolved {
-            let own = facts
-                .to_undo
-                .iter()
-                .position(|(undone, _)| *undone == place)
-                .expect("only a success is compensated, once");
-            // A child that fails unwinds by itself, while its parent's other steps stand.
-            let scope = spec.step.rfind('/').map_or("", |slash| &spec.step[..=slash]);
-            assert!(
-                !facts.to_undo[own + 1..].iter().any(|(_, newer)| newer.starts_with(scope)),
-                "a newer step is not yet compensated"
-            );
+    /// An attempt that was given the output `argument` reads keys.
+    pub(super) fn reads_keys(&self, database: &MemoryDatabase, argument: Option<u64>) {
+        if let Some(output) = argument.filter(|output| self.outputs[*output as usize].0.leaves_marker()) {
+            self.setup.meet("read of an earlier write");
+            assert!(database.get(TENANT, &marker(output)).is_some(), "a step cannot see what the one before it wrote");
         }
     }
 
-    pub(super) fn wrote_outside(&mut self, spec: &AttemptSpec, on_disk: &Facts) {
-        let times = self.written.entry(spec.idempotency_key.clone()).or_default();
+    /// An attempt that was given the output `argument` sends a request.
+    pub(super) fn left_the_host(&self, _run: RunId, argument: Option<u64>) {
+        if let Some(output) = argument {
+            self.setup.meet("output sent outside");
+            assert!(self.outputs[output as usize].1, "an output left the host before it was on disk");
+        }
+    }
+
+    pub(super) fn wrote_outside(
+        &mut self,
+        database: &MemoryDatabase,
+        lease: i64,
+        run: RunId,
+        spec: &AttemptSpec,
+        write: &OutsideWrite,
+    ) {
+        let stored = database.state(lease, TENANT, run).expect("a run wrote outside before it was on disk");
+        let mut rows = stored.parts.iter().flat_map(|part| &part.row).chain([&stored.state]);
+        assert!(rows.any(|row| row.contains(&write.target)), "a write began before its intent was on disk");
+        assert!(database.has_lease(lease) && !stored.held_elsewhere, "a host wrote for a run that it has lost");
+
+        let facts = self.runs.entry(run).or_default();
+        let times = facts.writes.entry((spec.id.place(), spec.is_compensation)).or_default();
         *times += 1;
-        let idempotent = call(self.flow, &spec.step, spec.is_compensation).is_some_and(|call| call.idempotent);
+        let is_idempotent =
+            call(&self.setup.flow, &spec.step, spec.is_compensation).is_some_and(|call| call.idempotent);
         assert!(
-            idempotent || *times <= 1 + on_disk.retries,
+            is_idempotent || *times <= 1 + facts.retries,
             "step {} repeated a write that is not idempotent",
             spec.step
         );
     }
 
-    pub(super) fn committed(&mut self, facts: &Facts, run: &RunSummary) {
-        assert!(self.ended.is_none_or(|ended| ended == run.status), "a run that had ended has changed");
-        self.ended = Some(run.status).filter(|status| matches!(status, RunStatus::Completed | RunStatus::Cancelled));
-        for (&(place, undoes), visit) in &facts.history {
-            let succeeded = visit.status == StepStatus::Succeeded
-                && visit.attempts.last().is_some_and(|attempt| attempt.error.is_none());
-            let expected = u32::from(succeeded && component(self.flow, &visit.id, undoes) == Some("keys"));
-            assert_eq!(
-                facts.keys.get(&(place, undoes)).copied().unwrap_or(0),
-                expected,
-                "the keys of step {} are not written exactly once",
+    pub(super) fn write_ended(&mut self, _run: RunId, _spec: &AttemptSpec, _serial: u64, _result: &AttemptResult) {}
+
+    /// A host shows a run with this status.
+    pub(super) fn published(&self, run: RunId, status: RunStatus) {
+        let stored = self.runs.get(&run).and_then(|facts| facts.status).expect("a run was shown before it was stored");
+        let is_final = matches!(status, RunStatus::Completed | RunStatus::Cancelled);
+        assert!(!is_final || stored == status, "a run was shown to have ended before that was on disk");
+    }
+
+    /// Gives the store a commit, and checks what it holds afterwards.
+    pub(super) fn commit(
+        &mut self,
+        database: &mut MemoryDatabase,
+        lease: i64,
+        commit: Commit,
+    ) -> Result<(), CommitError> {
+        let write = &commit.runs[0];
+        let run = write.id;
+        let is_new = write.is_new;
+        let summary = write.checkpoint.summary.clone();
+        let has_timer = write.checkpoint.wake.is_some();
+        let parse = |is_compensation| {
+            move |(place, json): &(u64, String)| {
+                ((*place, is_compensation), serde_json::from_str::<StoredVisit>(json).expect("a visit"))
+            }
+        };
+        let visits = write.checkpoint.visits.iter().map(parse(false));
+        let visits: Vec<_> = visits.chain(write.checkpoint.compensations.iter().map(parse(true))).collect();
+        let touches_keys = !commit.kv.is_empty();
+        database.commit(lease, commit)?;
+
+        if is_new && summary.key.is_some() {
+            assert!(!std::mem::replace(&mut self.has_keyed_run, true), "one idempotency key started two runs");
+        }
+        let facts = self.runs.entry(run).or_default();
+        let before = facts.status.replace(summary.status);
+        facts.has_timer = has_timer;
+        let was_final = matches!(before, Some(RunStatus::Completed | RunStatus::Cancelled));
+        assert!(!was_final || before == Some(summary.status), "a run that had ended has changed");
+
+        let markers_before = self.markers;
+        let changed: Vec<Entry> = visits.iter().map(|(entry, _)| *entry).collect();
+        for (entry, visit) in visits {
+            self.store_visit(database, run, entry, visit);
+        }
+        if touches_keys || self.markers != markers_before {
+            self.check_shared_keys(database);
+        }
+        for (place, _) in changed.into_iter().filter(|(_, is_compensation)| *is_compensation) {
+            self.check_compensation(run, place);
+        }
+        if summary.status.has_ended() || summary.status == RunStatus::Parked {
+            self.check_unwinding(run, summary.status);
+            self.check_prediction(run, &summary);
+        }
+        Ok(())
+    }
+
+    fn store_visit(&mut self, database: &MemoryDatabase, run: RunId, entry: Entry, visit: StoredVisit) {
+        let output = visit.attempt_output();
+        let history = &mut self.runs.entry(run).or_default().history;
+        if let Some(before) = history.get(&entry) {
+            assert!(before.attempts.len() <= visit.attempts.len(), "step {} has lost an attempt", visit.id);
+            assert!(
+                before.attempt_output().is_none_or(|was| Some(was) == output),
+                "step {} changed its output",
                 visit.id
             );
+        }
+        history.insert(entry, visit.into());
 
-            let undone = facts.history.contains_key(&(place, true));
-            // A fan-out over no items has an entry, but has called nothing.
-            let to_undo =
-                visit.status == StepStatus::Succeeded && visit.with.is_some() && has_compensation(self.flow, &visit.id);
-            match run.status {
-                _ if undoes => {}
-                RunStatus::Failed | RunStatus::Cancelled => {
-                    assert_eq!(undone, to_undo, "step {} and its compensation", visit.id)
-                }
-                RunStatus::Completed => assert!(!undone || visit.id.contains('/'), "a completed run was unwound"),
-                _ => assert!(to_undo || !undone, "step {} is compensated, but did not succeed", visit.id),
+        let Some(output) = output else { return };
+        let (deed, is_stored) = &mut self.outputs[output as usize];
+        if std::mem::replace(is_stored, true) {
+            return;
+        }
+        if deed.leaves_marker() {
+            assert!(database.get(TENANT, &marker(output)).is_some(), "an output was stored without its keys");
+            self.markers += 1;
+        }
+        match *deed {
+            Deed::Counted { seen } => {
+                assert_eq!(seen, self.counter, "an attempt that read a stale key was committed");
+                self.counter += 1;
+            }
+            Deed::TookSeat { seen } => {
+                assert_eq!(seen, self.seats, "an attempt that made a stale scan was committed");
+                self.seats += 1;
+            }
+            Deed::WroteOutside => self.total += i64::from(output.is_multiple_of(2)),
+            Deed::Nothing | Deed::SetKey => {}
+        }
+    }
+
+    /// The keys are just those of the attempts whose outputs are stored.
+    fn check_shared_keys(&self, database: &MemoryDatabase) {
+        let number = |key| kv::counter(database.get(TENANT, key).as_deref());
+        assert_eq!(number(COUNTER), Some(self.counter), "the counter was not raised exactly once by each");
+        assert_eq!(number(TOTAL), Some(self.total), "the total was not added to exactly once by each");
+        let markers = database.keys(TENANT, &Scan { prefix: MARKERS.into(), after: None, limit: u32::MAX });
+        assert_eq!(markers.len(), self.markers, "keys were stored without their attempt's output");
+    }
+
+    /// The entry at `place` succeeded, and every newer one in its scope was compensated before it.
+    fn check_compensation(&self, run: RunId, place: u64) {
+        let history = &self.runs[&run].history;
+        let undone = &history[&(place, false)];
+        assert_eq!(undone.status, StepStatus::Succeeded, "step {} is compensated, but did not succeed", undone.id);
+        // Outputs are numbered in the order that attempts finished. A person's verdict has no such number.
+        let (Some(done_at), Some(undone_at)) = (undone.attempt_output(), history[&(place, true)].attempt_output())
+        else {
+            return;
+        };
+        // A child that fails unwinds by itself, while its parent's other steps stand.
+        let scope = undone.id.rfind('/').map_or("", |slash| &undone.id[..=slash]);
+        for (&(other, _), visit) in history.iter().filter(|((_, is_compensation), _)| !is_compensation) {
+            let came_between = visit.attempt_output().is_some_and(|at| done_at < at && at < undone_at);
+            let is_due = visit.status == StepStatus::Succeeded && has_compensation(&self.setup.flow, &visit.id);
+            if came_between && is_due && visit.id.starts_with(scope) {
+                let compensation = history.get(&(other, true));
+                let came_first = compensation.is_some_and(|undo| undo.attempt_output().is_none_or(|at| at < undone_at));
+                assert!(came_first, "step {} was compensated before the newer {}", undone.id, visit.id);
             }
         }
+    }
+
+    fn check_unwinding(&self, run: RunId, status: RunStatus) {
+        let history = &self.runs[&run].history;
+        for (&(place, _), visit) in history.iter().filter(|((_, is_compensation), _)| !is_compensation) {
+            let is_undone = history.contains_key(&(place, true));
+            // A fan-out over no items has an entry, but has called nothing.
+            let has_called = visit.status == StepStatus::Succeeded && visit.with.is_some();
+            let is_due = has_called && has_compensation(&self.setup.flow, &visit.id);
+            match status {
+                RunStatus::Failed | RunStatus::Cancelled => {
+                    assert_eq!(is_undone, is_due, "step {} is not undone", visit.id)
+                }
+                RunStatus::Completed => assert!(!is_undone || visit.id.contains('/'), "a completed run was unwound"),
+                _ => {}
+            }
+        }
+    }
+
+    /// Holds the run's first ending against those that `explore` found.
+    fn check_prediction(&mut self, run: RunId, summary: &RunSummary) {
+        let Setup { flow, predicted, .. } = self.setup;
+        let facts = self.runs.get_mut(&run).expect("the run is stored");
+        // No list here is longer than those that it tries. Limits that the host imposes are outside its view.
+        let is_covered = predicted.bounds.iter().all(|bound| bound.contains("fan-out"));
+        let met_limit = summary.error.as_ref().is_some_and(|error| ["visits", "crash-loop"].contains(&&*error.code));
+        if std::mem::replace(&mut facts.has_rested, true) || !is_covered || met_limit {
+            return;
+        }
+        let mut standing = BTreeSet::new();
+        let mut undone = BTreeSet::new();
+        for (&(place, is_compensation), visit) in &facts.history {
+            let writes = matches!(component(flow, &visit.id, false), Some("keys" | "outside"));
+            if is_compensation || !writes || visit.status != StepStatus::Succeeded || visit.attempts.is_empty() {
+                continue;
+            }
+            if facts.history.get(&(place, true)).is_some_and(|undo| undo.status == StepStatus::Succeeded) {
+                undone.insert(&visit.id);
+            } else {
+                standing.insert(&visit.id);
+            }
+        }
+        let is_same = |ending: &Ending| {
+            ending.status == summary.status
+                && ending.standing.iter().eq(standing.iter().copied())
+                && ending.undone.iter().eq(undone.iter().copied())
+        };
+        assert!(
+            predicted.endings.iter().any(is_same),
+            "`explore` did not predict {}, with {standing:?} standing and {undone:?} undone",
+            summary.status
+        );
+        self.setup.meet("predicted ending");
+    }
+
+    /// Once nothing is left to happen: no run has stalled, and each operation counted as its caller was told.
+    pub(super) fn check_at_rest(&self, database: &MemoryDatabase, requests: &[Request]) {
+        let mut unfinished = 0;
+        for (run, status) in self.stored_runs() {
+            self.setup.meet(status.as_str());
+            assert!(status.has_ended() || status == RunStatus::Parked, "a run is {status}, but nothing will wake it");
+            unfinished += i64::from(!status.has_ended());
+            if requests.iter().any(|request| request.run == run) {
+                check_operations(&stored_run(database, run), run, requests);
+            }
+        }
+        assert_eq!(database.usage(TENANT).unfinished, unfinished, "the count of unfinished runs is off");
+        self.check_shared_keys(database);
+    }
+}
+
+fn check_operations(stored: &Run, run: RunId, requests: &[Request]) {
+    for (number, request) in requests.iter().enumerate().filter(|(_, request)| request.run == run) {
+        let by = Some(number.to_string());
+        let times = stored.actions.iter().filter(|action| action.by == by).count();
+        let allowed = match request.state {
+            RequestState::Done => 1..=1,
+            RequestState::Refused => 0..=usize::from(request.may_have_landed),
+            RequestState::Unsent | RequestState::SentTo(_) => panic!("an operation was never answered"),
+        };
+        assert!(allowed.contains(&times), "{request:?} took effect {times} times");
     }
 }

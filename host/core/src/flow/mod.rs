@@ -200,11 +200,15 @@ impl Callee {
         }
     }
 
-    pub fn component(&self) -> Option<&str> {
+    pub fn export(&self) -> Option<&Export> {
         match self {
-            Self::Function(export) => Some(&export.component),
-            _ => None,
+            Self::Function(export) => Some(export),
+            Self::Mail | Self::Flow { .. } => None,
         }
+    }
+
+    pub fn component(&self) -> Option<&str> {
+        self.export().map(|export| &*export.component)
     }
 
     pub fn isolation(&self) -> Isolation {

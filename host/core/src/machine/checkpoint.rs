@@ -52,7 +52,7 @@ struct Stored<H, T> {
 }
 
 /// A state to go back to if the next commit is refused.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Savepoint {
     head: Head,
     flow: Option<Arc<Flow>>,
@@ -116,7 +116,7 @@ impl Machine {
         Ok(parts)
     }
 
-    fn summary(&self) -> RunSummary {
+    pub fn summary(&self) -> RunSummary {
         let head = &self.head;
         RunSummary {
             id: head.id.clone(),

@@ -115,7 +115,20 @@ pub struct AttemptResult {
     pub grown: Option<Arc<Flow>>,
 }
 
+impl AttemptResult {
+    /// Of a cache hit, for which no attempt was made.
+    pub fn cached(output: Value) -> Self {
+        Self { attempt: None, result: Ok(output), cut_short: false, grown: None }
+    }
+
+    /// Of an attempt that failed without being cut short.
+    pub fn failed(attempt: Attempt, failure: Failure) -> Self {
+        Self { attempt: Some(attempt), result: Err(failure), cut_short: false, grown: None }
+    }
+}
+
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "an event is only ever an argument, and a box would cost each attempt")]
 pub enum Event {
     Finished(AttemptResult),
     /// The attempt wants to write outside. It may once the next commit is on disk.

@@ -9,26 +9,29 @@ use async_nats::jetstream::{AckKind, Message};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::TryStreamExt;
 use serde_json::json;
+use stepbox_core::failure::Failure;
 use stepbox_core::flow::JetStream;
 use stepbox_core::machine::Start;
 
-use super::AFTER_ERROR;
-use crate::tenant::Space;
-use crate::tenant::flows::Deployed;
-use crate::{Error, Failure, StartOptions};
+use crate::catalog::flows::LoadedFlow;
+use crate::error::Error;
+use crate::retry::Backoff;
+use crate::runs::context::RunContext;
+use crate::runs::start;
 
 /// How long the messages of a host that has died wait before another gets them.
 const ACK_WAIT: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const AFTER_ERROR: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 type Failed = Box<dyn std::error::Error + Send + Sync>;
 
-pub(super) async fn run(space: &Arc<Space>, deployed: &Arc<Deployed>, trigger: &JetStream) {
-    let mut pause = AFTER_ERROR;
+pub(super) async fn run(runs: &Arc<RunContext>, deployed: &Arc<LoadedFlow>, trigger: &JetStream) {
+    let mut backoff = Backoff::between(AFTER_ERROR, LONGEST_PAUSE);
     loop {
         let consumed = async {
-            let consumer = connect(space, &deployed.flow.name, trigger).await?;
-            pause = AFTER_ERROR;
+            let consumer = connect(runs, &deployed.flow.name, trigger).await?;
+            backoff = Backoff::between(AFTER_ERROR, LONGEST_PAUSE);
             let messages = consumer
                 .stream()
                 .max_messages_per_batch(trigger.max_ack_pending as usize)
@@ -38,20 +41,19 @@ pub(super) async fn run(space: &Arc<Space>, deployed: &Arc<Deployed>, trigger: &
             messages
                 .err_into()
                 .try_for_each_concurrent(trigger.max_ack_pending as usize, |message| {
-                    take(space, deployed, trigger, message)
+                    take(runs, deployed, trigger, message)
                 })
                 .await
         };
         if let Err(error) = consumed.await {
-            tracing::error!(tenant = &*space.name, flow = deployed.flow.name, stream = trigger.stream, %error, "cannot consume from JetStream");
+            tracing::error!(tenant = &*runs.env.name, flow = deployed.flow.name, stream = trigger.stream, %error, "cannot consume from JetStream");
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        backoff.pause(runs.env.clock()).await;
     }
 }
 
-async fn connect(space: &Space, flow: &str, trigger: &JetStream) -> Result<PullConsumer, Failed> {
-    let access = space.access();
+async fn connect(runs: &RunContext, flow: &str, trigger: &JetStream) -> Result<PullConsumer, Failed> {
+    let access = runs.env.access();
     let nats =
         access.policy().triggers.jetstream.get(&trigger.connection).ok_or("the policy no longer has the connection")?;
     // It goes to the server that the policy names, and to no other that this one tells of.
@@ -71,7 +73,7 @@ async fn connect(space: &Space, flow: &str, trigger: &JetStream) -> Result<PullC
     }
     let config = pull::Config {
         // No name holds a `~`, so no two tenants and flows spell the same consumer.
-        durable_name: Some(format!("stepbox~{}~{flow}", space.name)),
+        durable_name: Some(format!("stepbox~{}~{flow}", runs.env.name)),
         filter_subject: trigger.subject.clone().unwrap_or_default(),
         ack_policy: AckPolicy::Explicit,
         ack_wait: ACK_WAIT,
@@ -84,8 +86,8 @@ async fn connect(space: &Space, flow: &str, trigger: &JetStream) -> Result<PullC
 }
 
 async fn take(
-    space: &Arc<Space>,
-    deployed: &Arc<Deployed>,
+    runs: &Arc<RunContext>,
+    deployed: &Arc<LoadedFlow>,
     trigger: &JetStream,
     message: Message,
 ) -> Result<(), Failed> {
@@ -101,10 +103,10 @@ async fn take(
     );
     let payload = message.payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&message.payload);
     let parsed = serde_json::from_slice(payload).map_err(|why| Error::Invalid(format!("it is not JSON: {why}")));
-    let (input, refusal) = match parsed.and_then(|input| space.admit(deployed, input, &StartOptions::default())) {
+    let (input, refusal) = match parsed.and_then(|input| start::admit(runs, deployed, input, &Start::default())) {
         Ok(input) => (input, None),
         Err(why) => {
-            let kept = &message.payload[..message.payload.len().min(space.policy().limits.payload as usize)];
+            let kept = &message.payload[..message.payload.len().min(runs.env.policy().limits.payload as usize)];
             let (encoding, data) = str::from_utf8(kept)
                 .map_or_else(|_| ("base64", BASE64_STANDARD.encode(kept)), |text| ("text", text.into()));
             let cause =
@@ -121,14 +123,14 @@ async fn take(
         .as_ref()
         .and_then(|headers| headers.get("traceparent"))
         .map(ToString::to_string)
-        .filter(|trace| trace.len() <= crate::tenant::start::MAX_TRACEPARENT);
-    let answer = match space
-        .start(deployed.clone(), input, Start { key: Some(key), refusal, trace, ..Start::default() })
-        .await
-    {
-        Ok(_) => verdict,
-        Err(Error::OverQuota { retry_after, .. }) => AckKind::Nak(Some(retry_after)),
-        Err(_) => AckKind::Nak(Some(AFTER_ERROR)),
-    };
+        .filter(|trace| trace.len() <= start::MAX_TRACEPARENT);
+    let answer =
+        match start::start(runs, deployed.clone(), input, Start { key: Some(key), refusal, trace, ..Start::default() })
+            .await
+        {
+            Ok(_) => verdict,
+            Err(Error::OverQuota { retry_after, .. }) => AckKind::Nak(Some(retry_after)),
+            Err(_) => AckKind::Nak(Some(AFTER_ERROR)),
+        };
     message.ack_with(answer).await
 }

@@ -4,11 +4,13 @@ use std::ops::AddAssign;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use jiff::Timestamp;
 use stepbox_core::history::RunStatus;
 use stepbox_core::kv::{Transaction, Write};
 use stepbox_core::machine::Checkpoint;
+pub use stepbox_core::protocol::CacheEntry as Cached;
+use stepbox_core::protocol::{CommitOutcome, RunChange};
 use tokio::sync::oneshot;
 
 use super::error::Error;
@@ -58,6 +60,16 @@ pub struct RunWrite {
 }
 
 impl RunWrite {
+    pub fn new(id: RunId, change: RunChange) -> Self {
+        Self {
+            id,
+            is_new: change.replaces.is_none(),
+            revision: change.replaces.map_or(0, |stored| stored.revision),
+            adds: Usage { bytes: change.added_bytes(), unfinished: change.added_unfinished() },
+            checkpoint: change.checkpoint,
+        }
+    }
+
     fn size(&self) -> usize {
         let Checkpoint { state, parts, visits, compensations, .. } = &self.checkpoint;
         let history: usize = visits.iter().chain(compensations).map(|(_, visit)| visit.len()).sum();
@@ -70,13 +82,6 @@ impl RunWrite {
         let is_under_way = self.checkpoint.summary.status == RunStatus::Running && self.checkpoint.wake.is_none();
         is_under_way.then_some(host)
     }
-}
-
-#[derive(Debug, Clone)]
-pub struct Cached {
-    pub key: [u8; 32],
-    pub output: String,
-    pub expires: Timestamp,
 }
 
 /// What a tenant has in the store.
@@ -108,6 +113,19 @@ pub enum CommitError {
     Unknown,
     #[error(transparent)]
     Store(#[from] Error),
+}
+
+impl CommitError {
+    /// What it means to the run's protocol. `next_pause` is asked only after an outage.
+    pub fn outcome(&self, next_pause: impl FnOnce() -> Duration) -> CommitOutcome {
+        match self {
+            Self::Conflict => CommitOutcome::Conflict,
+            Self::Fenced => CommitOutcome::Fenced,
+            Self::Unknown => CommitOutcome::Unknown,
+            Self::Store(error) if error.is_outage() => CommitOutcome::Unavailable { retry_after: next_pause() },
+            Self::Store(_) | Self::Duplicate => CommitOutcome::Refused,
+        }
+    }
 }
 
 /// The tenant's usage after a commit.

@@ -6,7 +6,7 @@ mod catalog;
 pub(crate) mod keys;
 mod row;
 mod runs;
-mod value;
+pub(crate) mod value;
 
 pub(crate) use self::backend::{ADD_USAGE, Backend, Sweep};
 pub(crate) use self::batch::{Batches, MAX_BATCH};

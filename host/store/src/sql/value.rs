@@ -108,7 +108,7 @@ impl Query {
 /// Makes a [`Query`] of its text and its parameters.
 macro_rules! query {
     ($sql:expr $(, $param:expr)* $(,)?) => {
-        $crate::sql::Query { sql: $sql.into(), params: vec![$($crate::sql::ToValue::to_value(&$param)),*] }
+        $crate::sql::value::Query { sql: $sql.into(), params: vec![$($crate::sql::value::ToValue::to_value(&$param)),*] }
     };
 }
 pub(crate) use query;

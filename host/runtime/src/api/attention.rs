@@ -1,0 +1,58 @@
+//! What needs a person.
+
+use serde::{Deserialize, Serialize};
+use stepbox_core::history::{RunStatus, RunSummary};
+
+use super::tenant::Tenant;
+use crate::error::{Error, Result};
+use crate::mask::mask_summary;
+use crate::runs::degraded::Degraded;
+
+/// A tenant's troubles. Each list has the newest 100 causes among the newest 10,000 runs of its kind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Attention {
+    /// Parked runs, those in doubt among them.
+    pub parked: Vec<Cause>,
+    /// Failed runs.
+    pub failed: Vec<Cause>,
+    /// Runs of any status that have unsettled writes.
+    pub unsettled: Vec<Cause>,
+    /// Steps whose fallback has answered on this host in the last hour.
+    pub degraded: Vec<Degraded>,
+}
+
+/// Runs of one flow whose errors have one step and one code.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Cause {
+    /// How many there are.
+    pub count: u64,
+    /// The newest of them.
+    pub newest: RunSummary,
+}
+
+impl Tenant {
+    /// What needs a person, grouped by cause.
+    pub async fn attention(&self) -> Result<Attention> {
+        Ok(Attention {
+            parked: self.causes(Some(RunStatus::Parked)).await?,
+            failed: self.causes(Some(RunStatus::Failed)).await?,
+            unsettled: self.causes(None).await?,
+            degraded: self.state.runs.degraded.recent(self.state.env.clock().now()),
+        })
+    }
+
+    /// Of the runs with `status`, or else of those with unsettled writes.
+    async fn causes(&self, status: Option<RunStatus>) -> Result<Vec<Cause>> {
+        let env = &self.state.env;
+        let mut causes = Vec::new();
+        for (count, mut newest) in env.store().causes(self.name(), status).await.map_err(Error::store)? {
+            mask_summary(&mut newest, &env.access());
+            causes.push(Cause { count, newest });
+        }
+        Ok(causes)
+    }
+}

@@ -1,0 +1,15 @@
+//! The library's public types. They are handles on the parts, and hold no state of their own.
+
+pub(crate) mod attention;
+pub(crate) mod builder;
+pub(crate) mod components;
+pub(crate) mod flows;
+pub(crate) mod hook;
+pub(crate) mod host;
+pub(crate) mod interface;
+pub(crate) mod links;
+pub(crate) mod operations;
+pub(crate) mod policy;
+pub(crate) mod runs;
+pub(crate) mod start;
+pub(crate) mod tenant;

@@ -1,0 +1,135 @@
+//! Starting runs.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use stepbox_core::failure::FailureClass;
+use stepbox_core::history::Run;
+use stepbox_core::machine::Start;
+use stepbox_core::text::quote;
+use stepbox_store::RunId;
+
+use super::tenant::Tenant;
+use crate::error::{Error, Result};
+use crate::runs::start::{self, MAX_TRACEPARENT, StartReceipt, Started};
+use crate::runs::{driver, stored};
+use crate::settings::Mode;
+
+/// What [`Tenant::start_with`] takes besides the input.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct StartOptions {
+    key: Option<String>,
+    trace: Option<String>,
+    rehearse: BTreeMap<String, FailureClass>,
+}
+
+impl StartOptions {
+    /// An idempotency key of up to 255 bytes. Starting again with it gives the same run, for as long as that is
+    /// kept, or [`Error::Conflict`] if the flow or the input differs.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// The W3C `traceparent` of the caller. See [`crate::HostBuilder::link_traces`].
+    pub fn traceparent(mut self, traceparent: impl Into<String>) -> Self {
+        self.trace = Some(traceparent.into()).filter(|trace| trace.len() <= MAX_TRACEPARENT);
+        self
+    }
+
+    /// Makes every attempt of `step` fail with `class` without running, to rehearse its failure route.
+    pub fn fail(mut self, step: impl Into<String>, class: FailureClass) -> Self {
+        self.rehearse.insert(step.into(), class);
+        self
+    }
+}
+
+/// A run that is on disk. Dropping this does not stop it.
+#[derive(Debug)]
+pub struct RunHandle {
+    id: String,
+    tenant: Tenant,
+    receipt: Option<StartReceipt>,
+}
+
+impl RunHandle {
+    /// The run's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Waits until the run has ended or parked.
+    pub async fn finished(self) -> Result<Run> {
+        if let Some(receipt) = self.receipt
+            && let Ok(run) = receipt.settled.await
+        {
+            return Ok(run);
+        }
+        self.tenant.finished(&self.id).await
+    }
+
+    /// As [`RunHandle::finished`], but waits no longer than `limit`, and then gives the run as it stands. With a
+    /// limit of zero, that may be as it stood when it was started.
+    pub async fn wait(mut self, limit: Duration) -> Result<Run> {
+        if limit.is_zero()
+            && let Some(run) = self.receipt.as_mut().and_then(|receipt| receipt.first.take())
+        {
+            return Ok(*run);
+        }
+        let tenant = self.tenant.clone();
+        let id = self.id.clone();
+        match tokio::time::timeout(limit, self.finished()).await {
+            Ok(Ok(run)) => Ok(run),
+            // A shutdown ends the wait, but the run is on disk.
+            _ => tenant.run(&id).await,
+        }
+    }
+}
+
+impl Tenant {
+    /// Starts a run of the newest version of `flow`, and returns once it is on disk.
+    pub async fn start(&self, flow: &str, input: &(impl Serialize + ?Sized)) -> Result<RunHandle> {
+        let input =
+            serde_json::to_value(input).map_err(|why| Error::Invalid(format!("the input has no JSON form: {why}")))?;
+        self.start_with(flow, input, StartOptions::default()).await
+    }
+
+    /// As [`Tenant::start`], with options.
+    pub async fn start_with(&self, flow: &str, input: Value, options: StartOptions) -> Result<RunHandle> {
+        let StartOptions { key, trace, rehearse } = options;
+        self.start_run(flow, input, Start { key, trace, rehearse, ..Start::default() }).await
+    }
+
+    pub(super) async fn start_run(&self, flow: &str, input: Value, start: Start) -> Result<RunHandle> {
+        let runs = &self.state.runs;
+        let loaded = self.state.catalog.flows.newest(flow).await?;
+        let input = start::admit(runs, &loaded, input, &start)?;
+        let keyed = start.key.clone().map(|key| (key, input.clone()));
+        match start::start(runs, loaded, input, start).await? {
+            Started::New(id, receipt) => {
+                Ok(RunHandle { id: id.to_string(), tenant: self.clone(), receipt: Some(receipt) })
+            }
+            Started::Existing(id) => {
+                let (key, input) = keyed.unwrap_or_default();
+                self.existing(id, &key, flow, &input).await
+            }
+        }
+    }
+
+    /// The run that `key` has already started, if that was the same request.
+    async fn existing(&self, id: RunId, key: &str, flow: &str, input: &Value) -> Result<RunHandle> {
+        let env = &self.state.env;
+        let run = stored::unmasked(env, id, 0).await?;
+        if run.flow != flow || *run.input != *input {
+            let differs = if run.flow == flow { "another input".into() } else { format!("flow `{}`", run.flow) };
+            return Err(Error::Conflict(format!("the key {} already started run {id} with {differs}", quote(key))));
+        }
+        if env.settings().mode == Mode::OnDemand && !run.status.has_ended() {
+            driver::activate(&self.state.runs, id);
+        }
+        Ok(RunHandle { id: run.id, tenant: self.clone(), receipt: None })
+    }
+}

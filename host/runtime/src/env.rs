@@ -1,0 +1,110 @@
+//! What every part of a host, and of a tenant, is built on: the store, the clock, the settings and the policy.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, RwLock};
+use stepbox_core::policy::Policy;
+use stepbox_sandbox::Access;
+use stepbox_store::{RunId, Store};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::settings::Settings;
+
+pub(crate) struct HostEnv {
+    pub settings: Settings,
+    pub store: Arc<dyn Store>,
+    pub clock: Arc<dyn Clock>,
+    pub stop: CancellationToken,
+    newest_id: Mutex<RunId>,
+}
+
+impl HostEnv {
+    pub(crate) async fn new(settings: Settings, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
+        let newest_id = store.newest_id().await.map_err(Error::store)?;
+        Ok(Arc::new(Self { settings, store, clock, stop: CancellationToken::new(), newest_id: newest_id.into() }))
+    }
+
+    pub(crate) fn next_run_id(&self, now: Timestamp) -> RunId {
+        let host = self.store.host().unwrap_or_else(|| fastrand::u16(..));
+        let mut newest = self.newest_id.lock();
+        *newest = newest.next(now, host);
+        *newest
+    }
+}
+
+/// Stands for a tenant wherever tenants take turns. A tenant that is removed and added again gets a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct TenantId(u64);
+
+impl TenantId {
+    pub(crate) fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+pub(crate) struct TenantEnv {
+    pub host: Arc<HostEnv>,
+    pub name: Arc<str>,
+    pub id: TenantId,
+    access: RwLock<Arc<Access>>,
+    pub policy_changed: Notify,
+    pub stop: CancellationToken,
+    /// The tasks that a shutdown waits for.
+    pub tasks: TaskTracker,
+}
+
+impl TenantEnv {
+    pub(crate) async fn new(host: Arc<HostEnv>, name: &str, policy: Arc<Policy>) -> Arc<Self> {
+        let access = Access::new(name.into(), policy, host.settings.secrets.clone());
+        access.learn_secrets(None).await;
+        Arc::new(Self {
+            name: name.into(),
+            id: TenantId::unique(),
+            access: RwLock::new(access.into()),
+            policy_changed: Notify::new(),
+            stop: host.stop.child_token(),
+            tasks: TaskTracker::new(),
+            host,
+        })
+    }
+
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.host.store
+    }
+
+    pub(crate) fn clock(&self) -> &dyn Clock {
+        &*self.host.clock
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.host.settings
+    }
+
+    /// The policy in force, with the tenant's connections and secrets.
+    pub(crate) fn access(&self) -> Arc<Access> {
+        self.access.read().clone()
+    }
+
+    pub(crate) fn policy(&self) -> Arc<Policy> {
+        self.access.read().policy().clone()
+    }
+
+    pub(crate) async fn set_policy(&self, policy: Arc<Policy>) {
+        let access = Access::new(self.name.to_string(), policy, self.host.settings.secrets.clone());
+        access.learn_secrets(Some(&self.access())).await;
+        *self.access.write() = access.into();
+        self.policy_changed.notify_one();
+    }
+
+    /// Runs `work` in the background, until the tenant stops.
+    pub(crate) fn spawn_until_stopped(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+}

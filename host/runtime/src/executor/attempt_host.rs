@@ -1,0 +1,153 @@
+//! What an attempt under way asks of its run and of the store.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use stepbox_core::effect::Isolation;
+use stepbox_core::failure::Failure;
+use stepbox_core::kv::{Bytes, Scan, Transaction};
+use stepbox_core::machine::AttemptSpec;
+use stepbox_core::protocol::{AttemptStart, OutsideWrite, intent_holds};
+use stepbox_sandbox::AttemptHost;
+
+use super::contract::{Aborted, RunLink};
+use crate::env::TenantEnv;
+use crate::kv::Keys;
+use crate::limits::quotas::Quotas;
+use crate::retry::Outages;
+
+/// The parts of a tenant that its attempts reach.
+pub(crate) struct AttemptParts {
+    pub env: Arc<TenantEnv>,
+    pub keys: Arc<Keys>,
+    pub quotas: Arc<Quotas>,
+    pub outages: Arc<Outages>,
+}
+
+pub(super) struct RunningAttempt {
+    parts: Arc<AttemptParts>,
+    pub spec: Arc<AttemptSpec>,
+    pub run: RunLink,
+    has_unflushed_writes: AtomicBool,
+    has_unflushed_outputs: AtomicBool,
+    has_written: AtomicBool,
+}
+
+/// An intent that the run has been told of. It is withdrawn on drop, unless its write has begun.
+struct PendingIntent<'a> {
+    run: &'a RunLink,
+    write: Option<OutsideWrite>,
+}
+
+impl Drop for PendingIntent<'_> {
+    fn drop(&mut self) {
+        if let Some(write) = self.write.take() {
+            self.run.withdraw(write);
+        }
+    }
+}
+
+impl From<Aborted> for Failure {
+    fn from(_: Aborted) -> Self {
+        Self::temporary("unreachable", "the attempt was stopped")
+    }
+}
+
+#[async_trait::async_trait]
+impl AttemptHost for RunningAttempt {
+    async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure> {
+        self.flush_if(&self.has_unflushed_writes).await?;
+        // A queued write may yet fail, so only an attempt whose reads are checked in its commit may see one.
+        if self.spec.callee.isolation() == Isolation::Serializable
+            && let Some(queued) = self.parts.keys.queued(key)
+        {
+            return Ok(queued);
+        }
+        let env = &self.parts.env;
+        self.read_store(|| env.store().get(&env.name, key)).await
+    }
+
+    async fn keys(&self, scan: &Scan) -> Result<Vec<String>, Failure> {
+        self.flush_if(&self.has_unflushed_writes).await?;
+        let env = &self.parts.env;
+        self.read_store(|| env.store().keys(&env.name, scan)).await
+    }
+
+    fn has_room(&self) -> bool {
+        self.spec.is_compensation || self.parts.quotas.check_storage(0).is_ok()
+    }
+
+    async fn before_outside_read(&self) -> Result<(), Failure> {
+        self.flush_if(&self.has_unflushed_outputs).await
+    }
+
+    async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {
+        let store = self.parts.env.store();
+        let write = self.masked_write(effect, target);
+        loop {
+            let lease_before = store.lease();
+            let mut intent = PendingIntent { run: &self.run, write: Some(write.clone()) };
+            self.run.intend(write.clone()).await?;
+            if intent_holds(lease_before, store.lease()) {
+                intent.write = None;
+                self.has_written.store(true, Ordering::Relaxed);
+                return Ok(());
+            }
+        }
+    }
+
+    fn withdraw(&self, effect: &str, target: &str) {
+        self.run.withdraw(self.masked_write(effect, target));
+    }
+}
+
+impl RunningAttempt {
+    pub(super) fn new(parts: Arc<AttemptParts>, start: &AttemptStart, run: RunLink) -> Self {
+        Self {
+            parts,
+            spec: start.spec.clone(),
+            run,
+            has_unflushed_writes: start.has_unflushed_writes.into(),
+            has_unflushed_outputs: start.has_unflushed_outputs.into(),
+            has_written: false.into(),
+        }
+    }
+
+    /// Whether it has begun an outside write.
+    pub(super) fn has_written(&self) -> bool {
+        self.has_written.load(Ordering::Relaxed)
+    }
+
+    /// Whether an attempt that only read saw the keys as they all were at one moment.
+    pub(super) async fn reads_are_consistent(&self, read: &Transaction) -> Result<bool, Failure> {
+        if read.reads.len() + read.scans.len() <= 1 {
+            return Ok(true);
+        }
+        let env = &self.parts.env;
+        self.read_store(|| env.store().reads_are_current(&env.name, read)).await
+    }
+
+    async fn flush_if(&self, is_needed: &AtomicBool) -> Result<(), Failure> {
+        if is_needed.load(Ordering::Relaxed) {
+            self.run.flush().await?;
+            self.has_unflushed_writes.store(false, Ordering::Relaxed);
+            self.has_unflushed_outputs.store(false, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Waits out a store that is away, since that is not the step's fault.
+    async fn read_store<T, F: Future<Output = stepbox_store::Result<T>>>(
+        &self,
+        read: impl Fn() -> F,
+    ) -> Result<T, Failure> {
+        let result = self.parts.outages.retry_while_unavailable(self.parts.env.clock(), read).await;
+        result.map_err(|why| Failure::defect("unreachable", why.to_string()))
+    }
+
+    fn masked_write(&self, effect: &str, target: &str) -> OutsideWrite {
+        let mut target = target.to_owned();
+        self.parts.env.access().mask(&mut target);
+        OutsideWrite { effect: effect.into(), target }
+    }
+}

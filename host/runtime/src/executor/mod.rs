@@ -1,0 +1,5 @@
+//! Making one attempt.
+
+mod attempt_host;
+pub(crate) mod contract;
+pub(crate) mod sandbox;

@@ -1,0 +1,309 @@
+//! Makes attempts in the sandbox, from the policy's word to their result: `cache( breaker( slot( sandbox )))`.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use sha2::{Digest, Sha256};
+use stepbox_core::check;
+use stepbox_core::diagnostic::Severity;
+use stepbox_core::effect::{EffectKind, Isolation};
+use stepbox_core::failure::{Failure, keys_kept_changing};
+use stepbox_core::flow::{Addition, Export, Flow};
+use stepbox_core::history::{self, Attempt};
+use stepbox_core::kv::Transaction;
+use stepbox_core::machine::{AttemptResult, AttemptSpec};
+use stepbox_core::policy::Policy;
+use stepbox_core::protocol::{AttemptOutcome, AttemptStart, CacheEntry};
+use stepbox_core::units::after;
+use stepbox_sandbox::{AttemptContext, AttemptHost, LinkedComponent, Outcome};
+
+pub(crate) use super::attempt_host::AttemptParts;
+use super::attempt_host::RunningAttempt;
+use super::contract::{Executor, FinishedAttempt, RunLink};
+use crate::catalog::code::CodeCache;
+use crate::catalog::deploy::Catalog;
+use crate::error::Error;
+use crate::kv::ConflictLock;
+use crate::limits::fair::FairSemaphore;
+use crate::limits::gates::Gates;
+use crate::metrics::Counters;
+use crate::retry::Backoff;
+
+/// Before an attempt that timed out while the store was away is made again.
+const AFTER_OUTAGE: Duration = Duration::from_millis(200);
+/// The longest pause before an attempt that keeps losing conflicts runs again.
+const LONGEST_CONFLICT_PAUSE: Duration = Duration::from_millis(50);
+
+pub(crate) struct SandboxExecutor {
+    pub parts: Arc<AttemptParts>,
+    pub catalog: Arc<Catalog>,
+    pub code: Arc<CodeCache>,
+    /// The host's instances, which all tenants share.
+    pub slots: FairSemaphore,
+    pub gates: Gates,
+    pub counters: Counters,
+}
+
+/// The function that an attempt calls. A `notify` step has none.
+struct Target<'a> {
+    export: &'a Export,
+    linked: Arc<LinkedComponent>,
+}
+
+impl Executor for SandboxExecutor {
+    fn execute(self: Arc<Self>, start: AttemptStart, run: RunLink) -> BoxFuture<'static, FinishedAttempt> {
+        async move {
+            let attempt = Arc::new(RunningAttempt::new(self.parts.clone(), &start, run));
+            let mut finished = match AssertUnwindSafe(self.attempt(&attempt, &start)).catch_unwind().await {
+                Ok(Ok(finished)) => finished,
+                Ok(Err(failure)) => self.failed(failure),
+                Err(_) => {
+                    let message = "a host function panicked; the host's log has the cause";
+                    let mut finished = self.failed(Failure::defect("trap", message));
+                    finished.outcome.result.cut_short = true;
+                    finished
+                }
+            };
+            self.classify(&start.spec, &mut finished.outcome.result);
+            self.count(&finished.outcome.result);
+            finished
+        }
+        .boxed()
+    }
+}
+
+impl SandboxExecutor {
+    /// An error is the failure of an attempt that no sandbox saw to its end.
+    async fn attempt(&self, attempt: &Arc<RunningAttempt>, start: &AttemptStart) -> Result<FinishedAttempt, Failure> {
+        let env = &self.parts.env;
+        let spec = &*start.spec;
+        let policy = env.policy();
+        self.check_policy(spec, &policy)?;
+
+        let export = spec.callee.export();
+        let cache_key = export.filter(|_| spec.cache.is_some()).map(|export| cache_key(export, spec));
+        if let Some(key) = cache_key
+            && let Some(hit) = self.cached(key).await
+        {
+            return Ok(FinishedAttempt { outcome: AttemptOutcome::new(hit).into(), conflict_lock: None });
+        }
+        let target = match export {
+            Some(export) => Some(Target { export, linked: self.link(export).await? }),
+            None => None,
+        };
+
+        let rules = export.and_then(|export| Some((export, policy.components.get(&export.component)?)));
+        let gate = rules.map(|(export, rules)| (self.gates.of(&export.component), export, rules));
+        let _gate_permit = match &gate {
+            Some((gate, export, rules)) => Some(gate.enter(env.id, export, rules, env.clock()).await?),
+            None => None,
+        };
+        let conflict_lock = self.claim_keys(start).await;
+        let weight = target.as_ref().map_or(1, |target| target.linked.weight());
+        let slot = self.slots.acquire(env.id, weight, policy.limits.concurrency).await;
+        let (entry, outcome) = self.call_until_it_counts(attempt, target.as_ref()).await?;
+        drop(slot);
+
+        let (result, kv) = self.with_added_steps(spec, entry, outcome).await;
+        if let Some((gate, export, rules)) = gate
+            && let Some(breaker) = rules.breaker
+        {
+            gate.record(export, breaker, result.result.as_ref().err(), env.clock().instant());
+        }
+        let cache = match (cache_key, spec.cache, &result.result) {
+            (Some(key), Some(keep), Ok(output)) if attempt.has_room() => {
+                Some(CacheEntry { key, output: output.to_string(), expires: after(env.clock().now(), keep) })
+            }
+            _ => None,
+        };
+        let conflict_lock = conflict_lock.filter(|_| !kv.is_empty());
+        let is_contended = conflict_lock.is_some() || self.parts.keys.writes_claimed_key(&kv);
+        Ok(FinishedAttempt { outcome: Box::new(AttemptOutcome { result, kv, is_contended, cache }), conflict_lock })
+    }
+
+    /// Calls the guest, and again for as long as the host is to blame for its outcome.
+    async fn call_until_it_counts(
+        &self,
+        attempt: &Arc<RunningAttempt>,
+        target: Option<&Target<'_>>,
+    ) -> Result<(Attempt, Outcome), Failure> {
+        let clock = self.parts.env.clock();
+        let spec = &attempt.spec;
+        let mut conflicts = 0;
+        let mut first_conflict = None;
+        loop {
+            let started_at = clock.now();
+            let began = clock.instant();
+            let mut outcome = self.call(attempt, target).await?;
+
+            let timed_out = outcome.cut_short && outcome.result.as_ref().is_err_and(|why| why.code == "timeout");
+            if timed_out && !attempt.has_written() && self.parts.outages.any_since(began) {
+                // The store may have taken its time, and it has done nothing.
+                clock.sleep(AFTER_OUTAGE).await;
+                continue;
+            }
+            if spec.callee.isolation() == Isolation::Snapshot
+                && !attempt.reads_are_consistent(&std::mem::take(&mut outcome.kv)).await?
+            {
+                conflicts += 1;
+                if clock.instant() - *first_conflict.get_or_insert(began) <= spec.limits.timeout {
+                    continue;
+                }
+                outcome.result = Err(keys_kept_changing());
+                outcome.added = None;
+            }
+            let log = std::mem::take(&mut outcome.log);
+            let mut entry = history::attempt(started_at, clock.instant() - began, outcome.fuel, log);
+            entry.conflicts = conflicts;
+            return Ok((entry, outcome));
+        }
+    }
+
+    async fn call(&self, attempt: &Arc<RunningAttempt>, target: Option<&Target<'_>>) -> Result<Outcome, Failure> {
+        // The policy may have changed while the attempt waited.
+        let access = self.parts.env.access();
+        self.check_policy(&attempt.spec, access.policy())?;
+        let context = AttemptContext {
+            access,
+            run: attempt.run.run_id.clone(),
+            spec: attempt.spec.clone(),
+            host: attempt.clone(),
+        };
+        Ok(match target {
+            Some(target) => self.code.sandbox.call(&target.linked, &target.export.function, context).await,
+            None => Box::pin(stepbox_sandbox::send_mail(context)).await,
+        })
+    }
+
+    fn check_policy(&self, spec: &AttemptSpec, policy: &Policy) -> Result<(), Failure> {
+        let component = spec.callee.component();
+        let check_grant = |effect: &EffectKind| match policy.denies(component, effect.name()) {
+            Some(key) => Err(Failure::defect(
+                "denied",
+                format!("the policy does not grant `{}`: add it to `{key}`, then resume the run", effect.name()),
+            )),
+            None => Ok(()),
+        };
+        match spec.callee.export() {
+            Some(export) => export.signature.effects.iter().try_for_each(|effect| check_grant(&effect.kind))?,
+            None => check_grant(&EffectKind::Mail)?,
+        }
+        if !spec.is_compensation && self.parts.quotas.has_stored_twice(policy.limits.storage) {
+            return Err(Failure::defect("storage", "the tenant has stored twice what `limits.storage` allows"));
+        }
+        Ok(())
+    }
+
+    /// A cache that cannot be read is a miss.
+    async fn cached(&self, key: [u8; 32]) -> Option<AttemptResult> {
+        let env = &self.parts.env;
+        let output = env.store().cached(&env.name, key, env.clock().now()).await.ok()??;
+        Some(AttemptResult::cached(serde_json::from_str(&output).ok()?))
+    }
+
+    async fn link(&self, export: &Export) -> Result<Arc<LinkedComponent>, Failure> {
+        let env = &self.parts.env;
+        let mut backoff = None;
+        loop {
+            match self.catalog.components.linked(&export.signature).await {
+                Ok(linked) => return Ok(linked),
+                // A full disk is not the step's fault, and costs it no retry.
+                Err(Error::Unavailable(why)) => {
+                    tracing::error!(tenant = &*env.name, component = export.component, why, "cannot load a component");
+                }
+                Err(why) => {
+                    let message = format!("component `{}` cannot be loaded: {why}", export.component);
+                    return Err(Failure::defect("invalid-component", message));
+                }
+            }
+            let slowly = || Backoff::between(Duration::from_millis(500), Duration::from_secs(2));
+            backoff.get_or_insert_with(slowly).pause(env.clock()).await;
+        }
+    }
+
+    async fn claim_keys(&self, start: &AttemptStart) -> Option<ConflictLock> {
+        let claims = start.claims.as_ref()?;
+        if start.conflicts > 2 {
+            // Claims settle matters within one host, so it is losing to another, which must get out of step with it.
+            let longest = LONGEST_CONFLICT_PAUSE.min(Duration::from_millis(start.conflicts.into()));
+            self.parts.env.clock().sleep(longest.mul_f64(fastrand::f64())).await;
+        }
+        Some(self.parts.keys.claim(claims).await)
+    }
+
+    /// The attempt's result, once the steps that it added have been checked, and its keys.
+    async fn with_added_steps(
+        &self,
+        spec: &AttemptSpec,
+        entry: Attempt,
+        outcome: Outcome,
+    ) -> (AttemptResult, Transaction) {
+        let mut kv = outcome.kv;
+        let mut result =
+            AttemptResult { attempt: Some(entry), result: outcome.result, cut_short: outcome.cut_short, grown: None };
+        if let Some(steps) = outcome.added {
+            match self.grow(spec, steps).await {
+                Ok(flow) => result.grown = Some(flow),
+                Err(refusal) => {
+                    result.result = Err(refusal);
+                    kv.writes.clear();
+                }
+            }
+        }
+        (result, kv)
+    }
+
+    async fn grow(&self, spec: &AttemptSpec, steps: String) -> Result<Arc<Flow>, Failure> {
+        let Some((flow, after)) = spec.may_grow.clone() else {
+            return Err(Failure::defect("invalid", "this step may not add steps"));
+        };
+        let policy = self.parts.env.policy();
+        let check = move || check::grow(&flow, [Addition { after, steps }], Some(&policy));
+        let checked =
+            self.catalog.checks.run(check).await.map_err(|why| Failure::defect("invalid", why.to_string()))?;
+        if let Some(grown) = checked.flow {
+            return Ok(grown);
+        }
+        let errors: Vec<_> = checked.diagnostics.iter().filter(|found| found.severity == Severity::Error).collect();
+        let lines: Vec<_> =
+            errors.iter().map(|error| format!("{} [{}]; {}", error.message, error.code, error.help)).collect();
+        let code = errors.first().map_or("invalid", |error| &error.code);
+        let message = format!("the added steps were refused: {}", lines.first().map_or("", String::as_str));
+        Err(Failure::defect(code, message).with_detail(lines.join("\n")))
+    }
+
+    fn failed(&self, failure: Failure) -> FinishedAttempt {
+        let entry = history::attempt(self.parts.env.clock().now(), Duration::ZERO, 0, String::new());
+        FinishedAttempt {
+            outcome: AttemptOutcome::new(AttemptResult::failed(entry, failure)).into(),
+            conflict_lock: None,
+        }
+    }
+
+    /// Lets the embedder change the class of a failure.
+    fn classify(&self, spec: &AttemptSpec, result: &mut AttemptResult) {
+        let env = &self.parts.env;
+        if let (Err(failure), Some(classifier)) = (&mut result.result, &env.settings().classifier) {
+            failure.step = Some(spec.step.clone());
+            failure.class = classifier(&env.name, failure).unwrap_or(failure.class);
+            failure.step = None;
+        }
+    }
+
+    fn count(&self, result: &AttemptResult) {
+        let Some(attempt) = &result.attempt else { return };
+        let failure = result.result.as_ref().err();
+        self.counters.attempted(attempt, failure.map(|failure| failure.class));
+        tracing::Span::current().record("fuel", attempt.fuel).record("code", failure.map(|failure| &*failure.code));
+    }
+}
+
+fn cache_key(export: &Export, spec: &AttemptSpec) -> [u8; 32] {
+    let mut args = (*spec.args).clone();
+    args.sort_all_objects();
+    let Export { signature, function, .. } = export;
+    Sha256::digest(format!("{} {:?} {} {args}", signature.digest, function.interface, function.name)).into()
+}

@@ -1,0 +1,154 @@
+//! A semaphore that is fair between tenants, however many wait for each.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::env::TenantId;
+
+/// Whatever comes free goes to the waiting tenant that holds least, and round-robin among equals.
+#[derive(Clone)]
+pub(crate) struct FairSemaphore(Arc<Mutex<State>>);
+
+struct State {
+    free: u32,
+    /// The last few go only to tenants that hold nothing, so a newcomer never waits for a slow holder.
+    reserve: u32,
+    shares: HashMap<TenantId, Share>,
+    /// The tenants that have someone waiting, in round-robin order.
+    queue: VecDeque<TenantId>,
+}
+
+/// What one tenant holds and waits for.
+#[derive(Default)]
+struct Share {
+    held: u32,
+    limit: u32,
+    waiters: VecDeque<Waiter>,
+}
+
+struct Waiter {
+    weight: u32,
+    permit: oneshot::Sender<Permit>,
+}
+
+pub(crate) struct Permit {
+    semaphore: FairSemaphore,
+    tenant: TenantId,
+    weight: u32,
+}
+
+impl State {
+    fn admits(&self, share: &Share, weight: u32) -> bool {
+        let reserve = if share.held == 0 { 0 } else { self.reserve };
+        share.held < share.limit && self.free >= weight + reserve
+    }
+
+    fn take(&mut self, tenant: TenantId, weight: u32) {
+        self.free -= weight;
+        self.shares.entry(tenant).or_default().held += 1;
+    }
+
+    fn drop_waiters_that_gave_up(&mut self) {
+        self.queue.retain(|tenant| {
+            let Some(share) = self.shares.get_mut(tenant) else { return false };
+            while share.waiters.pop_front_if(|waiter| waiter.permit.is_closed()).is_some() {}
+            !share.waiters.is_empty()
+        });
+    }
+
+    /// Takes capacity for the next waiter that can be served.
+    fn serve_next(&mut self) -> Option<(TenantId, Waiter)> {
+        self.drop_waiters_that_gave_up();
+        let shares = self.queue.iter().map(|tenant| &self.shares[tenant]).enumerate();
+        let ready = shares.filter(|(_, share)| self.admits(share, share.waiters[0].weight));
+        let (position, _) = ready.min_by_key(|(_, share)| share.held)?;
+
+        let tenant = self.queue.remove(position)?;
+        self.queue.push_back(tenant);
+        let waiter = self.shares.get_mut(&tenant)?.waiters.pop_front()?;
+        self.take(tenant, waiter.weight);
+        Some((tenant, waiter))
+    }
+}
+
+impl FairSemaphore {
+    pub(crate) fn new(capacity: u32, reserve: u32) -> Self {
+        Self(Arc::new(Mutex::new(State { free: capacity, reserve, shares: HashMap::new(), queue: VecDeque::new() })))
+    }
+
+    /// Takes `weight` of the capacity, as one of at most `limit` permits that `tenant` holds.
+    pub(crate) async fn acquire(&self, tenant: TenantId, weight: u32, limit: u32) -> Permit {
+        let permit = {
+            let mut state = self.0.lock();
+            state.shares.entry(tenant).or_default().limit = limit;
+            let share = &state.shares[&tenant];
+            if share.waiters.is_empty() && state.admits(share, weight) {
+                state.take(tenant, weight);
+                return Permit { semaphore: self.clone(), tenant, weight };
+            }
+            let (sender, permit) = oneshot::channel();
+            state.shares.entry(tenant).or_default().waiters.push_back(Waiter { weight, permit: sender });
+            if !state.queue.contains(&tenant) {
+                state.queue.push_back(tenant);
+            }
+            permit
+        };
+        // Those ahead may all have given up, or the limit may have risen.
+        self.serve();
+        permit.await.expect("a waiter is dropped only once it has given up")
+    }
+
+    fn serve(&self) {
+        loop {
+            let Some((tenant, waiter)) = self.0.lock().serve_next() else { return };
+            // Sent outside the lock, since a permit that nobody receives is dropped and comes straight back.
+            let _ = waiter.permit.send(Permit { semaphore: self.clone(), tenant, weight: waiter.weight });
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.semaphore.0.lock();
+        state.free += self.weight;
+        state.shares.entry(self.tenant).or_default().held -= 1;
+        let anyone_waits = !state.queue.is_empty();
+        drop(state);
+        if anyone_waits {
+            self.semaphore.serve();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_newcomer_goes_before_a_long_queue() {
+        let fair = FairSemaphore::new(2, 0);
+        let [busy, newcomer] = [TenantId::unique(), TenantId::unique()];
+        let mut held = vec![fair.acquire(busy, 1, 9).now_or_never(), fair.acquire(busy, 1, 9).now_or_never()];
+        let mut queue: Vec<_> = [busy, busy, busy, newcomer].map(|tenant| fair.acquire(tenant, 1, 9).boxed()).into();
+        assert!(queue.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
+        held.pop();
+        let served: Vec<_> = queue.iter_mut().map(|waiter| waiter.now_or_never()).collect();
+        assert_eq!(served.iter().map(Option::is_some).collect::<Vec<_>>(), [false, false, false, true]);
+    }
+
+    #[test]
+    fn the_reserve_and_the_limit_hold() {
+        let fair = FairSemaphore::new(3, 1);
+        let [busy, newcomer] = [TenantId::unique(), TenantId::unique()];
+        let held = [busy, busy, busy, newcomer].map(|tenant| fair.acquire(tenant, 1, 9).now_or_never());
+        assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true]);
+        drop(held);
+        let held = [busy, busy].map(|tenant| fair.acquire(tenant, 1, 1).now_or_never());
+        assert_eq!(held.each_ref().map(Option::is_some), [true, false]);
+    }
+}

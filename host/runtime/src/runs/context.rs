@@ -1,0 +1,52 @@
+//! The parts of a tenant that its runs work with.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use stepbox_core::machine::{Machine, Start};
+use stepbox_core::protocol::Waits;
+use stepbox_store::RunId;
+
+use super::alarm::Alarm;
+use super::degraded::DegradedSteps;
+use super::live::LiveRuns;
+use crate::catalog::deploy::Catalog;
+use crate::catalog::flows::LoadedFlow;
+use crate::env::TenantEnv;
+use crate::events::EventHub;
+use crate::executor::contract::Executor;
+use crate::kv::Keys;
+use crate::limits::fair::FairSemaphore;
+use crate::limits::quotas::Quotas;
+use crate::metrics::Counters;
+use crate::retry::Outages;
+use crate::settings::Mode;
+
+pub(crate) struct RunContext {
+    pub env: Arc<TenantEnv>,
+    pub catalog: Arc<Catalog>,
+    pub quotas: Arc<Quotas>,
+    pub keys: Arc<Keys>,
+    pub outages: Arc<Outages>,
+    pub executor: Arc<dyn Executor>,
+    pub cpu: FairSemaphore,
+    pub counters: Counters,
+    pub events: EventHub,
+    pub degraded: DegradedSteps,
+    pub live: LiveRuns,
+    pub alarm: Alarm,
+}
+
+impl RunContext {
+    /// A run that is not yet stored, with a new id and seed.
+    pub(super) fn new_run(&self, flow: &LoadedFlow, input: Value, start: Start) -> (RunId, Machine) {
+        let now = self.env.clock().now();
+        let id = self.env.host.next_run_id(now);
+        let start = Start { id: id.to_string(), version: flow.version.version, seed: rand::random(), ..start };
+        (id, Machine::start(flow.flow.clone(), input, start, now))
+    }
+
+    pub(super) fn waits(&self) -> Waits {
+        if self.env.settings().mode == Mode::OnDemand { Waits::InMemory } else { Waits::InStore }
+    }
+}

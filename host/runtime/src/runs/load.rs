@@ -1,0 +1,67 @@
+//! Makes a stored run ready to be driven.
+
+use std::sync::Arc;
+
+use stepbox_core::protocol::{Input, Protocol};
+use stepbox_store::RunId;
+
+use super::context::RunContext;
+use super::live::Inbox;
+use super::stored;
+use crate::catalog::flows::LoadedFlow;
+use crate::error::{Error, Result};
+use crate::executor::contract::{Message, Reply};
+use crate::retry::Backoff;
+
+pub(super) struct LoadedRun {
+    pub protocol: Protocol<Reply>,
+    /// `None` if it cannot be loaded, in which case the run parks.
+    pub flow: Option<Arc<LoadedFlow>>,
+}
+
+/// `None` if there is nothing to drive: another host holds the run, or it cannot be read. Operations that wait for it
+/// are told of any error.
+pub(super) async fn load(runs: &RunContext, id: RunId, inbox: &mut Inbox) -> Option<LoadedRun> {
+    let env = &runs.env;
+    let mut backoff = Backoff::for_outage();
+    loop {
+        let error = match try_load(runs, id).await {
+            Ok(loaded) => return loaded,
+            Err(error) => error,
+        };
+        refuse_operations(inbox, &error);
+        match error {
+            // Nothing else would ever come back for a run that was under way.
+            Error::Unavailable(_) if !env.stop.is_cancelled() => backoff.pause(env.clock()).await,
+            Error::Unavailable(_) | Error::NotFound(_) => return None,
+            _ => {
+                tracing::error!(tenant = &*env.name, run = %id, %error, "cannot take up a run");
+                return None;
+            }
+        }
+    }
+}
+
+async fn try_load(runs: &RunContext, id: RunId) -> Result<Option<LoadedRun>> {
+    let (mut machine, stored) = stored::restore(&runs.env, id).await?;
+    if stored.held_elsewhere {
+        return Ok(None);
+    }
+    let flow = match runs.catalog.flows.bind(&mut machine).await {
+        Ok(flow) => Ok(flow),
+        Err(error @ Error::Unavailable(_)) => return Err(error),
+        Err(error) => Err(error.to_string()),
+    };
+    let bound = flow.as_ref().map(|_| ()).map_err(String::as_str);
+    let protocol = Protocol::resume(machine, stored.revision, bound, runs.waits());
+    Ok(Some(LoadedRun { protocol, flow: flow.ok() }))
+}
+
+fn refuse_operations(inbox: &mut Inbox, error: &Error) {
+    while let Ok(message) = inbox.receiver.try_recv() {
+        if let Message::Input(Input::Operation(_, _, reply)) = message {
+            // The caller may have gone.
+            let _ = reply.send(Err(error.clone()));
+        }
+    }
+}

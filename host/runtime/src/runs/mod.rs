@@ -1,0 +1,14 @@
+//! A tenant's runs: starting them, driving those that have work to do, and reading those that are stored.
+
+mod alarm;
+mod attempts;
+pub(crate) mod context;
+pub(crate) mod degraded;
+pub(crate) mod driver;
+mod live;
+mod load;
+pub(crate) mod operate;
+mod publisher;
+mod spans;
+pub(crate) mod start;
+pub(crate) mod stored;

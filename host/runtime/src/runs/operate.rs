@@ -1,0 +1,39 @@
+//! Gets a person's operation to the driver of its run, on whichever host that is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stepbox_core::machine::Operation;
+use stepbox_core::protocol::Input;
+use stepbox_store::RunId;
+use tokio::sync::oneshot;
+
+use super::context::RunContext;
+use super::driver;
+use crate::error::{Error, Result};
+use crate::retry::Backoff;
+
+/// Returns once the operation is on disk. `by` is who the history credits it to.
+pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operation, by: Option<String>) -> Result<()> {
+    let env = &runs.env;
+    let give_up_at = env.clock().instant() + env.policy().limits.attempt.timeout + env.settings().lease;
+    let mut backoff = Backoff::between(Duration::from_millis(5), Duration::from_millis(100));
+    loop {
+        let (reply, answer) = oneshot::channel();
+        driver::send(runs, id, Some(Input::Operation(Box::new(operation.clone()), by.clone(), reply)));
+        if let Ok(answer) = answer.await {
+            return answer;
+        }
+        // A driver that gives no answer has changed nothing: it is stopping, or another host holds the run.
+        if env.stop.is_cancelled() {
+            return Err(Error::stopping());
+        }
+        if env.clock().instant() > give_up_at {
+            return Err(Error::Unavailable("the host that holds the run has not let go of it".into()));
+        }
+        if env.store().is_shared() {
+            env.store().ask_for(&env.name, id).await.map_err(Error::store)?;
+        }
+        backoff.pause(env.clock()).await;
+    }
+}

@@ -1,0 +1,121 @@
+//! Tells all who wait for a run of each of its commits: its starter, watchers, subscribers, metrics and traces.
+
+use stepbox_core::history::{Run, RunStatus, RunSummary, StepStatus, Visit, compensated};
+use stepbox_core::machine::Machine;
+use stepbox_core::protocol::Published;
+use stepbox_store::{CommitError, RunId};
+use tokio::sync::oneshot;
+
+use super::context::RunContext;
+use super::spans::Spans;
+use crate::events::RunEvent;
+use crate::mask::{mask_summary, mask_visit, masked};
+
+/// The longest history that is kept for whoever started the run.
+const MAX_REMEMBERED: u64 = 32;
+
+/// The outcome of a run's first commit. It has the run as that left it, unless it has settled or is already long.
+pub(super) type Acknowledgement = Result<Option<Box<Run>>, CommitError>;
+
+pub(super) struct Publisher {
+    id: RunId,
+    pub spans: Spans,
+    acknowledge: Option<oneshot::Sender<Acknowledgement>>,
+    starter: Option<Starter>,
+}
+
+/// Whoever started the run. They are given it when it ends or parks, which spares a read of the store.
+struct Starter {
+    settled: oneshot::Sender<Run>,
+    /// As the store has it.
+    history: Vec<Visit>,
+}
+
+impl Publisher {
+    pub(super) fn new(runs: &RunContext, id: RunId, machine: &Machine) -> Self {
+        Self { id, spans: Spans::new(&runs.env, machine), acknowledge: None, starter: None }
+    }
+
+    /// For a new run. The first answer comes with its first commit, and the second if it settles in this driver.
+    pub(super) fn answer_starter(&mut self) -> (oneshot::Receiver<Acknowledgement>, oneshot::Receiver<Run>) {
+        let (acknowledge, acknowledged) = oneshot::channel();
+        let (sender, settled) = oneshot::channel();
+        self.acknowledge = Some(acknowledge);
+        self.starter = Some(Starter { settled: sender, history: Vec::new() });
+        (acknowledged, settled)
+    }
+
+    /// Tells the starter that the run was never stored, and says whether that is so.
+    pub(super) fn refuse_start(&mut self, error: CommitError) -> bool {
+        let Some(acknowledge) = self.acknowledge.take() else { return false };
+        // The starter may have gone.
+        let _ = acknowledge.send(Err(error));
+        true
+    }
+
+    pub(super) fn publish(&mut self, runs: &RunContext, machine: &Machine, commit: Published) {
+        self.count(runs, machine, &commit);
+        self.spans.committed(&commit.visits);
+        if runs.events.has_subscribers() {
+            send_event(runs, machine.summary(), &commit.visits);
+        }
+        self.remember(machine, commit.visits);
+
+        let status = machine.status();
+        if status.has_ended() || status == RunStatus::Parked {
+            if commit.previous_status != Some(status) {
+                runs.counters.became(status);
+                self.spans.settled(&runs.env, machine);
+            }
+            if let Some(starter) = self.starter.take() {
+                let _ = starter.settled.send(masked(machine.view(starter.history), &runs.env.access()));
+            }
+            runs.events.settled(self.id);
+        }
+        if let Some(acknowledge) = self.acknowledge.take() {
+            let view = |starter: &Starter| Box::new(masked(machine.view(starter.history.clone()), &runs.env.access()));
+            let _ = acknowledge.send(Ok(self.starter.as_ref().map(view)));
+        }
+    }
+
+    fn count(&self, runs: &RunContext, machine: &Machine, commit: &Published) {
+        if commit.previous_status.is_none() {
+            runs.counters.started.inc();
+        }
+        for (_, _, visit) in &commit.visits {
+            if visit.status == StepStatus::Degraded {
+                runs.counters.degraded.inc();
+                runs.degraded.note(machine.pinned().0, &visit.id, machine.id(), runs.env.clock().now());
+            }
+        }
+    }
+
+    fn remember(&mut self, machine: &Machine, mut visits: Vec<(u64, bool, Visit)>) {
+        self.starter.take_if(|starter| starter.settled.is_closed() || machine.step_count() > MAX_REMEMBERED);
+        let Some(starter) = &mut self.starter else { return };
+        visits.sort_by_key(|(place, is_compensation, _)| (*is_compensation, *place));
+        for (place, is_compensation, visit) in visits {
+            match starter.history.get_mut(place as usize) {
+                Some(entry) if is_compensation => *entry = compensated(entry.clone(), Some(visit)),
+                Some(entry) => *entry = visit,
+                None => starter.history.push(visit),
+            }
+        }
+    }
+}
+
+pub(super) fn send_event(runs: &RunContext, mut run: RunSummary, visits: &[(u64, bool, Visit)]) {
+    let access = runs.env.access();
+    mask_summary(&mut run, &access);
+    let mut event = RunEvent { run, steps: Vec::new(), compensations: Vec::new() };
+    for (place, is_compensation, mut visit) in visits.iter().cloned() {
+        mask_visit(&mut visit, &access);
+        if is_compensation {
+            event.compensations.push((place, visit));
+        } else {
+            event.steps.push((place, visit));
+        }
+    }
+    event.steps.sort_by_key(|(place, _)| *place);
+    runs.events.publish(event);
+}

@@ -1,0 +1,105 @@
+//! Starting runs.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use stepbox_core::diagnostic::{Code, diagnostic};
+use stepbox_core::flow::Flow;
+use stepbox_core::history::Run;
+use stepbox_core::machine::Start;
+use stepbox_core::text::{quote, suggest};
+use stepbox_store::{CommitError, RunId};
+use tokio::sync::oneshot;
+
+use super::context::RunContext;
+use super::driver;
+use crate::catalog::flows::LoadedFlow;
+use crate::error::{Error, Result};
+
+const MAX_KEY: usize = 255;
+/// A version 00 `traceparent` has 55 characters, and later ones may add a few.
+pub(crate) const MAX_TRACEPARENT: usize = 128;
+
+pub(crate) enum Started {
+    New(RunId, StartReceipt),
+    /// This run already has the idempotency key.
+    Existing(RunId),
+}
+
+impl Started {
+    pub(crate) fn id(&self) -> RunId {
+        match self {
+            Self::New(id, _) | Self::Existing(id) => *id,
+        }
+    }
+}
+
+/// What a new run's driver says of it, which spares reads of the store.
+#[derive(Debug)]
+pub(crate) struct StartReceipt {
+    /// The run as its first commit left it, unless it has settled or is already long.
+    pub first: Option<Box<Run>>,
+    /// The run once it has ended or parked, if that happens in the same driver.
+    pub settled: oneshot::Receiver<Run>,
+}
+
+/// The input in its canonical form, if a run may start with it.
+pub(crate) fn admit(runs: &RunContext, flow: &LoadedFlow, input: Value, start: &Start) -> Result<Value> {
+    if let Some(key) = &start.key {
+        check_idempotency_key(key)?;
+    }
+    for step in start.rehearse.keys() {
+        check_rehearsed_step(&flow.flow, step)?;
+    }
+    runs.quotas.check_payload("the input", &input)?;
+    stepbox_core::check::input(&flow.flow, input).map_err(Error::refused)
+}
+
+pub(crate) fn check_idempotency_key(key: &str) -> Result<()> {
+    if !(1..=MAX_KEY).contains(&key.len()) || key.contains(char::is_control) {
+        return Err(Error::Invalid(format!("an idempotency key has 1 to {MAX_KEY} bytes, and no control characters")));
+    }
+    Ok(())
+}
+
+fn check_rehearsed_step(flow: &Flow, label: &str) -> Result<()> {
+    if flow.find(label).is_some_and(|step| step.call().is_some()) {
+        return Ok(());
+    }
+    let help = suggest(label, flow.steps.iter().filter(|step| step.call().is_some()).map(|step| &step.id));
+    let message = format!("there is no step {} that makes attempts", quote(label));
+    Err(Error::refused(diagnostic(Code::UnknownStep, message, help)))
+}
+
+/// Starts a run with an input that [`admit`] has passed, and returns once it is on disk.
+pub(crate) async fn start(
+    runs: &Arc<RunContext>,
+    flow: Arc<LoadedFlow>,
+    input: Value,
+    start: Start,
+) -> Result<Started> {
+    let key = start.key.clone();
+    if let Some(id) = run_with_key(runs, key.as_deref()).await? {
+        return Ok(Started::Existing(id));
+    }
+    if runs.env.stop.is_cancelled() {
+        return Err(Error::stopping());
+    }
+    runs.quotas.admit_start()?;
+    let (id, machine) = runs.new_run(&flow, input, start);
+    let (acknowledged, settled) = driver::start(runs, id, machine, flow);
+    match acknowledged.await {
+        Ok(Ok(first)) => Ok(Started::New(id, StartReceipt { first, settled })),
+        Ok(Err(CommitError::Duplicate)) => match run_with_key(runs, key.as_deref()).await? {
+            Some(id) => Ok(Started::Existing(id)),
+            None => Err(Error::Conflict("the run with this key was just removed".into())),
+        },
+        Ok(Err(error)) => Err(Error::commit(error)),
+        Err(_) => Err(Error::stopping()),
+    }
+}
+
+async fn run_with_key(runs: &RunContext, key: Option<&str>) -> Result<Option<RunId>> {
+    let Some(key) = key else { return Ok(None) };
+    runs.env.store().run_with_key(&runs.env.name, key).await.map_err(Error::store)
+}

@@ -1,0 +1,64 @@
+//! What the embedder chose when it set the host up.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use stepbox_core::failure::{Failure, FailureClass};
+use stepbox_sandbox::SecretStore;
+
+pub(crate) type Classifier = Box<dyn Fn(&str, &Failure) -> Option<FailureClass> + Send + Sync>;
+pub(crate) type TraceLinker = Box<dyn Fn(&tracing::Span, &str) + Send + Sync>;
+
+/// Which runs a host takes up.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    All,
+    OnDemand,
+    Paused,
+    ReadOnly,
+}
+
+/// `HostBuilder` describes each.
+pub(crate) struct Settings {
+    pub data_dir: PathBuf,
+    pub artifact_dir: Option<PathBuf>,
+    pub database: Option<String>,
+    pub lease: Duration,
+    pub public_url: String,
+    pub slots: u32,
+    pub code_memory: u64,
+    pub compiler: Option<PathBuf>,
+    pub mode: Mode,
+    pub secrets: Option<SecretStore>,
+    pub classifier: Option<Classifier>,
+    pub trace_linker: Option<TraceLinker>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            data_dir: ".stepbox".into(),
+            artifact_dir: None,
+            database: None,
+            lease: Duration::from_secs(10),
+            public_url: "http://127.0.0.1:7420".into(),
+            slots: 512,
+            code_memory: 1 << 30,
+            compiler: None,
+            mode: Mode::All,
+            secrets: None,
+            classifier: None,
+            trace_linker: None,
+        }
+    }
+}
+
+impl Settings {
+    /// The folder of one tenant's native code.
+    pub(crate) fn artifacts_of(&self, tenant: &str) -> PathBuf {
+        match &self.artifact_dir {
+            Some(folder) => folder.join(tenant),
+            None => self.data_dir.join("artifacts").join(tenant),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Keeps the schedules and consumers of each flow's newest version at work, as far as the policy grants them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use stepbox_core::flow::Trigger;
+use stepbox_core::policy::Policy;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{cron, jetstream};
+use crate::catalog::flows::LoadedFlow;
+use crate::error::{Error, Result};
+use crate::runs::context::RunContext;
+
+const AFTER_ERROR: Duration = Duration::from_secs(1);
+
+/// The version of a flow whose triggers are at work, until this is dropped.
+struct Armed {
+    version: u32,
+    _stop_on_drop: DropGuard,
+}
+
+pub(crate) async fn supervise(runs: Arc<RunContext>) {
+    let env = &runs.env;
+    let mut armed = HashMap::new();
+    let mut policy = env.policy();
+    loop {
+        if !Arc::ptr_eq(&policy, &env.policy()) {
+            armed.clear();
+            policy = env.policy();
+        }
+        let grants_any = policy.triggers.cron || !policy.triggers.jetstream.is_empty();
+        if grants_any && let Err(error) = arm_all(&runs, &policy, &mut armed).await {
+            tracing::error!(tenant = &*env.name, %error, "cannot set up triggers");
+            env.clock().sleep(AFTER_ERROR).await;
+            continue;
+        }
+        tokio::select! {
+            () = env.policy_changed.notified() => {}
+            () = runs.catalog.flows.changed.notified() => {}
+        }
+    }
+}
+
+async fn arm_all(runs: &Arc<RunContext>, policy: &Policy, armed: &mut HashMap<String, Armed>) -> Result<()> {
+    let flows = &runs.catalog.flows;
+    let mut newest = BTreeMap::new();
+    for flow in flows.all().await? {
+        newest.entry(flow.name).or_insert(flow.version);
+    }
+    armed.retain(|name, armed| newest.get(name) == Some(&armed.version));
+    for (name, version) in newest {
+        if armed.contains_key(&name) {
+            continue;
+        }
+        let stop = runs.env.stop.child_token();
+        if flows.has_triggers(&name, version).await? {
+            match flows.get(&name, Some(version)).await {
+                Ok(flow) => arm(runs, policy, &flow, &stop),
+                Err(error @ Error::Unavailable(_)) => return Err(error),
+                Err(error) => {
+                    let tenant = &*runs.env.name;
+                    tracing::error!(tenant, flow = name, %error, "a flow cannot be loaded, so its triggers are off");
+                }
+            }
+        }
+        armed.insert(name, Armed { version, _stop_on_drop: stop.drop_guard() });
+    }
+    Ok(())
+}
+
+fn arm(runs: &Arc<RunContext>, policy: &Policy, flow: &Arc<LoadedFlow>, stop: &CancellationToken) {
+    let name = &flow.flow.name;
+    for trigger in &flow.flow.triggers {
+        if let Some(lacks) = trigger.denied(name, policy) {
+            tracing::warn!(tenant = &*runs.env.name, flow = name, "a trigger is off until the policy has {lacks}");
+            continue;
+        }
+        let work = run_trigger(runs.clone(), flow.clone(), trigger.clone());
+        runs.env.tasks.spawn(stop.clone().run_until_cancelled_owned(work));
+    }
+}
+
+async fn run_trigger(runs: Arc<RunContext>, flow: Arc<LoadedFlow>, trigger: Trigger) {
+    match trigger {
+        Trigger::Cron(cron) => cron::run(&runs, &flow, &cron).await,
+        Trigger::JetStream(trigger) => jetstream::run(&runs, &flow, &trigger).await,
+        // A hook waits for its requests.
+        Trigger::Hook(_) => {}
+    }
+}

@@ -1,0 +1,160 @@
+//! The people who start runs and operate on them, through any host.
+
+use serde_json::json;
+use stepbox_core::history::RunStatus;
+use stepbox_core::machine::{Machine, Operation, Start, Verdict};
+use stepbox_core::protocol::{Drain, Input, OperationError, Protocol, Waits};
+use stepbox_store::RunId;
+
+use super::hosts::{Asker, Driver, HostStatus};
+use super::world::World;
+
+#[derive(Debug, Clone)]
+pub(super) struct Request {
+    pub run: RunId,
+    pub operation: Operation,
+    pub state: RequestState,
+    /// Whether it was with a driver whose commit got no answer.
+    pub may_have_landed: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum RequestState {
+    Unsent,
+    SentTo(usize),
+    Done,
+    Refused,
+}
+
+impl Request {
+    pub(super) fn is_unsent(&self) -> bool {
+        self.state == RequestState::Unsent
+    }
+}
+
+impl World<'_> {
+    fn any_host_that_is_up(&mut self) -> usize {
+        let up = self.hosts.iter().enumerate().filter(|(_, host)| host.status == HostStatus::Up);
+        let up: Vec<usize> = up.map(|(number, _)| number).collect();
+        self.random.choice(up).expect("a host is up")
+    }
+
+    pub(super) fn start_run(&mut self) {
+        self.starts_left -= 1;
+        let host = self.any_host_that_is_up();
+        self.newest_id = self.newest_id.next(self.now, 0);
+        let id = self.newest_id;
+        // A large input makes the state be stored row by row.
+        let padding = "x".repeat(if self.one_in(12) { 8000 } else { 0 });
+        let input =
+            json!({ "flag": self.random.bool(), "items": vec![0; self.random.usize(0..=2)], "padding": padding });
+        let key = self.one_in(4).then(|| "one key".to_owned());
+        let start = Start { id: id.to_string(), key, ..Start::default() };
+        let machine = Machine::start(self.setup.flow.clone(), input, start, self.now);
+        let mut driver = Driver::new(Protocol::start(machine, Waits::InStore, self.instant()));
+        if self.one_in(20) {
+            driver.send(Input::Drain(Drain::Postpone));
+        }
+        self.hosts[host].drivers.insert(id, driver);
+    }
+
+    /// Now and then, someone cancels or signals a run that is not waiting for them.
+    pub(super) fn maybe_interfere(&mut self) {
+        if self.operations_left == 0 || !self.one_in(60) {
+            return;
+        }
+        let Some((run, _)) = self.random.choice(self.ledger.stored_runs().collect::<Vec<_>>()) else { return };
+        self.operations_left -= 1;
+        let operation = if self.random.bool() { Operation::Cancel } else { self.signal() };
+        self.request(run, operation);
+    }
+
+    /// Gives a resting run what it waits for, and says whether there was one.
+    pub(super) fn attend_to_resting_runs(&mut self) -> bool {
+        for (run, status) in self.ledger.stored_runs().collect::<Vec<_>>() {
+            let operation = match status {
+                // The signal may also be left to time out.
+                RunStatus::Waiting if self.ledger.awaits_signal(&self.database, run) => {
+                    if self.ledger.has_timer(run) && self.random.bool() {
+                        continue;
+                    }
+                    self.signal()
+                }
+                RunStatus::Parked | RunStatus::Failed if self.operations_left > 0 => {
+                    self.operations_left -= 1;
+                    self.intervention()
+                }
+                _ => continue,
+            };
+            self.request(run, operation);
+            return true;
+        }
+        false
+    }
+
+    fn signal(&mut self) -> Operation {
+        Operation::Signal { name: "go".into(), payload: json!(format!("request {}", self.requests.len())) }
+    }
+
+    fn intervention(&mut self) -> Operation {
+        let resolve = |verdict| Operation::Resolve { verdict, step: None };
+        match self.random.u32(0..5) {
+            0 => resolve(Verdict::Succeeded(json!("by hand"))),
+            1 => resolve(Verdict::Failed),
+            2 => resolve(Verdict::Retry),
+            3 => Operation::Cancel,
+            _ => Operation::Resume { upgrade: None },
+        }
+    }
+
+    fn request(&mut self, run: RunId, operation: Operation) {
+        self.ledger.requested(run, &operation);
+        self.requests.push(Request { run, operation, state: RequestState::Unsent, may_have_landed: false });
+    }
+
+    pub(super) fn send_request(&mut self, number: usize) {
+        let host = self.any_host_that_is_up();
+        let Request { run, operation, .. } = self.requests[number].clone();
+        if self.activate(host, run) {
+            self.requests[number].state = RequestState::SentTo(host);
+            let by = Some(number.to_string());
+            self.driver(host, run).send(Input::Operation(Box::new(operation), by, Asker::Request(number)));
+            return;
+        }
+        self.setup.meet("hand-over");
+        let drain = if matches!(operation, Operation::Cancel) { Drain::HandOverNow } else { Drain::HandOver };
+        for holder in self.hosts.iter_mut().filter_map(|host| host.drivers.get_mut(&run)) {
+            holder.send(Input::Drain(drain));
+        }
+    }
+
+    pub(super) fn request_answered(&mut self, number: usize, result: Result<(), OperationError>) {
+        self.setup.meet(if result.is_ok() { "operation" } else { "refused operation" });
+        self.requests[number].state = if result.is_ok() { RequestState::Done } else { RequestState::Refused };
+    }
+
+    /// A driver has gone without answering. That is taken to mean that nothing changed, so they are sent again.
+    pub(super) fn requests_unanswered(&mut self, host: usize, run: RunId) {
+        for request in &mut self.requests {
+            if request.run == run && request.state == RequestState::SentTo(host) {
+                request.state = RequestState::Unsent;
+            }
+        }
+    }
+
+    /// A host has crashed, so its callers get an error.
+    pub(super) fn requests_cut_off(&mut self, host: usize) {
+        for request in self.requests.iter_mut().filter(|request| request.state == RequestState::SentTo(host)) {
+            request.state = RequestState::Refused;
+        }
+    }
+
+    /// The answer to a commit of `run`, or to all of the host's commits, is lost.
+    pub(super) fn requests_may_have_landed(&mut self, host: usize, run: Option<RunId>) {
+        for request in &mut self.requests {
+            if request.state == RequestState::SentTo(host) && run.is_none_or(|run| run == request.run) {
+                request.may_have_landed = true;
+            }
+        }
+    }
+}
