@@ -9,7 +9,7 @@ include guest-examples/guests.mk tests/guests/guests.mk
 host:
 	cargo build --locked --workspace
 
-SERVERS := .tools/postgres.installed .tools/nats-server.installed .tools/chromium.installed
+SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed
 
 test: host examples guests $(SERVERS)
 	cargo test --locked --workspace

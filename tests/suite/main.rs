@@ -1,6 +1,7 @@
 //! Black-box tests of the library and the binary. They are one program, since each takes long to link.
 
 mod api;
+mod catalog_races;
 mod checker;
 mod cli;
 mod cluster;
@@ -20,6 +21,8 @@ mod languages;
 mod layers;
 mod lost_answers;
 mod mail_wire;
+mod migration;
+mod postgres_setup;
 mod recovery;
 mod released;
 mod sandbox;

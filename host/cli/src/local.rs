@@ -197,7 +197,7 @@ pub(crate) async fn backup(data: PathBuf, file: PathBuf, output: Output) -> Resu
 }
 
 pub(crate) async fn migrate(data: &Path, url: String, output: Output) -> Result<Exit> {
-    let database = Database { url, lease: std::time::Duration::from_secs(60), tls: stepbox_sandbox::client_config };
+    let database = Database { url, lease: std::time::Duration::from_secs(60) };
     let runs = stepbox_store::migrate(data, &database).await.map_err(Refusal::message)?;
     output.result(&json!({ "runs": runs }), || {
         format!("Copied the store, with its {runs} runs. Serve with `--database` from now on: a host on `{}` would repeat their work.", data.display())

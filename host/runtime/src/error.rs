@@ -63,6 +63,7 @@ impl Error {
             stepbox_store::Error::Unavailable(..) => Self::Unavailable(message),
             stepbox_store::Error::Damaged(..) => Self::Damaged { message, source: Some(Arc::new(error)) },
             stepbox_store::Error::Unusable(..) => Self::Setup(message),
+            stepbox_store::Error::Conflict(..) => Self::Conflict(message),
         }
     }
 

@@ -104,7 +104,7 @@ async fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
             return Err(Error::Setup("`read_only` is for a data folder; with a database, use `paused`".into()));
         }
         (Some(url), _) => {
-            let database = Database { url: url.clone(), lease: settings.lease, tls: stepbox_sandbox::client_config };
+            let database = Database { url: url.clone(), lease: settings.lease };
             stepbox_store::connect(&database).await
         }
         (None, Mode::ReadOnly) => blocking(move || stepbox_store::open_read_only(&folder)).await?,

@@ -1,12 +1,15 @@
 //! The journal: runs, their history, keys, components and flows, in SQLite, in PostgreSQL or in memory.
 //!
-//! Each module imports only from those before it: `model`, `traits`, `judge`, `sql`, and then the backends.
+//! Each module imports only from those before it: `model`, `traits`, `judge` and `pins`, `sql`,
+//! `migration`, and then the backends.
 //!
 //! This package is internal: its API may change in any release. Programs use the `stepbox` package.
 
 mod judge;
 mod memory;
+mod migration;
 mod model;
+mod pins;
 mod postgres;
 mod sql;
 mod sqlite;
@@ -41,6 +44,7 @@ pub async fn connect(database: &Database) -> Result<Arc<dyn Store>> {
 }
 
 /// Copies the store in `folder` into `database`, which must hold nothing yet. Returns how many runs there are.
+/// The folder is brought up to date first, as by any host that opens it.
 pub async fn migrate(folder: &Path, database: &Database) -> Result<u64> {
     // Only this way of opening refuses a folder that has no store.
     Sqlite::open_read_only(folder)?;

@@ -53,8 +53,8 @@ pub trait RunStore: Send + Sync {
     /// of this one. Other hosts' get a time when their leases end.
     async fn abandoned(&self, tenant: &str) -> Result<Vec<RunId>>;
 
-    /// Removes some of the completed and cancelled runs that ended before `cutoff`, and some of the cache
-    /// entries that expired before `now`. Says whether there may be more.
+    /// Removes some of the completed and cancelled runs that ended before `cutoff` and have no unsettled writes, and
+    /// some of the cache entries that expired before `now`. Says whether there may be more.
     async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool>;
 
     async fn usage(&self, tenant: &str) -> Result<Usage>;
@@ -77,13 +77,16 @@ pub trait KeyStore: Send + Sync {
     async fn cached(&self, tenant: &str, key: [u8; 32], now: Timestamp) -> Result<Option<String>>;
 }
 
-/// Tenants' components and flows. The caller makes one change at a time for each tenant.
+/// Tenants' components and flows. A tenant's changes take turns across all hosts. Each is checked against what the one
+/// before it left, and is refused as a `Conflict` if a flow would then pin something that is not stored.
 #[async_trait]
 pub trait CatalogStore: Send + Sync {
     /// Every version of one component, or of all, by name and then newest first.
     async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>>;
 
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<()>;
+    /// Makes `row` the newest version of its name, unless that has the same digest, and returns it as it is stored.
+    /// The store gives it the next number, whatever `row.version` says.
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow>;
 
     /// `None` unless one of the tenant's components has this digest.
     async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>>;
@@ -97,7 +100,7 @@ pub trait CatalogStore: Send + Sync {
     /// One version of a flow, or else its newest, with its text.
     async fn flow(&self, tenant: &str, name: &str, version: Option<u32>) -> Result<Option<(FlowRow, String)>>;
 
-    /// Adds the next version of a flow.
+    /// Adds the next version of a flow, unless the newest has the same `source` and `pins`.
     async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()>;
 
     /// Removes every version. Their numbers are never used again.

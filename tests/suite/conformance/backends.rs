@@ -31,7 +31,7 @@ impl Deref for Backend {
 async fn connect(server: &Postgres) -> Arc<dyn Store> {
     // Leases end, and are renewed, only when a test sees to it.
     let lease = Duration::from_secs(3600);
-    let database = Database { url: server.url.clone(), lease, tls: stepbox_sandbox::client_config };
+    let database = Database { url: server.url.clone(), lease };
     stepbox_store::connect(&database).await.unwrap()
 }
 

@@ -1,6 +1,7 @@
 //! Components and flows.
 
-use stepbox_store::{ComponentRow, FlowRow};
+use futures_util::future::join_all;
+use stepbox_store::{ComponentRow, Error, FlowRow};
 
 use super::backends::Backend;
 use super::writes::{TENANT, at};
@@ -8,6 +9,9 @@ use super::writes::{TENANT, at};
 super::on!([memory, sqlite, postgres] {
     components_keep_their_versions_and_share_their_bytes
     a_flow_never_has_the_same_version_twice
+    changes_at_once_take_turns
+    what_is_pinned_stays_and_what_is_gone_cannot_be_pinned
+    an_upload_survives_deletes_of_other_components
 });
 
 const NO_PINS: &str = r#"{"components":{},"flows":{}}"#;
@@ -54,4 +58,57 @@ async fn a_flow_never_has_the_same_version_twice(store: &Backend) {
     assert_eq!(store.usage(TENANT).await.unwrap().bytes, 1);
     store.add_flow(TENANT, "b", "third", NO_PINS, at(1)).await.unwrap();
     assert_eq!(store.flows(TENANT, Some("b")).await.unwrap(), [row("b", 3)]);
+}
+
+async fn changes_at_once_take_turns(store: &Backend) {
+    let upload = async |digest: u32| {
+        store.add_component(TENANT, &component("a", 1, &digest.to_string(), b"x"), b"x").await.unwrap().version
+    };
+    let mut versions = join_all((0..6).map(&upload)).await;
+    versions.sort_unstable();
+    assert_eq!(versions, [1, 2, 3, 4, 5, 6]);
+    // A request that comes twice changes things once.
+    assert_eq!(join_all([9, 9, 9].map(&upload)).await, [7, 7, 7]);
+
+    let deploy = async |source| store.add_flow(TENANT, "flow", source, NO_PINS, at(1)).await.unwrap();
+    join_all(["a", "b", "c"].map(&deploy)).await;
+    join_all(["d", "d", "d"].map(&deploy)).await;
+    assert_eq!(store.flows(TENANT, None).await.unwrap().len(), 4);
+    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 7 + 4);
+}
+
+async fn what_is_pinned_stays_and_what_is_gone_cannot_be_pinned(store: &Backend) {
+    let is_refused = |result| matches!(result, Err(Error::Conflict(_)));
+    let pins = r#"{"components":{"a":"digest"},"flows":{"alias":["child",1]}}"#;
+    let deploy = async || store.add_flow(TENANT, "parent", "source", pins, at(1)).await;
+    store.add_flow(TENANT, "child", "source", NO_PINS, at(1)).await.unwrap();
+    assert!(is_refused(deploy().await));
+    for (name, digest) in [("a", "newer"), ("b", "digest"), ("c", "digest")] {
+        store.add_component(TENANT, &component(name, 1, digest, b"x"), b"x").await.unwrap();
+    }
+    deploy().await.unwrap();
+
+    assert!(is_refused(store.remove_flow(TENANT, "child").await));
+    assert!(is_refused(store.remove_component(TENANT, "a").await));
+    store.remove_component(TENANT, "b").await.unwrap();
+    assert!(is_refused(store.remove_component(TENANT, "c").await));
+    assert!(store.component_bytes(TENANT, "digest").await.unwrap().is_some());
+
+    store.remove_flow(TENANT, "parent").await.unwrap();
+    store.remove_flow(TENANT, "child").await.unwrap();
+    assert!(is_refused(deploy().await));
+    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 2);
+}
+
+async fn an_upload_survives_deletes_of_other_components(store: &Backend) {
+    let bytes = vec![7; 4 << 20];
+    let row = component("a", 1, "digest", &bytes);
+    let deletes = async {
+        for _ in 0..10 {
+            store.remove_component(TENANT, "b").await.unwrap();
+        }
+    };
+    let (uploaded, ()) = tokio::join!(store.add_component(TENANT, &row, &bytes), deletes);
+    assert_eq!(uploaded.unwrap(), row);
+    assert!(store.component_bytes(TENANT, "digest").await.unwrap() == Some(bytes));
 }

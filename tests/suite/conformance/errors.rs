@@ -103,7 +103,7 @@ async fn a_database_that_is_away_is_an_outage_and_a_wrong_name_is_not() {
     let mut server = Postgres::start().await;
     let connect = async |url: String| {
         let lease = Duration::from_secs(2);
-        stepbox_store::connect(&Database { url, lease, tls: stepbox_sandbox::client_config }).await
+        stepbox_store::connect(&Database { url, lease }).await
     };
     let error = connect(format!("{}_missing", server.url)).await.err().unwrap();
     assert!(matches!(error, Error::Unusable(_)), "{error:?}");

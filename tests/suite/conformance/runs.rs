@@ -3,8 +3,9 @@
 use stepbox_core::history::RunStatus::{Cancelled, Completed, Failed, Parked, Running};
 use stepbox_core::history::{StepStatus, Visit};
 use stepbox_store::{Filter, RunId, Usage};
+use stepbox_tests::until;
 
-use super::backends::Backend;
+use super::backends::{Backend, Place};
 use super::writes::{Extras, TENANT, at, commit, id, ids, run};
 
 super::on!([memory, sqlite, postgres] {
@@ -13,6 +14,7 @@ super::on!([memory, sqlite, postgres] {
     runs_are_listed_counted_and_grouped
     due_runs_are_claimed_oldest_first
     a_sweep_frees_old_runs_and_expired_outputs
+    a_run_is_swept_only_once_its_writes_are_settled
 });
 
 fn steps(visits: &[Visit]) -> Vec<&str> {
@@ -144,4 +146,37 @@ async fn a_sweep_frees_old_runs_and_expired_outputs(store: &Backend) {
     store.commit(run(300).key("k").commit()).await.unwrap();
     let again = store.shown(TENANT, id(300), 10).await.unwrap().unwrap();
     assert!(again.parts.is_empty() && again.visits.is_empty());
+}
+
+async fn a_run_is_swept_only_once_its_writes_are_settled(store: &Backend) {
+    // There are more of them than one sweep takes, and they are older than the run that can go.
+    store.commit(commit((1..=250).map(|number| run(number).ended(Completed, 500).unsettled()))).await.unwrap();
+    store.commit(commit([run(251).ended(Cancelled, 500).unsettled(), run(252).ended(Completed, 500)])).await.unwrap();
+    let sweep = async || store.sweep(TENANT, at(1000), at(1000)).await.unwrap();
+    assert!(sweep().await && !sweep().await);
+    assert_eq!(store.newest_id().await.unwrap(), id(251));
+    assert_eq!(store.count(TENANT, Completed).await.unwrap(), 250);
+
+    store.commit(run(7).after(1).ended(Completed, 500).commit()).await.unwrap();
+    assert!(sweep().await && !sweep().await);
+    assert!(store.state(TENANT, id(7)).await.unwrap().is_none());
+    assert_eq!(store.count(TENANT, Completed).await.unwrap(), 249);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn on_postgresql_a_sweep_does_not_read_the_runs_that_it_keeps() {
+    let store = Backend::postgres().await;
+    let Place::Postgres(server) = &store.place else { unreachable!() };
+    let kept = (1..=2000).map(|number| run(number).ended(Completed, 2500).unsettled());
+    let recent = (3001..=20_000).map(|number| run(number).ended(Completed, number));
+    store.commit(commit(kept.chain(recent))).await.unwrap();
+    store.sql("ANALYZE runs").await;
+    assert!(!store.sweep(TENANT, at(3000), at(3000)).await.unwrap());
+
+    // A connection reports its statistics when it ends.
+    store.close().await;
+    let scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'runs_by_status'";
+    until("the sweep is counted", async || server.sql(scans).await.filter(|scans| scans != "0")).await;
+    let read = server.sql("SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'runs'").await;
+    assert!(read.unwrap().parse::<u32>().unwrap() < 100);
 }

@@ -66,7 +66,8 @@ impl Catalog {
                     size: bytes.len() as i64,
                     at: self.env.clock().now(),
                 };
-                self.env.store().add_component(&self.env.name, &upload, &bytes).await.map_err(Error::store)?;
+                let upload =
+                    self.env.store().add_component(&self.env.name, &upload, &bytes).await.map_err(Error::store)?;
                 self.quotas.refresh().await;
                 upload
             }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::model::{ComponentRow, Error, FlowRow, Result};
+use crate::model::{ComponentRow, FlowRow, Result};
+use crate::pins::Listing;
 
 /// Sorts by name and then newest first.
 type Version = (String, Reverse<u32>);
@@ -32,21 +33,29 @@ impl Catalog {
         rows.filter(|row| name.is_none_or(|name| row.name == name)).cloned().collect()
     }
 
-    pub(super) fn add_component(&mut self, row: &ComponentRow, bytes: &[u8]) -> Result<()> {
-        let version = (row.name.clone(), Reverse(row.version));
-        if self.components.contains_key(&version) {
-            return Err(Error::Damaged("the component has that version already".into()));
-        }
-        self.components.insert(version, (row.clone(), bytes.into()));
-        Ok(())
+    fn listing(&self) -> Listing {
+        Listing { components: self.components(None), flows: self.flows(None) }
+    }
+
+    pub(super) fn add_component(&mut self, row: &ComponentRow, bytes: &[u8]) -> ComponentRow {
+        let version = match self.components(Some(&row.name)).into_iter().next() {
+            Some(newest) if newest.digest == row.digest => return newest,
+            Some(newest) => newest.version + 1,
+            None => 1,
+        };
+        let added = ComponentRow { version, ..row.clone() };
+        self.components.insert((row.name.clone(), Reverse(version)), (added.clone(), bytes.into()));
+        added
     }
 
     pub(super) fn component_bytes(&self, digest: &str) -> Option<Vec<u8>> {
         self.components.values().find(|(row, _)| row.digest == digest).map(|(_, bytes)| bytes.to_vec())
     }
 
-    pub(super) fn remove_component(&mut self, name: &str) {
+    pub(super) fn remove_component(&mut self, name: &str) -> Result<()> {
+        self.listing().check_removing_component(name)?;
         self.components.retain(|(other, _), _| other != name);
+        Ok(())
     }
 
     pub(super) fn flows(&self, name: Option<&str>) -> Vec<FlowRow> {
@@ -59,14 +68,21 @@ impl Catalog {
         self.flows.values().find(|(row, _)| is_wanted(row)).cloned()
     }
 
-    pub(super) fn add_flow(&mut self, name: &str, source: &str, pins: &str, at: Timestamp) {
+    pub(super) fn add_flow(&mut self, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()> {
+        if self.flow(name, None).is_some_and(|(newest, text)| newest.pins == pins && text == source) {
+            return Ok(());
+        }
+        self.listing().check_adding_flow(pins)?;
         let version = self.last_versions.entry(name.into()).or_default();
         *version += 1;
         let row = FlowRow { name: name.into(), version: *version, at, pins: pins.into() };
         self.flows.insert((name.into(), Reverse(*version)), (row, source.into()));
+        Ok(())
     }
 
-    pub(super) fn remove_flow(&mut self, name: &str) {
+    pub(super) fn remove_flow(&mut self, name: &str) -> Result<()> {
+        self.listing().check_removing_flow(name)?;
         self.flows.retain(|(other, _), _| other != name);
+        Ok(())
     }
 }

@@ -283,18 +283,18 @@ impl MemoryDatabase {
     }
 
     /// Keeps the tenant's usage in step with what `change` does. After an error nothing has changed.
-    pub(super) fn change_catalog(
+    pub(super) fn change_catalog<T>(
         &mut self,
         tenant: &str,
-        change: impl FnOnce(&mut Catalog) -> Result<()>,
-    ) -> Result<()> {
+        change: impl FnOnce(&mut Catalog) -> Result<T>,
+    ) -> Result<T> {
         let mut catalog = Catalog::clone(&self.catalog(tenant));
         let bytes_before = catalog.bytes();
-        change(&mut catalog)?;
+        let changed = change(&mut catalog)?;
         let tenant = self.tenants.entry(tenant.into()).or_default();
         tenant.usage.bytes += catalog.bytes() - bytes_before;
         tenant.catalog = Arc::new(catalog);
-        Ok(())
+        Ok(changed)
     }
 }
 

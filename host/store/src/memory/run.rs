@@ -111,6 +111,7 @@ impl Run {
     /// Whether retention removes it.
     pub(super) fn has_expired(&self, cutoff: Timestamp) -> bool {
         matches!(self.summary.status, RunStatus::Completed | RunStatus::Cancelled)
+            && !self.has_unsettled
             && self.summary.ended_at.is_some_and(|ended| ended < cutoff)
     }
 }

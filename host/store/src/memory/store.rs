@@ -162,18 +162,18 @@ impl MemoryStore {
         self.write(|cluster, host| Ok(work(&mut cluster.database, host)))
     }
 
-    fn change_catalog(
+    fn change_catalog<T>(
         &self,
         tenant: &str,
         notice: Option<Notice>,
-        change: impl FnOnce(&mut Catalog) -> Result<()>,
-    ) -> Result<()> {
+        change: impl FnOnce(&mut Catalog) -> Result<T>,
+    ) -> Result<T> {
         self.write(|cluster, _| {
-            cluster.database.change_catalog(tenant, change)?;
+            let changed = cluster.database.change_catalog(tenant, change)?;
             if let Some(notice) = &notice {
                 cluster.announce(notice);
             }
-            Ok(())
+            Ok(changed)
         })
     }
 
@@ -297,8 +297,8 @@ impl CatalogStore for MemoryStore {
         self.read(|database, _| database.catalog(tenant).components(name)).await
     }
 
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<()> {
-        self.change_catalog(tenant, None, |catalog| catalog.add_component(row, bytes))
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow> {
+        self.change_catalog(tenant, None, |catalog| Ok(catalog.add_component(row, bytes)))
     }
 
     async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>> {
@@ -308,8 +308,7 @@ impl CatalogStore for MemoryStore {
 
     async fn remove_component(&self, tenant: &str, name: &str) -> Result<()> {
         self.change_catalog(tenant, Some(Notice::Removed { tenant: tenant.into() }), |catalog| {
-            catalog.remove_component(name);
-            Ok(())
+            catalog.remove_component(name)
         })
     }
 
@@ -324,15 +323,13 @@ impl CatalogStore for MemoryStore {
 
     async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()> {
         self.change_catalog(tenant, Some(Notice::Flow { tenant: tenant.into(), name: name.into() }), |catalog| {
-            catalog.add_flow(name, source, pins, at);
-            Ok(())
+            catalog.add_flow(name, source, pins, at)
         })
     }
 
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()> {
         self.change_catalog(tenant, Some(Notice::Flow { tenant: tenant.into(), name: name.into() }), |catalog| {
-            catalog.remove_flow(name);
-            Ok(())
+            catalog.remove_flow(name)
         })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// The version of the tables, and of the JSON in them.
-pub const FORMAT: i64 = 1;
+pub const FORMAT: i64 = 2;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -16,6 +16,8 @@ pub enum Error {
     Damaged(Cause),
     /// The store is not set up in a way that this host can use.
     Unusable(Cause),
+    /// A change of the catalog was refused, because of what else is in it. Nothing was changed.
+    Conflict(Cause),
 }
 
 impl Error {
@@ -26,7 +28,7 @@ impl Error {
 
     fn cause(&self) -> &Cause {
         match self {
-            Self::Unavailable(cause) | Self::Damaged(cause) | Self::Unusable(cause) => cause,
+            Self::Unavailable(cause) | Self::Damaged(cause) | Self::Unusable(cause) | Self::Conflict(cause) => cause,
         }
     }
 
@@ -54,7 +56,7 @@ impl fmt::Display for Error {
         match self {
             Self::Unavailable(cause) => write!(f, "the store is unavailable: {cause}"),
             Self::Damaged(cause) => write!(f, "the store is damaged: {cause}"),
-            Self::Unusable(cause) => cause.fmt(f),
+            Self::Unusable(cause) | Self::Conflict(cause) => cause.fmt(f),
         }
     }
 }

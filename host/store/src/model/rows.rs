@@ -12,7 +12,7 @@ pub(crate) const MAX_HISTORY_BYTES: usize = 64 << 20;
 /// How many of the newest runs are grouped by their cause, and how many groups are given.
 pub(crate) const MAX_RUNS_IN_CAUSES: usize = 10_000;
 pub(crate) const MAX_CAUSES: usize = 100;
-/// How many runs, and how many cache entries, one sweep removes. Commits wait while it does.
+/// How many runs of a status, and how many cache entries, one sweep removes at most. Commits wait while it does.
 pub(crate) const MAX_SWEPT: u32 = 200;
 
 #[derive(Debug)]

@@ -19,7 +19,7 @@ const ROWS_IN_FLIGHT: usize = 16;
 /// Returns how many runs there are.
 pub(crate) async fn import(source: &Sqlite, database: &Database) -> Result<u64> {
     let mut client = Pool::new(&Address::new(database)?, 1)?.first_connection().await?;
-    schema::prepare(&mut client).await?;
+    schema::prepare(&client).await?;
     let transaction = client.transaction().await?;
     transaction.batch_execute("SET LOCAL idle_in_transaction_session_timeout = 0; LOCK usage, hosts").await?;
     let in_use = "SELECT 1 FROM usage UNION SELECT 1 FROM hosts WHERE expires > now()";

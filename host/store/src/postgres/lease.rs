@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::notices;
 use super::wire::Statement;
-use crate::model::Notice;
+use crate::model::{FORMAT, Notice};
 use crate::sql::query;
 
 /// The number of a host that has not joined yet.
@@ -31,11 +31,11 @@ fn microseconds(term: Duration) -> u64 {
     term.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
-/// Selects the number of a new host.
+/// Selects the number of a new host. A store that has been migrated past this version refuses it.
 pub(super) fn join(term: Duration) -> Statement {
-    let sql = "INSERT INTO hosts (expires, batch) VALUES (clock_timestamp() + ?1::int8 * interval '1 microsecond', 0) \
-        RETURNING id";
-    query!(sql, microseconds(term)).into()
+    let sql = "INSERT INTO hosts (expires, batch, format) \
+        VALUES (clock_timestamp() + ?1::int8 * interval '1 microsecond', 0, ?2) RETURNING id";
+    query!(sql, microseconds(term), FORMAT).into()
 }
 
 /// Selects the host's number, unless its lease has run out. It also records `batch` as the host's last transaction.

@@ -8,6 +8,7 @@ mod notices;
 mod pool;
 mod schema;
 mod store;
+mod tls;
 mod wire;
 mod writer;
 

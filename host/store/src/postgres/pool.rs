@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use deadpool_postgres::{Manager, Object, PoolError};
+use deadpool_postgres::{Hook, HookError, Manager, Object, PoolError};
 
 use super::address::Address;
 use super::wire::{Statement, cause, pipeline};
@@ -18,14 +18,19 @@ pub(super) struct Pool(deadpool_postgres::Pool);
 impl Pool {
     pub(super) fn new(address: &Address, size: usize) -> Result<Self> {
         let manager = Manager::new(address.config.clone(), address.tls.clone());
-        let pool = deadpool_postgres::Pool::builder(manager).max_size(size).build();
+        let settings = address.settings.clone();
+        let apply_settings = Hook::async_fn(move |client, _| {
+            let settings = settings.clone();
+            Box::pin(async move { client.batch_execute(&settings).await.map_err(HookError::Backend) })
+        });
+        let pool = deadpool_postgres::Pool::builder(manager).max_size(size).post_create(apply_settings).build();
         pool.map(Self).map_err(|why| Error::Unusable(cause(why)))
     }
 
     /// The connection with which a host starts. If the server refuses it, the set-up may be at fault.
     pub(super) async fn first_connection(&self) -> Result<Object> {
         self.0.get().await.map_err(|why| match why {
-            PoolError::Backend(why) => why.into(),
+            PoolError::Backend(why) | PoolError::PostCreateHook(HookError::Backend(why)) => why.into(),
             why => Error::Unavailable(cause(why)),
         })
     }
@@ -34,7 +39,9 @@ impl Pool {
     pub(super) async fn connection(&self, limit: Duration) -> Result<Connection> {
         let get = async {
             self.0.get().await.map_err(|why| match why {
-                PoolError::Backend(why) => Error::Unavailable(cause(why)),
+                PoolError::Backend(why) | PoolError::PostCreateHook(HookError::Backend(why)) => {
+                    Error::Unavailable(cause(why))
+                }
                 why => Error::Unavailable(cause(why)),
             })
         };

@@ -16,7 +16,7 @@ use super::wire::Statement;
 use super::writer::{Job, Writer};
 use super::{notices, schema};
 use crate::model::{Commit, Error, Notice, Receipt, Result, RunId};
-use crate::sql::{Backend, Query, Rows, Sweep, query};
+use crate::sql::{Backend, CatalogChange, Query, Rows, free_usage, query};
 use crate::traits::{ClusterStore, Store};
 
 /// Besides these, a host has one connection that writes commits and one that listens.
@@ -37,7 +37,7 @@ impl Postgres {
     pub(crate) async fn connect(database: &Database) -> Result<Self> {
         let address = Address::new(database)?;
         let pool = Pool::new(&address, CONNECTIONS)?;
-        schema::prepare(&mut pool.first_connection().await?).await?;
+        schema::prepare(&pool.first_connection().await?).await?;
 
         let writer = Writer::join(Pool::new(&address, 1)?, database.lease).await?;
         let lease = writer.lease();
@@ -74,6 +74,11 @@ fn statements(queries: impl IntoIterator<Item = Query>) -> Vec<Statement> {
 }
 
 impl Backend for Postgres {
+    /// Given `id < ?3`, the planner walks the primary key, past every run that is kept. Only `runs_by_status` can serve
+    /// a comparison of rows, and that tells a scan where to start but not where to stop, so it goes backwards.
+    const OLD_RUNS: &str = "SELECT id FROM runs WHERE tenant = ?1 AND status = ?2 AND (unsettled, id) < (0, ?3) \
+        AND ended < ?4 ORDER BY unsettled DESC, id DESC LIMIT ?5";
+
     fn queue(&self, commit: Commit) -> Receipt {
         let (reply, receipt) = Receipt::pending();
         self.send(Job::Commit(Box::new(commit), reply));
@@ -93,10 +98,33 @@ impl Backend for Postgres {
         self.connection().await?.transact(BEGIN_SNAPSHOT, &statements(queries), STATEMENT_TIMEOUT).await
     }
 
-    async fn write(&self, mut queries: Vec<Query>, notice: Option<Notice>) -> Result<()> {
-        queries.extend(notice.as_ref().map(notices::notify));
+    async fn write(&self, queries: Vec<Query>) -> Result<()> {
         self.connection().await?.transact(BEGIN_WRITE, &statements(queries), STATEMENT_TIMEOUT).await?;
         Ok(())
+    }
+
+    async fn change_catalog(
+        &self,
+        tenant: &str,
+        reads: Vec<Query>,
+        decide: impl FnOnce(Vec<Rows>) -> Result<CatalogChange> + Send,
+    ) -> Result<()> {
+        // It is not the lock that the tenant's commits take, so they go on meanwhile.
+        let lock = query!("SELECT pg_advisory_xact_lock(hashtext('stepbox catalog'), hashtext(?1))", tenant);
+        let mut connection = self.connection().await?;
+        let mut answers = connection.begin(&statements([lock].into_iter().chain(reads)), STATEMENT_TIMEOUT).await?;
+        match decide(answers.split_off(1)) {
+            Ok(CatalogChange { mut writes, notice }) => {
+                writes.extend(notice.as_ref().map(notices::notify));
+                connection.commit(&statements(writes), STATEMENT_TIMEOUT).await?;
+                Ok(())
+            }
+            Err(refusal) => {
+                // Nothing was written. Ending the transaction frees the lock and keeps the connection.
+                connection.commit(&[], STATEMENT_TIMEOUT).await?;
+                Err(refusal)
+            }
+        }
     }
 
     /// PostgreSQL takes no hints, and has the statistics to do without.
@@ -129,20 +157,22 @@ impl Backend for Postgres {
     }
 
     /// Hosts sweep at the same time, so each frees just what it has itself removed.
-    fn sweep_queries(Sweep { runs, cache }: &Sweep) -> Vec<Query> {
-        let remove_runs = format!(
+    fn remove_runs(ids: &Query) -> Vec<Query> {
+        vec![ids.with_sql(format!(
             "WITH gone AS (DELETE FROM runs WHERE id IN ({} FOR UPDATE SKIP LOCKED) RETURNING id, bytes), \
              visits AS (DELETE FROM visits WHERE run IN (SELECT id FROM gone)), \
              parts AS (DELETE FROM parts WHERE run IN (SELECT id FROM gone)) {}",
-            runs.sql,
-            Sweep::free("bytes", "gone")
-        );
-        let remove_cached = format!(
+            ids.sql,
+            free_usage("bytes", "gone")
+        ))]
+    }
+
+    fn remove_cached(keys: &Query) -> Vec<Query> {
+        vec![keys.with_sql(format!(
             "WITH gone AS (DELETE FROM cache WHERE tenant = ?1 AND key IN ({} FOR UPDATE SKIP LOCKED) RETURNING output) {}",
-            cache.sql,
-            Sweep::free("octet_length(output)", "gone")
-        );
-        vec![runs.with_sql(remove_runs), cache.with_sql(remove_cached)]
+            keys.sql,
+            free_usage("octet_length(output)", "gone")
+        ))]
     }
 }
 
@@ -166,12 +196,12 @@ impl ClusterStore for Postgres {
     }
 
     async fn ask_for(&self, tenant: &str, run: RunId) -> Result<()> {
-        self.write(Vec::new(), Some(Notice::Wanted { tenant: tenant.into(), run })).await
+        self.write(vec![notices::notify(&Notice::Wanted { tenant: tenant.into(), run })]).await
     }
 
     async fn release(&self, tenant: &str) -> Result<()> {
         let sql = "UPDATE runs SET owner = NULL, wake = coalesce(wake, started) WHERE owner = ?1 AND tenant = ?2";
-        self.write(vec![query!(sql, self.host_number(), tenant)], Some(Notice::Due)).await
+        self.write(vec![query!(sql, self.host_number(), tenant), notices::notify(&Notice::Due)]).await
     }
 }
 

@@ -11,6 +11,11 @@ pub(crate) const ADD_USAGE: &str = "INSERT INTO usage VALUES (?1, ?2, ?3) ON CON
     SET bytes = usage.bytes + excluded.bytes, unfinished = usage.unfinished + excluded.unfinished";
 
 pub(crate) trait Backend: Send + Sync {
+    /// Selects the ids of up to `?5` runs of tenant `?1` and status `?2` that ended before `?4`, and that have no
+    /// unsettled writes. A run starts before it ends, so only ids below `?3` need be looked at. It must not walk past
+    /// the runs that retention keeps, since those can pile up without end.
+    const OLD_RUNS: &str;
+
     /// Hands a commit to the writer.
     fn queue(&self, commit: Commit) -> Receipt;
 
@@ -22,8 +27,16 @@ pub(crate) trait Backend: Send + Sync {
     /// Runs `queries` on one snapshot, and returns the rows of each.
     fn read_all(&self, queries: Vec<Query>) -> impl Future<Output = Result<Vec<Rows>>> + Send;
 
-    /// Runs `queries` in one transaction. If that commits, all hosts hear `notice`.
-    fn write(&self, queries: Vec<Query>, notice: Option<Notice>) -> impl Future<Output = Result<()>> + Send;
+    /// Runs `queries` in one transaction.
+    fn write(&self, queries: Vec<Query>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Runs `reads`, and writes what `decide` makes of their answers. No host changes the tenant's catalog in between.
+    fn change_catalog(
+        &self,
+        tenant: &str,
+        reads: Vec<Query>,
+        decide: impl FnOnce(Vec<Rows>) -> Result<CatalogChange> + Send,
+    ) -> impl Future<Output = Result<()>> + Send;
 
     /// The table `runs` in a `FROM` clause that should go through `index`.
     fn runs_through(index: &str) -> String;
@@ -37,21 +50,21 @@ pub(crate) trait Backend: Send + Sync {
 
     fn abandoned_query(&self, tenant: &str) -> Query;
 
-    /// Removes what `sweep` selects, and takes its size off the tenant's usage.
-    fn sweep_queries(sweep: &Sweep) -> Vec<Query>;
+    /// Removes the runs that `ids` selects, and takes their size off the usage of tenant `?1`.
+    fn remove_runs(ids: &Query) -> Vec<Query>;
+
+    /// Likewise for the cache entries that `keys` selects.
+    fn remove_cached(keys: &Query) -> Vec<Query>;
 }
 
-/// What one sweep removes. In both queries, `?1` is the tenant.
-pub(crate) struct Sweep {
-    /// Selects the ids of runs.
-    pub runs: Query,
-    /// Selects the keys of cache entries.
-    pub cache: Query,
+#[derive(Default)]
+pub(crate) struct CatalogChange {
+    pub writes: Vec<Query>,
+    /// What the hosts that share the store hear once the writes are committed.
+    pub notice: Option<Notice>,
 }
 
-impl Sweep {
-    /// A statement that takes the sum of `bytes` over `rows` off the usage of the tenant.
-    pub(crate) fn free(bytes: &str, rows: &str) -> String {
-        format!("UPDATE usage SET bytes = bytes - (SELECT coalesce(sum({bytes}), 0) FROM {rows}) WHERE tenant = ?1")
-    }
+/// A statement that takes the sum of `bytes` over `rows` off the usage of tenant `?1`.
+pub(crate) fn free_usage(bytes: &str, rows: &str) -> String {
+    format!("UPDATE usage SET bytes = bytes - (SELECT coalesce(sum({bytes}), 0) FROM {rows}) WHERE tenant = ?1")
 }

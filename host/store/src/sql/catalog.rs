@@ -3,9 +3,11 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::backend::{ADD_USAGE, Backend};
-use super::value::query;
+use super::backend::{ADD_USAGE, Backend, CatalogChange};
+use super::row::Rows;
+use super::value::{Query, query};
 use crate::model::{ComponentRow, FlowRow, Notice, Result};
+use crate::pins::Listing;
 use crate::traits::CatalogStore;
 
 /// A component's bytes are written in pieces of this size, so that no upload holds up commits for long.
@@ -16,29 +18,87 @@ fn name_range(name: Option<&str>) -> (&str, &str) {
     name.map_or(("", "~"), |name| (name, name))
 }
 
+fn components_query(tenant: &str, name: Option<&str>) -> Query {
+    let sql = "SELECT name, version, digest, size, at FROM components WHERE tenant = ?1 AND name BETWEEN ?2 AND ?3 \
+        ORDER BY name, version DESC";
+    let (first, last) = name_range(name);
+    query!(sql, tenant, first, last)
+}
+
+fn flows_query(tenant: &str, name: Option<&str>) -> Query {
+    let sql = "SELECT name, version, at, pins FROM flows WHERE tenant = ?1 AND name BETWEEN ?2 AND ?3 \
+        AND source IS NOT NULL ORDER BY name, version DESC";
+    let (first, last) = name_range(name);
+    query!(sql, tenant, first, last)
+}
+
+fn flow_query(tenant: &str, name: &str, version: Option<u32>) -> Query {
+    let sql = "SELECT name, version, at, pins, source FROM flows WHERE tenant = ?1 AND name = ?2 \
+        AND version BETWEEN ?3 AND ?4 AND source IS NOT NULL ORDER BY version DESC LIMIT 1";
+    query!(sql, tenant, name, version.unwrap_or(0), version.unwrap_or(u32::MAX))
+}
+
+fn listing_queries(tenant: &str) -> Vec<Query> {
+    vec![components_query(tenant, None), flows_query(tenant, None)]
+}
+
+/// Reads the answers to [`listing_queries`].
+fn listing(mut answers: Vec<Rows>) -> Result<Listing> {
+    Ok(Listing { components: answers.remove(0).all()?, flows: answers.remove(0).all()? })
+}
+
+/// The bytes of a component on their way into the store.
+struct Upload<'a> {
+    tenant: &'a str,
+    digest: &'a str,
+    bytes: &'a [u8],
+}
+
+impl Upload<'_> {
+    fn stored_chunks_query(&self) -> Query {
+        query!("SELECT number FROM chunks WHERE tenant = ?1 AND digest = ?2", self.tenant, self.digest)
+    }
+
+    /// A statement for each chunk that is not among the `stored`.
+    fn missing_chunks(&self, stored: Vec<i64>) -> impl Iterator<Item = Query> + Send {
+        let sql = "INSERT INTO chunks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+        let missing = (0_i64..).zip(self.bytes.chunks(CHUNK)).filter(move |(number, _)| !stored.contains(number));
+        missing.map(move |(number, chunk)| query!(sql, self.tenant, self.digest, number, chunk))
+    }
+}
+
 #[async_trait]
 impl<B: Backend> CatalogStore for B {
     async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>> {
-        let sql = "SELECT name, version, digest, size, at FROM components WHERE tenant = ?1 AND name BETWEEN ?2 AND ?3 \
-            ORDER BY name, version DESC";
-        let (first, last) = name_range(name);
-        self.read(query!(sql, tenant, first, last)).await?.all()
+        self.read(components_query(tenant, name)).await?.all()
     }
 
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<()> {
-        let ComponentRow { name, version, digest, size, at } = row;
-        let known = query!("SELECT 1 FROM components WHERE tenant = ?1 AND digest = ?2 LIMIT 1", tenant, digest);
-        if self.read(known).await?.is_empty() {
-            for (number, chunk) in bytes.chunks(CHUNK).enumerate() {
-                let sql = "INSERT INTO chunks VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
-                self.write(vec![query!(sql, tenant, digest, number as i64, chunk)], None).await?;
-            }
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow> {
+        let upload = Upload { tenant, digest: &row.digest, bytes };
+        let stored = self.read(upload.stored_chunks_query()).await?.all()?;
+        for chunk in upload.missing_chunks(stored) {
+            self.write(vec![chunk]).await?;
         }
-        let queries = vec![
-            query!("INSERT INTO components VALUES (?1, ?2, ?3, ?4, ?5, ?6)", tenant, name, version, digest, size, at),
-            query!(ADD_USAGE, tenant, size, 0_i64),
-        ];
-        self.write(queries, None).await
+
+        let mut added = row.clone();
+        let reads = vec![upload.stored_chunks_query(), components_query(tenant, Some(&row.name))];
+        let decide = |mut answers: Vec<Rows>| {
+            // Until the component has its row, any delete takes its chunks for those of a broken-off upload.
+            let mut writes: Vec<_> = upload.missing_chunks(answers.remove(0).all()?).collect();
+            match answers.remove(0).first::<ComponentRow>()? {
+                Some(newest) if newest.digest == row.digest => added = newest,
+                newest => {
+                    added.version = newest.map_or(1, |newest| newest.version + 1);
+                    let ComponentRow { name, version, digest, size, at } = &added;
+                    let sql = "INSERT INTO components VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
+                    writes.push(query!(sql, tenant, name, version, digest, size, at));
+                    writes.push(query!(ADD_USAGE, tenant, size, 0_i64));
+                }
+            }
+            Ok(CatalogChange { writes, notice: None })
+        };
+        self.change_catalog(tenant, reads, decide).await?;
+        Ok(added)
     }
 
     async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>> {
@@ -51,44 +111,59 @@ impl<B: Backend> CatalogStore for B {
     async fn remove_component(&self, tenant: &str, name: &str) -> Result<()> {
         let free = "UPDATE usage SET bytes = bytes - \
             (SELECT coalesce(sum(size), 0) FROM components WHERE tenant = ?1 AND name = ?2) WHERE tenant = ?1";
-        let unused =
-            "DELETE FROM chunks WHERE tenant = ?1 AND digest NOT IN (SELECT digest FROM components WHERE tenant = ?1)";
-        let queries = vec![
-            query!(free, tenant, name),
-            query!("DELETE FROM components WHERE tenant = ?1 AND name = ?2", tenant, name),
-            query!(unused, tenant),
-        ];
-        self.write(queries, Some(Notice::Removed { tenant: tenant.into() })).await
+        let unused = "DELETE FROM chunks WHERE tenant = ?1 AND digest NOT IN (SELECT digest FROM components WHERE tenant = ?1 AND name <> ?2)";
+        let decide = |answers| {
+            listing(answers)?.check_removing_component(name)?;
+            // The slow part comes first, since the tenant's commits wait once its usage is written.
+            let writes = vec![
+                query!(unused, tenant, name),
+                query!(free, tenant, name),
+                query!("DELETE FROM components WHERE tenant = ?1 AND name = ?2", tenant, name),
+            ];
+            Ok(CatalogChange { writes, notice: Some(Notice::Removed { tenant: tenant.into() }) })
+        };
+        self.change_catalog(tenant, listing_queries(tenant), decide).await
     }
 
     async fn flows(&self, tenant: &str, name: Option<&str>) -> Result<Vec<FlowRow>> {
-        let sql = "SELECT name, version, at, pins FROM flows WHERE tenant = ?1 AND name BETWEEN ?2 AND ?3 \
-            AND source IS NOT NULL ORDER BY name, version DESC";
-        let (first, last) = name_range(name);
-        self.read(query!(sql, tenant, first, last)).await?.all()
+        self.read(flows_query(tenant, name)).await?.all()
     }
 
     async fn flow(&self, tenant: &str, name: &str, version: Option<u32>) -> Result<Option<(FlowRow, String)>> {
-        let sql = "SELECT name, version, at, pins, source FROM flows WHERE tenant = ?1 AND name = ?2 \
-            AND version BETWEEN ?3 AND ?4 AND source IS NOT NULL ORDER BY version DESC LIMIT 1";
-        self.find(query!(sql, tenant, name, version.unwrap_or(0), version.unwrap_or(u32::MAX))).await?.first()
+        self.find(flow_query(tenant, name, version)).await?.first()
     }
 
     async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()> {
-        let sql = "INSERT INTO flows SELECT ?1, ?2, coalesce(max(version), 0) + 1, ?3, ?4, ?5 FROM flows \
+        let insert = "INSERT INTO flows SELECT ?1, ?2, coalesce(max(version), 0) + 1, ?3, ?4, ?5 FROM flows \
             WHERE tenant = ?1 AND name = ?2";
-        let queries =
-            vec![query!(sql, tenant, name, at, pins, source), query!(ADD_USAGE, tenant, source.len() as i64, 0_i64)];
-        self.write(queries, Some(Notice::Flow { tenant: tenant.into(), name: name.into() })).await
+        let mut reads = vec![flow_query(tenant, name, None)];
+        reads.extend(listing_queries(tenant));
+        let decide = |mut answers: Vec<Rows>| {
+            let newest: Option<(FlowRow, String)> = answers.remove(0).first()?;
+            if newest.is_some_and(|(row, text)| row.pins == pins && text == source) {
+                return Ok(CatalogChange::default());
+            }
+            listing(answers)?.check_adding_flow(pins)?;
+            let writes = vec![
+                query!(insert, tenant, name, at, pins, source),
+                query!(ADD_USAGE, tenant, source.len() as i64, 0_i64),
+            ];
+            Ok(CatalogChange { writes, notice: Some(Notice::Flow { tenant: tenant.into(), name: name.into() }) })
+        };
+        self.change_catalog(tenant, reads, decide).await
     }
 
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()> {
         let free = "UPDATE usage SET bytes = bytes - \
             (SELECT coalesce(sum(octet_length(source)), 0) FROM flows WHERE tenant = ?1 AND name = ?2) WHERE tenant = ?1";
-        let queries = vec![
-            query!(free, tenant, name),
-            query!("UPDATE flows SET source = NULL, pins = '' WHERE tenant = ?1 AND name = ?2", tenant, name),
-        ];
-        self.write(queries, Some(Notice::Flow { tenant: tenant.into(), name: name.into() })).await
+        let decide = |answers| {
+            listing(answers)?.check_removing_flow(name)?;
+            let writes = vec![
+                query!(free, tenant, name),
+                query!("UPDATE flows SET source = NULL, pins = '' WHERE tenant = ?1 AND name = ?2", tenant, name),
+            ];
+            Ok(CatalogChange { writes, notice: Some(Notice::Flow { tenant: tenant.into(), name: name.into() }) })
+        };
+        self.change_catalog(tenant, listing_queries(tenant), decide).await
     }
 }

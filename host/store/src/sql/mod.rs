@@ -8,7 +8,7 @@ mod row;
 mod runs;
 pub(crate) mod value;
 
-pub(crate) use self::backend::{ADD_USAGE, Backend, Sweep};
+pub(crate) use self::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
 pub(crate) use self::batch::{Batches, MAX_BATCH};
-pub(crate) use self::row::{Row, Rows};
+pub(crate) use self::row::{FromRow, Row, Rows};
 pub(crate) use self::value::{Query, ToValue, Value, query};

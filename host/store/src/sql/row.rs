@@ -21,6 +21,10 @@ impl Rows {
         self.0.into_iter().map(|mut row| row.read()).collect()
     }
 
+    pub(crate) fn into_values(self) -> Vec<Vec<Value>> {
+        self.0.into_iter().map(|row| row.0.collect()).collect()
+    }
+
     pub(crate) fn first<T: FromRow>(self) -> Result<Option<T>> {
         self.0.into_iter().next().map(|mut row| row.read()).transpose()
     }

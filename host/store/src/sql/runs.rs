@@ -1,5 +1,6 @@
 //! Reads of runs, and retention.
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use async_trait::async_trait;
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary, Visit};
 use stepbox_core::machine::SHOWN_TABLES;
 
-use super::backend::{Backend, Sweep};
+use super::backend::Backend;
 use super::row::Rows;
 use super::value::{Query, query};
 use crate::model::{
@@ -18,6 +19,8 @@ use crate::traits::RunStore;
 
 /// The columns of a [`RunSummary`].
 const SUMMARY: &str = "id, flow, version, key, status, started, ended, error";
+/// The index on `tenant, status, unsettled`.
+const BY_STATUS: &str = "runs_by_status";
 const PARTS: &str = "SELECT name, key, value FROM parts WHERE run = ?1";
 
 #[async_trait]
@@ -60,11 +63,12 @@ impl<B: Backend> RunStore for B {
     }
 
     async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>> {
-        let which = status.map_or("unsettled = 1".into(), |status| format!("status = '{status}'"));
-        let recent = format!(
-            "SELECT id, flow, step, code FROM runs WHERE tenant = ?1 AND {which} \
-             ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}"
-        );
+        let ranges = match status {
+            Some(status) => ranges_of(status).into(),
+            None => vec!["unsettled = 1".into()],
+        };
+        let newest = newest_in_each(&ranges, "id, flow, step, code", "runs WHERE tenant = ?1", MAX_RUNS_IN_CAUSES);
+        let recent = format!("SELECT * FROM ({newest}) AS ranges ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}");
         let groups = format!(
             "SELECT max(id) AS id, count(*) AS size FROM ({recent}) AS recent \
              GROUP BY flow, step, code ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
@@ -91,22 +95,21 @@ impl<B: Backend> RunStore for B {
     }
 
     async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool> {
-        // A run starts before it ends, so its id bounds the walk of the index.
-        let old_runs = format!(
-            "SELECT id FROM {} WHERE tenant = ?1 AND status IN ('completed', 'cancelled') AND id < ?2 AND ended < ?3 \
-             LIMIT ?4",
-            B::runs_through("runs_by_status")
-        );
-        let sweep = Sweep {
-            runs: query!(old_runs, tenant, RunId::at(cutoff), cutoff, MAX_SWEPT),
-            cache: query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT),
-        };
+        let old_runs =
+            |status: RunStatus| query!(B::OLD_RUNS, tenant, status.as_str(), RunId::at(cutoff), cutoff, MAX_SWEPT);
+        let completed = old_runs(RunStatus::Completed);
+        let cancelled = old_runs(RunStatus::Cancelled);
+        let expired =
+            query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT);
         // Most sweeps find nothing, and need not hold up the writer.
-        let found = self.read_all(vec![sweep.runs.clone(), sweep.cache.clone()]).await?;
+        let found = self.read_all(vec![completed.clone(), cancelled.clone(), expired.clone()]).await?;
         if found.iter().all(Rows::is_empty) {
             return Ok(false);
         }
-        self.write(B::sweep_queries(&sweep), None).await?;
+        let mut removals = B::remove_runs(&completed);
+        removals.extend(B::remove_runs(&cancelled));
+        removals.extend(B::remove_cached(&expired));
+        self.write(removals).await?;
         Ok(true)
     }
 
@@ -161,14 +164,14 @@ fn list_query<B: Backend>(tenant: &str, filter: &Filter) -> Query {
         conditions += &format!(" AND substr(key, 1, length({prefix})) = {prefix}");
     }
 
-    // Each index is in the order of ids within one status, so each status gives its own newest few.
-    let runs = B::runs_through(narrowest_index(filter));
-    let newest_of = |status: &RunStatus| {
-        let ids = format!("SELECT id FROM {runs} WHERE {conditions} AND status = '{status}' ORDER BY id DESC LIMIT ?4");
-        format!("SELECT * FROM ({ids}) AS newest")
+    let index = narrowest_index(filter);
+    let statuses = RunStatus::ALL.iter().copied().filter(|status| filter.admits(*status));
+    let ranges: Vec<_> = if index == BY_STATUS {
+        statuses.flat_map(ranges_of).collect()
+    } else {
+        statuses.map(|status| format!("status = '{status}'")).collect()
     };
-    let newest: Vec<_> = RunStatus::ALL.iter().filter(|status| filter.admits(**status)).map(newest_of).collect();
-    let ids = newest.join(" UNION ALL ");
+    let ids = newest_in_each(&ranges, "id", &format!("{} WHERE {conditions}", B::runs_through(index)), "?4");
     query.sql = format!("SELECT {SUMMARY} FROM runs WHERE id IN ({ids}) ORDER BY id DESC LIMIT ?4").into();
     query
 }
@@ -186,6 +189,20 @@ fn narrowest_index(filter: &Filter) -> &'static str {
     } else if filter.flow.is_some() {
         "runs_by_flow"
     } else {
-        "runs_by_status"
+        BY_STATUS
     }
+}
+
+/// The two ranges that a status has in [`BY_STATUS`].
+fn ranges_of(status: RunStatus) -> [String; 2] {
+    [0, 1].map(|unsettled| format!("status = '{status}' AND unsettled = {unsettled}"))
+}
+
+/// An index is in the order of ids only within one of its `ranges`, so each range gives its own newest few. `source`
+/// is a table with a `WHERE` clause.
+fn newest_in_each(ranges: &[String], columns: &str, source: &str, limit: impl Display) -> String {
+    let newest = |range| {
+        format!("SELECT * FROM (SELECT {columns} FROM {source} AND {range} ORDER BY id DESC LIMIT {limit}) AS newest")
+    };
+    ranges.iter().map(newest).collect::<Vec<_>>().join(" UNION ALL ")
 }

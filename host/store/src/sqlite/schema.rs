@@ -1,14 +1,16 @@
 //! The file's format, and bringing it up to date.
 
+use futures_util::FutureExt;
 use rusqlite::Connection;
 
+use super::connection::run;
+use crate::migration::{self, Script};
 use crate::model::{Error, FORMAT, Result};
+use crate::sql::{Query, Rows};
 
 pub(super) const FILE: &str = "stepbox.db";
 /// "Stbx".
 const APPLICATION_ID: i64 = 0x5374_6278;
-/// Entry `n` takes a store from format `n` to the next.
-const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("schema.sql")];
 
 /// The store's format: 0 if it is empty. One that this version cannot read is refused untouched.
 pub(super) fn format_of(connection: &Connection) -> Result<i64> {
@@ -34,12 +36,20 @@ pub(super) fn prepare(connection: &mut Connection) -> Result<()> {
     )?;
     if format < FORMAT {
         let transaction = connection.transaction()?;
-        for migration in &MIGRATIONS[format as usize..] {
-            transaction.execute_batch(migration)?;
-        }
+        migration::upgrade(&transaction, format).now_or_never().expect("no call to SQLite is ever pending")?;
         transaction
             .execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"))?;
         transaction.commit()?;
     }
     Ok(())
+}
+
+impl migration::Transaction for rusqlite::Transaction<'_> {
+    async fn script(&self, script: Script) -> Result<()> {
+        Ok(self.execute_batch(script.sqlite)?)
+    }
+
+    async fn run(&self, query: Query) -> Result<Rows> {
+        run(self, &query)
+    }
 }

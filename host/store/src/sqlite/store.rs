@@ -13,14 +13,17 @@ use super::connection::{connect, run, run_in_transaction, values};
 use super::readers::Readers;
 use super::schema::{self, FILE};
 use super::writer::{self, Job};
-use crate::model::{Cause, Commit, Error, FORMAT, Notice, Receipt, Result, RunId};
-use crate::sql::{Backend, Query, Rows, Sweep, Value, query};
+use crate::migration::OLDEST_READABLE;
+use crate::model::{Cause, Commit, Error, Notice, Receipt, Result, RunId};
+use crate::sql::{Backend, CatalogChange, Query, Rows, Value, free_usage, query};
 use crate::traits::{ClusterStore, Store};
 
 pub(crate) struct Sqlite {
     readers: Arc<Readers>,
     /// `None` if the store is open for reading only.
     writer: Option<mpsc::Sender<Job>>,
+    /// Held from the reads of a change of the catalog until it is written. No other process can make one.
+    catalog: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Sqlite {
@@ -34,7 +37,7 @@ impl Sqlite {
             .name("stepbox-writer".into())
             .spawn(move || writer::run(connection, lock, &jobs))
             .map_err(|why| unusable_folder(folder, why))?;
-        Ok(Self { readers: Readers::new(path), writer: Some(writer) })
+        Ok(Self { readers: Readers::new(path), writer: Some(writer), catalog: Arc::default() })
     }
 
     pub(crate) fn open_read_only(folder: &Path) -> Result<Self> {
@@ -43,11 +46,11 @@ impl Sqlite {
             return Err(Error::Unusable(format!("there is no Stepbox store in `{}`", folder.display()).into()));
         }
         let readers = Readers::new(path);
-        if readers.on_this_thread(|connection| schema::format_of(connection))? != FORMAT {
+        if readers.on_this_thread(|connection| schema::format_of(connection))? < OLDEST_READABLE {
             let message = "the store has an older format; a host that owns it will bring it up to date";
             return Err(Error::Unusable(message.into()));
         }
-        Ok(Self { readers, writer: None })
+        Ok(Self { readers, writer: None, catalog: Arc::default() })
     }
 
     /// Without a writer the job is dropped, and with it the sender of its answer, which tells the caller.
@@ -105,6 +108,9 @@ fn unusable_folder(folder: &Path, why: impl std::error::Error + Send + Sync + 's
 }
 
 impl Backend for Sqlite {
+    const OLD_RUNS: &str = "SELECT id FROM runs INDEXED BY runs_by_status \
+        WHERE tenant = ?1 AND status = ?2 AND unsettled = 0 AND id < ?3 AND ended < ?4 LIMIT ?5";
+
     fn queue(&self, commit: Commit) -> Receipt {
         let (reply, receipt) = Receipt::pending();
         self.send(Job::Commit(Box::new(commit), reply));
@@ -124,8 +130,25 @@ impl Backend for Sqlite {
         self.readers.on_another_thread(move |connection| run_in_transaction(connection, &queries)).await
     }
 
-    async fn write(&self, queries: Vec<Query>, _for_other_hosts: Option<Notice>) -> Result<()> {
+    async fn write(&self, queries: Vec<Query>) -> Result<()> {
         self.on_writer(move |connection| run_in_transaction(connection, &queries)).await?;
+        Ok(())
+    }
+
+    async fn change_catalog(
+        &self,
+        _tenant: &str,
+        reads: Vec<Query>,
+        decide: impl FnOnce(Vec<Rows>) -> Result<CatalogChange> + Send,
+    ) -> Result<()> {
+        let lock = self.catalog.clone().lock_owned().await;
+        let change = decide(self.read_all(reads).await?)?;
+        self.on_writer(move |connection| {
+            // The writer holds the lock, since the caller may stop waiting.
+            let _lock = lock;
+            run_in_transaction(connection, &change.writes)
+        })
+        .await?;
         Ok(())
     }
 
@@ -151,16 +174,21 @@ impl Backend for Sqlite {
         query!(sql, tenant)
     }
 
-    fn sweep_queries(Sweep { runs, cache }: &Sweep) -> Vec<Query> {
-        let ids = &runs.sql;
-        let expired = format!("cache WHERE tenant = ?1 AND key IN ({})", cache.sql);
+    fn remove_runs(ids: &Query) -> Vec<Query> {
+        let old = &ids.sql;
         vec![
-            runs.with_sql(Sweep::free("bytes", &format!("runs WHERE id IN ({ids})"))),
-            runs.with_sql(format!("DELETE FROM visits WHERE run IN ({ids})")),
-            runs.with_sql(format!("DELETE FROM parts WHERE run IN ({ids})")),
-            runs.with_sql(format!("DELETE FROM runs WHERE id IN ({ids})")),
-            cache.with_sql(Sweep::free("octet_length(output)", &expired)),
-            cache.with_sql(format!("DELETE FROM {expired}")),
+            ids.with_sql(free_usage("bytes", &format!("runs WHERE id IN ({old})"))),
+            ids.with_sql(format!("DELETE FROM visits WHERE run IN ({old})")),
+            ids.with_sql(format!("DELETE FROM parts WHERE run IN ({old})")),
+            ids.with_sql(format!("DELETE FROM runs WHERE id IN ({old})")),
+        ]
+    }
+
+    fn remove_cached(keys: &Query) -> Vec<Query> {
+        let expired = format!("cache WHERE tenant = ?1 AND key IN ({})", keys.sql);
+        vec![
+            keys.with_sql(free_usage("octet_length(output)", &expired)),
+            keys.with_sql(format!("DELETE FROM {expired}")),
         ]
     }
 }

@@ -1,6 +1,5 @@
--- Format 1: the tables of `sqlite/schema.sql`, in the same order of columns, and what sharing them takes.
+-- Format 1: the tables of `1.sqlite.sql`, in the same order of columns, and what sharing them takes.
 
-CREATE SCHEMA IF NOT EXISTS stepbox;
 CREATE TABLE format (version bigint NOT NULL);
 INSERT INTO format VALUES (0);
 

@@ -1,0 +1,9 @@
+-- From format 1 to format 2: the changes of `2.sqlite.sql`, and what sharing takes.
+
+-- A host checks the format only when it starts. An older one that was frozen or cut off during the migration must not
+-- get a lease again. Those of format 1 do not know this column, and so join with its default.
+ALTER TABLE hosts ADD COLUMN format bigint NOT NULL DEFAULT 1;
+ALTER TABLE hosts ADD CONSTRAINT this_store_needs_a_newer_stepbox CHECK (format >= 2) NOT VALID;
+
+DROP INDEX runs_by_status;
+CREATE INDEX runs_by_status ON runs (tenant, status, unsettled, id);

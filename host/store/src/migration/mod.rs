@@ -1,0 +1,35 @@
+//! Brings a SQL store from any earlier format up to date.
+//!
+//! All of it runs in one transaction, which also records the new format, so a host that is killed meanwhile leaves the
+//! store as it was. A format's migration is a function here: scripts for the tables, and Rust for what is in them. That
+//! Rust reads stored JSON without the machine's types, since those move on and an old format's shapes do not.
+
+mod doubt;
+mod json;
+mod rewrite;
+mod transaction;
+
+pub(crate) use self::transaction::{Script, Transaction};
+use crate::model::Result;
+
+/// The oldest format that today's queries can read as it is. A store that is opened for reading only is not migrated.
+pub(crate) const OLDEST_READABLE: i64 = 1;
+
+/// `from` is 0 for an empty store.
+pub(crate) async fn upgrade(store: &impl Transaction, from: i64) -> Result<()> {
+    if from < 1 {
+        store.script(Script { sqlite: include_str!("1.sqlite.sql"), postgres: include_str!("1.postgres.sql") }).await?;
+    }
+    if from < 2 {
+        to_format_2(store).await?;
+    }
+    Ok(())
+}
+
+async fn to_format_2(store: &impl Transaction) -> Result<()> {
+    store.script(Script { sqlite: include_str!("2.sqlite.sql"), postgres: include_str!("2.postgres.sql") }).await?;
+    for rewrite in &doubt::REWRITES {
+        rewrite.apply(store).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! The rules that keep a tenant's catalog whole: whatever a stored flow pins is stored too. Each backend applies them
+//! while no other change of that catalog can be made, on any host.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::model::{ComponentRow, Error, FlowRow, Result};
+
+/// What the store needs to know of [`FlowRow::pins`].
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pins {
+    /// Digests, by the names that the flow uses.
+    components: BTreeMap<String, String>,
+    /// Names and versions, likewise.
+    flows: BTreeMap<String, (String, u32)>,
+}
+
+/// All of one tenant's components and flows.
+pub(crate) struct Listing {
+    pub components: Vec<ComponentRow>,
+    pub flows: Vec<FlowRow>,
+}
+
+fn conflict(message: String) -> Result<()> {
+    Err(Error::Conflict(message.into()))
+}
+
+impl Listing {
+    /// The caller found what `pins` names, but it may have been deleted since.
+    pub(crate) fn check_adding_flow(&self, pins: &str) -> Result<()> {
+        let pins: Pins = serde_json::from_str(pins)?;
+        for (name, digest) in &pins.components {
+            if !self.components.iter().any(|component| component.digest == *digest) {
+                return conflict(format!("component `{name}` was deleted while the flow was being deployed"));
+            }
+        }
+        for (name, version) in pins.flows.values() {
+            if !self.flows.iter().any(|flow| flow.name == *name && flow.version == *version) {
+                return conflict(format!("flow `{name}` was deleted while its parent was being deployed"));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_removing_component(&self, name: &str) -> Result<()> {
+        let (removed, kept): (Vec<_>, Vec<_>) = self.components.iter().partition(|component| component.name == name);
+        let has = |components: &[&ComponentRow], digest: &str| components.iter().any(|row| row.digest == digest);
+        for flow in &self.flows {
+            let pins: Pins = serde_json::from_str(&flow.pins)?;
+            // By name too, since `resume --upgrade` may have moved a run to a later upload.
+            if pins.components.contains_key(name)
+                || pins.components.values().any(|digest| has(&removed, digest) && !has(&kept, digest))
+            {
+                return conflict(format!("version {} of flow `{}` pins component `{name}`", flow.version, flow.name));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_removing_flow(&self, name: &str) -> Result<()> {
+        for parent in self.flows.iter().filter(|flow| flow.name != name) {
+            let pins: Pins = serde_json::from_str(&parent.pins)?;
+            if pins.flows.values().any(|(child, _)| child == name) {
+                return conflict(format!("version {} of flow `{}` pins flow `{name}`", parent.version, parent.name));
+            }
+        }
+        Ok(())
+    }
+}
