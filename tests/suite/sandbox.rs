@@ -144,7 +144,7 @@ fn importing(interface: &str) -> Vec<u8> {
 
 fn outside() -> Interfaces {
     let (mut interfaces, write): (_, stepbox_sandbox::HostFunction) =
-        (Interfaces::default(), Arc::new(|_, _| Box::pin(async { Ok(Value::Null) })));
+        (Interfaces::default(), Arc::new(|_, _| Box::pin(async { Ok(Value::Null.into()) })));
     interfaces
         .register("test:guests/outside", Embedded { class: Class::Writes, functions: [("write".into(), write)].into() })
         .unwrap();

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stepbox::{FlowVersion, Host, HostBuilder, Pin, Run, RunStatus, StartOptions, Tenant};
 use stepbox_core::check::component_problems;
 use stepbox_core::diagnostic::{Code, diagnostic};
+use stepbox_core::history::output_of;
+use stepbox_core::json::Json;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::is_name;
 use stepbox_core::value::conform;
@@ -87,7 +89,7 @@ pub(crate) async fn run(args: RunArgs, output: Output) -> Result<Exit> {
     let (flow, warnings) = project.check(Some(&tenant.policy), &Interfaces::default())?;
     draw_diagnostics(&warnings);
     // The host would refuse a wrong input too, but only after compiling.
-    stepbox_core::check::input(&flow, input.clone())?;
+    stepbox_core::check::input(&flow, &input)?;
 
     let mut options = StartOptions::default();
     for (step, class) in args.fail {
@@ -99,7 +101,7 @@ pub(crate) async fn run(args: RunArgs, output: Output) -> Result<Exit> {
     with_host(host_builder(&args.data), tenant, async |_, tenant| {
         deploy(&tenant, &project).await?;
         let mut progress = Progress::new(&tenant);
-        let handle = tenant.start_with(&flow.name, input, options).await?;
+        let handle = tenant.start_exact(&flow.name, &input.to_raw(), options).await?;
         let run = progress.follow(handle.id()).await?;
         Ok(show::print_outcome(&run, output))
     })
@@ -119,7 +121,7 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
     if !problems.is_empty() {
         return Err(Refusal::diagnostics(problems));
     }
-    let input = check_arguments(&name, &signature, &args.function, input)?;
+    let input = check_arguments(&name, &signature, &args.function, &input)?;
 
     let scratch = tempfile::tempdir()?;
     let builder = match &args.data {
@@ -142,7 +144,7 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
 }
 
 /// `input` as the arguments of `function`, if the component has that function and they fit it.
-fn check_arguments(component: &str, signature: &Signature, function: &str, input: Value) -> Result<Value> {
+fn check_arguments(component: &str, signature: &Signature, function: &str, input: &Json) -> Result<Json> {
     let function = signature.function(function).map_err(|(problem, help)| {
         diagnostic(Code::UnknownFunction, format!("component `{component}` {problem}"), help)
     })?;
@@ -176,7 +178,7 @@ fn print_call_outcome(run: &Run, output: Output) -> Exit {
         }
     }
     if run.error.is_none() && run.status == RunStatus::Completed {
-        let value = run.steps.first().and_then(|visit| visit.output.as_ref());
+        let value = run.steps.first().and_then(output_of);
         output.result(&value, || pretty(&value));
         return Exit::Success;
     }

@@ -10,12 +10,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::Value;
 use stepbox::{Diagnostic, Policy};
 use stepbox_core::check::{self, Context, MAX_NESTING};
 use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::document::MAX_BYTES;
 use stepbox_core::flow::Flow;
+use stepbox_core::json::Json;
 use stepbox_core::signature::Signature;
 use stepbox_sandbox::{Embedded, Interfaces};
 
@@ -92,7 +92,7 @@ pub(crate) fn stem(path: &Path) -> String {
 }
 
 /// Reads an argument of the form `JSON`, `@FILE` or `@-`.
-pub(crate) fn read_json(argument: &str) -> Result<Value> {
+pub(crate) fn read_json(argument: &str) -> Result<Json> {
     let cannot_read = |why: io::Error| format!("`{argument}` cannot be read: {why}");
     let text = match argument.strip_prefix('@') {
         Some("-") => io::read_to_string(io::stdin().take(MAX_FILE)).map_err(cannot_read)?,
@@ -100,7 +100,8 @@ pub(crate) fn read_json(argument: &str) -> Result<Value> {
         None => argument.into(),
     };
     let help = "keys and text need double quotes, as in '{\"sku\": \"tea\"}'; `@FILE` reads a file";
-    let value = serde_json::from_str(stepbox_core::document::source(&text))
+    let value = stepbox_core::document::source(&text)
+        .parse::<Json>()
         .map_err(|why| diagnostic(Code::Syntax, format!("the input is not JSON: {why}"), help))?;
     Ok(value)
 }

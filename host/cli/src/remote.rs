@@ -45,7 +45,7 @@ fn body_with_progress(bytes: Bytes, bar: ProgressBar) -> reqwest::Body {
 }
 
 fn describe_upload(name: &str, details: &Value) -> String {
-    let field = |key: &str| stepbox_core::value::print(&details[key]);
+    let field = |key: &str| stepbox_core::value::print(&stepbox_core::json::Json::from(&details[key]));
     format!("Uploaded `{name}` as version {}, of class `{}`: {}", field("version"), field("class"), field("digest"))
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use axum::http::Method;
 use serde_json::json;
 use stepbox::{Host, Resumed, Run, RunPage, RunStatus};
+use stepbox_core::json::Json;
 
 use crate::api::{Api, ApiRequest};
 use crate::args::{DEFAULT_DATA_DIR, Filters, RunsArgs, RunsCommand, Verdict};
@@ -190,7 +191,11 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
         RunsCommand::Resume { id: Some(id), upgrade, .. } => post(id, "resume").query("upgrade", Some(upgrade)),
         RunsCommand::Resolve { id, verdict, step } => {
             let step_output = verdict.succeeded.as_deref().map(project::read_json).transpose()?;
-            let body = json!({ "verdict": verdict_name(verdict), "output": step_output, "step": step });
+            let body = Json::from_iter([
+                ("verdict", verdict_name(verdict).into()),
+                ("output", step_output.unwrap_or_default()),
+                ("step", step.as_deref().map_or(Json::Null, Json::from)),
+            ]);
             post(id, "resolve").body(body.to_string())
         }
         RunsCommand::Signal { id, name, payload, input } => {

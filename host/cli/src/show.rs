@@ -1,6 +1,7 @@
 //! Runs and components, for people.
 
 use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, StepStatus, Visit};
+use stepbox_core::history::{input_of, record_of};
 use stepbox_core::text::{cut, list};
 
 use crate::output::{Exit, Output, note, pretty};
@@ -115,7 +116,7 @@ fn advice(run: &Run) -> Option<String> {
 /// Prints the record on standard output and the summary on standard error. Returns the exit status for the run.
 pub(crate) fn print_outcome(run: &Run, output: Output) -> Exit {
     note(&summary(run));
-    output.result(run, || pretty(&run.record));
+    output.result(run, || pretty(&record_of(run)));
     run.status.into()
 }
 
@@ -127,7 +128,7 @@ pub(crate) fn run(run: &Run) -> String {
     if let Some(origin) = &run.origin {
         lines.push(format!("From run {origin}"));
     }
-    lines.push(format!("Input: {}\n", cut(run.input.to_string(), 2000)));
+    lines.push(format!("Input: {}\n", cut(input_of(run).to_string(), 2000)));
     let omitted = run.step_count.saturating_sub(run.steps.len() as u64);
     if omitted > 0 {
         lines.push(format!("({omitted} earlier entries are not shown)"));
@@ -145,7 +146,7 @@ pub(crate) fn run(run: &Run) -> String {
         let by = action.by.as_deref().unwrap_or("a link or a program");
         lines.push(format!("{:.0}: {}, by {by}", action.at, action.action));
     }
-    lines.push(format!("\nRecord: {}", pretty(&run.record)));
+    lines.push(format!("\nRecord: {}", pretty(&record_of(run))));
     lines.join("\n")
 }
 

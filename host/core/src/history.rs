@@ -1,11 +1,16 @@
 //! A run as people and programs see it. These shapes are also what the store keeps.
 
+mod exact;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::exact::Original;
+pub(crate) use self::exact::{ExactRun, ExactVisit};
+pub use self::exact::{input_of, output_of, record_of, replace_in_run, replace_in_visit};
 use crate::failure::Failure;
 use crate::text::named_enum;
 
@@ -61,7 +66,7 @@ named_enum! {
 /// A run and its history.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", from = "ExactRun", into = "ExactRun")]
 #[non_exhaustive]
 pub struct Run {
     /// Its id.
@@ -96,6 +101,10 @@ pub struct Run {
     pub step_count: u64,
     /// The newest 1,000 entries of its history, oldest first.
     pub steps: Vec<Visit>,
+    #[serde(skip)]
+    original_input: Original,
+    #[serde(skip)]
+    original_record: Original,
 }
 
 /// A run in a list.
@@ -125,7 +134,7 @@ pub struct RunSummary {
 /// One visit to a step, or one item of a fan-out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", from = "ExactVisit", into = "ExactVisit")]
 #[non_exhaustive]
 pub struct Visit {
     /// The step's id. A child flow's steps are `PARENT-STEP/STEP`.
@@ -158,6 +167,10 @@ pub struct Visit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "openapi", schema(no_recursion))]
     pub compensation: Option<Box<Visit>>,
+    #[serde(skip)]
+    original_with: Original,
+    #[serde(skip)]
+    original_output: Original,
 }
 
 /// One try, in a fresh sandbox.

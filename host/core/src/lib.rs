@@ -11,6 +11,7 @@ pub mod explore;
 pub mod failure;
 pub mod flow;
 pub mod history;
+pub mod json;
 pub mod kv;
 pub mod machine;
 pub mod policy;

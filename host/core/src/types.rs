@@ -81,6 +81,23 @@ impl Type {
         Self::Record(fields.into_iter().map(|(name, ty)| (name.into(), ty)).collect())
     }
 
+    pub fn is_option(&self) -> bool {
+        matches!(self, Self::Option(_))
+    }
+
+    /// The type that a value which is not null must have. Nested options stay, since their values have a `some`.
+    pub fn without_option(&self) -> &Type {
+        match self {
+            Self::Option(inner) if !inner.is_option() => inner,
+            ty => ty,
+        }
+    }
+
+    /// Its name in backticks, short enough for a message.
+    pub fn quoted(&self) -> String {
+        quote(&self.to_string())
+    }
+
     pub fn is_manageable(&self) -> bool {
         self.spend(MAX_SPELT_OUT).is_some()
     }
@@ -119,21 +136,29 @@ impl Type {
         }
     }
 
+    /// The type of a field, a case or an index.
+    pub fn find_part(&self, name: &str) -> Option<&Type> {
+        match self {
+            Self::Json => Some(self),
+            Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => {
+                parts.iter().find(|(part, _)| part == name).map(|(_, ty)| ty)
+            }
+            Self::Option(inner) if name == "some" => Some(inner),
+            Self::List(item) if name.parse::<usize>().is_ok() => Some(item),
+            Self::Tuple(items) => items.get(name.parse::<usize>().ok()?),
+            _ => None,
+        }
+    }
+
     /// The type of `.name` in a placeholder, or help on what there is instead.
     pub fn part(&self, name: &str) -> Result<Type, String> {
-        let index = name.parse::<usize>().ok();
-        match (self, index) {
-            (Self::Json, _) => Ok(Self::Json),
-            (Self::Record(parts) | Self::Variant(parts) | Self::Result(parts), _) => {
-                let found = parts.iter().find(|(part, _)| part == name).map(|(_, ty)| ty.clone());
-                found.ok_or_else(|| suggest(name, parts.iter().map(|(part, _)| part)))
+        self.find_part(name).cloned().ok_or_else(|| match self {
+            Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => {
+                suggest(name, parts.iter().map(|(part, _)| part))
             }
-            (Self::Option(inner), _) if name == "some" => Ok((**inner).clone()),
-            (Self::Option(_), _) => Err("it is an option: reach its value with `.some`".into()),
-            (Self::List(item), Some(_)) => Ok((**item).clone()),
-            (Self::Tuple(items), Some(index)) if index < items.len() => Ok(items[index].clone()),
-            _ => Err(format!("it has the type `{self}`")),
-        }
+            Self::Option(_) => "it is an option: reach its value with `.some`".into(),
+            _ => format!("it has the type `{self}`"),
+        })
     }
 
     /// Whether every value of this type is also one of `wanted`. `json` is checked when it is used.

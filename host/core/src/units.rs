@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::fmt::temporal::Pieces;
 use jiff::{Span, SpanRelativeTo, Timestamp};
 
 use crate::text::quote;
@@ -52,7 +53,17 @@ pub fn rate(text: &str) -> Result<Rate, String> {
 /// Reads a time with an offset, such as `2030-01-31T09:00:00Z`.
 pub fn time(text: &str) -> Result<Timestamp, String> {
     let hint = "is not a time with an offset, such as `2030-01-31T09:00:00Z`";
-    text.trim().parse().map_err(|_| format!("{} {hint}", quote(text)))
+    let trimmed = text.trim();
+    trimmed.parse().ok().or_else(|| time_beyond_range(trimmed)).ok_or_else(|| format!("{} {hint}", quote(text)))
+}
+
+/// A `Timestamp` ends a day before the year 9999 does, and `9999-12-31T23:59:59Z` is a common way to say "never".
+/// Such a time becomes the last whole second that there is.
+fn time_beyond_range(text: &str) -> Option<Timestamp> {
+    let pieces = Pieces::parse(text).ok()?;
+    let is_complete = pieces.time().is_some() && pieces.offset().is_some();
+    let last_second = Timestamp::from_second(Timestamp::MAX.as_second()).ok()?;
+    (is_complete && pieces.date().year() == 9999).then_some(last_second)
 }
 
 /// `time` plus `wait`, or the end of time.

@@ -1,17 +1,20 @@
-//! JSON values: checking them against a type, and measuring them.
+//! Checks JSON values against WIT types.
 
-use std::{fmt, io};
+use std::cmp::Ordering;
+use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value};
 
+use crate::json::{Array, Json, Number, Object};
 use crate::text::{quote, suggest};
 use crate::types::{Int, Type};
 
 /// How deep a value may nest. It leaves room for the documents that carry values, which are read up to 128 deep.
 pub const MAX_DEPTH: usize = 100;
-/// Each becomes a `null`, so without a limit a small value could grow vast.
+/// How many optional fields a value may leave out. Each becomes a `null`, so a small value could otherwise grow vast.
 const MAX_ABSENT: usize = 250_000;
+/// From here on, floats skip whole numbers.
+const MAX_EXACT_FLOAT: f64 = (1u64 << 53) as f64;
 
 /// Where and why a value does not fit a type.
 #[derive(Debug, Clone, PartialEq)]
@@ -25,6 +28,11 @@ impl Mismatch {
         Self { path: Vec::new(), problem }
     }
 
+    fn expected(ty: &Type, found: &Json) -> Self {
+        Self::new(format!("expected {}, found {}", ty.quoted(), describe(found)))
+    }
+
+    /// The same mismatch, seen from the value that holds this one as `part`.
     fn under(mut self, part: impl ToString) -> Self {
         self.path.insert(0, part.to_string());
         self
@@ -41,214 +49,230 @@ impl fmt::Display for Mismatch {
 }
 
 /// Checks `value` against `ty`, and returns its one canonical form, which is also what a guest's output has.
-pub fn conform(value: Value, ty: &Type) -> Result<Value, Mismatch> {
-    if !nests_within(&value, MAX_DEPTH) {
+/// The parts that are in that form already are shared with `value`.
+pub fn conform(value: &Json, ty: &Type) -> Result<Json, Mismatch> {
+    if value.depth() > MAX_DEPTH {
         return Err(Mismatch::new(format!("values nest at most {MAX_DEPTH} deep")));
     }
-    fit(value, ty, &mut 0)
+    Conformer { absent_fields: 0 }.conform(value, ty)
 }
 
-/// `nulls` counts the absent fields that have been filled in.
-fn fit(value: Value, ty: &Type, nulls: &mut usize) -> Result<Value, Mismatch> {
-    match (ty, value) {
-        (Type::Json, value) => Ok(value),
-        (Type::Unit | Type::Option(_), Value::Null) => Ok(Value::Null),
-        (Type::Bool, value @ Value::Bool(_)) | (Type::String, value @ Value::String(_)) => Ok(value),
-        (Type::Char, Value::String(text)) if text.chars().count() == 1 => Ok(text.into()),
-        (Type::Int(int), value) => integer(&value, *int),
-        (Type::F32 | Type::F64, value) => float(&value, ty),
-        (Type::Bytes, Value::String(text)) => match BASE64_STANDARD.decode(&text) {
-            Ok(_) => Ok(text.into()),
-            Err(_) => Err(Mismatch::new(format!("expected bytes as base64 text, found {}", quote(&text)))),
-        },
-        (Type::Bytes, Value::Array(items)) => {
-            let bytes = each(items, std::iter::repeat(&Type::Int(Int::U8)), nulls)?;
-            Ok(BASE64_STANDARD
-                .encode(bytes.iter().filter_map(Value::as_u64).map(|b| b as u8).collect::<Vec<_>>())
-                .into())
+struct Conformer {
+    /// How many optional fields have been filled in with `null`.
+    absent_fields: usize,
+}
+
+impl Conformer {
+    fn conform(&mut self, value: &Json, ty: &Type) -> Result<Json, Mismatch> {
+        match (ty, value) {
+            (Type::Json, _)
+            | (Type::Unit | Type::Option(_), Json::Null)
+            | (Type::Bool, Json::Bool(_))
+            | (Type::String, Json::String(_)) => Ok(value.clone()),
+            (Type::Char, Json::String(text)) if text.chars().count() == 1 => Ok(value.clone()),
+            (Type::Int(int), _) => conform_integer(value, *int),
+            (Type::F32 | Type::F64, _) => conform_float(value, ty),
+            (Type::Bytes, Json::String(text)) => match BASE64_STANDARD.decode(text.as_bytes()) {
+                Ok(_) => Ok(value.clone()),
+                Err(_) => Err(Mismatch::new(format!("expected bytes as base64 text, found {}", quote(text)))),
+            },
+            (Type::Bytes, Json::Array(items)) => encode_bytes(items),
+            (Type::List(item), Json::Array(items)) => self.items(items, std::iter::repeat(&**item)),
+            (Type::Tuple(types), Json::Array(items)) if types.len() == items.len() => self.items(items, types.iter()),
+            (Type::Option(inner), _) if inner.is_option() => self.variant(value, &[("some".into(), (**inner).clone())]),
+            (Type::Option(inner), _) => self.conform(value, inner),
+            (Type::Record(fields), Json::Object(given)) => self.record(given, fields),
+            (Type::Variant(cases), _) => self.variant(value, cases),
+            // A result is always an object, even if its case has no payload.
+            (Type::Result(cases), _) => Ok(match self.variant(value, cases)? {
+                Json::String(case) => tagged(&case, Json::Null),
+                object => object,
+            }),
+            (Type::Enum(names), Json::String(name)) if names.iter().any(|known| *known == **name) => Ok(value.clone()),
+            (Type::Enum(names), Json::String(name)) => Err(unknown_name(name, names.iter())),
+            (Type::Flags(names), Json::Array(items)) if items.iter().all(|item| item.as_str().is_some()) => {
+                conform_flags(items, names)
+            }
+            _ => Err(Mismatch::expected(ty, value)),
         }
-        (Type::List(item), Value::Array(items)) => each(items, std::iter::repeat(&**item), nulls).map(Value::Array),
-        (Type::Tuple(types), Value::Array(items)) if types.len() == items.len() => {
-            each(items, types.iter(), nulls).map(Value::Array)
+    }
+
+    fn items<'a>(&mut self, items: &Array, types: impl Iterator<Item = &'a Type>) -> Result<Json, Mismatch> {
+        let mut conformed = Vec::with_capacity(items.len());
+        for (index, (item, ty)) in items.iter().zip(types).enumerate() {
+            conformed.push(self.conform(item, ty).map_err(|mismatch| mismatch.under(index))?);
         }
-        (Type::Option(inner), value) if matches!(**inner, Type::Option(_)) => {
-            variant(value, &[("some".into(), (**inner).clone())], nulls)
+        Ok(items.with_items(conformed))
+    }
+
+    fn record(&mut self, given: &Object, fields: &[(String, Type)]) -> Result<Json, Mismatch> {
+        let names = || fields.iter().map(|(name, _)| name);
+        let known_keys = names().filter(|name| given.get(name).is_some()).count();
+        if known_keys < given.len()
+            && let Some(extra) = given.keys().find(|key| !names().any(|name| name == key))
+        {
+            return Err(unknown_name(extra, names()));
         }
-        (Type::Option(inner), value) => fit(value, inner, nulls),
-        (Type::Record(fields), Value::Object(given)) => record(given, fields, nulls),
-        (Type::Variant(cases), value) => variant(value, cases, nulls),
-        (Type::Result(cases), value) => variant(value, cases, nulls).map(|value| match value {
-            Value::String(case) => tagged(case, Value::Null),
-            value => value,
-        }),
-        (Type::Enum(names), Value::String(name)) => known(&name, names.iter()).map(|()| name.into()),
-        (Type::Flags(names), Value::Array(items)) if items.iter().all(Value::is_string) => {
-            items.iter().filter_map(Value::as_str).try_for_each(|name| known(name, names.iter()))?;
-            Ok(names.iter().filter(|name| items.iter().any(|item| item == *name)).cloned().collect())
+        let mut entries = Vec::with_capacity(fields.len());
+        for (name, ty) in fields {
+            entries.push(match given.entry(name) {
+                Some((key, value)) => (key.clone(), self.conform(value, ty).map_err(|mismatch| mismatch.under(name))?),
+                None => (name.as_str().into(), self.absent_field(name, ty)?),
+            });
         }
-        (ty, value) => Err(expected(ty, &value)),
+        Ok(given.with_entries(entries))
+    }
+
+    fn absent_field(&mut self, name: &str, ty: &Type) -> Result<Json, Mismatch> {
+        if self.absent_fields == MAX_ABSENT {
+            return Err(Mismatch::new(format!("a value may leave out at most {MAX_ABSENT} optional fields")));
+        }
+        if !ty.is_option() {
+            return Err(Mismatch::new(format!("`{name}` is missing; expected {}", ty.quoted())));
+        }
+        self.absent_fields += 1;
+        Ok(Json::Null)
+    }
+
+    fn variant(&mut self, value: &Json, cases: &[(String, Type)]) -> Result<Json, Mismatch> {
+        let Some((name, payload)) = untag(value) else {
+            return Err(Mismatch::expected(&Type::Variant(cases.into()), value));
+        };
+        let Some((_, ty)) = cases.iter().find(|(case, _)| case == name) else {
+            return Err(unknown_name(name, cases.iter().map(|(case, _)| case)));
+        };
+        let payload = self.conform(payload, ty).map_err(|mismatch| mismatch.under(name))?;
+        Ok(if *ty == Type::Unit { name.into() } else { tagged(name, payload) })
     }
 }
 
-fn expected(ty: &Type, found: &Value) -> Mismatch {
-    Mismatch::new(format!("expected {}, found {}", quote(&ty.to_string()), describe(found)))
+fn unknown_name<'a>(name: &str, known: impl Iterator<Item = &'a String>) -> Mismatch {
+    Mismatch::new(format!("{} is not known; {}", quote(name), suggest(name, known)))
 }
 
-/// A few words on a value, for a message.
-pub fn describe(value: &Value) -> String {
-    match value {
-        Value::Null => "null".into(),
-        Value::Bool(flag) => format!("`{flag}`"),
-        Value::Number(number) => format!("the number `{number}`"),
-        Value::String(text) => format!("the text {}", quote(text)),
-        Value::Array(items) => format!("a list of {}", items.len()),
-        Value::Object(_) => "a map".into(),
+/// The canonical form has each flag once, in the order of the type.
+fn conform_flags(items: &[Json], names: &[String]) -> Result<Json, Mismatch> {
+    let given = || items.iter().filter_map(Json::as_str);
+    if let Some(unknown) = given().find(|flag| !names.iter().any(|name| name == flag)) {
+        return Err(unknown_name(unknown, names.iter()));
     }
+    Ok(names.iter().filter(|name| given().any(|flag| flag == *name)).map(|name| Json::from(name.as_str())).collect())
 }
 
-fn known<'a>(name: &str, names: impl Iterator<Item = &'a String> + Clone) -> Result<(), Mismatch> {
-    if names.clone().any(|known| known == name) {
-        return Ok(());
+/// Bytes that are given as a list of numbers, as base64 text.
+fn encode_bytes(items: &[Json]) -> Result<Json, Mismatch> {
+    let mut bytes = Vec::with_capacity(items.len());
+    for (index, item) in items.iter().enumerate() {
+        bytes.push(integer_in_range(item, Int::U8).map_err(|mismatch| mismatch.under(index))? as u8);
     }
-    Err(Mismatch::new(format!("{} is not known; {}", quote(name), suggest(name, names))))
+    Ok(BASE64_STANDARD.encode(bytes).into())
 }
 
-fn each<'a>(
-    items: Vec<Value>,
-    types: impl Iterator<Item = &'a Type>,
-    nulls: &mut usize,
-) -> Result<Vec<Value>, Mismatch> {
-    let pairs = items.into_iter().zip(types).enumerate();
-    pairs.map(|(index, (item, ty))| fit(item, ty, nulls).map_err(|e| e.under(index))).collect()
+fn conform_integer(value: &Json, int: Int) -> Result<Json, Mismatch> {
+    let whole = integer_in_range(value, int)?;
+    Ok(if whole < 0 { Json::from(whole as i64) } else { Json::from(whole as u64) })
 }
 
-fn integer(value: &Value, int: Int) -> Result<Value, Mismatch> {
-    // Past 2^53 a float may already have lost digits.
-    let exact = |float: &f64| float.fract() == 0.0 && float.abs() < 2f64.powi(53);
+fn integer_in_range(value: &Json, int: Int) -> Result<i128, Mismatch> {
     let whole = match value {
-        Value::Number(number) => number.as_i128().or_else(|| number.as_f64().filter(exact).map(|float| float as i128)),
-        Value::String(text) if matches!(int, Int::U64 | Int::S64) => text.parse().ok(),
+        Json::Number(number) => whole_number(number),
+        Json::String(text) if matches!(int, Int::U64 | Int::S64) => text.parse().ok(),
         _ => None,
     };
-    match whole {
-        Some(whole) if int.range().contains(&whole) => {
-            Ok(u64::try_from(whole).map_or((whole as i64).into(), Value::from))
-        }
-        Some(whole) => {
-            let (low, high) = int.range().into_inner();
-            Err(Mismatch::new(format!("`{whole}` is out of range for `{int}`, which holds {low} to {high}")))
-        }
-        None => Err(expected(&Type::Int(int), value)),
+    let whole = whole.ok_or_else(|| Mismatch::expected(&Type::Int(int), value))?;
+    if !int.range().contains(&whole) {
+        let (low, high) = int.range().into_inner();
+        return Err(Mismatch::new(format!("`{whole}` is out of range for `{int}`, which holds {low} to {high}")));
+    }
+    Ok(whole)
+}
+
+/// `3.0` and `3e2` are whole too, but only below 2^53: past that, whoever wrote a float may have lost digits.
+fn whole_number(number: &Number) -> Option<i128> {
+    if let Some(integer) = number.as_integer() {
+        return Some(integer);
+    }
+    let float = number.to_f64();
+    let nearest = float as i64;
+    (float.abs() < MAX_EXACT_FLOAT && *number == Number::from(nearest)).then_some(nearest.into())
+}
+
+fn conform_float(value: &Json, ty: &Type) -> Result<Json, Mismatch> {
+    let float = as_float(value).ok_or_else(|| Mismatch::expected(ty, value))?;
+    let is_infinite = if *ty == Type::F32 { (float as f32).is_infinite() } else { float.is_infinite() };
+    if is_infinite && let Json::Number(number) = value {
+        return Err(Mismatch::new(format!("{} is out of range for `{ty}`", quote(&number.to_string()))));
+    }
+    Ok(if *ty == Type::F32 { from_f32(to_f32(float)) } else { from_f64(float) })
+}
+
+/// The nearest float to a number, or the float that text such as `NaN` or `-Infinity` names.
+pub fn as_float(value: &Json) -> Option<f64> {
+    match value {
+        Json::Number(number) => Some(number.to_f64()),
+        // Without digits, only the names of NaN and the infinities parse.
+        Json::String(text) if !text.contains(char::is_numeric) => text.parse().ok(),
+        _ => None,
     }
 }
 
-fn float(value: &Value, ty: &Type) -> Result<Value, Mismatch> {
-    let number = as_float(value).ok_or_else(|| expected(ty, value))?;
-    match ty {
-        Type::F32 if number.is_finite() && (number as f32).is_infinite() => {
-            Err(Mismatch::new(format!("`{value}` is out of range for `f32`")))
-        }
-        Type::F32 => Ok(from_f32(to_f32(number))),
-        _ => Ok(from_f64(number)),
-    }
-}
-
-/// A number, or the text for NaN or an infinity.
-pub fn as_float(value: &Value) -> Option<f64> {
-    let special = |text: &str| text.parse().ok().filter(|n: &f64| !n.is_finite() && !text.contains(char::is_numeric));
-    value.as_f64().or_else(|| special(value.as_str()?))
-}
-
-pub fn from_f64(number: f64) -> Value {
-    match number {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        number if number.is_nan() => "NaN".into(),
-        number => number.into(),
+/// JSON has no numbers for NaN and the infinities, so they become text.
+pub fn from_f64(float: f64) -> Json {
+    match Number::from_f64(float) {
+        Some(number) => Json::Number(number),
+        None if float.is_nan() => "NaN".into(),
+        None if float > 0.0 => "Infinity".into(),
+        None => "-Infinity".into(),
     }
 }
 
 /// Rounds the digits once, so that it undoes [`from_f32`] exactly.
-pub fn to_f32(number: f64) -> f32 {
-    number.to_string().parse().unwrap_or(number as f32)
+pub fn to_f32(float: f64) -> f32 {
+    float.to_string().parse().unwrap_or(float as f32)
 }
 
 /// Keeps the shortest digits of the `f32`, so that 0.1 does not show as 0.10000000149.
-pub fn from_f32(number: f32) -> Value {
-    from_f64(number.to_string().parse().unwrap_or(number.into()))
+pub fn from_f32(float: f32) -> Json {
+    from_f64(float.to_string().parse().unwrap_or(float.into()))
 }
 
-fn record(mut given: Map<String, Value>, fields: &[(String, Type)], nulls: &mut usize) -> Result<Value, Mismatch> {
-    let values: Vec<_> = fields.iter().map(|(name, _)| given.swap_remove_entry(name)).collect();
-    if let Some(extra) = given.keys().next() {
-        known(extra, fields.iter().map(|(name, _)| name))?;
+/// The exact order of two numbers, either of which may be the text for an infinity. `None` for anything else.
+pub fn compare_numbers(a: &Json, b: &Json) -> Option<Ordering> {
+    // Beside an infinity, all numbers are alike, even those that round to one.
+    let extreme = |value: &Json| if value.as_number().is_some() { Some(0.0) } else { as_float(value) };
+    match (a, b) {
+        (Json::Number(a), Json::Number(b)) => Some(a.cmp(b)),
+        _ => extreme(a)?.partial_cmp(&extreme(b)?),
     }
-    for ((name, ty), value) in fields.iter().zip(values) {
-        match value {
-            Some((key, value)) => given.insert(key, fit(value, ty, nulls).map_err(|e| e.under(name))?),
-            None if *nulls == MAX_ABSENT => {
-                return Err(Mismatch::new(format!("a value may leave out at most {MAX_ABSENT} optional fields")));
-            }
-            None if matches!(ty, Type::Option(_)) => {
-                *nulls += 1;
-                given.insert(name.clone(), Value::Null)
-            }
-            None => return Err(Mismatch::new(format!("`{name}` is missing; expected {}", quote(&ty.to_string())))),
-        };
-    }
-    Ok(given.into())
-}
-
-fn variant(value: Value, cases: &[(String, Type)], nulls: &mut usize) -> Result<Value, Mismatch> {
-    let Some((name, payload)) = untag(&value) else {
-        return Err(expected(&Type::Variant(cases.into()), &value));
-    };
-    known(name, cases.iter().map(|(name, _)| name))?;
-    let ty = cases.iter().find(|(case, _)| case == name).map_or(&Type::Unit, |(_, ty)| ty);
-    let payload = fit(payload.clone(), ty, nulls).map_err(|e| e.under(name))?;
-    Ok(if *ty == Type::Unit { name.into() } else { tagged(name.into(), payload) })
 }
 
 /// `{"case": payload}`.
-pub fn tagged(case: String, payload: Value) -> Value {
-    Value::Object(Map::from_iter([(case, payload)]))
+pub fn tagged(case: &str, payload: Json) -> Json {
+    Json::from_iter([(case, payload)])
 }
 
 /// The case and payload of `"case"` or `{"case": payload}`.
-pub fn untag(value: &Value) -> Option<(&str, &Value)> {
+pub fn untag(value: &Json) -> Option<(&str, &Json)> {
     match value {
-        Value::String(case) => Some((case, &Value::Null)),
-        Value::Object(map) if map.len() == 1 => map.iter().next().map(|(case, payload)| (case.as_str(), payload)),
+        Json::String(case) => Some((case, &Json::Null)),
+        Json::Object(object) if object.len() == 1 => object.iter().next().map(|(case, payload)| (&**case, payload)),
         _ => None,
     }
 }
 
-/// Whether `value` has at most `depth` levels of lists and maps.
-pub fn nests_within(value: &Value, depth: usize) -> bool {
+/// A few words on a value, for a message.
+pub fn describe(value: &Json) -> String {
     match value {
-        Value::Array(items) => depth > 0 && items.iter().all(|item| nests_within(item, depth - 1)),
-        Value::Object(map) => depth > 0 && map.values().all(|item| nests_within(item, depth - 1)),
-        _ => true,
+        Json::Null => "null".into(),
+        Json::Bool(flag) => format!("`{flag}`"),
+        Json::Number(number) => format!("the number {}", quote(&number.to_string())),
+        Json::String(text) => format!("the text {}", quote(text)),
+        Json::Array(items) => format!("a list of {}", items.len()),
+        Json::Object(_) => "a map".into(),
     }
-}
-
-/// The length of `value` as compact JSON, which is what size limits count.
-pub fn size(value: &Value) -> u64 {
-    struct Counter(u64);
-    impl io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 += bytes.len() as u64;
-            Ok(bytes.len())
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut counter = Counter(0);
-    serde_json::to_writer(&mut counter, value).map_or(u64::MAX, |()| counter.0)
 }
 
 /// A value as it appears inside text: text as it is, and anything else as JSON.
-pub fn print(value: &Value) -> String {
+pub fn print(value: &Json) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }

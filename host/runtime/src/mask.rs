@@ -2,18 +2,15 @@
 //!
 //! Attempts' logs and errors were masked before they were stored. Values were not, since later steps need them.
 
-use std::sync::Arc;
-
-use serde_json::Value;
 use stepbox_core::history::{Run, RunSummary, Visit};
+use stepbox_core::history::{replace_in_run, replace_in_visit};
 use stepbox_sandbox::Access;
 
 pub(crate) fn masked(mut run: Run, access: &Access) -> Run {
     if !access.has_secrets() {
         return run;
     }
-    mask_value(&mut run.input, access);
-    mask_value(&mut run.record, access);
+    replace_in_run(&mut run, &|scalar| access.masked(scalar));
     if let Some(error) = &mut run.error {
         access.mask_failure(error);
     }
@@ -36,9 +33,7 @@ pub(crate) fn mask_visit(visit: &mut Visit, access: &Access) {
     if !access.has_secrets() {
         return;
     }
-    for value in visit.with.iter_mut().chain(&mut visit.output) {
-        mask_value(value, access);
-    }
+    replace_in_visit(visit, &|scalar| access.masked(scalar));
     let of_attempts = visit.attempts.iter_mut().flat_map(|attempt| &mut attempt.error);
     for error in of_attempts.chain(&mut visit.error) {
         access.mask_failure(error);
@@ -46,8 +41,4 @@ pub(crate) fn mask_visit(visit: &mut Visit, access: &Access) {
     if let Some(compensation) = &mut visit.compensation {
         mask_visit(compensation, access);
     }
-}
-
-fn mask_value(value: &mut Arc<Value>, access: &Access) {
-    access.mask_value(Arc::make_mut(value));
 }

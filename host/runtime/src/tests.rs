@@ -123,7 +123,7 @@ impl Parts {
 
     async fn start(&self) -> Result<StartReceipt, Error> {
         let flow = self.runs.catalog.flows.newest("flow").await?;
-        match start::start(&self.runs, flow, json!({}), Start::default()).await? {
+        match start::start(&self.runs, flow, json!({}).into(), Start::default()).await? {
             Started::New(_, receipt) => Ok(receipt),
             Started::Existing(_) => unreachable!("it has no key"),
         }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use stepbox_core::failure::Failure;
+use stepbox_core::json::Json;
 use stepbox_core::policy::Policy;
 use tokio::sync::OnceCell;
 
@@ -70,20 +70,16 @@ impl Access {
         }
     }
 
-    pub fn mask_value(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => self.mask(text),
-            Value::Array(items) => {
-                for item in items {
-                    self.mask_value(item);
-                }
-            }
-            Value::Object(fields) => {
-                for field in fields.values_mut() {
-                    self.mask_value(field);
-                }
-            }
-            Value::Null | Value::Bool(_) | Value::Number(_) => {}
-        }
+    /// The masked form of a scalar that shows a secret, for [`Json::replace_scalars`].
+    pub fn masked(&self, scalar: &Json) -> Option<Json> {
+        let shown = match scalar {
+            Json::String(text) => &**text,
+            // A long secret of digits reads as a number, and numbers keep all their digits.
+            Json::Number(number) => number.verbatim()?,
+            _ => return None,
+        };
+        let mut text = shown.to_owned();
+        self.mask(&mut text);
+        (text != shown).then(|| text.into())
     }
 }

@@ -1,11 +1,11 @@
 //! One attempt: a fresh instance, one call, and what came of it.
 
-use serde_json::Value;
 use stepbox_core::failure::Failure;
+use stepbox_core::json::Json;
 use stepbox_core::kv::Transaction;
 use stepbox_core::signature::{Fails, Function};
 use stepbox_core::types::Type;
-use stepbox_core::value::{self, MAX_DEPTH};
+use stepbox_core::value::MAX_DEPTH;
 use wasmtime::component::{InstancePre, Val};
 use wasmtime::{Store, Trap};
 
@@ -27,7 +27,7 @@ const MIN_HOSTCALL_BYTES: usize = 32 << 20;
 #[derive(Debug)]
 pub struct Outcome {
     /// A failure here never has `in_doubt` set: the run decides that, from the fields below.
-    pub result: Result<Value, Failure>,
+    pub result: Result<Json, Failure>,
     /// Whether the host ended it or refused its output.
     pub cut_short: bool,
     /// Why the first outside write that may have taken effect got no answer. It is set even if the guest succeeded.
@@ -44,7 +44,7 @@ pub struct Outcome {
 
 enum Ending {
     /// The step gave its own output or failure.
-    Returned(Result<Value, Failure>),
+    Returned(Result<Json, Failure>),
     /// The host ended the attempt, or refused its output.
     CutShort(Failure),
 }
@@ -190,13 +190,13 @@ fn read_returned(returned: Option<Val>, function: &Function, payload_limit: u64)
     }
 }
 
-fn check_output(output: &Value, limit: u64) -> Result<(), Failure> {
-    let size = value::size(output);
+fn check_output(output: &Json, limit: u64) -> Result<(), Failure> {
+    let size = output.size();
     if size > limit {
         let message = format!("the output is {size} bytes, and `limits.payload` allows {limit}");
         return Err(Failure::defect("output-too-large", message));
     }
-    if !value::nests_within(output, MAX_DEPTH) {
+    if output.depth() > MAX_DEPTH {
         let message = format!("the output nests deeper than the limit of {MAX_DEPTH}");
         return Err(Failure::defect("output-too-large", message));
     }
@@ -208,7 +208,7 @@ pub async fn send_mail(context: AttemptContext) -> Outcome {
     let attempt = Attempt::new(context);
     let sent = tokio::time::timeout_at(attempt.deadline.into(), mail::notify(&attempt)).await;
     let ending = match sent {
-        Ok(result) => Ending::Returned(result.map(|()| Value::Null)),
+        Ok(result) => Ending::Returned(result.map(|()| Json::Null)),
         Err(_elapsed) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
     };
     Outcome::new(&attempt, ending, 0)

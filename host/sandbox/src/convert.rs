@@ -1,131 +1,170 @@
 //! Canonical JSON to and from wasmtime's values.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::Value;
 use stepbox_core::failure::Failure;
+use stepbox_core::json::Json;
 use stepbox_core::signature::{Fails, Function};
 use stepbox_core::types::{Int, Type};
 use stepbox_core::value::{self, tagged, untag};
 use wasmtime::component::Val;
 
+/// The payload of a case, an option or a result, as wasmtime holds it.
+type Payload = Option<Box<Val>>;
+
+/// `limits.payload` counts compact JSON, so a guest's text may be this many times larger, for its indentation.
+const INDENTATION_ALLOWANCE: u64 = 4;
+
 /// `None` if `value` is not in the canonical form of `ty`.
-pub(crate) fn to_val(value: &Value, ty: &Type) -> Option<Val> {
-    let payload = |value: &Value, ty: &Type| {
-        if *ty == Type::Unit { Some(None) } else { to_val(value, ty).map(|val| Some(Box::new(val))) }
-    };
-    let case = |cases: &[(String, Type)]| {
-        let (name, value) = untag(value)?;
-        Some((name, payload(value, &cases.iter().find(|(case, _)| case == name)?.1)?))
-    };
+pub(crate) fn to_val(value: &Json, ty: &Type) -> Option<Val> {
     Some(match ty {
         Type::Json => Val::String(value.to_string()),
         Type::Unit => return None,
         Type::Bool => Val::Bool(value.as_bool()?),
-        Type::Int(Int::U8) => Val::U8(value.as_u64()?.try_into().ok()?),
-        Type::Int(Int::U16) => Val::U16(value.as_u64()?.try_into().ok()?),
-        Type::Int(Int::U32) => Val::U32(value.as_u64()?.try_into().ok()?),
-        Type::Int(Int::U64) => Val::U64(value.as_u64()?),
-        Type::Int(Int::S8) => Val::S8(value.as_i64()?.try_into().ok()?),
-        Type::Int(Int::S16) => Val::S16(value.as_i64()?.try_into().ok()?),
-        Type::Int(Int::S32) => Val::S32(value.as_i64()?.try_into().ok()?),
-        Type::Int(Int::S64) => Val::S64(value.as_i64()?),
+        Type::Int(int) => to_integer(value, *int)?,
         Type::F32 => Val::Float32(value::to_f32(value::as_float(value)?)),
         Type::F64 => Val::Float64(value::as_float(value)?),
         Type::Char => Val::Char(value.as_str()?.chars().next()?),
         Type::String => Val::String(value.as_str()?.into()),
         Type::Bytes => Val::List(BASE64_STANDARD.decode(value.as_str()?).ok()?.into_iter().map(Val::U8).collect()),
-        Type::List(item) => {
-            Val::List(value.as_array()?.iter().map(|value| to_val(value, item)).collect::<Option<_>>()?)
+        Type::List(item) => Val::List(to_vals(value, std::iter::repeat(&**item))?),
+        Type::Tuple(types) => Val::Tuple(to_vals(value, types.iter())?),
+        Type::Record(fields) => {
+            let fields = fields.iter().map(|(name, ty)| Some((name.clone(), to_val(value.get(name)?, ty)?)));
+            Val::Record(fields.collect::<Option<_>>()?)
         }
-        Type::Tuple(types) => {
-            Val::Tuple(value.as_array()?.iter().zip(types.iter()).map(|(v, ty)| to_val(v, ty)).collect::<Option<_>>()?)
-        }
-        Type::Record(fields) => Val::Record(
-            fields
-                .iter()
-                .map(|(name, ty)| Some((name.clone(), to_val(value.get(name)?, ty)?)))
-                .collect::<Option<_>>()?,
-        ),
         Type::Option(_) if value.is_null() => Val::Option(None),
-        Type::Option(inner) if matches!(**inner, Type::Option(_)) => Val::Option(payload(value.get("some")?, inner)?),
-        Type::Option(inner) => Val::Option(payload(value, inner)?),
-        Type::Variant(cases) => case(cases).map(|(name, payload)| Val::Variant(name.into(), payload))?,
-        Type::Result(cases) => {
-            case(cases).map(|(name, payload)| Val::Result(if name == "ok" { Ok(payload) } else { Err(payload) }))?
+        Type::Option(inner) if inner.is_option() => Val::Option(to_payload(value.get("some")?, inner)?),
+        Type::Option(inner) => Val::Option(to_payload(value, inner)?),
+        Type::Variant(_) => {
+            let (case, payload) = untag(value)?;
+            Val::Variant(case.into(), to_payload(payload, ty.find_part(case)?)?)
+        }
+        Type::Result(_) => {
+            let (case, payload) = untag(value)?;
+            let payload = to_payload(payload, ty.find_part(case)?)?;
+            Val::Result(if case == "ok" { Ok(payload) } else { Err(payload) })
         }
         Type::Enum(_) => Val::Enum(value.as_str()?.into()),
         Type::Flags(_) => {
-            Val::Flags(value.as_array()?.iter().map(|name| name.as_str().map(String::from)).collect::<Option<_>>()?)
+            let names = value.as_array()?.iter().map(|name| name.as_str().map(String::from));
+            Val::Flags(names.collect::<Option<_>>()?)
         }
     })
 }
 
+fn to_integer(value: &Json, int: Int) -> Option<Val> {
+    let integer = value.as_number()?.as_integer()?;
+    let val = match int {
+        Int::U8 => integer.try_into().map(Val::U8),
+        Int::U16 => integer.try_into().map(Val::U16),
+        Int::U32 => integer.try_into().map(Val::U32),
+        Int::U64 => integer.try_into().map(Val::U64),
+        Int::S8 => integer.try_into().map(Val::S8),
+        Int::S16 => integer.try_into().map(Val::S16),
+        Int::S32 => integer.try_into().map(Val::S32),
+        Int::S64 => integer.try_into().map(Val::S64),
+    };
+    val.ok()
+}
+
+fn to_vals<'a>(array: &Json, types: impl Iterator<Item = &'a Type>) -> Option<Vec<Val>> {
+    array.as_array()?.iter().zip(types).map(|(item, ty)| to_val(item, ty)).collect()
+}
+
+fn to_payload(value: &Json, ty: &Type) -> Option<Payload> {
+    if *ty == Type::Unit {
+        return Some(None);
+    }
+    Some(Some(Box::new(to_val(value, ty)?)))
+}
+
 /// wasmtime has checked `val` against the WIT. `ty` adds what that does not say: which text is JSON.
-pub(crate) fn from_val(val: Val, ty: &Type) -> Result<Value, Failure> {
-    let part = |name: &str| ty.part(name).unwrap_or(Type::Unit);
-    let payload = |val: Option<Box<Val>>, name: &str| val.map_or(Ok(Value::Null), |val| from_val(*val, &part(name)));
+pub(crate) fn from_val(val: Val, ty: &Type) -> Result<Json, Failure> {
     Ok(match (val, ty) {
-        (Val::String(text), Type::Json) => serde_json::from_str(&text).map_err(|why| {
+        (Val::String(text), Type::Json) => text.parse().map_err(|why| {
             Failure::defect("invalid-output", format!("the guest gave a `json` value that is not JSON: {why}"))
         })?,
         (Val::String(text) | Val::Enum(text), _) => text.into(),
         (Val::Bool(flag), _) => flag.into(),
-        (Val::U8(n), _) => n.into(),
-        (Val::U16(n), _) => n.into(),
-        (Val::U32(n), _) => n.into(),
-        (Val::U64(n), _) => n.into(),
-        (Val::S8(n), _) => n.into(),
-        (Val::S16(n), _) => n.into(),
-        (Val::S32(n), _) => n.into(),
-        (Val::S64(n), _) => n.into(),
-        (Val::Float32(n), _) => value::from_f32(n),
-        (Val::Float64(n), _) => value::from_f64(n),
-        (Val::Char(c), _) => c.to_string().into(),
-        (Val::List(items), Type::List(item)) => {
-            items.into_iter().map(|val| from_val(val, item)).collect::<Result<_, _>>()?
+        (Val::U8(integer), _) => u64::from(integer).into(),
+        (Val::U16(integer), _) => u64::from(integer).into(),
+        (Val::U32(integer), _) => u64::from(integer).into(),
+        (Val::U64(integer), _) => integer.into(),
+        (Val::S8(integer), _) => i64::from(integer).into(),
+        (Val::S16(integer), _) => i64::from(integer).into(),
+        (Val::S32(integer), _) => i64::from(integer).into(),
+        (Val::S64(integer), _) => integer.into(),
+        (Val::Float32(float), _) => value::from_f32(float),
+        (Val::Float64(float), _) => value::from_f64(float),
+        (Val::Char(character), _) => character.to_string().into(),
+        (Val::List(items), Type::List(item)) => from_vals(items, std::iter::repeat(&**item))?,
+        (Val::List(bytes), _) => from_bytes(&bytes),
+        (Val::Tuple(items), Type::Tuple(types)) => from_vals(items, types.iter())?,
+        (Val::Record(fields), Type::Record(types)) => {
+            let fields = fields.into_iter().zip(types.iter());
+            fields.map(|((name, val), (_, ty))| Ok((name, from_val(val, ty)?))).collect::<Result<_, Failure>>()?
         }
-        (Val::List(items), _) => {
-            let bytes: Vec<u8> =
-                items.iter().filter_map(|val| if let Val::U8(byte) = val { Some(*byte) } else { None }).collect();
-            BASE64_STANDARD.encode(bytes).into()
-        }
-        (Val::Tuple(items), Type::Tuple(types)) => {
-            items.into_iter().zip(types.iter()).map(|(val, ty)| from_val(val, ty)).collect::<Result<_, _>>()?
-        }
-        (Val::Record(fields), Type::Record(types)) => fields
-            .into_iter()
-            .zip(types.iter())
-            .map(|((name, val), (_, ty))| Ok((name, from_val(val, ty)?)))
-            .collect::<Result<_, _>>()?,
-        (Val::Option(Some(val)), _) if matches!(*val, Val::Option(_)) => {
-            tagged("some".into(), payload(Some(val), "some")?)
-        }
-        (Val::Option(val), _) => payload(val, "some")?,
+        (Val::Option(Some(val)), _) if matches!(*val, Val::Option(_)) => from_case("some", Some(val), ty)?,
+        (Val::Option(payload), _) => from_payload("some", payload, ty)?,
         (Val::Variant(case, None), _) => case.into(),
-        (Val::Variant(case, val), _) => payload(val, &case).map(|payload| tagged(case, payload))?,
-        (Val::Result(Ok(val)), _) => tagged("ok".into(), payload(val, "ok")?),
-        (Val::Result(Err(val)), _) => tagged("err".into(), payload(val, "err")?),
-        (Val::Flags(names), _) => names.into(),
+        (Val::Variant(case, payload), _) => from_case(&case, payload, ty)?,
+        (Val::Result(Ok(payload)), _) => from_case("ok", payload, ty)?,
+        (Val::Result(Err(payload)), _) => from_case("err", payload, ty)?,
+        (Val::Flags(names), _) => names.into_iter().map(Json::from).collect(),
         _ => return Err(Failure::defect("invalid-output", "the guest gave a value that has no JSON form")),
     })
 }
 
-/// What a function's return value means: its output, or its own failure. The outer error is the host's.
-pub(crate) fn returned(val: Option<Val>, function: &Function, limit: u64) -> Result<Result<Value, Failure>, Failure> {
-    let json = |val: Option<Box<Val>>, ty| {
-        val.map_or(Ok(Value::Null), |val| check_json(&val, ty, limit).and_then(|()| from_val(*val, ty)))
-    };
-    Ok(match (val, &function.fails) {
-        (Some(Val::Result(Ok(val))), _) => Ok(json(val, &function.output)?),
-        (Some(Val::Result(Err(val))), Fails::With(ty)) => Err(unclassified(&json(val, ty)?, ty)),
-        (Some(Val::Result(Err(val))), _) => Err(val.and_then(|val| classified(*val)).ok_or_else(|| {
-            Failure::defect("invalid-output", "the guest's `failure` type is not the one of `stepbox:host/types`")
-        })?),
-        (val, _) => Ok(json(val.map(Box::new), &function.output)?),
-    })
+fn from_vals<'a>(items: Vec<Val>, types: impl Iterator<Item = &'a Type>) -> Result<Json, Failure> {
+    items.into_iter().zip(types).map(|(val, ty)| from_val(val, ty)).collect()
 }
 
-fn classified(val: Val) -> Option<Failure> {
+fn from_bytes(items: &[Val]) -> Json {
+    let byte = |val: &Val| match val {
+        Val::U8(byte) => Some(*byte),
+        _ => None,
+    };
+    let bytes: Vec<u8> = items.iter().filter_map(byte).collect();
+    BASE64_STANDARD.encode(bytes).into()
+}
+
+/// `{"case": payload}`, for a case of the type `ty`.
+fn from_case(case: &str, payload: Payload, ty: &Type) -> Result<Json, Failure> {
+    Ok(tagged(case, from_payload(case, payload, ty)?))
+}
+
+fn from_payload(case: &str, payload: Payload, ty: &Type) -> Result<Json, Failure> {
+    match payload {
+        Some(val) => from_val(*val, ty.find_part(case).unwrap_or(&Type::Unit)),
+        None => Ok(Json::Null),
+    }
+}
+
+/// What a function's return value means: its output, or its own failure. The outer error is the host's.
+pub(crate) fn returned(val: Option<Val>, function: &Function, limit: u64) -> Result<Result<Json, Failure>, Failure> {
+    let to_json = |val: Option<Val>, ty: &Type| {
+        let Some(val) = val else { return Ok(Json::Null) };
+        check_json(&val, ty, limit)?;
+        from_val(val, ty)
+    };
+    match (val, &function.fails) {
+        (Some(Val::Result(Ok(output))), _) => Ok(Ok(to_json(output.map(|val| *val), &function.output)?)),
+        (Some(Val::Result(Err(error))), Fails::With(ty)) => {
+            Ok(Err(unclassified_failure(&to_json(error.map(|val| *val), ty)?, ty)))
+        }
+        (Some(Val::Result(Err(error))), _) => match error.and_then(|val| classified_failure(*val)) {
+            Some(failure) => Ok(Err(failure)),
+            None => Err(Failure::defect(
+                "invalid-output",
+                "the guest's `failure` type is not the one of `stepbox:host/types`",
+            )),
+        },
+        (output, _) => Ok(Ok(to_json(output, &function.output)?)),
+    }
+}
+
+/// `None` if `val` is no value of `stepbox:host/types.failure`.
+fn classified_failure(val: Val) -> Option<Failure> {
     let Val::Record(fields) = val else { return None };
     let [Val::Enum(class), Val::String(code), Val::String(message), Val::Option(detail), Val::Option(wait)] =
         <[(String, Val); 5]>::try_from(fields).ok()?.map(|(_, val)| val)
@@ -154,63 +193,66 @@ pub(crate) fn failure_val(failure: Failure) -> Val {
     Val::Record(fields.map(|(name, val)| (name.into(), val)).into())
 }
 
-/// An error of a type that someone else owns.
-fn unclassified(error: &Value, ty: &Type) -> Failure {
-    let words =
-        |value: &Value| value::print(value.get("message").filter(|message| message.is_string()).unwrap_or(value));
-    match untag(error).filter(|_| matches!(ty, Type::Enum(_) | Type::Variant(_))) {
-        Some((case, Value::Null)) => Failure::temporary(case, case),
-        Some((case, payload)) => Failure::temporary(case, format!("{case}: {}", words(payload))),
-        None if error.is_null() => Failure::temporary("error", "the function returned an error"),
-        None => Failure::temporary("error", words(error)),
+/// An error of a type that someone else owns. If it has cases, the case is the failure's code.
+fn unclassified_failure(error: &Json, ty: &Type) -> Failure {
+    let has_cases = matches!(ty, Type::Enum(_) | Type::Variant(_));
+    match untag(error) {
+        Some((case, Json::Null)) if has_cases => Failure::temporary(case, case),
+        Some((case, payload)) if has_cases => Failure::temporary(case, format!("{case}: {}", message_of(payload))),
+        _ if error.is_null() => Failure::temporary("error", "the function returned an error"),
+        _ => Failure::temporary("error", message_of(error)),
     }
 }
 
+/// The error's own `message` if it has one, or else all of it.
+fn message_of(error: &Json) -> String {
+    error["message"].as_str().map_or_else(|| value::print(error), String::from)
+}
+
 /// How many `Val`s `value` becomes.
-pub(crate) fn elements(value: &Value, ty: &Type) -> u64 {
-    let parts = |parts: &mut dyn Iterator<Item = (Option<&Value>, &Type)>| {
-        parts.filter_map(|(value, ty)| Some(elements(value?, ty))).sum()
-    };
-    1 + match (ty, value) {
-        (Type::Bytes, Value::String(text)) => text.trim_end_matches('=').len() as u64 * 3 / 4,
-        (Type::List(item), Value::Array(items)) => parts(&mut items.iter().map(|value| (Some(value), &**item))),
-        (Type::Tuple(types), Value::Array(items)) => parts(&mut items.iter().map(Some).zip(types.iter())),
-        (Type::Record(fields) | Type::Variant(fields) | Type::Result(fields), _) => {
-            parts(&mut fields.iter().map(|(name, ty)| (value.get(name), ty)))
+pub(crate) fn elements(value: &Json, ty: &Type) -> u64 {
+    let in_parts = match (ty, value) {
+        (Type::Bytes, Json::String(text)) => text.trim_end_matches('=').len() as u64 * 3 / 4,
+        (Type::List(ty), Json::Array(items)) => items.iter().map(|item| elements(item, ty)).sum(),
+        (Type::Tuple(types), Json::Array(items)) => {
+            items.iter().zip(types.iter()).map(|(item, ty)| elements(item, ty)).sum()
         }
-        (Type::Option(inner), _) => {
-            elements(value.get("some").filter(|_| matches!(**inner, Type::Option(_))).unwrap_or(value), inner)
+        (Type::Record(parts) | Type::Variant(parts) | Type::Result(parts), _) => {
+            parts.iter().filter_map(|(name, ty)| Some(elements(value.get(name)?, ty))).sum()
         }
+        (Type::Option(inner), _) if inner.is_option() => elements(value.get("some").unwrap_or(value), inner),
+        (Type::Option(inner), _) => elements(value, inner),
         _ => 0,
-    }
+    };
+    1 + in_parts
 }
 
 /// Refuses a value whose `json` parts are far above `limit`, since parsing them takes many times their size.
 pub(crate) fn check_json(val: &Val, ty: &Type, limit: u64) -> Result<(), Failure> {
-    fn bytes(val: &Val, ty: &Type) -> usize {
-        let part = |val: &Val, name: &str| ty.part(name).map_or(0, |ty| bytes(val, &ty));
-        match (val, ty) {
-            (Val::String(text), Type::Json) => text.len(),
-            (Val::List(items), Type::List(item)) => items.iter().map(|val| bytes(val, item)).sum(),
-            (Val::Tuple(items), Type::Tuple(types)) => {
-                items.iter().zip(types.iter()).map(|(val, ty)| bytes(val, ty)).sum()
-            }
-            (Val::Record(fields), Type::Record(types)) => {
-                fields.iter().zip(types.iter()).map(|((_, val), (_, ty))| bytes(val, ty)).sum()
-            }
-            (Val::Option(Some(val)), _) => part(val, "some"),
-            (Val::Variant(case, Some(val)), _) => part(val, case),
-            (Val::Result(Ok(Some(val))), _) => part(val, "ok"),
-            (Val::Result(Err(Some(val))), _) => part(val, "err"),
-            _ => 0,
-        }
+    let size = json_bytes(val, ty) as u64;
+    if size / INDENTATION_ALLOWANCE > limit {
+        let message = format!("the guest gave {size} bytes of JSON, and `limits.payload` allows {limit}");
+        return Err(Failure::defect("output-too-large", message));
     }
-    // The limit counts compact JSON, so there is room here for indentation.
-    match bytes(val, ty) as u64 {
-        size if size / 4 > limit => Err(Failure::defect(
-            "output-too-large",
-            format!("the guest gave {size} bytes of JSON, and `limits.payload` allows {limit}"),
-        )),
-        _ => Ok(()),
+    Ok(())
+}
+
+/// The length of all the text in `val` that has the type `json`.
+fn json_bytes(val: &Val, ty: &Type) -> usize {
+    let in_case = |case: &str, payload: &Val| ty.find_part(case).map_or(0, |ty| json_bytes(payload, ty));
+    match (val, ty) {
+        (Val::String(text), Type::Json) => text.len(),
+        (Val::List(items), Type::List(item)) => items.iter().map(|val| json_bytes(val, item)).sum(),
+        (Val::Tuple(items), Type::Tuple(types)) => {
+            items.iter().zip(types.iter()).map(|(val, ty)| json_bytes(val, ty)).sum()
+        }
+        (Val::Record(fields), Type::Record(types)) => {
+            fields.iter().zip(types.iter()).map(|((_, val), (_, ty))| json_bytes(val, ty)).sum()
+        }
+        (Val::Option(Some(payload)), _) => in_case("some", payload),
+        (Val::Variant(case, Some(payload)), _) => in_case(case, payload),
+        (Val::Result(Ok(Some(payload))), _) => in_case("ok", payload),
+        (Val::Result(Err(Some(payload))), _) => in_case("err", payload),
+        _ => 0,
     }
 }

@@ -8,9 +8,12 @@ export function setToken(token) {
   else sessionStorage.removeItem("token");
 }
 
-/** A whole number that JavaScript would round keeps its digits. */
-const exact = (_key, value, context) =>
-  Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
+/** A number that JavaScript would round or write otherwise keeps its digits. One like `3.0` stays a number. */
+function exact(_key, value, context) {
+  if (typeof value !== "number" || !context) return value;
+  const isPlain = context.source === String(value) || context.source === `${value}.0`;
+  return isPlain ? value : JSON.rawJSON(context.source);
+}
 
 export const parse = (text) => JSON.parse(text, exact);
 

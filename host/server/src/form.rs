@@ -1,7 +1,7 @@
 //! A WIT type as the fields of a form, for signal links and the console.
 
 use serde::Serialize;
-use serde_json::Value;
+use stepbox_core::json::Json;
 use stepbox_core::text::cut;
 use stepbox_core::types::Type;
 use utoipa::ToSchema;
@@ -43,11 +43,11 @@ impl Form {
     }
 
     /// The value in the body that a browser posts.
-    pub(crate) fn read(&self, body: &[u8]) -> Value {
+    pub(crate) fn read(&self, body: &[u8]) -> Json {
         if self.is_record {
-            self.fields.iter().map(|field| (field.name.clone(), field.read(body))).collect()
+            self.fields.iter().map(|field| (field.name.as_str(), field.read(body))).collect()
         } else {
-            self.fields.first().map_or(Value::Null, |field| field.read(body))
+            self.fields.first().map_or(Json::Null, |field| field.read(body))
         }
     }
 }
@@ -73,16 +73,16 @@ impl Field {
     }
 
     /// This field's value in the body that a browser posts.
-    fn read(&self, body: &[u8]) -> Value {
+    fn read(&self, body: &[u8]) -> Json {
         let posted = url::form_urlencoded::parse(body).find(|(key, _)| *key == self.name);
         let text = posted.map(|(_, text)| text).unwrap_or_default();
         if text.is_empty() && self.optional {
-            Value::Null
+            Json::Null
         } else if self.is_text {
-            text.into()
+            text.as_ref().into()
         } else {
             // What is not JSON stays text, and the type check then says what was expected.
-            serde_json::from_str(&text).unwrap_or_else(|_| text.into())
+            text.parse().unwrap_or_else(|_| text.as_ref().into())
         }
     }
 }

@@ -5,6 +5,7 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
+use serde_json::value::RawValue;
 use stepbox::SignalLink;
 
 use crate::ApiState;
@@ -86,13 +87,13 @@ pub(crate) async fn deliver(
         Ok(payload) => payload,
         Err(problem) => return refusal(problem, &headers, Some(&link)),
     };
-    match api.host.use_signal_link(&token, payload).await {
+    match api.host.use_signal_link_exact(&token, &payload).await {
         Ok(()) => Page::message("Sent", "You can close this page.".into()).respond(StatusCode::OK),
         Err(error) => refusal(error.into(), &headers, Some(&link)),
     }
 }
 
-async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<serde_json::Value> {
+async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<Box<RawValue>> {
     let (payload_type, limit) = link.payload();
     let bytes = request::read_body(body, limit, "`limits.payload`").await?;
     let is_form = headers
@@ -100,7 +101,7 @@ async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> Api
         .is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
     // JSON is tried first: `curl -d` labels JSON as a form, and no form's body is valid JSON.
     match request::parse_json(&bytes) {
-        Err(_) if is_form => Ok(Form::of(payload_type).read(&bytes)),
+        Err(_) if is_form => Ok(Form::of(payload_type).read(&bytes).to_raw()),
         parsed => parsed,
     }
 }

@@ -4,7 +4,6 @@ use axum::Json;
 use axum::body::Body;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use stepbox::{Resumed, Run, Tenant, Verdict};
 use utoipa::{IntoParams, ToSchema};
 
@@ -38,7 +37,8 @@ pub(crate) struct Resolution {
     verdict: VerdictKind,
     /// The step's output, with `succeeded`.
     #[serde(default)]
-    output: Value,
+    #[schema(value_type = Value)]
+    output: stepbox_core::json::Json,
     /// Which parked step; the first, if it is left out.
     step: Option<String>,
 }
@@ -55,7 +55,7 @@ enum VerdictKind {
 
 async fn read_options<T: DeserializeOwned>(body: Body, tenant: &Tenant) -> ApiResult<T> {
     let json = request::read_json(body, tenant).await?;
-    serde_json::from_value(json).map_err(|why| Problem::bad_request(format!("the body does not fit: {why}")))
+    serde_json::from_str(json.get()).map_err(|why| Problem::bad_request(format!("the body does not fit: {why}")))
 }
 
 /// Stop a run and unwind it.
@@ -106,7 +106,7 @@ pub(crate) async fn resolve(
     let wait = wait.duration()?;
     let Resolution { verdict, output, step } = read_options(body, &tenant).await?;
     let verdict = match verdict {
-        VerdictKind::Succeeded => Verdict::Succeeded(output),
+        VerdictKind::Succeeded => Verdict::SucceededExact(output),
         VerdictKind::Failed => Verdict::Failed,
         VerdictKind::Retry => Verdict::Retry,
     };
@@ -134,6 +134,6 @@ pub(crate) async fn signal(
 ) -> ApiResult<Json<Run>> {
     let wait = wait.duration()?;
     let payload = request::read_json(body, &tenant).await?;
-    tenant.signal(&id, &name, payload).await?;
+    tenant.signal_exact(&id, &name, &payload).await?;
     run_after_waiting(&tenant, &id, wait).await
 }

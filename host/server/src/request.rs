@@ -9,8 +9,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::value::RawValue;
 use stepbox::Tenant;
+use stepbox_core::json::check_syntax;
 use tokio::time::Instant;
 
 use crate::problem::{ApiResult, Problem};
@@ -89,16 +90,16 @@ fn next_frame_deadline(began: Instant, bytes_received: usize) -> Instant {
 }
 
 /// Reads a JSON body within the tenant's `limits.payload`.
-pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<Value> {
+pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<Box<RawValue>> {
     let limit = tenant.policy().rules().limits.payload;
     parse_json(&read_body(body, limit, "`limits.payload`").await?)
 }
 
 /// An empty body is `{}`, and a byte order mark is skipped.
-pub(crate) fn parse_json(bytes: &[u8]) -> ApiResult<Value> {
+pub(crate) fn parse_json(bytes: &[u8]) -> ApiResult<Box<RawValue>> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
-    if bytes.is_empty() {
-        return Ok(Value::Object(Default::default()));
+    match check_syntax(if bytes.is_empty() { b"{}" } else { bytes }) {
+        Ok(json) => Ok(json.to_owned()),
+        Err(why) => Err(Problem::bad_request(format!("the body is not JSON: {why}"))),
     }
-    serde_json::from_slice(bytes).map_err(|why| Problem::bad_request(format!("the body is not JSON: {why}")))
 }

@@ -148,7 +148,7 @@ pub(crate) async fn start(
         options = options.traceparent(traceparent);
     }
     let input = request::read_json(body, &tenant).await?;
-    let handle = tenant.start_with(&name, input, options).await?;
+    let handle = tenant.start_exact(&name, &input, options).await?;
     start_response(handle, wait).await
 }
 

@@ -93,7 +93,7 @@ impl World<'_> {
     }
 
     fn signal(&mut self) -> Operation {
-        Operation::Signal { name: "go".into(), payload: json!(format!("request {}", self.requests.len())) }
+        Operation::Signal { name: "go".into(), payload: format!("request {}", self.requests.len()).into() }
     }
 
     fn intervention(&mut self) -> Operation {

@@ -1,15 +1,14 @@
 //! Checks a value with placeholders against the type that its place wants.
 
-use serde_json::Value;
-
 use super::Checker;
 use super::declare::Zone;
 use super::paths::{Fact, Need};
 use super::template::{self, Piece, ROOTS};
 use crate::diagnostic::{Code, Span};
-use crate::document::{Entry, Kind, Node};
+use crate::document::{Entry, Kind, Node, Scalar};
 use crate::failure::FailureClass;
 use crate::flow::expr::{Expr, Part, Placeholder, Root};
+use crate::json::Json;
 use crate::text::{quote, suggest};
 use crate::types::Type;
 use crate::value::conform;
@@ -30,7 +29,7 @@ impl Site {
     }
 }
 
-const UNKNOWN: (Expr, Type) = (Expr::Constant(Value::Null), Type::Json);
+const UNKNOWN: (Expr, Type) = (Expr::Constant(Json::Null), Type::Json);
 
 impl Checker<'_> {
     /// The value at `node`, and the type that it is known to have.
@@ -40,13 +39,16 @@ impl Checker<'_> {
         }
         let (expr, ty) = match (&node.kind, unquoted_placeholder(node)) {
             (_, Some(entry)) => self.placeholder(&entry.key, entry.key_span, wanted, site).unwrap_or(UNKNOWN),
-            (Kind::Scalar(Value::String(text)), _) => match self.text(text, node.span, wanted, site) {
-                Some(found) => found,
-                None => return UNKNOWN,
+            (Kind::Scalar(scalar), _) => match scalar.to_literal(wanted) {
+                Json::String(text) => match self.text(&text, node.span, wanted, site) {
+                    // A label such as `2024_01` is of no known type, as it was when YAML made a number of it.
+                    Some((expr, _)) if scalar.value.is_number() && *wanted == Type::Json => (expr, Type::Json),
+                    Some(found) => found,
+                    None => return UNKNOWN,
+                },
+                Json::Bool(flag) => (Expr::Constant(flag.into()), Type::Bool),
+                value => (Expr::Constant(value), Type::Json),
             },
-            (Kind::Scalar(value), _) => {
-                (Expr::Constant(value.clone()), if value.is_boolean() { Type::Bool } else { Type::Json })
-            }
             (Kind::List(items), _) => return self.list(node, items, wanted, site),
             (Kind::Map(entries), _) => return self.map(node.span, entries, wanted, site),
         };
@@ -60,21 +62,24 @@ impl Checker<'_> {
 
     /// A value that is printed, whatever its type.
     pub(super) fn printed(&mut self, node: &Node, site: &Site) -> Expr {
-        Expr::Text(vec![self.expr(node, &Type::Json, site).0])
+        match &node.kind {
+            Kind::Scalar(Scalar { spelling: Some(typed), .. }) => Expr::Constant((&**typed).into()),
+            _ => Expr::Text(vec![self.expr(node, &Type::Json, site).0]),
+        }
     }
 
     /// The arguments under `with`, of which there may be none. `span` is blamed for missing ones.
     pub(super) fn arguments(&mut self, with: Option<&Node>, span: Span, wanted: &Type, site: &Site) -> Expr {
-        match with.filter(|node| node.scalar() != Some(&Value::Null)) {
+        match with.filter(|node| !node.is_null()) {
             Some(node) => self.expr(node, wanted, site).0,
             None => self.map(span, &[], wanted, site).0,
         }
     }
 
-    fn constant(&mut self, value: &Value, wanted: &Type, span: Span) {
-        if let Err(mismatch) = conform(value.clone(), wanted) {
+    fn constant(&mut self, value: &Json, wanted: &Type, span: Span) {
+        if let Err(mismatch) = conform(value, wanted) {
             let help = match (wanted, value) {
-                (Type::String, Value::Number(_) | Value::Bool(_)) => "put it in quotes".into(),
+                (Type::String, Json::Number(_) | Json::Bool(_)) => "put it in quotes".into(),
                 _ => format!("give a value of the type {}", quote(&wanted.to_string())),
             };
             self.p.add(Code::TypeMismatch, span, mismatch.to_string(), help);
@@ -108,7 +113,7 @@ impl Checker<'_> {
     }
 
     fn list(&mut self, node: &Node, items: &[Node], wanted: &Type, site: &Site) -> (Expr, Type) {
-        let type_of = |index: usize| match unwrapped(wanted) {
+        let type_of = |index: usize| match wanted.without_option() {
             Type::Json => Some(Type::Json),
             Type::List(item) => Some((**item).clone()),
             Type::Bytes => Some(Type::Int(crate::types::Int::U8)),
@@ -126,7 +131,7 @@ impl Checker<'_> {
 
     fn map(&mut self, span: Span, entries: &[Entry], wanted: &Type, site: &Site) -> (Expr, Type) {
         let span = entries.first().map_or(span, |entry| entry.key_span);
-        let shape = match unwrapped(wanted) {
+        let shape = match wanted.without_option() {
             Type::Option(inner) => Type::Variant([("some".into(), (**inner).clone())].into()),
             shape => shape.clone(),
         };
@@ -193,7 +198,7 @@ impl Checker<'_> {
         }
         let optional = matches!(wanted, Type::Option(_));
         // A policy's variable is taken to be of the type that the flow was written for.
-        let is_checked_late = ty == Type::Json && *unwrapped(wanted) != Type::Json;
+        let is_checked_late = ty == Type::Json && *wanted.without_option() != Type::Json;
         let can_fail = !matches!(root, Root::Var(_)) && ((may_miss && !optional) || is_checked_late);
         Some((Expr::Placeholder(Placeholder { text: text.into(), root, path, optional, can_fail }), ty))
     }
@@ -236,7 +241,7 @@ impl Checker<'_> {
                 )),
             },
             ["vars", name, rest @ ..] => match self.context.policy.map(|policy| &policy.vars) {
-                Some(vars) if !vars.contains_key(*name) => {
+                Some(vars) if vars.get(name).is_none() => {
                     let help = format!("add it under `[vars]` in the tenant's policy; {}", suggest(name, vars.keys()));
                     Err((Code::ValueMayBeMissing, "is not in the policy", help))
                 }
@@ -274,18 +279,9 @@ impl Checker<'_> {
     }
 }
 
-/// The type that a value which is not null must have. Nested options keep their `some`.
-fn unwrapped(ty: &Type) -> &Type {
-    match ty {
-        Type::Option(inner) if !matches!(**inner, Type::Option(_)) => inner,
-        ty => ty,
-    }
-}
-
 /// YAML reads an unquoted `{error}` as a map with one entry, whose value is not written out.
 fn unquoted_placeholder(node: &Node) -> Option<&Entry> {
     let [entry] = node.entries() else { return None };
     let written = entry.value.span.end - entry.value.span.start == "null".len();
-    (entry.value.scalar() == Some(&Value::Null) && !written && template::looks_like_placeholder(&entry.key))
-        .then_some(entry)
+    (entry.value.is_null() && !written && template::looks_like_placeholder(&entry.key)).then_some(entry)
 }

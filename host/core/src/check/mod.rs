@@ -24,6 +24,7 @@ use crate::diagnostic::{Code, Diagnostic, Problems, Span};
 use crate::document::{self, Fields, Kind, Node};
 use crate::effect::Effect;
 use crate::flow::{Addition, Flow, Retry};
+use crate::json::Json;
 use crate::policy::{Narrower, Policy};
 use crate::signature::Signature;
 use crate::text::{quote, suggest};
@@ -351,7 +352,7 @@ pub fn component_problems(name: &str, signature: &Signature, policy: Option<&Pol
 }
 
 /// A run's input in its canonical form, if it fits the flow.
-pub fn input(flow: &Flow, input: serde_json::Value) -> Result<serde_json::Value, Diagnostic> {
+pub fn input(flow: &Flow, input: &Json) -> Result<Json, Diagnostic> {
     crate::value::conform(input, &flow.input).map_err(|why| {
         let help = format!("the flow's input has the type {}", crate::text::cut(format!("`{}`", flow.input), 1000));
         crate::diagnostic::diagnostic(

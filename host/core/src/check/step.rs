@@ -1,7 +1,5 @@
 //! Builds each kind of step.
 
-use serde_json::Value;
-
 use super::Checker;
 use super::declare::{Declared, Zone};
 use super::expr::Site;
@@ -10,9 +8,11 @@ use crate::document::{Fields, Node};
 use crate::failure::FailureClass;
 use crate::flow::expr::Expr;
 use crate::flow::{Callee, FanOut, Kind, Route, Rule, Step, Target, Test, Wait};
+use crate::json::Json;
 use crate::text::{list, quote, suggest};
 use crate::types::{Int, Type};
 use crate::units;
+use crate::value::from_f64;
 
 const DEFAULT_CONCURRENCY: u64 = 8;
 const MAX_CONCURRENCY: u64 = 256;
@@ -201,7 +201,7 @@ impl<'a> Checker<'a> {
         };
         let value_node = self.p.required(fields, "value")?;
         // Asking whether something is there must not fail when it is not.
-        let lenient = key == "case" || operand.scalar() == Some(&Value::Null);
+        let lenient = key == "case" || operand.is_null();
         let (mut value, ty) = self.expr(value_node, &Type::Json, site);
         if let Expr::Placeholder(placeholder) = &mut value {
             placeholder.optional = lenient;
@@ -214,7 +214,7 @@ impl<'a> Checker<'a> {
                 } else {
                     &ty
                 };
-                Test::Equals(self.expr(operand, comparable, site).0)
+                Test::Equals(rounded_like(&ty, self.expr(operand, comparable, site).0))
             }
             "case" => self.case(operand, &ty)?,
             _ => {
@@ -226,7 +226,7 @@ impl<'a> Checker<'a> {
                         "use `equals` or `case`",
                     );
                 }
-                let bound = self.expr(operand, &Type::F64, site).0;
+                let bound = rounded_like(&ty, self.expr(operand, &Type::F64, site).0);
                 if key == "above" { Test::Above(bound) } else { Test::Below(bound) }
             }
         };
@@ -300,6 +300,14 @@ impl<'a> Checker<'a> {
             _ => self.mismatch(node.span, &Type::String, &quote(&ty.to_string())),
         }
         expr
+    }
+}
+
+/// A literal that is compared with a float is a float itself, so that digits past a float's make no difference.
+fn rounded_like(tested: &Type, operand: Expr) -> Expr {
+    match (tested.without_option(), &operand) {
+        (Type::F32 | Type::F64, Expr::Constant(Json::Number(number))) => Expr::Constant(from_f64(number.to_f64())),
+        _ => operand,
     }
 }
 

@@ -12,6 +12,7 @@ use super::Checker;
 use crate::diagnostic::{Code, Problems};
 use crate::document::Node;
 use crate::flow::{Cron, Hook, JetStream, Overlap, Trigger};
+use crate::json::{Json, Object};
 use crate::text::{is_token, quote};
 use crate::types::Type;
 use crate::value::conform;
@@ -82,11 +83,11 @@ impl Checker<'_> {
         });
         let overlap = p.optional(fields, "overlap", Problems::choice).unwrap_or(Overlap::Skip);
         let catch_up = p.optional(fields, "catchUp", Problems::duration).unwrap_or(DEFAULT_CATCH_UP);
-        let input = fields.get("input").map_or(json!({}), Node::to_json);
+        let input = fields.get("input").map_or(Json::Object(Object::default()), |node| node.to_literal(&self.input));
         let written = ["cron", "timezone", "input"].map(|key| fields.get(key).map(Node::to_json));
         let id = hex::encode(&Sha256::digest(json!(written).to_string())[..4]);
         let cron = Cron { id, schedule: schedule?, zone: zone.unwrap_or(TimeZone::UTC), input, overlap, catch_up };
-        if let Err(why) = conform(cron.input_at(Timestamp::UNIX_EPOCH), &self.input) {
+        if let Err(why) = conform(&cron.input_at(Timestamp::UNIX_EPOCH), &self.input) {
             p.add(
                 Code::TypeMismatch,
                 fields.span("input"),

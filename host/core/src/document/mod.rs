@@ -1,11 +1,13 @@
 //! Flows and policies as trees that remember where each value was written.
 
+mod literal;
 mod read;
 mod toml;
 mod yaml;
 
 use serde_json::Value;
 
+pub use self::literal::Scalar;
 pub use self::read::Fields;
 pub use self::toml::parse as parse_toml;
 pub use self::yaml::parse as parse_yaml;
@@ -22,8 +24,7 @@ pub struct Node {
 
 #[derive(Debug, Clone)]
 pub enum Kind {
-    /// Null, a boolean, a number or text.
-    Scalar(Value),
+    Scalar(Scalar),
     List(Vec<Node>),
     Map(Vec<Entry>),
 }
@@ -36,15 +37,24 @@ pub struct Entry {
 }
 
 impl Node {
+    /// What it is where text is wanted. An unquoted `1.10` or `true` in YAML is then text too.
     pub fn as_str(&self) -> Option<&str> {
-        self.scalar()?.as_str()
-    }
-
-    pub fn scalar(&self) -> Option<&Value> {
         match &self.kind {
-            Kind::Scalar(value) => Some(value),
+            Kind::Scalar(scalar) => scalar.as_text(),
             _ => None,
         }
+    }
+
+    /// A scalar as the parser read it.
+    pub fn scalar(&self) -> Option<&Value> {
+        match &self.kind {
+            Kind::Scalar(scalar) => Some(&scalar.value),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.scalar().is_some_and(Value::is_null)
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -58,9 +68,10 @@ impl Node {
         self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.value)
     }
 
+    /// All of it as the parser read it, which rounds numbers. Values of a flow use [`Node::to_literal`].
     pub fn to_json(&self) -> Value {
         match &self.kind {
-            Kind::Scalar(value) => value.clone(),
+            Kind::Scalar(scalar) => scalar.value.clone(),
             Kind::List(items) => items.iter().map(Node::to_json).collect(),
             Kind::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.value.to_json())).collect(),
         }

@@ -10,8 +10,9 @@ use serde_json::Value;
 use super::{Entry, Kind, Node};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::text::{NAME_RULE, is_name, quote, suggest};
+use crate::types::Type;
 use crate::units;
-use crate::value::{describe, print};
+use crate::value::describe;
 
 /// A map whose keys have been checked.
 #[derive(Debug, Clone, Copy)]
@@ -42,7 +43,7 @@ impl Problems {
     }
 
     fn expected<T>(&mut self, node: &Node, what: &str, help: &str) -> Option<T> {
-        self.invalid(node.span, format!("expected {what}, found {}", describe(&node.to_json())), help)
+        self.invalid(node.span, format!("expected {what}, found {}", describe(&node.to_literal(&Type::Json))), help)
     }
 
     /// A map that may hold only `keys`.
@@ -90,7 +91,8 @@ impl Problems {
     pub fn map<'n>(&mut self, node: Option<&'n Node>) -> &'n [Entry] {
         match node {
             Some(Node { kind: Kind::Map(entries), .. }) => entries,
-            None | Some(Node { kind: Kind::Scalar(Value::Null), .. }) => &[],
+            None => &[],
+            Some(node) if node.is_null() => &[],
             Some(node) => self.expected(node, "a map", "write `name: value` pairs").unwrap_or_default(),
         }
     }
@@ -104,7 +106,8 @@ impl Problems {
     pub fn list<'n>(&mut self, node: Option<&'n Node>) -> &'n [Node] {
         match node {
             Some(Node { kind: Kind::List(items), .. }) => items,
-            None | Some(Node { kind: Kind::Scalar(Value::Null), .. }) => &[],
+            None => &[],
+            Some(node) if node.is_null() => &[],
             Some(node) => self.expected(node, "a list", "write it as `[first, second]`").unwrap_or_default(),
         }
     }
@@ -145,10 +148,17 @@ impl Problems {
         number.or_else(|| self.expected(node, &what, "write it in digits, without quotes"))
     }
 
-    /// A scalar that `parse` understands.
+    /// A scalar whose text `parse` understands.
     pub fn parsed<T>(&mut self, node: &Node, help: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
         let Some(scalar) = node.scalar() else { return self.expected(node, "a single value", help) };
-        parse(&print(scalar)).map_or_else(|message| self.invalid(node.span, message, help), Some)
+        let parsed = match node.as_str() {
+            Some(text) => parse(text),
+            None => parse(&scalar.to_string()),
+        };
+        match parsed {
+            Ok(value) => Some(value),
+            Err(message) => self.invalid(node.span, message, help),
+        }
     }
 
     pub fn choice<T: FromStr<Err = String>>(&mut self, node: &Node) -> Option<T> {
@@ -170,7 +180,12 @@ impl Problems {
     }
 
     pub fn size(&mut self, node: &Node, range: RangeInclusive<u64>) -> Option<u64> {
-        let size = self.parsed(node, "units are `KiB`, `MiB`, `GiB`, `kB`, `MB` and `GB`", units::size)?;
+        // A number of bytes is a number however it is spelt, as in `1_000_000`.
+        let read = |text: &str| match node.scalar() {
+            Some(Value::Number(bytes)) => units::size(&bytes.to_string()),
+            _ => units::size(text),
+        };
+        let size = self.parsed(node, "units are `KiB`, `MiB`, `GiB`, `kB`, `MB` and `GB`", read)?;
         let help = format!("use {} to {}", units::show_size(*range.start()), units::show_size(*range.end()));
         if range.contains(&size) { Some(size) } else { self.invalid(node.span, "this size is out of range", help) }
     }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Entry, Kind, Node, syntax_error, within_size};
+use super::{Entry, Kind, Node, Scalar, syntax_error, within_size};
 use crate::diagnostic::{Problems, Span};
 use crate::value::from_f64;
 
@@ -35,16 +36,20 @@ fn table(table: &DeTable<'_>) -> Kind {
     Kind::Map(entries.collect())
 }
 
+fn scalar(value: Value) -> Kind {
+    Kind::Scalar(Scalar::new(value))
+}
+
 fn node(value: &Spanned<DeValue<'_>>) -> Node {
     let kind = match value.get_ref() {
-        DeValue::String(text) => Kind::Scalar(text.as_ref().into()),
-        DeValue::Boolean(flag) => Kind::Scalar((*flag).into()),
+        DeValue::String(text) => scalar(text.as_ref().into()),
+        DeValue::Boolean(flag) => scalar((*flag).into()),
         // A number too large for TOML stays text, and whatever wants a number says so.
-        DeValue::Integer(int) => Kind::Scalar(
-            i64::from_str_radix(int.as_str(), int.radix()).map_or_else(|_| int.as_str().into(), Into::into),
-        ),
-        DeValue::Float(float) => Kind::Scalar(from_f64(float.as_str().parse().unwrap_or(f64::NAN))),
-        DeValue::Datetime(time) => Kind::Scalar(time.to_string().into()),
+        DeValue::Integer(int) => {
+            scalar(i64::from_str_radix(int.as_str(), int.radix()).map_or_else(|_| int.as_str().into(), Into::into))
+        }
+        DeValue::Float(float) => scalar(from_f64(float.as_str().parse().unwrap_or(f64::NAN)).to_value()),
+        DeValue::Datetime(time) => scalar(time.to_string().into()),
         DeValue::Array(items) => Kind::List(items.iter().map(node).collect()),
         DeValue::Table(inner) => table(inner),
     };

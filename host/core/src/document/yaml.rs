@@ -6,7 +6,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
 use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 
-use super::{Entry, Kind, Node, syntax_error, within_size};
+use super::{Entry, Kind, Node, Scalar, syntax_error, within_size};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::text::cut;
 
@@ -39,7 +39,10 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
     budget.enforce_alias_anchor_ratio = false;
 
     let error = match serde_saphyr::from_str_with_options(text, options) {
-        Ok(node) => return Some(node),
+        Ok(mut node) => {
+            restore_spellings(&mut node, text);
+            return Some(node);
+        }
         Err(error) => error,
     };
     // The scanner's errors count characters, and have no offset in bytes.
@@ -59,6 +62,49 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
     };
     syntax_error(text, place, format!("this is not valid YAML: {said}"), &help, problems);
     None
+}
+
+/// Looks up in `source` how each number and boolean was typed, which serde has no way to pass on.
+fn restore_spellings(node: &mut Node, source: &str) {
+    match &mut node.kind {
+        Kind::Scalar(scalar) if is_inferred(&scalar.value) => {
+            scalar.spelling = unquoted_word(source, node.span).map(Box::from);
+        }
+        Kind::Scalar(_) => {}
+        Kind::List(items) => {
+            for item in items {
+                restore_spellings(item, source);
+            }
+        }
+        Kind::Map(entries) => {
+            for entry in entries {
+                // A key is always text.
+                if let Some(spelling) = unquoted_word(source, entry.key_span)
+                    && !spelling.eq_ignore_ascii_case("null")
+                {
+                    entry.key = spelling.into();
+                }
+                restore_spellings(&mut entry.value, source);
+            }
+        }
+    }
+}
+
+/// Whether the parser may have read an unquoted word as `value`, and so lost its spelling.
+fn is_inferred(value: &Value) -> bool {
+    match value {
+        Value::Bool(_) | Value::Number(_) => true,
+        // The parser's names for what is not finite, which `12e4567` is to it.
+        Value::String(text) => matches!(text.as_str(), ".inf" | "-.inf" | ".nan"),
+        _ => false,
+    }
+}
+
+/// The text at `span`, if it has only characters that numbers and booleans have.
+fn unquoted_word(source: &str, span: Span) -> Option<&str> {
+    let word = source.get(span.start..span.end)?;
+    let is_word = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-._".contains(&byte));
+    (is_word && !word.is_empty()).then_some(word)
 }
 
 fn span(location: &Location) -> Span {
@@ -84,7 +130,7 @@ struct Visitor;
 macro_rules! scalars {
     ($($method:ident: $ty:ty),*) => {
         $(fn $method<E: de::Error>(self, value: $ty) -> Result<Kind, E> {
-            Ok(Kind::Scalar(value.into()))
+            Ok(Kind::Scalar(Scalar::new(value)))
         })*
     };
 }
@@ -93,13 +139,22 @@ impl<'de> de::Visitor<'de> for Visitor {
     type Value = Kind;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("text, a 64-bit number, a list or a map")
+        f.write_str("text, a number, a list or a map")
     }
 
     scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 
+    // Their digits come from their spelling.
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Kind, E> {
+        self.visit_f64(value as f64)
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Kind, E> {
+        self.visit_f64(value as f64)
+    }
+
     fn visit_unit<E: de::Error>(self) -> Result<Kind, E> {
-        Ok(Kind::Scalar(Value::Null))
+        Ok(Kind::Scalar(Scalar::new(Value::Null)))
     }
 
     fn visit_none<E: de::Error>(self) -> Result<Kind, E> {
@@ -116,7 +171,7 @@ impl<'de> de::Visitor<'de> for Visitor {
             let Some(scalar) = key.scalar() else {
                 return Err(de::Error::custom("a key must be text; a placeholder is written \"{input.x}\""));
             };
-            entries.push(Entry { key: crate::value::print(scalar), key_span: key.span, value });
+            entries.push(Entry { key: crate::value::print(&scalar.into()), key_span: key.span, value });
         }
         Ok(Kind::Map(entries))
     }

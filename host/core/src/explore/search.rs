@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::Ending;
 use crate::effect::EffectKind;
@@ -15,6 +14,7 @@ use crate::failure::{Failure, FailureClass, HOST_CODES};
 use crate::flow::expr::Expr;
 use crate::flow::{Callee, Flow, Kind, Step};
 use crate::history::{self, RunStatus};
+use crate::json::Json;
 use crate::machine::{
     AttemptResult, AttemptSpec, Command, Env, Event, FAIL_STEP_MESSAGE, MAX_ITEMS, Machine, Operation, Question, Start,
 };
@@ -231,7 +231,7 @@ fn answers_to(question: &Question) -> impl Iterator<Item = (Move, String)> {
 
 impl State {
     fn initial(flow: &Arc<Flow>) -> Self {
-        let machine = Machine::start(flow.clone(), Value::Null, Start::default(), NOW).without_values();
+        let machine = Machine::start(flow.clone(), Json::Null, Start::default(), NOW).without_values();
         Self { machine, in_flight: Vec::new(), writes: Writes::default(), trail: None, yielded: true }
     }
 
@@ -307,7 +307,7 @@ impl State {
         self.writes.record(spec, &end, flow);
         let cut_short = matches!(end, AttemptEnd::CutShort);
         let result = match end {
-            AttemptEnd::Succeeds => Ok(Value::Null),
+            AttemptEnd::Succeeds => Ok(Json::Null),
             AttemptEnd::Fails(failure) => Err(failure),
             AttemptEnd::CutShort => Err(Failure::temporary("timeout", "")),
         };

@@ -1,18 +1,16 @@
 //! Values with placeholders in them, and how they are filled in.
 
-use std::borrow::Cow;
 use std::cell::Cell;
 
-use serde_json::Value;
-
 use crate::failure::Failure;
+use crate::json::Json;
 use crate::text::quote;
 use crate::units::show_size;
 use crate::value::{self, MAX_DEPTH};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Expr {
-    Constant(Value),
+    Constant(Json),
     Placeholder(Placeholder),
     /// Its parts, printed and joined.
     Text(Vec<Expr>),
@@ -53,8 +51,27 @@ pub enum Part {
     Some,
 }
 
+impl Part {
+    fn name(&self) -> &str {
+        match self {
+            Self::Name(name) => name,
+            Self::Some => "some",
+        }
+    }
+
+    /// This part of `value`, if it has it.
+    fn of<'v>(&self, value: &'v Json) -> Option<&'v Json> {
+        match (self, value) {
+            (Self::Some, Json::Null) => None,
+            (Self::Some, value) => Some(value),
+            (Self::Name(index), Json::Array(items)) => items.get(index.parse::<usize>().ok()?),
+            (Self::Name(key), value) => value.get(key),
+        }
+    }
+}
+
 /// Gives the value at the root of a placeholder.
-pub type Scope<'a> = &'a dyn Fn(&Root) -> Option<Cow<'a, Value>>;
+pub type Scope<'a> = &'a dyn Fn(&Root) -> Option<Json>;
 
 impl Expr {
     /// Whether filling it in can fail for another reason than its size.
@@ -67,13 +84,13 @@ impl Expr {
         }
     }
 
-    /// Fills in the placeholders. What they add may be `limit` bytes at most, and is counted in `copied`.
-    pub fn render(&self, scope: Scope<'_>, limit: u64, copied: &Cell<u64>) -> Result<Value, Failure> {
+    /// Fills in the placeholders. What they add may be `limit` bytes at most, and is counted in `bytes_handled`.
+    pub fn render(&self, scope: Scope<'_>, limit: u64, bytes_handled: &Cell<u64>) -> Result<Json, Failure> {
         let mut renderer = Renderer { scope, limit, used: 0 };
         let value = renderer.render(self);
-        copied.set(copied.get() + renderer.used);
+        bytes_handled.set(bytes_handled.get() + renderer.used);
         let value = value?;
-        if value::nests_within(&value, MAX_DEPTH) {
+        if value.depth() <= MAX_DEPTH {
             Ok(value)
         } else {
             Err(Failure::permanent("invalid-value", format!("the value nests deeper than the limit of {MAX_DEPTH}")))
@@ -88,45 +105,38 @@ struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
-    fn render(&mut self, expr: &Expr) -> Result<Value, Failure> {
+    fn render(&mut self, expr: &Expr) -> Result<Json, Failure> {
         match expr {
             Expr::Constant(value) => Ok(value.clone()),
             Expr::Placeholder(placeholder) => self.fill(placeholder),
             Expr::Text(parts) => {
                 let printed = parts.iter().map(|part| self.render(part).map(|value| value::print(&value)));
-                printed.collect::<Result<String, _>>().map(Value::String)
+                printed.collect::<Result<String, _>>().map(Json::from)
             }
             Expr::List(items) => items.iter().map(|item| self.render(item)).collect(),
-            Expr::Map(entries) => entries.iter().map(|(key, item)| Ok((key.clone(), self.render(item)?))).collect(),
+            Expr::Map(entries) => entries.iter().map(|(key, item)| Ok((key.as_str(), self.render(item)?))).collect(),
         }
     }
 
-    fn fill(&mut self, placeholder: &Placeholder) -> Result<Value, Failure> {
+    fn fill(&mut self, placeholder: &Placeholder) -> Result<Json, Failure> {
         let shown = || quote(&format!("{{{}}}", placeholder.text));
         let Some(root) = (self.scope)(&placeholder.root) else {
             // The checker rules this out, unless the policy has changed since.
             return Err(Failure::defect("invalid-value", format!("{} has no value", shown())));
         };
-        let mut value = &*root;
+        let mut value = &root;
         for part in &placeholder.path {
-            let (name, found) = match (part, value) {
-                (Part::Some, value) => ("some", Some(value).filter(|value| !value.is_null())),
-                (Part::Name(name), Value::Array(items)) => {
-                    (&**name, name.parse().ok().and_then(|i: usize| items.get(i)))
-                }
-                (Part::Name(name), value) => (&**name, value.get(name)),
-            };
-            value = match found {
+            value = match part.of(value) {
                 Some(found) => found,
-                None if placeholder.optional => return Ok(Value::Null),
+                None if placeholder.optional => return Ok(Json::Null),
                 None => {
                     let message =
-                        format!("{} has no value: {} has no {}", shown(), value::describe(value), quote(name));
+                        format!("{} has no value: {} has no {}", shown(), value::describe(value), quote(part.name()));
                     return Err(Failure::permanent("invalid-value", message));
                 }
             };
         }
-        self.used += value::size(value);
+        self.used += value.size();
         if self.used > self.limit {
             let message = format!("with {}, the value is larger than the limit of {}", shown(), show_size(self.limit));
             return Err(Failure::defect("output-too-large", message));

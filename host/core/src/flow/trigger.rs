@@ -5,8 +5,8 @@ use std::time::Duration;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::Value;
 
+use crate::json::Json;
 use crate::policy::Policy;
 use crate::text::{named_enum, quote};
 
@@ -23,7 +23,7 @@ pub struct Cron {
     pub id: String,
     pub schedule: croner::Cron,
     pub zone: TimeZone,
-    pub input: Value,
+    pub input: Json,
     pub overlap: Overlap,
     /// How old a missed tick may be and still start a run.
     pub catch_up: Duration,
@@ -100,16 +100,9 @@ impl Cron {
     }
 
     /// The input of the run of `tick`.
-    pub fn input_at(&self, tick: Timestamp) -> Value {
-        fn fill(value: &Value, tick: &str) -> Value {
-            match value {
-                Value::String(text) => text.replace("{tick}", tick).into(),
-                Value::Array(items) => items.iter().map(|item| fill(item, tick)).collect(),
-                Value::Object(map) => map.iter().map(|(key, item)| (key.clone(), fill(item, tick))).collect(),
-                other => other.clone(),
-            }
-        }
-        fill(&self.input, &tick.to_string())
+    pub fn input_at(&self, tick: Timestamp) -> Json {
+        let tick = tick.to_string();
+        self.input.replace_scalars(&|scalar| Some(scalar.as_str()?.replace("{tick}", &tick).into()))
     }
 }
 
@@ -124,7 +117,7 @@ mod tests {
             id: String::new(),
             schedule,
             zone,
-            input: Value::Null,
+            input: Json::Null,
             overlap: Overlap::Skip,
             catch_up: Duration::ZERO,
         };

@@ -7,14 +7,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::state::{Compensation, Frame, Outcome, Phase, Stage, Task};
 use super::walk::{Progress, Success, Walk, WalkContext};
 use super::{AttemptId, AttemptSpec, Command, Urgency};
 use crate::failure::{Failure, FailureClass, IN_DOUBT};
 use crate::flow::{Call, Callee, FallbackSource, Flow, Step};
 use crate::history::{self, StepStatus};
+use crate::json::Json;
 use crate::policy::{AttemptLimits, Narrower};
 use crate::units::{after, until};
 use crate::value;
@@ -170,7 +169,7 @@ impl Walk<'_> {
         }
     }
 
-    fn attempt_spec(&mut self, id: u64, callee: &Callee, args: Arc<Value>, limits: AttemptLimits) -> AttemptSpec {
+    fn attempt_spec(&mut self, id: u64, callee: &Callee, args: Json, limits: AttemptLimits) -> AttemptSpec {
         let serial = self.machine.head.next_serial();
         // Ids are unique in one store only, and two stores may write to one receiver.
         let salt = hex::encode(&self.machine.derive("key")[..4]);
@@ -221,7 +220,7 @@ impl Walk<'_> {
                 }
                 // This adds a null for each field that the child did not set.
                 let record = output.unwrap_or_default();
-                Ok(value::conform((*record).clone(), &flow.record).map_or(record, Arc::new))
+                Ok(value::conform(&record, &flow.record).unwrap_or(record))
             }
         };
         self.finish_without_sandbox(id, Outcome::of(result));
@@ -250,7 +249,7 @@ impl Walk<'_> {
         }
     }
 
-    fn handle_success(&mut self, site: CallSite<'_>, output: Arc<Value>, grown: Option<Arc<Flow>>) -> Progress {
+    fn handle_success(&mut self, site: CallSite<'_>, output: Json, grown: Option<Arc<Flow>>) -> Progress {
         self.task_mut(site.task).visit.error = None;
         let Some(step) = site.step() else { return self.succeed(site.task, output) };
         self.register_compensation(site.task, step, &output, site.context);
@@ -332,8 +331,8 @@ impl Walk<'_> {
         }
     }
 
-    fn handle_fallback_result(&mut self, site: CallSite<'_>, result: Result<Arc<Value>, Failure>) -> Progress {
-        match result.and_then(|output| self.conform(Arc::unwrap_or_clone(output), site.call.callee.output())) {
+    fn handle_fallback_result(&mut self, site: CallSite<'_>, result: Result<Json, Failure>) -> Progress {
+        match result.and_then(|output| self.conform(&output, site.call.callee.output())) {
             Ok(output) => self.settle_with_output(site.task, output, StepStatus::Degraded),
             Err(fallback_failure) => {
                 // The step fails with its own error. The fallback's is in the history.

@@ -11,7 +11,7 @@ use super::{Machine, Outbox, Parked, Spawn, Urgency};
 use crate::check;
 use crate::failure::Failure;
 use crate::flow::Flow;
-use crate::history::{Run, RunStatus, RunSummary, Visit};
+use crate::history::{ExactRun, Run, RunStatus, RunSummary, Visit};
 
 /// The tables that [`Machine::view`] reads.
 pub const SHOWN_TABLES: &[&str] = &["inputs", "records", "unsettled", "actions"];
@@ -139,8 +139,9 @@ impl Machine {
     /// place and whether it is a compensation.
     pub fn committed(&mut self) -> Vec<(u64, bool, Visit)> {
         let retired = std::mem::replace(&mut self.outbox, Outbox::new()).retired;
-        let open = self.tables.tasks.changed().map(|(id, task)| (*id, task.is_compensation, task.visit.clone()));
-        let visits = retired.into_iter().map(|(id, task)| (id, task.is_compensation, task.visit)).chain(open).collect();
+        let open = self.tables.tasks.changed().map(|(id, task)| (*id, task.is_compensation, task.visit.clone().into()));
+        let visits =
+            retired.into_iter().map(|(id, task)| (id, task.is_compensation, task.visit.into())).chain(open).collect();
         for (_, table) in self.tables.all() {
             table.committed();
         }
@@ -235,7 +236,7 @@ impl Machine {
     /// The run as users see it, given the newest of its history.
     pub fn view(&self, steps: Vec<Visit>) -> Run {
         let head = &self.head;
-        Run {
+        Run::from(ExactRun {
             id: head.id.clone(),
             flow: head.flow.clone(),
             version: head.version,
@@ -252,6 +253,6 @@ impl Machine {
             actions: self.tables.actions.iter().map(|(_, action)| action.clone()).collect(),
             step_count: head.entries,
             steps,
-        }
+        })
     }
 }

@@ -1,9 +1,6 @@
 //! Moves through a list of steps, and decides where each failure goes.
 
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
-
-use serde_json::{Value, json};
 
 use super::call::CallSite;
 use super::state::{Cursor, Phase, ROOT_FRAME, Task, Work};
@@ -11,6 +8,7 @@ use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Join, Kind, Step, Target};
 use crate::history::StepStatus;
+use crate::json::Json;
 
 impl Walk<'_> {
     pub(super) fn advance_cursor(&mut self, cursor: &mut Cursor, context: &WalkContext<'_>) -> Progress {
@@ -92,7 +90,7 @@ impl Walk<'_> {
             && route.classes.contains(&failure.class)
             && !context.stopping
         {
-            self.machine.tables.errors.insert(context.frame, error_value(failure).into());
+            self.machine.tables.errors.insert(context.frame, error_value(failure));
             if context.frame == ROOT_FRAME {
                 self.machine.head.routed = Some(failed.failure);
             }
@@ -152,13 +150,7 @@ impl Walk<'_> {
             return self.fail(id, failed.failure);
         }
         let output = match join {
-            Join::All => Arc::new(
-                names
-                    .iter()
-                    .map(|(name, _)| name.as_str())
-                    .zip(outputs.into_iter().map(Arc::unwrap_or_clone))
-                    .collect(),
-            ),
+            Join::All => names.iter().map(|(name, _)| name.as_str()).zip(outputs).collect(),
             Join::Any => outputs.pop().unwrap_or_default(),
         };
         self.succeed(id, output)
@@ -166,8 +158,13 @@ impl Walk<'_> {
 }
 
 /// What the placeholder `{error}` gives.
-fn error_value(failure: &Failure) -> Value {
-    json!({ "message": failure.message, "code": failure.code, "class": failure.class, "step": failure.step })
+fn error_value(failure: &Failure) -> Json {
+    Json::from_iter([
+        ("message", failure.message.as_str().into()),
+        ("code", failure.code.as_str().into()),
+        ("class", failure.class.as_str().into()),
+        ("step", failure.step.as_deref().map_or(Json::Null, Json::from)),
+    ])
 }
 
 /// Whether a failure that no `onError` took parks its step.

@@ -3,17 +3,14 @@
 //! `explore` drives the machine without values. This file is the one place where the two ways part: each function
 //! that would read a value first asks [`Walk::is_exploring`], and if so leaves the answer to `exploring.rs`.
 
-use std::borrow::Cow;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
-
-use serde_json::Value;
 
 use super::call::{CallSite, Purpose};
 use super::walk::{Progress, Walk, WalkContext};
 use crate::failure::Failure;
 use crate::flow::Kind;
-use crate::flow::expr::{Expr, Root};
+use crate::flow::expr::{Expr, Root, Scope};
+use crate::json::Json;
 use crate::types::Type;
 use crate::units::show_size;
 use crate::value;
@@ -24,7 +21,7 @@ impl Walk<'_> {
     }
 
     /// The arguments of a call. If they cannot be made, its task fails.
-    pub(super) fn arguments(&mut self, site: CallSite<'_>) -> ControlFlow<Progress, Arc<Value>> {
+    pub(super) fn arguments(&mut self, site: CallSite<'_>) -> ControlFlow<Progress, Json> {
         let CallSite { task, call, purpose, context } = site;
         let limit = self.env.policy.limits.gathered();
         let args = match purpose {
@@ -37,7 +34,7 @@ impl Walk<'_> {
             Purpose::Step(_) => self.render_as(&call.with, call.callee.input(), context),
             // They are checked again, since an upgrade may have changed their type.
             Purpose::Compensation(compensation) => {
-                compensation.args.clone().and_then(|args| self.conform(Arc::unwrap_or_clone(args), call.callee.input()))
+                compensation.args.clone().and_then(|args| self.conform(&args, call.callee.input()))
             }
         };
         self.or_fail(task, args)
@@ -49,7 +46,7 @@ impl Walk<'_> {
         task: u64,
         list: &Expr,
         context: &WalkContext<'_>,
-    ) -> ControlFlow<Progress, Arc<Value>> {
+    ) -> ControlFlow<Progress, Json> {
         if self.is_exploring() {
             return self.explore_list(task, list);
         }
@@ -65,7 +62,7 @@ impl Walk<'_> {
         self.run_plain(task, kind, context).unwrap_or_else(|failure| self.fail(task, failure))
     }
 
-    fn or_fail(&mut self, task: u64, value: Result<Arc<Value>, Failure>) -> ControlFlow<Progress, Arc<Value>> {
+    fn or_fail(&mut self, task: u64, value: Result<Json, Failure>) -> ControlFlow<Progress, Json> {
         match value {
             Ok(value) => Continue(value),
             Err(failure) => Break(self.fail(task, failure)),
@@ -73,63 +70,59 @@ impl Walk<'_> {
     }
 
     /// Fills in the placeholders of `expr`.
-    pub(super) fn render(&self, expr: &Expr, context: &WalkContext<'_>) -> Result<Value, Failure> {
+    pub(super) fn render(&self, expr: &Expr, context: &WalkContext<'_>) -> Result<Json, Failure> {
         self.render_in(expr, &|root| self.look_up(root, context))
     }
 
     /// Fills in the placeholders of `expr`, and checks that the result has the type `ty`.
-    pub(super) fn render_as(&self, expr: &Expr, ty: &Type, context: &WalkContext<'_>) -> Result<Arc<Value>, Failure> {
-        self.conform(self.render(expr, context)?, ty)
+    pub(super) fn render_as(&self, expr: &Expr, ty: &Type, context: &WalkContext<'_>) -> Result<Json, Failure> {
+        self.conform(&self.render(expr, context)?, ty)
     }
 
     /// Like [`Walk::render`], for a `step` whose `output` is not yet among the stored ones.
     pub(super) fn render_after(
         &self,
         step: &str,
-        output: &Value,
+        output: &Json,
         expr: &Expr,
         context: &WalkContext<'_>,
-    ) -> Result<Value, Failure> {
+    ) -> Result<Json, Failure> {
         self.render_in(expr, &|root| match root {
-            Root::Step(id) if id == step => Some(Cow::Borrowed(output)),
+            Root::Step(id) if id == step => Some(output.clone()),
             _ => self.look_up(root, context),
         })
     }
 
-    fn render_in(&self, expr: &Expr, scope: crate::flow::expr::Scope<'_>) -> Result<Value, Failure> {
+    fn render_in(&self, expr: &Expr, scope: Scope<'_>) -> Result<Json, Failure> {
         if self.is_exploring() {
-            return Ok(Value::Null);
+            return Ok(Json::Null);
         }
         expr.render(scope, self.env.policy.limits.gathered(), &self.bytes_handled)
     }
 
     /// Checks a value against the type that its place wants, which the checker could not do for `json`.
-    pub(super) fn conform(&self, value: Value, ty: &Type) -> Result<Arc<Value>, Failure> {
+    pub(super) fn conform(&self, value: &Json, ty: &Type) -> Result<Json, Failure> {
         if self.is_exploring() {
-            return Ok(value.into());
+            return Ok(value.clone());
         }
-        value::conform(value, ty)
-            .map(Arc::new)
-            .map_err(|mismatch| Failure::permanent("type-mismatch", mismatch.to_string()))
+        value::conform(value, ty).map_err(|mismatch| Failure::permanent("type-mismatch", mismatch.to_string()))
     }
 
     /// The value at the root of a placeholder.
-    fn look_up<'a>(&'a self, root: &Root, context: &WalkContext<'a>) -> Option<Cow<'a, Value>> {
+    fn look_up(&self, root: &Root, context: &WalkContext<'_>) -> Option<Json> {
         let tables = &self.machine.tables;
-        let stored = match root {
-            Root::Step(id) => tables.outputs.get(&(context.frame, id.clone())),
-            Root::Input => tables.inputs.get(&context.frame),
-            Root::Record => tables.records.get(&context.frame),
-            Root::Error => tables.errors.get(&context.frame),
-            Root::Item => return context.item.map(Cow::Borrowed),
-            Root::Var(name) => return self.env.policy.vars.get(name).map(Cow::Borrowed),
-            Root::RunId => return Some(Cow::Owned(self.machine.head.id.as_str().into())),
-            Root::RunStatus => return context.ending.map(|status| Cow::Owned(status.as_str().into())),
+        match root {
+            Root::Step(id) => tables.outputs.get(&(context.frame, id.clone())).cloned(),
+            Root::Input => tables.inputs.get(&context.frame).cloned(),
+            Root::Record => tables.records.get(&context.frame).cloned(),
+            Root::Error => tables.errors.get(&context.frame).cloned(),
+            Root::Item => context.item.cloned(),
+            Root::Var(name) => self.env.policy.vars.get(name).cloned(),
+            Root::RunId => Some(self.machine.head.id.as_str().into()),
+            Root::RunStatus => context.ending.map(|status| status.as_str().into()),
             Root::SignalUrl(name) => {
-                let url = format!("{}/v1/signals/{}", self.env.public_url, self.machine.link_token(name));
-                return Some(Cow::Owned(url.into()));
+                Some(format!("{}/v1/signals/{}", self.env.public_url, self.machine.link_token(name)).into())
             }
-        };
-        stored.map(|value| Cow::Borrowed(&**value))
+        }
     }
 }

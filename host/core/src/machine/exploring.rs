@@ -5,10 +5,8 @@
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::Machine;
 use super::state::{Cursor, Ending, Frame, Phase, ROOT_FRAME, Work};
@@ -16,6 +14,7 @@ use super::walk::{Progress, Walk};
 use crate::failure::Failure;
 use crate::flow::expr::Expr;
 use crate::flow::{Kind, Target, Wait};
+use crate::json::Json;
 
 /// The longest list that a fan-out is tried with.
 pub(crate) const MAX_ITEMS: usize = 2;
@@ -87,15 +86,15 @@ impl Walk<'_> {
     }
 
     /// Stands in for making a call's arguments.
-    pub(super) fn explore_arguments(&mut self, task: u64, with: &Expr) -> ControlFlow<Progress, Arc<Value>> {
+    pub(super) fn explore_arguments(&mut self, task: u64, with: &Expr) -> ControlFlow<Progress, Json> {
         let mut options = Options::new();
-        options.add("", Ok(Arc::default()));
+        options.add("", Ok(Json::Null));
         options.add_invalid_value_if(with.can_fail());
         self.ask(task, options)
     }
 
     /// Stands in for making a fan-out's list.
-    pub(super) fn explore_list(&mut self, task: u64, list: &Expr) -> ControlFlow<Progress, Arc<Value>> {
+    pub(super) fn explore_list(&mut self, task: u64, list: &Expr) -> ControlFlow<Progress, Json> {
         let lengths = match list {
             Expr::List(items) => items.len().min(MAX_ITEMS)..=items.len().min(MAX_ITEMS),
             _ => 0..=MAX_ITEMS,
@@ -103,7 +102,7 @@ impl Walk<'_> {
         let mut options = Options::new();
         for length in lengths {
             let plural = if length == 1 { "" } else { "s" };
-            options.add(format!("has {length} item{plural}"), Ok(Arc::new(vec![Value::Null; length].into())));
+            options.add(format!("has {length} item{plural}"), Ok(vec![Json::Null; length].into()));
         }
         options.add_invalid_value_if(list.can_fail());
         self.ask(task, options)
@@ -113,7 +112,7 @@ impl Walk<'_> {
     pub(super) fn explore_plain(&mut self, task: u64, kind: &Kind) -> Progress {
         match self.ask(task, plain_options(kind)) {
             Continue(Some(target)) => self.succeed_and_jump(task, target, None),
-            Continue(None) => self.succeed(task, Arc::default()),
+            Continue(None) => self.succeed(task, Json::Null),
             Break(progress) => progress,
         }
     }

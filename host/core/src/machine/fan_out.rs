@@ -1,9 +1,6 @@
 //! `forEach`: one call for each item of a list, a few at a time.
 
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
-
-use serde_json::{Value, json};
 
 use super::call::CallSite;
 use super::state::{Items, Phase, Task, Work};
@@ -11,8 +8,8 @@ use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
 use super::{Spawn, Urgency};
 use crate::failure::Failure;
 use crate::flow::{Call, Callee, FanOut, Step};
+use crate::json::Json;
 use crate::units::show_size;
-use crate::value;
 
 impl Walk<'_> {
     pub(super) fn advance_fan_out(
@@ -61,7 +58,7 @@ impl Walk<'_> {
         context: &WalkContext<'_>,
     ) -> Progress {
         let list = self.machine.tables.lists.get(&items.first).cloned().unwrap_or_default();
-        let list = list.as_array().map_or(&[][..], Vec::as_slice);
+        let list = list.as_array().unwrap_or_default();
         let mut failures = Vec::new();
         let mut any_pending = false;
         let mut any_stopped = false;
@@ -89,7 +86,7 @@ impl Walk<'_> {
             match progress {
                 Progress::Done(Success { output, .. }) => {
                     let output = output.unwrap_or_default();
-                    items.bytes += value::size(&output);
+                    items.bytes += output.size();
                     self.machine.tables.results.insert((items.first, index), output);
                     self.retire(items.active.remove(position));
                     continue;
@@ -108,7 +105,7 @@ impl Walk<'_> {
             Progress::Stopped
         } else {
             let results = self.machine.tables.results.remove_range(items.result_keys());
-            self.finish_fan_out(results.into_iter().map(Arc::unwrap_or_clone).collect(), fan_out, context)
+            self.finish_fan_out(results, fan_out, context)
         }
     }
 
@@ -130,40 +127,40 @@ impl Walk<'_> {
         if matches!(self.task(id).phase, Phase::Ready)
             && self.render(&call.with, context).is_ok_and(|mail| has_empty_recipients(&mail))
         {
-            return self.succeed(id, Arc::new("skipped".into()));
+            return self.succeed(id, "skipped".into());
         }
         match self.advance_call(site, &mut None) {
-            Progress::Done(_) => self.succeed(id, Arc::new("sent".into())),
+            Progress::Done(_) => self.succeed(id, "sent".into()),
             Progress::Failed(StepFailure { failure, .. }) => {
                 if let Some(child) = &fan_out.on_failed {
-                    let input = json!({ "item": context.item, "error": failure.message });
+                    let item = context.item.cloned().unwrap_or_default();
+                    let input = Json::from_iter([("item", item), ("error", failure.message.as_str().into())]);
                     self.machine.outbox.spawns.push(Spawn { path: context.path_to(child), input });
                     self.machine.outbox.raise_urgency(Urgency::Now);
                 }
-                Progress::done(Some(Arc::new(format!("failed: {}", failure.message).into())))
+                Progress::done(Some(format!("failed: {}", failure.message).into()))
             }
             progress => progress,
         }
     }
 
-    fn finish_fan_out(&mut self, results: Vec<Value>, fan_out: &FanOut, context: &WalkContext<'_>) -> Progress {
-        let results = Value::Array(results);
-        if let Some(field) = &fan_out.outcome
-            && let Some(record) = self.machine.tables.records.get_mut(&context.frame)
-        {
+    fn finish_fan_out(&mut self, results: Vec<Json>, fan_out: &FanOut, context: &WalkContext<'_>) -> Progress {
+        let results = Json::from(results);
+        if let Some(field) = &fan_out.outcome {
             // The step may not fail now. The results have a limit of their own, which bounds the record.
-            Arc::make_mut(record)[field] = results.clone();
+            let record = self.record_with(&Json::from_iter([(field.as_str(), results.clone())]), context);
+            self.machine.tables.records.insert(context.frame, record);
         }
-        Progress::done(Some(results.into()))
+        Progress::done(Some(results))
     }
 }
 
 /// Whether the mail's `to` is there, and names nobody.
-fn has_empty_recipients(mail: &Value) -> bool {
+fn has_empty_recipients(mail: &Json) -> bool {
     match mail.get("to") {
-        Some(Value::Null) => true,
-        Some(Value::Array(recipients)) => recipients.is_empty(),
-        Some(Value::String(recipient)) => recipient.trim().is_empty(),
+        Some(Json::Null) => true,
+        Some(Json::Array(recipients)) => recipients.is_empty(),
+        Some(Json::String(recipient)) => recipient.trim().is_empty(),
         _ => false,
     }
 }

@@ -4,7 +4,6 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::call::{CallSite, Purpose};
 use super::state::{Closing, Compensation, Cursor, Ending, Frame, Task, VisitKey};
@@ -12,9 +11,9 @@ use super::walk::{Progress, StepFailure, Walk, WalkContext};
 use crate::failure::Failure;
 use crate::flow::{Flow, Step};
 use crate::history::{RunStatus, StepStatus};
+use crate::json::Json;
 use crate::types::Type;
 use crate::units::show_duration;
-use crate::value;
 
 impl Walk<'_> {
     pub(super) fn advance_frame(&mut self, frame: &mut Frame, context: &WalkContext<'_>) -> Progress {
@@ -82,12 +81,12 @@ impl Walk<'_> {
     }
 
     /// Registers the compensation of a step whose task `id` has just succeeded.
-    pub(super) fn register_compensation(&mut self, id: u64, step: &Step, output: &Value, context: &WalkContext<'_>) {
+    pub(super) fn register_compensation(&mut self, id: u64, step: &Step, output: &Json, context: &WalkContext<'_>) {
         let Some(call) = &step.compensate else { return };
         // The write has happened, so arguments that cannot be made fail the compensation and not the step.
         let args = self.render_after(&step.id, output, &call.with, context);
-        let args = args.and_then(|args| self.conform(args, call.callee.input()));
-        self.machine.head.undo_bytes += args.as_deref().map_or(0, value::size);
+        let args = args.and_then(|args| self.conform(&args, call.callee.input()));
+        self.machine.head.undo_bytes += args.as_ref().map_or(0, Json::size);
         let visit = &self.task(id).visit;
         let compensation = Compensation {
             owner: context.frame,

@@ -25,7 +25,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 pub use self::checkpoint::{Checkpoint, Part, SHOWN_TABLES, Savepoint};
 pub(crate) use self::exploring::{FAIL_STEP_MESSAGE, MAX_ITEMS, Question};
@@ -35,6 +34,7 @@ use self::walk::{Parked, Progress, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Callee, Flow};
 use crate::history::{Attempt, RunStatus};
+use crate::json::Json;
 use crate::policy::{AttemptLimits, Policy};
 
 /// The world outside the run, at one moment.
@@ -94,7 +94,7 @@ pub struct AttemptSpec {
     pub idempotency_key: String,
     /// A function or mail. Child flows run inside the machine.
     pub callee: Callee,
-    pub args: Arc<Value>,
+    pub args: Json,
     pub limits: AttemptLimits,
     pub is_fallback: bool,
     pub is_compensation: bool,
@@ -108,7 +108,7 @@ pub struct AttemptSpec {
 pub struct AttemptResult {
     /// `None` for a cache hit.
     pub attempt: Option<Attempt>,
-    pub result: Result<Value, Failure>,
+    pub result: Result<Json, Failure>,
     /// Whether the host ended it, so that the guest could not say what became of its writes.
     pub cut_short: bool,
     /// The flow with the attempt's additions, checked.
@@ -117,8 +117,8 @@ pub struct AttemptResult {
 
 impl AttemptResult {
     /// Of a cache hit, for which no attempt was made.
-    pub fn cached(output: Value) -> Self {
-        Self { attempt: None, result: Ok(output), cut_short: false, grown: None }
+    pub fn cached(output: impl Into<Json>) -> Self {
+        Self { attempt: None, result: Ok(output.into()), cut_short: false, grown: None }
     }
 
     /// Of an attempt that failed without being cut short.
@@ -195,7 +195,7 @@ struct Outbox {
 pub struct Spawn {
     /// The names of child flows that lead to it.
     pub path: Vec<String>,
-    pub input: Value,
+    pub input: Json,
 }
 
 impl Outbox {
@@ -210,7 +210,7 @@ impl Outbox {
 
 impl Machine {
     /// A new run. `input` has been checked against the flow's input type.
-    pub fn start(flow: Arc<Flow>, input: Value, mut start: Start, now: Timestamp) -> Self {
+    pub fn start(flow: Arc<Flow>, input: impl Into<Json>, mut start: Start, now: Timestamp) -> Self {
         let refusal = start.refusal.take();
         let mut tables = Tables::default();
         let root = Frame::open(ROOT_FRAME, &flow, input.into(), &mut tables, now);
@@ -282,7 +282,7 @@ impl Machine {
                     Some(attempt) => task.record_attempt(attempt, result.as_ref().err()),
                     None => task.visit.cached = true,
                 }
-                task.phase = Phase::Finished(Outcome { result: result.map(Arc::new), cut_short, grown });
+                task.phase = Phase::Finished(Outcome { result, cut_short, grown });
             }
             Event::Intends { effect, target } => {
                 task.begin_write(effect, target, now);

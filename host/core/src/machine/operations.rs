@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::reopen::Reopen;
 use super::state::{Outcome, Phase, Task};
@@ -11,6 +12,7 @@ use super::{Env, Machine, Urgency};
 use crate::failure::FailureClass;
 use crate::flow::Flow;
 use crate::history::{Action, RunStatus, StepStatus};
+use crate::json::Json;
 use crate::text::{quote, suggest};
 use crate::types::Type;
 use crate::value;
@@ -34,12 +36,12 @@ pub enum Operation {
     },
     Signal {
         name: String,
-        payload: Value,
+        payload: Json,
     },
     /// A signal through its one-time link.
     Link {
         token: String,
-        payload: Value,
+        payload: Json,
     },
 }
 
@@ -53,6 +55,9 @@ pub enum Verdict {
     Failed,
     /// It is safe to try again.
     Retry,
+    /// Made by [`Verdict::succeeded_exact`].
+    #[doc(hidden)]
+    SucceededExact(Json),
 }
 
 /// Why an operation changed nothing.
@@ -110,27 +115,27 @@ impl Machine {
         Ok(())
     }
 
-    fn signal(&mut self, name: &str, payload: Value, env: &Env<'_>) -> Result<String, Rejection> {
+    fn signal(&mut self, name: &str, payload: Json, env: &Env<'_>) -> Result<String, Rejection> {
         let Some((_, ty)) = self.signals().find(|(known, _)| *known == name) else {
             let help = suggest(name, self.signals().map(|(known, _)| known));
             return Err(Rejection::NotFound(format!("the flow waits for no signal {}; {help}", quote(name))));
         };
         self.ensure_unfinished()?;
-        let payload = value::conform(payload, ty)
+        let payload = value::conform(&payload, ty)
             .map_err(|why| Rejection::Invalid(format!("the payload does not fit signal `{name}`: {why}")))?;
         if let Some(mailbox) = self.tables.signals.get(&name.to_owned()) {
-            let queued_bytes: u64 = mailbox.queue.iter().map(|early| value::size(early)).sum();
+            let queued_bytes: u64 = mailbox.queue.iter().map(Json::size).sum();
             if mailbox.queue.len() >= MAX_EARLY_SIGNALS || queued_bytes > env.policy.limits.gathered() {
                 let message =
                     format!("the queue of early `{name}` signals is full; it holds {MAX_EARLY_SIGNALS} at most");
                 return Err(conflict(message));
             }
         }
-        self.tables.signals.or_default(name.into()).queue.push_back(payload.into());
+        self.tables.signals.or_default(name.into()).queue.push_back(payload);
         Ok(format!("signal {name}"))
     }
 
-    fn signal_by_link(&mut self, token: &str, payload: Value, env: &Env<'_>) -> Result<String, Rejection> {
+    fn signal_by_link(&mut self, token: &str, payload: Json, env: &Env<'_>) -> Result<String, Rejection> {
         let Some((name, _)) = self.link(token) else {
             return Err(Rejection::NotFound("this link is not valid, or has been used".into()));
         };
@@ -225,6 +230,10 @@ impl Machine {
         let action = format!("resolve {} {}", task.visit.id, verdict.name());
         let which = match verdict {
             Verdict::Succeeded(output) => {
+                accept_output(task, output.into(), output_type)?;
+                Reopen::Nothing
+            }
+            Verdict::SucceededExact(output) => {
                 accept_output(task, output, output_type)?;
                 Reopen::Nothing
             }
@@ -250,9 +259,14 @@ impl Machine {
 }
 
 impl Verdict {
+    /// As [`Verdict::Succeeded`], with every number of `output` as it is written there.
+    pub fn succeeded_exact(output: &RawValue) -> serde_json::Result<Self> {
+        Json::from_raw(output).map(Self::SucceededExact)
+    }
+
     fn name(&self) -> &'static str {
         match self {
-            Self::Succeeded(_) => "succeeded",
+            Self::Succeeded(_) | Self::SucceededExact(_) => "succeeded",
             Self::Failed => "failed",
             Self::Retry => "retry",
         }
@@ -260,16 +274,16 @@ impl Verdict {
 }
 
 /// Gives a parked task the output that a person supplied, as if its attempt had returned it.
-fn accept_output(task: &mut Task, output: Value, ty: Option<Type>) -> Result<(), Rejection> {
+fn accept_output(task: &mut Task, output: Json, ty: Option<Type>) -> Result<(), Rejection> {
     let label = &task.visit.id;
     let made_a_call = task.visit.with.is_some() || task.is_compensation;
     let Some(ty) = ty.filter(|_| made_a_call) else {
         return Err(conflict(format!("step `{label}` made no call that could have succeeded")));
     };
-    let output = value::conform(output, &ty)
+    let output = value::conform(&output, &ty)
         .map_err(|why| Rejection::Invalid(format!("the output does not fit step `{label}`: {why}")))?;
     task.falling_back = false;
-    task.enter(Phase::Finished(Outcome::of(Ok(output.into()))), StepStatus::Running, None);
+    task.enter(Phase::Finished(Outcome::of(Ok(output))), StepStatus::Running, None);
     Ok(())
 }
 

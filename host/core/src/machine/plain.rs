@@ -1,10 +1,8 @@
 //! The steps that call nothing: `set`, `choose`, `fail` and `wait`.
 
 use std::cmp::Ordering;
-use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::state::Phase;
 use super::walk::{Progress, Success, Walk, WalkContext};
@@ -12,8 +10,9 @@ use crate::failure::Failure;
 use crate::flow::expr::Expr;
 use crate::flow::{Kind, Rule, Target, Test, Wait};
 use crate::history::StepStatus;
-use crate::units::show_size;
-use crate::{units, value};
+use crate::json::Json;
+use crate::units::{self, show_size};
+use crate::value::{self, compare_numbers};
 
 impl Walk<'_> {
     pub(super) fn advance_plain(&mut self, id: u64, kind: &Kind, context: &WalkContext<'_>) -> Progress {
@@ -31,7 +30,7 @@ impl Walk<'_> {
             Kind::Set(fields) => self.set(id, fields, context),
             Kind::Choose { rules, otherwise } => {
                 let next = self.choose(rules, otherwise.as_ref(), context)?;
-                Ok(self.succeed_and_jump(id, next, Some(Arc::default())))
+                Ok(self.succeed_and_jump(id, next, Some(Json::Null)))
             }
             Kind::Fail { code, message } => {
                 Err(Failure::permanent(code, value::print(&self.render(message, context)?)))
@@ -44,28 +43,32 @@ impl Walk<'_> {
     }
 
     /// `output` is what placeholders will read of the step. The history shows `null` either way.
-    pub(super) fn succeed_and_jump(&mut self, id: u64, next: &Target, output: Option<Arc<Value>>) -> Progress {
-        self.succeed(id, Arc::default());
+    pub(super) fn succeed_and_jump(&mut self, id: u64, next: &Target, output: Option<Json>) -> Progress {
+        self.succeed(id, Json::Null);
         Progress::Done(Success { output, jump: Some(next.clone()) })
     }
 
     fn set(&mut self, id: u64, fields: &[(String, Expr)], context: &WalkContext<'_>) -> Result<Progress, Failure> {
         let values = self.render(&Expr::Map(fields.to_vec()), context)?;
-        let old_record = self.machine.tables.records.get(&context.frame).and_then(|record| record.as_object());
-        let mut record = old_record.cloned().unwrap_or_default();
-        record.extend(values.as_object().cloned().unwrap_or_default());
-        let record = Value::Object(record);
-
-        let size = value::size(&record);
+        let record = self.record_with(&values, context);
+        let size = record.size();
         let limit = self.env.policy.limits.gathered();
         self.bytes_handled.set(self.bytes_handled.get() + size);
         if size > limit {
             let message = format!("the record would be {size} bytes, above the limit of {}", show_size(limit));
             return Err(Failure::defect("output-too-large", message));
         }
-        self.machine.tables.records.insert(context.frame, record.into());
-        self.task_mut(id).visit.with = Some(values.into());
-        Ok(self.succeed(id, Arc::default()))
+        self.machine.tables.records.insert(context.frame, record);
+        self.task_mut(id).visit.with = Some(values);
+        Ok(self.succeed(id, Json::Null))
+    }
+
+    /// The frame's record as it would be with the fields of the object `changes`.
+    pub(super) fn record_with(&self, changes: &Json, context: &WalkContext<'_>) -> Json {
+        match (self.machine.tables.records.get(&context.frame), changes) {
+            (Some(Json::Object(record)), Json::Object(changes)) => Json::Object(record.merged(changes)),
+            _ => changes.clone(),
+        }
     }
 
     /// Where the first rule that matches leads.
@@ -110,7 +113,7 @@ impl Walk<'_> {
             self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, until);
         }
         let Wait::Signal { name, on_timeout, .. } = wait else {
-            return Ok(if self.wait_is_over(id) { self.succeed(id, Arc::default()) } else { Progress::Pending });
+            return Ok(if self.wait_is_over(id) { self.succeed(id, Json::Null) } else { Progress::Pending });
         };
         if let Some(payload) = self.take_signal(name) {
             return Ok(self.succeed(id, payload));
@@ -130,7 +133,7 @@ impl Walk<'_> {
     }
 
     /// The payload of the oldest signal `name` that no step has taken yet.
-    fn take_signal(&mut self, name: &String) -> Option<Arc<Value>> {
+    fn take_signal(&mut self, name: &String) -> Option<Json> {
         let signals = &mut self.machine.tables.signals;
         // Asking for a mailbox to change puts it in the next commit, so look first.
         if signals.get(name)?.queue.is_empty() {
@@ -153,19 +156,10 @@ impl Walk<'_> {
     }
 }
 
-fn order(value: &Value, bound: &Value) -> Result<Ordering, Failure> {
+fn order(value: &Json, bound: &Json) -> Result<Ordering, Failure> {
     compare_numbers(value, bound).ok_or_else(|| {
         let message =
             format!("{} and {} cannot be compared as numbers", value::describe(value), value::describe(bound));
         Failure::permanent("type-mismatch", message)
     })
-}
-
-/// Whole numbers are compared exactly.
-fn compare_numbers(a: &Value, b: &Value) -> Option<Ordering> {
-    let whole = |value: &Value| value.as_number()?.as_i128();
-    match (whole(a), whole(b)) {
-        (Some(a), Some(b)) => Some(a.cmp(&b)),
-        _ => value::as_float(a)?.partial_cmp(&value::as_float(b)?),
-    }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
-use serde_json::{Map, Value};
 
 use super::Start;
 use super::table::{Rows, Table};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Addition, Flow, Target};
-use crate::history::{Action, Attempt, RunStatus, StepStatus, Unsettled, Visit};
+use crate::history::{Action, Attempt, ExactVisit, RunStatus, StepStatus, Unsettled};
+use crate::json::{Json, Object};
 use crate::units::after;
 
 /// The frame of the flow that the run was started with.
@@ -130,15 +130,15 @@ macro_rules! tables {
 
 tables! {
     /// By frame.
-    inputs: u64 => Arc<Value>,
-    records: u64 => Arc<Value>,
-    errors: u64 => Arc<Value>,
+    inputs: u64 => Json,
+    records: u64 => Json,
+    errors: u64 => Json,
     /// By frame and step.
-    outputs: (u64, String) => Arc<Value>,
+    outputs: (u64, String) => Json,
     /// By a fan-out's first task.
-    lists: u64 => Arc<Value>,
+    lists: u64 => Json,
     /// By a fan-out's first task, and item.
-    results: (u64, u64) => Arc<Value>,
+    results: (u64, u64) => Json,
     tasks: u64 => Box<Task>,
     /// How often each step has been visited.
     visits: String => u32,
@@ -177,9 +177,9 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    pub(super) fn open(id: u64, flow: &Flow, input: Arc<Value>, tables: &mut Tables, now: Timestamp) -> Self {
+    pub(super) fn open(id: u64, flow: &Flow, input: Json, tables: &mut Tables, now: Timestamp) -> Self {
         tables.inputs.insert(id, input);
-        tables.records.insert(id, Value::Object(Map::new()).into());
+        tables.records.insert(id, Json::Object(Object::default()));
         let deadline = flow.deadline.map(|deadline| after(now, deadline));
         Self { id, main: Cursor::at(flow.first.clone()), deadline, expired: false, parked: false, closing: None }
     }
@@ -274,7 +274,7 @@ impl Items {
 /// One entry of the history while it can still change.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Task {
-    pub visit: Visit,
+    pub visit: ExactVisit,
     pub phase: Phase,
     /// Whether it is the compensation of the entry with its id.
     #[serde(rename = "undoes")]
@@ -329,7 +329,7 @@ pub(super) enum Phase {
 /// How an attempt ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Outcome {
-    pub result: Result<Arc<Value>, Failure>,
+    pub result: Result<Json, Failure>,
     pub cut_short: bool,
     /// Taken by the walk that follows the attempt, so no commit ever sees it.
     #[serde(skip)]
@@ -337,14 +337,14 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn of(result: Result<Arc<Value>, Failure>) -> Self {
+    pub(super) fn of(result: Result<Json, Failure>) -> Self {
         Self { result, cut_short: false, grown: None }
     }
 }
 
 impl Task {
     pub(super) fn new(id: String, visit: u32, item: Option<u64>) -> Box<Self> {
-        let visit = Visit {
+        let visit = ExactVisit {
             id,
             visit,
             item,
@@ -439,7 +439,7 @@ pub(super) struct Compensation {
     /// The entry that it undoes.
     pub task: u64,
     pub entry: VisitKey,
-    pub args: Result<Arc<Value>, Failure>,
+    pub args: Result<Json, Failure>,
 }
 
 /// What people know an entry of the history by. It is stored as a list of its three fields.
@@ -461,7 +461,7 @@ impl Serialize for VisitKey {
 pub(super) struct Mailbox {
     /// How many of its links have been used.
     pub generation: u32,
-    pub queue: VecDeque<Arc<Value>>,
+    pub queue: VecDeque<Json>,
 }
 
 /// Steps that an attempt added to a frame's flow.

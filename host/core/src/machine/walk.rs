@@ -4,13 +4,13 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::state::{Frame, Phase, ROOT_FRAME, Task, Work};
 use super::{Advance, Env, Machine};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Flow, Target};
 use crate::history::{RunStatus, StepStatus};
+use crate::json::Json;
 use crate::types::Type;
 
 /// How many visits one walk begins before it lets other runs have the thread.
@@ -34,14 +34,14 @@ pub(super) enum Progress {
 
 impl Progress {
     /// A success that goes on to the step's own `next`.
-    pub(super) fn done(output: Option<Arc<Value>>) -> Self {
+    pub(super) fn done(output: Option<Json>) -> Self {
         Self::Done(Success { output, jump: None })
     }
 }
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Success {
-    pub output: Option<Arc<Value>>,
+    pub output: Option<Json>,
     /// Where to go in place of the step's `next`.
     pub jump: Option<Target>,
 }
@@ -97,7 +97,7 @@ pub(super) struct WalkContext<'a> {
     /// Whether this frame or one around it is past its main steps.
     pub closing: bool,
     /// In a fan-out: the current item.
-    pub item: Option<&'a Value>,
+    pub item: Option<&'a Json>,
 }
 
 impl<'a> WalkContext<'a> {
@@ -271,11 +271,11 @@ impl<'a> Walk<'a> {
         id
     }
 
-    pub(super) fn succeed(&mut self, id: u64, output: Arc<Value>) -> Progress {
+    pub(super) fn succeed(&mut self, id: u64, output: Json) -> Progress {
         self.settle_with_output(id, output, StepStatus::Succeeded)
     }
 
-    pub(super) fn settle_with_output(&mut self, id: u64, output: Arc<Value>, status: StepStatus) -> Progress {
+    pub(super) fn settle_with_output(&mut self, id: u64, output: Json, status: StepStatus) -> Progress {
         let task = self.task_mut(id);
         task.enter(Phase::Settled, status, None);
         task.visit.output = Some(output.clone());

@@ -7,8 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::{Map, Value};
-
 pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Proxy, is_public};
 use crate::text::named_enum;
 use crate::units::Rate;
@@ -18,7 +16,7 @@ pub struct Policy {
     pub effects: BTreeSet<String>,
     pub limits: Limits,
     pub components: BTreeMap<String, ComponentRules>,
-    pub vars: Map<String, Value>,
+    pub vars: crate::json::Object,
     pub http: Vec<HttpRule>,
     pub proxy: Option<Proxy>,
     pub files: BTreeMap<String, Mount>,

@@ -82,7 +82,7 @@ impl Hook {
             Ok(ty) if !Type::String.fits(&ty) => BASE64_STANDARD.encode(body),
             _ => str::from_utf8(body).map_err(|why| Error::Invalid(format!("the body is not UTF-8: {why}")))?.into(),
         };
-        let input = start::admit(runs, &deployed, json!({ "headers": joined, "body": body }), &start)?;
+        let input = start::admit(runs, &deployed, json!({ "headers": joined, "body": body }).into(), &start)?;
         Ok(start::start(runs, deployed, input, start).await?.id().to_string())
     }
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stepbox_core::effect::Class;
 use stepbox_core::failure::Failure;
+use stepbox_core::json::Json;
 use stepbox_sandbox::{CallContext, Embedded};
 
 /// An interface of your own for steps to import. Policies grant it by its name, and the checker treats it
@@ -41,7 +42,8 @@ impl Interface {
     }
 
     /// Adds a function. `A` is read from an object of its arguments by their WIT names, and `R` is written
-    /// as what it returns, or as the `T` of a `result<T, E>`.
+    /// as what it returns, or as the `T` of a `result<T, E>`. A `Box<RawValue>` in either carries a `json`
+    /// value exactly.
     ///
     /// A failure reaches the guest if `E` is `stepbox:host/types.failure`, `string`, or has a case named as
     /// the failure's code. Otherwise it ends the attempt.
@@ -58,9 +60,9 @@ impl Interface {
     {
         let mismatch =
             |why| Failure::defect("type-mismatch", format!("the host's function and the guest's WIT disagree: {why}"));
-        let typed = move |context, args| {
-            let called = serde_json::from_value(args).map(|args| function(context, args));
-            async move { serde_json::to_value(called.map_err(mismatch)?.await?).map_err(mismatch) }.boxed()
+        let typed = move |context, args: Json| {
+            let called = serde_json::from_str(&args.to_string()).map(|args| function(context, args));
+            async move { Json::from_serialize(&called.map_err(mismatch)?.await?).map_err(mismatch) }.boxed()
         };
         self.embedded.functions.insert(name.into(), Arc::new(typed));
         self

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
+use stepbox_core::json::Json;
 use stepbox_core::machine::Operation;
 use stepbox_core::types::Type;
 use stepbox_store::RunId;
 
 use super::host::Host;
+use super::start::read_exact;
 use crate::error::{Error, Result};
 use crate::runs::operate::operate;
 use crate::runs::stored;
@@ -52,6 +55,15 @@ impl Host {
 
     /// Delivers a signal through its link, which then stops working.
     pub async fn use_signal_link(&self, token: &str, payload: Value) -> Result<()> {
+        self.signal_by_link(token, payload.into()).await
+    }
+
+    /// As [`Host::use_signal_link`], keeping every digit of the payload's numbers.
+    pub async fn use_signal_link_exact(&self, token: &str, payload: &RawValue) -> Result<()> {
+        self.signal_by_link(token, read_exact("the payload", payload)?).await
+    }
+
+    async fn signal_by_link(&self, token: &str, payload: Json) -> Result<()> {
         self.signal_link(token).await?;
         let (tenant, id) = self.link_owner(token).await?;
         tenant.quotas.check_payload("the payload", &payload)?;

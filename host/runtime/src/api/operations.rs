@@ -1,16 +1,17 @@
 //! What people do to runs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stepbox_core::history::RunStatus;
+use serde_json::value::RawValue;
+use stepbox_core::history::{self, RunStatus};
+use stepbox_core::json::Json;
 use stepbox_core::machine::{Env, Operation, Start, Verdict};
 
 use super::runs::RunFilter;
-use super::start::RunHandle;
+use super::start::{RunHandle, read_exact};
 use super::tenant::Tenant;
 use crate::catalog;
 use crate::error::{Error, Result};
@@ -94,14 +95,25 @@ impl Tenant {
 
     /// Gives a verdict on the first parked step or compensation, or on the first with the id `step`.
     pub async fn resolve(&self, id: &str, step: Option<&str>, verdict: Verdict) -> Result<()> {
-        if let Verdict::Succeeded(output) = &verdict {
-            self.state.quotas.check_payload("the output", output)?;
+        match &verdict {
+            Verdict::Succeeded(output) => self.state.quotas.check_payload("the output", &output.into())?,
+            Verdict::SucceededExact(output) => self.state.quotas.check_payload("the output", output)?,
+            _ => {}
         }
         self.operate(id, Operation::Resolve { verdict, step: step.map(String::from) }).await
     }
 
     /// Delivers a signal. One that comes early waits for its step.
     pub async fn signal(&self, id: &str, name: &str, payload: Value) -> Result<()> {
+        self.send_signal(id, name, payload.into()).await
+    }
+
+    /// As [`Tenant::signal`], keeping every digit of the payload's numbers.
+    pub async fn signal_exact(&self, id: &str, name: &str, payload: &RawValue) -> Result<()> {
+        self.send_signal(id, name, read_exact("the payload", payload)?).await
+    }
+
+    async fn send_signal(&self, id: &str, name: &str, payload: Json) -> Result<()> {
         self.state.quotas.check_payload("the payload", &payload)?;
         self.operate(id, Operation::Signal { name: name.into(), payload }).await
     }
@@ -112,7 +124,8 @@ impl Tenant {
         if !run.status.has_ended() {
             return Err(Error::Conflict(format!("the run is {}; cancel it before running it again", run.status)));
         }
+        let input = history::input_of(&run);
         let start = Start { origin: Some(run.id), ..Start::default() };
-        self.start_run(&run.flow, Arc::unwrap_or_clone(run.input), start).await
+        self.start_run(&run.flow, input, start).await
     }
 }

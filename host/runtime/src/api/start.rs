@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 use stepbox_core::failure::FailureClass;
-use stepbox_core::history::Run;
+use stepbox_core::history::{self, Run};
+use stepbox_core::json::Json;
 use stepbox_core::machine::Start;
 use stepbox_core::text::quote;
 use stepbox_store::RunId;
@@ -45,6 +47,16 @@ impl StartOptions {
         self.rehearse.insert(step.into(), class);
         self
     }
+
+    fn into_start(self) -> Start {
+        let Self { key, trace, rehearse } = self;
+        Start { key, trace, rehearse, ..Start::default() }
+    }
+}
+
+/// `what` names the value in the error.
+pub(super) fn read_exact(what: &str, value: &RawValue) -> Result<Json> {
+    Json::from_raw(value).map_err(|why| Error::Invalid(format!("{what} cannot be read: {why}")))
 }
 
 /// A run that is on disk. Dropping this does not stop it.
@@ -90,20 +102,25 @@ impl RunHandle {
 }
 
 impl Tenant {
-    /// Starts a run of the newest version of `flow`, and returns once it is on disk.
+    /// Starts a run of the newest version of `flow`, and returns once it is on disk. A `RawValue`, as the input or
+    /// as a part of it, keeps every digit of its numbers.
     pub async fn start(&self, flow: &str, input: &(impl Serialize + ?Sized)) -> Result<RunHandle> {
         let input =
-            serde_json::to_value(input).map_err(|why| Error::Invalid(format!("the input has no JSON form: {why}")))?;
-        self.start_with(flow, input, StartOptions::default()).await
+            Json::from_serialize(input).map_err(|why| Error::Invalid(format!("the input has no JSON form: {why}")))?;
+        self.start_run(flow, input, Start::default()).await
     }
 
     /// As [`Tenant::start`], with options.
     pub async fn start_with(&self, flow: &str, input: Value, options: StartOptions) -> Result<RunHandle> {
-        let StartOptions { key, trace, rehearse } = options;
-        self.start_run(flow, input, Start { key, trace, rehearse, ..Start::default() }).await
+        self.start_run(flow, input.into(), options.into_start()).await
     }
 
-    pub(super) async fn start_run(&self, flow: &str, input: Value, start: Start) -> Result<RunHandle> {
+    /// As [`Tenant::start_with`], keeping every digit of the input's numbers.
+    pub async fn start_exact(&self, flow: &str, input: &RawValue, options: StartOptions) -> Result<RunHandle> {
+        self.start_run(flow, read_exact("the input", input)?, options.into_start()).await
+    }
+
+    pub(super) async fn start_run(&self, flow: &str, input: Json, start: Start) -> Result<RunHandle> {
         let runs = &self.state.runs;
         let loaded = self.state.catalog.flows.newest(flow).await?;
         let input = start::admit(runs, &loaded, input, &start)?;
@@ -120,10 +137,10 @@ impl Tenant {
     }
 
     /// The run that `key` has already started, if that was the same request.
-    async fn existing(&self, id: RunId, key: &str, flow: &str, input: &Value) -> Result<RunHandle> {
+    async fn existing(&self, id: RunId, key: &str, flow: &str, input: &Json) -> Result<RunHandle> {
         let env = &self.state.env;
         let run = stored::unmasked(env, id, 0).await?;
-        if run.flow != flow || *run.input != *input {
+        if run.flow != flow || history::input_of(&run) != *input {
             let differs = if run.flow == flow { "another input".into() } else { format!("flow `{}`", run.flow) };
             return Err(Error::Conflict(format!("the key {} already started run {id} with {differs}", quote(key))));
         }

@@ -13,6 +13,7 @@ use stepbox_core::effect::{EffectKind, Isolation};
 use stepbox_core::failure::{Failure, keys_kept_changing};
 use stepbox_core::flow::{Addition, Export, Flow};
 use stepbox_core::history::{self, Attempt};
+use stepbox_core::json::Json;
 use stepbox_core::kv::Transaction;
 use stepbox_core::machine::{AttemptResult, AttemptSpec};
 use stepbox_core::policy::Policy;
@@ -201,7 +202,7 @@ impl SandboxExecutor {
     async fn cached(&self, key: [u8; 32]) -> Option<AttemptResult> {
         let env = &self.parts.env;
         let output = env.store().cached(&env.name, key, env.clock().now()).await.ok()??;
-        Some(AttemptResult::cached(serde_json::from_str(&output).ok()?))
+        Some(AttemptResult::cached(output.parse::<Json>().ok()?))
     }
 
     async fn link(&self, export: &Export) -> Result<Arc<LinkedComponent>, Failure> {
@@ -302,8 +303,7 @@ impl SandboxExecutor {
 }
 
 fn cache_key(export: &Export, spec: &AttemptSpec) -> [u8; 32] {
-    let mut args = (*spec.args).clone();
-    args.sort_all_objects();
+    let args = spec.args.with_sorted_keys();
     let Export { signature, function, .. } = export;
     Sha256::digest(format!("{} {:?} {} {args}", signature.digest, function.interface, function.name)).into()
 }

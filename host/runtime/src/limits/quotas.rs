@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use stepbox_core::json::Json;
 use stepbox_core::units::show_size;
 use stepbox_store::Usage;
 
@@ -59,8 +59,8 @@ impl Quotas {
         self.stored_bytes() / 2 > limit
     }
 
-    pub(crate) fn check_payload(&self, what: &str, value: &Value) -> Result<()> {
-        let size = stepbox_core::value::size(value);
+    pub(crate) fn check_payload(&self, what: &str, value: &Json) -> Result<()> {
+        let size = value.size();
         let limit = self.env.policy().limits.payload;
         if size > limit {
             return Err(Error::TooLarge(format!("{what} is {size} bytes, and `limits.payload` allows {limit}")));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use stepbox_core::json::Json;
 use stepbox_core::machine::{Machine, Start};
 use stepbox_core::protocol::Waits;
 use stepbox_store::RunId;
@@ -39,7 +39,7 @@ pub(crate) struct RunContext {
 
 impl RunContext {
     /// A run that is not yet stored, with a new id and seed.
-    pub(super) fn new_run(&self, flow: &LoadedFlow, input: Value, start: Start) -> (RunId, Machine) {
+    pub(super) fn new_run(&self, flow: &LoadedFlow, input: Json, start: Start) -> (RunId, Machine) {
         let now = self.env.clock().now();
         let id = self.env.host.next_run_id(now);
         let start = Start { id: id.to_string(), version: flow.version.version, seed: rand::random(), ..start };

@@ -228,7 +228,7 @@ impl Driver {
     fn spawned_run(&self, spawn: Spawn) -> Result<Option<RunWrite>, CommitError> {
         let Some(child) = self.flow.as_ref().and_then(|flow| flow.descend(&spawn.path)) else { return Ok(None) };
         // An item from `json` that does not fit fails the new run where it is used, and is not lost.
-        let input = value::conform(spawn.input.clone(), &child.flow.input).unwrap_or(spawn.input);
+        let input = value::conform(&spawn.input, &child.flow.input).unwrap_or(spawn.input);
         let trace = self.protocol.machine().trace().map(String::from);
         let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
         let (id, machine) = self.runs.new_run(child, input, start);

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::flow::Flow;
 use stepbox_core::history::Run;
+use stepbox_core::json::Json;
 use stepbox_core::machine::Start;
 use stepbox_core::text::{quote, suggest};
 use stepbox_store::{CommitError, RunId};
@@ -44,7 +44,7 @@ pub(crate) struct StartReceipt {
 }
 
 /// The input in its canonical form, if a run may start with it.
-pub(crate) fn admit(runs: &RunContext, flow: &LoadedFlow, input: Value, start: &Start) -> Result<Value> {
+pub(crate) fn admit(runs: &RunContext, flow: &LoadedFlow, input: Json, start: &Start) -> Result<Json> {
     if let Some(key) = &start.key {
         check_idempotency_key(key)?;
     }
@@ -52,7 +52,7 @@ pub(crate) fn admit(runs: &RunContext, flow: &LoadedFlow, input: Value, start: &
         check_rehearsed_step(&flow.flow, step)?;
     }
     runs.quotas.check_payload("the input", &input)?;
-    stepbox_core::check::input(&flow.flow, input).map_err(Error::refused)
+    stepbox_core::check::input(&flow.flow, &input).map_err(Error::refused)
 }
 
 pub(crate) fn check_idempotency_key(key: &str) -> Result<()> {
@@ -72,12 +72,7 @@ fn check_rehearsed_step(flow: &Flow, label: &str) -> Result<()> {
 }
 
 /// Starts a run with an input that [`admit`] has passed, and returns once it is on disk.
-pub(crate) async fn start(
-    runs: &Arc<RunContext>,
-    flow: Arc<LoadedFlow>,
-    input: Value,
-    start: Start,
-) -> Result<Started> {
+pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: Json, start: Start) -> Result<Started> {
     let key = start.key.clone();
     if let Some(id) = run_with_key(runs, key.as_deref()).await? {
         return Ok(Started::Existing(id));

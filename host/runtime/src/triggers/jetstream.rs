@@ -11,6 +11,7 @@ use futures_util::TryStreamExt;
 use serde_json::json;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::JetStream;
+use stepbox_core::json::Json;
 use stepbox_core::machine::Start;
 
 use crate::catalog::flows::LoadedFlow;
@@ -102,7 +103,7 @@ async fn take(
         info.published.unix_timestamp_nanos()
     );
     let payload = message.payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&message.payload);
-    let parsed = serde_json::from_slice(payload).map_err(|why| Error::Invalid(format!("it is not JSON: {why}")));
+    let parsed = Json::from_slice(payload).map_err(|why| Error::Invalid(format!("it is not JSON: {why}")));
     let (input, refusal) = match parsed.and_then(|input| start::admit(runs, deployed, input, &Start::default())) {
         Ok(input) => (input, None),
         Err(why) => {
@@ -112,7 +113,7 @@ async fn take(
             let cause =
                 format!("message {} of stream `{}` can never be an input: {why}", info.stream_sequence, trigger.stream);
             (
-                json!({ "subject": message.subject.as_str(), encoding: data }),
+                json!({ "subject": message.subject.as_str(), encoding: data }).into(),
                 Some(Failure::permanent("invalid-message", cause)),
             )
         }

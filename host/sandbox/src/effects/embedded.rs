@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
-use serde_json::Value;
 use stepbox_core::effect::{Class, Effect};
 use stepbox_core::failure::{Failure, FailureClass};
+use stepbox_core::json::Json;
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 use stepbox_core::value;
@@ -36,7 +36,7 @@ pub struct CallContext {
 }
 
 /// Takes its arguments as an object, by parameter name.
-pub type HostFunction = Arc<dyn Fn(CallContext, Value) -> BoxFuture<'static, Result<Value, Failure>> + Send + Sync>;
+pub type HostFunction = Arc<dyn Fn(CallContext, Json) -> BoxFuture<'static, Result<Json, Failure>> + Send + Sync>;
 
 /// An interface of the embedder's.
 #[derive(Clone)]
@@ -91,7 +91,7 @@ struct LinkedFunction {
 }
 
 impl LinkedFunction {
-    async fn call(&self, attempt: &Attempt, params: &[Val]) -> Result<Value, Failure> {
+    async fn call(&self, attempt: &Attempt, params: &[Val]) -> Result<Json, Failure> {
         let args = self.arguments(attempt, params)?;
         let args_text = args.to_string();
         attempt.check_payload("the call's arguments", args_text.len())?;
@@ -115,16 +115,16 @@ impl LinkedFunction {
     }
 
     /// The guest's arguments as an object, by parameter name.
-    fn arguments(&self, attempt: &Attempt, params: &[Val]) -> Result<Value, Failure> {
-        let mut args = serde_json::Map::new();
+    fn arguments(&self, attempt: &Attempt, params: &[Val]) -> Result<Json, Failure> {
+        let mut args = Vec::new();
         for ((name, ty), param) in self.function.params().iter().zip(params) {
             check_json(param, ty, attempt.payload_limit())?;
-            args.insert(name.clone(), from_val(param.clone(), ty)?);
+            args.push((name.as_str(), from_val(param.clone(), ty)?));
         }
-        Ok(Value::Object(args))
+        Ok(Json::from_iter(args))
     }
 
-    async fn write(&self, attempt: &Attempt, call: CallContext, args: Value) -> Result<Value, Failure> {
+    async fn write(&self, attempt: &Attempt, call: CallContext, args: Json) -> Result<Json, Failure> {
         let mut write = attempt.begin_write(self.effect.name(), self.function.name.clone()).await?;
         write.mark_sent();
         match (self.implementation)(call, args).await {
@@ -141,8 +141,8 @@ impl LinkedFunction {
 }
 
 /// What the guest's call returns for `output`, if it returns anything.
-fn output_to_guest(output: Value, function: &Function) -> Result<Option<Val>, Failure> {
-    let output = value::conform(output, &function.output).map_err(|why| {
+fn output_to_guest(output: Json, function: &Function) -> Result<Option<Val>, Failure> {
+    let output = value::conform(&output, &function.output).map_err(|why| {
         let message = format!("the host's `{}` does not return what the guest's WIT says: {why}", function.name);
         Failure::defect("type-mismatch", message)
     })?;
@@ -160,7 +160,7 @@ fn failure_to_guest(failure: Failure, function: &Function) -> Result<Val, Failur
         Fails::Classified => failure_val(failure),
         Fails::With(Type::String) => Val::String(failure.message),
         Fails::With(ty) => {
-            let Ok(case) = value::conform(failure.code.as_str().into(), ty) else { return Err(failure) };
+            let Ok(case) = value::conform(&failure.code.as_str().into(), ty) else { return Err(failure) };
             to_val(&case, ty).ok_or(failure)?
         }
     };

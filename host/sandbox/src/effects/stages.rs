@@ -1,15 +1,15 @@
 //! `stages`: gathers the steps that an attempt adds. They are checked together once it has succeeded.
 
-use serde_json::Value;
 use stepbox_core::document::MAX_BYTES;
 use stepbox_core::failure::Failure;
+use stepbox_core::json::Json;
 
 use super::{HostResult, denied, host};
 use crate::guest::Guest;
 
 #[derive(Default)]
 pub(crate) struct AddedSteps {
-    steps: Vec<Value>,
+    steps: Vec<Json>,
     bytes: usize,
     /// It fails the attempt even if the guest ignores it.
     first_refusal: Option<Failure>,
@@ -27,7 +27,7 @@ impl AddedSteps {
             let message = format!("the added steps are larger than the limit of {MAX_BYTES} bytes");
             return Err(Failure::defect("too-large", message));
         }
-        let steps: Vec<Value> = serde_json::from_str(text)
+        let steps: Vec<Json> = serde_json::from_str(text)
             .map_err(|why| Failure::defect("invalid", format!("the added steps are not a JSON list: {why}")))?;
         self.steps.extend(steps);
         Ok(())
@@ -41,7 +41,7 @@ impl AddedSteps {
         if self.steps.is_empty() {
             return Ok(None);
         }
-        Ok(Some(Value::Array(self.steps).to_string()))
+        Ok(Some(Json::from(self.steps).to_string()))
     }
 }
 

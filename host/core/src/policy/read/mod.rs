@@ -48,7 +48,7 @@ impl Reader<'_> {
         Some(Policy {
             limits: top.get("limits").and_then(|node| self.limits(node)).unwrap_or_default(),
             components: self.table(top.get("components"), |reader, node| reader.component(node, &effects)),
-            vars: vars.iter().map(|var| (var.key.clone(), var.value.to_json())).collect(),
+            vars: vars.iter().map(|var| (&*var.key, var.value.to_json().into())).collect(),
             http: self.list(top.get("http"), |reader, node| reader.http_rule(node, top.has("proxy"))),
             proxy: top.get("proxy").and_then(|node| self.proxy(node)),
             files: self.table(top.get("files"), Self::mount),

@@ -5,9 +5,9 @@ mod compose;
 mod partial;
 mod smtp;
 
-use serde_json::Value;
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::{Failure, FailureClass};
+use stepbox_core::json::Json;
 use stepbox_core::text::cut;
 use stepbox_core::value;
 
@@ -34,8 +34,8 @@ pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
     let spec = &attempt.context.spec;
     let text = |key: &str| spec.args[key].as_str().unwrap_or_default().to_owned();
     let to = match &spec.args["to"] {
-        Value::Array(recipients) => recipients.iter().map(value::print).collect(),
-        Value::Null => Vec::new(),
+        Json::Array(recipients) => recipients.iter().map(value::print).collect(),
+        Json::Null => Vec::new(),
         recipient => vec![value::print(recipient)],
     };
     send(attempt, Draft { id: spec.idempotency_key.clone(), to, subject: text("subject"), body: text("body") }).await
