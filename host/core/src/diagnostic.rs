@@ -107,12 +107,11 @@ impl fmt::Display for Diagnostic {
 
 /// A problem with no place in a text.
 pub fn diagnostic(code: Code, message: impl Into<String>, help: impl Into<String>) -> Diagnostic {
-    let (message, help) = (message.into(), help.into());
     Diagnostic {
         code: code.to_string(),
         severity: code.severity(),
-        message,
-        help,
+        message: message.into(),
+        help: help.into(),
         line: None,
         column: None,
         span: None,
@@ -121,25 +120,32 @@ pub fn diagnostic(code: Code, message: impl Into<String>, help: impl Into<String
 
 /// How many errors, and how many warnings, one pass reports.
 const MAX_REPORTED: usize = 200;
+/// How many errors one pass looks for, counting repeats.
+const MAX_ERRORS_WITH_REPEATS: usize = 5 * MAX_REPORTED;
 
 /// The problems found so far in one text.
 #[derive(Debug, Default)]
 pub struct Problems {
     found: Vec<Diagnostic>,
     errors: usize,
-    /// With the repeats that aliases cause, which cost as much to find.
-    met: usize,
+    warnings: usize,
+    /// An alias in YAML repeats an error. That is reported once, but costs as much to find each time.
+    errors_with_repeats: usize,
 }
 
 impl Problems {
     pub fn add(&mut self, code: Code, span: Span, message: impl Into<String>, help: impl Into<String>) {
-        let is_error = code.severity() == Severity::Error;
-        let found = Diagnostic { span: Some(span.start..span.end), ..diagnostic(code, message, help) };
-        self.met += usize::from(is_error);
-        let like_it = if is_error { self.errors } else { self.found.len() - self.errors };
-        if like_it < MAX_REPORTED && !self.found.contains(&found) {
-            self.errors += usize::from(is_error);
-            self.found.push(found);
+        let problem = Diagnostic { span: Some(span.start..span.end), ..diagnostic(code, message, help) };
+        let reported = match code.severity() {
+            Severity::Error => {
+                self.errors_with_repeats += 1;
+                &mut self.errors
+            }
+            Severity::Warning => &mut self.warnings,
+        };
+        if *reported < MAX_REPORTED && !self.found.contains(&problem) {
+            *reported += 1;
+            self.found.push(problem);
         }
     }
 
@@ -149,7 +155,7 @@ impl Problems {
 
     /// Whether so many errors were found that looking for more is wasted work.
     pub fn is_full(&self) -> bool {
-        self.errors >= MAX_REPORTED || self.met >= 5 * MAX_REPORTED
+        self.errors >= MAX_REPORTED || self.errors_with_repeats >= MAX_ERRORS_WITH_REPEATS
     }
 
     /// The problems in the order of `source`, with lines and columns.

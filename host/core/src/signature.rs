@@ -61,6 +61,12 @@ impl Function {
         }
     }
 
+    /// Whether `name` is its name alone, or its name after the full name of its interface.
+    fn is_also_called(&self, name: &str) -> bool {
+        self.name == name
+            || self.interface.as_ref().is_some_and(|interface| format!("{interface}.{}", self.name) == name)
+    }
+
     /// The codes that its own failures can have, unless it may choose any.
     pub fn codes(&self) -> Option<Vec<&str>> {
         match &self.fails {
@@ -77,23 +83,24 @@ impl Signature {
         self.effects.iter().map(|effect| effect.class()).max().unwrap_or(Class::Pure)
     }
 
-    /// Finds `FUNCTION` or `INTERFACE.FUNCTION`, or says why not and what to do.
+    /// Finds `FUNCTION` or `INTERFACE.FUNCTION`. The error is a problem, worded to follow "component X", and help.
     pub fn function(&self, name: &str) -> Result<&Arc<Function>, (String, String)> {
-        let mut found: Vec<_> = self.functions.iter().filter(|f| f.long_name() == name).collect();
+        let mut found: Vec<_> = self.functions.iter().filter(|function| function.long_name() == name).collect();
         if found.is_empty() {
-            let in_full = |f: &Function| f.interface.as_ref().is_some_and(|i| format!("{i}.{}", f.name) == name);
-            found = self.functions.iter().filter(|f| f.name == name || in_full(f)).collect();
+            found = self.functions.iter().filter(|function| function.is_also_called(name)).collect();
         }
         match found[..] {
             [function] => match &function.not_callable {
                 None => Ok(function),
                 Some(why) => Err((format!("cannot be called through {}", quote(name)), why.clone())),
             },
-            [] => {
-                Err((format!("has no function {}", quote(name)), suggest(name, self.functions.iter().map(|f| &f.name))))
-            }
+            [] => Err((
+                format!("has no function {}", quote(name)),
+                suggest(name, self.functions.iter().map(|function| &function.name)),
+            )),
             _ => {
-                let help = format!("name its interface too: {}", list(found.iter().map(|f| f.long_name())));
+                let help =
+                    format!("name its interface too: {}", list(found.iter().map(|function| function.long_name())));
                 Err((format!("has more than one function {}", quote(name)), help))
             }
         }

@@ -5,6 +5,14 @@ use std::fmt::Display;
 /// What [`is_name`] accepts, for messages.
 pub const NAME_RULE: &str = "a name has 1 to 64 ASCII letters, digits, `-` and `_`";
 
+/// How many bytes of a user's text a message shows.
+const MAX_QUOTED: usize = 100;
+/// How many items of a list a message shows.
+const MAX_LISTED: usize = 20;
+/// How many known names a suggestion looks at, and how many characters of each. They bound its cost.
+const MAX_CANDIDATES: usize = 1000;
+const MAX_COMPARED: usize = 64;
+
 /// Whether `text` may name a tenant, component, flow, step, signal or record field.
 pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
@@ -28,31 +36,39 @@ pub fn cut(mut text: String, max: usize) -> String {
 
 /// A user's words in backticks, short enough for a one-line message.
 pub fn quote(text: &str) -> String {
-    let end = text.floor_char_boundary(100);
+    let end = text.floor_char_boundary(MAX_QUOTED);
     let shown: String = text[..end].chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
     format!("`{shown}{}`", if end < text.len() { "…" } else { "" })
 }
 
-/// The first twenty `items`, each in backticks.
+/// The first of `items`, each in backticks.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
-    let mut shown: Vec<String> = items.into_iter().take(21).map(|item| quote(&item.to_string())).collect();
-    if let Some(last) = shown.get_mut(20) {
-        *last = "…".into();
+    let mut items = items.into_iter();
+    let mut shown: Vec<String> = items.by_ref().take(MAX_LISTED).map(|item| quote(&item.to_string())).collect();
+    if shown.len() == MAX_LISTED && items.next().is_some() {
+        shown.push("…".into());
     }
     shown.join(", ")
 }
 
 /// Help for a name that is not among `known`: the nearest one, or else all of them.
 pub fn suggest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) -> String {
-    let known: Vec<T> = known.into_iter().take(1000).collect();
-    let fold = |text: &str| text.chars().take(64).filter(|c| !"-_".contains(*c)).collect::<String>().to_lowercase();
-    let wanted = fold(name);
-    let nearest = known.iter().map(|k| (strsim::osa_distance(&wanted, &fold(k.as_ref())), k.as_ref())).min();
+    let known: Vec<T> = known.into_iter().take(MAX_CANDIDATES).collect();
+    let names = || known.iter().map(AsRef::as_ref);
+    let wanted = normalized(name);
+    let typos_allowed = (wanted.len() / 3).max(1);
+    let nearest = names().map(|candidate| (strsim::osa_distance(&wanted, &normalized(candidate)), candidate)).min();
     match nearest {
-        Some((distance, near)) if distance <= (wanted.len() / 3).max(1) => format!("did you mean {}?", quote(near)),
-        Some(_) => format!("expected one of {}", list(known.iter().map(AsRef::as_ref))),
+        Some((typos, nearest)) if typos <= typos_allowed => format!("did you mean {}?", quote(nearest)),
+        Some(_) => format!("expected one of {}", list(names())),
         None => "there is none to choose from".into(),
     }
+}
+
+/// `name` in lower case and without separators, so that `on_error` is near to `onError`.
+fn normalized(name: &str) -> String {
+    let letters: String = name.chars().take(MAX_COMPARED).filter(|c| !matches!(c, '-' | '_')).collect();
+    letters.to_lowercase()
 }
 
 /// Defines an enum whose cases have fixed names in JSON, flows and messages.

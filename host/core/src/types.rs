@@ -98,32 +98,47 @@ impl Type {
         quote(&self.to_string())
     }
 
+    /// Whether it is within [`SIZE_RULE`].
     pub fn is_manageable(&self) -> bool {
-        self.spend(MAX_SPELT_OUT).is_some()
+        self.budget_left(MAX_SPELT_OUT).is_some()
     }
 
-    /// What is left of `budget` after this type.
-    fn spend(&self, budget: usize) -> Option<usize> {
-        let budget = budget.checked_sub(1)?;
+    /// What is left of `budget` when each part of this type costs one, and each name its length. It stops early.
+    fn budget_left(&self, budget: usize) -> Option<usize> {
+        let mut left = budget.checked_sub(1)?;
         match self {
-            Self::List(item) | Self::Option(item) => item.spend(budget),
-            Self::Tuple(items) => items.iter().try_fold(budget, |left, item| item.spend(left)),
-            Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => parts
-                .iter()
-                .try_fold(budget, |left, (name, ty)| ty.spend(left.checked_sub(name.len())?))
-                .filter(|_| parts.len() <= MAX_FIELDS),
-            Self::Enum(names) | Self::Flags(names) => names
-                .iter()
-                .try_fold(budget, |left, name| left.checked_sub(name.len()))
-                .filter(|_| names.len() <= MAX_FIELDS),
-            _ => Some(budget),
+            Self::List(item) | Self::Option(item) => left = item.budget_left(left)?,
+            Self::Tuple(items) => {
+                for item in items.iter() {
+                    left = item.budget_left(left)?;
+                }
+            }
+            Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => {
+                if parts.len() > MAX_FIELDS {
+                    return None;
+                }
+                for (name, ty) in parts.iter() {
+                    left = ty.budget_left(left.checked_sub(name.len())?)?;
+                }
+            }
+            Self::Enum(names) | Self::Flags(names) => {
+                if names.len() > MAX_FIELDS {
+                    return None;
+                }
+                left = left.checked_sub(names.iter().map(String::len).sum())?;
+            }
+            _ => {}
         }
+        Some(left)
     }
 
     /// The one type of all `types`, or else `json`.
     pub fn common<'a>(types: impl IntoIterator<Item = &'a Type>) -> Self {
         let mut types = types.into_iter();
-        types.next().filter(|first| types.all(|ty| ty == *first)).cloned().unwrap_or(Self::Json)
+        match types.next() {
+            Some(first) if types.all(|ty| ty == first) => first.clone(),
+            _ => Self::Json,
+        }
     }
 
     /// The names that a `case` may test for.
@@ -163,68 +178,104 @@ impl Type {
 
     /// Whether every value of this type is also one of `wanted`. `json` is checked when it is used.
     pub fn fits(&self, wanted: &Type) -> bool {
-        use Type::*;
-        let within =
-            |ours: &[std::string::String], theirs: &[std::string::String]| ours.iter().all(|n| theirs.contains(n));
-        let parts_fit = |ours: &[(std::string::String, Type)], theirs: &[(std::string::String, Type)]| {
-            ours.iter().all(|(name, ty)| theirs.iter().any(|(other, wanted)| name == other && ty.fits(wanted)))
-        };
         match (self, wanted) {
-            (Json, _) | (_, Json) => true,
+            (Self::Json, _) | (_, Self::Json) => true,
             _ if self == wanted => true,
-            (Int(a), Int(b)) => b.range().contains(a.range().start()) && b.range().contains(a.range().end()),
-            (Int(_), F32 | F64) | (F32, F64) | (Char | Enum(_), String) | (Unit, Option(_)) => true,
-            (Option(a), Option(b)) => matches!(**a, Option(_)) == matches!(**b, Option(_)) && a.fits(b),
-            (a, Option(b)) => !matches!(**b, Option(_)) && a.fits(b),
-            (List(a), List(b)) => a.fits(b),
-            (Tuple(a), Tuple(b)) => a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.fits(b)),
-            (Record(a), Record(b)) => {
-                parts_fit(a, b)
-                    && b.iter().all(|(name, ty)| matches!(ty, Option(_)) || a.iter().any(|(n, _)| n == name))
+            (Self::Int(ours), Self::Int(theirs)) => {
+                theirs.range().contains(ours.range().start()) && theirs.range().contains(ours.range().end())
             }
-            (Variant(a), Variant(b)) | (Result(a), Result(b)) => parts_fit(a, b),
-            (Enum(a), Enum(b)) | (Flags(a), Flags(b)) => within(a, b),
+            (Self::Int(_), Self::F32 | Self::F64)
+            | (Self::F32, Self::F64)
+            | (Self::Char | Self::Enum(_), Self::String)
+            | (Self::Unit, Self::Option(_)) => true,
+            // Nested options have another JSON form than plain ones.
+            (Self::Option(ours), Self::Option(theirs)) => ours.is_option() == theirs.is_option() && ours.fits(theirs),
+            (_, Self::Option(theirs)) => !theirs.is_option() && self.fits(theirs),
+            (Self::List(ours), Self::List(theirs)) => ours.fits(theirs),
+            (Self::Tuple(ours), Self::Tuple(theirs)) => {
+                ours.len() == theirs.len() && ours.iter().zip(theirs.iter()).all(|(ours, theirs)| ours.fits(theirs))
+            }
+            (Self::Record(ours), Self::Record(theirs)) => {
+                parts_fit(ours, wanted)
+                    && theirs.iter().all(|(name, ty)| ty.is_option() || self.find_part(name).is_some())
+            }
+            (Self::Variant(ours), Self::Variant(_)) | (Self::Result(ours), Self::Result(_)) => parts_fit(ours, wanted),
+            (Self::Enum(ours), Self::Enum(theirs)) | (Self::Flags(ours), Self::Flags(theirs)) => {
+                ours.iter().all(|name| theirs.contains(name))
+            }
             _ => false,
         }
     }
 
-    /// Reads a type as a flow writes it. `named` resolves `COMPONENT.TYPE`.
-    pub fn parse(text: &str, named: &dyn Fn(&str, &str) -> Result<Type, String>) -> Result<Type, String> {
-        Self::parse_at(text.trim(), named, 0)
+    /// Reads a type as a flow writes it.
+    pub fn parse(text: &str, resolve: ResolveType<'_>) -> Result<Type, String> {
+        Self::parse_nested(text.trim(), resolve, 0)
     }
 
-    fn parse_at(text: &str, named: &dyn Fn(&str, &str) -> Result<Type, String>, depth: usize) -> Result<Type, String> {
+    fn parse_nested(text: &str, resolve: ResolveType<'_>, depth: usize) -> Result<Type, String> {
         if depth > MAX_DEPTH {
             return Err(format!("types nest at most {MAX_DEPTH} deep"));
         }
-        if let Some((head, inner)) = text.strip_suffix('>').and_then(|text| text.split_once('<')) {
-            let mut open = 0i32;
-            let top_level_comma = |c| {
-                open += i32::from(c == '<') - i32::from(c == '>');
-                c == ',' && open == 0
-            };
-            let parts = inner.split(top_level_comma).map(|part| Self::parse_at(part.trim(), named, depth + 1));
-            return match (head.trim(), &parts.collect::<Result<Vec<_>, _>>()?[..]) {
-                ("list", [item]) => Ok(Self::list(item.clone())),
-                ("option", [item]) => Ok(Self::Option(item.clone().into())),
-                ("result", [ok, err]) => Ok(Self::result(ok.clone(), err.clone())),
-                ("tuple", items) => Ok(Self::Tuple(items.into())),
-                _ => Err("expected `list<T>`, `option<T>`, `tuple<A, B>` or `result<T, E>`".into()),
-            };
+        if let Some((name, arguments)) = text.strip_suffix('>').and_then(|text| text.split_once('<')) {
+            let arguments = split_arguments(arguments).map(|argument| Self::parse_nested(argument, resolve, depth + 1));
+            return Self::generic(name.trim(), &arguments.collect::<Result<Vec<_>, _>>()?);
         }
-        if let Some((component, name)) = text.split_once('.') {
-            return named(component, name);
+        match text.split_once('.') {
+            Some((component, name)) => resolve(component, name),
+            None => Self::primitive(text),
         }
-        let simple = [Self::Json, Self::Bool, Self::String, Self::Char, Self::F32, Self::F64];
-        let all = || simple.iter().cloned().chain(Int::ALL.iter().copied().map(Self::Int));
-        let found = all().find(|ty| ty.to_string() == text);
-        found.ok_or_else(|| format!("{} is not a type; {}", quote(text), suggest(text, all().map(|ty| ty.to_string()))))
     }
+
+    fn generic(name: &str, arguments: &[Type]) -> Result<Type, String> {
+        match (name, arguments) {
+            ("list", [item]) => Ok(Self::list(item.clone())),
+            ("option", [item]) => Ok(Self::Option(item.clone().into())),
+            ("result", [ok, err]) => Ok(Self::result(ok.clone(), err.clone())),
+            ("tuple", items) => Ok(Self::Tuple(items.into())),
+            _ => Err("expected `list<T>`, `option<T>`, `tuple<A, B>` or `result<T, E>`".into()),
+        }
+    }
+
+    fn primitive(name: &str) -> Result<Type, String> {
+        let mut primitives = vec![Self::Json, Self::Bool, Self::String, Self::Char, Self::F32, Self::F64];
+        primitives.extend(Int::ALL.iter().copied().map(Self::Int));
+        match primitives.iter().find(|ty| ty.to_string() == name) {
+            Some(ty) => Ok(ty.clone()),
+            None => {
+                Err(format!("{} is not a type; {}", quote(name), suggest(name, primitives.iter().map(Type::to_string))))
+            }
+        }
+    }
+}
+
+/// Gives the type `COMPONENT.TYPE`, or says why there is none.
+pub type ResolveType<'a> = &'a dyn Fn(&str, &str) -> Result<Type, String>;
+
+/// Whether `wanted` has each of these fields or cases, with a type that it fits.
+fn parts_fit(parts: &[(String, Type)], wanted: &Type) -> bool {
+    parts.iter().all(|(name, ty)| wanted.find_part(name).is_some_and(|wanted| ty.fits(wanted)))
+}
+
+/// Splits at the commas that are not inside `<` and `>`.
+fn split_arguments(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0i32;
+    let is_separator = move |character: char| {
+        match character {
+            '<' => depth += 1,
+            '>' => depth -= 1,
+            _ => {}
+        }
+        character == ',' && depth == 0
+    };
+    text.split(is_separator).map(str::trim)
+}
+
+fn joined(parts: impl Iterator<Item = String>) -> String {
+    parts.collect::<Vec<_>>().join(", ")
 }
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let join = |parts: &mut dyn Iterator<Item = String>| parts.collect::<Vec<_>>().join(", ");
         match self {
             Self::Json => f.write_str("json"),
             Self::Unit => f.write_str("_"),
@@ -237,12 +288,17 @@ impl fmt::Display for Type {
             Self::Bytes => f.write_str("list<u8>"),
             Self::List(item) => write!(f, "list<{item}>"),
             Self::Option(item) => write!(f, "option<{item}>"),
-            Self::Tuple(items) => write!(f, "tuple<{}>", join(&mut items.iter().map(Type::to_string))),
-            Self::Result(cases) => write!(f, "result<{}>", join(&mut cases.iter().map(|(_, ty)| ty.to_string()))),
-            Self::Record(fields) => write!(f, "{{ {} }}", join(&mut fields.iter().map(|(n, ty)| format!("{n}: {ty}")))),
+            Self::Tuple(items) => write!(f, "tuple<{}>", joined(items.iter().map(Type::to_string))),
+            Self::Result(cases) => write!(f, "result<{}>", joined(cases.iter().map(|(_, ty)| ty.to_string()))),
+            Self::Record(fields) => {
+                write!(f, "{{ {} }}", joined(fields.iter().map(|(name, ty)| format!("{name}: {ty}"))))
+            }
             Self::Variant(cases) => {
-                let case = |(n, ty): &(String, Type)| if *ty == Self::Unit { n.clone() } else { format!("{n}({ty})") };
-                write!(f, "variant {{ {} }}", join(&mut cases.iter().map(case)))
+                let case = |(name, ty): &(String, Type)| match ty {
+                    Self::Unit => name.clone(),
+                    payload => format!("{name}({payload})"),
+                };
+                write!(f, "variant {{ {} }}", joined(cases.iter().map(case)))
             }
             Self::Enum(names) => write!(f, "enum {{ {} }}", names.join(", ")),
             Self::Flags(names) => write!(f, "flags {{ {} }}", names.join(", ")),

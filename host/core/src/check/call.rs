@@ -18,6 +18,12 @@ use crate::text::{quote, suggest};
 use crate::types::Type;
 use crate::units::{show_duration, show_size};
 
+const MAX_RETRIES: u64 = 1_000_000;
+const MAX_BACKOFF: f64 = 1000.0;
+const DEFAULT_RETRY_WAIT: Duration = Duration::from_secs(1);
+/// What `jitter: true` means.
+const DEFAULT_JITTER: f64 = 0.5;
+
 /// For an import that JavaScript components have unless they are built without it.
 pub(super) fn fetch_hint(effect: &Effect) -> &'static str {
     if effect.import.starts_with("wasi:http/") {
@@ -27,94 +33,119 @@ pub(super) fn fetch_hint(effect: &Effect) -> &'static str {
     }
 }
 
-fn hint(callee: &Callee) -> &'static str {
+fn fetch_hint_for(callee: &Callee) -> &'static str {
     callee.widest().map_or("", |(_, effect)| fetch_hint(&effect))
+}
+
+/// What makes it unsafe to call `callee` again, in words, if anything does.
+fn unrepeatable_write(callee: &Callee, idempotent: bool) -> Option<String> {
+    if let Callee::Flow { .. } = callee {
+        return callee.writer();
+    }
+    let (writer, effect) = callee.widest()?;
+    (effect.writes_outside() && !idempotent).then_some(writer)
 }
 
 impl<'a> Checker<'a> {
     /// The call that `fields`, a step or a compensation, makes through its key `key`.
     pub(super) fn call(&mut self, fields: Fields<'a>, key: &str, callee: Callee, site: &Site) -> Call {
-        let step = self.declared[site.step].id;
-        let span = fields.get(key).map_or(fields.span(key), |node| node.span);
+        let step_id = self.declared[site.step].id;
         self.note_effects(&callee);
-        let with = match callee {
-            Callee::Mail => self.mail(fields, site).unwrap_or(Expr::Map(Vec::new())),
-            _ => self.arguments(fields.get("with"), span, callee.input(), site),
+        let is_mail = matches!(callee, Callee::Mail);
+        let with = if is_mail {
+            self.mail(fields, site).unwrap_or(Expr::Map(Vec::new()))
+        } else {
+            let span = fields.get(key).map_or(fields.span(key), |node| node.span);
+            self.arguments(fields.get("with"), span, callee.input(), site)
         };
-        let idempotent =
-            self.p.optional(fields, "idempotent", Problems::flag).unwrap_or(false) || matches!(callee, Callee::Mail);
-
-        let unsafe_to_repeat = match &callee {
-            Callee::Flow { .. } => callee.writer(),
-            _ => callee.widest().filter(|(_, effect)| effect.writes_outside() && !idempotent).map(|(who, _)| who),
-        };
-        let retry = match fields.get("retry") {
-            Some(node) => self.retry(node),
-            None => {
-                self.default_retry.filter(|_| unsafe_to_repeat.is_none() && !(key == "notify" && fields.has("forEach")))
-            }
-        };
-        if let (Some(who), Some(_)) = (&unsafe_to_repeat, retry) {
-            let help = match callee {
-                Callee::Flow { .. } => "put `retry` on the steps inside the child flow".into(),
-                _ => format!(
-                    "add `idempotent: true` if the receiver drops repeats by their idempotency key, or remove `retry`{}",
-                    hint(&callee)
-                ),
-            };
-            let message = format!("a retry of step `{step}` could repeat a write: {who}");
-            self.p.add(Code::RetryNotIdempotent, fields.span("retry"), message, help);
-        }
-
-        let asked = self.limits(fields.get("limits"), callee.component());
+        let idempotent = self.problems.optional(fields, "idempotent", Problems::flag).unwrap_or(false) || is_mail;
+        let retry = self.retry_of_call(fields, &callee, idempotent, step_id);
+        let limits = self.limits_or_defaults(fields.get("limits"), &callee);
         Call {
             with,
-            limits: self.or_defaults(asked),
+            limits,
             retry,
             classify: self.classify(fields.get("classify"), &callee),
             idempotent,
-            cache: fields.get("cache").and_then(|node| self.cache(node, fields.span("cache"), &callee, step)),
+            cache: fields.get("cache").and_then(|node| self.cache(node, fields.span("cache"), &callee, step_id)),
             fallback: fields.get("fallback").and_then(|node| self.fallback(node, fields, &callee, site)).map(Box::new),
             callee,
         }
     }
 
     pub(super) fn compensation(&mut self, node: &'a Node, site: &Site) -> Option<Call> {
-        let fields = self.p.fields(node, &["uses", "with", "retry", "idempotent", "limits", "classify"])?;
-        let callee = self.p.required(fields, "uses").and_then(|node| self.function(node))?;
+        let fields = self.problems.fields(node, &["uses", "with", "retry", "idempotent", "limits", "classify"])?;
+        let uses = self.problems.required(fields, "uses")?;
+        let callee = self.resolve_function(uses)?;
         Some(self.call(fields, "uses", callee, site))
     }
 
+    /// Keeps the flow's widest effect up to date. Of equally wide ones, the first stays.
     pub(super) fn note_effects(&mut self, callee: &Callee) {
-        let found = [self.widest.take(), callee.widest()].into_iter().flatten();
-        self.widest = found.rev().max_by_key(|(_, effect)| (effect.class(), effect.writes_outside()));
+        let Some((holder, effect)) = callee.widest() else { return };
+        let width = |effect: &Effect| (effect.class(), effect.writes_outside());
+        if self.widest.as_ref().is_none_or(|(_, widest)| width(&effect) > width(widest)) {
+            self.widest = Some((holder, effect));
+        }
     }
 
     fn mail(&mut self, step: Fields<'a>, site: &Site) -> Option<Expr> {
-        if let Some(policy) =
-            self.context.policy.filter(|policy| policy.denies(None, "mail").is_some() || policy.mail.is_none())
-        {
-            let (message, help) = match policy.denies(None, "mail") {
-                Some(_) => (
-                    "`notify` sends mail, but the policy does not grant `mail`",
-                    "add \"mail\" to `effects` in the tenant's policy",
-                ),
-                None => (
-                    "`notify` sends mail, but the policy names no relay",
-                    "add `[mail]` with `url` and `from` to the tenant's policy",
+        self.check_mail_is_granted(step.span("notify"));
+        let fields = self.problems.fields(step.get("notify")?, &["to", "subject", "body"])?;
+        let [to, subject, body] = ["to", "subject", "body"].map(|key| self.problems.required(fields, key));
+        let to = self.recipients(to?, site);
+        let subject = self.printed(subject?, site);
+        let body = self.printed(body?, site);
+        Some(Expr::Map(vec![("to".into(), to), ("subject".into(), subject), ("body".into(), body)]))
+    }
+
+    fn check_mail_is_granted(&mut self, span: Span) {
+        let Some(policy) = self.context.policy else { return };
+        if policy.denies(None, "mail").is_some() {
+            let message = "`notify` sends mail, but the policy does not grant `mail`";
+            self.problems.add(
+                Code::EffectNotGranted,
+                span,
+                message,
+                "add \"mail\" to `effects` in the tenant's policy",
+            );
+        } else if policy.mail.is_none() {
+            let message = "`notify` sends mail, but the policy names no relay";
+            let help = "add `[mail]` with `url` and `from` to the tenant's policy";
+            self.problems.add(Code::EffectNotGranted, span, message, help);
+        }
+    }
+
+    /// One address, a list of them, or null.
+    fn recipients(&mut self, node: &Node, site: &Site) -> Expr {
+        let recipients = self.typed_expr(node, &Type::Option(Type::Json.into()), site);
+        let is_optional = |ty: Type| recipients.ty.fits(&Type::Option(ty.into()));
+        if !is_optional(Type::String) && !is_optional(Type::list(Type::String)) {
+            self.report_mismatch(node.span, &Type::String, &recipients.ty.quoted());
+        }
+        recipients.expr
+    }
+
+    /// The call's own `retry`, or else the flow's default where that is safe.
+    fn retry_of_call(&mut self, fields: Fields<'a>, callee: &Callee, idempotent: bool, step_id: &str) -> Option<Retry> {
+        let unrepeatable = unrepeatable_write(callee, idempotent);
+        let Some(node) = fields.get("retry") else {
+            let is_mail_fan_out = matches!(callee, Callee::Mail) && fields.has("forEach");
+            return if unrepeatable.is_some() || is_mail_fan_out { None } else { self.default_retry };
+        };
+        let retry = self.retry(node)?;
+        if let Some(writer) = unrepeatable {
+            let message = format!("a retry of step `{step_id}` could repeat a write: {writer}");
+            let help = match callee {
+                Callee::Flow { .. } => "put `retry` on the steps inside the child flow".into(),
+                _ => format!(
+                    "add `idempotent: true` if the receiver drops repeats by their idempotency key, or remove `retry`{}",
+                    fetch_hint_for(callee)
                 ),
             };
-            self.p.add(Code::EffectNotGranted, step.span("notify"), message, help);
+            self.problems.add(Code::RetryNotIdempotent, fields.span("retry"), message, help);
         }
-        let fields = self.p.fields(step.get("notify")?, &["to", "subject", "body"])?;
-        let [to, subject, body] = ["to", "subject", "body"].map(|key| self.p.required(fields, key));
-        let (recipients, ty) = self.expr(to?, &Type::Option(Type::Json.into()), site);
-        let many = Type::list(Type::String);
-        if ![Type::String, many].into_iter().any(|wanted| ty.fits(&Type::Option(wanted.into()))) {
-            self.mismatch(to?.span, &Type::String, &quote(&ty.to_string()));
-        }
-        let (subject, body) = (self.printed(subject?, site), self.printed(body?, site));
-        Some(Expr::Map(vec![("to".into(), recipients), ("subject".into(), subject), ("body".into(), body)]))
+        Some(retry)
     }
 
     /// `retry`, which `false` turns off.
@@ -122,177 +153,174 @@ impl<'a> Checker<'a> {
         if node.scalar() == Some(&Value::Bool(false)) {
             return None;
         }
-        let p = &mut self.p;
-        let fields = p.fields(node, &["count", "every", "backoff", "maxEvery", "jitter", "budget"])?;
-        let count = p.needed(fields, "count", |p, node| p.count(node, 1..=1_000_000)).unwrap_or(1) as u32;
-        if let Some(allowed) =
-            self.context.policy.map(|policy| policy.limits.retries).filter(|allowed| count > *allowed)
+        let problems = &mut self.problems;
+        let fields = problems.fields(node, &["count", "every", "backoff", "maxEvery", "jitter", "budget"])?;
+        let count = problems.required(fields, "count").and_then(|node| problems.count(node, 1..=MAX_RETRIES));
+        let count = count.unwrap_or(1) as u32;
+        if let Some(policy) = self.context.policy
+            && count > policy.limits.retries
         {
-            let message = format!("{count} retries are more than the policy's {allowed}");
-            p.add(
-                Code::LimitAbovePolicy,
-                fields.span("count"),
-                message,
-                "lower it, or raise `limits.retries` in the tenant's policy",
-            );
+            let message = format!("{count} retries are more than the policy's {}", policy.limits.retries);
+            let help = "lower it, or raise `limits.retries` in the tenant's policy";
+            problems.add(Code::LimitAbovePolicy, fields.span("count"), message, help);
         }
-        let budget = p.optional(fields, "budget", |p, node| p.fields(node, &["fuel", "time"]));
-        let jitter = p.optional(fields, "jitter", |p, node| match node.scalar().and_then(Value::as_bool) {
-            Some(on) => Some(if on { 0.5 } else { 0.0 }),
-            None => p.number(node, 0.0..=1.0),
-        });
+        let budget = fields.get("budget").and_then(|node| problems.fields(node, &["fuel", "time"]));
         Some(Retry {
             count,
-            every: p.optional(fields, "every", Problems::duration).unwrap_or(Duration::from_secs(1)),
-            backoff: p.optional(fields, "backoff", |p, node| p.number(node, 1.0..=1000.0)).unwrap_or(1.0),
-            max_every: p.optional(fields, "maxEvery", Problems::duration),
-            jitter: jitter.unwrap_or(0.0),
-            fuel_budget: budget.and_then(|budget| p.optional(budget, "fuel", |p, node| p.count(node, 1..=u64::MAX))),
-            time_budget: budget.and_then(|budget| p.optional(budget, "time", Problems::period)),
+            jitter: problems.optional(fields, "jitter", read_jitter).unwrap_or(0.0),
+            every: problems.optional(fields, "every", Problems::duration).unwrap_or(DEFAULT_RETRY_WAIT),
+            backoff: fields.get("backoff").and_then(|node| problems.number(node, 1.0..=MAX_BACKOFF)).unwrap_or(1.0),
+            max_every: problems.optional(fields, "maxEvery", Problems::duration),
+            fuel_budget: budget.and_then(|budget| problems.count(budget.get("fuel")?, 1..=u64::MAX)),
+            time_budget: budget.and_then(|budget| problems.period(budget.get("time")?)),
         })
     }
 
+    /// `limits`, which may only narrow what the policy gives to `component`.
     pub(super) fn limits(&mut self, node: Option<&Node>, component: Option<&str>) -> Narrower {
-        let Some(fields) = node.and_then(|node| self.p.fields(node, Narrower::KEYS)) else {
+        let Some(fields) = node.and_then(|node| self.problems.fields(node, Narrower::KEYS)) else {
             return Narrower::default();
         };
-        let asked = Narrower::read(&mut self.p, fields);
+        let asked = Narrower::read(&mut self.problems, fields);
         let Some(policy) = self.context.policy else { return asked };
-        let (ceiling, tenant) = (policy.ceiling(component), policy.limits.attempt);
-        let excess = [
-            ("fuel", asked.fuel > Some(ceiling.fuel), ceiling.fuel.to_string(), ceiling.fuel < tenant.fuel),
-            (
-                "timeout",
-                asked.timeout > Some(ceiling.timeout),
-                show_duration(ceiling.timeout),
-                ceiling.timeout < tenant.timeout,
-            ),
-            ("memory", asked.memory > Some(ceiling.memory), show_size(ceiling.memory), ceiling.memory < tenant.memory),
-        ];
-        for (key, _, allowed, narrowed) in excess.into_iter().filter(|(_, above, ..)| *above) {
-            let table = component.filter(|_| narrowed).map_or("limits".into(), |name| format!("components.{name}"));
+        let ceiling = policy.ceiling(component);
+        let tenant = policy.limits.attempt;
+        let mut report = |key: &str, allowed: String, is_set_for_component: bool| {
+            let table = match component {
+                Some(name) if is_set_for_component => format!("components.{name}"),
+                _ => "limits".into(),
+            };
+            let message = format!("this `{key}` is above the policy's {allowed}");
             let help = format!("lower it, or raise `{table}.{key}` in the tenant's policy");
-            self.p.add(
-                Code::LimitAbovePolicy,
-                fields.span(key),
-                format!("this `{key}` is above the policy's {allowed}"),
-                help,
-            );
+            self.problems.add(Code::LimitAbovePolicy, fields.span(key), message, help);
+        };
+        if asked.fuel.is_some_and(|fuel| fuel > ceiling.fuel) {
+            report("fuel", ceiling.fuel.to_string(), ceiling.fuel < tenant.fuel);
+        }
+        if asked.timeout.is_some_and(|timeout| timeout > ceiling.timeout) {
+            report("timeout", show_duration(ceiling.timeout), ceiling.timeout < tenant.timeout);
+        }
+        if asked.memory.is_some_and(|memory| memory > ceiling.memory) {
+            report("memory", show_size(ceiling.memory), ceiling.memory < tenant.memory);
         }
         asked
     }
 
-    fn or_defaults(&self, asked: Narrower) -> Narrower {
+    fn limits_or_defaults(&mut self, node: Option<&Node>, callee: &Callee) -> Narrower {
+        let asked = self.limits(node, callee.component());
         let Narrower { fuel, timeout, memory } = self.default_limits;
         Narrower { fuel: asked.fuel.or(fuel), timeout: asked.timeout.or(timeout), memory: asked.memory.or(memory) }
     }
 
     fn classify(&mut self, node: Option<&Node>, callee: &Callee) -> BTreeMap<String, FailureClass> {
-        let own = match callee {
-            Callee::Function(export) => export.function.codes(),
+        // `None` if the callee may fail with any code.
+        let possible_codes = match callee {
+            Callee::Function(export) => export.function.codes().map(|own| [&own, HOST_CODES].concat()),
             _ => None,
         };
-        let possible = own.map(|own| [&own, HOST_CODES].concat());
         let mut classes = BTreeMap::new();
-        for entry in self.p.map(node) {
+        for entry in self.problems.map(node) {
             let code = entry.key.as_str();
             if code == IN_DOUBT {
                 let help =
                     "an unknown outcome is always a defect; route it with `onError`, or make the step idempotent";
-                self.p.add(Code::KeyNeverFires, entry.key_span, "`in-doubt` cannot be classified", help);
-            } else if let Some(possible) = possible.as_ref().filter(|possible| !possible.contains(&code)) {
+                self.problems.add(Code::KeyNeverFires, entry.key_span, "`in-doubt` cannot be classified", help);
+            } else if let Some(possible) = &possible_codes
+                && !possible.contains(&code)
+            {
                 let message = format!("this step never fails with the code {}", quote(code));
-                self.p.add(Code::KeyNeverFires, entry.key_span, message, suggest(code, possible));
+                self.problems.add(Code::KeyNeverFires, entry.key_span, message, suggest(code, possible));
             }
-            classes.extend(self.p.choice(&entry.value).map(|class: FailureClass| (entry.key.clone(), class)));
+            if let Some(class) = self.problems.choice(&entry.value) {
+                classes.insert(entry.key.clone(), class);
+            }
         }
         classes
     }
 
-    fn cache(&mut self, node: &Node, span: Span, callee: &Callee, step: &str) -> Option<Duration> {
-        if let Some(who) = callee.writer() {
-            let help = format!("remove `cache`, or move what only reads into a component of its own{}", hint(callee));
-            self.p.add(
-                Code::CacheOnWritingStep,
-                span,
-                format!("a cache hit would skip the write of step `{step}`: {who}"),
-                help,
-            );
+    fn cache(&mut self, node: &Node, span: Span, callee: &Callee, step_id: &str) -> Option<Duration> {
+        if let Some(writer) = callee.writer() {
+            let message = format!("a cache hit would skip the write of step `{step_id}`: {writer}");
+            let hint = fetch_hint_for(callee);
+            let help = format!("remove `cache`, or move what only reads into a component of its own{hint}");
+            self.problems.add(Code::CacheOnWritingStep, span, message, help);
         } else if matches!(callee, Callee::Flow { .. }) {
-            self.p.add(
-                Code::KeyNeverFires,
-                span,
-                "`cache` does nothing on a `flow` step",
-                "put it on the steps inside the child flow",
-            );
+            let help = "put it on the steps inside the child flow";
+            self.problems.add(Code::KeyNeverFires, span, "`cache` does nothing on a `flow` step", help);
         }
-        let fields = self.p.fields(node, &["for"])?;
-        self.p.needed(fields, "for", Problems::period)
+        let fields = self.problems.fields(node, &["for"])?;
+        self.problems.needed(fields, "for", Problems::period)
     }
 
-    /// `classes`, or else all of them.
+    /// `classes`, which is one class or a list. Without it, all of them.
     pub(super) fn classes(&mut self, fields: Fields<'_>) -> Vec<FailureClass> {
         let Some(node) = fields.get("classes") else { return FailureClass::ALL.to_vec() };
-        let items = if node.as_str().is_some() { std::slice::from_ref(node) } else { self.p.list(Some(node)) };
+        let items = if node.as_str().is_some() { std::slice::from_ref(node) } else { self.problems.list(Some(node)) };
         if items.is_empty() {
-            self.p.add(
-                Code::KeyNeverFires,
-                fields.span("classes"),
-                "`classes` is empty",
-                "leave it out to cover every class",
-            );
+            let help = "leave it out to cover every class";
+            self.problems.add(Code::KeyNeverFires, fields.span("classes"), "`classes` is empty", help);
         }
-        items.iter().filter_map(|node| self.p.choice(node)).collect()
+        items.iter().filter_map(|node| self.problems.choice(node)).collect()
     }
 
-    fn fallback(&mut self, node: &'a Node, step: Fields<'a>, own: &Callee, site: &Site) -> Option<Fallback> {
-        let id = self.declared[site.step].id;
-        if let Some(who) = own.writer() {
-            let message = format!("step `{id}` writes, so it may not have a fallback: {who}");
+    /// The fallback of a step that calls `primary`.
+    fn fallback(&mut self, node: &'a Node, step: Fields<'a>, primary: &Callee, site: &Site) -> Option<Fallback> {
+        let step_id = self.declared[site.step].id;
+        if let Some(writer) = primary.writer() {
+            let message = format!("step `{step_id}` writes, so it may not have a fallback: {writer}");
             let help = format!(
-                "a fallback would report success without the write; use `onError`, or, if this function only reads, move it into a component of its own{}",
-                hint(own)
+                "a fallback would report success without the write; use `onError`, or, if this function only reads, \
+                 move it into a component of its own{}",
+                fetch_hint_for(primary)
             );
-            self.p.add(Code::FallbackOnWritingStep, step.span("fallback"), message, help);
+            self.problems.add(Code::FallbackOnWritingStep, step.span("fallback"), message, help);
         }
-        let fields = self.p.fields(node, &["value", "uses", "with", "limits", "classes"])?;
+        let fields = self.problems.fields(node, &["value", "uses", "with", "limits", "classes"])?;
         let classes = self.classes(fields);
         let source = match (fields.get("value"), fields.get("uses")) {
             (Some(value), None) if !fields.has("with") && !fields.has("limits") => {
-                FallbackSource::Value(self.expr(value, own.output(), site).0)
+                FallbackSource::Value(self.expr(value, primary.output(), site))
             }
             (None, Some(uses)) => {
-                let callee = self.function(uses)?;
-                if let Some(who) = callee.writer() {
-                    let help = format!(
-                        "nothing would undo its write; use an effect-free component, or go to a writing step with `onError`{}",
-                        hint(&callee)
-                    );
-                    self.p.add(
-                        Code::FallbackWrites,
-                        uses.span,
-                        format!("the fallback of step `{id}` writes: {who}"),
-                        help,
-                    );
-                }
-                if !callee.output().fits(own.output()) {
-                    let [gives, wanted] = [&callee, own].map(|callee| quote(&callee.output().to_string()));
-                    let message = format!("the fallback gives {gives}, but step `{id}` gives {wanted}");
-                    self.p.add(Code::TypeMismatch, uses.span, message, "use a function with the same output type");
-                }
-                self.note_effects(&callee);
+                let callee = self.fallback_function(uses, primary, step_id)?;
                 let with = self.arguments(fields.get("with").or(step.get("with")), uses.span, callee.input(), site);
-                let limits = self.limits(fields.get("limits"), callee.component());
-                FallbackSource::Function { callee, with, limits: self.or_defaults(limits) }
+                let limits = self.limits_or_defaults(fields.get("limits"), &callee);
+                FallbackSource::Function { callee, with, limits }
             }
             _ => {
-                return self.p.invalid(
-                    step.span("fallback"),
-                    "a fallback is a value or a function",
-                    "give `value` alone, or `uses` with optional `with` and `limits`",
-                );
+                let help = "give `value` alone, or `uses` with optional `with` and `limits`";
+                return self.problems.invalid(step.span("fallback"), "a fallback is a value or a function", help);
             }
         };
         Some(Fallback { source, classes })
+    }
+
+    /// It must not write, and must give what `primary` gives.
+    fn fallback_function(&mut self, uses: &Node, primary: &Callee, step_id: &str) -> Option<Callee> {
+        let callee = self.resolve_function(uses)?;
+        if let Some(writer) = callee.writer() {
+            let message = format!("the fallback of step `{step_id}` writes: {writer}");
+            let help = format!(
+                "nothing would undo its write; use an effect-free component, or go to a writing step with `onError`{}",
+                fetch_hint_for(&callee)
+            );
+            self.problems.add(Code::FallbackWrites, uses.span, message, help);
+        }
+        if !callee.output().fits(primary.output()) {
+            let given = callee.output().quoted();
+            let message =
+                format!("the fallback gives {given}, but step `{step_id}` gives {}", primary.output().quoted());
+            self.problems.add(Code::TypeMismatch, uses.span, message, "use a function with the same output type");
+        }
+        self.note_effects(&callee);
+        Some(callee)
+    }
+}
+
+fn read_jitter(problems: &mut Problems, node: &Node) -> Option<f64> {
+    match node.scalar() {
+        Some(Value::Bool(true)) => Some(DEFAULT_JITTER),
+        Some(Value::Bool(false)) => Some(0.0),
+        _ => problems.number(node, 0.0..=1.0),
     }
 }

@@ -1,9 +1,11 @@
 //! The first pass: finds every step, and the type of what it gives.
 
+use std::collections::BTreeMap;
+
 use super::expr::Site;
 use super::{Checker, MAX_STEPS};
 use crate::diagnostic::{Code, Problems, Span};
-use crate::document::{Fields, Node};
+use crate::document::{Entry, Fields, Node};
 use crate::flow::{Callee, Export, Join, Target};
 use crate::text::{list, quote, suggest};
 use crate::types::Type;
@@ -53,7 +55,21 @@ const KINDS: &[(&str, &[&str])] = &[
     ("fail", &[]),
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// Every key that some kind of step has, once.
+fn step_keys() -> Vec<&'static str> {
+    let mut keys = vec!["id"];
+    for (kind, others) in KINDS {
+        for key in std::iter::once(kind).chain(*others) {
+            if !keys.contains(key) {
+                keys.push(key);
+            }
+        }
+    }
+    keys
+}
+
+/// Whether a step is under `steps` or under `finally`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Zone {
     Main,
     Finally,
@@ -69,9 +85,11 @@ pub(super) struct Branch {
     pub racing: bool,
 }
 
+/// What the first pass knows of a step.
 #[derive(Debug, Clone)]
 pub(super) struct Declared<'a> {
     pub id: &'a str,
+    /// Where its id is written.
     pub span: Span,
     pub fields: Fields<'a>,
     /// Empty if it has no kind.
@@ -79,268 +97,287 @@ pub(super) struct Declared<'a> {
     pub zone: Zone,
     pub branch: Option<Branch>,
     /// Where it goes without `next`.
-    pub follows: Target,
+    pub default_next: Target,
     pub callee: Option<Callee>,
     pub output: Type,
     pub join: Join,
     pub branches: Vec<(String, Target)>,
+    /// The first step of each addition that it made.
     pub added: Vec<String>,
-    /// The record fields that it writes.
-    pub writes: Vec<&'a str>,
+    /// The record fields that it sets.
+    pub sets: Vec<&'a str>,
+}
+
+impl Declared<'_> {
+    /// Its unchecked `next`, or else the step after it.
+    fn next(&self) -> Target {
+        match self.fields.get("next").and_then(Node::as_str) {
+            Some("end") => None,
+            Some(next) => Some(next.into()),
+            None => self.default_next.clone(),
+        }
+    }
+
+    /// Whether it can go elsewhere than to its `next`.
+    fn can_divert(&self) -> bool {
+        let has_timeout_route = self.fields.get("wait").is_some_and(|wait| wait.get("onTimeout").is_some());
+        self.kind == "choose" || self.fields.has("onError") || has_timeout_route
+    }
 }
 
 impl<'a> Checker<'a> {
     /// Declares a list of steps, and returns the first.
     pub(super) fn declare_sequence(&mut self, node: Option<&'a Node>, zone: Zone, branch: Option<Branch>) -> Target {
-        self.declare_before(node, zone, branch, None)
+        self.declare_leading_to(None, node, zone, branch)
     }
 
+    /// Declares steps that the step `after` added. They run between it and its `next`.
     pub(super) fn declare_addition(&mut self, after: &str, steps: &'a Node) {
-        let Some(&at) = self.index.get(after) else { return };
-        let then = self.next_of(at);
-        let first = self.declare_before(Some(steps), Zone::Main, None, then);
-        self.declared[at].added.extend(first);
-    }
-
-    fn declare_before(&mut self, node: Option<&'a Node>, zone: Zone, branch: Option<Branch>, then: Target) -> Target {
-        let steps: Vec<usize> = self.p.list(node).iter().filter_map(|node| self.declare(node, zone, branch)).collect();
-        steps
-            .into_iter()
-            .rfold(then.clone(), |follows, at| {
-                self.declared[at].follows = follows;
-                Some(self.declared[at].id.into())
-            })
-            .filter(|first| Some(first) != then.as_ref())
-    }
-
-    /// The unchecked `next` of a step, or else what follows it.
-    fn next_of(&self, at: usize) -> Target {
-        match self.declared[at].fields.get("next").and_then(Node::as_str) {
-            Some("end") => None,
-            Some(next) => Some(next.into()),
-            None => self.declared[at].follows.clone(),
+        let Some(&index) = self.index.get(after) else { return };
+        let next = self.declared[index].next();
+        if let Some(first) = self.declare_leading_to(next.clone(), Some(steps), Zone::Main, None)
+            && Some(&first) != next.as_ref()
+        {
+            self.declared[index].added.push(first);
         }
     }
 
+    /// Declares a list of steps whose last leads to `exit`. Returns the first, or `exit` if there is none.
+    fn declare_leading_to(
+        &mut self,
+        exit: Target,
+        node: Option<&'a Node>,
+        zone: Zone,
+        branch: Option<Branch>,
+    ) -> Target {
+        let nodes = self.problems.list(node);
+        let steps: Vec<usize> = nodes.iter().filter_map(|node| self.declare(node, zone, branch)).collect();
+        let mut next = exit;
+        for index in steps.into_iter().rev() {
+            let step = &mut self.declared[index];
+            step.default_next = next;
+            next = Some(step.id.into());
+        }
+        next
+    }
+
+    /// Returns the step's index.
     fn declare(&mut self, node: &'a Node, zone: Zone, branch: Option<Branch>) -> Option<usize> {
-        let mut keys = vec!["id"];
-        for key in KINDS.iter().flat_map(|(kind, others)| std::iter::once(kind).chain(*others)) {
-            if !keys.contains(key) {
-                keys.push(key);
-            }
-        }
-        let fields = self.p.fields(node, &keys)?;
-        let id_node = self.p.required(fields, "id")?;
-        let (id, span, at) = (self.p.name(id_node)?, id_node.span, self.declared.len());
-        if at >= MAX_STEPS {
-            return self.p.invalid(
-                span,
-                format!("a flow has at most {MAX_STEPS} steps"),
-                "move some into a child flow",
-            );
-        } else if id == "end" {
-            return self.p.invalid(
-                span,
-                "a step may not be called `end`",
-                "`end` is where `next: end` goes; choose another id",
-            );
-        } else if self.index.contains_key(id) {
-            self.p.add(
-                Code::DuplicateStep,
-                span,
-                format!("there is already a step `{id}`"),
-                "give each step its own id",
-            );
-            return None;
-        }
-        let kind = self.kind(id, span, fields);
-        self.index.insert(id.into(), at);
+        let fields = self.problems.fields(node, &step_keys())?;
+        let id_node = self.problems.required(fields, "id")?;
+        let id = self.new_step_id(id_node)?;
+        let kind = self.kind_of(id, id_node.span, fields);
+        let index = self.declared.len();
+        self.index.insert(id.into(), index);
         self.declared.push(Declared {
             id,
-            span,
+            span: id_node.span,
             fields,
             kind,
             zone,
             branch,
-            follows: None,
+            default_next: None,
             callee: None,
             output: Type::Json,
             join: Join::All,
             branches: Vec::new(),
             added: Vec::new(),
-            writes: Vec::new(),
+            sets: Vec::new(),
         });
         if let Some(body) = fields.get(kind) {
-            self.declared[at].output = self.output(at, body);
+            self.declared[index].output = self.declare_body(index, body);
         }
-        Some(at)
+        Some(index)
     }
 
-    fn kind(&mut self, id: &str, span: Span, fields: Fields<'a>) -> &'static str {
+    /// The id at `node`, if the flow can have another step with it.
+    fn new_step_id(&mut self, node: &'a Node) -> Option<&'a str> {
+        let id = self.problems.name(node)?;
+        if self.declared.len() >= MAX_STEPS {
+            let message = format!("a flow has at most {MAX_STEPS} steps");
+            return self.problems.invalid(node.span, message, "move some into a child flow");
+        }
+        if id == "end" {
+            let help = "`end` is where `next: end` goes; choose another id";
+            return self.problems.invalid(node.span, "a step may not be called `end`", help);
+        }
+        if self.index.contains_key(id) {
+            let message = format!("there is already a step `{id}`");
+            self.problems.add(Code::DuplicateStep, node.span, message, "give each step its own id");
+            return None;
+        }
+        Some(id)
+    }
+
+    /// The step's one kind, or else nothing. Reports the keys that belong to other kinds.
+    fn kind_of(&mut self, id: &str, span: Span, fields: Fields<'a>) -> &'static str {
         let given: Vec<_> = KINDS.iter().filter(|(kind, _)| fields.has(kind)).collect();
-        let [(kind, own)] = given[..] else {
-            let help = format!("give it exactly one of {}", list(KINDS.iter().map(|(kind, _)| kind)));
+        let [(kind, own_keys)] = given[..] else {
             let count = if given.is_empty() { "no kind" } else { "more than one kind" };
-            return self.p.invalid(span, format!("step `{id}` has {count}"), help).unwrap_or_default();
+            let help = format!("give it exactly one of {}", list(KINDS.iter().map(|(kind, _)| kind)));
+            self.problems.add(Code::InvalidValue, span, format!("step `{id}` has {count}"), help);
+            return "";
         };
-        for key in KINDS.iter().flat_map(|(_, keys)| *keys).filter(|key| fields.has(key) && !own.contains(key)) {
-            let kinds = list(KINDS.iter().filter(|(_, keys)| keys.contains(key)).map(|(kind, _)| kind));
-            let message = format!("`{key}` does nothing on a `{kind}` step");
-            self.p.add(Code::KeyNeverFires, fields.span(key), message, format!("remove it; it applies to {kinds}"));
+        for key in KINDS.iter().flat_map(|(_, keys)| *keys) {
+            if fields.has(key) && !own_keys.contains(key) {
+                let kinds = list(KINDS.iter().filter(|(_, keys)| keys.contains(key)).map(|(kind, _)| kind));
+                let message = format!("`{key}` does nothing on a `{kind}` step");
+                let help = format!("remove it; it applies to {kinds}");
+                self.problems.add(Code::KeyNeverFires, fields.span(key), message, help);
+            }
         }
         kind
     }
 
-    fn output(&mut self, at: usize, body: &'a Node) -> Type {
-        let Declared { kind, fields, .. } = self.declared[at];
-        let callee = match kind {
-            "uses" => self.function(body),
-            "flow" => self.child(body),
+    /// Declares what stands under the step's kind, and returns the type of the step's output.
+    fn declare_body(&mut self, index: usize, body: &'a Node) -> Type {
+        let callee = match self.declared[index].kind {
+            "uses" => self.resolve_function(body),
+            "flow" => self.resolve_child(body),
             "notify" => Some(Callee::Mail),
-            "wait" => return self.signal(body),
-            "parallel" => return self.branches(at, body).unwrap_or(Type::Json),
+            "wait" => return self.declare_wait(body),
+            "parallel" => return self.declare_parallel(index, body).unwrap_or(Type::Json),
             "set" => {
-                self.declared[at].writes = self.p.named(Some(body)).into_iter().map(|entry| &*entry.key).collect();
+                let entries = self.problems.named(Some(body));
+                self.declared[index].sets = entries.into_iter().map(|entry| entry.key.as_str()).collect();
                 return Type::Unit;
             }
             _ => return Type::Unit,
         };
-        let output = callee.as_ref().map_or(Type::Json, |callee| callee.output().clone());
         if let Some(Callee::Flow { flow, .. }) = &callee {
-            flow.signals.iter().for_each(|(name, ty)| self.declare_signal(name, ty.clone(), body.span));
-        }
-        self.declared[at].callee = callee;
-        match (fields.has("forEach"), kind) {
-            (true, "notify") => {
-                self.declared[at].writes.extend(self.p.optional(fields, "outcome", Problems::name));
-                Type::list(Type::String)
+            for (name, ty) in &flow.signals {
+                self.declare_signal(name, ty, body.span);
             }
+        }
+        let output = callee.as_ref().map_or(Type::Json, |callee| callee.output().clone());
+        let step = &mut self.declared[index];
+        step.callee = callee;
+        if !step.fields.has("forEach") {
+            output
+        } else if step.kind == "notify" {
+            step.sets.extend(self.problems.optional(step.fields, "outcome", Problems::name));
+            Type::list(Type::String)
+        } else {
             // Not `Type::list`: a fan-out of bytes is still an array.
-            (true, _) => Type::List(output.into()),
-            (false, _) => output,
+            Type::List(output.into())
         }
     }
 
     /// Resolves `COMPONENT.FUNCTION`.
-    pub(super) fn function(&mut self, node: &Node) -> Option<Callee> {
-        let text = self.p.text(node)?;
+    pub(super) fn resolve_function(&mut self, node: &Node) -> Option<Callee> {
+        let text = self.problems.text(node)?;
         let (component, name) = text.split_once('.').unwrap_or((text, ""));
-        let (message, help) = match self.components.get(component) {
-            None => (
-                format!("there is no component {} under `components`", quote(component)),
-                suggest(component, self.components.keys()),
-            ),
-            Some(signature) => match signature.as_ref()?.function(name) {
-                Ok(function) => {
-                    let (function, signature) = (function.clone(), signature.clone()?);
-                    return Some(Callee::Function(Export::new(component.into(), signature, function)));
-                }
-                Err((problem, help)) => (format!("component `{component}` {problem}"), help),
-            },
+        let Some(signature) = self.components.get(component) else {
+            let message = format!("there is no component {} under `components`", quote(component));
+            self.problems.add(Code::UnknownFunction, node.span, message, suggest(component, self.components.keys()));
+            return None;
         };
-        self.p.add(Code::UnknownFunction, node.span, message, help);
-        None
-    }
-
-    pub(super) fn child(&mut self, node: &Node) -> Option<Callee> {
-        let name = self.p.text(node)?;
-        match self.children.get(name) {
-            Some(flow) => Some(Callee::Flow { name: name.into(), flow: flow.clone()? }),
-            None => {
-                let message = format!("there is no flow {} under `flows`", quote(name));
-                self.p.invalid(node.span, message, suggest(name, self.children.keys()))
+        let signature = signature.as_ref()?;
+        match signature.function(name) {
+            Ok(function) => Some(Callee::Function(Export::new(component.into(), signature.clone(), function.clone()))),
+            Err((problem, help)) => {
+                self.problems.add(Code::UnknownFunction, node.span, format!("component `{component}` {problem}"), help);
+                None
             }
         }
     }
 
-    fn signal(&mut self, wait: &Node) -> Type {
-        let Some(node) = wait.get("signal") else { return Type::Unit };
-        let ty = wait.get("type").map_or(Type::Json, |node| self.ty(node));
-        if let Some(name) = self.p.name(node) {
-            self.declare_signal(name, ty.clone(), node.span);
+    /// Resolves the name of a child flow.
+    pub(super) fn resolve_child(&mut self, node: &Node) -> Option<Callee> {
+        let name = self.problems.text(node)?;
+        let Some(flow) = self.children.get(name) else {
+            let message = format!("there is no flow {} under `flows`", quote(name));
+            return self.problems.invalid(node.span, message, suggest(name, self.children.keys()));
+        };
+        Some(Callee::Flow { name: name.into(), flow: flow.clone()? })
+    }
+
+    /// Returns the type of its output, which for a signal is that of the payload.
+    fn declare_wait(&mut self, wait: &Node) -> Type {
+        let Some(signal) = wait.get("signal") else { return Type::Unit };
+        let ty = wait.get("type").map_or(Type::Json, |node| self.read_type(node));
+        if let Some(name) = self.problems.name(signal) {
+            self.declare_signal(name, &ty, signal.span);
         }
         ty
     }
 
-    fn declare_signal(&mut self, name: &str, ty: Type, span: Span) {
+    fn declare_signal(&mut self, name: &str, ty: &Type, span: Span) {
         let known = self.signals.entry(name.into()).or_insert_with(|| ty.clone());
-        if *known != ty {
-            let message = format!(
-                "signal `{name}` carries {} here and {} elsewhere",
-                quote(&ty.to_string()),
-                quote(&known.to_string())
-            );
-            self.p.add(
-                Code::TypeMismatch,
-                span,
-                message,
-                "give it one type in the flow and its children, or use two names",
-            );
+        if known != ty {
+            let message = format!("signal `{name}` carries {} here and {} elsewhere", ty.quoted(), known.quoted());
+            let help = "give it one type in the flow and its children, or use two names";
+            self.problems.add(Code::TypeMismatch, span, message, help);
         }
     }
 
-    fn branches(&mut self, at: usize, body: &'a Node) -> Option<Type> {
-        let fields = self.p.fields(body, &["join", "branches"])?;
-        let join = self.p.optional(fields, "join", Problems::choice).unwrap_or(Join::All);
-        let Declared { zone, branch: outer, .. } = self.declared[at];
-        let racing = join == Join::Any || outer.is_some_and(|outer| outer.racing);
+    /// Returns the type of its output, if that is known.
+    fn declare_parallel(&mut self, index: usize, body: &'a Node) -> Option<Type> {
+        let fields = self.problems.fields(body, &["join", "branches"])?;
+        let join = self.problems.optional(fields, "join", Problems::choice).unwrap_or(Join::All);
+        let racing = join == Join::Any || self.declared[index].branch.is_some_and(|outer| outer.racing);
+        let branches = self.problems.required(fields, "branches")?;
+        self.declared[index].join = join;
         let mut outputs = Vec::new();
-        let node = self.p.required(fields, "branches")?;
-        for (number, entry) in self.p.named(Some(node)).into_iter().enumerate() {
-            let branch = Some(Branch { parent: at, number, racing });
-            let first = self.declare_sequence(Some(&entry.value), zone, branch);
-            if first.is_none() {
-                self.p.invalid::<()>(
-                    entry.key_span,
-                    format!("branch `{}` has no steps", entry.key),
-                    "add one, or remove it",
-                );
-            }
-            // A branch's output is that of its last step. Only a plain ending has a type to rely on.
-            let members = || (at..self.declared.len()).filter(|&step| self.declared[step].branch == branch);
-            let routed = members().any(|step| {
-                let Declared { fields, kind, .. } = self.declared[step];
-                kind == "choose"
-                    || fields.has("onError")
-                    || fields.get("wait").is_some_and(|w| w.get("onTimeout").is_some())
-            });
-            let last = members().filter(|&step| self.next_of(step).is_none()).map(|step| &self.declared[step].output);
-            outputs.push((entry.key.clone(), if routed { Type::Json } else { Type::common(last) }));
-            self.declared[at].branches.push((entry.key.clone(), first));
+        for (number, entry) in self.problems.named(Some(branches)).into_iter().enumerate() {
+            let output = self.declare_branch(entry, Branch { parent: index, number, racing });
+            outputs.push((entry.key.clone(), output));
         }
-        self.declared[at].join = join;
+        if outputs.is_empty() {
+            return self.problems.invalid(fields.span("branches"), "there are no branches", "add `name: [steps]`");
+        }
         match join {
-            _ if outputs.is_empty() => {
-                self.p.invalid(fields.span("branches"), "there are no branches", "add `name: [steps]`")
-            }
             Join::All => Some(Type::record(outputs)).filter(Type::is_manageable),
             Join::Any => Some(Type::common(outputs.iter().map(|(_, ty)| ty))),
         }
     }
 
+    /// Returns the type of the branch's output, which is that of its last step.
+    fn declare_branch(&mut self, entry: &'a Entry, branch: Branch) -> Type {
+        let zone = self.declared[branch.parent].zone;
+        let first = self.declare_sequence(Some(&entry.value), zone, Some(branch));
+        if first.is_none() {
+            let message = format!("branch `{}` has no steps", entry.key);
+            self.problems.add(Code::InvalidValue, entry.key_span, message, "add one, or remove it");
+        }
+        self.declared[branch.parent].branches.push((entry.key.clone(), first));
+
+        let members = || self.declared[branch.parent..].iter().filter(|step| step.branch == Some(branch));
+        // Only a branch that ends plainly has a type to rely on.
+        if members().any(Declared::can_divert) {
+            return Type::Json;
+        }
+        Type::common(members().filter(|step| step.next().is_none()).map(|step| &step.output))
+    }
+
     /// Gives each record field the type that all of its writes have, or else `json`.
-    pub(super) fn type_the_record(&mut self) {
-        let fields = self.declared.iter().flat_map(|step| &step.writes);
+    pub(super) fn infer_record_types(&mut self) {
+        let fields = self.declared.iter().flat_map(|step| &step.sets);
         self.record = fields.map(|field| (field.to_string(), Type::Json)).collect();
         // These values are checked again when their steps are built, so nothing is reported here.
-        let problems = std::mem::take(&mut self.p);
-        let mut typed = std::collections::BTreeMap::<&str, Type>::new();
-        for at in 0..self.declared.len() {
-            let Declared { fields, writes, output, .. } = self.declared[at].clone();
-            let values = fields.get("set").map_or(&[][..], Node::entries);
-            let types: Vec<_> = match values {
-                [] => writes.into_iter().map(|field| (field, output.clone())).collect(),
-                _ => values
-                    .iter()
-                    .map(|entry| (&*entry.key, self.expr(&entry.value, &Type::Json, &Site::at(at)).1))
-                    .collect(),
-            };
-            for (field, ty) in types {
-                typed.entry(field).and_modify(|known| *known = Type::common([&*known, &ty])).or_insert(ty);
+        let problems = std::mem::take(&mut self.problems);
+        let mut inferred = BTreeMap::<&str, Type>::new();
+        for index in 0..self.declared.len() {
+            for (field, ty) in self.types_set_by(index) {
+                inferred.entry(field).and_modify(|known| *known = Type::common([&*known, &ty])).or_insert(ty);
             }
         }
-        self.record.iter_mut().for_each(|(field, ty)| *ty = typed.remove(&**field).unwrap_or(Type::Json));
-        self.p = problems;
+        for (field, ty) in &mut self.record {
+            *ty = inferred.remove(field.as_str()).unwrap_or(Type::Json);
+        }
+        self.problems = problems;
         self.needs.clear();
+    }
+
+    /// The record fields that a step sets, each with the type of its value.
+    fn types_set_by(&mut self, index: usize) -> Vec<(&'a str, Type)> {
+        let step = &self.declared[index];
+        let entries = step.fields.get("set").map_or(&[][..], Node::entries);
+        if entries.is_empty() {
+            // The `outcome` of a `notify` is its output.
+            return step.sets.iter().map(|field| (*field, step.output.clone())).collect();
+        }
+        let site = Site::at(index);
+        entries.iter().map(|entry| (entry.key.as_str(), self.typed_expr(&entry.value, &Type::Json, &site).ty)).collect()
     }
 }

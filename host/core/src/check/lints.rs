@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use fixedbitset::FixedBitSet;
+
 use super::Checker;
 use super::declare::Zone;
 use super::paths::Paths;
 use crate::diagnostic::{Code, Span};
-use crate::failure::FailureClass::{Permanent, Temporary};
-use crate::flow::expr::Expr;
-use crate::flow::{Callee, FallbackSource, Kind, Step, Wait};
-use crate::units::{self, show_duration};
+use crate::failure::FailureClass;
+use crate::flow::{Call, Callee, FallbackSource, Kind, Step, Wait};
+use crate::units::show_duration;
 
 pub(super) struct Warning {
     pub code: Code,
@@ -22,117 +23,166 @@ pub(super) struct Warning {
 impl Checker<'_> {
     pub(super) fn lints(&self, steps: &[Step], paths: &Paths, deadline: Option<Duration>) -> Vec<Warning> {
         // With a step missing or misread, these would only mislead.
-        if self.p.has_errors() {
+        if self.problems.has_errors() {
             return Vec::new();
         }
-        let after_success: Vec<_> = (0..steps.len()).map(|at| paths.onward(self.after_success(steps, at))).collect();
-        let writes: Vec<_> =
-            steps.iter().map(|step| step.call().is_some_and(|call| call.callee.leaves_a_write())).collect();
+        let linter = Linter {
+            checker: self,
+            steps,
+            paths,
+            deadline,
+            after_success: (0..steps.len()).map(|index| paths.reachable_from(self.successors(steps, index))).collect(),
+            leaves_a_write: steps
+                .iter()
+                .map(|step| step.call().is_some_and(|call| call.callee.leaves_a_write()))
+                .collect(),
+        };
         let mut warnings = Vec::new();
-        for (at, step) in steps.iter().enumerate() {
-            let (id, declared) = (&step.id, &self.declared[at]);
-            let mut warn = |code, key: &str, message: String, help: &str| {
-                let span = if key == "id" { declared.span } else { declared.fields.span(key) };
-                warnings.push(Warning { code, step: at, span, message, help: help.into() });
-            };
-            if !paths.reachable[at] {
-                warn(
-                    Code::UnreachableStep,
-                    "id",
-                    format!("no path leads to step `{id}`"),
-                    "remove it, or name it in a `next` or `onError`",
-                );
+        for index in 0..steps.len() {
+            if let Some(warning) = linter.unreachable_step(index) {
+                warnings.push(warning);
                 continue;
             }
-            let longest = longest_wait(step);
-            if let Some(deadline) = deadline.filter(|deadline| longest >= *deadline && declared.zone == Zone::Main) {
-                let message = format!(
-                    "step `{id}` can wait {}, but the deadline is {}",
-                    show_duration(longest),
-                    show_duration(deadline)
-                );
-                warn(
-                    Code::DeadlineTooShort,
-                    "id",
-                    message,
-                    "lengthen the deadline, or shorten the wait or the retries",
-                );
-            }
-            if step.compensate.is_some() && step.call().is_some_and(|call| call.callee.writer().is_none()) {
-                warn(
-                    Code::NothingToCompensate,
-                    "compensate",
-                    format!("step `{id}` writes nothing to undo"),
-                    "move `compensate` to the step that writes",
-                );
-            }
-
-            let own_items_fail = matches!(step.kind, Kind::FanOut(..)) && can_fail_run(step);
-            let sibling = |other: &usize| match (declared.branch, self.declared[*other].branch) {
-                (Some(ours), Some(theirs)) => ours.parent == theirs.parent && ours.number != theirs.number,
-                _ => false,
-            };
-            let later =
-                after_success[at].ones().chain((0..steps.len()).filter(sibling)).chain(own_items_fail.then_some(at));
-            // Mail cannot be undone, and a child flow has its own compensations.
-            let undoable = writes[at] && step.call().is_some_and(|call| matches!(call.callee, Callee::Function(_)));
-            if undoable
-                && step.compensate.is_none()
-                && declared.zone == Zone::Main
-                && let Some(failing) = later.into_iter().find(|&other| can_fail_run(&steps[other]))
-            {
-                let message =
-                    format!("the write of step `{id}` stands if step `{}` then fails the run", steps[failing].id);
-                warn(
-                    Code::WriteNotCompensated,
-                    "id",
-                    message,
-                    "add `compensate`, or route the later failure with `onError`",
-                );
-            }
-
-            if let Some(handler) = step.on_error.as_ref().and_then(|route| self.at(&route.next)) {
-                let repeats = |&other: &usize| match steps[other].call() {
-                    // A step that failed left no keys behind, but may have written outside.
-                    Some(call) if other == at => {
-                        call.callee.widest().is_some_and(|(_, effect)| effect.writes_outside())
-                    }
-                    _ => writes[other] && after_success[other][at],
-                };
-                if let Some(repeated) = paths.onward([handler]).ones().find(repeats) {
-                    let message = format!("after step `{id}` fails, step `{}` can write again", steps[repeated].id);
-                    let help =
-                        "each visit has a new idempotency key; go back to a step after the write, or use `retry`";
-                    warn(Code::ErrorLoopRepeatsWrite, "onError", message, help);
-                }
-            }
+            warnings.extend(linter.deadline_too_short(index));
+            warnings.extend(linter.nothing_to_compensate(index));
+            warnings.extend(linter.write_not_compensated(index));
+            warnings.extend(linter.error_loop_repeats_write(index));
         }
         warnings
     }
 }
 
+/// Each lint is a method that is named for its code, and looks at the step with one index.
+struct Linter<'a> {
+    checker: &'a Checker<'a>,
+    steps: &'a [Step],
+    paths: &'a Paths,
+    deadline: Option<Duration>,
+    /// By step: all the steps that can run at some time after it has succeeded.
+    after_success: Vec<FixedBitSet>,
+    /// By step.
+    leaves_a_write: Vec<bool>,
+}
+
+impl Linter<'_> {
+    /// A warning that points at the step's `key`.
+    fn warning(&self, code: Code, index: usize, key: &str, message: String, help: &str) -> Warning {
+        let declared = &self.checker.declared[index];
+        let span = if key == "id" { declared.span } else { declared.fields.span(key) };
+        Warning { code, step: index, span, message, help: help.into() }
+    }
+
+    fn is_main_step(&self, index: usize) -> bool {
+        self.checker.declared[index].zone == Zone::Main
+    }
+
+    fn unreachable_step(&self, index: usize) -> Option<Warning> {
+        if self.paths.reachable[index] {
+            return None;
+        }
+        let message = format!("no path leads to step `{}`", self.steps[index].id);
+        let help = "remove it, or name it in a `next` or `onError`";
+        Some(self.warning(Code::UnreachableStep, index, "id", message, help))
+    }
+
+    fn deadline_too_short(&self, index: usize) -> Option<Warning> {
+        let step = &self.steps[index];
+        let deadline = self.deadline?;
+        let longest = longest_wait(step);
+        if longest < deadline || !self.is_main_step(index) {
+            return None;
+        }
+        let message = format!(
+            "step `{}` can wait {}, but the deadline is {}",
+            step.id,
+            show_duration(longest),
+            show_duration(deadline)
+        );
+        let help = "lengthen the deadline, or shorten the wait or the retries";
+        Some(self.warning(Code::DeadlineTooShort, index, "id", message, help))
+    }
+
+    fn nothing_to_compensate(&self, index: usize) -> Option<Warning> {
+        let step = &self.steps[index];
+        if step.compensate.is_none() || step.call()?.callee.writer().is_some() {
+            return None;
+        }
+        let message = format!("step `{}` writes nothing to undo", step.id);
+        let help = "move `compensate` to the step that writes";
+        Some(self.warning(Code::NothingToCompensate, index, "compensate", message, help))
+    }
+
+    fn write_not_compensated(&self, index: usize) -> Option<Warning> {
+        let step = &self.steps[index];
+        // Mail cannot be undone, and a child flow has its own compensations.
+        let can_be_undone = self.leaves_a_write[index] && matches!(step.call()?.callee, Callee::Function(_));
+        if !can_be_undone || step.compensate.is_some() || !self.is_main_step(index) {
+            return None;
+        }
+        let later = self.after_success[index].ones();
+        let alongside = (0..self.steps.len()).filter(|&other| self.are_in_sibling_branches(index, other));
+        // One item of a fan-out can fail after another has written.
+        let other_items = matches!(step.kind, Kind::FanOut(..)).then_some(index);
+        let failing = later.chain(alongside).chain(other_items).find(|&other| can_fail_run(&self.steps[other]))?;
+        let message =
+            format!("the write of step `{}` stands if step `{}` then fails the run", step.id, self.steps[failing].id);
+        let help = "add `compensate`, or route the later failure with `onError`";
+        Some(self.warning(Code::WriteNotCompensated, index, "id", message, help))
+    }
+
+    fn are_in_sibling_branches(&self, a: usize, b: usize) -> bool {
+        match (self.checker.declared[a].branch, self.checker.declared[b].branch) {
+            (Some(a), Some(b)) => a.parent == b.parent && a.number != b.number,
+            _ => false,
+        }
+    }
+
+    fn error_loop_repeats_write(&self, index: usize) -> Option<Warning> {
+        let step = &self.steps[index];
+        let handler = self.checker.index_of(&step.on_error.as_ref()?.next)?;
+        let has_already_written = |other: usize| {
+            if other == index {
+                // A step that failed left no keys behind, but may have written outside.
+                step.call().and_then(|call| call.callee.widest()).is_some_and(|(_, effect)| effect.writes_outside())
+            } else {
+                self.leaves_a_write[other] && self.after_success[other][index]
+            }
+        };
+        let repeated = self.paths.reachable_from([handler]).ones().find(|&other| has_already_written(other))?;
+        let message = format!("after step `{}` fails, step `{}` can write again", step.id, self.steps[repeated].id);
+        let help = "each visit has a new idempotency key; go back to a step after the write, or use `retry`";
+        Some(self.warning(Code::ErrorLoopRepeatsWrite, index, "onError", message, help))
+    }
+}
+
+/// A defect does not count, since it parks the run.
 fn can_fail_run(step: &Step) -> bool {
     match &step.kind {
         Kind::FanOut(call, _) if matches!(call.callee, Callee::Mail) => false,
-        Kind::Call(call) | Kind::FanOut(call, _) => [Temporary, Permanent].iter().any(|class| {
-            let routed = step.on_error.as_ref().is_some_and(|route| route.classes.contains(class));
-            let answered = call
-                .fallback
-                .as_ref()
-                .is_some_and(|f| matches!(f.source, FallbackSource::Value(_)) && f.classes.contains(class));
-            !routed && !answered
-        }),
+        Kind::Call(call) | Kind::FanOut(call, _) => {
+            !always_survives(step, call, FailureClass::Temporary)
+                || !always_survives(step, call, FailureClass::Permanent)
+        }
         Kind::Wait(Wait::Signal { timeout, on_timeout, .. }) => timeout.is_some() && on_timeout.is_none(),
         Kind::Fail { .. } => true,
         _ => false,
     }
 }
 
+/// Whether the run goes on after every failure of `class`. A fallback that is a function can fail too.
+fn always_survives(step: &Step, call: &Call, class: FailureClass) -> bool {
+    let is_routed = step.on_error.as_ref().is_some_and(|route| route.classes.contains(&class));
+    let has_fallback_value = call.fallback.as_ref().is_some_and(|fallback| {
+        matches!(fallback.source, FallbackSource::Value(_)) && fallback.classes.contains(&class)
+    });
+    is_routed || has_fallback_value
+}
+
+/// Zero if the flow does not state it.
 fn longest_wait(step: &Step) -> Duration {
-    match &step.kind {
-        Kind::Wait(Wait::For(Expr::Constant(text)) | Wait::Signal { timeout: Some(Expr::Constant(text)), .. }) => {
-            text.as_str().and_then(|text| units::duration(text).ok()).unwrap_or_default()
-        }
-        _ => step.call().and_then(|call| call.retry).map(|retry| retry.total_wait()).unwrap_or_default(),
-    }
+    let stated = match &step.kind {
+        Kind::Wait(wait) => wait.stated_duration(),
+        _ => step.call().and_then(|call| call.retry).map(|retry| retry.total_wait()),
+    };
+    stated.unwrap_or_default()
 }

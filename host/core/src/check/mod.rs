@@ -5,30 +5,33 @@
 
 mod allow;
 mod call;
+mod choose;
 mod declare;
 mod expr;
 mod lints;
 mod paths;
+mod placeholder;
 mod step;
 mod template;
 mod triggers;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::civil::Date;
 
 use self::declare::{Declared, Zone};
 use self::paths::Need;
-use crate::diagnostic::{Code, Diagnostic, Problems, Span};
-use crate::document::{self, Fields, Kind, Node};
+use crate::diagnostic::{Code, Diagnostic, Problems, Span, diagnostic};
+use crate::document::{self, Entry, Fields, Kind, Node};
 use crate::effect::Effect;
-use crate::flow::{Addition, Flow, Retry};
+use crate::flow::{Addition, Flow, Retry, Step};
 use crate::json::Json;
 use crate::policy::{Narrower, Policy};
 use crate::signature::Signature;
-use crate::text::{quote, suggest};
+use crate::text::{cut, quote, suggest};
 use crate::types::{SIZE_RULE, Type};
+use crate::value::conform;
 
 /// Steps in one flow, with those of branches, `finally` and additions.
 pub const MAX_STEPS: usize = 1000;
@@ -37,6 +40,7 @@ pub const MAX_PARTS: usize = 100;
 /// Child flows and `parallel` steps within one another. It keeps a run's state within what JSON readers take.
 pub const MAX_NESTING: usize = 16;
 
+/// The keys at the top of a flow.
 const KEYS: &[&str] = &[
     "format",
     "name",
@@ -54,7 +58,7 @@ const KEYS: &[&str] = &[
 /// What a flow is checked against.
 #[derive(Debug, Default)]
 pub struct Context<'a> {
-    /// Each component that the flow names, or why it is not to be had.
+    /// Each component that the flow names, or why it is not available.
     pub components: BTreeMap<String, Result<Arc<Signature>, Diagnostic>>,
     pub flows: BTreeMap<String, Result<Arc<Flow>, Diagnostic>>,
     /// Absent when a deployed flow is loaded again, since each attempt is held to the policy anyway.
@@ -80,12 +84,12 @@ pub struct Outline {
     pub has_triggers: bool,
 }
 
-/// What must be found before `text` can be checked. Faults in the text are left to [`check`].
+/// What must be found before `text` can be checked. Mistakes in the text are left to [`check`].
 pub fn outline(text: &str) -> Outline {
-    let mut p = Problems::default();
-    let Some(root) = document::parse_yaml(document::source(text), &mut p) else { return Outline::default() };
+    let mut problems = Problems::default();
+    let Some(root) = document::parse_yaml(document::source(text), &mut problems) else { return Outline::default() };
     let mut paths = |key| {
-        let entries = p.named(root.get(key)).into_iter().take(MAX_PARTS);
+        let entries = problems.named(root.get(key)).into_iter().take(MAX_PARTS);
         entries.map(|entry| (entry.key.clone(), entry.value.as_str().unwrap_or_default().into())).collect()
     };
     Outline {
@@ -112,26 +116,34 @@ pub fn grow(flow: &Flow, additions: impl IntoIterator<Item = Addition>, policy: 
 }
 
 fn check_with(source: Arc<str>, additions: Vec<Addition>, context: &Context<'_>) -> Checked {
-    let mut p = Problems::default();
-    let root = document::parse_yaml(&source, &mut p);
-    if additions.iter().map(|addition| addition.steps.len()).sum::<usize>() > document::MAX_BYTES {
-        p.invalid::<()>(
-            Span::default(),
-            "the added steps are larger than the limit of 1 MiB in all",
-            "pass data as output",
-        );
-    }
-    let added: Vec<_> =
-        additions.iter().filter_map(|a| Some((&*a.after, document::parse_yaml(&a.steps, &mut p)?))).collect();
-    let mut checker = Checker::new(p, context);
-    let flow = root.as_ref().and_then(|root| checker.flow(root, &added));
-    let flow = flow.filter(|_| !checker.p.has_errors());
-    let diagnostics = checker.p.locate(&source);
-    Checked { flow: flow.map(|flow| Arc::new(Flow { source, additions: additions.clone(), ..flow })), diagnostics }
+    let mut problems = Problems::default();
+    let root = document::parse_yaml(&source, &mut problems);
+    let added = parse_additions(&additions, &mut problems);
+    let mut checker = Checker::new(problems, context);
+    let flow = match root.as_ref().and_then(|root| checker.flow(root, &added)) {
+        Some(flow) if !checker.problems.has_errors() => {
+            Some(Arc::new(Flow { source: source.clone(), additions: additions.clone(), ..flow }))
+        }
+        _ => None,
+    };
+    Checked { flow, diagnostics: checker.problems.locate(&source) }
 }
 
+/// The steps of each addition, with the id of the step that added them.
+fn parse_additions<'a>(additions: &'a [Addition], problems: &mut Problems) -> Vec<(&'a str, Node)> {
+    let bytes: usize = additions.iter().map(|addition| addition.steps.len()).sum();
+    if bytes > document::MAX_BYTES {
+        let message = "the added steps are larger than the limit of 1 MiB in all";
+        problems.add(Code::InvalidValue, Span::default(), message, "pass data as output");
+    }
+    let parse =
+        |addition: &'a Addition| Some((addition.after.as_str(), document::parse_yaml(&addition.steps, problems)?));
+    additions.iter().filter_map(parse).collect()
+}
+
+/// What is known of a flow so far. A method that gives `None` has reported why, unless that was reported earlier.
 struct Checker<'a> {
-    p: Problems,
+    problems: Problems,
     context: &'a Context<'a>,
     /// `None` for one that is named but faulty, which has been reported.
     components: BTreeMap<String, Option<Arc<Signature>>>,
@@ -139,18 +151,23 @@ struct Checker<'a> {
     input: Type,
     default_retry: Option<Retry>,
     default_limits: Narrower,
+    /// Every step. Elsewhere, a step is known by its index here.
     declared: Vec<Declared<'a>>,
+    /// The index of each step, by its id.
     index: HashMap<String, usize>,
+    /// The type of each field of the record.
     record: BTreeMap<String, Type>,
+    /// The type of each signal's payload.
     signals: BTreeMap<String, Type>,
     needs: Vec<Need>,
+    /// The flow's widest effect, and what has it.
     widest: Option<(String, Effect)>,
 }
 
 impl<'a> Checker<'a> {
-    fn new(p: Problems, context: &'a Context<'a>) -> Self {
+    fn new(problems: Problems, context: &'a Context<'a>) -> Self {
         Self {
-            p,
+            problems,
             context,
             components: BTreeMap::new(),
             children: BTreeMap::new(),
@@ -166,57 +183,55 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// The flow, but for its source and additions.
     fn flow(&mut self, root: &'a Node, added: &'a [(&str, Node)]) -> Option<Flow> {
-        let top = self.p.fields(root, KEYS)?;
-        if let Some(format) = top.get("format").filter(|format| format.to_json() != 1) {
+        let top = self.problems.fields(root, KEYS)?;
+        if let Some(format) = top.get("format")
+            && format.to_json() != 1
+        {
             let help = "this version of Stepbox reads `format: 1`";
-            return self.p.invalid(format.span, "this format is not known", help);
+            return self.problems.invalid(format.span, "this format is not known", help);
         }
-        let name = self.p.needed(top, "name", Problems::name);
-        self.parts(top, name);
-        self.input = top.get("input").map_or(Type::Json, |node| self.ty(node));
-        self.defaults(top);
-        let deadline = self.p.optional(top, "deadline", Problems::period);
-
+        let name = self.problems.needed(top, "name", Problems::name);
+        self.read_components(top);
+        self.read_children(top, name);
+        self.input = top.get("input").map_or(Type::Json, |node| self.read_type(node));
+        self.read_defaults(top);
+        let deadline = self.problems.optional(top, "deadline", Problems::period);
         let triggers = self.triggers(top.get("triggers"), name.unwrap_or_default());
 
-        let steps = self.p.required(top, "steps");
-        let first = self.declare_sequence(steps, Zone::Main, None);
+        let main_steps = self.problems.required(top, "steps");
+        let first = self.declare_sequence(main_steps, Zone::Main, None);
         let finally = self.declare_sequence(top.get("finally"), Zone::Finally, None);
-        if let Some(steps) = steps.filter(|_| first.is_none() && !self.p.has_errors()) {
-            self.p.invalid::<()>(
-                steps.span,
-                "the flow has no steps",
-                "add one, such as `- { id: done, set: { ok: true } }`",
-            );
+        if let Some(node) = main_steps
+            && first.is_none()
+            && !self.problems.has_errors()
+        {
+            let help = "add one, such as `- { id: done, set: { ok: true } }`";
+            self.problems.add(Code::InvalidValue, node.span, "the flow has no steps", help);
         }
-        added.iter().for_each(|(after, steps)| self.declare_addition(after, steps));
-        self.type_the_record();
+        for (after, steps) in added {
+            self.declare_addition(after, steps);
+        }
+        self.infer_record_types();
 
-        let mut steps: Vec<crate::flow::Step> = (0..self.declared.len()).map(|at| self.step(at)).collect();
+        let mut steps: Vec<Step> = (0..self.declared.len()).map(|index| self.build_step(index)).collect();
         let paths = self.follow_paths(&steps, &first, &finally);
         let warnings = self.lints(&steps, &paths, deadline);
         self.report_warnings(warnings, top.get("allow"), &mut steps);
 
-        let children: BTreeMap<_, _> =
-            self.children.iter().filter_map(|(n, f)| Some((n.clone(), f.clone()?))).collect();
-        let branches = |at: usize| {
-            std::iter::successors(self.declared[at].branch, |branch| self.declared[branch.parent].branch).count()
-        };
-        let depth = 1
-            + (0..steps.len()).map(branches).max().unwrap_or(0)
-            + children.values().map(|child| child.depth).max().unwrap_or(0);
+        let depth = self.nesting_depth();
         if depth > MAX_NESTING {
             let message = format!("child flows and `parallel` steps nest at most {MAX_NESTING} deep");
-            return self.p.invalid(top.span("flows"), message, "merge two levels");
+            return self.problems.invalid(top.span("flows"), message, "merge two levels");
         }
         Some(Flow {
             name: name?.into(),
             source: "".into(),
             additions: Vec::new(),
-            components: self.components.iter().filter_map(|(n, c)| Some((n.clone(), c.clone()?))).collect(),
+            components: available(&self.components),
+            children: available(&self.children),
             depth,
-            children,
             input: self.input.clone(),
             record: paths.record,
             steps,
@@ -230,135 +245,163 @@ impl<'a> Checker<'a> {
         })
     }
 
-    /// Reads `components` and `flows`.
-    fn parts(&mut self, top: Fields<'a>, own_name: Option<&str>) {
-        for key in ["components", "flows"] {
-            if top.get(key).is_some_and(|node| node.entries().len() > MAX_PARTS) {
-                self.p.invalid::<()>(top.span(key), format!("`{key}` holds more than {MAX_PARTS}"), "use child flows");
-            }
-        }
-        for entry in self.p.named(top.get("components")).into_iter().take(MAX_PARTS) {
-            let signature = self.found(self.context.components.get(&entry.key), entry);
+    /// How deep child flows and `parallel` steps can nest, with this flow as the first level.
+    fn nesting_depth(&self) -> usize {
+        let branches_around = |step: &Declared<'_>| {
+            std::iter::successors(step.branch, |branch| self.declared[branch.parent].branch).count()
+        };
+        let deepest_branch = self.declared.iter().map(branches_around).max().unwrap_or(0);
+        let deepest_child = self.children.values().flatten().map(|child| child.depth).max().unwrap_or(0);
+        1 + deepest_branch + deepest_child
+    }
+
+    fn read_components(&mut self, top: Fields<'a>) {
+        for entry in self.parts_under(top, "components") {
+            let signature = self.supplied(&self.context.components, entry);
             if let Some(signature) = &signature {
-                self.imports(&entry.key, signature, entry.key_span);
+                for problem in component_problems(&entry.key, signature, self.context.policy) {
+                    let code = problem.code.parse().unwrap_or(Code::UnknownImport);
+                    self.problems.add(code, entry.key_span, problem.message, problem.help);
+                }
             }
             self.components.insert(entry.key.clone(), signature);
         }
-        for entry in self.p.named(top.get("flows")).into_iter().take(MAX_PARTS) {
-            let child = self.found(self.context.flows.get(&entry.key), entry);
-            if child.as_ref().is_some_and(|child| own_name.is_some_and(|name| includes(child, name))) {
-                self.p.invalid::<()>(
-                    entry.key_span,
-                    "a flow may not run itself",
-                    "to repeat steps, go back with `next`",
-                );
+    }
+
+    fn read_children(&mut self, top: Fields<'a>, own_name: Option<&str>) {
+        for entry in self.parts_under(top, "flows") {
+            let child = self.supplied(&self.context.flows, entry);
+            if let (Some(child), Some(own_name)) = (&child, own_name)
+                && is_or_includes(child, own_name)
+            {
+                let help = "to repeat steps, go back with `next`";
+                self.problems.add(Code::InvalidValue, entry.key_span, "a flow may not run itself", help);
             }
             self.children.insert(entry.key.clone(), child);
         }
     }
 
-    fn found<T: Clone>(&mut self, found: Option<&Result<T, Diagnostic>>, entry: &document::Entry) -> Option<T> {
-        match found {
-            Some(Ok(found)) => Some(found.clone()),
+    /// The entries under `components` or `flows`, up to their limit.
+    fn parts_under(&mut self, top: Fields<'a>, key: &str) -> Vec<&'a Entry> {
+        if top.get(key).is_some_and(|node| node.entries().len() > MAX_PARTS) {
+            let message = format!("`{key}` holds more than {MAX_PARTS}");
+            self.problems.add(Code::InvalidValue, top.span(key), message, "use child flows");
+        }
+        let mut entries = self.problems.named(top.get(key));
+        entries.truncate(MAX_PARTS);
+        entries
+    }
+
+    /// The component or flow that the context has for `entry`.
+    fn supplied<T: Clone>(&mut self, parts: &BTreeMap<String, Result<T, Diagnostic>>, entry: &Entry) -> Option<T> {
+        match parts.get(&entry.key) {
+            Some(Ok(part)) => Some(part.clone()),
             Some(Err(why)) => {
                 let code = why.code.parse().unwrap_or(Code::InvalidValue);
-                self.p.add(code, entry.value.span, format!("`{}`: {}", entry.key, why.message), &why.help);
+                self.problems.add(code, entry.value.span, format!("`{}`: {}", entry.key, why.message), &why.help);
                 None
             }
             None => {
-                self.p.invalid(entry.key_span, format!("`{}` was not supplied", entry.key), "upload or deploy it first")
+                let message = format!("`{}` was not supplied", entry.key);
+                self.problems.invalid(entry.key_span, message, "upload or deploy it first")
             }
         }
     }
 
-    fn imports(&mut self, name: &str, signature: &Signature, span: Span) {
-        for found in component_problems(name, signature, self.context.policy) {
-            self.p.add(found.code.parse().unwrap_or(Code::UnknownImport), span, found.message, found.help);
-        }
-    }
-
-    fn defaults(&mut self, top: Fields<'a>) {
-        let Some(fields) = top.get("defaults").and_then(|node| self.p.fields(node, &["retry", "limits"])) else {
-            return;
-        };
+    fn read_defaults(&mut self, top: Fields<'a>) {
+        let Some(defaults) = top.get("defaults") else { return };
+        let Some(fields) = self.problems.fields(defaults, &["retry", "limits"]) else { return };
         self.default_retry = fields.get("retry").and_then(|node| self.retry(node));
         self.default_limits = self.limits(fields.get("limits"), None);
     }
 
-    /// A type as a flow writes it: its name, or a map for a record.
-    fn ty(&mut self, node: &Node) -> Type {
-        let ty = Some(self.written_type(node)).filter(Type::is_manageable);
-        ty.or_else(|| {
-            self.p.invalid(node.span, format!("this type is too large: {SIZE_RULE}"), "use `json` for some of it")
-        })
-        .unwrap_or(Type::Json)
-    }
-
-    fn written_type(&mut self, node: &Node) -> Type {
-        if self.p.is_full() {
+    /// A type as a flow writes it: its name, or a map for a record. One that is faulty counts as `json`.
+    fn read_type(&mut self, node: &Node) -> Type {
+        if self.problems.is_full() {
             return Type::Json;
-        } else if let Kind::Map(entries) = &node.kind {
-            return Type::record(
-                entries.iter().map(|entry| (entry.key.clone(), self.ty(&entry.value))).collect::<Vec<_>>(),
-            );
         }
-        let named = |component: &str, name: &str| match self.components.get(component) {
-            None => Err(format!(
-                "there is no component {}; {}",
-                quote(component),
-                suggest(component, self.components.keys())
-            )),
-            Some(None) => Ok(Type::Json),
-            Some(Some(found)) => found.types.get(name).cloned().ok_or_else(|| {
-                format!("`{component}` has no type {}; {}", quote(name), suggest(name, found.types.keys()))
-            }),
+        let ty = if let Kind::Map(entries) = &node.kind {
+            Type::record(entries.iter().map(|entry| (entry.key.clone(), self.read_type(&entry.value))))
+        } else {
+            let help = "write a WIT type such as `u32` or `list<string>`, `json`, `COMPONENT.TYPE`, or a map of fields";
+            let resolve = |component: &str, name: &str| component_type(&self.components, component, name);
+            self.problems.parsed(node, help, |text| Type::parse(text, &resolve)).unwrap_or(Type::Json)
         };
-        let help = "write a WIT type such as `u32` or `list<string>`, `json`, `COMPONENT.TYPE`, or a map of fields";
-        self.p.parsed(node, help, |text| Type::parse(text, &named)).unwrap_or(Type::Json)
+        if !ty.is_manageable() {
+            let message = format!("this type is too large: {SIZE_RULE}");
+            self.problems.add(Code::InvalidValue, node.span, message, "use `json` for some of it");
+            return Type::Json;
+        }
+        ty
     }
 }
 
-fn includes(flow: &Flow, name: &str) -> bool {
-    // A set of visited flows keeps this linear when children share children.
-    let (mut seen, mut open) = (std::collections::HashSet::new(), vec![flow]);
-    while let Some(flow) = open.pop() {
+/// Resolves `COMPONENT.TYPE`.
+fn component_type(
+    components: &BTreeMap<String, Option<Arc<Signature>>>,
+    component: &str,
+    name: &str,
+) -> Result<Type, String> {
+    let Some(signature) = components.get(component) else {
+        return Err(format!("there is no component {}; {}", quote(component), suggest(component, components.keys())));
+    };
+    // A faulty component has been reported already.
+    let Some(signature) = signature else { return Ok(Type::Json) };
+    match signature.types.get(name) {
+        Some(ty) => Ok(ty.clone()),
+        None => Err(format!("`{component}` has no type {}; {}", quote(name), suggest(name, signature.types.keys()))),
+    }
+}
+
+/// The components or flows that are not faulty.
+fn available<T: Clone>(parts: &BTreeMap<String, Option<T>>) -> BTreeMap<String, T> {
+    parts.iter().filter_map(|(name, part)| Some((name.clone(), part.clone()?))).collect()
+}
+
+/// Whether `flow`, or a child of it at any depth, is called `name`.
+fn is_or_includes(flow: &Flow, name: &str) -> bool {
+    // This keeps the search linear when children share children.
+    let mut seen = HashSet::new();
+    let mut to_visit = vec![flow];
+    while let Some(flow) = to_visit.pop() {
         if flow.name == name {
             return true;
         }
-        open.extend(flow.children.values().filter(|child| seen.insert(Arc::as_ptr(child))).map(|child| &**child));
+        for child in flow.children.values() {
+            if seen.insert(Arc::as_ptr(child)) {
+                to_visit.push(child);
+            }
+        }
     }
     false
 }
 
 /// What keeps a component from running at all: imports that the host lacks or the policy withholds.
 pub fn component_problems(name: &str, signature: &Signature, policy: Option<&Policy>) -> Vec<Diagnostic> {
-    let unknown = signature.unknown_imports.iter().map(|import| {
+    let mut problems = Vec::new();
+    for import in &signature.unknown_imports {
         let message = format!("component `{name}` imports {}, which the host does not offer", quote(import));
         let help =
             "remove the import; for an embedder's interface, pass `--interface NAME=CLASS` to `check` or `inspect`";
-        crate::diagnostic::diagnostic(Code::UnknownImport, message, help)
-    });
-    let withheld = signature.effects.iter().filter_map(|effect| {
-        let key = policy?.denies(Some(name), effect.name())?;
-        let message = format!(
-            "component `{name}` imports `{}`, but the policy does not grant `{}`",
-            effect.import,
-            effect.name()
-        );
-        let help = format!("add \"{}\" to `{key}` in the tenant's policy{}", effect.name(), call::fetch_hint(effect));
-        Some(crate::diagnostic::diagnostic(Code::EffectNotGranted, message, help))
-    });
-    unknown.chain(withheld).collect()
+        problems.push(diagnostic(Code::UnknownImport, message, help));
+    }
+    for effect in &signature.effects {
+        let grant = effect.name();
+        if let Some(key) = policy.and_then(|policy| policy.denies(Some(name), grant)) {
+            let message =
+                format!("component `{name}` imports `{}`, but the policy does not grant `{grant}`", effect.import);
+            let help = format!("add \"{grant}\" to `{key}` in the tenant's policy{}", call::fetch_hint(effect));
+            problems.push(diagnostic(Code::EffectNotGranted, message, help));
+        }
+    }
+    problems
 }
 
 /// A run's input in its canonical form, if it fits the flow.
 pub fn input(flow: &Flow, input: &Json) -> Result<Json, Diagnostic> {
-    crate::value::conform(input, &flow.input).map_err(|why| {
-        let help = format!("the flow's input has the type {}", crate::text::cut(format!("`{}`", flow.input), 1000));
-        crate::diagnostic::diagnostic(
-            Code::TypeMismatch,
-            format!("the input does not fit flow `{}`: {why}", flow.name),
-            help,
-        )
+    conform(input, &flow.input).map_err(|why| {
+        let message = format!("the input does not fit flow `{}`: {why}", flow.name);
+        let help = format!("the flow's input has the type {}", cut(format!("`{}`", flow.input), 1000));
+        diagnostic(Code::TypeMismatch, message, help)
     })
 }

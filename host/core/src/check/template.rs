@@ -16,35 +16,56 @@ pub(super) fn looks_like_placeholder(text: &str) -> bool {
     text.split('.').next().is_some_and(|root| ROOTS.contains(&root)) && !text.contains([' ', '{'])
 }
 
-/// The pieces of `text`, or a message and help.
-pub(super) fn split(text: &str) -> Result<Vec<Piece<'_>>, (String, String)> {
-    let (mut pieces, mut literal, mut rest) = (Vec::new(), String::new(), text);
-    while let Some(at) = rest.find(['{', '}']) {
-        literal.push_str(&rest[..at]);
-        rest = &rest[at..];
+/// Why text cannot be split.
+#[derive(Debug)]
+pub(super) struct TemplateError {
+    pub message: &'static str,
+    pub help: String,
+}
+
+/// No literal among the pieces is empty.
+pub(super) fn split(text: &str) -> Result<Vec<Piece<'_>>, TemplateError> {
+    let mut pieces = Vec::new();
+    let mut literal = String::new();
+    let mut rest = text;
+    while let Some(brace) = rest.find(['{', '}']) {
+        literal.push_str(&rest[..brace]);
+        rest = &rest[brace..];
         if let Some(after) = rest.strip_prefix("{{") {
-            let inner =
-                after.find(['{', '}']).filter(|&end| after[end..].starts_with("}}")).map(|end| after[..end].trim());
-            if let Some(inner) = inner.map(|inner| inner.trim_start_matches('.')).filter(|i| looks_like_placeholder(i))
-            {
-                let help = format!("write {}; doubled braces are literal ones", quote(&format!("{{{inner}}}")));
-                return Err(("this is another tool's spelling of a placeholder".into(), help));
-            }
+            refuse_foreign_placeholder(after)?;
             literal.push('{');
             rest = after;
         } else if let Some(after) = rest.strip_prefix("}}").or(rest.strip_prefix('}')) {
             literal.push('}');
             rest = after;
         } else {
-            let unclosed = || ("this `{` is never closed".into(), "write `{{` for a literal brace".into());
-            let (inner, after) = rest[1..].split_once('}').ok_or_else(unclosed)?;
-            pieces.extend([Piece::Literal(std::mem::take(&mut literal)), Piece::Placeholder(inner.trim())]);
+            let Some((inner, after)) = rest[1..].split_once('}') else {
+                let help = "write `{{` for a literal brace".into();
+                return Err(TemplateError { message: "this `{` is never closed", help });
+            };
+            if !literal.is_empty() {
+                pieces.push(Piece::Literal(std::mem::take(&mut literal)));
+            }
+            pieces.push(Piece::Placeholder(inner.trim()));
             rest = after;
         }
     }
-    pieces.push(Piece::Literal(literal + rest));
-    pieces.retain(|piece| *piece != Piece::Literal(String::new()));
+    literal.push_str(rest);
+    if !literal.is_empty() {
+        pieces.push(Piece::Literal(literal));
+    }
     Ok(pieces)
+}
+
+/// Other tools write `{{ input.x }}` or `{{ .input.x }}`, which would pass for literal text. `text` follows a `{{`.
+fn refuse_foreign_placeholder(text: &str) -> Result<(), TemplateError> {
+    let Some(end) = text.find(['{', '}']) else { return Ok(()) };
+    let inner = text[..end].trim().trim_start_matches('.');
+    if text[end..].starts_with("}}") && looks_like_placeholder(inner) {
+        let help = format!("write {}; doubled braces are literal ones", quote(&format!("{{{inner}}}")));
+        return Err(TemplateError { message: "this is another tool's spelling of a placeholder", help });
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -65,7 +86,7 @@ mod tests {
     #[test]
     fn other_spellings_show_ours() {
         for text in ["${{ input.x }}", "{{input.x}}", "a {{ .input.x }} b"] {
-            assert!(split(text).unwrap_err().1.contains("`{input.x}`"), "{text}");
+            assert!(split(text).unwrap_err().help.contains("`{input.x}`"), "{text}");
         }
     }
 }

@@ -64,6 +64,11 @@ impl Node {
         }
     }
 
+    /// Where to point at a map: at its first key, since all of it may be many lines.
+    pub fn first_key_span(&self) -> Span {
+        self.entries().first().map_or(self.span, |entry| entry.key_span)
+    }
+
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.value)
     }
@@ -83,24 +88,34 @@ pub fn source(text: &str) -> &str {
     text.trim_start_matches('\u{feff}')
 }
 
-fn within_size(text: &str, problems: &mut Problems) -> Option<()> {
+/// `text`, unless it is too large to parse.
+fn within_size_limit<'t>(text: &'t str, problems: &mut Problems) -> Option<&'t str> {
     if text.len() > MAX_BYTES {
         let message = format!("the file is larger than the limit of {MAX_BYTES} bytes");
         problems.add(Code::Syntax, Span::default(), message, "move data into the run's input or a component");
         return None;
     }
-    Some(())
+    Some(text)
 }
 
-/// Reports a syntax error. A space that is no space to the parser is named, since nobody can see it.
-fn syntax_error(text: &str, place: Span, message: String, help: &str, problems: &mut Problems) {
-    let line = text[..text.floor_char_boundary(place.start)].matches('\n').count();
-    let is_odd = |c: char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}');
-    // A parser often notices only on the next line.
-    let mut near = text.lines().zip(1..).take(line + 1).skip(line.saturating_sub(1));
-    let help = match near.find_map(|(text, number)| Some((u32::from(text.chars().find(|c| is_odd(*c))?), number))) {
-        Some((odd, number)) => format!("line {number} holds the invisible character U+{odd:04X}; type a plain space"),
-        None => help.into(),
-    };
-    problems.add(Code::Syntax, place, message, help);
+fn report_syntax_error(text: &str, span: Span, message: String, help: &str, problems: &mut Problems) {
+    let help = help_on_invisible_character(text, span).unwrap_or_else(|| help.into());
+    problems.add(Code::Syntax, span, message, help);
+}
+
+/// Names a space near `span` that is no space to the parser, since nobody can see it.
+fn help_on_invisible_character(text: &str, span: Span) -> Option<String> {
+    let is_invisible = |c: &char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}');
+    let error_line = text[..text.floor_char_boundary(span.start)].matches('\n').count();
+    // A parser often notices only on the next line, so the line before is searched too.
+    for (index, line) in text.lines().enumerate().take(error_line + 1).skip(error_line.saturating_sub(1)) {
+        if let Some(character) = line.chars().find(is_invisible) {
+            let code_point = u32::from(character);
+            return Some(format!(
+                "line {} holds the invisible character U+{code_point:04X}; type a plain space",
+                index + 1
+            ));
+        }
+    }
+    None
 }

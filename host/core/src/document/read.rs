@@ -14,6 +14,15 @@ use crate::types::Type;
 use crate::units;
 use crate::value::describe;
 
+/// It may be written as a float, as in `1e9`.
+fn whole_number(value: &Value) -> Option<u64> {
+    if let Some(integer) = value.as_u64() {
+        return Some(integer);
+    }
+    let float = value.as_f64()?;
+    (float >= 0.0 && float.fract() == 0.0).then_some(float as u64)
+}
+
 /// A map whose keys have been checked.
 #[derive(Debug, Clone, Copy)]
 pub struct Fields<'n> {
@@ -31,12 +40,13 @@ impl<'n> Fields<'n> {
 
     /// Where `key` is written, or else where the map begins.
     pub fn span(self, key: &str) -> Span {
-        let entries = self.node.entries();
-        entries.iter().find(|entry| entry.key == key).or(entries.first()).map_or(self.node.span, |entry| entry.key_span)
+        let entry = self.node.entries().iter().find(|entry| entry.key == key);
+        entry.map_or(self.node.first_key_span(), |entry| entry.key_span)
     }
 }
 
 impl Problems {
+    /// Reports a value that is not valid, and gives `None` for the caller to return.
     pub fn invalid<T>(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
         self.add(Code::InvalidValue, span, message, help);
         None
@@ -60,6 +70,7 @@ impl Problems {
         Some(Fields { node })
     }
 
+    /// The node under `key`, which must be there.
     pub fn required<'n>(&mut self, fields: Fields<'n>, key: &str) -> Option<&'n Node> {
         fields
             .get(key)
@@ -131,10 +142,7 @@ impl Problems {
     }
 
     pub fn count(&mut self, node: &Node, range: RangeInclusive<u64>) -> Option<u64> {
-        let whole = |value: &Value| {
-            value.as_u64().or(value.as_f64().filter(|n| n.fract() == 0.0 && *n >= 0.0).map(|n| n as u64))
-        };
-        let count = node.scalar().and_then(whole).filter(|count| range.contains(count));
+        let count = node.scalar().and_then(whole_number).filter(|count| range.contains(count));
         let what = match range.into_inner() {
             (low, u64::MAX) => format!("a whole number of at least {low}"),
             (low, high) => format!("a whole number from {low} to {high}"),

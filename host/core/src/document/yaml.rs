@@ -6,7 +6,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::Value;
 use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned};
 
-use super::{Entry, Kind, Node, Scalar, syntax_error, within_size};
+use super::{Entry, Kind, Node, Scalar, report_syntax_error, within_size_limit};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::text::cut;
 
@@ -14,18 +14,29 @@ const MAX_DEPTH: usize = 40;
 /// Counted with aliases expanded.
 const MAX_NODES: usize = 200_000;
 const MAX_TEXT: usize = 4 << 20;
+/// The parser's messages quote the text, so they are cut.
+const MAX_MESSAGE: usize = 300;
 
 pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
-    within_size(text, problems)?;
+    let text = within_size_limit(text, problems)?;
     if let Some(start) = text.find('\0') {
-        problems.add(
-            Code::Syntax,
-            Span { start, end: start + 1 },
-            "this is not valid YAML: it holds a NUL",
-            "save it as UTF-8",
-        );
+        let span = Span { start, end: start + 1 };
+        problems.add(Code::Syntax, span, "this is not valid YAML: it holds a NUL", "save it as UTF-8");
         return None;
     }
+    match serde_saphyr::from_str_with_options(text, parser_options()) {
+        Ok(mut node) => {
+            restore_spellings(&mut node, text);
+            Some(node)
+        }
+        Err(error) => {
+            report(&error, text, problems);
+            None
+        }
+    }
+}
+
+fn parser_options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     options.strict_booleans = true;
     options.with_snippet = false;
@@ -37,31 +48,30 @@ pub fn parse(text: &str, problems: &mut Problems) -> Option<Node> {
     budget.max_nodes = MAX_NODES;
     budget.max_total_scalar_bytes = MAX_TEXT;
     budget.enforce_alias_anchor_ratio = false;
+    options
+}
 
-    let error = match serde_saphyr::from_str_with_options(text, options) {
-        Ok(mut node) => {
-            restore_spellings(&mut node, text);
-            return Some(node);
-        }
-        Err(error) => error,
-    };
-    // The scanner's errors count characters, and have no offset in bytes.
-    let byte = |chars: u64| text.char_indices().nth(chars as usize).map_or(text.len(), |(byte, _)| byte);
-    let place = error.location().map(|location| location.span());
-    let place =
-        place.map_or_else(Span::default, |at| Span { start: byte(at.offset()), end: byte(at.offset() + at.len()) });
-    let said = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let said = cut(said.split(" at line ").next().unwrap_or_default().into(), 300);
-    let is_beyond = error.budget_breach().is_some() || said.contains("alias") || said.contains("too large");
-    let help = if is_beyond {
+fn report(error: &serde_saphyr::Error, text: &str, problems: &mut Problems) {
+    let rendered = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    // The diagnostic has the place already.
+    let cause = cut(rendered.split(" at line ").next().unwrap_or_default().into(), MAX_MESSAGE);
+    let is_over_a_limit = error.budget_breach().is_some() || cause.contains("alias") || cause.contains("too large");
+    let help = if is_over_a_limit {
         format!(
             "with its aliases expanded, a flow holds at most {MAX_NODES} values and 4 MiB of text, {MAX_DEPTH} deep"
         )
     } else {
         "check the indentation (spaces, not tabs), and put quotes around text that holds `{`, `: ` or `#`".into()
     };
-    syntax_error(text, place, format!("this is not valid YAML: {said}"), &help, problems);
-    None
+    report_syntax_error(text, span_of_error(error, text), format!("this is not valid YAML: {cause}"), &help, problems);
+}
+
+/// The scanner's errors count characters, and have no offset in bytes.
+fn span_of_error(error: &serde_saphyr::Error, text: &str) -> Span {
+    let Some(location) = error.location() else { return Span::default() };
+    let to_bytes = |characters: u64| text.char_indices().nth(characters as usize).map_or(text.len(), |(byte, _)| byte);
+    let characters = location.span();
+    Span { start: to_bytes(characters.offset()), end: to_bytes(characters.offset() + characters.len()) }
 }
 
 /// Looks up in `source` how each number and boolean was typed, which serde has no way to pass on.
@@ -162,7 +172,11 @@ impl<'de> de::Visitor<'de> for Visitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Kind, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Kind::List)
+        let mut nodes = Vec::new();
+        while let Some(node) = items.next_element()? {
+            nodes.push(node);
+        }
+        Ok(Kind::List(nodes))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Kind, A::Error> {

@@ -6,9 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::flow::expr::Expr;
-use crate::flow::{Call, Callee, FallbackSource, Flow, Kind, Step, Target, Wait};
+use crate::flow::{Call, Callee, FallbackSource, FanOut, Flow, Kind, Step, Target};
 use crate::policy::{Narrower, Policy};
-use crate::units;
 
 /// Waits for a slot, a `Retry-After` or a person are not counted.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -25,6 +24,7 @@ pub struct Cost {
 impl Cost {
     const NONE: Self = Self { seconds: Some(0.0), fuel: 0, per_round: false };
 
+    /// `None` is a time without a known end.
     fn time(time: Option<Duration>) -> Self {
         Self { seconds: time.map(|time| time.as_secs_f64()), ..Self::NONE }
     }
@@ -37,14 +37,17 @@ impl Cost {
         }
     }
 
+    /// One after the other.
     fn then(self, other: Self) -> Self {
         self.combine(other, |a, b| a + b, u64::saturating_add)
     }
 
+    /// One or the other.
     fn or(self, other: Self) -> Self {
         self.combine(other, f64::max, u64::max)
     }
 
+    /// Both at once.
     fn beside(self, other: Self) -> Self {
         self.combine(other, f64::max, u64::saturating_add)
     }
@@ -58,119 +61,161 @@ impl Cost {
         }
     }
 
-    fn within(self, time: Option<Duration>, fuel: Option<u64>) -> Self {
-        let seconds = [self.seconds, time.map(|time| time.as_secs_f64())].into_iter().flatten().reduce(f64::min);
-        Self { seconds, fuel: self.fuel.min(fuel.unwrap_or(u64::MAX)), ..self }
+    fn capped(mut self, time: Option<Duration>, fuel: Option<u64>) -> Self {
+        if let Some(time) = time {
+            self.seconds = Some(self.seconds.unwrap_or(f64::INFINITY).min(time.as_secs_f64()));
+        }
+        if let Some(fuel) = fuel {
+            self.fuel = self.fuel.min(fuel);
+        }
+        self
     }
 }
 
-pub(super) fn worst(flow: &Flow, policy: &Policy) -> Cost {
-    let (forward, back) = Pricer { policy, flows: HashMap::new() }.flow(flow);
-    forward.then(back)
+pub(super) fn worst_case(flow: &Flow, policy: &Policy) -> Cost {
+    let costs = Estimator { policy, flows: HashMap::new() }.flow(flow);
+    costs.forward.then(costs.undo)
 }
 
-/// The cost of going forward, and of undoing that.
-type Pair = (Cost, Cost);
-const FREE: Pair = (Cost::NONE, Cost::NONE);
-
-fn both(a: Pair, b: Pair, join: fn(Cost, Cost) -> Cost) -> Pair {
-    (join(a.0, b.0), join(a.1, b.1))
+/// The cost of doing something, and of compensating it.
+#[derive(Clone, Copy)]
+struct Costs {
+    forward: Cost,
+    undo: Cost,
 }
 
-struct Pricer<'a> {
+impl Costs {
+    const NONE: Self = Self::forward(Cost::NONE);
+
+    const fn forward(forward: Cost) -> Self {
+        Self { forward, undo: Cost::NONE }
+    }
+
+    fn then(self, other: Self) -> Self {
+        Self { forward: self.forward.then(other.forward), undo: self.undo.then(other.undo) }
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self { forward: self.forward.or(other.forward), undo: self.undo.or(other.undo) }
+    }
+
+    /// Compensations run one at a time, even those of branches.
+    fn beside(self, other: Self) -> Self {
+        Self { forward: self.forward.beside(other.forward), undo: self.undo.then(other.undo) }
+    }
+}
+
+struct Estimator<'a> {
     policy: &'a Policy,
-    /// Children are shared, so each is priced once.
-    flows: HashMap<*const Flow, Pair>,
+    /// Children are shared, so each is estimated once.
+    flows: HashMap<*const Flow, Costs>,
 }
 
-/// By step: the cost from there to the end of its list.
-type Known<'f> = HashMap<&'f str, Pair>;
+/// What is left to do in a depth-first search over steps.
+enum Pending<'f> {
+    Enter(&'f Step),
+    /// All that can follow the step has been entered and left.
+    Leave(&'f Step),
+}
 
-impl Pricer<'_> {
-    fn flow(&mut self, flow: &Flow) -> Pair {
+impl Estimator<'_> {
+    fn flow(&mut self, flow: &Flow) -> Costs {
         if let Some(known) = self.flows.get(&std::ptr::from_ref(flow)) {
             return *known;
         }
-        let ((main, back), (finally, _)) = (self.list(flow, &flow.first), self.list(flow, &flow.finally));
-        // An attempt that has begun an outside write finishes even after the deadline.
+        let main = self.costliest_path(flow, &flow.first);
+        let finally = self.costliest_path(flow, &flow.finally);
+        let time_limit = flow.deadline.map(|deadline| deadline + self.longest_write(flow));
+        let costs = Costs { forward: main.forward.capped(time_limit, None).then(finally.forward), undo: main.undo };
+        self.flows.insert(flow, costs);
+        costs
+    }
+
+    /// An attempt that has begun an outside write finishes even after the deadline.
+    fn longest_write(&self, flow: &Flow) -> Duration {
         let writers = flow.steps.iter().filter_map(Step::call).filter(|call| call.callee.leaves_a_write());
-        let overrun = writers
-            .map(|call| self.policy.ceiling(call.callee.component()).narrowed(call.limits).timeout)
-            .max()
-            .unwrap_or_default();
-        let pair = (main.within(flow.deadline.map(|deadline| deadline + overrun), None).then(finally), back);
-        self.flows.insert(flow, pair);
-        pair
+        let timeouts = writers.map(|call| self.policy.ceiling(call.callee.component()).narrowed(call.limits).timeout);
+        timeouts.max().unwrap_or_default()
     }
 
-    /// The costliest way from `first` on, depth first. A step that is met again on the way down closes a loop.
-    fn list<'f>(&mut self, flow: &'f Flow, first: &'f Target) -> Pair {
-        let onward = |step: &'f Step| {
-            step.successors()
-                .into_iter()
-                .chain(step.on_timeout())
-                .chain(step.on_error.as_ref().map(|route| &route.next))
-                .flatten()
-        };
-        let (mut known, mut open) = (Known::new(), Vec::from_iter(first.as_deref().map(|id| (id, false))));
-        while let Some((id, returning)) = open.pop() {
-            let Some(step) = flow.step(id) else { continue };
-            if returning {
-                let rest = onward(step)
-                    .fold(FREE, |rest, next| both(rest, known.get(&**next).copied().unwrap_or(FREE), Cost::or));
-                known.insert(id, both(self.step(flow, step), rest, Cost::then));
-            } else if !known.contains_key(id) {
-                known.insert(id, (Cost { per_round: true, ..Cost::NONE }, Cost::NONE));
-                open.push((id, true));
-                open.extend(onward(step).map(|next| (&**next, false)));
+    /// From `first` to the end of its list of steps.
+    fn costliest_path(&mut self, flow: &Flow, first: &Target) -> Costs {
+        let Some(first) = first.as_deref().and_then(|id| flow.step(id)) else { return Costs::NONE };
+        // By step: the cost from there to the end.
+        let mut onward = HashMap::<&str, Costs>::new();
+        let mut stack = vec![Pending::Enter(first)];
+        while let Some(pending) = stack.pop() {
+            match pending {
+                Pending::Enter(step) if onward.contains_key(step.id.as_str()) => {}
+                Pending::Enter(step) => {
+                    // Only a step that loops back to this one reads this before `Leave` replaces it.
+                    onward.insert(&step.id, Costs::forward(Cost { per_round: true, ..Cost::NONE }));
+                    stack.push(Pending::Leave(step));
+                    stack.extend(next_steps(flow, step).map(Pending::Enter));
+                }
+                Pending::Leave(step) => {
+                    let rest = next_steps(flow, step).map(|next| onward[next.id.as_str()]).fold(Costs::NONE, Costs::or);
+                    onward.insert(&step.id, self.step(flow, step).then(rest));
+                }
             }
         }
-        first.as_deref().and_then(|id| known.get(id)).copied().unwrap_or(FREE)
+        onward[first.id.as_str()]
     }
 
-    fn step(&mut self, flow: &Flow, step: &Step) -> Pair {
-        let undo = step.compensate.as_ref().map_or(Cost::NONE, |call| self.call(call).0);
+    fn step(&mut self, flow: &Flow, step: &Step) -> Costs {
+        let undo = step.compensate.as_ref().map_or(Cost::NONE, |call| self.call(call).forward);
         match &step.kind {
-            Kind::Call(call) => both(self.call(call), (Cost::NONE, undo), Cost::then),
-            Kind::FanOut(call, fan_out) => {
-                let count = if let Expr::List(items) = &fan_out.list { Some(items.len() as u64) } else { None };
-                let each = Cost { per_round: count.is_none(), ..self.call(call).0 };
-                (each.times(count.unwrap_or(1), fan_out.concurrency as u64), undo.times(count.unwrap_or(1), 1))
+            Kind::Call(call) => self.call(call).then(Costs { forward: Cost::NONE, undo }),
+            Kind::FanOut(call, fan_out) => self.fan_out(call, fan_out, undo),
+            Kind::Parallel { branches, .. } => {
+                branches.iter().map(|(_, first)| self.costliest_path(flow, first)).fold(Costs::NONE, Costs::beside)
             }
-            Kind::Parallel { branches, .. } => branches.iter().fold(FREE, |(forward, back), (_, first)| {
-                let branch = self.list(flow, first);
-                (forward.beside(branch.0), back.then(branch.1))
-            }),
-            Kind::Wait(Wait::For(Expr::Constant(text)) | Wait::Signal { timeout: Some(Expr::Constant(text)), .. }) => {
-                (Cost::time(text.as_str().and_then(|text| units::duration(text).ok())), Cost::NONE)
-            }
-            Kind::Wait(_) => (Cost::time(None), Cost::NONE),
-            Kind::Set(_) | Kind::Choose { .. } | Kind::Fail { .. } => FREE,
+            Kind::Wait(wait) => Costs::forward(Cost::time(wait.stated_duration())),
+            Kind::Set(_) | Kind::Choose { .. } | Kind::Fail { .. } => Costs::NONE,
         }
     }
 
-    fn attempt(&mut self, callee: &Callee, limits: Narrower) -> Pair {
+    fn fan_out(&mut self, call: &Call, fan_out: &FanOut, undo_item: Cost) -> Costs {
+        let stated_length = match &fan_out.list {
+            Expr::List(items) => Some(items.len() as u64),
+            _ => None,
+        };
+        let item = Cost { per_round: stated_length.is_none(), ..self.call(call).forward };
+        let count = stated_length.unwrap_or(1);
+        Costs { forward: item.times(count, fan_out.concurrency as u64), undo: undo_item.times(count, 1) }
+    }
+
+    /// With all of its retries, and then its fallback.
+    fn call(&mut self, call: &Call) -> Costs {
+        let Costs { mut forward, undo } = self.attempt(&call.callee, call.limits);
+        if let Some(retry) = call.retry {
+            let attempts = forward.times(u64::from(retry.count) + 1, 1);
+            let waits = Cost::time(Some(retry.total_wait()));
+            forward = attempts.then(waits).capped(retry.time_budget, retry.fuel_budget);
+        }
+        if let Some(fallback) = &call.fallback
+            && let FallbackSource::Function { callee, limits, .. } = &fallback.source
+        {
+            forward = forward.then(self.attempt(callee, *limits).forward);
+        }
+        Costs { forward, undo }
+    }
+
+    fn attempt(&mut self, callee: &Callee, limits: Narrower) -> Costs {
         let limits = self.policy.ceiling(callee.component()).narrowed(limits);
+        let time = Cost::time(Some(limits.timeout));
         match callee {
             Callee::Flow { flow, .. } => self.flow(flow),
-            Callee::Mail => (Cost::time(Some(limits.timeout)), Cost::NONE),
-            Callee::Function(_) => (Cost { fuel: limits.fuel, ..Cost::time(Some(limits.timeout)) }, Cost::NONE),
+            Callee::Mail => Costs::forward(time),
+            Callee::Function(_) => Costs::forward(Cost { fuel: limits.fuel, ..time }),
         }
     }
+}
 
-    fn call(&mut self, call: &Call) -> Pair {
-        let (mut cost, back) = self.attempt(&call.callee, call.limits);
-        if let Some(retry) = call.retry {
-            cost = cost
-                .times(u64::from(retry.count) + 1, 1)
-                .then(Cost::time(Some(retry.total_wait())))
-                .within(retry.time_budget, retry.fuel_budget);
-        }
-        if let Some(FallbackSource::Function { callee, limits, .. }) =
-            call.fallback.as_ref().map(|fallback| &fallback.source)
-        {
-            cost = cost.then(self.attempt(callee, *limits).0);
-        }
-        (cost, back)
-    }
+/// The steps that can come right after `step`, however it ends.
+fn next_steps<'f>(flow: &'f Flow, step: &'f Step) -> impl Iterator<Item = &'f Step> {
+    let mut targets = step.successors();
+    targets.extend(step.on_timeout());
+    targets.extend(step.on_error.as_ref().map(|route| &route.next));
+    targets.into_iter().filter_map(|target| flow.step(target.as_ref()?))
 }

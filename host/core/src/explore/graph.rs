@@ -1,5 +1,7 @@
 //! A flow as nodes and edges, for drawing.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use crate::effect::Class;
@@ -61,7 +63,10 @@ named_enum! {
 const START: &str = "(start)";
 const END: &str = "end";
 
-fn name(callee: &Callee) -> String {
+const CLASS_COLOURS: [(Class, &str); 3] =
+    [(Class::Pure, "#2f7d4f"), (Class::Reads, "#2563b0"), (Class::Writes, "#b45309")];
+
+fn callee_name(callee: &Callee) -> String {
     match callee {
         Callee::Function(export) => format!("{}.{}", export.component, export.function.name),
         Callee::Mail => "notify".into(),
@@ -69,96 +74,149 @@ fn name(callee: &Callee) -> String {
     }
 }
 
-fn node(step: &Step, policy: &Policy) -> Node {
-    let does = match &step.kind {
-        Kind::Call(call) => name(&call.callee),
-        Kind::FanOut(call, _) => format!("each: {}", name(&call.callee)),
+fn summary(kind: &Kind) -> String {
+    match kind {
+        Kind::Call(call) => callee_name(&call.callee),
+        Kind::FanOut(call, _) => format!("each: {}", callee_name(&call.callee)),
         Kind::Set(_) => "set".into(),
         Kind::Choose { .. } => "choose".into(),
         Kind::Wait(Wait::Signal { name, .. }) => format!("wait for {name}"),
         Kind::Wait(_) => "wait".into(),
         Kind::Parallel { join, .. } => format!("parallel, {join}"),
         Kind::Fail { .. } => "fail".into(),
-    };
-
-    let limits = |callee: &Callee, own: Narrower| {
-        let limits = policy.ceiling(callee.component()).narrowed(own);
-        AttemptLimits { fuel: limits.fuel, ms: limits.timeout.as_secs_f64() * 1000.0 }
-    };
-    let fallback = step.call().and_then(|call| call.fallback.as_ref()).map(|fallback| match &fallback.source {
-        FallbackSource::Value(_) => ("a value".into(), None),
-        FallbackSource::Function { callee, limits: own, .. } => (name(callee), Some(limits(callee, *own))),
-    });
-    let (fallback, fallback_limits) = fallback.unzip();
-    Node {
-        fallback_limits: fallback_limits.flatten(),
-        compensate_limits: step.compensate.as_ref().map(|call| limits(&call.callee, call.limits)),
-        id: step.id.clone(),
-        does,
-        class: step.call().map(|call| call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class())),
-        fallback,
-        compensate: step.compensate.as_ref().map(|call| name(&call.callee)),
-        limits: step.call().map(|call| limits(&call.callee, call.limits)),
     }
+}
+
+impl AttemptLimits {
+    fn of(callee: &Callee, asked: Narrower, policy: &Policy) -> Self {
+        let limits = policy.ceiling(callee.component()).narrowed(asked);
+        Self { fuel: limits.fuel, ms: limits.timeout.as_secs_f64() * 1000.0 }
+    }
+}
+
+impl Node {
+    fn terminal(id: &str) -> Self {
+        Self { id: id.into(), ..Self::default() }
+    }
+
+    fn of(step: &Step, policy: &Policy) -> Self {
+        let mut node = Self { id: step.id.clone(), does: summary(&step.kind), ..Self::default() };
+        if let Some(call) = &step.compensate {
+            node.compensate = Some(callee_name(&call.callee));
+            node.compensate_limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
+        }
+        let Some(call) = step.call() else { return node };
+        node.class = Some(call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class()));
+        node.limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
+        match call.fallback.as_ref().map(|fallback| &fallback.source) {
+            None => {}
+            Some(FallbackSource::Value(_)) => node.fallback = Some("a value".into()),
+            Some(FallbackSource::Function { callee, limits, .. }) => {
+                node.fallback = Some(callee_name(callee));
+                node.fallback_limits = Some(AttemptLimits::of(callee, *limits, policy));
+            }
+        }
+        node
+    }
+}
+
+/// A way through the flow that is still to be followed.
+struct Jump<'f> {
+    /// `None` for one that is followed but not drawn.
+    from: Option<&'f str>,
+    to: &'f Target,
+    kind: EdgeKind,
+    /// The node that comes after the list of steps that `to` is in.
+    after_list: Option<&'f str>,
+}
+
+impl<'f> Jump<'f> {
+    /// Every way on from `step`.
+    fn all_from(step: &'f Step, after_list: Option<&'f str>) -> Vec<Self> {
+        let jump = |to, kind| Self { from: Some(&step.id), to, kind, after_list };
+        let mut jumps = Vec::new();
+        if let Some(route) = &step.on_error {
+            jumps.push(jump(&route.next, EdgeKind::Error));
+        }
+        if let Some(next) = step.on_timeout() {
+            jumps.push(jump(next, EdgeKind::Timeout));
+        }
+        if let Kind::Parallel { branches, .. } = &step.kind {
+            // Its branches lead on to what follows it, so that needs no edge from here.
+            jumps.push(Self { from: None, ..jump(&step.next, EdgeKind::Next) });
+            for (_, first) in branches {
+                jumps.push(Self { after_list: step.next.as_deref().or(after_list), ..jump(first, EdgeKind::Branch) });
+            }
+        } else {
+            jumps.extend(step.successors().into_iter().map(|next| jump(next, EdgeKind::Next)));
+        }
+        jumps
+    }
+
+    fn edge(&self) -> Option<Edge> {
+        let to = self.to.as_deref().or(self.after_list)?;
+        Some(Edge { from: self.from?.into(), to: to.into(), kind: self.kind })
+    }
+}
+
+/// The edges between the steps that can be reached.
+fn edges(flow: &Flow) -> Vec<Edge> {
+    let mut edges = Vec::new();
+    let mut seen = HashSet::new();
+    let mut to_follow = vec![
+        Jump { from: Some(START), to: &flow.first, kind: EdgeKind::Next, after_list: Some(END) },
+        Jump { from: Some(END), to: &flow.finally, kind: EdgeKind::Finally, after_list: None },
+    ];
+    while let Some(jump) = to_follow.pop() {
+        if let Some(edge) = jump.edge()
+            && !edges.contains(&edge)
+        {
+            edges.push(edge);
+        }
+        if let Some(id) = jump.to
+            && seen.insert(id)
+            && let Some(step) = flow.step(id)
+        {
+            to_follow.extend(Jump::all_from(step, jump.after_list));
+        }
+    }
+    edges
 }
 
 impl Graph {
     pub fn of(flow: &Flow, policy: &Policy) -> Self {
-        let bare = |id: &str| Node { id: id.into(), ..Node::default() };
-        let nodes = [bare(START)]
-            .into_iter()
-            .chain(flow.steps.iter().map(|step| node(step, policy)))
-            .chain([bare(END)])
-            .collect();
-        let (mut edges, mut seen) = (Vec::new(), std::collections::HashSet::new());
-        // Each with where its list leads when it is over.
-        let mut open: Vec<(&str, &Target, EdgeKind, Option<&str>)> =
-            vec![(START, &flow.first, EdgeKind::Next, Some(END)), (END, &flow.finally, EdgeKind::Finally, None)];
-        while let Some((from, target, kind, over)) = open.pop() {
-            let edge = target.as_deref().or(over).map(|to| Edge { from: from.into(), to: to.into(), kind });
-            edges.extend(edge.filter(|edge| !edges.contains(edge)));
-            let Some(step) = target.as_ref().filter(|id| seen.insert(*id)).and_then(|id| flow.step(id)) else {
-                continue;
-            };
-            open.extend(step.on_error.iter().map(|route| (&*step.id, &route.next, EdgeKind::Error, over)));
-            open.extend(step.on_timeout().map(|next| (&*step.id, next, EdgeKind::Timeout, over)));
-            if let Kind::Parallel { branches, .. } = &step.kind {
-                // Its branches lead on to what follows it, so that needs no edge from here.
-                open.push(("", &step.next, EdgeKind::Next, over));
-                open.extend(
-                    branches
-                        .iter()
-                        .map(|(_, first)| (&*step.id, first, EdgeKind::Branch, step.next.as_deref().or(over))),
-                );
-            } else {
-                open.extend(step.successors().into_iter().map(|next| (&*step.id, next, EdgeKind::Next, over)));
-            }
-        }
-        edges.retain(|edge| !edge.from.is_empty());
-        Self { nodes, edges }
+        let mut nodes = vec![Node::terminal(START)];
+        nodes.extend(flow.steps.iter().map(|step| Node::of(step, policy)));
+        nodes.push(Node::terminal(END));
+        Self { nodes, edges: edges(flow) }
     }
 
     /// Every word in it is a checked name, so none needs escaping.
     pub fn mermaid(&self) -> String {
-        let number = |id: &str| self.nodes.iter().position(|node| node.id == id).unwrap_or(0);
         let mut lines = vec!["flowchart TD".to_owned()];
         for (n, Node { id, does, class, fallback, compensate, .. }) in self.nodes.iter().enumerate() {
             lines.push(match class {
-                _ if does.is_empty() => format!("n{n}([\"{}\"])", id.trim_matches(['(', ')'])),
                 Some(class) => format!("n{n}[\"{id}<br>{does}\"]:::{class}"),
+                None if id == START || id == END => format!("n{n}([\"{}\"])", id.trim_matches(['(', ')'])),
                 None => format!("n{n}(\"{id}<br>{does}\")"),
             });
-            lines.extend(fallback.iter().map(|what| format!("n{n} -. fallback .-> f{n}[/\"{what}\"/]")));
-            lines.extend(compensate.iter().map(|what| format!("n{n} -. undo .-> u{n}[/\"{what}\"/]")));
+            if let Some(fallback) = fallback {
+                lines.push(format!("n{n} -. fallback .-> f{n}[/\"{fallback}\"/]"));
+            }
+            if let Some(compensation) = compensate {
+                lines.push(format!("n{n} -. undo .-> u{n}[/\"{compensation}\"/]"));
+            }
         }
-        lines.extend(self.edges.iter().map(|Edge { from, to, kind }| match kind {
-            EdgeKind::Next | EdgeKind::Branch => format!("n{} --> n{}", number(from), number(to)),
-            kind => format!("n{} -. {kind} .-> n{}", number(from), number(to)),
-        }));
-        lines.extend(
-            [("pure", "#2f7d4f"), ("reads", "#2563b0"), ("writes", "#b45309")]
-                .map(|(class, colour)| format!("classDef {class} stroke:{colour},stroke-width:2px")),
-        );
+        let position = |id: &str| self.nodes.iter().position(|node| node.id == id).unwrap_or(0);
+        for Edge { from, to, kind } in &self.edges {
+            lines.push(match kind {
+                EdgeKind::Next | EdgeKind::Branch => format!("n{} --> n{}", position(from), position(to)),
+                kind => format!("n{} -. {kind} .-> n{}", position(from), position(to)),
+            });
+        }
+        for (class, colour) in CLASS_COLOURS {
+            lines.push(format!("classDef {class} stroke:{colour},stroke-width:2px"));
+        }
         lines.join("\n    ")
     }
 }

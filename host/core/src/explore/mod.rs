@@ -4,6 +4,8 @@ mod cost;
 pub mod graph;
 mod search;
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 pub use self::cost::Cost;
@@ -43,22 +45,23 @@ pub struct Ending {
 impl Ending {
     /// The writes that stand although the run failed, and that `allow` does not cover.
     pub fn unanswered<'a>(&'a self, flow: &Flow) -> Vec<&'a String> {
-        // An allowance for a `flow` step covers the steps of its child.
-        let is_allowed = |label: &str| {
-            label
-                .match_indices('/')
-                .map(|(at, _)| &label[..at])
-                .chain([label])
-                .any(|label| flow.find(label).is_some_and(|step| step.may_stand))
-        };
-        self.standing.iter().filter(|label| self.status == RunStatus::Failed && !is_allowed(label)).collect()
+        if self.status != RunStatus::Failed {
+            return Vec::new();
+        }
+        self.standing.iter().filter(|label| !may_stand(flow, label)).collect()
     }
+}
+
+/// Whether `allow` covers the write of the step `label`. An allowance for a `flow` step covers the steps of its child.
+fn may_stand(flow: &Flow, label: &str) -> bool {
+    let parents = label.match_indices('/').map(|(end, _)| &label[..end]);
+    parents.chain([label]).any(|label| flow.find(label).is_some_and(|step| step.may_stand))
 }
 
 /// Enough for fifty steps that each have a compensation, and under a second whatever the flow.
 pub const BUDGET: usize = 1_500_000;
 
-pub fn explore(flow: &std::sync::Arc<Flow>, policy: &Policy, budget: usize) -> Exploration {
+pub fn explore(flow: &Arc<Flow>, policy: &Policy, budget: usize) -> Exploration {
     let (mut endings, bounds) = search::search(flow, budget);
     endings.sort_by_key(|ending| match (ending.status, ending.standing.is_empty()) {
         (RunStatus::Failed, false) => 0,
@@ -67,5 +70,5 @@ pub fn explore(flow: &std::sync::Arc<Flow>, policy: &Policy, budget: usize) -> E
         (RunStatus::Cancelled, _) => 3,
         _ => 4,
     });
-    Exploration { endings, complete: bounds.is_empty(), bounds, worst_case: cost::worst(flow, policy) }
+    Exploration { endings, complete: bounds.is_empty(), bounds, worst_case: cost::worst_case(flow, policy) }
 }

@@ -90,17 +90,18 @@ impl Expr {
         let value = renderer.render(self);
         bytes_handled.set(bytes_handled.get() + renderer.used);
         let value = value?;
-        if value.depth() <= MAX_DEPTH {
-            Ok(value)
-        } else {
-            Err(Failure::permanent("invalid-value", format!("the value nests deeper than the limit of {MAX_DEPTH}")))
+        if value.depth() > MAX_DEPTH {
+            let message = format!("the value nests deeper than the limit of {MAX_DEPTH}");
+            return Err(Failure::permanent("invalid-value", message));
         }
+        Ok(value)
     }
 }
 
 struct Renderer<'a> {
     scope: Scope<'a>,
     limit: u64,
+    /// The size of the values that placeholders have given so far.
     used: u64,
 }
 

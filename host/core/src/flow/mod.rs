@@ -19,6 +19,7 @@ use crate::policy::Narrower;
 use crate::signature::{Function, Signature};
 use crate::text::named_enum;
 use crate::types::Type;
+use crate::units;
 
 /// The id of a step, or `None` for the end.
 pub type Target = Option<String>;
@@ -46,6 +47,7 @@ pub struct Flow {
     pub widest: Option<(String, Effect)>,
     /// How deep its child flows and `parallel` steps nest, itself included.
     pub depth: usize,
+    /// The position of each step in `steps`, by its id.
     pub(crate) index: HashMap<String, usize>,
 }
 
@@ -88,6 +90,7 @@ pub struct Step {
     pub on_error: Option<Route>,
     pub compensate: Option<Call>,
     pub output: Type,
+    /// Whether its attempts may add steps with `stages.append`.
     pub may_append: bool,
     /// Whether `allow` says that its write may stand in a failed run.
     pub may_stand: bool,
@@ -128,6 +131,7 @@ impl Step {
     }
 }
 
+/// What a step does.
 #[derive(Debug)]
 pub enum Kind {
     /// `uses`, `notify` or `flow`.
@@ -149,12 +153,14 @@ pub enum Kind {
     },
 }
 
+/// What a step or a compensation calls, and how its attempts are made.
 #[derive(Debug)]
 pub struct Call {
     pub callee: Callee,
     pub with: Expr,
     pub limits: Narrower,
     pub retry: Option<Retry>,
+    /// By code, the class that a failure is given in place of its own.
     pub classify: BTreeMap<String, FailureClass>,
     pub idempotent: bool,
     pub cache: Option<Duration>,
@@ -227,7 +233,7 @@ impl Callee {
             }
             Self::Mail => Some(("`notify` sends mail".into(), Effect::notify())),
             Self::Flow { name, flow } => {
-                flow.widest.clone().map(|(who, effect)| (format!("in flow `{name}`, {who}"), effect))
+                flow.widest.clone().map(|(holder, effect)| (format!("in flow `{name}`, {holder}"), effect))
             }
         }
     }
@@ -246,7 +252,8 @@ impl Callee {
 
     /// What makes it write, in words, if it does.
     pub fn writer(&self) -> Option<String> {
-        self.widest().filter(|(_, effect)| effect.class() == Class::Writes).map(|(who, _)| who)
+        let (holder, effect) = self.widest()?;
+        (effect.class() == Class::Writes).then_some(holder)
     }
 }
 
@@ -270,6 +277,7 @@ pub struct Route {
     pub classes: Vec<FailureClass>,
 }
 
+/// `forEach`.
 #[derive(Debug)]
 pub struct FanOut {
     pub list: Expr,
@@ -280,6 +288,7 @@ pub struct FanOut {
     pub on_failed: Option<String>,
 }
 
+/// One rule of a `choose`.
 #[derive(Debug)]
 pub struct Rule {
     pub value: Expr,
@@ -290,11 +299,14 @@ pub struct Rule {
 impl Rule {
     /// Whether testing it can fail.
     pub fn can_fail(&self) -> bool {
-        self.value.can_fail()
-            || matches!(&self.test, Test::Equals(other) | Test::Above(other) | Test::Below(other) if other.can_fail())
+        match &self.test {
+            Test::Equals(other) | Test::Above(other) | Test::Below(other) => self.value.can_fail() || other.can_fail(),
+            Test::Case(_) | Test::Present(_) => self.value.can_fail(),
+        }
     }
 }
 
+/// What a rule asks of its value.
 #[derive(Debug)]
 pub enum Test {
     Equals(Expr),
@@ -312,7 +324,20 @@ pub enum Wait {
     Signal { name: String, timeout: Option<Expr>, on_timeout: Option<Target> },
 }
 
+impl Wait {
+    /// The longest that it can take, if the flow gives that as a constant duration.
+    pub fn stated_duration(&self) -> Option<Duration> {
+        match self {
+            Self::For(Expr::Constant(text)) | Self::Signal { timeout: Some(Expr::Constant(text)), .. } => {
+                units::duration(text.as_str()?).ok()
+            }
+            _ => None,
+        }
+    }
+}
+
 named_enum! {
+    /// Whether a `parallel` step needs all of its branches to succeed, or the first that does.
     pub enum Join {
         All = "all",
         Any = "any",

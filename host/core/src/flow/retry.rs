@@ -11,23 +11,25 @@ pub struct Retry {
     pub every: Duration,
     pub backoff: f64,
     pub max_every: Option<Duration>,
-    /// The largest share of a wait that chance may take off.
+    /// Each wait is shortened by a random amount, up to this fraction of it.
     pub jitter: f64,
     pub fuel_budget: Option<u64>,
     pub time_budget: Option<Duration>,
 }
 
 impl Retry {
-    /// The wait after the `failed`th attempt. `chance` is from 0 to 1.
-    pub fn wait(&self, failed: u32, chance: f64) -> Duration {
-        let factor = self.backoff.powf(f64::from(failed.saturating_sub(1))).min(1e18);
+    /// The wait after this many attempts have failed. `random` is from 0 to 1.
+    pub fn wait(&self, failures: u32, random: f64) -> Duration {
+        // The cap keeps it finite, since zero times infinity is no number.
+        let factor = self.backoff.powf(f64::from(failures.saturating_sub(1))).min(1e18);
         let seconds = (self.every.as_secs_f64() * factor).min(self.max_every.unwrap_or(MAX_DURATION).as_secs_f64());
-        Duration::from_secs_f64(seconds * (1.0 - self.jitter * chance))
+        Duration::from_secs_f64(seconds * (1.0 - self.jitter * random))
     }
 
     /// The longest that all of its waits take together.
     pub fn total_wait(&self) -> Duration {
-        let total = (1..=self.count).fold(Duration::ZERO, |total, failed| total.saturating_add(self.wait(failed, 0.0)));
+        let waits = (1..=self.count).map(|failures| self.wait(failures, 0.0));
+        let total = waits.fold(Duration::ZERO, Duration::saturating_add);
         total.min(self.time_budget.unwrap_or(Duration::MAX))
     }
 }

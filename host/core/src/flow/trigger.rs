@@ -82,20 +82,23 @@ impl Cron {
             .fixed_time_rule(FixedTimeRule::NoWildcard);
         let schedule = parser.build().parse(text).map_err(|why| format!("{} is not a schedule: {why}", quote(text)))?;
         let first = schedule.find_next_occurrence(&jiff::civil::DateTime::constant(2000, 1, 1, 0, 0, 0, 0), true);
-        first.map(|_| schedule).map_err(|_| format!("{} never comes", quote(text)))
+        if first.is_err() {
+            return Err(format!("{} never comes", quote(text)));
+        }
+        Ok(schedule)
     }
 
     /// The first tick after `time`.
     pub fn next(&self, time: Timestamp) -> Option<Timestamp> {
-        self.schedule.find_next_occurrence(&self.second(time)?, false).ok().map(|tick| tick.timestamp())
+        self.schedule.find_next_occurrence(&self.whole_second(time)?, false).ok().map(|tick| tick.timestamp())
     }
 
     /// The last tick up to `time`.
     pub fn latest(&self, time: Timestamp) -> Option<Timestamp> {
-        self.schedule.find_previous_occurrence(&self.second(time)?, true).ok().map(|tick| tick.timestamp())
+        self.schedule.find_previous_occurrence(&self.whole_second(time)?, true).ok().map(|tick| tick.timestamp())
     }
 
-    fn second(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
+    fn whole_second(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
         Some(Timestamp::from_second(time.as_second()).ok()?.to_zoned_datetime(self.zone.clone()))
     }
 
@@ -112,7 +115,8 @@ mod tests {
 
     /// The ticks of a schedule in Berlin on one UTC day, as a host that looks once a minute finds them.
     fn ticks(schedule: &str, day: &str) -> Vec<String> {
-        let (schedule, zone) = (Cron::schedule(schedule).unwrap(), TimeZone::get("Europe/Berlin").unwrap());
+        let schedule = Cron::schedule(schedule).unwrap();
+        let zone = TimeZone::get("Europe/Berlin").unwrap();
         let cron = Cron {
             id: String::new(),
             schedule,
