@@ -30,7 +30,7 @@ lint: examples guests
 	$(call mypy,guest-examples/sales,guest-examples/sales/wit)
 	$(call mypy,host/cli/templates/python,host/cli/templates/common/wit)
 	$(NODE)/biome lint --error-on-warnings $(TYPESCRIPT_SOURCES)
-	$(PY)/shellcheck .ci/run .ci/check-released .ci/install .ci/guest-cargo guest-examples/demo tests/packaging tests/bench/peers/run tests/bench/peers/http_load
+	$(PY)/shellcheck .ci/run .ci/check-released .ci/install .ci/guest-cargo guest-examples/demo tests/fixtures/format-2/make tests/packaging tests/bench/peers/run tests/bench/peers/http_load
 
 release:
 	cargo build --locked --workspace --release

@@ -8,6 +8,6 @@ steps:
   - id: send
     notify: { to: "{input.email}", subject: "Invoice {steps.issue}", body: "You owe {input.cents} cents." }
     retry: { count: 4, every: 200ms, backoff: 2 }
-    onError: send-failed
+    onError: { next: send-failed, classes: [temporary, permanent] }
   - { id: sent, set: { status: sent, invoice: "{steps.issue}" }, next: end }
   - { id: send-failed, set: { status: send-failed, invoice: "{steps.issue}", errorMessage: "{error}" } }

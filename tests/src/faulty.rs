@@ -99,9 +99,10 @@ impl FaultyServer {
         format!("[[http]]\norigin = '{}'\neffects = ['http-read', 'http-write']\n", self.url)
     }
 
-    /// A policy that grants every effect and allows this server. It ends inside `[[http]]`.
+    /// A policy that grants every effect, allows this server and names it `{vars.api}`. It ends inside `[[http]]`.
     pub fn policy(&self) -> String {
-        format!("effects = {}\n{}", serde_json::json!(stepbox_core::effect::GRANTS), self.entry())
+        let effects = serde_json::json!(stepbox_core::effect::GRANTS);
+        format!("effects = {effects}\nvars = {{ api = '{}' }}\n{}", self.url, self.entry())
     }
 
     pub fn at(&self, path: &str) -> String {

@@ -1,5 +1,6 @@
 //! Black-box tests of the library and the binary. They are one program, since each takes long to link.
 
+mod answers;
 mod api;
 mod catalog_races;
 mod checker;
@@ -10,6 +11,7 @@ mod connections;
 mod console;
 mod crash_loop;
 mod docs;
+mod doubt;
 mod effects;
 mod egress;
 mod embedding;
@@ -17,6 +19,8 @@ mod exact_values;
 mod examples;
 mod explore;
 mod failures;
+mod format_2;
+mod guarantees;
 mod http_wire;
 mod languages;
 mod layers;
@@ -34,4 +38,5 @@ mod store;
 mod stores;
 mod telemetry;
 mod triggers;
+mod upgrades;
 mod values;

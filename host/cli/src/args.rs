@@ -280,6 +280,9 @@ pub(crate) struct RunsArgs {
     /// With a server: wait this long for the run to end or park
     #[arg(long, value_name = "DURATION", global = true)]
     pub wait: Option<String>,
+    /// Makes a cancel, resume, resolve, rerun or signal take effect once, however often it is sent
+    #[arg(long, value_name = "KEY", global = true)]
+    pub idempotency_key: Option<String>,
     #[command(flatten)]
     pub server: Server,
 }
@@ -304,19 +307,19 @@ pub(crate) enum RunsCommand {
     Resume {
         #[arg(conflicts_with = "Filters", required_unless_present_any = ["Filters", "dry_run"])]
         id: Option<String>,
-        /// First take the newest upload of each component
+        /// First take the newest code for each component
         #[arg(long)]
         upgrade: bool,
         /// With --upgrade and a data folder: upload this flow's components first
         #[arg(long, value_name = "FLOW", requires = "upgrade")]
         from: Option<PathBuf>,
-        /// Only say what would be resumed
-        #[arg(long, conflicts_with = "id")]
+        /// Only say what would be resumed, and with which code
+        #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
         filters: Filters,
     },
-    /// Give a verdict on a parked step or compensation
+    /// Give a verdict on a parked step or compensation, or settle the writes of a step that is over
     Resolve {
         id: String,
         #[command(flatten)]
@@ -324,6 +327,15 @@ pub(crate) enum RunsCommand {
         /// Which parked step [default: the first]
         #[arg(long)]
         step: Option<String>,
+        /// Which visit to the step; an item and a compensation must then be named too
+        #[arg(long, requires = "step")]
+        visit: Option<u32>,
+        /// Which item of a fan-out, from 0
+        #[arg(long, requires = "step")]
+        item: Option<u64>,
+        /// The verdict is on the step's compensation
+        #[arg(long, requires = "step")]
+        compensation: bool,
     },
     /// Start a new, linked run with the same input
     Rerun { id: String },
@@ -334,6 +346,12 @@ pub(crate) enum RunsCommand {
         /// The payload, in place of --input
         #[arg(value_name = "JSON|@FILE", conflicts_with = "text")]
         payload: Option<String>,
+        /// Deliver it only if this wait is open
+        #[arg(long)]
+        step: Option<String>,
+        /// Which visit to the step
+        #[arg(long, requires = "step")]
+        visit: Option<u32>,
         #[command(flatten)]
         input: Input,
     },

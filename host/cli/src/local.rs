@@ -53,12 +53,24 @@ pub(crate) async fn with_host(
     result
 }
 
+/// What components are uploaded for.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Deploy,
+    /// Any flow that uses their names may be upgraded to them.
+    Plain,
+}
+
 /// Uploads the components of one flow, but not of its children, and returns their pins.
-pub(crate) async fn upload_components(tenant: &Tenant, flow: &Project) -> Result<Vec<Pin>> {
+pub(crate) async fn upload_components(tenant: &Tenant, flow: &Project, purpose: Purpose) -> Result<Vec<Pin>> {
     let mut pins = Vec::new();
     for component in &flow.components {
         let _spinner = spinner(format!("compiling {}", component.name));
-        let uploaded = tenant.upload(&component.name, component.bytes.clone()?).await;
+        let bytes = component.bytes.clone()?;
+        let uploaded = match purpose {
+            Purpose::Deploy => tenant.upload_for_deploy(&component.name, bytes).await,
+            Purpose::Plain => tenant.upload(&component.name, bytes).await,
+        };
         let uploaded = uploaded.map_err(|why| Refusal::from(why).in_file(&component.path, ""))?;
         pins.push(Pin::Component(component.name.clone(), uploaded.digest));
     }
@@ -69,7 +81,7 @@ pub(crate) async fn upload_components(tenant: &Tenant, flow: &Project) -> Result
 async fn deploy(tenant: &Tenant, project: &Rc<Project>) -> Result<()> {
     let mut deployed = HashMap::<PathBuf, FlowVersion>::new();
     for flow in project.flows() {
-        let mut pins = upload_components(tenant, &flow).await?;
+        let mut pins = upload_components(tenant, &flow, Purpose::Deploy).await?;
         for child in &flow.children {
             if let Some(version) = deployed.get(&child.project.clone()?.path) {
                 pins.push(Pin::Flow(child.name.clone(), version.name.clone(), version.version));
@@ -134,7 +146,7 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
     };
     with_host(builder, tenant, async |_, tenant| {
         let compiling = spinner(format!("compiling {name}"));
-        tenant.upload(&name, bytes).await?;
+        tenant.upload_for_deploy(&name, bytes).await?;
         drop(compiling);
         tenant.deploy(&one_step_flow(&name, &args.function)).await?;
         let run = tenant.start("call", &input).await?.finished().await?;

@@ -13,6 +13,7 @@ use stepbox::{FlowInfo, Run};
 
 use crate::api::{Api, ApiRequest};
 use crate::args::{Server, StartArgs};
+use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, locate, note};
 use crate::project::{self, Project};
 use crate::show;
@@ -20,7 +21,7 @@ use crate::show;
 const UPLOAD_CHUNK_SIZE: usize = 64 << 10;
 
 /// Uploads a component behind a progress bar, and returns what the server says of it.
-async fn upload_component(api: &Api, name: &str, path: &Path, bytes: Vec<u8>) -> Result<Value> {
+async fn upload_component(api: &Api, name: &str, path: &Path, bytes: Vec<u8>, purpose: Purpose) -> Result<Value> {
     let style = ProgressStyle::with_template("{spinner} {prefix} {bar:30} {bytes}/{total_bytes} {msg}")
         .map_err(Refusal::message)?;
     let bar = ProgressBar::new(bytes.len() as u64)
@@ -28,8 +29,10 @@ async fn upload_component(api: &Api, name: &str, path: &Path, bytes: Vec<u8>) ->
         .with_prefix(name.to_owned())
         .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
-    let request =
-        ApiRequest::new(Method::PUT, &["components", name]).body(body_with_progress(bytes.into(), bar.clone()));
+    let for_deploy = matches!(purpose, Purpose::Deploy).then_some(true);
+    let request = ApiRequest::new(Method::PUT, &["components", name])
+        .query("forDeploy", for_deploy)
+        .body(body_with_progress(bytes.into(), bar.clone()));
     api.send(request).await.map_err(|why| why.in_file(path, ""))
 }
 
@@ -53,7 +56,7 @@ pub(crate) async fn upload(path: &Path, name: Option<String>, server: &Server, o
     let name = name.unwrap_or_else(|| project::stem(path));
     let api = Api::remote(server)?;
     let bytes = project::read_component(path, None)?;
-    let details = upload_component(&api, &name, path, bytes).await?;
+    let details = upload_component(&api, &name, path, bytes, Purpose::Plain).await?;
     output.result(&details, || describe_upload(&name, &details));
     Ok(Exit::Success)
 }
@@ -83,7 +86,8 @@ async fn deploy_flow(api: &Api, flow: &Project, deployed: &HashMap<PathBuf, Flow
     let name = flow.name.as_deref().unwrap_or("unnamed");
     let mut request = ApiRequest::new(Method::PUT, &["flows", name]).body(flow.text.clone());
     for component in &flow.components {
-        let details = upload_component(api, &component.name, &component.path, component.bytes.clone()?).await?;
+        let details =
+            upload_component(api, &component.name, &component.path, component.bytes.clone()?, Purpose::Deploy).await?;
         note(&describe_upload(&component.name, &details));
         let pin = details["digest"].as_str().map(|digest| format!("{}={digest}", component.name));
         request = request.query("pin", pin);

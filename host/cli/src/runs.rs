@@ -3,12 +3,14 @@
 use std::path::Path;
 
 use axum::http::Method;
+use serde::Deserialize;
 use serde_json::json;
-use stepbox::{Host, Resumed, Run, RunPage, RunStatus};
+use stepbox::{ComponentUpgrade, Host, Resumed, Run, RunPage, RunStatus};
 use stepbox_core::json::Json;
 
 use crate::api::{Api, ApiRequest};
 use crate::args::{DEFAULT_DATA_DIR, Filters, RunsArgs, RunsCommand, Verdict};
+use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, note};
 use crate::progress::Progress;
 use crate::project::{self, Project, TenantPolicy};
@@ -16,6 +18,7 @@ use crate::{local, show};
 
 /// The most runs that the API gives in one page.
 const MAX_PAGE_SIZE: u32 = 1000;
+const NOTHING_IS_NEWER: &str = "Nothing is newer, so the code stays as it is.";
 
 pub(crate) async fn run(args: RunsArgs, output: Output) -> Result<Exit> {
     let names_server = args.server.server.is_some() || args.server.token.is_some();
@@ -49,7 +52,7 @@ async fn in_data_folder(args: &RunsArgs, output: Output) -> Result<Exit> {
     local::with_host(local::host_builder(data), own, async |host, tenant| {
         if let RunsCommand::Resume { from: Some(path), .. } = &args.command {
             for flow in Project::read(path, Some(&tenant.policy()))?.flows() {
-                local::upload_components(&tenant, &flow).await?;
+                local::upload_components(&tenant, &flow, Purpose::Plain).await?;
             }
         }
         let api = Api::local(host, tenant.clone());
@@ -158,7 +161,7 @@ async fn list(tenants: &[Api], filters: &Filters, limit: u32, cursor: Option<&st
 /// With `progress`, this process drives the run, and so stays until that is at rest.
 async fn operate(api: &Api, args: &RunsArgs, mut progress: Option<Progress>, output: Output) -> Result<Exit> {
     if let RunsCommand::Resume { id: None, upgrade, dry_run, filters, .. } = &args.command {
-        let resumed = resume_all(api, filters, *upgrade, *dry_run).await?;
+        let resumed = resume_all(api, filters, *upgrade, *dry_run, args.idempotency_key.as_deref()).await?;
         let mut exit = Exit::Success;
         if !dry_run && let Some(progress) = &mut progress {
             for id in &resumed.resumed {
@@ -166,11 +169,24 @@ async fn operate(api: &Api, args: &RunsArgs, mut progress: Option<Progress>, out
                 exit = exit.max(run.status.into());
             }
         }
-        output.result(&resumed, || describe_resumed(&resumed, *dry_run));
+        output.result(&resumed, || describe_resumed(&resumed, *upgrade, *dry_run));
         return Ok(exit);
     }
+    if let RunsCommand::Resume { id: Some(id), upgrade, dry_run: true, .. } = &args.command {
+        let resumed = resume_dry_run(api, id, *upgrade).await?;
+        output.result(&resumed, || describe_resumed(&resumed, *upgrade, true));
+        return Ok(Exit::Success);
+    }
 
-    let request = operation_request(&args.command)?.query("wait", args.wait.as_ref());
+    if let RunsCommand::Resume { id: Some(id), upgrade: true, .. } = &args.command {
+        // If the dry run is refused, so is the resume, which then says why.
+        if resume_dry_run(api, id, true).await.is_ok_and(|resumed| resumed.upgrades.is_empty()) {
+            note(NOTHING_IS_NEWER);
+        }
+    }
+    let request = operation_request(&args.command)?
+        .query("wait", args.wait.as_ref())
+        .idempotency_key(args.idempotency_key.clone());
     let mut run: Run = api.send(request).await?;
     if let Some(progress) = &mut progress {
         run = progress.follow(&run.id).await?;
@@ -189,18 +205,25 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
         RunsCommand::Cancel { id } => post(id, "cancel"),
         RunsCommand::Rerun { id } => post(id, "rerun"),
         RunsCommand::Resume { id: Some(id), upgrade, .. } => post(id, "resume").query("upgrade", Some(upgrade)),
-        RunsCommand::Resolve { id, verdict, step } => {
+        RunsCommand::Resolve { id, verdict, step, visit, item, compensation } => {
             let step_output = verdict.succeeded.as_deref().map(project::read_json).transpose()?;
-            let body = Json::from_iter([
+            let mut fields = vec![
                 ("verdict", verdict_name(verdict).into()),
                 ("output", step_output.unwrap_or_default()),
                 ("step", step.as_deref().map_or(Json::Null, Json::from)),
-            ]);
+            ];
+            fields.extend(visit.map(|visit| ("visit", json!(visit).into())));
+            fields.extend(item.map(|item| ("item", json!(item).into())));
+            fields.extend(compensation.then(|| ("compensation", json!(true).into())));
+            let body = Json::from_iter(fields);
             post(id, "resolve").body(body.to_string())
         }
-        RunsCommand::Signal { id, name, payload, input } => {
+        RunsCommand::Signal { id, name, payload, input, step, visit } => {
             let payload = project::read_json(payload.as_ref().unwrap_or(&input.text))?;
-            ApiRequest::new(Method::POST, &["runs", id, "signals", name]).body(payload.to_string())
+            ApiRequest::new(Method::POST, &["runs", id, "signals", name])
+                .query("step", step.as_ref())
+                .query("visit", *visit)
+                .body(payload.to_string())
         }
         RunsCommand::List { .. } | RunsCommand::Show { .. } | RunsCommand::Resume { id: None, .. } => {
             unreachable!("these do not change one run")
@@ -220,17 +243,19 @@ fn verdict_name(verdict: &Verdict) -> &'static str {
 }
 
 /// Resumes the runs that match, page by page.
-async fn resume_all(api: &Api, filters: &Filters, upgrade: bool, dry_run: bool) -> Result<Resumed> {
+async fn resume_all(api: &Api, filters: &Filters, upgrade: bool, dry_run: bool, key: Option<&str>) -> Result<Resumed> {
     let mut all = Resumed::default();
     let mut cursor = None;
     loop {
         let request = with_filters(ApiRequest::new(Method::POST, &["runs", "resume"]), filters)
             .query("cursor", cursor)
             .query("limit", Some(MAX_PAGE_SIZE))
+            .idempotency_key(key.map(String::from))
             .body(json!({ "upgrade": upgrade, "dryRun": dry_run }).to_string());
         let page: Resumed = api.send(request).await?;
         all.resumed.extend(page.resumed);
         all.skipped.extend(page.skipped);
+        all.upgrades.extend(page.upgrades);
         cursor = page.cursor;
         if cursor.is_none() {
             return Ok(all);
@@ -238,9 +263,32 @@ async fn resume_all(api: &Api, filters: &Filters, upgrade: bool, dry_run: bool) 
     }
 }
 
-fn describe_resumed(resumed: &Resumed, dry_run: bool) -> String {
+async fn resume_dry_run(api: &Api, id: &str, upgrade: bool) -> Result<Resumed> {
+    #[derive(Deserialize)]
+    struct Preview {
+        upgrades: Vec<ComponentUpgrade>,
+    }
+    let request = ApiRequest::new(Method::POST, &["runs", id, "resume"]);
+    let preview: Preview = api.send(request.query("upgrade", Some(upgrade)).query("dryRun", Some(true))).await?;
+    let mut resumed = Resumed::default();
+    resumed.resumed.push(id.into());
+    if !preview.upgrades.is_empty() {
+        resumed.upgrades.insert(id.into(), preview.upgrades);
+    }
+    Ok(resumed)
+}
+
+fn describe_resumed(resumed: &Resumed, upgrade: bool, dry_run: bool) -> String {
     let verb = if dry_run { "Would resume" } else { "Resumed" };
     let mut text = format!("{verb} {}: {}", resumed.resumed.len(), resumed.resumed.join(" "));
+    for (id, upgrades) in &resumed.upgrades {
+        for ComponentUpgrade { flow, component, from, to, .. } in upgrades {
+            text += &format!("\n{id}: `{component}` of flow `{flow}` from {from} to {to}");
+        }
+    }
+    if upgrade && resumed.upgrades.is_empty() && !resumed.resumed.is_empty() {
+        text += &format!("\n{NOTHING_IS_NEWER}");
+    }
     for (id, why) in &resumed.skipped {
         text += &format!("\n{id} skipped: {why}");
     }

@@ -78,8 +78,9 @@ fn status_line(label: &str, visit: &Visit) -> Option<String> {
 fn summary(run: &Run) -> String {
     let mut lines = vec![headline(run)];
     for write in &run.unsettled {
+        let doubt = if write.in_doubt { " Its outcome is unknown." } else { "" };
         lines.push(format!(
-            "Unsettled: step `{}` began {} {} at {:.0}.",
+            "Unsettled: step `{}` began {} {} at {:.0}.{doubt}",
             write.step, write.effect, write.target, write.at
         ));
     }
@@ -103,14 +104,40 @@ fn headline(run: &Run) -> String {
 /// The command that moves the run on, if it needs a person.
 fn advice(run: &Run) -> Option<String> {
     let id = &run.id;
-    if run.status != RunStatus::Parked {
+    if run.status.has_ended() {
+        let write = run.unsettled.first()?;
+        let step = step_flags(&write.step, write.visit, write.item, write.compensation);
+        Some(format!("To settle that: stepbox runs resolve {id}{step} --succeeded | --failed"))
+    } else if run.status != RunStatus::Parked {
         let signal = run.awaiting.first()?;
         Some(format!("It waits for {}: stepbox runs signal {id} {signal} JSON", list(&run.awaiting)))
     } else if run.error.as_ref().is_some_and(|error| error.in_doubt) {
-        Some(format!("Find out what happened, then: stepbox runs resolve {id} --succeeded OUTPUT | --failed | --retry"))
+        let step = flags_of_step_in_doubt(run).unwrap_or_default();
+        Some(format!(
+            "Find out what happened, then: stepbox runs resolve {id}{step} --succeeded OUTPUT | --failed | --retry"
+        ))
     } else {
         Some(format!("Fix the cause, then: stepbox runs resume {id} [--upgrade]"))
     }
+}
+
+fn flags_of_step_in_doubt(run: &Run) -> Option<String> {
+    let is_parked_in_doubt =
+        |visit: &Visit| visit.status == StepStatus::Parked && visit.error.as_ref().is_some_and(|error| error.in_doubt);
+    run.steps.iter().find_map(|visit| {
+        let is_compensation = visit.compensation.as_deref().is_some_and(is_parked_in_doubt);
+        (is_compensation || is_parked_in_doubt(visit))
+            .then(|| step_flags(&visit.id, Some(visit.visit), visit.item, is_compensation))
+    })
+}
+
+/// Names one entry of the history, so that a command which is run twice cannot land on another.
+fn step_flags(step: &str, visit: Option<u32>, item: Option<u64>, is_compensation: bool) -> String {
+    let mut flags = format!(" --step {step}");
+    flags.extend(visit.map(|visit| format!(" --visit {visit}")));
+    flags.extend(item.map(|item| format!(" --item {item}")));
+    flags.extend(is_compensation.then_some(" --compensation"));
+    flags
 }
 
 /// Prints the record on standard output and the summary on standard error. Returns the exit status for the run.

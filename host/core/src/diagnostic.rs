@@ -53,6 +53,7 @@ codes! {
     NothingToCompensate = "nothing-to-compensate" Warning,
     WriteNotCompensated = "write-not-compensated" Warning,
     ErrorLoopRepeatsWrite = "error-loop-repeats-write" Warning,
+    OnErrorTakesDoubt = "on-error-takes-doubt" Warning,
 }
 
 named_enum! {

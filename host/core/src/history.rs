@@ -211,6 +211,18 @@ pub struct Unsettled {
     pub target: String,
     /// When it began.
     pub at: Timestamp,
+    /// Which visit to the step began it. Writes that were listed by version 0.1 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub visit: Option<u32>,
+    /// Which item of a fan-out began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<u64>,
+    /// Whether the step's compensation began it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compensation: bool,
+    /// Whether the outcome of one of the step's writes is unknown. If not, each got an answer and the step still failed.
+    #[serde(default, rename = "inDoubt", skip_serializing_if = "std::ops::Not::not")]
+    pub in_doubt: bool,
 }
 
 /// Something that a person or program did to a run.
@@ -220,7 +232,7 @@ pub struct Unsettled {
 pub struct Action {
     /// When.
     pub at: Timestamp,
-    /// What: `cancel`, `resume`, `resolve` or `signal`, and its particulars.
+    /// What: `cancel`, `resume`, `resolve`, `rerun` or `signal`, and its particulars.
     pub action: String,
     /// Whose token did it.
     pub by: Option<String>,

@@ -24,7 +24,10 @@ pub(crate) fn act_on(notice: &Notice, runs: &RunContext) {
                 runs.events.settled(*id);
             }
         }
-        Notice::Wanted { run, .. } => runs.live.send_if_live(*run, Input::Drain(Drain::HandOverNow)),
+        Notice::Wanted { run, urgent, .. } => {
+            let drain = if *urgent { Drain::HandOverNow } else { Drain::HandOver };
+            runs.live.send_if_live(*run, Input::Drain(drain));
+        }
         Notice::Flow { name, .. } => runs.catalog.flows.forget(name),
         Notice::Removed { .. } => runs.catalog.components.forget_signatures(),
         Notice::Due => runs.alarm.ring_no_later_than(now),

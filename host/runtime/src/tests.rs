@@ -1,7 +1,7 @@
 //! The parts at work without a host: over the memory store, a clock that never waits, and a mock executor.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -10,15 +10,15 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use stepbox_core::history::{Run, RunStatus};
-use stepbox_core::machine::{AttemptResult, Start};
+use stepbox_core::machine::{AttemptResult, Operation, Requester, Start};
 use stepbox_core::policy::Policy;
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart};
 use stepbox_sandbox::{Interfaces, Sandbox};
-use stepbox_store::{Fault, MemoryStore};
+use stepbox_store::{Fault, MemoryStore, RunId};
 use tempfile::TempDir;
 
 use crate::catalog::code::CodeCache;
-use crate::catalog::deploy::Catalog;
+use crate::catalog::deploy::{Catalog, UploadKind};
 use crate::clock::Clock;
 use crate::env::{HostEnv, TenantEnv};
 use crate::error::Error;
@@ -28,7 +28,9 @@ use crate::limits::fair::FairSemaphore;
 use crate::limits::quotas::Quotas;
 use crate::metrics::Metrics;
 use crate::runs::context::RunContext;
+use crate::runs::operate::operate;
 use crate::runs::start::{self, StartReceipt, Started};
+use crate::runs::stored;
 use crate::settings::{Mode, Settings};
 
 const COMPONENT: &str = r#"(component
@@ -69,11 +71,13 @@ impl Clock for VirtualClock {
 /// Answers 42 to everything.
 #[derive(Default)]
 struct MockExecutor {
+    panics: AtomicBool,
     attempts: AtomicU32,
 }
 
 impl Executor for MockExecutor {
     fn execute(self: Arc<Self>, _: AttemptStart, _: RunLink) -> BoxFuture<'static, FinishedAttempt> {
+        assert!(!self.panics.load(Ordering::SeqCst), "the executor was told to panic");
         self.attempts.fetch_add(1, Ordering::SeqCst);
         let outcome = AttemptOutcome::new(AttemptResult::cached(json!(42))).into();
         std::future::ready(FinishedAttempt { outcome, conflict_lock: None }).boxed()
@@ -116,15 +120,15 @@ impl Parts {
 
     async fn deployed_in(store: &Arc<MemoryStore>) -> Self {
         let parts = Self::over(store).await;
-        parts.runs.catalog.upload("c", COMPONENT.as_bytes().into()).await.unwrap();
+        parts.runs.catalog.upload("c", COMPONENT.as_bytes().into(), UploadKind::Plain).await.unwrap();
         parts.runs.catalog.deploy(FLOW, &[]).await.unwrap();
         parts
     }
 
-    async fn start(&self) -> Result<StartReceipt, Error> {
+    async fn start(&self) -> Result<(RunId, StartReceipt), Error> {
         let flow = self.runs.catalog.flows.newest("flow").await?;
         match start::start(&self.runs, flow, json!({}).into(), Start::default()).await? {
-            Started::New(_, receipt) => Ok(receipt),
+            Started::New(id, receipt) => Ok((id, receipt)),
             Started::Existing(_) => unreachable!("it has no key"),
         }
     }
@@ -149,7 +153,7 @@ async fn a_crowd_of_runs_reads_their_flow_once_and_their_component_once_for_each
 async fn a_run_waits_for_days_and_outlasts_an_outage_without_repeating_an_attempt() {
     let store = Arc::new(MemoryStore::new());
     let parts = Parts::deployed_in(&store).await;
-    let receipt = parts.start().await.unwrap();
+    let (_, receipt) = parts.start().await.unwrap();
     store.fail_commits(5, Fault::Outage);
     let run: Run = receipt.settled.await.unwrap();
     assert_eq!((run.status, &run.record["n"]), (RunStatus::Completed, &json!(42)));
@@ -166,6 +170,26 @@ async fn an_outage_and_a_damaged_store_are_different_errors() {
     store.fail_commits(1, Fault::Damage);
     let damaged = parts.start().await.unwrap_err();
     assert!(matches!(damaged, Error::Damaged { .. }) && std::error::Error::source(&damaged).is_some());
+}
+
+#[tokio::test]
+async fn a_run_whose_driver_panics_is_parked_and_can_be_resumed() {
+    let store = Arc::new(MemoryStore::new());
+    let parts = Parts::deployed_in(&store).await;
+    let runs = &parts.runs;
+    parts.executor.panics.store(true, Ordering::SeqCst);
+    let (id, _) = parts.start().await.unwrap();
+    let mut watch = runs.events.watch(id);
+    watch.changed().await.unwrap();
+    let run = stored::unmasked(&runs.env, id, 0).await.unwrap();
+    assert_eq!((run.status, &*run.error.unwrap().code), (RunStatus::Parked, "host-error"));
+
+    parts.executor.panics.store(false, Ordering::SeqCst);
+    operate(runs, id, Operation::Resume { upgrade: None, in_bulk: false }, Requester::default()).await.unwrap();
+    while stored::unmasked(&runs.env, id, 0).await.unwrap().status != RunStatus::Completed {
+        watch.changed().await.unwrap();
+    }
+    assert_eq!(parts.executor.attempts.load(Ordering::SeqCst), 1);
 }
 
 #[tokio::test]

@@ -43,6 +43,14 @@ pub(crate) struct VersionQuery {
     pub version: Option<u32>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct UploadOptions {
+    /// It is part of one flow's deploy, so `resume` never upgrades another flow's runs to it.
+    for_deploy: Option<bool>,
+}
+
 async fn component_details(tenant: &Tenant, component: Component) -> ApiResult<Json<ComponentDetails>> {
     let info = tenant.inspect(&component.digest).await?;
     let versions = tenant.component_versions(&component.name).await?;
@@ -56,17 +64,21 @@ pub(crate) async fn list_components(ReadComponents(tenant): ReadComponents) -> A
 }
 
 /// Upload a component. No deployed flow changes.
-#[utoipa::path(put, path = "/v1/components/{name}", params(("name" = String, Path)), request_body(content = String, content_type = "application/octet-stream"),
+#[utoipa::path(put, path = "/v1/components/{name}", params(("name" = String, Path), UploadOptions), request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "It is compiled and stored.", body = ComponentDetails)))]
 pub(crate) async fn upload(
     Upload(tenant): Upload,
     State(api): State<ApiState>,
     Path(name): Path<String>,
+    Query(options): Query<UploadOptions>,
     body: Body,
 ) -> ApiResult<Json<ComponentDetails>> {
     let _permit = api.uploads.try_acquire(&tenant)?;
     let bytes = request::read_body(body, tenant.policy().rules().limits.component, "`limits.component`").await?;
-    let component = tenant.upload(&name, bytes).await?;
+    let component = match options.for_deploy {
+        Some(true) => tenant.upload_for_deploy(&name, bytes).await?,
+        Some(false) | None => tenant.upload(&name, bytes).await?,
+    };
     component_details(&tenant, component).await
 }
 

@@ -6,7 +6,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use serde_json::value::RawValue;
-use stepbox::SignalLink;
+use stepbox::{LinkState, SignalLink};
 
 use crate::ApiState;
 use crate::form::{Field, Form};
@@ -48,7 +48,13 @@ impl Page {
 }
 
 /// A refusal is a page for a browser, and a problem document for a program.
-fn refusal(problem: Problem, headers: &HeaderMap, link: Option<&SignalLink>) -> Response {
+async fn refusal(
+    api: &ApiState,
+    token: &str,
+    problem: Problem,
+    headers: &HeaderMap,
+    link: Option<&SignalLink>,
+) -> Response {
     let is_browser = header_text(headers, header::ACCEPT).is_some_and(|accept| accept.contains("text/html"));
     if !is_browser {
         return problem.into_response();
@@ -57,9 +63,27 @@ fn refusal(problem: Problem, headers: &HeaderMap, link: Option<&SignalLink>) -> 
     let page = match link {
         // The payload did not fit, so the person gets the form again.
         Some(link) if status == StatusCode::BAD_REQUEST => Page::form(link, problem.detail),
-        _ => Page::message("Nothing was sent", problem.detail),
+        _ if status == StatusCode::SERVICE_UNAVAILABLE => unsure_page(),
+        _ => match api.host.signal_link_state(token).await {
+            Ok(LinkState::Answered) => {
+                Page::message("Already answered", "This request has its answer. There is nothing more to do.".into())
+            }
+            Ok(LinkState::Expired) => {
+                Page::message("Expired", "This request is no longer open, so it cannot be answered.".into())
+            }
+            Ok(LinkState::Invalid) => {
+                Page::message("Not valid", "This link is not valid. Check that it was copied whole.".into())
+            }
+            Ok(_) => Page::message("Nothing was sent", problem.detail),
+            Err(_) => unsure_page(),
+        },
     };
     page.respond(status)
+}
+
+/// While the store is away, nobody can say whether an answer arrived.
+fn unsure_page() -> Page {
+    Page::message("Try again", "The service is not available just now. It is safe to open the link again.".into())
 }
 
 /// Show the form of a one-time signal link.
@@ -67,7 +91,7 @@ fn refusal(problem: Problem, headers: &HeaderMap, link: Option<&SignalLink>) -> 
 pub(crate) async fn form(State(api): State<ApiState>, Path(token): Path<String>, headers: HeaderMap) -> Response {
     match api.host.signal_link(&token).await {
         Ok(link) => Page::form(&link, "This link works once.".into()).respond(StatusCode::OK),
-        Err(error) => refusal(error.into(), &headers, None),
+        Err(error) => refusal(&api, &token, error.into(), &headers, None).await,
     }
 }
 
@@ -81,15 +105,15 @@ pub(crate) async fn deliver(
 ) -> Response {
     let link = match api.host.signal_link(&token).await {
         Ok(link) => link,
-        Err(error) => return refusal(error.into(), &headers, None),
+        Err(error) => return refusal(&api, &token, error.into(), &headers, None).await,
     };
     let payload = match read_payload(&link, &headers, body).await {
         Ok(payload) => payload,
-        Err(problem) => return refusal(problem, &headers, Some(&link)),
+        Err(problem) => return refusal(&api, &token, problem, &headers, Some(&link)).await,
     };
     match api.host.use_signal_link_exact(&token, &payload).await {
         Ok(()) => Page::message("Sent", "You can close this page.".into()).respond(StatusCode::OK),
-        Err(error) => refusal(error.into(), &headers, Some(&link)),
+        Err(error) => refusal(&api, &token, error.into(), &headers, Some(&link)).await,
     }
 }
 

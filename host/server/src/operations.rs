@@ -2,11 +2,15 @@
 
 use axum::Json;
 use axum::body::Body;
-use serde::Deserialize;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use axum::response::IntoResponse;
 use serde::de::DeserializeOwned;
-use stepbox::{Resumed, Run, Tenant, Verdict};
+use serde::{Deserialize, Serialize};
+use stepbox::{ComponentUpgrade, Resumed, Run, StepRef, Tenant, Verdict};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::ApiState;
 use crate::caller::Operate;
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path, Query};
@@ -16,8 +20,11 @@ use crate::runs::{Filters, Wait, run_after_waiting, start_response};
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ResumeOptions {
-    /// First take the newest upload of each component.
+    /// First take the newest code for each component.
     upgrade: Option<bool>,
+    /// Change nothing. The answer then also has `upgrades`: each component that would be replaced, with both digests.
+    #[serde(rename = "dryRun")]
+    dry_run: Option<bool>,
     /// How long to wait for the run to end or park.
     wait: Option<String>,
 }
@@ -25,7 +32,7 @@ pub(crate) struct ResumeOptions {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct BulkOptions {
-    /// First take the newest upload of each component.
+    /// First take the newest code for each component.
     upgrade: Option<bool>,
     /// Only say what would be resumed.
     dry_run: Option<bool>,
@@ -41,6 +48,81 @@ pub(crate) struct Resolution {
     output: stepbox_core::json::Json,
     /// Which parked step; the first, if it is left out.
     step: Option<String>,
+    /// Which visit to `step`. With it, an item and a compensation must be named too.
+    visit: Option<u32>,
+    /// Which item of a fan-out.
+    item: Option<u64>,
+    /// Whether the verdict is on the step's compensation.
+    #[serde(default)]
+    compensation: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SignalOptions {
+    /// The wait that the signal is for. It gets 409 unless that wait is open.
+    step: Option<String>,
+    /// Which visit to `step`.
+    visit: Option<u32>,
+    /// How long to wait for the run to end or park.
+    wait: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ResumePreview {
+    #[serde(flatten)]
+    run: Run,
+    upgrades: Vec<ComponentUpgrade>,
+}
+
+/// Describes the header that [`Once`] reads.
+#[derive(IntoParams)]
+#[into_params(names("Idempotency-Key"), parameter_in = Header)]
+#[expect(dead_code, reason = "it is only for the OpenAPI document")]
+struct IdempotencyKey(
+    /// A repeat under one key takes effect once. Another request on the run under that key gets 409.
+    Option<String>,
+);
+
+/// An operator's tenant, whose operations honour the request's `Idempotency-Key`.
+pub(crate) struct Once(Tenant);
+
+impl FromRequestParts<ApiState> for Once {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> ApiResult<Self> {
+        let Operate(tenant) = Operate::from_request_parts(parts, api).await?;
+        Ok(Self(match request::idempotency_key(&parts.headers)? {
+            Some(key) => tenant.with_idempotency_key(key),
+            None => tenant,
+        }))
+    }
+}
+
+fn step_ref(
+    step: Option<String>,
+    visit: Option<u32>,
+    item: Option<u64>,
+    compensation: bool,
+) -> ApiResult<Option<StepRef>> {
+    let Some(step) = step else {
+        if visit.is_some() || item.is_some() || compensation {
+            return Err(Problem::bad_request("`visit`, `item` and `compensation` need `step`"));
+        }
+        return Ok(None);
+    };
+    let mut named = StepRef::new(step);
+    if let Some(visit) = visit {
+        named = named.visit(visit);
+    }
+    if let Some(item) = item {
+        named = named.item(item);
+    }
+    if compensation {
+        named = named.compensation();
+    }
+    Ok(Some(named))
 }
 
 // Generated clients know the schema by its released name.
@@ -59,9 +141,9 @@ async fn read_options<T: DeserializeOwned>(body: Body, tenant: &Tenant) -> ApiRe
 }
 
 /// Stop a run and unwind it.
-#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path), Wait), responses((status = 200, description = "The run after it.", body = Run)))]
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path), Wait, IdempotencyKey), responses((status = 200, description = "The run after it.", body = Run)))]
 pub(crate) async fn cancel(
-    Operate(tenant): Operate,
+    Once(tenant): Once,
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
 ) -> ApiResult<Json<Run>> {
@@ -71,21 +153,26 @@ pub(crate) async fn cancel(
 }
 
 /// Try the step of a parked or failed run again.
-#[utoipa::path(post, path = "/v1/runs/{id}/resume", params(("id" = String, Path), ResumeOptions), responses((status = 200, description = "The run after it.", body = Run)))]
+#[utoipa::path(post, path = "/v1/runs/{id}/resume", params(("id" = String, Path), ResumeOptions, IdempotencyKey), responses((status = 200, description = "The run after it.", body = Run)))]
 pub(crate) async fn resume(
-    Operate(tenant): Operate,
+    Once(tenant): Once,
     Path(id): Path<String>,
     Query(options): Query<ResumeOptions>,
-) -> ApiResult<Json<Run>> {
+) -> ApiResult {
     let wait = Wait { wait: options.wait }.duration()?;
-    tenant.resume(&id, options.upgrade.unwrap_or(false)).await?;
-    run_after_waiting(&tenant, &id, wait).await
+    let upgrade = options.upgrade.unwrap_or(false);
+    if options.dry_run.unwrap_or(false) {
+        let upgrades = tenant.resume_dry_run(&id, upgrade).await?;
+        return Ok(Json(ResumePreview { run: tenant.run(&id).await?, upgrades }).into_response());
+    }
+    tenant.resume(&id, upgrade).await?;
+    Ok(run_after_waiting(&tenant, &id, wait).await?.into_response())
 }
 
 /// Resume one page of the parked and failed runs that match.
-#[utoipa::path(post, path = "/v1/runs/resume", params(Filters), request_body = Option<BulkOptions>, responses((status = 200, description = "What became of each.", body = Resumed)))]
+#[utoipa::path(post, path = "/v1/runs/resume", params(Filters, IdempotencyKey), request_body = Option<BulkOptions>, responses((status = 200, description = "What became of each.", body = Resumed)))]
 pub(crate) async fn resume_all(
-    Operate(tenant): Operate,
+    Once(tenant): Once,
     Query(filters): Query<Filters>,
     body: Body,
 ) -> ApiResult<Json<Resumed>> {
@@ -95,45 +182,51 @@ pub(crate) async fn resume_all(
     Ok(Json(tenant.resume_all(&filters.parse()?, upgrade, dry_run).await?))
 }
 
-/// Give a verdict on a parked step or compensation.
-#[utoipa::path(post, path = "/v1/runs/{id}/resolve", params(("id" = String, Path), Wait), request_body = Resolution, responses((status = 200, description = "The run after it.", body = Run)))]
+/// Give a verdict on a parked step or compensation, or settle the writes of a step that is over.
+#[utoipa::path(post, path = "/v1/runs/{id}/resolve", params(("id" = String, Path), Wait, IdempotencyKey), request_body = Resolution, responses((status = 200, description = "The run after it.", body = Run)))]
 pub(crate) async fn resolve(
-    Operate(tenant): Operate,
+    Once(tenant): Once,
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
     body: Body,
 ) -> ApiResult<Json<Run>> {
     let wait = wait.duration()?;
-    let Resolution { verdict, output, step } = read_options(body, &tenant).await?;
+    let Resolution { verdict, output, step, visit, item, compensation } = read_options(body, &tenant).await?;
     let verdict = match verdict {
         VerdictKind::Succeeded => Verdict::SucceededExact(output),
         VerdictKind::Failed => Verdict::Failed,
         VerdictKind::Retry => Verdict::Retry,
     };
-    tenant.resolve(&id, step.as_deref(), verdict).await?;
+    match step_ref(step, visit, item, compensation)? {
+        Some(step) => tenant.resolve_step(&id, step, verdict).await?,
+        None => tenant.resolve(&id, None, verdict).await?,
+    }
     run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Start a new, linked run with the input of one that has ended.
-#[utoipa::path(post, path = "/v1/runs/{id}/rerun", params(("id" = String, Path), Wait),
+#[utoipa::path(post, path = "/v1/runs/{id}/rerun", params(("id" = String, Path), Wait, IdempotencyKey),
     responses((status = 200, description = "The new run has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]
-pub(crate) async fn rerun(Operate(tenant): Operate, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
+pub(crate) async fn rerun(Once(tenant): Once, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
     let wait = wait.duration()?;
     let handle = tenant.rerun(&id).await?;
     start_response(handle, wait).await
 }
 
 /// Deliver a signal. The body is its payload.
-#[utoipa::path(post, path = "/v1/runs/{id}/signals/{name}", params(("id" = String, Path), ("name" = String, Path), Wait), request_body = Option<Value>,
+#[utoipa::path(post, path = "/v1/runs/{id}/signals/{name}", params(("id" = String, Path), ("name" = String, Path), SignalOptions, IdempotencyKey), request_body = Option<Value>,
     responses((status = 200, description = "The run after it.", body = Run)))]
 pub(crate) async fn signal(
-    Operate(tenant): Operate,
+    Once(tenant): Once,
     Path((id, name)): Path<(String, String)>,
-    Query(wait): Query<Wait>,
+    Query(options): Query<SignalOptions>,
     body: Body,
 ) -> ApiResult<Json<Run>> {
-    let wait = wait.duration()?;
+    let wait = Wait { wait: options.wait }.duration()?;
     let payload = request::read_json(body, &tenant).await?;
-    tenant.signal_exact(&id, &name, &payload).await?;
+    match step_ref(options.step, options.visit, None, false)? {
+        Some(step) => tenant.signal_step(&id, &name, step, &payload).await?,
+        None => tenant.signal_exact(&id, &name, &payload).await?,
+    }
     run_after_waiting(&tenant, &id, wait).await
 }

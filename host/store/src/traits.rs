@@ -122,7 +122,7 @@ pub trait ClusterStore: Send + Sync {
     fn notices(&self) -> Option<mpsc::UnboundedReceiver<Notice>>;
 
     /// Asks whichever host holds `run` to let go of it.
-    async fn ask_for(&self, tenant: &str, run: RunId) -> Result<()>;
+    async fn ask_for(&self, tenant: &str, run: RunId, urgent: bool) -> Result<()>;
 
     /// Leaves to other hosts the runs of a tenant that this one no longer drives.
     async fn release(&self, tenant: &str) -> Result<()>;

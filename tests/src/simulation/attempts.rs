@@ -128,7 +128,7 @@ impl World<'_> {
         let input = match attempt.stage {
             Stage::Claiming => self.claim(host, &mut attempt),
             Stage::Beginning => self.begin(host, &mut attempt),
-            Stage::Reading => self.read(host, run, &mut attempt),
+            Stage::Reading => self.read(host, &mut attempt),
             Stage::Intending(lease_before) => self.write_outside(host, run, &mut attempt, lease_before),
             Stage::Ending | Stage::Refused => Some(self.end(host, run, &mut attempt)),
             Stage::Finished => unreachable!("it cannot move"),
@@ -181,10 +181,10 @@ impl World<'_> {
         })
     }
 
-    fn read(&mut self, host: usize, run: RunId, attempt: &mut Attempt) -> Option<Input<Asker>> {
+    fn read(&mut self, host: usize, attempt: &mut Attempt) -> Option<Input<Asker>> {
         attempt.stage = Stage::Ending;
         if attempt.start.spec.callee.component() == Some("reader") {
-            self.ledger.left_the_host(run, attempt.argument());
+            self.ledger.left_the_host(attempt.argument());
             return None;
         }
         self.ledger.reads_keys(&self.database, attempt.argument());
@@ -213,7 +213,7 @@ impl World<'_> {
         } else if self.one_in(8) {
             attempt.stage = Stage::Refused;
         } else {
-            self.ledger.left_the_host(run, attempt.argument());
+            self.ledger.left_the_host(attempt.argument());
             self.ledger.wrote_outside(
                 &self.database,
                 self.hosts[host].lease,
@@ -255,7 +255,7 @@ impl World<'_> {
             AttemptResult { attempt: Some(entry), grown, ..AttemptResult::cached(json!(output)) }
         };
         if attempt.deed == Deed::WroteOutside {
-            self.ledger.write_ended(run, &spec, attempt.serial, &result);
+            self.ledger.write_ended(run, &spec, &result);
         }
 
         attempt.stage = Stage::Finished;
@@ -276,7 +276,10 @@ impl World<'_> {
         let code = if self.one_in(8) { "in-doubt" } else { "simulated" };
         let mut result = AttemptResult::failed(entry, Failure::new(class, code, "it failed"));
         result.cut_short = class != FailureClass::Permanent && self.one_in(3);
-        let _ = attempt;
+        if attempt.deed == Deed::WroteOutside && !result.cut_short {
+            result.lost_answer = self.one_in(3).then(|| "the connection was closed".into());
+            result.met_conflict = self.one_in(4);
+        }
         result
     }
 }

@@ -120,7 +120,8 @@ impl Maker {
         match self.random.u32(0..20) {
             0 => json!({ "wait": { "for": "20s" } }),
             1 => json!({ "wait": { "signal": "go" } }),
-            2 => json!({ "wait": { "signal": "go", "timeout": "30s", "onTimeout": target } }),
+            2 | 10 => json!({ "wait": { "signal": "go", "timeout": "30s", "onTimeout": target } }),
+            11 if scope.depth == 0 => json!({ "set": { "link": "{signals.go.url}" } }),
             3 => json!({ "choose": [{ "value": "{input.flag}", "equals": true, "next": target }], "else": "end" }),
             4 if self.one_in(2) => json!({ "fail": "as planned" }),
             5 if scope.depth == 0 => json!({ "set": { "flag": "{input.flag}" } }),

@@ -2,17 +2,23 @@
 
 use serde_json::json;
 use stepbox_core::history::RunStatus;
-use stepbox_core::machine::{Machine, Operation, Start, Verdict};
+use stepbox_core::machine::{Machine, Operation, Requester, Start, Verdict};
 use stepbox_core::protocol::{Drain, Input, OperationError, Protocol, Waits};
 use stepbox_store::RunId;
 
 use super::hosts::{Asker, Driver, HostStatus};
+use super::rules::Entry;
 use super::world::World;
 
 #[derive(Debug, Clone)]
 pub(super) struct Request {
     pub run: RunId,
+    /// Its place in [`World::requests`], or that of the request which it repeats.
+    pub number: usize,
     pub operation: Operation,
+    /// The one entry that its sender means it for, if there is one.
+    pub meant_for: Option<Entry>,
+    pub has_key: bool,
     pub state: RequestState,
     /// Whether it was with a driver whose commit got no answer.
     pub may_have_landed: bool,
@@ -65,7 +71,7 @@ impl World<'_> {
         }
         let Some((run, _)) = self.random.choice(self.ledger.stored_runs().collect::<Vec<_>>()) else { return };
         self.operations_left -= 1;
-        let operation = if self.random.bool() { Operation::Cancel } else { self.signal() };
+        let operation = if self.random.bool() { (Operation::Cancel, None) } else { self.signal(run) };
         self.request(run, operation);
     }
 
@@ -78,11 +84,11 @@ impl World<'_> {
                     if self.ledger.has_timer(run) && self.random.bool() {
                         continue;
                     }
-                    self.signal()
+                    self.signal(run)
                 }
                 RunStatus::Parked | RunStatus::Failed if self.operations_left > 0 => {
                     self.operations_left -= 1;
-                    self.intervention()
+                    self.intervention(run)
                 }
                 _ => continue,
             };
@@ -92,33 +98,59 @@ impl World<'_> {
         false
     }
 
-    fn signal(&mut self) -> Operation {
-        Operation::Signal { name: "go".into(), payload: format!("request {}", self.requests.len()).into() }
+    /// A signal for any wait, or for one that this person has seen open.
+    fn signal(&mut self, run: RunId) -> (Operation, Option<Entry>) {
+        let payload = json!(format!("request {}", self.requests.len())).into();
+        if let Some((token, meant_for)) = self.random.choice(self.ledger.links(run)).filter(|_| self.one_in(2)) {
+            self.setup.meet("link");
+            return (Operation::Link { token, payload }, Some(meant_for));
+        }
+        let seen_open = self.random.choice(self.ledger.waiting_entries(run)).filter(|_| self.one_in(2));
+        let meant_for = seen_open.as_ref().map(|(entry, _)| *entry);
+        (Operation::Signal { name: "go".into(), payload, wait: seen_open.map(|(_, named)| named) }, meant_for)
     }
 
-    fn intervention(&mut self) -> Operation {
-        let resolve = |verdict| Operation::Resolve { verdict, step: None };
-        match self.random.u32(0..5) {
-            0 => resolve(Verdict::Succeeded(json!("by hand"))),
+    fn intervention(&mut self, run: RunId) -> (Operation, Option<Entry>) {
+        let seen_parked = self.random.choice(self.ledger.parked_entries(run));
+        let meant_for = seen_parked.as_ref().map(|(entry, _)| *entry);
+        let resolve = |verdict| Operation::Resolve { verdict, step: seen_parked.map(|(_, named)| named) };
+        let operation = match self.random.u32(0..5) {
+            0 => resolve(Verdict::Succeeded(json!(format!("request {}", self.requests.len())))),
             1 => resolve(Verdict::Failed),
             2 => resolve(Verdict::Retry),
             3 => Operation::Cancel,
-            _ => Operation::Resume { upgrade: None },
+            _ => Operation::Resume { upgrade: None, in_bulk: false },
+        };
+        (operation, meant_for)
+    }
+
+    fn request(&mut self, run: RunId, (operation, meant_for): (Operation, Option<Entry>)) {
+        let has_key = !matches!(operation, Operation::Link { .. }) && self.random.bool();
+        let number = self.requests.len();
+        let request =
+            Request { run, number, operation, meant_for, has_key, state: RequestState::Unsent, may_have_landed: false };
+        self.ledger.requested(&request);
+        self.requests.push(request.clone());
+        // A request that is safe to repeat is sometimes sent twice, and the two may overtake each other.
+        let is_safe_to_repeat = has_key
+            || match &request.operation {
+                Operation::Link { .. } => true,
+                Operation::Signal { wait, .. } => wait.is_some(),
+                _ => false,
+            };
+        if is_safe_to_repeat && self.one_in(3) {
+            self.setup.meet("repeated operation");
+            self.requests.push(request);
         }
     }
 
-    fn request(&mut self, run: RunId, operation: Operation) {
-        self.ledger.requested(run, &operation);
-        self.requests.push(Request { run, operation, state: RequestState::Unsent, may_have_landed: false });
-    }
-
-    pub(super) fn send_request(&mut self, number: usize) {
+    pub(super) fn send_request(&mut self, index: usize) {
         let host = self.any_host_that_is_up();
-        let Request { run, operation, .. } = self.requests[number].clone();
+        let Request { run, number, operation, has_key, .. } = self.requests[index].clone();
         if self.activate(host, run) {
-            self.requests[number].state = RequestState::SentTo(host);
-            let by = Some(number.to_string());
-            self.driver(host, run).send(Input::Operation(Box::new(operation), by, Asker::Request(number)));
+            self.requests[index].state = RequestState::SentTo(host);
+            let by = Requester { name: Some(number.to_string()), idempotency_key: has_key.then(|| number.to_string()) };
+            self.driver(host, run).send(Input::Operation(Box::new(operation), by, Asker::Request(index)));
             return;
         }
         self.setup.meet("hand-over");

@@ -8,10 +8,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use stepbox_core::explore::Ending;
-use stepbox_core::flow::{Call, Flow};
+use stepbox_core::failure::Failure;
+use stepbox_core::flow::{Call, Flow, Kind, Wait};
 use stepbox_core::history::{Run, RunStatus, RunSummary, StepStatus};
 use stepbox_core::kv::{self, Scan};
-use stepbox_core::machine::{AttemptResult, AttemptSpec, Machine, Operation, Verdict};
+use stepbox_core::machine::{AttemptResult, AttemptSpec, Machine, Operation, StepRef, Verdict};
 use stepbox_core::protocol::OutsideWrite;
 use stepbox_store::{Commit, CommitError, MemoryDatabase, RunId};
 
@@ -53,19 +54,41 @@ impl Deed {
 }
 
 /// A place in the history, and whether this is its compensation.
-type Entry = (u64, bool);
+pub(super) type Entry = (u64, bool);
 
 /// The part of a stored visit that the rules read.
 #[derive(Deserialize)]
 struct StoredVisit {
     id: String,
+    visit: u32,
+    item: Option<u64>,
     status: StepStatus,
-    with: Option<IgnoredAny>,
+    with: Option<StoredArguments>,
     output: Option<Value>,
     attempts: Vec<IgnoredAny>,
+    error: Option<Failure>,
+}
+
+#[derive(Deserialize)]
+struct StoredArguments {
+    /// The URL of a signal link, in a `set` step.
+    link: Option<String>,
 }
 
 impl StoredVisit {
+    fn named(&self, is_compensation: bool) -> StepRef {
+        let mut named = StepRef::new(&self.id).visit(self.visit);
+        if let Some(item) = self.item {
+            named = named.item(item);
+        }
+        if is_compensation { named.compensation() } else { named }
+    }
+
+    /// The number of the person's request that answered it.
+    fn answering_request(&self) -> Option<usize> {
+        self.output.as_ref()?.as_str()?.strip_prefix("request ")?.parse().ok()
+    }
+
     /// The number that the attempt or fallback which answered it returned.
     fn attempt_output(&self) -> Option<u64> {
         self.output.as_ref()?.as_u64()
@@ -81,6 +104,10 @@ struct RunFacts {
     history: BTreeMap<Entry, Rc<StoredVisit>>,
     /// How often the world has seen each entry's write.
     writes: BTreeMap<Entry, u32>,
+    /// The entries with a write whose outcome no attempt has reported, and how many such writes each has.
+    unknown_writes: BTreeMap<Entry, u32>,
+    /// The entries that a person has sent a verdict on.
+    judged: BTreeSet<Entry>,
     /// How often a person has asked for another try.
     retries: u32,
     /// Whether it has ended or parked before. `explore` does not look past that.
@@ -100,6 +127,8 @@ pub(super) struct Ledger<'a> {
     total: i64,
     markers: usize,
     has_keyed_run: bool,
+    /// By request, the entry that it is meant for, if any, and the entry that it has answered.
+    answers: BTreeMap<usize, (Option<Entry>, Option<Entry>)>,
 }
 
 fn call<'f>(flow: &'f Flow, label: &str, is_compensation: bool) -> Option<&'f Call> {
@@ -109,6 +138,15 @@ fn call<'f>(flow: &'f Flow, label: &str, is_compensation: bool) -> Option<&'f Ca
 /// Added steps, and their compensations, write keys.
 fn component<'f>(flow: &'f Flow, label: &str, is_compensation: bool) -> Option<&'f str> {
     if label.contains("added") { Some("keys") } else { call(flow, label, is_compensation)?.callee.component() }
+}
+
+/// Such a step can pass on the output of one of its branches.
+fn is_parallel(flow: &Flow, label: &str) -> bool {
+    flow.find(label).is_some_and(|step| matches!(step.kind, Kind::Parallel { .. }))
+}
+
+fn waits_for_signal(flow: &Flow, label: &str) -> bool {
+    flow.find(label).is_some_and(|step| matches!(step.kind, Kind::Wait(Wait::Signal { .. })))
 }
 
 fn has_compensation(flow: &Flow, label: &str) -> bool {
@@ -132,6 +170,7 @@ impl<'a> Ledger<'a> {
             total: 0,
             markers: 0,
             has_keyed_run: false,
+            answers: BTreeMap::new(),
         }
     }
 
@@ -152,9 +191,43 @@ impl<'a> Ledger<'a> {
         !stored_run(database, run).awaiting.is_empty()
     }
 
-    pub(super) fn requested(&mut self, run: RunId, operation: &Operation) {
-        if matches!(operation, Operation::Resume { .. } | Operation::Resolve { verdict: Verdict::Retry, .. }) {
-            self.runs.entry(run).or_default().retries += 1;
+    fn entries_where(&self, run: RunId, is_wanted: impl Fn(&StoredVisit) -> bool) -> Vec<(Entry, StepRef)> {
+        let wanted = self.runs[&run].history.iter().filter(|(_, visit)| is_wanted(visit));
+        wanted.map(|(entry, visit)| (*entry, visit.named(entry.1))).collect()
+    }
+
+    pub(super) fn waiting_entries(&self, run: RunId) -> Vec<(Entry, StepRef)> {
+        self.entries_where(run, |visit| visit.status == StepStatus::Waiting)
+    }
+
+    pub(super) fn parked_entries(&self, run: RunId) -> Vec<(Entry, StepRef)> {
+        self.entries_where(run, |visit| visit.status == StepStatus::Parked)
+    }
+
+    /// The token of each link that the run's main steps have made, and the wait that opened next, if one has.
+    pub(super) fn links(&self, run: RunId) -> Vec<(String, Entry)> {
+        let flow = &self.setup.flow;
+        let history = &self.runs[&run].history;
+        // Beside other branches, the link may belong to a wait that was open already.
+        if history.values().any(|visit| is_parallel(flow, &visit.id)) {
+            return Vec::new();
+        }
+        let link = |(entry, visit): (&Entry, &Rc<StoredVisit>)| {
+            let token = visit.with.as_ref()?.link.as_ref()?.rsplit('/').next()?;
+            let (next_wait, _) = history.range(entry..).find(|(_, later)| waits_for_signal(flow, &later.id))?;
+            Some((token.to_owned(), *next_wait))
+        };
+        history.iter().filter_map(link).collect()
+    }
+
+    pub(super) fn requested(&mut self, request: &Request) {
+        self.answers.insert(request.number, (request.meant_for, None));
+        let facts = self.runs.entry(request.run).or_default();
+        if matches!(request.operation, Operation::Resume { .. } | Operation::Resolve { verdict: Verdict::Retry, .. }) {
+            facts.retries += 1;
+        }
+        if let Operation::Resolve { .. } = request.operation {
+            facts.judged.extend(request.meant_for);
         }
     }
 
@@ -186,7 +259,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// An attempt that was given the output `argument` sends a request.
-    pub(super) fn left_the_host(&self, _run: RunId, argument: Option<u64>) {
+    pub(super) fn left_the_host(&self, argument: Option<u64>) {
         if let Some(output) = argument {
             self.setup.meet("output sent outside");
             assert!(self.outputs[output as usize].1, "an output left the host before it was on disk");
@@ -209,6 +282,7 @@ impl<'a> Ledger<'a> {
         let facts = self.runs.entry(run).or_default();
         let times = facts.writes.entry((spec.id.place(), spec.is_compensation)).or_default();
         *times += 1;
+        *facts.unknown_writes.entry((spec.id.place(), spec.is_compensation)).or_default() += 1;
         let is_idempotent =
             call(&self.setup.flow, &spec.step, spec.is_compensation).is_some_and(|call| call.idempotent);
         assert!(
@@ -218,7 +292,13 @@ impl<'a> Ledger<'a> {
         );
     }
 
-    pub(super) fn write_ended(&mut self, _run: RunId, _spec: &AttemptSpec, _serial: u64, _result: &AttemptResult) {}
+    /// An attempt that wrote has ended. Its outcome is known if it failed with an answer.
+    pub(super) fn write_ended(&mut self, run: RunId, spec: &AttemptSpec, result: &AttemptResult) {
+        if result.result.is_err() && !result.cut_short && result.lost_answer.is_none() {
+            let facts = self.runs.entry(run).or_default();
+            *facts.unknown_writes.entry((spec.id.place(), spec.is_compensation)).or_default() -= 1;
+        }
+    }
 
     /// A host shows a run with this status.
     pub(super) fn published(&self, run: RunId, status: RunStatus) {
@@ -273,6 +353,9 @@ impl<'a> Ledger<'a> {
             self.check_unwinding(run, summary.status);
             self.check_prediction(run, &summary);
         }
+        if summary.status.has_ended() {
+            self.check_doubt(database, run);
+        }
         Ok(())
     }
 
@@ -286,6 +369,11 @@ impl<'a> Ledger<'a> {
                 "step {} changed its output",
                 visit.id
             );
+        }
+        if let Some(request) = visit.answering_request().filter(|_| !is_parallel(&self.setup.flow, &visit.id)) {
+            let (meant_for, answered) = self.answers.get_mut(&request).expect("someone sent it");
+            assert!(meant_for.is_none_or(|meant_for| meant_for == entry), "step {} got another's answer", visit.id);
+            assert!(*answered.get_or_insert(entry) == entry, "one answer reached two steps");
         }
         history.insert(entry, visit.into());
 
@@ -361,6 +449,26 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// A run that has ended lists each write whose outcome nobody knows, and does not pass it off as a failure.
+    fn check_doubt(&self, database: &MemoryDatabase, run: RunId) {
+        let facts = &self.runs[&run];
+        for (entry, _) in
+            facts.unknown_writes.iter().filter(|(entry, times)| **times > 0 && !facts.judged.contains(entry))
+        {
+            let visit = &facts.history[entry];
+            if visit.status == StepStatus::Succeeded {
+                continue;
+            }
+            self.setup.meet("ending in doubt");
+            assert!(visit.error.as_ref().is_some_and(|error| error.in_doubt), "step {} hides its doubt", visit.id);
+            let is_listed = stored_run(database, run).unsettled.iter().any(|write| {
+                let listed = (&write.step, write.visit, write.item, write.compensation);
+                write.in_doubt && listed == (&visit.id, Some(visit.visit), visit.item, entry.1)
+            });
+            assert!(is_listed, "the run has ended without listing the unknown write of step {}", visit.id);
+        }
+    }
+
     /// Holds the run's first ending against those that `explore` found.
     fn check_prediction(&mut self, run: RunId, summary: &RunSummary) {
         let Setup { flow, predicted, .. } = self.setup;
@@ -413,13 +521,17 @@ impl<'a> Ledger<'a> {
     }
 }
 
+/// Each request took effect once if any of its copies was accepted, and else not at all.
 fn check_operations(stored: &Run, run: RunId, requests: &[Request]) {
-    for (number, request) in requests.iter().enumerate().filter(|(_, request)| request.run == run) {
-        let by = Some(number.to_string());
+    for request in requests.iter().filter(|request| request.run == run) {
+        let by = Some(request.number.to_string());
         let times = stored.actions.iter().filter(|action| action.by == by).count();
+        let mut copies = requests.iter().filter(|copy| copy.number == request.number);
         let allowed = match request.state {
             RequestState::Done => 1..=1,
-            RequestState::Refused => 0..=usize::from(request.may_have_landed),
+            RequestState::Refused => {
+                0..=usize::from(copies.any(|copy| copy.may_have_landed || copy.state == RequestState::Done))
+            }
             RequestState::Unsent | RequestState::SentTo(_) => panic!("an operation was never answered"),
         };
         assert!(allowed.contains(&times), "{request:?} took effect {times} times");

@@ -17,7 +17,14 @@ super::on!([memory, sqlite, postgres] {
 const NO_PINS: &str = r#"{"components":{},"flows":{}}"#;
 
 fn component(name: &str, version: u32, digest: &str, bytes: &[u8]) -> ComponentRow {
-    ComponentRow { name: name.into(), version, digest: digest.into(), size: bytes.len() as i64, at: at(version.into()) }
+    ComponentRow {
+        name: name.into(),
+        version,
+        digest: digest.into(),
+        size: bytes.len() as i64,
+        at: at(version.into()),
+        for_deploy: false,
+    }
 }
 
 async fn components_keep_their_versions_and_share_their_bytes(store: &Backend) {

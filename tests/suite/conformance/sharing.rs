@@ -83,7 +83,7 @@ async fn every_host_hears_every_notice(store: &Backend) {
         }
     }
     store.commit(commit([run(1), run(2).ended(RunStatus::Completed, 3)])).await.unwrap();
-    store.ask_for(TENANT, id(1)).await.unwrap();
+    store.ask_for(TENANT, id(1), true).await.unwrap();
     store.commit(run(1).after(1).status(RunStatus::Parked).commit()).await.unwrap();
     store.add_flow(TENANT, "flow", "source", "{}", at(0)).await.unwrap();
     store.remove_flow(TENANT, "flow").await.unwrap();
@@ -92,7 +92,7 @@ async fn every_host_hears_every_notice(store: &Backend) {
 
     let flow = Notice::Flow { tenant: TENANT.into(), name: "flow".into() };
     let expected = [
-        Notice::Wanted { tenant: TENANT.into(), run: id(1) },
+        Notice::Wanted { tenant: TENANT.into(), run: id(1), urgent: true },
         Notice::Settled { tenant: TENANT.into(), runs: vec![id(1)] },
         flow.clone(),
         flow,
@@ -111,7 +111,7 @@ async fn a_data_folder_is_not_shared_and_can_be_backed_up() {
     let store = Backend::sqlite().await;
     assert!(!store.is_shared() && store.host().is_none() && store.lease().is_some() && store.notices().is_none());
     store.commit(run(1).commit()).await.unwrap();
-    store.ask_for(TENANT, id(1)).await.unwrap();
+    store.ask_for(TENANT, id(1), true).await.unwrap();
     store.release(TENANT).await.unwrap();
 
     let folder = tempfile::tempdir().unwrap();

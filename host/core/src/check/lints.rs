@@ -47,6 +47,7 @@ impl Checker<'_> {
             warnings.extend(linter.nothing_to_compensate(index));
             warnings.extend(linter.write_not_compensated(index));
             warnings.extend(linter.error_loop_repeats_write(index));
+            warnings.extend(linter.on_error_takes_doubt(index));
         }
         warnings
     }
@@ -100,6 +101,17 @@ impl Linter<'_> {
         );
         let help = "lengthen the deadline, or shorten the wait or the retries";
         Some(self.warning(Code::DeadlineTooShort, index, "id", message, help))
+    }
+
+    fn on_error_takes_doubt(&self, index: usize) -> Option<Warning> {
+        let step = &self.steps[index];
+        let (_, widest) = step.call()?.callee.widest()?;
+        if !widest.writes_outside() || !step.on_error.as_ref()?.classes.contains(&FailureClass::Defect) {
+            return None;
+        }
+        let message = format!("`onError` goes on from step `{}` even if the outcome of its write is unknown", step.id);
+        let help = "add `classes: [temporary, permanent]` to the route, so that doubt parks the run";
+        Some(self.warning(Code::OnErrorTakesDoubt, index, "onError", message, help))
     }
 
     fn nothing_to_compensate(&self, index: usize) -> Option<Warning> {

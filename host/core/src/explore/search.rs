@@ -16,7 +16,8 @@ use crate::flow::{Callee, Flow, Kind, Step};
 use crate::history::{self, RunStatus};
 use crate::json::Json;
 use crate::machine::{
-    AttemptResult, AttemptSpec, Command, Env, Event, FAIL_STEP_MESSAGE, MAX_ITEMS, Machine, Operation, Question, Start,
+    AttemptResult, AttemptSpec, Command, Env, Event, FAIL_STEP_MESSAGE, MAX_ITEMS, Machine, Operation, Question,
+    Requester, Start,
 };
 use crate::policy::Policy;
 
@@ -284,7 +285,7 @@ impl State {
             Move::Advance => {}
             Move::Choose { task, option } => state.machine.choose(task, option),
             Move::Cancel => {
-                let cancelled = state.machine.operate(Operation::Cancel, None, &env);
+                let cancelled = state.machine.operate(Operation::Cancel, Requester::default(), &env);
                 cancelled.expect("a cancel is a move only where it is accepted");
             }
             Move::Expire(deadline) => state.expire(deadline),
@@ -312,7 +313,17 @@ impl State {
             AttemptEnd::CutShort => Err(Failure::temporary("timeout", "")),
         };
         let attempt = Some(history::attempt(NOW, Duration::ZERO, 0, String::new()));
-        self.apply(spec, Event::Finished(AttemptResult { attempt, result, cut_short, grown: None }));
+        self.apply(
+            spec,
+            Event::Finished(AttemptResult {
+                attempt,
+                result,
+                cut_short,
+                lost_answer: None,
+                met_conflict: false,
+                grown: None,
+            }),
+        );
     }
 
     fn apply(&mut self, spec: &AttemptSpec, event: Event) {

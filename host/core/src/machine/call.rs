@@ -7,16 +7,18 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::state::{Compensation, Frame, Outcome, Phase, Stage, Task};
+use super::state::{Compensation, Frame, Outcome, Phase, Stage};
 use super::walk::{Progress, Success, Walk, WalkContext};
 use super::{AttemptId, AttemptSpec, Command, Urgency};
-use crate::failure::{Failure, FailureClass, IN_DOUBT};
+use crate::failure::{Failure, FailureClass};
 use crate::flow::{Call, Callee, FallbackSource, Flow, Step};
 use crate::history::{self, StepStatus};
 use crate::json::Json;
 use crate::policy::{AttemptLimits, Narrower};
 use crate::units::{after, until};
 use crate::value;
+
+const CRASH: &str = "the host went down";
 
 /// A call, the task that tracks it, and what it is made for.
 #[derive(Clone, Copy)]
@@ -92,14 +94,15 @@ impl Walk<'_> {
             Phase::Nested => self.advance_child(site, child),
             Phase::Interrupted if site.call.idempotent => {
                 let task = self.task_mut(id);
+                task.note_cut_short(CRASH);
                 task.phase = Phase::Ready;
                 task.must_rerun = true;
                 task.writes_in_attempt = 0;
                 Continue(())
             }
             Phase::Interrupted => {
-                let crash = Failure::defect("crash", "the host went down");
-                self.finish_without_sandbox(id, Outcome { cut_short: true, ..Outcome::of(Err(crash)) });
+                self.task_mut(id).note_cut_short(CRASH);
+                self.finish_without_sandbox(id, Outcome::of(Err(Failure::defect("crash", CRASH))));
                 Continue(())
             }
             Phase::Finished(ref outcome) => {
@@ -241,7 +244,7 @@ impl Walk<'_> {
         match outcome.result {
             Ok(output) => Break(self.handle_success(site, output, outcome.grown)),
             Err(failure) => {
-                self.handle_failure(site, failure, outcome.cut_short)?;
+                self.handle_failure(site, failure, outcome.met_conflict)?;
                 // The next attempt, or the fallback, starts afresh.
                 self.discard_frame(child.take());
                 Continue(())
@@ -250,7 +253,9 @@ impl Walk<'_> {
     }
 
     fn handle_success(&mut self, site: CallSite<'_>, output: Json, grown: Option<Arc<Flow>>) -> Progress {
-        self.task_mut(site.task).visit.error = None;
+        let task = self.task_mut(site.task);
+        task.visit.error = None;
+        task.doubt = None;
         let Some(step) = site.step() else { return self.succeed(site.task, output) };
         self.register_compensation(site.task, step, &output, site.context);
         self.succeed(site.task, output.clone());
@@ -259,7 +264,12 @@ impl Walk<'_> {
     }
 
     /// Goes on to a retry or to the fallback, or else fails the task.
-    fn handle_failure(&mut self, site: CallSite<'_>, mut failure: Failure, cut_short: bool) -> ControlFlow<Progress> {
+    fn handle_failure(
+        &mut self,
+        site: CallSite<'_>,
+        mut failure: Failure,
+        met_conflict: bool,
+    ) -> ControlFlow<Progress> {
         let CallSite { task: id, call, context, .. } = site;
         if let Some(&class) = call.classify.get(&failure.code) {
             failure.class = class;
@@ -269,7 +279,10 @@ impl Walk<'_> {
                 error.class = class;
             }
         }
+        // A receiver answers 409 while the request that got no answer is still under way, whatever the guest made of that.
+        let is_waiting_for_own_write = met_conflict && self.task(id).doubt.is_some();
         if !context.stopping
+            && (failure.class == FailureClass::Temporary || is_waiting_for_own_write)
             && let Some(wait) = self.backoff(site, &failure)
         {
             let retry_at = after(self.env.now, wait);
@@ -278,9 +291,8 @@ impl Walk<'_> {
             return Continue(());
         }
         let task = self.task_mut(id);
-        if cut_short && task.writes_in_attempt > 0 {
-            let failure = in_doubt(task, failure);
-            return Break(self.fail(id, failure));
+        if let Some(in_doubt) = task.doubt_failure(Some(&failure)) {
+            return Break(self.fail(id, in_doubt));
         }
         let has_fallback = call.fallback.as_ref().is_some_and(|fallback| fallback.classes.contains(&failure.class));
         if context.stopping || !has_fallback {
@@ -295,9 +307,6 @@ impl Walk<'_> {
 
     /// How long to wait for the next attempt, if there is to be one.
     fn backoff(&self, site: CallSite<'_>, failure: &Failure) -> Option<Duration> {
-        if failure.class != FailureClass::Temporary {
-            return None;
-        }
         let retry = site.call.retry?;
         let task = self.task(site.task);
         let [high, low, ..] = self.machine.derive(&format!("jitter {} {}", site.task, task.total_attempts));
@@ -352,17 +361,4 @@ impl Walk<'_> {
         self.machine.outbox.raise_urgency(Urgency::Now);
         Some(first)
     }
-}
-
-/// The failure of a task whose attempt `cause` cut short after it began an outside write.
-fn in_doubt(task: &Task, cause: Failure) -> Failure {
-    let write = match task.writes.last() {
-        Some(write) => format!(" ({} to {})", write.what.effect, write.what.target),
-        None => String::new(),
-    };
-    let message = format!(
-        "the attempt was cut short after it began a write{write}, so the outcome is unknown: {}",
-        cause.message
-    );
-    Failure { detail: cause.detail, in_doubt: true, ..Failure::defect(IN_DOUBT, message) }
 }

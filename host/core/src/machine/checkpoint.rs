@@ -219,11 +219,21 @@ impl Machine {
 
     /// Parks a run whose flow cannot be loaded.
     pub fn park_unloadable(&mut self, why: &str) {
+        self.park_unbound(Failure::defect("flow-unavailable", format!("the run's flow cannot be loaded: {why}")));
+    }
+
+    /// Parks a run that the host failed to drive. Like one in a crash loop, it does nothing more until it is resumed.
+    pub fn park_after_host_error(&mut self, cause: Failure) {
+        self.park_unbound(cause);
+        self.head.crashes = super::walk::MAX_CRASHES;
+    }
+
+    /// Parks a run that has just been restored, without looking at its flow.
+    fn park_unbound(&mut self, cause: Failure) {
         if !self.head.status.has_ended() {
             self.recover();
             self.head.status = RunStatus::Parked;
-            self.head.error =
-                Some(Failure::defect("flow-unavailable", format!("the run's flow cannot be loaded: {why}")));
+            self.head.error = Some(cause);
             self.outbox.raise_urgency(Urgency::Now);
         }
     }

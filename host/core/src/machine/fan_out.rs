@@ -67,7 +67,9 @@ impl Walk<'_> {
             // Those under way come first, so that a failure among them holds new ones back.
             if position == items.active.len() {
                 let has_room = items.started < list.len() as u64 && items.active.len() < fan_out.concurrency;
-                if !has_room || !failures.is_empty() || context.stopping {
+                // A mail in doubt does not keep the others from being sent.
+                let is_held_back = !failures.is_empty() && !matches!(call.callee, Callee::Mail);
+                if !has_room || is_held_back || context.stopping {
                     break;
                 }
                 if !self.admit_visit(&step.id, context) {
@@ -121,7 +123,7 @@ impl Walk<'_> {
         }
     }
 
-    /// One mail of a fan-out. Its failure is its result, so that nobody gets the mail twice.
+    /// One mail of a fan-out. Its failure is its result, so that nobody gets the mail twice. Only doubt parks it.
     fn advance_mail_item(&mut self, site: CallSite<'_>, fan_out: &FanOut) -> Progress {
         let CallSite { task: id, call, context, .. } = site;
         if matches!(self.task(id).phase, Phase::Ready)
@@ -131,11 +133,11 @@ impl Walk<'_> {
         }
         match self.advance_call(site, &mut None) {
             Progress::Done(_) => self.succeed(id, "sent".into()),
-            Progress::Failed(StepFailure { failure, .. }) => {
+            Progress::Failed(StepFailure { failure, .. }) if !failure.in_doubt => {
                 if let Some(child) = &fan_out.on_failed {
                     let item = context.item.cloned().unwrap_or_default();
                     let input = Json::from_iter([("item", item), ("error", failure.message.as_str().into())]);
-                    self.machine.outbox.spawns.push(Spawn { path: context.path_to(child), input });
+                    self.machine.outbox.spawns.push(Spawn::Child { path: context.path_to(child), input });
                     self.machine.outbox.raise_urgency(Urgency::Now);
                 }
                 Progress::done(Some(format!("failed: {}", failure.message).into()))

@@ -8,6 +8,7 @@
 mod call;
 mod checkpoint;
 mod cursor;
+mod doubt;
 mod evaluate;
 mod exploring;
 mod fan_out;
@@ -15,7 +16,10 @@ mod frame;
 mod links;
 mod operations;
 mod plain;
+mod receipts;
 mod reopen;
+mod resolve;
+mod signals;
 mod state;
 mod table;
 mod walk;
@@ -28,7 +32,9 @@ use jiff::Timestamp;
 
 pub use self::checkpoint::{Checkpoint, Part, SHOWN_TABLES, Savepoint};
 pub(crate) use self::exploring::{FAIL_STEP_MESSAGE, MAX_ITEMS, Question};
-pub use self::operations::{Operation, Rejection, Verdict};
+pub use self::links::LinkState;
+pub use self::operations::{Operation, Rejection, Requester, StepRef, Upgrade};
+pub use self::resolve::Verdict;
 use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
 use self::walk::{Parked, Progress, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
@@ -111,6 +117,10 @@ pub struct AttemptResult {
     pub result: Result<Json, Failure>,
     /// Whether the host ended it, so that the guest could not say what became of its writes.
     pub cut_short: bool,
+    /// Why an outside write that may have left the host got no answer.
+    pub lost_answer: Option<String>,
+    /// Whether an HTTP write was answered 409, as one is while an earlier request with its key is still under way.
+    pub met_conflict: bool,
     /// The flow with the attempt's additions, checked.
     pub grown: Option<Arc<Flow>>,
 }
@@ -118,12 +128,26 @@ pub struct AttemptResult {
 impl AttemptResult {
     /// Of a cache hit, for which no attempt was made.
     pub fn cached(output: impl Into<Json>) -> Self {
-        Self { attempt: None, result: Ok(output.into()), cut_short: false, grown: None }
+        Self {
+            attempt: None,
+            result: Ok(output.into()),
+            cut_short: false,
+            lost_answer: None,
+            met_conflict: false,
+            grown: None,
+        }
     }
 
     /// Of an attempt that failed without being cut short.
     pub fn failed(attempt: Attempt, failure: Failure) -> Self {
-        Self { attempt: Some(attempt), result: Err(failure), cut_short: false, grown: None }
+        Self {
+            attempt: Some(attempt),
+            result: Err(failure),
+            cut_short: false,
+            lost_answer: None,
+            met_conflict: false,
+            grown: None,
+        }
     }
 }
 
@@ -190,12 +214,13 @@ struct Outbox {
     urgency: Urgency,
 }
 
-/// A run of a child flow that starts with the next commit.
+/// A run that starts in the same commit as this one's next.
 #[derive(Debug, Clone)]
-pub struct Spawn {
-    /// The names of child flows that lead to it.
-    pub path: Vec<String>,
-    pub input: Json,
+pub enum Spawn {
+    /// Of the child flow that these names lead to.
+    Child { path: Vec<String>, input: Json },
+    /// The run that repeats this one.
+    Rerun(Box<Machine>),
 }
 
 impl Outbox {
@@ -273,7 +298,7 @@ impl Machine {
         }
         let task = self.tables.tasks.get_mut(&attempt_id.task).ok_or(Stale)?;
         match event {
-            Event::Finished(AttemptResult { attempt, result, cut_short, grown }) => {
+            Event::Finished(AttemptResult { attempt, result, cut_short, lost_answer, met_conflict, grown }) => {
                 self.head.crashes = 0;
                 if task.writes_in_attempt > 0 {
                     self.outbox.raise_urgency(Urgency::Soon);
@@ -282,7 +307,15 @@ impl Machine {
                     Some(attempt) => task.record_attempt(attempt, result.as_ref().err()),
                     None => task.visit.cached = true,
                 }
-                task.phase = Phase::Finished(Outcome { result, cut_short, grown });
+                if let Err(failure) = &result {
+                    if cut_short {
+                        task.note_cut_short(&failure.message);
+                    }
+                    if let Some(cause) = lost_answer {
+                        task.note_lost_answer(&cause);
+                    }
+                }
+                task.phase = Phase::Finished(Outcome { result, met_conflict, grown });
             }
             Event::Intends { effect, target } => {
                 task.begin_write(effect, target, now);
@@ -334,13 +367,14 @@ impl Machine {
         if self.head.status != RunStatus::Failed {
             self.head.root = None;
             self.head.routed = None;
-            self.head.seed.clear();
+            self.close_links();
             for id in self.tables.tasks.keys_where(|_| true) {
+                self.list_unsettled_writes(id);
                 if let Some(task) = self.tables.tasks.remove(&id) {
                     self.outbox.retired.push((id, task));
                 }
             }
-            self.tables.keep_only_shown();
+            self.tables.drop_working_state();
         }
     }
 

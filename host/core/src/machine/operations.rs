@@ -1,42 +1,41 @@
-//! What people do to a run: cancel, resume, resolve and signal.
+//! What people do to a run. Cancels, resumes and reruns are here; `resolve` and `signals` have the rest.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
-use serde_json::Value;
-use serde_json::value::RawValue;
-
 use super::reopen::Reopen;
-use super::state::{Outcome, Phase, Task};
-use super::{Env, Machine, Urgency};
-use crate::failure::FailureClass;
+use super::resolve::Verdict;
+use super::state::{Receipt, Task};
+use super::{Env, Machine, Spawn, Urgency};
 use crate::flow::Flow;
 use crate::history::{Action, RunStatus, StepStatus};
 use crate::json::Json;
-use crate::text::{quote, suggest};
-use crate::types::Type;
-use crate::value;
+use crate::text::quote;
 
-/// How many signals of one name may wait for their step.
-const MAX_EARLY_SIGNALS: usize = 100;
 /// How many actions a run remembers.
 const MAX_ACTIONS: usize = 1000;
 
 #[derive(Debug, Clone)]
 pub enum Operation {
     Cancel,
-    /// With `upgrade`: the run's flow, checked with these digests in place of the pinned ones.
     Resume {
-        upgrade: Option<(Arc<Flow>, BTreeMap<String, String>)>,
+        upgrade: Option<Upgrade>,
+        /// Whether it is one of many, in which case a run that has been rerun is left alone.
+        in_bulk: bool,
     },
-    /// Applies to the first parked step, or to the first with the id `step`.
+    /// Without `step`, it applies to the first parked one.
     Resolve {
         verdict: Verdict,
-        step: Option<String>,
+        step: Option<StepRef>,
     },
+    /// Starts this new run, in the same commit that records it on its original.
+    Rerun(Box<Machine>),
+    /// With `wait`, it is refused unless that wait is open.
     Signal {
         name: String,
         payload: Json,
+        wait: Option<StepRef>,
     },
     /// A signal through its one-time link.
     Link {
@@ -45,19 +44,89 @@ pub enum Operation {
     },
 }
 
-/// A person's decision on a parked step or compensation.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub enum Verdict {
-    /// It took effect, with this output. Its compensation is registered.
-    Succeeded(Value),
-    /// It did not take effect, and is not to be tried again. A step fails permanently; a compensation is skipped.
-    Failed,
-    /// It is safe to try again.
-    Retry,
-    /// Made by [`Verdict::succeeded_exact`].
-    #[doc(hidden)]
-    SucceededExact(Json),
+/// The newer code that a run is resumed with.
+#[derive(Debug, Clone, Default)]
+pub struct Upgrade {
+    /// The run's flow, checked with `digests` in place of the pinned ones. `None` if nothing is newer.
+    pub flow: Option<Arc<Flow>>,
+    /// By `FLOW/COMPONENT`.
+    pub digests: BTreeMap<String, String>,
+}
+
+/// Who asks for an operation.
+#[derive(Debug, Clone, Default)]
+pub struct Requester {
+    /// What the history calls them.
+    pub name: Option<String>,
+    /// An operation that comes again under one key takes effect once.
+    pub idempotency_key: Option<String>,
+}
+
+/// Names what a verdict or a signal is meant for, so that it cannot land on anything else.
+///
+/// With a visit it names exactly one entry of the history: an item of a fan-out then needs its number, and a
+/// compensation must be named as one. Without a visit, it names any entry of the step.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub struct StepRef {
+    pub(super) step: String,
+    pub(super) visit: Option<u32>,
+    pub(super) item: Option<u64>,
+    pub(super) compensation: bool,
+}
+
+impl StepRef {
+    /// The step with this id. A child flow's steps are `PARENT-STEP/STEP`.
+    pub fn new(step: impl Into<String>) -> Self {
+        Self { step: step.into(), visit: None, item: None, compensation: false }
+    }
+
+    /// Which visit to the step, from 1.
+    pub fn visit(self, visit: u32) -> Self {
+        Self { visit: Some(visit), ..self }
+    }
+
+    /// Which item of a fan-out, from 0.
+    pub fn item(self, item: u64) -> Self {
+        Self { item: Some(item), ..self }
+    }
+
+    /// The step's compensation, and not the step itself.
+    pub fn compensation(self) -> Self {
+        Self { compensation: true, ..self }
+    }
+
+    pub(super) fn of(task: &Task) -> Self {
+        let visit = &task.visit;
+        Self { step: visit.id.clone(), visit: Some(visit.visit), item: visit.item, compensation: task.is_compensation }
+    }
+
+    pub(super) fn names(&self, task: &Task) -> bool {
+        self.matches(&task.visit.id, task.visit.visit, task.visit.item, task.is_compensation)
+    }
+
+    pub(super) fn matches(&self, step: &str, visit: u32, item: Option<u64>, compensation: bool) -> bool {
+        let is_the_entry = match self.visit {
+            Some(named) => named == visit && self.item == item && self.compensation == compensation,
+            None => (self.item.is_none() || self.item == item) && (compensation || !self.compensation),
+        };
+        self.step == step && is_the_entry
+    }
+}
+
+impl fmt::Display for StepRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.compensation {
+            f.write_str("the compensation of ")?;
+        }
+        if let Some(item) = self.item {
+            write!(f, "item {item} of ")?;
+        }
+        if let Some(visit) = self.visit {
+            write!(f, "visit {visit} of ")?;
+        }
+        write!(f, "step {}", quote(&self.step))
+    }
 }
 
 /// Why an operation changed nothing.
@@ -71,28 +140,40 @@ pub enum Rejection {
 
 impl Machine {
     /// Carries out `operation`. The machine must have been advanced since it was restored.
-    pub fn operate(&mut self, operation: Operation, by: Option<String>, env: &Env<'_>) -> Result<(), Rejection> {
+    pub fn operate(&mut self, operation: Operation, by: Requester, env: &Env<'_>) -> Result<(), Rejection> {
+        let receipt = by.idempotency_key.map(|key| Receipt::of(key, &operation));
+        if let Some(receipt) = &receipt
+            && self.is_repeat(receipt)?
+        {
+            return Ok(());
+        }
         let action = self.carry_out(operation, env)?;
-        self.record_action(Action { at: env.now, action, by });
+        self.record_action(Action { at: env.now, action, by: by.name });
+        if let Some(receipt) = receipt {
+            self.keep_receipt(receipt);
+        }
         self.outbox.raise_urgency(Urgency::Now);
         Ok(())
     }
 
-    /// Returns what was done, in words, as does each operation below.
+    /// Returns what was done, in words, as does each operation.
     fn carry_out(&mut self, operation: Operation, env: &Env<'_>) -> Result<String, Rejection> {
-        let Some(flow) = self.flow.clone() else {
-            return match operation {
-                Operation::Cancel => self.cancel_without_flow(env),
-                _ => Err(conflict("the run's flow cannot be loaded")),
-            };
-        };
         match operation {
+            Operation::Cancel if self.flow.is_none() => self.cancel_without_flow(env),
             Operation::Cancel => self.cancel(),
-            Operation::Resume { upgrade } => self.resume(flow, upgrade, env),
-            Operation::Resolve { verdict, step } => self.resolve(verdict, step.as_deref(), &flow, env),
-            Operation::Signal { name, payload } => self.signal(&name, payload, env),
-            Operation::Link { token, payload } => self.signal_by_link(&token, payload, env),
+            Operation::Resume { upgrade, in_bulk } => self.resume(upgrade, in_bulk, env),
+            Operation::Resolve { verdict, step } => self.resolve(&verdict, step.as_ref(), env),
+            Operation::Rerun(run) => self.rerun(run),
+            Operation::Signal { name, payload, wait } => {
+                self.bound_flow()?;
+                self.signal(&name, &payload, wait.as_ref(), env)
+            }
+            Operation::Link { token, payload } => self.signal_by_link(&token, &payload, env),
         }
+    }
+
+    pub(super) fn bound_flow(&self) -> Result<Arc<Flow>, Rejection> {
+        self.flow.clone().ok_or_else(|| conflict("the run's flow cannot be loaded"))
     }
 
     fn record_action(&mut self, action: Action) {
@@ -103,45 +184,11 @@ impl Machine {
         }
     }
 
-    /// Every signal that the run can wait for, with the type of its payload.
-    pub(super) fn signals(&self) -> impl Iterator<Item = (&String, &Type)> {
-        self.flow.iter().chain(self.grown.values()).flat_map(|flow| &flow.signals)
-    }
-
-    fn ensure_unfinished(&self) -> Result<(), Rejection> {
+    pub(super) fn ensure_unfinished(&self) -> Result<(), Rejection> {
         if self.head.status.has_ended() {
             return Err(conflict(format!("the run has already ended as {}", self.head.status)));
         }
         Ok(())
-    }
-
-    fn signal(&mut self, name: &str, payload: Json, env: &Env<'_>) -> Result<String, Rejection> {
-        let Some((_, ty)) = self.signals().find(|(known, _)| *known == name) else {
-            let help = suggest(name, self.signals().map(|(known, _)| known));
-            return Err(Rejection::NotFound(format!("the flow waits for no signal {}; {help}", quote(name))));
-        };
-        self.ensure_unfinished()?;
-        let payload = value::conform(&payload, ty)
-            .map_err(|why| Rejection::Invalid(format!("the payload does not fit signal `{name}`: {why}")))?;
-        if let Some(mailbox) = self.tables.signals.get(&name.to_owned()) {
-            let queued_bytes: u64 = mailbox.queue.iter().map(Json::size).sum();
-            if mailbox.queue.len() >= MAX_EARLY_SIGNALS || queued_bytes > env.policy.limits.gathered() {
-                let message =
-                    format!("the queue of early `{name}` signals is full; it holds {MAX_EARLY_SIGNALS} at most");
-                return Err(conflict(message));
-            }
-        }
-        self.tables.signals.or_default(name.into()).queue.push_back(payload);
-        Ok(format!("signal {name}"))
-    }
-
-    fn signal_by_link(&mut self, token: &str, payload: Json, env: &Env<'_>) -> Result<String, Rejection> {
-        let Some((name, _)) = self.link(token) else {
-            return Err(Rejection::NotFound("this link is not valid, or has been used".into()));
-        };
-        let action = self.signal(&name, payload, env)?;
-        self.tables.signals.or_default(name).generation += 1;
-        Ok(action + " by link")
     }
 
     pub(crate) fn can_cancel(&self) -> Result<(), Rejection> {
@@ -194,21 +241,17 @@ impl Machine {
         }
     }
 
-    fn resume(
-        &mut self,
-        mut flow: Arc<Flow>,
-        upgrade: Option<(Arc<Flow>, BTreeMap<String, String>)>,
-        env: &Env<'_>,
-    ) -> Result<String, Rejection> {
+    fn resume(&mut self, upgrade: Option<Upgrade>, in_bulk: bool, env: &Env<'_>) -> Result<String, Rejection> {
+        self.bound_flow()?;
         self.can_resume()?;
-        let mut action = "resume".to_owned();
-        if let Some((upgraded, digests)) = upgrade {
-            self.bind(upgraded.clone())
-                .map_err(|why| conflict(format!("the steps that the run added no longer pass the checker: {why}")))?;
-            action.extend(digests.iter().map(|(name, digest)| format!(" {name}={digest}")));
-            self.head.upgrades.extend(digests);
-            flow = upgraded;
+        if in_bulk && let Some(rerun) = &self.head.rerun {
+            return Err(conflict(format!("it has been run again as {rerun}")));
         }
+        let action = match upgrade {
+            None => "resume".to_owned(),
+            Some(upgrade) => format!("resume{}", self.take_upgrade(upgrade)?),
+        };
+        let flow = self.bound_flow()?;
         let which = if self.head.status == RunStatus::Failed { Reopen::All } else { Reopen::Parked };
         self.reopen(&flow, which, env);
         self.head.status = RunStatus::Running;
@@ -217,88 +260,34 @@ impl Machine {
         Ok(action)
     }
 
-    fn resolve(
-        &mut self,
-        verdict: Verdict,
-        step: Option<&str>,
-        flow: &Arc<Flow>,
-        env: &Env<'_>,
-    ) -> Result<String, Rejection> {
-        let not_parked = || conflict("the run has no such parked step");
-        let (id, output_type) = self.find_parked(step).ok_or_else(not_parked)?;
-        let task = self.tables.tasks.get_mut(&id).ok_or_else(not_parked)?;
-        let action = format!("resolve {} {}", task.visit.id, verdict.name());
-        let which = match verdict {
-            Verdict::Succeeded(output) => {
-                accept_output(task, output.into(), output_type)?;
-                Reopen::Nothing
-            }
-            Verdict::SucceededExact(output) => {
-                accept_output(task, output, output_type)?;
-                Reopen::Nothing
-            }
-            Verdict::Failed => {
-                accept_failure(task);
-                Reopen::Nothing
-            }
-            Verdict::Retry => Reopen::Task(id),
-        };
-        self.reopen(flow, which, env);
-        self.head.crashes = 0;
+    /// Returns what has changed, in words.
+    fn take_upgrade(&mut self, upgrade: Upgrade) -> Result<String, Rejection> {
+        let Some(flow) = upgrade.flow else { return Ok(", and nothing is newer".into()) };
+        self.bind(flow)
+            .map_err(|why| conflict(format!("the steps that the run added no longer pass the checker: {why}")))?;
+        let own = format!("{}/", self.head.flow);
+        let describe = |(name, digest): (&String, _)| format!(" {}={digest}", name.strip_prefix(&own).unwrap_or(name));
+        let changes = upgrade.digests.iter().map(describe).collect();
+        self.head.upgrades.extend(upgrade.digests);
+        Ok(changes)
+    }
+
+    pub fn can_rerun(&self) -> Result<(), Rejection> {
+        if !self.head.status.has_ended() {
+            return Err(conflict(format!("the run is {}; cancel it before running it again", self.head.status)));
+        }
+        Ok(())
+    }
+
+    fn rerun(&mut self, run: Box<Machine>) -> Result<String, Rejection> {
+        self.can_rerun()?;
+        let action = format!("rerun as {}", run.id());
+        self.head.rerun = Some(run.id().into());
+        self.outbox.spawns.push(Spawn::Rerun(run));
         Ok(action)
     }
-
-    /// The first parked task, or the first of the step `label`, and the type of its output if it calls something.
-    fn find_parked(&self, label: Option<&str>) -> Option<(u64, Option<Type>)> {
-        self.parked.iter().find_map(|parked| {
-            let id = parked.task?;
-            let task = self.tables.tasks.get(&id)?;
-            label.is_none_or(|label| task.visit.id == label).then(|| (id, parked.output.clone()))
-        })
-    }
 }
 
-impl Verdict {
-    /// As [`Verdict::Succeeded`], with every number of `output` as it is written there.
-    pub fn succeeded_exact(output: &RawValue) -> serde_json::Result<Self> {
-        Json::from_raw(output).map(Self::SucceededExact)
-    }
-
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Succeeded(_) | Self::SucceededExact(_) => "succeeded",
-            Self::Failed => "failed",
-            Self::Retry => "retry",
-        }
-    }
-}
-
-/// Gives a parked task the output that a person supplied, as if its attempt had returned it.
-fn accept_output(task: &mut Task, output: Json, ty: Option<Type>) -> Result<(), Rejection> {
-    let label = &task.visit.id;
-    let made_a_call = task.visit.with.is_some() || task.is_compensation;
-    let Some(ty) = ty.filter(|_| made_a_call) else {
-        return Err(conflict(format!("step `{label}` made no call that could have succeeded")));
-    };
-    let output = value::conform(&output, &ty)
-        .map_err(|why| Rejection::Invalid(format!("the output does not fit step `{label}`: {why}")))?;
-    task.falling_back = false;
-    task.enter(Phase::Finished(Outcome::of(Ok(output))), StepStatus::Running, None);
-    Ok(())
-}
-
-/// Makes a parked task's failure a permanent one, which no longer waits for a person.
-fn accept_failure(task: &mut Task) {
-    task.dismissed = true;
-    if let Some(error) = &mut task.visit.error {
-        error.class = FailureClass::Permanent;
-        if error.in_doubt {
-            error.in_doubt = false;
-            error.code = "resolved".into();
-        }
-    }
-}
-
-fn conflict(message: impl Into<String>) -> Rejection {
+pub(super) fn conflict(message: impl Into<String>) -> Rejection {
     Rejection::Conflict(message.into())
 }

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use jiff::Timestamp;
 
+use super::links::LinkEnding;
 use super::state::Phase;
 use super::walk::{Progress, Success, Walk, WalkContext};
 use crate::failure::Failure;
@@ -16,13 +17,16 @@ use crate::value::{self, compare_numbers};
 
 impl Walk<'_> {
     pub(super) fn advance_plain(&mut self, id: u64, kind: &Kind, context: &WalkContext<'_>) -> Progress {
-        if matches!(self.task(id).phase, Phase::Settled) {
-            self.settled_progress(id)
-        } else if context.stopping {
-            self.cancel(id)
-        } else {
-            self.evaluate_plain(id, kind, context)
+        if self.task(id).is_settled() {
+            return self.settled_progress(id);
         }
+        if !context.stopping {
+            return self.evaluate_plain(id, kind, context);
+        }
+        if let Kind::Wait(Wait::Signal { name, .. }) = kind {
+            self.machine.wait_has_ended(id, name, LinkEnding::Expired);
+        }
+        self.cancel(id)
     }
 
     pub(super) fn run_plain(&mut self, id: u64, kind: &Kind, context: &WalkContext<'_>) -> Result<Progress, Failure> {
@@ -109,19 +113,25 @@ impl Walk<'_> {
 
     fn wait(&mut self, id: u64, wait: &Wait, context: &WalkContext<'_>) -> Result<Progress, Failure> {
         if let Phase::Ready = self.task(id).phase {
-            let until = self.end_of_wait(wait, context)?;
-            self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, until);
+            let until = self.end_of_wait(wait, context);
+            if let (Err(_), Wait::Signal { name, .. }) = (&until, wait) {
+                self.machine.wait_has_ended(id, name, LinkEnding::Expired);
+            }
+            self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, until?);
         }
         let Wait::Signal { name, on_timeout, .. } = wait else {
             return Ok(if self.wait_is_over(id) { self.succeed(id, Json::Null) } else { Progress::Pending });
         };
-        if let Some(payload) = self.take_signal(name) {
+        if let Some(payload) = self.machine.take_signal(id, name) {
+            self.machine.wait_has_ended(id, name, LinkEnding::Answered);
             return Ok(self.succeed(id, payload));
         }
         if !self.wait_is_over(id) {
+            self.machine.wait_is_open(id, name);
             self.awaiting.push(name.clone());
             return Ok(Progress::Pending);
         }
+        self.machine.wait_has_ended(id, name, LinkEnding::Expired);
         match on_timeout {
             Some(next) => Ok(self.succeed_and_jump(id, next, None)),
             None => Err(Failure::temporary("timeout", format!("signal `{name}` did not come in time"))),
@@ -130,16 +140,6 @@ impl Walk<'_> {
 
     fn wait_is_over(&mut self, id: u64) -> bool {
         self.task(id).visit.next_attempt_at.is_some_and(|until| self.is_due(until))
-    }
-
-    /// The payload of the oldest signal `name` that no step has taken yet.
-    fn take_signal(&mut self, name: &String) -> Option<Json> {
-        let signals = &mut self.machine.tables.signals;
-        // Asking for a mailbox to change puts it in the next commit, so look first.
-        if signals.get(name)?.queue.is_empty() {
-            return None;
-        }
-        signals.get_mut(name)?.queue.pop_front()
     }
 
     /// `None` for a signal that has no timeout.

@@ -69,6 +69,9 @@ pub(super) struct Head {
     pub rehearse: BTreeMap<String, FailureClass>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub upgrades: BTreeMap<String, String>,
+    /// The latest run that repeats this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rerun: Option<String>,
     /// Whether the tables are stored row by row, and not beside the head.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spilled: bool,
@@ -101,6 +104,7 @@ impl Head {
             undo_bytes: 0,
             rehearse,
             upgrades: BTreeMap::new(),
+            rerun: None,
             spilled: false,
             root: Some(root),
         }
@@ -149,13 +153,15 @@ tables! {
     signals: String => Mailbox,
     stages: u64 => Stage,
     actions: u64 => Action,
+    /// Of the operations that came with an idempotency key, oldest first.
+    receipts: u64 => Receipt,
 }
 
 impl Tables {
-    /// Drops all that a view of the run does not read.
-    pub(super) fn keep_only_shown(&mut self) {
+    /// Keeps only what a view of the run reads, and what answers a late link or a repeated operation.
+    pub(super) fn drop_working_state(&mut self) {
         for (name, table) in self.all() {
-            if !super::SHOWN_TABLES.contains(&name) {
+            if !super::SHOWN_TABLES.contains(&name) && !["signals", "receipts"].contains(&name) {
                 table.clear();
             }
         }
@@ -300,6 +306,12 @@ pub(super) struct Task {
     pub must_rerun: bool,
     /// A person has accepted its failure.
     pub dismissed: bool,
+    /// Why it is unknown whether one of its outside writes took effect.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub doubt: Option<String>,
+    /// The signal that it waits for, if it is such a wait.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -330,7 +342,8 @@ pub(super) enum Phase {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Outcome {
     pub result: Result<Json, Failure>,
-    pub cut_short: bool,
+    #[serde(default)]
+    pub met_conflict: bool,
     /// Taken by the walk that follows the attempt, so no commit ever sees it.
     #[serde(skip)]
     pub grown: Option<Arc<Flow>>,
@@ -338,7 +351,7 @@ pub(super) struct Outcome {
 
 impl Outcome {
     pub(super) fn of(result: Result<Json, Failure>) -> Self {
-        Self { result, cut_short: false, grown: None }
+        Self { result, met_conflict: false, grown: None }
     }
 }
 
@@ -372,6 +385,8 @@ impl Task {
             writes_in_attempt: 0,
             must_rerun: false,
             dismissed: false,
+            doubt: None,
+            awaits: None,
         })
     }
 
@@ -398,7 +413,16 @@ impl Task {
         if let Some(write) = self.find_write(&effect, &target) {
             write.times += 1;
         } else if self.writes.len() < MAX_LISTED_WRITES {
-            let what = Unsettled { step: self.visit.id.clone(), effect, target, at: now };
+            let what = Unsettled {
+                step: self.visit.id.clone(),
+                effect,
+                target,
+                at: now,
+                visit: None,
+                item: None,
+                compensation: false,
+                in_doubt: false,
+            };
             self.writes.push(Write { what, times: 1 });
         }
     }
@@ -416,6 +440,11 @@ impl Task {
         self.writes.iter_mut().find(|write| write.what.effect == effect && write.what.target == target)
     }
 
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self.phase, Phase::Settled)
+    }
+
+    /// Whether it has failed in doubt.
     pub(super) fn is_in_doubt(&self) -> bool {
         self.visit.error.as_ref().is_some_and(|error| error.in_doubt)
     }
@@ -456,12 +485,29 @@ impl Serialize for VisitKey {
     }
 }
 
-/// The signals of one name that no step has taken yet.
+/// The links of one signal, and its payloads that no step has taken yet.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Mailbox {
-    /// How many of its links have been used.
+    /// The number of its current link. That belongs to the oldest open wait, or else to the next one to open.
     pub generation: u32,
+    /// The open wait that the current link belongs to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub link_owner: Option<u64>,
+    /// Those of its recent links whose waits ended without an answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expired: Vec<u32>,
     pub queue: VecDeque<Json>,
+}
+
+/// Shows that an operation with an idempotency key has been carried out.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub key: String,
+    /// A hash of the operation, which tells a repeat from another use of the key.
+    pub fingerprint: String,
+    /// The run that it started, if it was a rerun.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub started: Option<String>,
 }
 
 /// Steps that an attempt added to a frame's flow.

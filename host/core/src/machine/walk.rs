@@ -18,7 +18,7 @@ const VISITS_PER_WALK: u32 = 256;
 /// How many bytes of values one walk handles before it lets other runs have the thread.
 const BYTES_PER_WALK: u64 = 1 << 20;
 /// If the host crashes this many times in a row while a run is executing, that run may be the cause.
-const MAX_CRASHES: u32 = 5;
+pub(super) const MAX_CRASHES: u32 = 5;
 /// Visits past the policy's limit that `finally` may make, so that a run at the limit can be cancelled.
 const CLOSING_VISITS: u64 = 1000;
 
@@ -290,18 +290,18 @@ impl<'a> Walk<'a> {
         self.settle_without_output(id, StepStatus::Failed)
     }
 
+    /// Stops a task. One that is in doubt fails instead, since what to undo depends on whether its write happened.
     pub(super) fn cancel(&mut self, id: u64) -> Progress {
-        self.settle_without_output(id, StepStatus::Cancelled)
+        match self.task(id).doubt_failure(None) {
+            Some(in_doubt) => self.fail(id, in_doubt),
+            None => self.settle_without_output(id, StepStatus::Cancelled),
+        }
     }
 
     /// The outside writes that the task began are listed as unsettled.
     fn settle_without_output(&mut self, id: u64, status: StepStatus) -> Progress {
-        let task = self.task_mut(id);
-        task.enter(Phase::Settled, status, None);
-        let begun: Vec<_> = task.writes.iter().map(|write| write.what.clone()).collect();
-        if !begun.is_empty() {
-            self.machine.tables.unsettled.insert(id, begun);
-        }
+        self.task_mut(id).enter(Phase::Settled, status, None);
+        self.machine.list_unsettled_writes(id);
         self.settled_progress(id)
     }
 

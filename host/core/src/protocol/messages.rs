@@ -12,7 +12,7 @@ use super::keys::Claims;
 use super::request::{CacheEntry, CommitRequest};
 use crate::history::{RunStatus, Visit};
 use crate::kv::Transaction;
-use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection};
+use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection, Requester};
 
 #[derive(Debug, Clone)]
 pub enum Input<R> {
@@ -23,8 +23,7 @@ pub enum Input<R> {
     Withdrawal(AttemptId, OutsideWrite),
     /// An attempt needs all that came before it to be on disk, and is released once it is.
     Flush(R),
-    /// A person's operation, and their name.
-    Operation(Box<Operation>, Option<String>, R),
+    Operation(Box<Operation>, Requester, R),
     /// The store's answer to the last [`Action::Commit`].
     CommitFinished(CommitOutcome),
     /// Start no more attempts, and leave the run in the store for later.

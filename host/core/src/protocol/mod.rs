@@ -24,7 +24,7 @@ pub use self::messages::{
 pub use self::request::{CacheEntry, CommitRequest, RunChange, StoredVersion};
 use crate::flow::Callee;
 use crate::history::RunStatus;
-use crate::machine::{AttemptId, Command, Env, Machine, Operation, Urgency};
+use crate::machine::{AttemptId, Command, Env, Machine, Operation, Requester, Urgency};
 use crate::units::{after, until};
 
 /// Effect-free progress is committed at least this often.
@@ -235,7 +235,7 @@ impl<R> Protocol<R> {
     }
 
     /// An operation and all that follows from it are committed together, or taken back.
-    fn operate(&mut self, operation: Operation, by: Option<String>, caller: R, step: &mut Step<'_, R>) -> Next {
+    fn operate(&mut self, operation: Operation, by: Requester, caller: R, step: &mut Step<'_, R>) -> Next {
         let savepoint = self.machine.savepoint();
         match self.machine.operate(operation, by, &step.now.env) {
             Ok(()) => {

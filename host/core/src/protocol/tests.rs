@@ -136,7 +136,10 @@ fn an_outside_write_waits_for_its_intent_through_an_outage_and_an_operation_does
     let mut bench = Bench::new(EffectKind::HttpWrite);
     assert_eq!(bench.after_intent(), ["commit"]);
     assert_eq!(bench.after_commit(OUTAGE), [""; 0]);
-    assert_eq!(bench.after(Input::Operation(Operation::Cancel.into(), None, "the cancel")), ["refuse the cancel"]);
+    assert_eq!(
+        bench.after(Input::Operation(Operation::Cancel.into(), Requester::default(), "the cancel")),
+        ["refuse the cancel"]
+    );
     assert_eq!(bench.after_waiting(Duration::from_secs(1)), ["commit"]);
     assert_eq!(bench.after_commit(CommitOutcome::Committed), ["release the write", "publish"]);
 }

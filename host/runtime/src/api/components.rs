@@ -7,6 +7,7 @@ use stepbox_core::signature::{Fails, Signature};
 use stepbox_store::ComponentRow;
 
 use super::tenant::Tenant;
+use crate::catalog::deploy::UploadKind;
 use crate::error::Result;
 
 /// What a component's WIT says about it.
@@ -110,7 +111,7 @@ impl ComponentInfo {
     }
 }
 
-fn component(ComponentRow { name, version, digest, size, at }: ComponentRow) -> Component {
+fn component(ComponentRow { name, version, digest, size, at, .. }: ComponentRow) -> Component {
     Component { name, version, digest, size: size as u64, uploaded_at: at }
 }
 
@@ -118,7 +119,13 @@ impl Tenant {
     /// Compiles a component and stores it as the newest under `name`. No guest code runs, and no deployed flow
     /// changes. `bytes` are `.wasm` or `.wat`: a component, or a core module that carries its WIT.
     pub async fn upload(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Result<Component> {
-        self.state.catalog.upload(name, bytes.into().into()).await.map(component)
+        self.state.catalog.upload(name, bytes.into().into(), UploadKind::Plain).await.map(component)
+    }
+
+    /// As [`Tenant::upload`], for a component that one flow is about to be deployed with. `resume` with `upgrade`
+    /// then gives it only to the runs of flows that pin it, and not to those of any flow that uses the same name.
+    pub async fn upload_for_deploy(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Result<Component> {
+        self.state.catalog.upload(name, bytes.into().into(), UploadKind::ForDeploy).await.map(component)
     }
 
     /// Every upload, by name and then newest first.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use stepbox_core::json::Json;
-use stepbox_core::machine::Operation;
+use stepbox_core::machine::{LinkState, Machine, Operation, Requester};
 use stepbox_core::types::Type;
 use stepbox_store::RunId;
 
@@ -37,20 +37,21 @@ impl SignalLink {
 }
 
 impl Host {
-    /// What the link with `token`, the last part of a `{signals.NAME.url}`, would deliver.
+    /// What the link with `token`, the last part of a `{signals.NAME.url}`, would deliver. It is
+    /// [`Error::NotFound`] unless the link is open, and [`Host::signal_link_state`] then says why.
     pub async fn signal_link(&self, token: &str) -> Result<SignalLink> {
-        let (tenant, id) = self.link_owner(token).await?;
-        let (mut machine, _) = stored::restore(&tenant.env, id).await?;
-        if !machine.may_know_link(token) {
-            return Err(no_link());
-        }
-        match tenant.catalog.flows.bind(&mut machine).await {
-            Ok(_) => {}
-            Err(error @ Error::Unavailable(_)) => return Err(error),
-            Err(_) => return Err(no_link()),
-        }
-        let (signal, payload) = machine.link(token).ok_or_else(no_link)?;
+        let (tenant, machine) = self.run_of_link(token).await?;
+        let (signal, payload) = machine.open_link(token).map_err(dead_link)?;
         Ok(SignalLink { signal, flow: machine.pinned().0.into(), payload, limit: tenant.env.policy().limits.payload })
+    }
+
+    /// Whether the link with `token` can be used, and if not, why.
+    pub async fn signal_link_state(&self, token: &str) -> Result<LinkState> {
+        match self.run_of_link(token).await {
+            Ok((_, machine)) => Ok(machine.open_link(token).err().unwrap_or(LinkState::Open)),
+            Err(Error::NotFound(_)) => Ok(LinkState::Invalid),
+            Err(error) => Err(error),
+        }
     }
 
     /// Delivers a signal through its link, which then stops working.
@@ -64,19 +65,31 @@ impl Host {
     }
 
     async fn signal_by_link(&self, token: &str, payload: Json) -> Result<()> {
-        self.signal_link(token).await?;
-        let (tenant, id) = self.link_owner(token).await?;
+        // Anyone can send a token, so none wakes a run unless it is open.
+        let (tenant, machine) = self.run_of_link(token).await?;
+        machine.open_link(token).map_err(dead_link)?;
         tenant.quotas.check_payload("the payload", &payload)?;
-        operate(&tenant.runs, id, Operation::Link { token: token.into(), payload }, None).await
+        let operation = Operation::Link { token: token.into(), payload };
+        operate(&tenant.runs, stored::parse_id(machine.id())?, operation, Requester::default()).await
     }
 
-    async fn link_owner(&self, token: &str) -> Result<(Arc<TenantState>, RunId)> {
-        let id = token.split('.').next().and_then(RunId::parse).ok_or_else(no_link)?;
-        let name = self.0.env.store.tenant_of(id).await.map_err(Error::store)?.ok_or_else(no_link)?;
-        Ok((self.0.tenant(&name).map_err(|_| no_link())?, id))
+    /// The run that `token` names, with its flow if the token may be one of its links.
+    async fn run_of_link(&self, token: &str) -> Result<(Arc<TenantState>, Machine)> {
+        let invalid = || dead_link(LinkState::Invalid);
+        let id = token.split('.').next().and_then(RunId::parse).ok_or_else(invalid)?;
+        let name = self.0.env.store.tenant_of(id).await.map_err(Error::store)?.ok_or_else(invalid)?;
+        let tenant = self.0.tenant(&name).map_err(|_| invalid())?;
+        let (mut machine, _) = stored::restore(&tenant.env, id).await?;
+        // A run whose flow is gone has no open link, and can still say how its others ended.
+        if machine.needs_flow_for_link(token)
+            && let Err(error @ Error::Unavailable(_)) = tenant.catalog.flows.bind(&mut machine).await
+        {
+            return Err(error);
+        }
+        Ok((tenant, machine))
     }
 }
 
-fn no_link() -> Error {
-    Error::NotFound("this link is not valid, or has been used".into())
+fn dead_link(state: LinkState) -> Error {
+    Error::NotFound(state.describe().into())
 }

@@ -10,6 +10,7 @@ pub(crate) mod interface;
 pub(crate) mod links;
 pub(crate) mod operations;
 pub(crate) mod policy;
+pub(crate) mod resume;
 pub(crate) mod runs;
 pub(crate) mod start;
 pub(crate) mod tenant;

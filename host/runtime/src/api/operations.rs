@@ -1,42 +1,22 @@
-//! What people do to runs.
+//! What people do to runs, besides resuming them.
 
-use std::collections::BTreeMap;
-
-use futures_util::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use stepbox_core::history::{self, RunStatus};
+use stepbox_core::history;
 use stepbox_core::json::Json;
-use stepbox_core::machine::{Env, Operation, Start, Verdict};
+use stepbox_core::machine::{Machine, Operation, Start, StepRef, Verdict};
 
-use super::runs::RunFilter;
 use super::start::{RunHandle, read_exact};
 use super::tenant::Tenant;
-use crate::catalog;
 use crate::error::{Error, Result};
 use crate::runs::operate::operate;
+use crate::runs::start;
 use crate::runs::stored::{self, parse_id};
 
-/// Enough for their commits to share an fsync.
-const RESUMED_AT_ONCE: usize = 32;
-
-/// What [`Tenant::resume_all`] did with one page of runs.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[non_exhaustive]
-pub struct Resumed {
-    /// The runs that were resumed, or in a dry run would be.
-    pub resumed: Vec<String>,
-    /// By id, why each of the others was not.
-    pub skipped: BTreeMap<String, String>,
-    /// Where the next page begins, if there is one.
-    pub cursor: Option<String>,
-}
-
 impl Tenant {
-    async fn operate(&self, id: &str, operation: Operation) -> Result<()> {
-        operate(&self.state.runs, parse_id(id)?, operation, self.actor.clone()).await
+    pub(super) async fn operate(&self, id: &str, operation: Operation) -> Result<()> {
+        operate(&self.state.runs, parse_id(id)?, operation, self.requester.clone()).await
     }
 
     /// Stops a run and unwinds it. An attempt that has begun an outside write finishes first, and is compensated.
@@ -45,87 +25,81 @@ impl Tenant {
         self.operate(id, Operation::Cancel).await
     }
 
-    /// Tries the step again, with its full count of retries, in a parked run or in a failed one where no
-    /// compensation or `finally` has run. It never touches a step that is in doubt.
-    ///
-    /// With `upgrade`, the run first takes the newest upload of each component, if the flow still passes the checker
-    /// with them and they bring no new effect. Other runs and the deployed flow stay as they are.
-    pub async fn resume(&self, id: &str, upgrade: bool) -> Result<()> {
-        let upgrade = if upgrade {
-            let (machine, _) = stored::restore(&self.state.env, parse_id(id)?).await?;
-            Some(catalog::upgrade::upgrade(&self.state.catalog, &machine).await?)
-        } else {
-            None
-        };
-        self.operate(id, Operation::Resume { upgrade }).await
-    }
-
-    /// Resumes one page of the parked and failed runs that `filter` matches. A dry run only says what it would do.
-    pub async fn resume_all(&self, filter: &RunFilter, upgrade: bool, dry_run: bool) -> Result<Resumed> {
-        let mut filter = filter.clone();
-        if filter.status.is_empty() {
-            filter.status = vec![RunStatus::Parked, RunStatus::Failed];
-        }
-        let page = self.runs(&filter).await?;
-        let each = page.runs.into_iter().map(|run| async move {
-            let result =
-                if dry_run { self.check_resume(&run.id, upgrade).await } else { self.resume(&run.id, upgrade).await };
-            (run.id, result)
-        });
-        let mut done = Resumed { cursor: page.cursor, ..Resumed::default() };
-        for (id, result) in stream::iter(each.collect::<Vec<_>>()).buffered(RESUMED_AT_ONCE).collect::<Vec<_>>().await {
-            match result {
-                Ok(()) => done.resumed.push(id),
-                Err(why) => _ = done.skipped.insert(id, why.to_string()),
-            }
-        }
-        Ok(done)
-    }
-
-    async fn check_resume(&self, id: &str, upgrade: bool) -> Result<()> {
-        let state = &self.state;
-        let (mut copy, _) = stored::restore(&state.env, parse_id(id)?).await?;
-        state.catalog.flows.bind(&mut copy).await?;
-        let upgrade = if upgrade { Some(catalog::upgrade::upgrade(&state.catalog, &copy).await?) } else { None };
-        let policy = state.env.policy();
-        let env = Env { now: state.env.clock().now(), policy: &policy, public_url: "" };
-        copy.advance(&env);
-        copy.operate(Operation::Resume { upgrade }, None, &env).map_err(Error::rejected)
-    }
-
     /// Gives a verdict on the first parked step or compensation, or on the first with the id `step`.
+    /// [`Tenant::resolve_step`] is safer, since by now that may be another one than you saw.
     pub async fn resolve(&self, id: &str, step: Option<&str>, verdict: Verdict) -> Result<()> {
-        match &verdict {
-            Verdict::Succeeded(output) => self.state.quotas.check_payload("the output", &output.into())?,
-            Verdict::SucceededExact(output) => self.state.quotas.check_payload("the output", output)?,
-            _ => {}
+        self.give_verdict(id, step.map(StepRef::new), verdict).await
+    }
+
+    /// Gives a verdict on `step`, or fails with [`Error::Conflict`] if that is no longer parked. If the step is over
+    /// and has unsettled writes, as in a run that has ended, the verdict settles those and changes nothing else.
+    pub async fn resolve_step(&self, id: &str, step: StepRef, verdict: Verdict) -> Result<()> {
+        self.give_verdict(id, Some(step), verdict).await
+    }
+
+    async fn give_verdict(&self, id: &str, step: Option<StepRef>, verdict: Verdict) -> Result<()> {
+        if let Some(output) = verdict.output() {
+            self.state.quotas.check_payload("the output", &output)?;
         }
-        self.operate(id, Operation::Resolve { verdict, step: step.map(String::from) }).await
+        self.operate(id, Operation::Resolve { verdict, step }).await
     }
 
     /// Delivers a signal. One that comes early waits for its step.
     pub async fn signal(&self, id: &str, name: &str, payload: Value) -> Result<()> {
-        self.send_signal(id, name, payload.into()).await
+        self.send_signal(id, name, payload.into(), None).await
     }
 
     /// As [`Tenant::signal`], keeping every digit of the payload's numbers.
     pub async fn signal_exact(&self, id: &str, name: &str, payload: &RawValue) -> Result<()> {
-        self.send_signal(id, name, read_exact("the payload", payload)?).await
+        self.send_signal(id, name, read_exact("the payload", payload)?, None).await
     }
 
-    async fn send_signal(&self, id: &str, name: &str, payload: Json) -> Result<()> {
+    /// Delivers a signal to `wait` alone, or fails with [`Error::Conflict`] if that is not waiting for it now.
+    pub async fn signal_step(
+        &self,
+        id: &str,
+        name: &str,
+        wait: StepRef,
+        payload: &(impl Serialize + ?Sized),
+    ) -> Result<()> {
+        let payload = serde_json::value::to_raw_value(payload)
+            .map_err(|why| Error::Invalid(format!("the payload has no JSON form: {why}")))?;
+        self.send_signal(id, name, read_exact("the payload", &payload)?, Some(wait)).await
+    }
+
+    async fn send_signal(&self, id: &str, name: &str, payload: Json, wait: Option<StepRef>) -> Result<()> {
         self.state.quotas.check_payload("the payload", &payload)?;
-        self.operate(id, Operation::Signal { name: name.into(), payload }).await
+        self.operate(id, Operation::Signal { name: name.into(), payload, wait }).await
     }
 
-    /// Starts a new run of the flow's newest version, with the input of a run that has ended. Its `origin` is that run.
+    /// Starts a new run of the flow's newest version, with the input of a run that has ended. Its `origin` is that run,
+    /// which records the rerun and is from then on left out of [`Tenant::resume_all`].
     pub async fn rerun(&self, id: &str) -> Result<RunHandle> {
-        let run = stored::unmasked(&self.state.env, parse_id(id)?, 0).await?;
-        if !run.status.has_ended() {
-            return Err(Error::Conflict(format!("the run is {}; cancel it before running it again", run.status)));
+        let env = &self.state.env;
+        let key = self.requester.idempotency_key.as_deref();
+        let (original, _) = stored::restore(env, parse_id(id)?).await?;
+        if let Some(earlier) = key.and_then(|key| original.rerun_under(key)) {
+            return Ok(RunHandle::of_stored(self, earlier));
         }
-        let input = history::input_of(&run);
-        let start = Start { origin: Some(run.id), ..Start::default() };
-        self.start_run(&run.flow, input, start).await
+        let new_run = self.prepare_rerun(&original).await?;
+        let new_id = new_run.id().to_owned();
+        self.operate(id, Operation::Rerun(Box::new(new_run))).await?;
+
+        // A repeat of this request may have got there first.
+        let Some(key) = key else { return Ok(RunHandle::of_stored(self, &new_id)) };
+        let (original, _) = stored::restore(env, parse_id(id)?).await?;
+        Ok(RunHandle::of_stored(self, original.rerun_under(key).unwrap_or(&new_id)))
+    }
+
+    async fn prepare_rerun(&self, original: &Machine) -> Result<Machine> {
+        original.can_rerun().map_err(Error::rejected)?;
+        let runs = &self.state.runs;
+        let run = original.view(Vec::new());
+        let flow = self.state.catalog.flows.newest(&run.flow).await?;
+        let start = Start { origin: Some(run.id.clone()), ..Start::default() };
+        let input = start::admit(runs, &flow, history::input_of(&run), &start)?;
+        runs.quotas.admit_start()?;
+        let (_, machine) = runs.new_run(&flow, input, start);
+        Ok(machine)
     }
 }

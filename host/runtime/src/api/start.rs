@@ -68,6 +68,10 @@ pub struct RunHandle {
 }
 
 impl RunHandle {
+    pub(super) fn of_stored(tenant: &Tenant, id: &str) -> Self {
+        Self { id: id.into(), tenant: tenant.clone(), receipt: None }
+    }
+
     /// The run's id.
     pub fn id(&self) -> &str {
         &self.id
@@ -120,7 +124,7 @@ impl Tenant {
         self.start_run(flow, read_exact("the input", input)?, options.into_start()).await
     }
 
-    pub(super) async fn start_run(&self, flow: &str, input: Json, start: Start) -> Result<RunHandle> {
+    async fn start_run(&self, flow: &str, input: Json, start: Start) -> Result<RunHandle> {
         let runs = &self.state.runs;
         let loaded = self.state.catalog.flows.newest(flow).await?;
         let input = start::admit(runs, &loaded, input, &start)?;
@@ -147,6 +151,6 @@ impl Tenant {
         if env.settings().mode == Mode::OnDemand && !run.status.has_ended() {
             driver::activate(&self.state.runs, id);
         }
-        Ok(RunHandle { id: run.id, tenant: self.clone(), receipt: None })
+        Ok(RunHandle::of_stored(self, &run.id))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use stepbox_core::machine::Requester;
+
 use super::policy::Policy;
 use crate::host::HostState;
 use crate::tenant::TenantState;
@@ -10,14 +12,14 @@ use crate::tenant::TenantState;
 #[derive(Clone)]
 pub struct Tenant {
     pub(super) state: Arc<TenantState>,
-    pub(super) actor: Option<String>,
+    pub(super) requester: Requester,
     /// Keeps the host running.
     _host: Arc<HostState>,
 }
 
 impl Tenant {
     pub(super) fn new(host: Arc<HostState>, state: Arc<TenantState>) -> Self {
-        Self { state, actor: None, _host: host }
+        Self { state, requester: Requester::default(), _host: host }
     }
 
     /// The tenant's name.
@@ -32,8 +34,18 @@ impl Tenant {
 
     /// A handle whose cancels, resumes, verdicts and signals the history credits to `who`.
     #[must_use]
-    pub fn acting_as(self, who: &str) -> Self {
-        Self { actor: Some(who.into()), ..self }
+    pub fn acting_as(mut self, who: &str) -> Self {
+        self.requester.name = Some(who.into());
+        self
+    }
+
+    /// A handle whose cancel, resume, verdict, rerun or signal takes effect once on a run, however often it is sent.
+    /// The key has up to 255 bytes. Using it for another request on the same run gives [`crate::Error::Conflict`].
+    /// A start takes its key through [`crate::StartOptions::key`].
+    #[must_use]
+    pub fn with_idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.requester.idempotency_key = Some(key.into());
+        self
     }
 }
 

@@ -38,9 +38,14 @@ impl Components {
         self.env.store().components(&self.env.name, None).await.map_err(Error::store)
     }
 
-    /// The uploads under `name`, newest first. There is at least one.
+    /// The uploads under `name`, newest first.
+    pub(super) async fn versions_of(&self, name: &str) -> Result<Vec<ComponentRow>> {
+        self.env.store().components(&self.env.name, Some(name)).await.map_err(Error::store)
+    }
+
+    /// As [`Self::versions_of`], but there is at least one.
     pub(crate) async fn uploads(&self, name: &str) -> Result<Vec<ComponentRow>> {
-        let uploads = self.env.store().components(&self.env.name, Some(name)).await.map_err(Error::store)?;
+        let uploads = self.versions_of(name).await?;
         if uploads.is_empty() {
             return Err(Error::NotFound(format!("no component {} has been uploaded", quote(name))));
         }
@@ -48,7 +53,7 @@ impl Components {
     }
 
     pub(super) async fn newest(&self, name: &str) -> Result<Option<ComponentRow>> {
-        let uploads = self.env.store().components(&self.env.name, Some(name)).await.map_err(Error::store)?;
+        let uploads = self.versions_of(name).await?;
         Ok(uploads.into_iter().next())
     }
 

@@ -28,6 +28,13 @@ pub enum Pin {
     Flow(String, String, u32),
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum UploadKind {
+    Plain,
+    /// Part of one flow's deploy.
+    ForDeploy,
+}
+
 pub(crate) struct Catalog {
     env: Arc<TenantEnv>,
     quotas: Arc<Quotas>,
@@ -47,9 +54,10 @@ impl Catalog {
     }
 
     /// Compiles a component, and makes it the newest under `name` unless it already is.
-    pub(crate) async fn upload(&self, name: &str, bytes: Arc<[u8]>) -> Result<ComponentRow> {
+    pub(crate) async fn upload(&self, name: &str, bytes: Arc<[u8]>, kind: UploadKind) -> Result<ComponentRow> {
         let signature = self.components.check_upload(name, &bytes).await?;
-        let is_same = |upload: &ComponentRow| upload.digest == signature.digest;
+        let for_deploy = kind == UploadKind::ForDeploy;
+        let is_same = |upload: &ComponentRow| upload.covers(&signature.digest, for_deploy);
         if !self.components.newest(name).await?.as_ref().is_some_and(is_same) {
             self.quotas.check_storage(bytes.len() as u64)?;
         }
@@ -65,6 +73,7 @@ impl Catalog {
                     digest: signature.digest.clone(),
                     size: bytes.len() as i64,
                     at: self.env.clock().now(),
+                    for_deploy,
                 };
                 let upload =
                     self.env.store().add_component(&self.env.name, &upload, &bytes).await.map_err(Error::store)?;

@@ -58,8 +58,13 @@ pub(super) struct Pins {
     pub flows: BTreeMap<String, (String, u32)>,
 }
 
-/// By a component's name, the digest that `resume --upgrade` put in place of the pinned one.
+/// By `FLOW/COMPONENT`, the digest that `resume --upgrade` put in place of the pinned one. Runs of store format 1
+/// have just `COMPONENT`, for their flow and all its children.
 pub(crate) type Upgrades = BTreeMap<String, String>;
+
+pub(super) fn upgrade_key(flow: &str, component: &str) -> String {
+    format!("{flow}/{component}")
+}
 
 pub(crate) struct LoadedFlow {
     pub flow: Arc<Flow>,
@@ -109,6 +114,12 @@ impl Flows {
         rows.into_iter().map(FlowVersion::of).collect()
     }
 
+    /// The deployed versions of one flow, newest first.
+    pub(super) async fn versions_of(&self, name: &str) -> Result<Vec<FlowVersion>> {
+        let rows = self.env.store().flows(&self.env.name, Some(name)).await.map_err(Error::store)?;
+        rows.into_iter().map(FlowVersion::of).collect()
+    }
+
     /// One version of a flow, or else its newest.
     pub(crate) async fn get(&self, name: &str, version: Option<u32>) -> Result<Arc<LoadedFlow>> {
         match version {
@@ -129,7 +140,7 @@ impl Flows {
         Box::pin(self.newest.get_or_load(name.into(), load)).await
     }
 
-    /// A version with `upgrades` in place of the digests that it and its children pinned under those names.
+    /// A version with `upgrades` in place of the digests that it and its children pinned.
     pub(crate) async fn upgraded(&self, name: &str, version: u32, upgrades: &Upgrades) -> Result<Arc<LoadedFlow>> {
         let key = VersionKey { name: name.into(), version, upgrades: upgrades.clone() };
         self.version(key, &mut SeenFlows::new()).await
@@ -200,7 +211,8 @@ impl Flows {
         let (version, source) = self.stored(&key.name, Some(key.version)).await?;
         let mut context = Context::default();
         for (name, pinned) in &version.components {
-            let digest = key.upgrades.get(name).unwrap_or(pinned);
+            let upgraded = key.upgrades.get(&upgrade_key(&key.name, name)).or(key.upgrades.get(name));
+            let digest = upgraded.unwrap_or(pinned);
             context.components.insert(name.clone(), Ok(self.components.signature(digest).await?));
         }
         let mut children = BTreeMap::new();

@@ -58,17 +58,17 @@ impl Executor for SandboxExecutor {
     fn execute(self: Arc<Self>, start: AttemptStart, run: RunLink) -> BoxFuture<'static, FinishedAttempt> {
         async move {
             let attempt = Arc::new(RunningAttempt::new(self.parts.clone(), &start, run));
-            let mut finished = match AssertUnwindSafe(self.attempt(&attempt, &start)).catch_unwind().await {
-                Ok(Ok(finished)) => finished,
-                Ok(Err(failure)) => self.failed(failure),
-                Err(_) => {
-                    let message = "a host function panicked; the host's log has the cause";
-                    let mut finished = self.failed(Failure::defect("trap", message));
-                    finished.outcome.result.cut_short = true;
-                    finished
-                }
+            let classified = async {
+                let mut finished = self.attempt(&attempt, &start).await.unwrap_or_else(|failure| self.failed(failure));
+                self.classify(&start.spec, &mut finished.outcome.result);
+                finished
             };
-            self.classify(&start.spec, &mut finished.outcome.result);
+            let finished = AssertUnwindSafe(classified).catch_unwind().await.unwrap_or_else(|_| {
+                let message = "a host function panicked; the host's log has the cause";
+                let mut finished = self.failed(Failure::defect("trap", message));
+                finished.outcome.result.cut_short = true;
+                finished
+            });
             self.count(&finished.outcome.result);
             finished
         }
@@ -243,8 +243,14 @@ impl SandboxExecutor {
         outcome: Outcome,
     ) -> (AttemptResult, Transaction) {
         let mut kv = outcome.kv;
-        let mut result =
-            AttemptResult { attempt: Some(entry), result: outcome.result, cut_short: outcome.cut_short, grown: None };
+        let mut result = AttemptResult {
+            attempt: Some(entry),
+            result: outcome.result,
+            cut_short: outcome.cut_short,
+            lost_answer: outcome.lost_answer.map(|lost| lost.message),
+            met_conflict: outcome.met_conflict,
+            grown: None,
+        };
         if let Some(steps) = outcome.added {
             match self.grow(spec, steps).await {
                 Ok(flow) => result.grown = Some(flow),

@@ -39,7 +39,7 @@ pub(crate) struct RunContext {
 
 impl RunContext {
     /// A run that is not yet stored, with a new id and seed.
-    pub(super) fn new_run(&self, flow: &LoadedFlow, input: Json, start: Start) -> (RunId, Machine) {
+    pub(crate) fn new_run(&self, flow: &LoadedFlow, input: Json, start: Start) -> (RunId, Machine) {
         let now = self.env.clock().now();
         let id = self.env.host.next_run_id(now);
         let start = Start { id: id.to_string(), version: flow.version.version, seed: rand::random(), ..start };

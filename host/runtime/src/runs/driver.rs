@@ -2,10 +2,14 @@
 //!
 //! A driver lives while its run has work to do. A run that waits is left in the store.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use stepbox_core::failure::Failure;
 use stepbox_core::history::{Run, RunSummary};
+use stepbox_core::json::Json;
 use stepbox_core::machine::{Env, Machine, Spawn, Start};
 use stepbox_core::protocol::{
     Action, AttemptStart, CommitOutcome, CommitRequest, Drain, Input, Moment, Next, OperationError, Protocol, RunChange,
@@ -20,6 +24,7 @@ use super::context::RunContext;
 use super::live::Inbox;
 use super::load::{LoadedRun, load};
 use super::publisher::{Acknowledgement, Publisher, send_event};
+use super::quarantine::quarantine;
 use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 use crate::executor::contract::{Message, Reply, RunLink};
@@ -41,7 +46,7 @@ pub(super) fn start(
     let inbox = runs.live.enter(id, None).expect("a new id has no place yet");
     let mut driver = Driver::new(runs.clone(), id, LoadedRun { protocol, flow: Some(flow) }, inbox);
     let answers = driver.publisher.answer_starter();
-    spawn(runs, Duration::ZERO, driver.run());
+    spawn(runs, id, Duration::ZERO, driver.run());
     answers
 }
 
@@ -60,18 +65,25 @@ pub(super) fn send(runs: &Arc<RunContext>, id: RunId, input: Option<Input<Reply>
     let Some(mut inbox) = runs.live.enter(id, input) else { return };
     let context = runs.clone();
     let work = async move {
-        if let Some(loaded) = load(&context, id, &mut inbox).await {
-            Driver::new(context, id, loaded, inbox).run().await;
+        match load(&context, id, &mut inbox).await? {
+            Some(loaded) => Driver::new(context, id, loaded, inbox).run().await,
+            None => Ok(()),
         }
     };
     // Timers come due in crowds, so these take turns from the start.
-    spawn(runs, SLICE, Box::pin(work));
+    spawn(runs, id, SLICE, Box::pin(work));
 }
 
-fn spawn(runs: &RunContext, used: Duration, work: impl Future<Output = ()> + Send + 'static) {
-    let cpu = runs.cpu.clone();
-    let tenant = runs.env.id;
-    runs.env.tasks.spawn(async move { paced(&cpu, tenant, used, work).await });
+fn spawn(runs: &Arc<RunContext>, id: RunId, used: Duration, work: impl Future<Output = Result<()>> + Send + 'static) {
+    let context = runs.clone();
+    runs.env.tasks.spawn(async move {
+        let cause = match AssertUnwindSafe(paced(&context.cpu, context.env.id, used, work)).catch_unwind().await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => Failure::defect("damaged", format!("the run cannot be read or committed: {error}")),
+            Err(_) => Failure::defect("host-error", "the host panicked while it drove the run; its log has the cause"),
+        };
+        Box::pin(quarantine(&context, id, cause)).await;
+    });
 }
 
 struct Driver {
@@ -110,12 +122,13 @@ impl Driver {
         })
     }
 
-    async fn run(mut self: Box<Self>) {
+    /// An error means that the run was left under way, and that trying again would not help.
+    async fn run(mut self: Box<Self>) -> Result<()> {
         let span = self.publisher.spans.run.clone();
-        self.drive().instrument(span).await;
+        self.drive().instrument(span).await
     }
 
-    async fn drive(&mut self) {
+    async fn drive(&mut self) -> Result<()> {
         let mut actions = Vec::new();
         loop {
             self.pass_on_inputs();
@@ -130,10 +143,10 @@ impl Driver {
                     if let Some(wake) = wake {
                         self.runs.alarm.ring_no_later_than(wake);
                     }
-                    return;
+                    return Ok(());
                 }
                 Next::Rest { .. } => {}
-                Next::Abandon => return self.report_abandoned(),
+                Next::Abandon => return self.abandon(),
             }
         }
     }
@@ -226,14 +239,24 @@ impl Driver {
     }
 
     fn spawned_run(&self, spawn: Spawn) -> Result<Option<RunWrite>, CommitError> {
-        let Some(child) = self.flow.as_ref().and_then(|flow| flow.descend(&spawn.path)) else { return Ok(None) };
-        // An item from `json` that does not fit fails the new run where it is used, and is not lost.
-        let input = value::conform(&spawn.input, &child.flow.input).unwrap_or(spawn.input);
-        let trace = self.protocol.machine().trace().map(String::from);
-        let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
-        let (id, machine) = self.runs.new_run(child, input, start);
+        let machine = match spawn {
+            Spawn::Rerun(machine) => Some(*machine),
+            Spawn::Child { path, input } => self.child_run(&path, input),
+        };
+        let Some(machine) = machine else { return Ok(None) };
+        let id = RunId::parse(machine.id()).expect("the host made the id");
         let change = RunChange::spawned(machine, self.runs.env.clock().now());
         Ok(Some(RunWrite::new(id, change.map_err(|why| CommitError::Store(why.into()))?)))
+    }
+
+    fn child_run(&self, path: &[String], input: Json) -> Option<Machine> {
+        let child = self.flow.as_ref()?.descend(path)?;
+        // An item from `json` that does not fit fails the new run where it is used, and is not lost.
+        let input = value::conform(&input, &child.flow.input).unwrap_or(input);
+        let trace = self.protocol.machine().trace().map(String::from);
+        let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
+        let (_, machine) = self.runs.new_run(child, input, start);
+        Some(machine)
     }
 
     fn outcome_of(&mut self, result: Result<(), CommitError>) -> CommitOutcome {
@@ -255,15 +278,15 @@ impl Driver {
         }
     }
 
-    fn report_abandoned(&mut self) {
-        let Some(error) = self.commit_error.take() else { return };
+    fn abandon(&mut self) -> Result<()> {
+        let Some(error) = self.commit_error.take() else { return Ok(()) };
         if self.publisher.refuse_start(error.clone()) {
-            return;
+            return Ok(());
         }
-        if let CommitError::Store(error) = error
-            && !error.is_outage()
-        {
-            tracing::error!(tenant = &*self.runs.env.name, run = %self.id, %error, "the store refuses a run's commit");
+        match error {
+            CommitError::Store(error) if !error.is_outage() => Err(Error::store(error)),
+            // A scheduler takes it up again, on this host or another.
+            _ => Ok(()),
         }
     }
 }

@@ -19,25 +19,22 @@ pub(super) struct LoadedRun {
     pub flow: Option<Arc<LoadedFlow>>,
 }
 
-/// `None` if there is nothing to drive: another host holds the run, or it cannot be read. Operations that wait for it
-/// are told of any error.
-pub(super) async fn load(runs: &RunContext, id: RunId, inbox: &mut Inbox) -> Option<LoadedRun> {
+/// `None` if there is nothing to drive, as when another host holds the run. An error means that it cannot be read.
+/// Operations that wait for the run are told of any error.
+pub(super) async fn load(runs: &RunContext, id: RunId, inbox: &mut Inbox) -> Result<Option<LoadedRun>> {
     let env = &runs.env;
     let mut backoff = Backoff::for_outage();
     loop {
         let error = match try_load(runs, id).await {
-            Ok(loaded) => return loaded,
+            Ok(loaded) => return Ok(loaded),
             Err(error) => error,
         };
         refuse_operations(inbox, &error);
         match error {
             // Nothing else would ever come back for a run that was under way.
             Error::Unavailable(_) if !env.stop.is_cancelled() => backoff.pause(env.clock()).await,
-            Error::Unavailable(_) | Error::NotFound(_) => return None,
-            _ => {
-                tracing::error!(tenant = &*env.name, run = %id, %error, "cannot take up a run");
-                return None;
-            }
+            Error::Unavailable(_) | Error::NotFound(_) => return Ok(None),
+            error => return Err(error),
         }
     }
 }

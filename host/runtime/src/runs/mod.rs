@@ -9,6 +9,7 @@ mod live;
 mod load;
 pub(crate) mod operate;
 mod publisher;
+mod quarantine;
 mod spans;
 pub(crate) mod start;
 pub(crate) mod stored;

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stepbox_core::machine::Operation;
+use stepbox_core::machine::{Operation, Requester};
 use stepbox_core::protocol::Input;
 use stepbox_store::RunId;
 use tokio::sync::oneshot;
 
 use super::context::RunContext;
 use super::driver;
+use super::start::check_idempotency_key;
 use crate::error::{Error, Result};
 use crate::retry::Backoff;
 
-/// Returns once the operation is on disk. `by` is who the history credits it to.
-pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operation, by: Option<String>) -> Result<()> {
+/// Returns once the operation is on disk.
+pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operation, by: Requester) -> Result<()> {
+    if let Some(key) = &by.idempotency_key {
+        check_idempotency_key(key)?;
+    }
     let env = &runs.env;
     let give_up_at = env.clock().instant() + env.policy().limits.attempt.timeout + env.settings().lease;
     let mut backoff = Backoff::between(Duration::from_millis(5), Duration::from_millis(100));
@@ -32,7 +36,9 @@ pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operat
             return Err(Error::Unavailable("the host that holds the run has not let go of it".into()));
         }
         if env.store().is_shared() {
-            env.store().ask_for(&env.name, id).await.map_err(Error::store)?;
+            // Only a cancel is worth the loss of the attempts under way.
+            let is_urgent = matches!(operation, Operation::Cancel);
+            env.store().ask_for(&env.name, id, is_urgent).await.map_err(Error::store)?;
         }
         backoff.pause(env.clock()).await;
     }

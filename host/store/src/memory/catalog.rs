@@ -39,7 +39,7 @@ impl Catalog {
 
     pub(super) fn add_component(&mut self, row: &ComponentRow, bytes: &[u8]) -> ComponentRow {
         let version = match self.components(Some(&row.name)).into_iter().next() {
-            Some(newest) if newest.digest == row.digest => return newest,
+            Some(newest) if newest.covers(&row.digest, row.for_deploy) => return newest,
             Some(newest) => newest.version + 1,
             None => 1,
         };

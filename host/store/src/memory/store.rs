@@ -353,9 +353,9 @@ impl ClusterStore for MemoryStore {
         self.host.lock().notices.take()
     }
 
-    async fn ask_for(&self, tenant: &str, run: RunId) -> Result<()> {
+    async fn ask_for(&self, tenant: &str, run: RunId, urgent: bool) -> Result<()> {
         self.write(|cluster, _| {
-            cluster.announce(&Notice::Wanted { tenant: tenant.into(), run });
+            cluster.announce(&Notice::Wanted { tenant: tenant.into(), run, urgent });
             Ok(())
         })
     }

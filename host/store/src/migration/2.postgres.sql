@@ -7,3 +7,9 @@ ALTER TABLE hosts ADD CONSTRAINT this_store_needs_a_newer_stepbox CHECK (format 
 
 DROP INDEX runs_by_status;
 CREATE INDEX runs_by_status ON runs (tenant, status, unsettled, id);
+
+ALTER TABLE components ADD COLUMN for_deploy bigint NOT NULL DEFAULT 0;
+UPDATE components SET for_deploy = 1 WHERE EXISTS (
+    SELECT 1 FROM flows WHERE flows.tenant = components.tenant AND flows.at >= components.at
+        AND flows.pins LIKE '%"' || components.name || '":"' || components.digest || '"%'
+);

@@ -3,3 +3,10 @@
 -- Retention keeps runs with unsettled writes, and must not walk past them in every sweep.
 DROP INDEX runs_by_status;
 CREATE INDEX runs_by_status ON runs (tenant, status, unsettled);
+
+-- Format 1 did not record which uploads were part of a deploy. Any that a flow then pinned may have been.
+ALTER TABLE components ADD COLUMN for_deploy INTEGER NOT NULL DEFAULT 0;
+UPDATE components SET for_deploy = 1 WHERE EXISTS (
+    SELECT 1 FROM flows WHERE flows.tenant = components.tenant AND flows.at >= components.at
+        AND flows.pins LIKE '%"' || components.name || '":"' || components.digest || '"%'
+);

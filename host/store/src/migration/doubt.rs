@@ -8,7 +8,7 @@ use serde_json::Result;
 use super::json::{Json, with_field};
 use super::rewrite::Rewrite;
 
-pub(super) const REWRITES: [Rewrite; 5] = [
+pub(super) const REWRITES: [Rewrite; 7] = [
     Rewrite {
         table: "runs",
         key: &["id"],
@@ -44,7 +44,47 @@ pub(super) const REWRITES: [Rewrite; 5] = [
         candidates: r#"compensation LIKE '%"in-doubt"%'"#,
         change: |json| mark(json, Doubts::in_visit),
     },
+    Rewrite {
+        table: "runs",
+        key: &["id"],
+        column: "state",
+        candidates: r#"ended IS NULL AND state LIKE '%"writes":[{%'"#,
+        change: |json| {
+            let entries = Json::parse(json)?.field("tables")?.field("tasks")?.items()?;
+            let pairs = entries.into_iter().map(|entry| entry.items()).collect::<Result<Vec<_>>>()?;
+            mark_retrying(json, pairs.iter().filter_map(|pair| pair.last().copied()))
+        },
+    },
+    Rewrite {
+        table: "parts",
+        key: &["run", "name", "key"],
+        column: "value",
+        candidates: r#"name = 'tasks' AND value LIKE '%"writes":[{%'"#,
+        change: |json| mark_retrying(json, [Json::parse(json)?]),
+    },
 ];
+
+/// The codes of the attempts that may have left a write without its answer.
+const UNANSWERED: [&str; 5] = ["timeout", "fuel", "trap", "memory", "unreachable"];
+
+/// Format 1 forgot doubt while a step was being retried. This gives it back to those of `tasks` that may be in it.
+fn mark_retrying<'a>(document: &'a str, tasks: impl IntoIterator<Item = Json<'a>>) -> Result<Option<String>> {
+    let mut retrying = Vec::new();
+    for task in tasks {
+        let fields = task.fields()?;
+        let is_open = !fields.get("phase").is_string("Settled") && fields.get("doubt").is_null();
+        let mut may_be_unanswered = false;
+        for attempt in fields.get("visit").field("attempts")?.items()? {
+            let code = attempt.field("error")?.field("code")?;
+            may_be_unanswered |= UNANSWERED.iter().any(|unanswered| code.is_string(unanswered));
+        }
+        if is_open && may_be_unanswered && !fields.get("writes").items()?.is_empty() {
+            retrying.push(task);
+        }
+    }
+    let doubt = r#""doubt":"an earlier attempt may have written without an answer, so the outcome is unknown""#;
+    Ok((!retrying.is_empty()).then(|| with_field(document, &retrying, doubt)))
+}
 
 /// Marks the failures that `search` finds in `document`.
 fn mark<'a>(document: &'a str, search: fn(&mut Doubts<'a>, Json<'a>) -> Result<()>) -> Result<Option<String>> {
@@ -119,5 +159,27 @@ impl<'a> Doubts<'a> {
         }
         self.in_failure(visit.get("fallback").field("error")?)?;
         self.in_visit(visit.get("compensation"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_step_that_retries_after_an_unanswered_write_is_in_doubt() {
+        let task = |phase, code, writes: Value| json!({ "visit": { "attempts": [{ "error": { "code": code } }] }, "phase": phase, "writes": writes });
+        let tasks = [
+            task("Waiting", "timeout", json!([{}])),
+            task("Waiting", "http-503", json!([{}])),
+            task("Waiting", "timeout", json!([])),
+            task("Settled", "timeout", json!([{}])),
+        ];
+        let state = json!({ "tables": { "tasks": Vec::from_iter((0..).zip(&tasks)) } }).to_string();
+        let migrated: Value = serde_json::from_str(&(REWRITES[5].change)(&state).unwrap().unwrap()).unwrap();
+        let in_doubt = [0, 1, 2, 3].map(|place| migrated["tables"]["tasks"][place][1]["doubt"].is_string());
+        assert_eq!(in_doubt, [true, false, false, false]);
     }
 }

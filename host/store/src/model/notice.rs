@@ -9,7 +9,8 @@ pub enum Notice {
     /// These runs have ended or parked.
     Settled { tenant: String, runs: Vec<RunId> },
     /// Someone wants to act on a run, so its holder should let go of it.
-    Wanted { tenant: String, run: RunId },
+    /// Unless it is `urgent`, the attempts under way finish first.
+    Wanted { tenant: String, run: RunId, urgent: bool },
     /// A flow was deployed or deleted.
     Flow { tenant: String, name: String },
     /// A component was deleted.

@@ -56,6 +56,16 @@ pub struct ComponentRow {
     pub digest: String,
     pub size: i64,
     pub at: Timestamp,
+    /// Whether it was uploaded as part of one flow's deploy.
+    pub for_deploy: bool,
+}
+
+impl ComponentRow {
+    /// Whether an upload of `digest` after this one would add nothing. A plain upload offers its code to every flow, so
+    /// one that a deploy made does not stand in for it.
+    pub fn covers(&self, digest: &str, for_deploy: bool) -> bool {
+        self.digest == digest && (for_deploy || !self.for_deploy)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

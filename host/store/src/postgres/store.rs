@@ -195,8 +195,8 @@ impl ClusterStore for Postgres {
         self.notices.lock().take()
     }
 
-    async fn ask_for(&self, tenant: &str, run: RunId) -> Result<()> {
-        self.write(vec![notices::notify(&Notice::Wanted { tenant: tenant.into(), run })]).await
+    async fn ask_for(&self, tenant: &str, run: RunId, urgent: bool) -> Result<()> {
+        self.write(vec![notices::notify(&Notice::Wanted { tenant: tenant.into(), run, urgent })]).await
     }
 
     async fn release(&self, tenant: &str) -> Result<()> {

@@ -19,7 +19,7 @@ fn name_range(name: Option<&str>) -> (&str, &str) {
 }
 
 fn components_query(tenant: &str, name: Option<&str>) -> Query {
-    let sql = "SELECT name, version, digest, size, at FROM components WHERE tenant = ?1 AND name BETWEEN ?2 AND ?3 \
+    let sql = "SELECT name, version, digest, size, at, for_deploy FROM components WHERE tenant = ?1 AND name BETWEEN ?2 AND ?3 \
         ORDER BY name, version DESC";
     let (first, last) = name_range(name);
     query!(sql, tenant, first, last)
@@ -86,12 +86,12 @@ impl<B: Backend> CatalogStore for B {
             // Until the component has its row, any delete takes its chunks for those of a broken-off upload.
             let mut writes: Vec<_> = upload.missing_chunks(answers.remove(0).all()?).collect();
             match answers.remove(0).first::<ComponentRow>()? {
-                Some(newest) if newest.digest == row.digest => added = newest,
+                Some(newest) if newest.covers(&row.digest, row.for_deploy) => added = newest,
                 newest => {
                     added.version = newest.map_or(1, |newest| newest.version + 1);
-                    let ComponentRow { name, version, digest, size, at } = &added;
-                    let sql = "INSERT INTO components VALUES (?1, ?2, ?3, ?4, ?5, ?6)";
-                    writes.push(query!(sql, tenant, name, version, digest, size, at));
+                    let ComponentRow { name, version, digest, size, at, for_deploy } = &added;
+                    let sql = "INSERT INTO components VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)";
+                    writes.push(query!(sql, tenant, name, version, digest, size, at, i64::from(*for_deploy)));
                     writes.push(query!(ADD_USAGE, tenant, size, 0_i64));
                 }
             }

@@ -192,7 +192,14 @@ impl FromRow for RunSummary {
 /// `name, version, digest, size, at`
 impl FromRow for ComponentRow {
     fn from_row(row: &mut Row) -> Result<Self> {
-        Ok(Self { name: row.read()?, version: row.read()?, digest: row.read()?, size: row.read()?, at: row.read()? })
+        Ok(Self {
+            name: row.read()?,
+            version: row.read()?,
+            digest: row.read()?,
+            size: row.read()?,
+            at: row.read()?,
+            for_deploy: row.read::<i64>()? != 0,
+        })
     }
 }
 

@@ -212,7 +212,7 @@ impl ClusterStore for Sqlite {
         None
     }
 
-    async fn ask_for(&self, _tenant: &str, _run: RunId) -> Result<()> {
+    async fn ask_for(&self, _tenant: &str, _run: RunId, _urgent: bool) -> Result<()> {
         Ok(())
     }
 

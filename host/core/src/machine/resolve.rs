@@ -1,0 +1,180 @@
+//! A person's verdict on a parked step, or on the writes that a step left unsettled.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::operations::{Rejection, StepRef, conflict};
+use super::reopen::Reopen;
+use super::state::{Outcome, Phase, Task};
+use super::{Env, Machine};
+use crate::failure::FailureClass;
+use crate::history::{RunStatus, StepStatus, Unsettled};
+use crate::json::Json;
+use crate::types::Type;
+use crate::value;
+
+/// A person's decision on a parked step or compensation.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It took effect, with this output. Its compensation is registered.
+    Succeeded(Value),
+    /// It did not take effect, and is not to be tried again. A step fails permanently; a compensation is skipped.
+    Failed,
+    /// It is safe to try again.
+    Retry,
+    /// Made by [`Verdict::succeeded_exact`].
+    #[doc(hidden)]
+    SucceededExact(Json),
+}
+
+impl Verdict {
+    /// As [`Verdict::Succeeded`], with every number of `output` as it is written there.
+    pub fn succeeded_exact(output: &RawValue) -> serde_json::Result<Self> {
+        Json::from_raw(output).map(Self::SucceededExact)
+    }
+
+    /// For Stepbox's own packages. It is no part of the stable API.
+    #[doc(hidden)]
+    pub fn output(&self) -> Option<Json> {
+        match self {
+            Self::Succeeded(output) => Some(output.into()),
+            Self::SucceededExact(output) => Some(output.clone()),
+            Self::Failed | Self::Retry => None,
+        }
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Succeeded(_) | Self::SucceededExact(_) => "succeeded",
+            Self::Failed => "failed",
+            Self::Retry => "retry",
+        }
+    }
+}
+
+impl Machine {
+    pub(super) fn resolve(
+        &mut self,
+        verdict: &Verdict,
+        step: Option<&StepRef>,
+        env: &Env<'_>,
+    ) -> Result<String, Rejection> {
+        let Some((id, output_type)) = self.find_parked(step) else {
+            return match step {
+                Some(step) => self.settle_writes(verdict, step),
+                None => Err(self.nothing_parked(None)),
+            };
+        };
+        let flow = self.bound_flow()?;
+        let task = self.tables.tasks.get_mut(&id).ok_or_else(|| conflict("the run has no such parked step"))?;
+        let action = format!("resolve {} {}", task.visit.id, verdict.name());
+        let mut which = Reopen::Nothing;
+        if let Some(output) = verdict.output() {
+            accept_output(task, output, output_type)?;
+        } else if *verdict == Verdict::Retry {
+            which = Reopen::Task(id);
+        } else {
+            accept_failure(task);
+        }
+        task.doubt = None;
+        if *verdict == Verdict::Failed {
+            self.forget_writes(id);
+        }
+        self.reopen(&flow, which, env);
+        self.head.crashes = 0;
+        Ok(action)
+    }
+
+    /// The parked task that `step` names, or else the first, and the type of its output if it calls something.
+    fn find_parked(&self, step: Option<&StepRef>) -> Option<(u64, Option<Type>)> {
+        self.parked.iter().find_map(|parked| {
+            let marked = self.tables.tasks.get(&parked.task?)?;
+            let id = match step {
+                Some(step) if !step.names(marked) => self.item_in_doubt_beside(marked, step)?,
+                _ => parked.task?,
+            };
+            Some((id, parked.output.clone()))
+        })
+    }
+
+    /// Of a fan-out's failed items only one is marked as parked, but a verdict may be given on any that is in doubt.
+    fn item_in_doubt_beside(&self, parked: &Task, step: &StepRef) -> Option<u64> {
+        let is_sibling = |task: &Task| {
+            !parked.is_compensation && task.visit.id == parked.visit.id && task.visit.visit == parked.visit.visit
+        };
+        let is_wanted = |task: &Task| step.names(task) && task.is_in_doubt() && !task.dismissed;
+        self.tables.tasks.keys_where(|task| is_sibling(task) && is_wanted(task)).first().copied()
+    }
+
+    /// Takes the writes of a step that is over off the list of unsettled ones. Nothing else about the run changes.
+    fn settle_writes(&mut self, verdict: &Verdict, step: &StepRef) -> Result<String, Rejection> {
+        let is_over = |id: &u64| self.head.status == RunStatus::Failed || self.tables.tasks.get(id).is_none();
+        let mut named = self.tables.unsettled.keys_where(|writes| writes.iter().any(|write| step.began(write)));
+        named.retain(is_over);
+        match named[..] {
+            [] => Err(self.nothing_parked(Some(step))),
+            [_] if *verdict == Verdict::Retry => {
+                Err(conflict(format!("{step} is over, so it cannot be tried again; say whether its write happened")))
+            }
+            [id] => {
+                self.forget_writes(id);
+                Ok(format!("resolve {} {}, which settles its writes", step.step, verdict.name()))
+            }
+            _ => Err(conflict(format!("{step} has unsettled writes from several visits or items; name one of them"))),
+        }
+    }
+
+    fn forget_writes(&mut self, id: u64) {
+        self.tables.unsettled.remove(&id);
+        if let Some(task) = self.tables.tasks.get_mut(&id) {
+            task.writes.clear();
+        }
+    }
+
+    fn nothing_parked(&self, step: Option<&StepRef>) -> Rejection {
+        let parked = self.parked.iter().find_map(|parked| self.tables.tasks.get(&parked.task?));
+        match (step, parked) {
+            (Some(step), Some(task)) => conflict(format!("{step} is not parked; {} is", StepRef::of(task))),
+            (None, _) if !self.tables.unsettled.is_empty() => {
+                conflict("the run has no such parked step; to settle a write that it lists, name its step")
+            }
+            _ => conflict("the run has no such parked step"),
+        }
+    }
+}
+
+impl StepRef {
+    fn began(&self, write: &Unsettled) -> bool {
+        match write.visit {
+            Some(visit) => self.matches(&write.step, visit, write.item, write.compensation),
+            None => self.step == write.step,
+        }
+    }
+}
+
+/// Gives a parked task the output that a person supplied, as if its attempt had returned it.
+fn accept_output(task: &mut Task, output: Json, ty: Option<Type>) -> Result<(), Rejection> {
+    let label = &task.visit.id;
+    let made_a_call = task.visit.with.is_some() || task.is_compensation;
+    let Some(ty) = ty.filter(|_| made_a_call) else {
+        return Err(conflict(format!("step `{label}` made no call that could have succeeded")));
+    };
+    let output = value::conform(&output, &ty)
+        .map_err(|why| Rejection::Invalid(format!("the output does not fit step `{label}`: {why}")))?;
+    task.falling_back = false;
+    task.enter(Phase::Finished(Outcome::of(Ok(output))), StepStatus::Running, None);
+    Ok(())
+}
+
+/// Makes a parked task's failure a permanent one, which no longer waits for a person.
+fn accept_failure(task: &mut Task) {
+    task.dismissed = true;
+    if let Some(error) = &mut task.visit.error {
+        error.class = FailureClass::Permanent;
+        if error.in_doubt {
+            error.in_doubt = false;
+            error.code = "resolved".into();
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Delivers signals: to the wait that they name, through a link, or to whichever wait takes them next.
+
+use super::operations::{Rejection, StepRef, conflict};
+use super::state::{Outcome, Phase, Task};
+use super::{Env, Machine};
+use crate::json::Json;
+use crate::text::{quote, suggest};
+use crate::types::Type;
+use crate::value;
+
+/// How many signals of one name may wait for their step.
+const MAX_EARLY_SIGNALS: usize = 100;
+
+fn is_open_wait(task: &Task, name: &str) -> bool {
+    matches!(task.phase, Phase::Waiting) && task.awaits.as_deref() == Some(name)
+}
+
+impl Machine {
+    /// Every signal that the run can wait for, with the type of its payload.
+    pub(super) fn signals(&self) -> impl Iterator<Item = (&String, &Type)> {
+        self.flow.iter().chain(self.grown.values()).flat_map(|flow| &flow.signals)
+    }
+
+    pub(super) fn signal(
+        &mut self,
+        name: &str,
+        payload: &Json,
+        wait: Option<&StepRef>,
+        env: &Env<'_>,
+    ) -> Result<String, Rejection> {
+        let payload = self.conform_payload(name, payload)?;
+        match wait {
+            None => self.queue_signal(name, payload, env)?,
+            Some(wait) => {
+                let open = self.tables.tasks.keys_where(|task| is_open_wait(task, name) && wait.names(task));
+                let id = open.first().ok_or_else(|| conflict(format!("{wait} is not waiting for signal `{name}`")))?;
+                self.answer_wait(*id, payload);
+            }
+        }
+        Ok(format!("signal {name}"))
+    }
+
+    pub(super) fn signal_by_link(&mut self, token: &str, payload: &Json, env: &Env<'_>) -> Result<String, Rejection> {
+        let (name, _) = self.open_link(token).map_err(|state| Rejection::NotFound(state.describe().into()))?;
+        let payload = self.conform_payload(&name, payload)?;
+        match self.tables.signals.get(&name).and_then(|mailbox| mailbox.link_owner) {
+            Some(owner) => self.answer_wait(owner, payload),
+            None => self.queue_signal(&name, payload, env)?,
+        }
+        Ok(format!("signal {name} by link"))
+    }
+
+    /// What the wait `id` has been given, or else the oldest signal `name` that no step has taken yet.
+    pub(super) fn take_signal(&mut self, id: u64, name: &String) -> Option<Json> {
+        if let Phase::Finished(Outcome { result: Ok(payload), .. }) = &self.tables.tasks.get(&id)?.phase {
+            return Some(payload.clone());
+        }
+        // Asking for a mailbox to change puts it in the next commit, so look first.
+        if self.tables.signals.get(name)?.queue.is_empty() {
+            return None;
+        }
+        self.tables.signals.get_mut(name)?.queue.pop_front()
+    }
+
+    fn conform_payload(&self, name: &str, payload: &Json) -> Result<Json, Rejection> {
+        let Some((_, ty)) = self.signals().find(|(known, _)| *known == name) else {
+            let help = suggest(name, self.signals().map(|(known, _)| known));
+            return Err(Rejection::NotFound(format!("the flow waits for no signal {}; {help}", quote(name))));
+        };
+        self.ensure_unfinished()?;
+        value::conform(payload, ty)
+            .map_err(|why| Rejection::Invalid(format!("the payload does not fit signal `{name}`: {why}")))
+    }
+
+    fn answer_wait(&mut self, id: u64, payload: Json) {
+        if let Some(task) = self.tables.tasks.get_mut(&id) {
+            task.phase = Phase::Finished(Outcome::of(Ok(payload)));
+        }
+    }
+
+    fn queue_signal(&mut self, name: &str, payload: Json, env: &Env<'_>) -> Result<(), Rejection> {
+        if let Some(mailbox) = self.tables.signals.get(&name.to_owned()) {
+            let queued_bytes: u64 = mailbox.queue.iter().map(Json::size).sum();
+            if mailbox.queue.len() >= MAX_EARLY_SIGNALS || queued_bytes > env.policy.limits.gathered() {
+                let message =
+                    format!("the queue of early `{name}` signals is full; it holds {MAX_EARLY_SIGNALS} at most");
+                return Err(conflict(message));
+            }
+        }
+        self.tables.signals.or_default(name.into()).queue.push_back(payload);
+        Ok(())
+    }
+}

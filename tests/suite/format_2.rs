@@ -1,0 +1,37 @@
+//! `tests/fixtures/format-2` has what format 2 added: doubt, links' endings, operations' keys and reruns.
+
+use serde_json::{Value, json};
+use stepbox::{Error, LinkState, Policy, RunFilter, StepRef, Verdict};
+use stepbox_tests::{Cli, Lab, has, root};
+
+#[tokio::test]
+async fn a_store_of_format_2_opens_whole_and_its_runs_go_on() {
+    let fixture = |name| std::fs::read(root("tests/fixtures/format-2").join(name)).unwrap();
+    let cli = Cli::default();
+    cli.write("stepbox.db", fixture("stepbox.db"));
+    let lab = Lab::open(cli.folder, Policy::local(), |builder| builder).await;
+    let runs = fixture("runs.jsonl");
+    let runs: Vec<Value> = serde_json::Deserializer::from_slice(&runs).into_iter().map(Result::unwrap).collect();
+    let [in_doubt, waiting, failed, rerun] = [0, 1, 2, 3].map(|place| runs[place]["id"].as_str().unwrap());
+    for run in &runs {
+        has!(lab.tenant.run(run["id"].as_str().unwrap()).await.unwrap(), run);
+    }
+
+    assert!(matches!(lab.tenant.resume(in_doubt, false).await, Err(Error::Conflict(_))));
+    lab.tenant
+        .resolve_step(in_doubt, StepRef::new("charge").visit(1), Verdict::Succeeded(json!("ch_1")))
+        .await
+        .unwrap();
+    has!(lab.finished(in_doubt).await, { "status": "completed", "unsettled": [] });
+
+    let token = |field: &str| runs[1]["record"][field].as_str().unwrap().rsplit('/').next().unwrap();
+    lab.tenant.clone().with_idempotency_key("lead").signal(waiting, "approval", json!(true)).await.unwrap();
+    assert_eq!(lab.host.signal_link_state(token("lead")).await.unwrap(), LinkState::Answered);
+    lab.host.use_signal_link(token("director"), json!("yes")).await.unwrap();
+    let approved = lab.tenant.finished(waiting).await.unwrap();
+    has!(approved.steps[3], { "output": "yes" });
+    assert!(serde_json::to_string(&approved).unwrap().contains(r#""amount":12345678901234567.89"#));
+
+    assert_eq!(lab.tenant.clone().with_idempotency_key("again").rerun(failed).await.unwrap().id(), rerun);
+    assert_eq!(lab.tenant.resume_all(&RunFilter::default(), false, true).await.unwrap().resumed, [rerun]);
+}
