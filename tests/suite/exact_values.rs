@@ -21,12 +21,11 @@ const PASS_THROUGH: &str = "
     - { id: echo, uses: probe.echo, with: { value: '{input}' } }
     - { id: done, set: { out: '{steps.echo}' } }";
 
-fn raw(text: &str) -> Box<RawValue> {
-    RawValue::from_string(text.into()).unwrap()
-}
+/// What a `RawValue` can hold of that: it refuses the private key.
+const NUMBERS: &str = "[123456789012345678901234567890,12345678901234567.89,1.10,1e999]";
 
 async fn run(lab: &Lab, flow: &str, input: &str) -> Run {
-    lab.tenant.start(flow, &raw(input)).await.unwrap().finished().await.unwrap()
+    lab.tenant.start_exact(flow, input, StartOptions::default()).await.unwrap().finished().await.unwrap()
 }
 
 #[track_caller]
@@ -85,9 +84,9 @@ fn any_json_comes_back_through_a_guest_the_record_and_the_store() {
     let checked = seeded(60).run(&any_json(), |text| {
         let id = runtime.block_on(run(&lab, "flow", &text)).id;
         let stored = runtime.block_on(lab.tenant.run(&id)).unwrap();
-        prop_assert_eq!(&stored.exact_input().to_string(), &text);
-        prop_assert_eq!(stored.steps[0].exact_with().unwrap().to_string(), format!(r#"{{"value":{text}}}"#));
-        prop_assert_eq!(stored.exact_record().to_string(), format!(r#"{{"out":{text}}}"#));
+        prop_assert_eq!(&stored.exact_input(), &text);
+        prop_assert_eq!(stored.steps[0].exact_with().unwrap(), format!(r#"{{"value":{text}}}"#));
+        prop_assert_eq!(stored.exact_record(), format!(r#"{{"out":{text}}}"#));
         Ok(())
     });
     checked.unwrap();
@@ -117,7 +116,7 @@ async fn placeholders_keep_digits_by_path_in_text_and_in_a_fan_out() {
         - { id: done, set: { id: '{input.id}', text: 'pay {input.amount} {input.key}', each: '{steps.each}' } }";
     lab.deploy("flow", steps).await;
     assert_eq!(
-        run(&lab, "flow", AWKWARD).await.exact_record().get(),
+        run(&lab, "flow", AWKWARD).await.exact_record(),
         r#"{"id":123456789012345678901234567890,"text":"pay 12345678901234567.89 {\"$serde_json::private::RawValue\":\"[1]\"}","each":[1.10,1E3,-0,1e999,1e-999]}"#
     );
 }
@@ -155,11 +154,14 @@ async fn a_typed_place_takes_a_number_only_if_it_fits() {
     let lab = Lab::local().await;
     lab.deploy("flow", "input: { n: u64, x: f64 }\nsteps: [{ id: a, set: {} }]").await;
     let run = run(&lab, "flow", r#"{"n": 3.0e2, "x": 0.10}"#).await;
-    assert_eq!(run.exact_input().get(), r#"{"n":300,"x":0.1}"#);
+    assert_eq!(run.exact_input(), r#"{"n":300,"x":0.1}"#);
     for (input, cause) in
         [(r#"{"n": 1.0000000000000000001, "x": 0}"#, "expected `u64`"), (r#"{"n": 1, "x": 1e999}"#, "out of range")]
     {
-        assert_holds(&lab.tenant.start("flow", &raw(input)).await.unwrap_err().to_string(), cause);
+        assert_holds(
+            &lab.tenant.start_exact("flow", input, StartOptions::default()).await.unwrap_err().to_string(),
+            cause,
+        );
     }
 }
 
@@ -170,9 +172,9 @@ async fn the_cache_and_idempotency_keys_tell_close_numbers_apart() {
     let close = AWKWARD.replace("567.89", "567.88");
     for (input, cached) in [(AWKWARD, false), (&close, false), (AWKWARD, true)] {
         let visit = run(&lab, "flow", input).await.steps.remove(0);
-        assert_eq!((visit.exact_output().unwrap().get(), visit.cached), (input, cached));
+        assert_eq!((visit.exact_output().unwrap().as_str(), visit.cached), (input, cached));
     }
-    let start = async |input| lab.tenant.start_exact("flow", &raw(input), StartOptions::default().key("once")).await;
+    let start = async |input| lab.tenant.start_exact("flow", input, StartOptions::default().key("once")).await;
     assert_eq!(start(AWKWARD).await.unwrap().id(), start(AWKWARD).await.unwrap().id());
     assert_holds(&start(&close).await.unwrap_err().to_string(), "another input");
 }
@@ -188,19 +190,19 @@ async fn signals_verdicts_events_and_reruns_are_exact_across_a_restart() {
     // The padding makes the state large enough to be stored row by row.
     let input = format!("[{AWKWARD},\"{}\"]", "x".repeat(10_000));
     let id = run(&lab, "flow", &input).await.id;
-    lab.tenant.signal_exact(&id, "go", &raw(AWKWARD)).await.unwrap();
+    lab.tenant.signal_exact(&id, "go", AWKWARD).await.unwrap();
     let lab = lab.restart().await;
     let mut events = lab.tenant.subscribe();
-    lab.tenant.resolve(&id, None, Verdict::succeeded_exact(&raw(AWKWARD)).unwrap()).await.unwrap();
+    lab.tenant.resolve(&id, None, Verdict::succeeded_exact(AWKWARD).unwrap()).await.unwrap();
 
     let record = lab.tenant.finished(&id).await.unwrap().exact_record();
-    assert_eq!(record.get(), format!(r#"{{"input":{AWKWARD},"verdict":{AWKWARD},"signal":{AWKWARD}}}"#));
+    assert_eq!(record, format!(r#"{{"input":{AWKWARD},"verdict":{AWKWARD},"signal":{AWKWARD}}}"#));
     let mut published = String::new();
     while !published.contains(r#""status":"completed""#) {
         published += &serde_json::to_string(&events.next().await.unwrap()).unwrap();
     }
     assert_holds(&published, AWKWARD);
-    assert_eq!(lab.tenant.rerun(&id).await.unwrap().finished().await.unwrap().exact_input().get(), input);
+    assert_eq!(lab.tenant.rerun(&id).await.unwrap().finished().await.unwrap().exact_input(), input);
 }
 
 /// A guest whose `call` hands its text to the one function that `world` imports, and ignores the result.
@@ -238,11 +240,11 @@ async fn added_steps_keep_their_digits() {
     lab.deploy("flow", "components: { adder: '' }\nsteps: [{ id: a, uses: adder.call, with: { value: '{input}' } }]")
         .await;
     let run = run(&lab, "flow", &format!(r#"[{{"id": "added", "set": {AWKWARD}}}]"#)).await;
-    assert_eq!(run.exact_record().get(), AWKWARD, "{:?}", run.error);
+    assert_eq!(run.exact_record(), AWKWARD, "{:?}", run.error);
 }
 
 #[tokio::test]
-async fn an_embedders_function_can_take_and_give_exact_values() {
+async fn raw_values_are_exact_in_a_start_and_in_an_embedders_function() {
     #[derive(Deserialize)]
     struct Arguments {
         value: Box<RawValue>,
@@ -256,7 +258,9 @@ async fn an_embedders_function_can_take_and_give_exact_values() {
     lab.tenant.upload("guest", forwarding_guest(world, "a:b/mirror", "reflect")).await.unwrap();
     lab.deploy("flow", "components: { guest: '' }\nsteps: [{ id: a, uses: guest.call, with: { value: '{input}' } }]")
         .await;
-    assert_eq!(run(&lab, "flow", AWKWARD).await.steps[0].exact_output().unwrap().get(), AWKWARD);
+    let input = RawValue::from_string(NUMBERS.into()).unwrap();
+    let run = lab.tenant.start("flow", &input).await.unwrap().finished().await.unwrap();
+    assert_eq!(run.steps[0].exact_output().unwrap(), NUMBERS);
 }
 
 #[tokio::test]
@@ -270,7 +274,7 @@ async fn secrets_are_masked_in_the_exact_form() {
         - { id: b, set: { text: 'it is {steps.a.0}', given: '{input}' } }";
     lab.deploy("flow", steps).await;
     let run = run(&lab, "flow", &format!("[{SECRET},1.10]")).await;
-    assert_eq!(run.exact_record().get(), r#"{"text":"it is [secret]","given":["[secret]",1.10]}"#);
+    assert_eq!(run.exact_record(), r#"{"text":"it is [secret]","given":["[secret]",1.10]}"#);
     assert_eq!(run.record["given"], json!(["[secret]", 1.1]));
     for shown in [serde_json::to_string(&run).unwrap(), format!("{run:?}")] {
         assert!(!shown.contains(&SECRET[..12]), "{shown}");
@@ -288,11 +292,11 @@ async fn a_run_serializes_exactly_and_still_works_as_plain_data() {
     lab.deploy("flow", PASS_THROUGH).await;
     let mut extreme = run(&lab, "flow", AWKWARD).await;
     let read_back: Run = serde_json::from_str(&serde_json::to_string(&extreme).unwrap()).unwrap();
-    assert_eq!(read_back.steps[0].exact_output().unwrap().get(), AWKWARD);
+    assert_eq!(read_back.steps[0].exact_output().unwrap(), AWKWARD);
     assert_eq!(json!(extreme)["input"]["spelt"], json!([1.1, 1000.0, -0.0, f64::MAX, 0.0]));
 
     Arc::make_mut(&mut extreme.input)["amount"] = json!("redacted");
-    assert_holds(extreme.exact_input().get(), r#""amount":"redacted""#);
+    assert_holds(&extreme.exact_input(), r#""amount":"redacted""#);
     assert_holds(&serde_json::to_string(&extreme).unwrap(), r#""amount":"redacted""#);
 
     let ordinary = run(&lab, "flow", "[1.10]").await;
@@ -383,7 +387,7 @@ async fn a_jetstream_message_is_exact() {
     bus.publish("JOBS", AWKWARD.into()).await.unwrap().await.unwrap();
     let started = until("a run starts", async || lab.tenant.runs(&Default::default()).await.unwrap().runs.pop()).await;
     let run = lab.tenant.finished(&started.id).await.unwrap();
-    assert_eq!((run.status, run.exact_input().get()), (RunStatus::Completed, AWKWARD));
+    assert_eq!((run.status, run.exact_input().as_str()), (RunStatus::Completed, AWKWARD));
 }
 
 #[tokio::test]

@@ -88,7 +88,7 @@ async fn where_any_json_will_do_a_number_stays_one_with_its_digits() {
     let id =
         lab.begin(&format!("- {{ id: a, uses: probe.echo, with: {{ value: {literals} }}, limits: {limits} }}")).await;
     assert_eq!(
-        lab.tenant.finished(&id).await.unwrap().steps[0].exact_output().unwrap().get(),
+        lab.tenant.finished(&id).await.unwrap().steps[0].exact_output().unwrap(),
         r#"[1.10,12345678901234567.89,123456789012345678901234567890,12e4567,31,1000000,1,0.5,"2024_01","no",true,null]"#
     );
 }

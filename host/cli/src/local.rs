@@ -113,7 +113,7 @@ pub(crate) async fn run(args: RunArgs, output: Output) -> Result<Exit> {
     with_host(host_builder(&args.data), tenant, async |_, tenant| {
         deploy(&tenant, &project).await?;
         let mut progress = Progress::new(&tenant);
-        let handle = tenant.start_exact(&flow.name, &input.to_raw(), options).await?;
+        let handle = tenant.start_exact(&flow.name, &input.to_string(), options).await?;
         let run = progress.follow(handle.id()).await?;
         Ok(show::print_outcome(&run, output))
     })

@@ -5,7 +5,6 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
-use serde_json::value::RawValue;
 use stepbox::{LinkState, SignalLink};
 
 use crate::ApiState;
@@ -117,7 +116,7 @@ pub(crate) async fn deliver(
     }
 }
 
-async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<Box<RawValue>> {
+async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<String> {
     let (payload_type, limit) = link.payload();
     let bytes = request::read_body(body, limit, "`limits.payload`").await?;
     let is_form = headers
@@ -125,7 +124,7 @@ async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> Api
         .is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
     // JSON is tried first: `curl -d` labels JSON as a form, and no form's body is valid JSON.
     match request::parse_json(&bytes) {
-        Err(_) if is_form => Ok(Form::of(payload_type).read(&bytes).to_raw()),
+        Err(_) if is_form => Ok(Form::of(payload_type).read(&bytes).to_string()),
         parsed => parsed,
     }
 }

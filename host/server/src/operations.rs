@@ -137,7 +137,7 @@ enum VerdictKind {
 
 async fn read_options<T: DeserializeOwned>(body: Body, tenant: &Tenant) -> ApiResult<T> {
     let json = request::read_json(body, tenant).await?;
-    serde_json::from_str(json.get()).map_err(|why| Problem::bad_request(format!("the body does not fit: {why}")))
+    serde_json::from_str(&json).map_err(|why| Problem::bad_request(format!("the body does not fit: {why}")))
 }
 
 /// Stop a run and unwind it.
@@ -225,7 +225,11 @@ pub(crate) async fn signal(
     let wait = Wait { wait: options.wait }.duration()?;
     let payload = request::read_json(body, &tenant).await?;
     match step_ref(options.step, options.visit, None, false)? {
-        Some(step) => tenant.signal_step(&id, &name, step, &payload).await?,
+        Some(step) => {
+            let payload: stepbox_core::json::Json =
+                payload.parse().map_err(|why| Problem::bad_request(format!("the body is not JSON: {why}")))?;
+            tenant.signal_step(&id, &name, step, &payload).await?;
+        }
         None => tenant.signal_exact(&id, &name, &payload).await?,
     }
     run_after_waiting(&tenant, &id, wait).await

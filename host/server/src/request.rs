@@ -9,7 +9,6 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use stepbox::Tenant;
 use stepbox_core::json::check_syntax;
 use tokio::time::Instant;
@@ -89,17 +88,17 @@ fn next_frame_deadline(began: Instant, bytes_received: usize) -> Instant {
     for_whole_body.min(for_this_pause)
 }
 
-/// Reads a JSON body within the tenant's `limits.payload`.
-pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<Box<RawValue>> {
+/// Reads a JSON body within the tenant's `limits.payload`. It stays text, so that its numbers keep their digits.
+pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<String> {
     let limit = tenant.policy().rules().limits.payload;
     parse_json(&read_body(body, limit, "`limits.payload`").await?)
 }
 
 /// An empty body is `{}`, and a byte order mark is skipped.
-pub(crate) fn parse_json(bytes: &[u8]) -> ApiResult<Box<RawValue>> {
+pub(crate) fn parse_json(bytes: &[u8]) -> ApiResult<String> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii();
     match check_syntax(if bytes.is_empty() { b"{}" } else { bytes }) {
-        Ok(json) => Ok(json.to_owned()),
+        Ok(json) => Ok(json.0.to_owned()),
         Err(why) => Err(Problem::bad_request(format!("the body is not JSON: {why}"))),
     }
 }

@@ -222,8 +222,7 @@ impl<'a> Checker<'a> {
         for entry in self.problems.map(node) {
             let code = entry.key.as_str();
             if code == IN_DOUBT {
-                let help =
-                    "an unknown outcome is always a defect; let it park the run, or make the step idempotent";
+                let help = "an unknown outcome is always a defect; let it park the run, or make the step idempotent";
                 self.problems.add(Code::KeyNeverFires, entry.key_span, "`in-doubt` cannot be classified", help);
             } else if let Some(possible) = &possible_codes
                 && !possible.contains(&code)

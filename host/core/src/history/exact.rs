@@ -8,7 +8,6 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::{Action, Attempt, Run, RunStatus, StepStatus, Unsettled, Visit};
 use crate::failure::Failure;
@@ -52,26 +51,26 @@ fn rounded(value: &Json) -> Arc<Value> {
 }
 
 impl Run {
-    /// [`Run::input`] with every number as it was given. A `Value` rounds those that are no 64-bit integer or float.
-    pub fn exact_input(&self) -> Box<RawValue> {
-        input_of(self).to_raw()
+    /// [`Run::input`] as JSON text, with every number as it was given. A `Value` rounds those that are no 64-bit integer or float.
+    pub fn exact_input(&self) -> String {
+        input_of(self).to_string()
     }
 
-    /// [`Run::record`] with every number as it was given.
-    pub fn exact_record(&self) -> Box<RawValue> {
-        record_of(self).to_raw()
+    /// [`Run::record`] as JSON text, with every number as it was given.
+    pub fn exact_record(&self) -> String {
+        record_of(self).to_string()
     }
 }
 
 impl Visit {
-    /// [`Visit::with`] with every number as it was given.
-    pub fn exact_with(&self) -> Option<Box<RawValue>> {
-        Some(self.original_with.of(self.with.as_ref()?).to_raw())
+    /// [`Visit::with`] as JSON text, with every number as it was given.
+    pub fn exact_with(&self) -> Option<String> {
+        Some(self.original_with.of(self.with.as_ref()?).to_string())
     }
 
-    /// [`Visit::output`] with every number as it was given.
-    pub fn exact_output(&self) -> Option<Box<RawValue>> {
-        Some(output_of(self)?.to_raw())
+    /// [`Visit::output`] as JSON text, with every number as it was given.
+    pub fn exact_output(&self) -> Option<String> {
+        Some(output_of(self)?.to_string())
     }
 }
 

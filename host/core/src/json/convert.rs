@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::de::{self, IgnoredAny, MapAccess};
+use serde::de::{self, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
+use super::parse::{RAW_VALUE, requested_text};
 use super::{Array, Json, Text};
 
 impl Json {
@@ -37,10 +37,6 @@ impl Json {
             }
             _ => false,
         }
-    }
-
-    pub fn to_raw(&self) -> Box<RawValue> {
-        serde_json::value::to_raw_value(self).expect("every key is text, and every float is finite")
     }
 }
 
@@ -114,7 +110,7 @@ impl<K: Into<Arc<str>>> FromIterator<(K, Json)> for Json {
 /// Compact JSON.
 impl fmt::Display for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.to_raw().get())
+        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
     }
 }
 
@@ -138,10 +134,6 @@ impl Serialize for Json {
     }
 }
 
-/// The name by which a `RawValue` asks `serde_json` for the text of a value. `RawValue` itself is not used to ask,
-/// because it fails with every other deserializer.
-const RAW_VALUE: &str = "$serde_json::private::RawValue";
-
 /// Exact when `serde_json` reads text straight into it. Other formats give rounded numbers, and so does whatever
 /// serde buffers: `flatten`, and enums that are untagged or internally tagged. Keep those out of what is stored.
 impl<'de> Deserialize<'de> for Json {
@@ -159,13 +151,12 @@ impl<'de> de::Visitor<'de> for JsonVisitor {
         f.write_str("any JSON value")
     }
 
-    /// `serde_json` answers with a map of one entry, whose value is the text.
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Json, A::Error> {
-        let (IgnoredAny, text): (_, String) = map.next_entry()?.ok_or_else(|| de::Error::missing_field(RAW_VALUE))?;
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Json, A::Error> {
+        let text: String = requested_text(map)?;
         text.parse().map_err(de::Error::custom)
     }
 
-    /// Any other deserializer ignores the name.
+    /// A deserializer other than `serde_json`'s ignores the name.
     fn visit_newtype_struct<D: Deserializer<'de>>(self, deserializer: D) -> Result<Json, D::Error> {
         Value::deserialize(deserializer).map(Json::from)
     }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 pub use self::number::Number;
 pub use self::object::Object;
-pub use self::parse::check_syntax;
+pub use self::parse::{JsonText, check_syntax};
 
 /// A JSON value. Two are equal if they mean the same: `1.0` equals `1`, and the order of keys does not count.
 #[derive(Clone, Default, PartialEq)]

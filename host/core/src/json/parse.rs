@@ -4,11 +4,11 @@
 //! built here, from text that is already known to be JSON.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::str::FromStr;
 
-use serde::Serialize;
-use serde::de::Error as _;
-use serde_json::value::RawValue;
+use serde::de::{self, Error as _, IgnoredAny, MapAccess};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Error, Result};
 
 use super::{Json, Number, Object};
@@ -17,13 +17,10 @@ use super::{Json, Number, Object};
 const MAX_DEPTH: usize = 128;
 
 impl Json {
-    /// Fails on half of a surrogate pair, which no Rust or WIT string can hold, and on nesting past 128 levels.
-    pub fn from_raw(raw: &RawValue) -> Result<Self> {
-        Self::from_valid_text(raw.get())
-    }
-
+    /// Besides bad syntax, it refuses half of a surrogate pair, which no Rust or WIT string can hold, and nesting
+    /// past 128 levels.
     pub fn from_slice(bytes: &[u8]) -> Result<Self> {
-        Self::from_raw(check_syntax(bytes)?)
+        Self::from_valid_text(check_syntax(bytes)?.0)
     }
 
     /// The JSON that `value` serializes to. A `RawValue` in it stays exact.
@@ -44,8 +41,44 @@ impl FromStr for Json {
     }
 }
 
-/// `bytes` as a `RawValue`, if they are one JSON value.
-pub fn check_syntax(bytes: &[u8]) -> Result<&RawValue> {
+/// The name by which a `RawValue` asks `serde_json` for the text of a value.
+pub(super) const RAW_VALUE: &str = "$serde_json::private::RawValue";
+
+/// The text of one JSON value, borrowed from what `serde_json` is reading. It stands in for `&RawValue`, which
+/// refuses an object whose first key is `$serde_json::private::RawValue`.
+#[derive(Debug, Clone, Copy)]
+pub struct JsonText<'a>(pub &'a str);
+
+impl<'de> Deserialize<'de> for JsonText<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct(RAW_VALUE, JsonTextVisitor)
+    }
+}
+
+struct JsonTextVisitor;
+
+impl<'de> de::Visitor<'de> for JsonTextVisitor {
+    type Value = JsonText<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON text")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> std::result::Result<Self::Value, A::Error> {
+        requested_text(map).map(JsonText)
+    }
+}
+
+/// `serde_json` answers a request for [`RAW_VALUE`] with a map of one entry, whose value is the text.
+pub(super) fn requested_text<'de, A: MapAccess<'de>, T: Deserialize<'de>>(
+    mut map: A,
+) -> std::result::Result<T, A::Error> {
+    let (IgnoredAny, text) = map.next_entry()?.ok_or_else(|| A::Error::missing_field(RAW_VALUE))?;
+    Ok(text)
+}
+
+/// `bytes` as text, if they are one JSON value.
+pub fn check_syntax(bytes: &[u8]) -> Result<JsonText<'_>> {
     serde_json::from_slice(bytes).map_err(|error| clearest_error(bytes, error))
 }
 

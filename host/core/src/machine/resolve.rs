@@ -1,7 +1,6 @@
 //! A person's verdict on a parked step, or on the writes that a step left unsettled.
 
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::operations::{Rejection, StepRef, conflict};
 use super::reopen::Reopen;
@@ -29,9 +28,9 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    /// As [`Verdict::Succeeded`], with every number of `output` as it is written there.
-    pub fn succeeded_exact(output: &RawValue) -> serde_json::Result<Self> {
-        Json::from_raw(output).map(Self::SucceededExact)
+    /// As [`Verdict::Succeeded`], from JSON text, keeping every digit of its numbers.
+    pub fn succeeded_exact(output: &str) -> serde_json::Result<Self> {
+        output.parse().map(Self::SucceededExact)
     }
 
     /// For Stepbox's own packages. It is no part of the stable API.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use serde_json::value::RawValue;
 use stepbox_core::json::Json;
 use stepbox_core::machine::{LinkState, Machine, Operation, Requester};
 use stepbox_core::types::Type;
@@ -59,8 +58,8 @@ impl Host {
         self.signal_by_link(token, payload.into()).await
     }
 
-    /// As [`Host::use_signal_link`], keeping every digit of the payload's numbers.
-    pub async fn use_signal_link_exact(&self, token: &str, payload: &RawValue) -> Result<()> {
+    /// As [`Host::use_signal_link`], from JSON text, keeping every digit of its numbers.
+    pub async fn use_signal_link_exact(&self, token: &str, payload: &str) -> Result<()> {
         self.signal_by_link(token, read_exact("the payload", payload)?).await
     }
 

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use stepbox_core::history;
 use stepbox_core::json::Json;
 use stepbox_core::machine::{Machine, Operation, Start, StepRef, Verdict};
@@ -49,8 +48,8 @@ impl Tenant {
         self.send_signal(id, name, payload.into(), None).await
     }
 
-    /// As [`Tenant::signal`], keeping every digit of the payload's numbers.
-    pub async fn signal_exact(&self, id: &str, name: &str, payload: &RawValue) -> Result<()> {
+    /// As [`Tenant::signal`], from JSON text, keeping every digit of its numbers.
+    pub async fn signal_exact(&self, id: &str, name: &str, payload: &str) -> Result<()> {
         self.send_signal(id, name, read_exact("the payload", payload)?, None).await
     }
 
@@ -62,9 +61,9 @@ impl Tenant {
         wait: StepRef,
         payload: &(impl Serialize + ?Sized),
     ) -> Result<()> {
-        let payload = serde_json::value::to_raw_value(payload)
+        let payload = Json::from_serialize(payload)
             .map_err(|why| Error::Invalid(format!("the payload has no JSON form: {why}")))?;
-        self.send_signal(id, name, read_exact("the payload", &payload)?, Some(wait)).await
+        self.send_signal(id, name, payload, Some(wait)).await
     }
 
     async fn send_signal(&self, id: &str, name: &str, payload: Json, wait: Option<StepRef>) -> Result<()> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 use stepbox_core::failure::FailureClass;
 use stepbox_core::history::{self, Run};
 use stepbox_core::json::Json;
@@ -55,8 +54,8 @@ impl StartOptions {
 }
 
 /// `what` names the value in the error.
-pub(super) fn read_exact(what: &str, value: &RawValue) -> Result<Json> {
-    Json::from_raw(value).map_err(|why| Error::Invalid(format!("{what} cannot be read: {why}")))
+pub(super) fn read_exact(what: &str, text: &str) -> Result<Json> {
+    text.parse().map_err(|why| Error::Invalid(format!("{what} is not JSON: {why}")))
 }
 
 /// A run that is on disk. Dropping this does not stop it.
@@ -119,8 +118,8 @@ impl Tenant {
         self.start_run(flow, input.into(), options.into_start()).await
     }
 
-    /// As [`Tenant::start_with`], keeping every digit of the input's numbers.
-    pub async fn start_exact(&self, flow: &str, input: &RawValue, options: StartOptions) -> Result<RunHandle> {
+    /// As [`Tenant::start_with`], from JSON text, keeping every digit of its numbers.
+    pub async fn start_exact(&self, flow: &str, input: &str, options: StartOptions) -> Result<RunHandle> {
         self.start_run(flow, read_exact("the input", input)?, options.into_start()).await
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Result;
-use serde_json::value::RawValue;
+use stepbox_core::json::JsonText;
 
 /// The text of one value within a document.
 #[derive(Clone, Copy)]
@@ -17,8 +17,8 @@ impl<'a> Json<'a> {
         serde_json::from_str(document).map(Self::of)
     }
 
-    fn of(value: &'a RawValue) -> Self {
-        Self(value.get())
+    fn of(value: JsonText<'a>) -> Self {
+        Self(value.0)
     }
 
     pub(super) fn is_null(self) -> bool {
@@ -39,16 +39,16 @@ impl<'a> Json<'a> {
     }
 
     pub(super) fn items(self) -> Result<Vec<Self>> {
-        let items: Option<Vec<&RawValue>> = serde_json::from_str(self.0)?;
+        let items: Option<Vec<JsonText<'a>>> = serde_json::from_str(self.0)?;
         Ok(items.unwrap_or_default().into_iter().map(Self::of).collect())
     }
 }
 
-pub(super) struct Fields<'a>(BTreeMap<String, &'a RawValue>);
+pub(super) struct Fields<'a>(BTreeMap<String, JsonText<'a>>);
 
 impl<'a> Fields<'a> {
     pub(super) fn get(&self, name: &str) -> Json<'a> {
-        self.0.get(name).map_or(NULL, |value| Json::of(value))
+        self.0.get(name).map_or(NULL, |value| Json::of(*value))
     }
 }
 
