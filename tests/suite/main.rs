@@ -37,6 +37,7 @@ mod steps;
 mod store;
 mod stores;
 mod telemetry;
+mod trigger_changes;
 mod triggers;
 mod upgrades;
 mod values;

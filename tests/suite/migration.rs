@@ -10,7 +10,8 @@ use std::time::Duration;
 use rusqlite::types::Value as Cell;
 use serde_json::{Value, json};
 use stepbox::{Host, Policy, Verdict};
-use stepbox_store::Database;
+use stepbox_core::machine::KeyOwner;
+use stepbox_store::{Database, Filter};
 use stepbox_tests::{Cli, Lab, Postgres, has, root};
 use tempfile::TempDir;
 
@@ -265,4 +266,38 @@ async fn format_1_can_be_read_and_backed_up_without_being_changed() {
     host.backup(folder.path().join("backup.db")).await.unwrap();
     host.shutdown().await;
     assert!(std::fs::read(folder.path().join("stepbox.db")).unwrap() == std::fs::read(fixture("stepbox.db")).unwrap());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_that_may_be_a_triggers_count_for_callers_too_and_the_installation_moves_with_its_store() {
+    const KEYS: [&str; 4] = ["cron:a:1", "hook:a:1", "jetstream:a:1", "order:1"];
+    let folder = old_folder();
+    for (place, key) in KEYS.iter().enumerate() {
+        let sql =
+            format!("UPDATE runs SET key = ?1 WHERE id = (SELECT id FROM runs ORDER BY id LIMIT 1 OFFSET {place})");
+        assert_eq!(sqlite(folder.path()).execute(&sql, [key]).unwrap(), 1);
+    }
+    let address = |server: &Postgres| Database { url: server.url.clone(), lease: Duration::from_secs(60) };
+    let upgraded_database = old_database(folder.path()).await;
+    let moved_database = Postgres::start().await;
+    stepbox_store::migrate(folder.path(), &address(&moved_database)).await.unwrap();
+    let in_folder = stepbox_store::open(folder.path()).unwrap();
+    let upgraded = stepbox_store::connect(&address(&upgraded_database)).await.unwrap();
+    let moved = stepbox_store::connect(&address(&moved_database)).await.unwrap();
+
+    assert_eq!(moved.installation().await.unwrap(), in_folder.installation().await.unwrap());
+    for store in [in_folder, upgraded, moved] {
+        assert!(store.installation().await.unwrap().had_flows_in_format_1);
+        let tenant = &store.tenants().await.unwrap()[0];
+        for key in KEYS {
+            let callers = store.run_with_key(tenant, KeyOwner::Caller, key).await.unwrap();
+            let triggers = store.run_with_key(tenant, KeyOwner::Trigger, key).await.unwrap();
+            assert!(callers.is_some(), "{key}");
+            assert_eq!(triggers, if key == "order:1" { None } else { callers }, "{key}");
+            let by_key = Filter { key: Some(key.into()), limit: 9, ..Filter::default() };
+            has!(store.runs(tenant, &by_key).await.unwrap(), [{ "key": key }]);
+        }
+        let ticks = Filter { trigger_key_prefix: Some("cron:a:".into()), limit: 9, ..Filter::default() };
+        has!(store.runs(tenant, &ticks).await.unwrap(), [{ "key": "cron:a:1" }]);
+    }
 }

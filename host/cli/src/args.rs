@@ -101,6 +101,13 @@ pub(crate) enum Command {
         #[command(flatten)]
         server: Server,
     },
+    /// Show when each schedule of a flow on a server next ticks
+    Schedules {
+        /// The name of a deployed flow
+        flow: String,
+        #[command(flatten)]
+        server: Server,
+    },
     /// Start a run on a server
     Start(StartArgs),
     /// List, show and recover runs, on a server or in a data folder

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde_json::json;
-use stepbox::{ComponentInfo, Policy};
+use stepbox::{ComponentInfo, Policy, Schedule};
 use stepbox_core::check::component_problems;
 use stepbox_core::diagnostic::Code;
 
@@ -18,9 +19,14 @@ pub(crate) fn check(flow: &Path, policy: Option<&Path>, interfaces: &args::Inter
     };
     let project = Project::read(flow, Some(&policy))?;
     let (flow, warnings) = project.check(Some(&policy), &project::interfaces(interfaces)?)?;
-    output.result(&json!({ "diagnostics": warnings }), || {
+    let schedules: Vec<_> = flow.schedules().map(|cron| Schedule::of(cron, cron.next(Timestamp::now()))).collect();
+    let mut document = json!({ "diagnostics": warnings });
+    if !schedules.is_empty() {
+        document["schedules"] = json!(schedules);
+    }
+    output.result(&document, || {
         draw_diagnostics(&warnings);
-        format!("Flow `{}` passes. Its class is `{}`.", flow.name, flow.class())
+        format!("Flow `{}` passes. Its class is `{}`.\n{}", flow.name, flow.class(), show::schedules(&schedules))
     });
     Ok(Exit::Success)
 }

@@ -77,6 +77,7 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Migrate { data, database } => local::migrate(&data, database, output).await,
         Command::Upload { component, name, server } => remote::upload(&component, name, &server, output).await,
         Command::Deploy { flow, server } => remote::deploy(&flow, &server, output).await,
+        Command::Schedules { flow, server } => remote::schedules(&flow, &server, output).await,
         Command::Start(args) => remote::start(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
         Command::Completions { shell } => {

@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::http::Method;
 use futures_util::stream;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::Value;
+use serde_json::{Value, json};
 use stepbox::{FlowInfo, Run};
 
 use crate::api::{Api, ApiRequest};
@@ -76,7 +76,10 @@ pub(crate) async fn deploy(path: &Path, server: &Server, output: Output) -> Resu
         deployed.insert(flow.path.clone(), info);
     }
     let info = &deployed[&project.path];
-    output.result(info, || format!("Deployed `{}` as version {}.", info.deployed.name, info.deployed.version));
+    output.result(info, || {
+        let schedules = show::schedules(&info.schedules);
+        format!("Deployed `{}` as version {}.\n{schedules}", info.deployed.name, info.deployed.version)
+    });
     Ok(Exit::Success)
 }
 
@@ -98,6 +101,18 @@ async fn deploy_flow(api: &Api, flow: &Project, deployed: &HashMap<PathBuf, Flow
         request = request.query("pin", pin);
     }
     api.send(request).await.map_err(|why| why.in_file(&flow.path, &flow.text))
+}
+
+pub(crate) async fn schedules(flow: &str, server: &Server, output: Output) -> Result<Exit> {
+    let info: FlowInfo = Api::remote(server)?.send(ApiRequest::new(Method::GET, &["flows", flow])).await?;
+    output.result(&json!({ "schedules": info.schedules }), || {
+        if info.schedules.is_empty() {
+            format!("Flow `{flow}` has no schedule.")
+        } else {
+            show::schedules(&info.schedules)
+        }
+    });
+    Ok(Exit::Success)
 }
 
 pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {

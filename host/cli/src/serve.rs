@@ -76,7 +76,7 @@ async fn build_host(args: &ServeArgs, own_url: &str, policies: &BTreeSet<PathBuf
         .slots(args.slots)
         .code_memory(args.code_memory)
         .compiler(own_program()?)
-        .link_traces(telemetry::link);
+        .link_traces_with_state(telemetry::link);
     if let Some(url) = &args.database {
         builder = builder.database(url);
     }

@@ -1,6 +1,6 @@
 //! Runs and components, for people.
 
-use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, StepStatus, Visit};
+use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, Schedule, StepStatus, Visit};
 use stepbox_core::history::{input_of, record_of};
 use stepbox_core::text::{cut, list};
 
@@ -192,6 +192,18 @@ pub(crate) fn runs(runs: &[RunSummary]) -> String {
         }
     }
     table
+}
+
+/// A line for each.
+pub(crate) fn schedules(schedules: &[Schedule]) -> String {
+    let mut text = String::new();
+    for Schedule { cron, timezone, next_tick, .. } in schedules {
+        text += &match next_tick {
+            Some(tick) => format!("Schedule `{cron}` ({timezone}) next ticks at {tick}.\n"),
+            None => format!("Schedule `{cron}` ({timezone}) is off.\n"),
+        };
+    }
+    text
 }
 
 pub(crate) fn component(info: &ComponentInfo) -> String {

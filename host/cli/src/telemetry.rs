@@ -67,7 +67,7 @@ pub(crate) fn for_server(format: LogFormat) -> Result<Telemetry> {
     let provider = otlp_provider()?;
     let spans = tracing_opentelemetry::layer()
         .with_tracer(provider.tracer("stepbox"))
-        .with_filter(Targets::new().with_target("stepbox::driver", Level::INFO));
+        .with_filter(Targets::new().with_target("stepbox::runs", Level::INFO));
     tracing_subscriber::registry().with(logs.with_filter(filter)).with(spans).init();
     Ok(Telemetry { provider: Some(provider) })
 }
@@ -151,8 +151,11 @@ impl<E: SpanExporter> SpanExporter for LoggingExporter<E> {
 }
 
 /// Makes a run's span a child of its caller's.
-pub(crate) fn link(span: &tracing::Span, traceparent: &str) {
-    let headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
+pub(crate) fn link(span: &tracing::Span, traceparent: &str, tracestate: Option<&str>) {
+    let mut headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
+    if let Some(tracestate) = tracestate {
+        headers.insert("tracestate".to_owned(), tracestate.to_owned());
+    }
     // This fails only for a span that is not exported, which needs no parent.
     let _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
 }

@@ -18,6 +18,7 @@ pub mod policy;
 pub mod protocol;
 pub mod signature;
 pub mod text;
+pub mod trace;
 pub mod types;
 pub mod units;
 pub mod value;

@@ -71,7 +71,7 @@ pub use stepbox_sandbox::CallContext;
 pub use self::api::attention::{Attention, Cause};
 pub use self::api::builder::HostBuilder;
 pub use self::api::components::{Component, ComponentInfo, FunctionInfo, Param};
-pub use self::api::flows::FlowInfo;
+pub use self::api::flows::{FlowInfo, Schedule};
 pub use self::api::hook::Hook;
 pub use self::api::host::Host;
 pub use self::api::interface::Interface;

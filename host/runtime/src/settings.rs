@@ -7,7 +7,7 @@ use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_sandbox::SecretStore;
 
 pub(crate) type Classifier = Box<dyn Fn(&str, &Failure) -> Option<FailureClass> + Send + Sync>;
-pub(crate) type TraceLinker = Box<dyn Fn(&tracing::Span, &str) + Send + Sync>;
+pub(crate) type TraceLinker = Box<dyn Fn(&tracing::Span, &str, Option<&str>) + Send + Sync>;
 
 /// Which runs a host takes up.
 #[derive(Debug, Clone, Copy, PartialEq)]

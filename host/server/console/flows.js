@@ -39,6 +39,10 @@ function endings({ endings, bounds, worstCase: { seconds, fuel, perRound } }) {
   ];
 }
 
+function schedule({ cron, timezone, nextTick }) {
+  return h(".pad.row", h(".grow", h("code", cron), h("span.soft", ` ${timezone}`)), h("span.soft", nextTick ? ["next ", time(nextTick)] : "off"));
+}
+
 function starter(name, input) {
   const [controls, read] = fields(input);
   const start = async () => {
@@ -58,12 +62,13 @@ export const flow = {
     const other = ({ version: number, deployedAt }) =>
       h(".pad.row", h(".grow", number === version ? h("strong", `version ${number}`) : link(`flows/${name}`, `version ${number}`, { version: number })), h("span.soft", time(deployedAt)));
     const pins = Object.entries(info.components);
+    const schedules = info.schedules.length > 0 && [h("h2", "Schedules"), list(info.schedules.map(schedule))];
     return [
       h(".row", h(".row.grow", h("h1", name), badge(info.class), h("span.soft", `version ${version}`)), link("runs", "Its runs", { flow: name })),
       info.diagnostics.map(({ code, message, help }) => h(".notice.parked", h("strong", code), h("p", message), h("p.soft", help))),
       h(
         ".columns",
-        h("section", h("h2", "Steps"), graph(shape), pins.length > 0 && [h("h2", "Pinned components"), list(pins.map(pin))], h("h2", "Versions"), list(versions.map(other))),
+        h("section", h("h2", "Steps"), graph(shape), schedules, pins.length > 0 && [h("h2", "Pinned components"), list(pins.map(pin))], h("h2", "Versions"), list(versions.map(other))),
         h("section", canOperate() && version === versions[0].version && starter(name, shape.input), endings(found), h("h2", "Source"), h(".card.pad", h("pre", { tabindex: 0 }, info.source))),
       ),
     ];

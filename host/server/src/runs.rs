@@ -146,6 +146,12 @@ pub(crate) async fn start(
     }
     if let Some(traceparent) = request::header_text(&headers, "traceparent") {
         options = options.traceparent(traceparent);
+        for tracestate in headers.get_all("tracestate") {
+            // One that is not ASCII is not valid, and a bad trace header must not fail the request.
+            if let Ok(tracestate) = tracestate.to_str() {
+                options = options.tracestate(tracestate);
+            }
+        }
     }
     let input = request::read_json(body, &tenant).await?;
     let handle = tenant.start_exact(&name, &input, options).await?;

@@ -51,7 +51,7 @@ pub(crate) fn judge<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<
     }
     let mut new_keys = BTreeSet::new();
     for key in commit.new_keys() {
-        if !new_keys.insert(key) || view.has_run_with_key(&commit.tenant, key)? {
+        if view.has_run_with_key(&commit.tenant, &key)? || !new_keys.insert(key) {
             return Err(CommitError::Duplicate);
         }
     }

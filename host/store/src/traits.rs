@@ -7,9 +7,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary, Visit};
 use stepbox_core::kv::{Bytes, Scan, Transaction};
+use stepbox_core::machine::KeyOwner;
 use tokio::sync::mpsc;
 
-use crate::model::{Commit, ComponentRow, Filter, FlowRow, Notice, Receipt, Result, RunId, StoredRun, Usage};
+use crate::model::{
+    Commit, ComponentRow, Filter, FlowRow, Installation, Notice, Receipt, Result, RunId, StoredRun, Usage,
+};
 
 /// Runs, their history, and what tenants use.
 #[async_trait]
@@ -22,8 +25,8 @@ pub trait RunStore: Send + Sync {
 
     async fn tenant_of(&self, id: RunId) -> Result<Option<String>>;
 
-    /// The run that the idempotency key `key` started.
-    async fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>>;
+    /// The run that the idempotency key `key` of `owner` started.
+    async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>>;
 
     /// A run's whole state, with no history.
     async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>>;
@@ -81,6 +84,8 @@ pub trait KeyStore: Send + Sync {
 /// before it left, and is refused as a `Conflict` if a flow would then pin something that is not stored.
 #[async_trait]
 pub trait CatalogStore: Send + Sync {
+    async fn installation(&self) -> Result<Installation>;
+
     /// Every version of one component, or of all, by name and then newest first.
     async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>>;
 

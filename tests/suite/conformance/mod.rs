@@ -7,6 +7,7 @@ mod errors;
 mod keys;
 mod runs;
 mod sharing;
+mod triggers;
 mod writes;
 
 /// Runs each of a module's tests on each of the backends named.

@@ -2,6 +2,7 @@
 
 use stepbox_core::history::RunStatus::{Cancelled, Completed, Failed, Parked, Running};
 use stepbox_core::history::{StepStatus, Visit};
+use stepbox_core::machine::KeyOwner;
 use stepbox_store::{Filter, RunId, Usage};
 use stepbox_tests::until;
 
@@ -50,8 +51,8 @@ async fn a_run_is_read_back_as_its_commits_left_it(store: &Backend) {
     assert_eq!(store.tenants().await.unwrap(), [TENANT, "other"]);
     assert_eq!(store.tenant_of(id(2)).await.unwrap().as_deref(), Some("other"));
     assert_eq!(store.tenant_of(id(3)).await.unwrap(), None);
-    assert_eq!(store.run_with_key(TENANT, "k").await.unwrap(), Some(id(1)));
-    assert_eq!(store.run_with_key("other", "k").await.unwrap(), None);
+    assert_eq!(store.run_with_key(TENANT, KeyOwner::Caller, "k").await.unwrap(), Some(id(1)));
+    assert_eq!(store.run_with_key("other", KeyOwner::Caller, "k").await.unwrap(), None);
     assert!(store.state("other", id(1)).await.unwrap().is_none());
     assert!(store.shown("other", id(1), 1).await.unwrap().is_none());
 }
@@ -66,8 +67,8 @@ async fn a_long_history_comes_in_answers_of_bounded_size(store: &Backend) {
 
 async fn runs_are_listed_counted_and_grouped(store: &Backend) {
     let runs = [
-        run(1).key("cron/1").ended(Completed, 9),
-        run(2).key("cron/2").ended(Failed, 9).error("pay", "declined"),
+        run(1).trigger_key("cron/1").ended(Completed, 9),
+        run(2).trigger_key("cron/2").ended(Failed, 9).error("pay", "declined"),
         run(3).key("order").ended(Failed, 9).error("ship", "lost").flow("other"),
         run(4).ended(Failed, 9).error("pay", "declined").unsettled(),
         run(5).status(Parked).error("pay", "trap").unsettled(),
@@ -88,7 +89,7 @@ async fn runs_are_listed_counted_and_grouped(store: &Backend) {
         (Filter { step: text("pay"), ..all.clone() }, vec![5, 4, 2]),
         (Filter { step: text("pay"), code: text("declined"), ..all.clone() }, vec![4, 2]),
         (Filter { key: text("order"), ..all.clone() }, vec![3]),
-        (Filter { key_prefix: text("cron/"), ..all.clone() }, vec![2, 1]),
+        (Filter { trigger_key_prefix: text("cron/"), ..all.clone() }, vec![2, 1]),
         (Filter { unsettled: true, ..all.clone() }, vec![5, 4]),
         (Filter { since: Some(at(2)), before: Some(id(4)), ..all.clone() }, vec![3, 2]),
     ] {

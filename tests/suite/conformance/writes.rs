@@ -5,7 +5,7 @@ use serde_json::json;
 use stepbox_core::failure::Failure;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::kv::{Scan, Transaction, Write};
-use stepbox_core::machine::{Checkpoint, Part};
+use stepbox_core::machine::{Checkpoint, KeyOwner, Part};
 use stepbox_store::{Cached, Commit, RunId, RunWrite, Usage};
 
 pub(super) const TENANT: &str = "acme";
@@ -34,6 +34,7 @@ pub(super) fn run(number: i64) -> Run {
     });
     let checkpoint = Checkpoint {
         summary: serde_json::from_value(summary).unwrap(),
+        key_owner: KeyOwner::Caller,
         wake: None,
         has_unsettled: false,
         state: format!("state of {number}"),
@@ -65,6 +66,11 @@ impl Run {
     pub(super) fn key(mut self, key: &str) -> Self {
         self.0.checkpoint.summary.key = Some(key.into());
         self
+    }
+
+    pub(super) fn trigger_key(mut self, key: &str) -> Self {
+        self.0.checkpoint.key_owner = KeyOwner::Trigger;
+        self.key(key)
     }
 
     pub(super) fn state(mut self, state: &str) -> Self {

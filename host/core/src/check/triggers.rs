@@ -75,7 +75,8 @@ impl Checker<'_> {
             Some(input) => input.to_literal(&self.input),
             None => Json::Object(Object::default()),
         };
-        let cron = Cron { id: cron_id(fields), schedule: schedule?, zone, input, overlap, catch_up };
+        let expression = fields.get("cron")?.as_str()?.trim().to_owned();
+        let cron = Cron { id: cron_id(fields), expression, schedule: schedule?, zone, input, overlap, catch_up };
         if let Err(why) = conform(&cron.input_at(Timestamp::UNIX_EPOCH), &self.input) {
             let message = format!("this trigger's input does not fit the flow: {why}");
             let help = "give it under `input`; \"{tick}\" is the tick's time";

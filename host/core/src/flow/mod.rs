@@ -56,6 +56,13 @@ impl Flow {
         self.steps.get(*self.index.get(id)?)
     }
 
+    pub fn schedules(&self) -> impl Iterator<Item = &Cron> {
+        self.triggers.iter().filter_map(|trigger| match trigger {
+            Trigger::Cron(cron) => Some(&**cron),
+            Trigger::Hook(_) | Trigger::JetStream(_) => None,
+        })
+    }
+
     pub fn class(&self) -> Class {
         self.widest.as_ref().map_or(Class::Pure, |(_, effect)| effect.class())
     }

@@ -21,6 +21,8 @@ pub enum Trigger {
 pub struct Cron {
     /// Tells its runs' keys from those of the flow's other schedules, and stays the same across deploys.
     pub id: String,
+    /// As the flow has it.
+    pub expression: String,
     pub schedule: croner::Cron,
     pub zone: TimeZone,
     pub input: Json,
@@ -113,18 +115,21 @@ impl Cron {
 mod tests {
     use super::*;
 
-    /// The ticks of a schedule in Berlin on one UTC day, as a host that looks once a minute finds them.
-    fn ticks(schedule: &str, day: &str) -> Vec<String> {
-        let schedule = Cron::schedule(schedule).unwrap();
-        let zone = TimeZone::get("Europe/Berlin").unwrap();
-        let cron = Cron {
+    fn in_zone(expression: &str, zone: &str) -> Cron {
+        Cron {
             id: String::new(),
-            schedule,
-            zone,
+            expression: expression.into(),
+            schedule: Cron::schedule(expression).unwrap(),
+            zone: TimeZone::get(zone).unwrap(),
             input: Json::Null,
             overlap: Overlap::Skip,
             catch_up: Duration::ZERO,
-        };
+        }
+    }
+
+    /// The ticks of a schedule in Berlin on one UTC day, as a host that looks once a minute finds them.
+    fn ticks(schedule: &str, day: &str) -> Vec<String> {
+        let cron = in_zone(schedule, "Europe/Berlin");
         let start: Timestamp = format!("{day}T00:00:00Z").parse().unwrap();
         let end = start + Duration::from_hours(3);
         let mut found: Vec<_> = (1..=180)
@@ -151,6 +156,26 @@ mod tests {
         assert_eq!(ticks("30 2 * * *", "2027-10-31"), ["00:30"]);
         assert_eq!(ticks("30 2,3 * * *", "2027-10-31"), ["00:30", "02:30"]);
         assert_eq!(ticks("30 * * * *", "2027-10-31"), ["00:30", "01:30", "02:30"]);
+    }
+
+    /// The days of August 2027 on which a schedule ticks. Its Fridays are the 6th, 13th, 20th and 27th.
+    fn days_in_august(expression: &str) -> Vec<u8> {
+        let cron = in_zone(expression, "UTC");
+        let first = cron.next("2027-07-31T12:00:00Z".parse().unwrap());
+        let ticks = std::iter::successors(first, |tick| cron.next(*tick)).map(|tick| tick.to_string());
+        ticks.take_while(|tick| tick.starts_with("2027-08")).map(|tick| tick[8..10].parse().unwrap()).collect()
+    }
+
+    #[test]
+    fn a_day_matches_either_day_field_unless_a_plus_asks_for_both() {
+        assert_eq!(days_in_august("0 0 1,13 * *"), [1, 13]);
+        assert_eq!(days_in_august("0 0 * * FRI"), [6, 13, 20, 27]);
+        assert_eq!(days_in_august("0 0 ? * FRI"), [6, 13, 20, 27]);
+        assert_eq!(days_in_august("0 0 1,13 * FRI"), [1, 6, 13, 20, 27]);
+        assert_eq!(days_in_august("0 0 */15 * FRI"), [1, 6, 13, 16, 20, 27, 31]);
+        assert_eq!(days_in_august("0 0 1,13 * +FRI"), [13]);
+        assert_eq!(days_in_august("0 0 L * *"), [31]);
+        assert_eq!(days_in_august("0 0 * * FRI#2"), [13]);
     }
 
     #[test]

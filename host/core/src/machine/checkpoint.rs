@@ -33,6 +33,7 @@ pub struct Part {
 #[derive(Debug, Clone)]
 pub struct Checkpoint {
     pub summary: RunSummary,
+    pub key_owner: super::KeyOwner,
     /// When a run that nobody holds must be taken up.
     pub wake: Option<Timestamp>,
     pub has_unsettled: bool,
@@ -93,6 +94,7 @@ impl Machine {
         }
         Ok(Checkpoint {
             summary: self.summary(),
+            key_owner: self.head.key_owner,
             wake: if self.head.status == RunStatus::Running { None } else { self.wake },
             has_unsettled: !self.tables.unsettled.is_empty(),
             state,

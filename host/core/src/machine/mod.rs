@@ -35,6 +35,7 @@ pub(crate) use self::exploring::{FAIL_STEP_MESSAGE, MAX_ITEMS, Question};
 pub use self::links::LinkState;
 pub use self::operations::{Operation, Rejection, Requester, StepRef, Upgrade};
 pub use self::resolve::Verdict;
+pub use self::state::KeyOwner;
 use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
 use self::walk::{Parked, Progress, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
@@ -42,6 +43,7 @@ use crate::flow::{Callee, Flow};
 use crate::history::{Attempt, RunStatus};
 use crate::json::Json;
 use crate::policy::{AttemptLimits, Policy};
+use crate::trace::TraceContext;
 
 /// The world outside the run, at one moment.
 #[derive(Debug, Clone, Copy)]
@@ -58,13 +60,13 @@ pub struct Start {
     pub id: String,
     pub version: u32,
     pub key: Option<String>,
+    pub key_owner: KeyOwner,
     pub origin: Option<String>,
     /// Random. Signal links, idempotency keys and jitter derive from it.
     pub seed: [u8; 16],
     /// Steps whose attempts are made to fail.
     pub rehearse: BTreeMap<String, FailureClass>,
-    /// The caller's W3C `traceparent`.
-    pub trace: Option<String>,
+    pub trace: TraceContext,
     /// Why its input was refused. The run then starts as failed, so that the input is kept with the cause.
     pub refusal: Option<Failure>,
 }
@@ -277,8 +279,8 @@ impl Machine {
         (&self.head.flow, self.head.version, &self.head.upgrades)
     }
 
-    pub fn trace(&self) -> Option<&str> {
-        self.head.trace.as_deref()
+    pub fn trace(&self) -> TraceContext {
+        TraceContext { parent: self.head.trace.clone(), state: self.head.trace_state.clone() }
     }
 
     /// When it must be advanced even if nothing has happened.

@@ -26,6 +26,16 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// Who chose a run's idempotency key. Each has a namespace of its own, so that no caller can keep a trigger from
+/// starting its run, and no sender of a webhook can use up a caller's key.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyOwner {
+    #[default]
+    Caller,
+    Trigger,
+}
+
 /// The part that every commit writes. Its size depends on the flow's shape, never on the run's length.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Head {
@@ -43,9 +53,13 @@ pub(super) struct Head {
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub key_owner: KeyOwner,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub trace: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trace_state: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub seed: String,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -81,7 +95,7 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn new(flow: String, start: Start, root: Frame, now: Timestamp) -> Self {
-        let Start { id, version, key, origin, seed, rehearse, trace, refusal: _ } = start;
+        let Start { id, version, key, key_owner, origin, seed, rehearse, trace, refusal: _ } = start;
         Self {
             id,
             flow,
@@ -92,8 +106,10 @@ impl Head {
             serial: 0,
             ended_at: None,
             key,
+            key_owner,
             origin,
-            trace,
+            trace: trace.parent,
+            trace_state: trace.state,
             seed: hex::encode(seed),
             error: None,
             routed: None,

@@ -105,7 +105,15 @@ impl HostBuilder {
     }
 
     /// Lets you tie a run's span to the `traceparent` that it was started with, also after a wait or a restart.
-    pub fn link_traces(mut self, link: impl Fn(&tracing::Span, &str) + Send + Sync + 'static) -> Self {
+    pub fn link_traces(self, link: impl Fn(&tracing::Span, &str) + Send + Sync + 'static) -> Self {
+        self.link_traces_with_state(move |span, traceparent, _tracestate| link(span, traceparent))
+    }
+
+    /// In place of [`HostBuilder::link_traces`]: `link` is also given the `tracestate`, if there was one.
+    pub fn link_traces_with_state(
+        mut self,
+        link: impl Fn(&tracing::Span, &str, Option<&str>) + Send + Sync + 'static,
+    ) -> Self {
         self.settings.trace_linker = Some(Box::new(link));
         self
     }

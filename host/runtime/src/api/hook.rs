@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use stepbox_core::flow::Trigger;
-use stepbox_core::machine::Start;
+use stepbox_core::flow::{self, Flow, Trigger};
+use stepbox_core::machine::{KeyOwner, Start};
 use stepbox_core::types::Type;
 use subtle::ConstantTimeEq;
 
@@ -14,6 +14,9 @@ use super::host::Host;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::runs::start;
+
+/// For the names and values of a request together. It is above what HTTP servers let through.
+const MAX_HEADER_BYTES: usize = 512 << 10;
 
 /// A webhook whose secret has been recognised. See [`Host::hook`].
 #[derive(Debug, Clone)]
@@ -30,13 +33,14 @@ fn no_hook() -> Error {
 impl Host {
     /// The hook whose URL ends in `secret`.
     pub fn hook(&self, secret: &str) -> Result<Hook> {
-        let (hash, mut found) = (Sha256::digest(secret), None);
+        let hash = Sha256::digest(secret);
+        let mut found = None;
         // Every entry is compared, in constant time.
         for tenant in self.tenants() {
-            for (name, grant) in
-                tenant.state.env.policy().triggers.hooks.iter().filter(|(_, grant)| grant.sha256.ct_eq(&hash).into())
-            {
-                found = Some(Hook { tenant: tenant.clone(), name: name.clone(), flow: grant.flow.clone() });
+            for (name, grant) in &tenant.state.env.policy().triggers.hooks {
+                if grant.sha256.ct_eq(&hash).into() {
+                    found = Some(Hook { tenant: tenant.clone(), name: name.clone(), flow: grant.flow.clone() });
+                }
             }
         }
         found.ok_or_else(no_hook)
@@ -53,36 +57,61 @@ impl Hook {
     /// the first one's run.
     pub async fn deliver(&self, headers: Vec<(String, String)>, body: &[u8]) -> Result<String> {
         let runs = &self.tenant.state.runs;
-        let deployed = runs
-            .catalog
-            .flows
-            .newest(&self.flow)
-            .await
-            .map_err(|why| if let Error::NotFound(_) = why { no_hook() } else { why })?;
-        let mut hooks = deployed
-            .flow
-            .triggers
-            .iter()
-            .filter_map(|trigger| if let Trigger::Hook(hook) = trigger { Some(hook) } else { None });
-        let hook = hooks.find(|hook| hook.name == self.name).ok_or_else(no_hook)?;
-
-        let mut joined = BTreeMap::<String, String>::new();
-        for (name, value) in headers {
-            joined.entry(name.to_lowercase()).and_modify(|earlier| *earlier += &format!(", {value}")).or_insert(value);
-        }
-        let key = hook.dedupe.as_ref().map(|header| {
-            let id = joined
-                .get(header)
-                .filter(|id| !id.is_empty())
-                .ok_or_else(|| Error::Invalid(format!("the header `{header}` is missing")))?;
-            Ok(format!("hook:{}:{id}", self.name))
-        });
-        let start = Start { key: key.transpose()?, ..Start::default() };
-        let body = match deployed.flow.input.part("body") {
-            Ok(ty) if !Type::String.fits(&ty) => BASE64_STANDARD.encode(body),
-            _ => str::from_utf8(body).map_err(|why| Error::Invalid(format!("the body is not UTF-8: {why}")))?.into(),
+        let loaded = match runs.catalog.flows.newest(&self.flow).await {
+            Err(Error::NotFound(_)) => return Err(no_hook()),
+            loaded => loaded?,
         };
-        let input = start::admit(runs, &deployed, json!({ "headers": joined, "body": body }).into(), &start)?;
-        Ok(start::start(runs, deployed, input, start).await?.id().to_string())
+        let trigger = self.trigger_in(&loaded.flow).ok_or_else(no_hook)?;
+        // The limit is on the body as it was sent. In the input it can be six times as large, with headers beside it.
+        let limit = self.body_limit();
+        if body.len() as u64 > limit {
+            return Err(Error::TooLarge(format!(
+                "the body is {} bytes, and `limits.payload` allows {limit}",
+                body.len()
+            )));
+        }
+        let headers = join_headers(headers)?;
+        let start = Start { key: dedupe_key(trigger, &headers)?, key_owner: KeyOwner::Trigger, ..Start::default() };
+        let input = json!({ "headers": headers, "body": body_as_text(&loaded.flow, body)? });
+        let input = start::admit_any_size(&loaded, input.into(), &start)?;
+        Ok(start::start(runs, loaded, input, start).await?.id().to_string())
     }
+
+    fn trigger_in<'f>(&self, flow: &'f Flow) -> Option<&'f flow::Hook> {
+        flow.triggers.iter().find_map(|trigger| match trigger {
+            Trigger::Hook(hook) if hook.name == self.name => Some(hook),
+            _ => None,
+        })
+    }
+}
+
+/// By name in lower case. The values of a repeated header are joined with commas.
+fn join_headers(headers: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+    let size: usize = headers.iter().map(|(name, value)| name.len() + ": ".len() + value.len()).sum();
+    if size > MAX_HEADER_BYTES {
+        return Err(Error::Invalid(format!("the headers are {size} bytes, and a hook takes {MAX_HEADER_BYTES}")));
+    }
+    let mut joined = BTreeMap::<String, String>::new();
+    for (name, value) in headers {
+        joined.entry(name.to_lowercase()).and_modify(|earlier| *earlier += &format!(", {value}")).or_insert(value);
+    }
+    Ok(joined)
+}
+
+fn dedupe_key(trigger: &flow::Hook, headers: &BTreeMap<String, String>) -> Result<Option<String>> {
+    let Some(header) = &trigger.dedupe else { return Ok(None) };
+    match headers.get(header) {
+        Some(id) if !id.is_empty() => Ok(Some(format!("hook:{}:{id}", trigger.name))),
+        _ => Err(Error::Invalid(format!("the header `{header}` is missing"))),
+    }
+}
+
+/// Base64 for a flow that takes bytes.
+fn body_as_text(flow: &Flow, body: &[u8]) -> Result<String> {
+    let takes_bytes = flow.input.part("body").is_ok_and(|ty| !Type::String.fits(&ty));
+    if takes_bytes {
+        return Ok(BASE64_STANDARD.encode(body));
+    }
+    let text = str::from_utf8(body).map_err(|why| Error::Invalid(format!("the body is not UTF-8: {why}")))?;
+    Ok(text.into())
 }

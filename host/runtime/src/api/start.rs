@@ -10,11 +10,12 @@ use stepbox_core::history::{self, Run};
 use stepbox_core::json::Json;
 use stepbox_core::machine::Start;
 use stepbox_core::text::quote;
+use stepbox_core::trace::TraceContext;
 use stepbox_store::RunId;
 
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
-use crate::runs::start::{self, MAX_TRACEPARENT, StartReceipt, Started};
+use crate::runs::start::{self, StartReceipt, Started};
 use crate::runs::{driver, stored};
 use crate::settings::Mode;
 
@@ -23,7 +24,7 @@ use crate::settings::Mode;
 #[must_use]
 pub struct StartOptions {
     key: Option<String>,
-    trace: Option<String>,
+    trace: TraceContext,
     rehearse: BTreeMap<String, FailureClass>,
 }
 
@@ -37,7 +38,14 @@ impl StartOptions {
 
     /// The W3C `traceparent` of the caller. See [`crate::HostBuilder::link_traces`].
     pub fn traceparent(mut self, traceparent: impl Into<String>) -> Self {
-        self.trace = Some(traceparent.into()).filter(|trace| trace.len() <= MAX_TRACEPARENT);
+        self.trace.set_parent(traceparent.into());
+        self
+    }
+
+    /// A W3C `tracestate` header that came with the `traceparent`. Call it for each, if there were several. Entries
+    /// past 512 bytes are dropped. See [`crate::HostBuilder::link_traces_with_state`].
+    pub fn tracestate(mut self, tracestate: &str) -> Self {
+        self.trace.add_state(tracestate);
         self
     }
 

@@ -253,7 +253,7 @@ impl Driver {
         let child = self.flow.as_ref()?.descend(path)?;
         // An item from `json` that does not fit fails the new run where it is used, and is not lost.
         let input = value::conform(&input, &child.flow.input).unwrap_or(input);
-        let trace = self.protocol.machine().trace().map(String::from);
+        let trace = self.protocol.machine().trace();
         let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
         let (_, machine) = self.runs.new_run(child, input, start);
         Some(machine)

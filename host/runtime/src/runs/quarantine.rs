@@ -81,6 +81,8 @@ async fn park_unreadable(
     summary.error = Some(cause);
     let checkpoint = Checkpoint {
         summary,
+        // Only a run's first commit stores its key.
+        key_owner: Default::default(),
         wake: None,
         // Nobody can tell what it has written.
         has_unsettled: true,

@@ -20,8 +20,11 @@ pub(super) struct Spans {
 impl Spans {
     pub(super) fn new(env: &TenantEnv, machine: &Machine) -> Self {
         let run = info_span!("run", tenant = &*env.name, flow = machine.pinned().0, run = machine.id(), status = Empty);
-        if let Some((link, traceparent)) = env.settings().trace_linker.as_ref().zip(machine.trace()) {
-            link(&run, traceparent);
+        if let Some(link) = &env.settings().trace_linker {
+            let trace = machine.trace();
+            if let Some(traceparent) = &trace.parent {
+                link(&run, traceparent, trace.state.as_deref());
+            }
         }
         Self { run, steps: HashMap::new() }
     }

@@ -6,7 +6,7 @@ use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::flow::Flow;
 use stepbox_core::history::Run;
 use stepbox_core::json::Json;
-use stepbox_core::machine::Start;
+use stepbox_core::machine::{KeyOwner, Start};
 use stepbox_core::text::{quote, suggest};
 use stepbox_store::{CommitError, RunId};
 use tokio::sync::oneshot;
@@ -17,8 +17,6 @@ use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 
 const MAX_KEY: usize = 255;
-/// A version 00 `traceparent` has 55 characters, and later ones may add a few.
-pub(crate) const MAX_TRACEPARENT: usize = 128;
 
 pub(crate) enum Started {
     New(RunId, StartReceipt),
@@ -45,13 +43,21 @@ pub(crate) struct StartReceipt {
 
 /// The input in its canonical form, if a run may start with it.
 pub(crate) fn admit(runs: &RunContext, flow: &LoadedFlow, input: Json, start: &Start) -> Result<Json> {
+    // The input of a rerun has been admitted before. If a hook made it, it may be larger than its request was.
+    if start.origin.is_none() {
+        runs.quotas.check_payload("the input", &input)?;
+    }
+    admit_any_size(flow, input, start)
+}
+
+/// As [`admit`], for an input whose size has been checked in another form.
+pub(crate) fn admit_any_size(flow: &LoadedFlow, input: Json, start: &Start) -> Result<Json> {
     if let Some(key) = &start.key {
         check_idempotency_key(key)?;
     }
     for step in start.rehearse.keys() {
         check_rehearsed_step(&flow.flow, step)?;
     }
-    runs.quotas.check_payload("the input", &input)?;
     stepbox_core::check::input(&flow.flow, &input).map_err(Error::refused)
 }
 
@@ -74,7 +80,8 @@ fn check_rehearsed_step(flow: &Flow, label: &str) -> Result<()> {
 /// Starts a run with an input that [`admit`] has passed, and returns once it is on disk.
 pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: Json, start: Start) -> Result<Started> {
     let key = start.key.clone();
-    if let Some(id) = run_with_key(runs, key.as_deref()).await? {
+    let owner = start.key_owner;
+    if let Some(id) = run_with_key(runs, owner, key.as_deref()).await? {
         return Ok(Started::Existing(id));
     }
     if runs.env.stop.is_cancelled() {
@@ -85,7 +92,7 @@ pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: 
     let (acknowledged, settled) = driver::start(runs, id, machine, flow);
     match acknowledged.await {
         Ok(Ok(first)) => Ok(Started::New(id, StartReceipt { first, settled })),
-        Ok(Err(CommitError::Duplicate)) => match run_with_key(runs, key.as_deref()).await? {
+        Ok(Err(CommitError::Duplicate)) => match run_with_key(runs, owner, key.as_deref()).await? {
             Some(id) => Ok(Started::Existing(id)),
             None => Err(Error::Conflict("the run with this key was just removed".into())),
         },
@@ -94,7 +101,7 @@ pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: 
     }
 }
 
-async fn run_with_key(runs: &RunContext, key: Option<&str>) -> Result<Option<RunId>> {
+async fn run_with_key(runs: &RunContext, owner: KeyOwner, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
-    runs.env.store().run_with_key(&runs.env.name, key).await.map_err(Error::store)
+    runs.env.store().run_with_key(&runs.env.name, owner, key).await.map_err(Error::store)
 }

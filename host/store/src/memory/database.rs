@@ -8,14 +8,14 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary, Visit};
 use stepbox_core::kv::{Bytes, Scan, Transaction};
-use stepbox_core::machine::SHOWN_TABLES;
+use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
 
 use super::catalog::Catalog;
 use super::run::{Run, read_history};
 use crate::judge::{self, KeyView, Revision, View};
 use crate::model::{
     Cached, Commit, CommitError, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, MAX_SWEPT, Result, RunId, RunWrite,
-    StoredRun, Usage,
+    StoredRun, Usage, run_key,
 };
 
 /// A shared store with no clock, threads or I/O: the same calls always give the same answers. A clone shares its runs
@@ -137,13 +137,12 @@ impl MemoryDatabase {
             tenant.cache.insert(entry.key, Arc::new(entry.clone()));
         }
         for write in commit.runs {
-            let summary = &write.checkpoint.summary;
             if write.is_new
-                && let Some(key) = &summary.key
+                && let Some(key) = write.stored_key()
             {
-                tenant.runs_by_key.insert(key.clone(), write.id);
+                tenant.runs_by_key.insert(key.into_owned(), write.id);
             }
-            let run = tenant.runs.entry(write.id).or_insert_with(|| Arc::new(Run::new(summary.clone())));
+            let run = tenant.runs.entry(write.id).or_insert_with(|| Arc::new(Run::new(&write)));
             Arc::make_mut(run).write(host, write);
         }
         Ok(tenant.usage)
@@ -170,8 +169,9 @@ impl MemoryDatabase {
         self.tenants.iter().find(|(_, tenant)| tenant.runs.contains_key(&id)).map(|(name, _)| name.to_string())
     }
 
-    pub fn run_with_key(&self, tenant: &str, key: &str) -> Option<RunId> {
-        self.tenants.get(tenant)?.runs_by_key.get(key).copied()
+    pub fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Option<RunId> {
+        let runs_by_key = &self.tenants.get(tenant)?.runs_by_key;
+        run_key::in_namespace(owner, key).iter().find_map(|form| runs_by_key.get(form)).copied()
     }
 
     pub fn state(&self, host: i64, tenant: &str, id: RunId) -> Option<StoredRun> {
@@ -231,7 +231,7 @@ impl MemoryDatabase {
         let mut removed_any = false;
         let old_runs = tenant.runs.extract_if(..RunId::at(cutoff), |_, run| run.has_expired(cutoff));
         for (_, run) in old_runs.take(MAX_SWEPT as usize) {
-            if let Some(key) = &run.summary.key {
+            if let Some(key) = &run.stored_key {
                 tenant.runs_by_key.remove(key);
             }
             tenant.usage.bytes -= run.bytes;
@@ -314,7 +314,7 @@ impl View for MemoryDatabase {
     }
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
-        Ok(self.run_with_key(tenant, key).is_some())
+        Ok(self.tenants.get(tenant).is_some_and(|tenant| tenant.runs_by_key.contains_key(key)))
     }
 
     fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>> {

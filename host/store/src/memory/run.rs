@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary, Visit};
-use stepbox_core::machine::Part;
+use stepbox_core::machine::{KeyOwner, Part};
 
-use crate::model::{Filter, MAX_HISTORY_BYTES, Result, RunId, RunWrite, parse_visit};
+use crate::model::{Filter, MAX_HISTORY_BYTES, Result, RunId, RunWrite, parse_visit, run_key};
 
 #[derive(Debug, Clone)]
 pub(super) struct Run {
     pub summary: RunSummary,
+    pub stored_key: Option<String>,
     pub wake: Option<Timestamp>,
     pub has_unsettled: bool,
     /// What it counts for in the tenant's usage.
@@ -33,9 +34,10 @@ pub(super) struct Entry {
 
 impl Run {
     /// A run that has had no [`Run::write`] yet.
-    pub(super) fn new(summary: RunSummary) -> Self {
+    pub(super) fn new(first: &RunWrite) -> Self {
         Self {
-            summary,
+            summary: first.checkpoint.summary.clone(),
+            stored_key: first.stored_key().map(String::from),
             wake: None,
             has_unsettled: false,
             bytes: 0,
@@ -102,10 +104,15 @@ impl Run {
             && is(&filter.step, self.step())
             && is(&filter.code, self.code())
             && is(&filter.key, key)
-            && filter.key_prefix.as_ref().is_none_or(|prefix| key.is_some_and(|key| key.starts_with(prefix)))
+            && filter.trigger_key_prefix.as_ref().is_none_or(|prefix| self.has_trigger_key_from(prefix))
             && filter.since.is_none_or(|since| id >= RunId::at(since))
             && filter.before.is_none_or(|before| id < before)
             && (self.has_unsettled || !filter.unsettled)
+    }
+
+    fn has_trigger_key_from(&self, prefix: &str) -> bool {
+        let forms = run_key::in_namespace(KeyOwner::Trigger, prefix);
+        self.stored_key.as_ref().is_some_and(|key| forms.iter().any(|form| key.starts_with(form)))
     }
 
     /// Whether retention removes it.

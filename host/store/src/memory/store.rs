@@ -3,19 +3,21 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use stepbox_core::history::{RunStatus, RunSummary, Visit};
 use stepbox_core::kv::{Bytes, Scan, Transaction};
+use stepbox_core::machine::KeyOwner;
 use tokio::sync::mpsc;
 
 use super::catalog::Catalog;
 use super::database::MemoryDatabase;
 use crate::model::{
-    Cause, Commit, CommitError, CommitResult, ComponentRow, Error, Filter, FlowRow, Notice, Receipt, Result, RunId,
-    StoredRun, Usage,
+    Cause, Commit, CommitError, CommitResult, ComponentRow, Error, Filter, FlowRow, Installation, Notice, Receipt,
+    Result, RunId, StoredRun, Usage,
 };
 use crate::traits::{CatalogStore, ClusterStore, KeyStore, RunStore, Store};
 
@@ -54,8 +56,19 @@ impl PlannedFault {
     }
 }
 
+/// A store in memory is seen only by its own process, so a count tells it from the others.
+struct InstallationNumber(u64);
+
+impl Default for InstallationNumber {
+    fn default() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
 #[derive(Default)]
 struct Cluster {
+    installation: InstallationNumber,
     database: MemoryDatabase,
     listeners: Vec<mpsc::UnboundedSender<Notice>>,
 }
@@ -219,8 +232,8 @@ impl RunStore for MemoryStore {
         self.read(|database, _| database.tenant_of(id)).await
     }
 
-    async fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>> {
-        self.read(|database, _| database.run_with_key(tenant, key)).await
+    async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>> {
+        self.read(|database, _| database.run_with_key(tenant, owner, key)).await
     }
 
     async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>> {
@@ -293,6 +306,11 @@ impl KeyStore for MemoryStore {
 
 #[async_trait]
 impl CatalogStore for MemoryStore {
+    async fn installation(&self) -> Result<Installation> {
+        let number = self.cluster.lock().installation.0;
+        Ok(Installation { id: format!("{number:016x}"), had_flows_in_format_1: false })
+    }
+
     async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>> {
         self.read(|database, _| database.catalog(tenant).components(name)).await
     }

@@ -13,3 +13,8 @@ UPDATE components SET for_deploy = 1 WHERE EXISTS (
     SELECT 1 FROM flows WHERE flows.tenant = components.tenant AND flows.at >= components.at
         AND flows.pins LIKE '%"' || components.name || '":"' || components.digest || '"%'
 );
+
+UPDATE runs SET key = chr(2) || key WHERE key ~ '^(cron|hook|jetstream):';
+
+CREATE TABLE installation (id text NOT NULL, had_flows_in_format_1 bigint NOT NULL);
+INSERT INTO installation SELECT left(md5(random()::text || clock_timestamp()::text), 16), (EXISTS (SELECT 1 FROM flows))::int;

@@ -1,5 +1,6 @@
 //! What one run asks to have written, all together or not at all.
 
+use std::borrow::Cow;
 use std::ops::AddAssign;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use tokio::sync::oneshot;
 
 use super::error::Error;
 use super::id::RunId;
+use super::run_key;
 
 #[derive(Debug, Clone)]
 pub struct Commit {
@@ -35,9 +37,9 @@ impl Commit {
         runs + values + cache
     }
 
-    /// The idempotency keys of the runs that it starts.
-    pub(crate) fn new_keys(&self) -> impl Iterator<Item = &str> {
-        self.runs.iter().filter(|run| run.is_new).filter_map(|run| run.checkpoint.summary.key.as_deref())
+    /// The idempotency keys of the runs that it starts, as they are stored.
+    pub(crate) fn new_keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.runs.iter().filter(|run| run.is_new).filter_map(RunWrite::stored_key)
     }
 
     /// The runs that it ends or parks, and that someone on another host may be waiting for. Nobody there can be
@@ -60,6 +62,11 @@ pub struct RunWrite {
 }
 
 impl RunWrite {
+    /// What its idempotency key is stored as, if this is its first commit. Later ones leave the key as it is.
+    pub(crate) fn stored_key(&self) -> Option<Cow<'_, str>> {
+        Some(run_key::stored(self.checkpoint.key_owner, self.checkpoint.summary.key.as_deref()?))
+    }
+
     pub fn new(id: RunId, change: RunChange) -> Self {
         Self {
             id,

@@ -34,9 +34,10 @@ pub struct Filter {
     pub flow: Option<String>,
     pub step: Option<String>,
     pub code: Option<String>,
+    /// A caller's or a trigger's.
     pub key: Option<String>,
-    /// What the key begins with.
-    pub key_prefix: Option<String>,
+    /// Only runs whose key is a trigger's, and begins with this.
+    pub trigger_key_prefix: Option<String>,
     pub since: Option<Timestamp>,
     pub unsettled: bool,
     pub before: Option<RunId>,
@@ -75,6 +76,15 @@ pub struct FlowRow {
     pub at: Timestamp,
     /// JSON.
     pub pins: String,
+}
+
+/// Tells a store from all others, to the outside systems that several may use. A backup or a move keeps it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Installation {
+    /// 16 hex digits.
+    pub id: String,
+    /// Whether a release of format 1 may have made JetStream consumers for it. Those do not say whose they are.
+    pub had_flows_in_format_1: bool,
 }
 
 /// An entry of the history, from its JSON and that of its compensation.

@@ -83,7 +83,7 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
             runs.push(row![run.id]);
         }
         for key in commit.new_keys() {
-            new_keys.push(row![tenant, key]);
+            new_keys.push(row![tenant, *key]);
         }
         let only_written = commit.kv.writes.keys().filter(|key| !commit.kv.reads.contains_key(*key));
         for key in commit.kv.reads.keys().chain(only_written) {
@@ -279,7 +279,7 @@ impl<'a> Writes<'a> {
             tenant,
             summary.flow,
             summary.version,
-            summary.key,
+            run.stored_key().as_deref(),
             summary.started_at,
             summary.status.as_str(),
             summary.ended_at,

@@ -12,7 +12,8 @@ use super::schema;
 use crate::model::{Error, Result};
 use crate::sqlite::Sqlite;
 
-const TABLES: [&str; 9] = ["usage", "chunks", "components", "flows", "runs", "parts", "visits", "kv", "cache"];
+const TABLES: &[&str] =
+    &["installation", "usage", "chunks", "components", "flows", "runs", "parts", "visits", "kv", "cache"];
 /// How far reading may get ahead of writing.
 const ROWS_IN_FLIGHT: usize = 16;
 
@@ -26,8 +27,10 @@ pub(crate) async fn import(source: &Sqlite, database: &Database) -> Result<u64> 
     if transaction.query_opt(in_use, &[]).await?.is_some() {
         return Err(Error::Unusable("the database already holds a store, or a host is using it".into()));
     }
+    // The database becomes the installation that the folder was.
+    transaction.batch_execute("DELETE FROM installation").await?;
     let mut runs = 0;
-    for table in TABLES {
+    for &table in TABLES {
         let copied = copy_table(source, &transaction, table).await?;
         if table == "runs" {
             runs = copied;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::backend::{ADD_USAGE, Backend, CatalogChange};
 use super::row::Rows;
 use super::value::{Query, query};
-use crate::model::{ComponentRow, FlowRow, Notice, Result};
+use crate::model::{ComponentRow, Error, FlowRow, Installation, Notice, Result};
 use crate::pins::Listing;
 use crate::traits::CatalogStore;
 
@@ -69,6 +69,13 @@ impl Upload<'_> {
 
 #[async_trait]
 impl<B: Backend> CatalogStore for B {
+    async fn installation(&self) -> Result<Installation> {
+        let row = self.read(query!("SELECT id, had_flows_in_format_1 = 1 FROM installation")).await?.first()?;
+        let (id, had_flows_in_format_1) =
+            row.ok_or_else(|| Error::Damaged("the table `installation` is empty".into()))?;
+        Ok(Installation { id, had_flows_in_format_1 })
+    }
+
     async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>> {
         self.read(components_query(tenant, name)).await?.all()
     }

@@ -6,7 +6,7 @@ use stepbox_core::kv::Bytes;
 use stepbox_core::machine::Part;
 
 use super::value::Value;
-use crate::model::{ComponentRow, Error, FlowRow, Result, RunId, Usage, parse_visit};
+use crate::model::{ComponentRow, Error, FlowRow, Result, RunId, Usage, parse_visit, run_key};
 
 /// The answer to one statement.
 #[derive(Default)]
@@ -179,7 +179,7 @@ impl FromRow for RunSummary {
             "id": row.read::<RunId>()?.to_string(),
             "flow": row.read::<String>()?,
             "version": row.read::<u32>()?,
-            "key": row.read::<Option<String>>()?,
+            "key": row.read::<Option<String>>()?.as_deref().map(run_key::unmarked),
             "status": row.read::<RunStatus>()?,
             "startedAt": row.read::<Timestamp>()?,
             "endedAt": row.read::<Option<Timestamp>>()?,

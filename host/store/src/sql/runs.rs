@@ -6,11 +6,12 @@ use std::ops::Range;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary, Visit};
-use stepbox_core::machine::SHOWN_TABLES;
+use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
 
 use super::backend::Backend;
 use super::row::Rows;
 use super::value::{Query, query};
+use crate::model::run_key;
 use crate::model::{
     Commit, Filter, MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT, Receipt, Result, RunId, StoredRun,
     Usage,
@@ -38,8 +39,11 @@ impl<B: Backend> RunStore for B {
         self.find(query!("SELECT tenant FROM runs WHERE id = ?1", id)).await?.first()
     }
 
-    async fn run_with_key(&self, tenant: &str, key: &str) -> Result<Option<RunId>> {
-        self.find(query!("SELECT id FROM runs WHERE tenant = ?1 AND key = ?2", tenant, key)).await?.first()
+    async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>> {
+        let [own, shared] = run_key::in_namespace(owner, key);
+        self.find(query!("SELECT id FROM runs WHERE tenant = ?1 AND key IN (?2, ?3)", tenant, own, shared))
+            .await?
+            .first()
     }
 
     async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>> {
@@ -153,15 +157,19 @@ fn list_query<B: Backend>(tenant: &str, filter: &Filter) -> Query {
     if filter.unsettled {
         conditions += " AND unsettled = 1";
     }
-    let columns = [("flow", &filter.flow), ("step", &filter.step), ("code", &filter.code), ("key", &filter.key)];
+    let columns = [("flow", &filter.flow), ("step", &filter.step), ("code", &filter.code)];
     for (column, value) in columns {
         if let Some(value) = value {
             conditions += &format!(" AND {column} = {}", query.bind(value));
         }
     }
-    if let Some(prefix) = &filter.key_prefix {
-        let prefix = query.bind(prefix);
-        conditions += &format!(" AND substr(key, 1, length({prefix})) = {prefix}");
+    if let Some(key) = &filter.key {
+        let forms = run_key::in_any_namespace(key).map(|form| query.bind(&form));
+        conditions += &format!(" AND key IN ({})", forms.join(", "));
+    }
+    if let Some(prefix) = &filter.trigger_key_prefix {
+        let [own, shared] = run_key::in_namespace(KeyOwner::Trigger, prefix).map(|form| query.bind(&form));
+        conditions += &format!(" AND substr(key, 1, length({own})) IN ({own}, {shared})");
     }
 
     let index = narrowest_index(filter);

@@ -107,6 +107,7 @@ fn write_run(db: &Connection, tenant: &str, run: &RunWrite) -> Result<()> {
     let checkpoint = &run.checkpoint;
     let summary = &checkpoint.summary;
     let error = summary.error.as_ref();
+    let stored_key = run.stored_key();
     let values = params![
         run.id.0,
         summary.status.as_str(),
@@ -121,7 +122,7 @@ fn write_run(db: &Connection, tenant: &str, run: &RunWrite) -> Result<()> {
         tenant,
         summary.flow,
         summary.version,
-        summary.key,
+        stored_key,
         summary.started_at.as_microsecond(),
     ];
     if run.is_new { execute(db, INSERT_RUN, values) } else { execute(db, UPDATE_RUN, &values[..10]) }
