@@ -299,7 +299,8 @@ async fn a_run_serializes_exactly_and_still_works_as_plain_data() {
     assert_holds(&extreme.exact_input(), r#""amount":"redacted""#);
     assert_holds(&serde_json::to_string(&extreme).unwrap(), r#""amount":"redacted""#);
 
-    let ordinary = run(&lab, "flow", "[1.10]").await;
+    let id = run(&lab, "flow", "[1.10]").await.id;
+    let ordinary = lab.tenant.run(&id).await.unwrap();
     assert_eq!(serde_json::from_value::<Run>(json!(ordinary)).unwrap(), ordinary);
     let Buffered::Run(buffered) = serde_json::from_str(&serde_json::to_string(&ordinary).unwrap()).unwrap();
     assert_eq!(buffered, ordinary);
