@@ -33,6 +33,7 @@ mod recovery;
 mod released;
 mod sandbox;
 mod service;
+mod simulation;
 mod steps;
 mod store;
 mod stores;

@@ -25,7 +25,7 @@ async fn main() {
         }
         Some("simulation") => simulate(number(1).unwrap_or(SCHEDULES), number(2).unwrap_or_else(new_seed)),
         Some("kills") => kill(number(1).unwrap_or(KILLS), number(2).unwrap_or_else(new_seed)).await,
-        Some(_) => println!("{:?}", simulation::run(number(0), 1)),
+        Some(_) => println!("{:?}", simulation::soak(number(0), 1)),
     }
 }
 
@@ -36,7 +36,7 @@ fn simulate(schedules: u64, first_seed: u64) {
     std::thread::scope(|scope| {
         for thread in 0..threads {
             let seeds = (first_seed + thread as u64..).step_by(threads);
-            scope.spawn(move || println!("{:?}", simulation::run(seeds, schedules.div_ceil(threads as u64))));
+            scope.spawn(move || println!("{:?}", simulation::soak(seeds, schedules.div_ceil(threads as u64))));
         }
     });
     println!("{schedules} schedules held, in {:.0?}", began.elapsed());

@@ -35,13 +35,24 @@ fn signature(effect: Option<EffectKind>) -> Arc<Signature> {
 }
 
 pub(super) fn generate(seed: u64) -> Arc<Flow> {
-    let mut maker = Maker { random: Rng::with_seed(seed), steps: 0 };
+    let mut random = Rng::with_seed(seed);
+    let theme = [Theme::Mixed, Theme::Mixed, Theme::Keys, Theme::Signals][random.usize(..4)];
+    let mut maker = Maker { random, theme, steps: 0 };
     let child = maker.flow("child", None);
     maker.flow("parent", Some(child))
 }
 
+/// What a flow has more of, since conflicts and late answers take several such steps together.
+#[derive(Clone, Copy, PartialEq)]
+enum Theme {
+    Mixed,
+    Keys,
+    Signals,
+}
+
 struct Maker {
     random: Rng,
+    theme: Theme,
     steps: u32,
 }
 
@@ -75,7 +86,7 @@ impl Maker {
         loop {
             self.steps = 0;
             let components: Value = COMPONENTS.iter().map(|(name, _)| (*name, "")).collect();
-            let mut flow = json!({ "name": name, "components": components, "steps": self.list(if scope.has_child { 6 } else { 3 }, scope) });
+            let mut flow = json!({ "name": name, "components": components, "steps": self.list(if scope.has_child { 5 } else { 2 }, scope) });
             if scope.has_child {
                 flow["flows"] = json!({ "child": "" });
             }
@@ -117,11 +128,15 @@ impl Maker {
     }
 
     fn step(&mut self, target: &str, scope: Scope) -> Value {
+        if self.theme == Theme::Keys && !self.one_in(4) {
+            return self.call(target, scope);
+        }
+        if self.theme == Theme::Signals && !self.one_in(4) {
+            return self.signal_step(target, scope);
+        }
         match self.random.u32(0..20) {
             0 => json!({ "wait": { "for": "20s" } }),
-            1 => json!({ "wait": { "signal": "go" } }),
-            2 | 10 => json!({ "wait": { "signal": "go", "timeout": "30s", "onTimeout": target } }),
-            11 if scope.depth == 0 => json!({ "set": { "link": "{signals.go.url}" } }),
+            1 | 2 => self.signal_step(target, scope),
             3 => json!({ "choose": [{ "value": "{input.flag}", "equals": true, "next": target }], "else": "end" }),
             4 if self.one_in(2) => json!({ "fail": "as planned" }),
             5 if scope.depth == 0 => json!({ "set": { "flag": "{input.flag}" } }),
@@ -141,6 +156,15 @@ impl Maker {
         }
     }
 
+    /// A wait for a signal, or a step that makes a link to one.
+    fn signal_step(&mut self, target: &str, scope: Scope) -> Value {
+        match self.random.u32(0..5) {
+            0 | 1 if scope.depth == 0 => json!({ "set": { "link": "{signals.go.url}" } }),
+            2 => json!({ "wait": { "signal": "go" } }),
+            _ => json!({ "wait": { "signal": "go", "timeout": "30s", "onTimeout": target } }),
+        }
+    }
+
     /// A function that writes through one of `components`, with its retries.
     fn uses(&mut self, components: &[&str]) -> Value {
         let component = self.pick(components);
@@ -157,6 +181,8 @@ impl Maker {
             self.uses(&["pure"])
         } else if scope.depth == 0 && self.one_in(30) {
             self.uses(&["grower"])
+        } else if self.theme == Theme::Keys {
+            self.uses(&["keys", "keys", "keys", "keys", "reader"])
         } else {
             self.uses(&["pure", "pure", "reader", "keys", "keys", "keys", "outside", "outside", "outside"])
         };

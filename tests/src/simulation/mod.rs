@@ -20,8 +20,10 @@ use self::world::{Setup, World};
 
 /// Most flows here are explored whole within this, and the others would take most of the time.
 const EXPLORE_BUDGET: usize = 30_000;
-const SCHEDULES_PER_FLOW: u64 = 6;
-const MAX_VISITS: u64 = 16;
+/// How many schedules a flow gets, before their copies that crash. Making and exploring a flow takes as long as many.
+const QUICK_ROUNDS: u64 = 3;
+const SOAK_ROUNDS: u64 = 40;
+const MAX_VISITS: u64 = 12;
 
 #[derive(Debug, Default)]
 pub struct Tally {
@@ -33,6 +35,15 @@ pub struct Tally {
 
 /// Goes through `seeds` until it has run `schedules`. A broken rule panics with its seed.
 pub fn run(seeds: impl IntoIterator<Item = u64>, schedules: u64) -> Tally {
+    play(seeds, schedules, QUICK_ROUNDS)
+}
+
+/// As [`run`], with more schedules for each seed. The first of them are the same.
+pub fn soak(seeds: impl IntoIterator<Item = u64>, schedules: u64) -> Tally {
+    play(seeds, schedules, SOAK_ROUNDS)
+}
+
+fn play(seeds: impl IntoIterator<Item = u64>, schedules: u64, rounds: u64) -> Tally {
     let mut tally = Tally::default();
     for seed in seeds {
         let flow = flows::generate(seed);
@@ -40,8 +51,8 @@ pub fn run(seeds: impl IntoIterator<Item = u64>, schedules: u64) -> Tally {
         policy.limits.visits = MAX_VISITS;
         let predicted = stepbox_core::explore::explore(&flow, &Policy::default(), EXPLORE_BUDGET);
         let setup = Setup::new(flow, predicted, policy);
-        for schedule in 0..SCHEDULES_PER_FLOW {
-            let world = World::new(&setup, seed.wrapping_mul(SCHEDULES_PER_FLOW).wrapping_add(schedule));
+        for round in 0..rounds {
+            let world = World::new(&setup, seed.wrapping_mul(SOAK_ROUNDS).wrapping_add(round));
             if catch_unwind(AssertUnwindSafe(|| world.play_with_crashes())).is_err() {
                 panic!("seed {seed} fails:\n{}\n{}", setup.flow.source, setup.flow.children["child"].source);
             }

@@ -1,0 +1,26 @@
+//! The quick simulation reaches all that its rules are about.
+
+use stepbox_tests::simulation;
+
+#[test]
+fn the_schedules_reach_every_fault_and_every_path_of_the_protocol() {
+    let tally = simulation::run(1000.., 3000);
+    for thing in [
+        "deferred write",
+        "read of an earlier write",
+        "output sent outside",
+        "claim",
+        "withdrawn intent",
+        "aborted attempt",
+        "hand-over",
+        "shutdown",
+        "expired lease",
+        "fenced commit",
+        "lost answer",
+        "repeated operation",
+        "link",
+        "ending in doubt",
+    ] {
+        assert!(tally.met.get(thing) > Some(&10), "the schedules hardly reach `{thing}`: {tally:?}");
+    }
+}
