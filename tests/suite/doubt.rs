@@ -149,6 +149,56 @@ async fn a_verdict_that_the_write_did_not_happen_settles_it() {
 }
 
 #[tokio::test]
+async fn a_write_that_a_person_has_confirmed_is_not_repeated_by_a_resume() {
+    for (verdict, requests) in [(Verdict::Succeeded(Value::Null), 1), (Verdict::Failed, 2)] {
+        let bank = FaultyServer::start(|_, _| refused(504)).await;
+        let lab = Lab::new(&bank.policy()).await;
+        let id = lab.begin(&format!("- {}", charge(""))).await;
+        has!(lab.finished(&id).await, { "status": "failed", "unsettled": [{ "inDoubt": null }] });
+        lab.tenant.resolve_step(&id, StepRef::new("charge").visit(1), verdict).await.unwrap();
+        lab.tenant.resume_all(&RunFilter::default(), false, false).await.unwrap();
+        lab.finished(&id).await;
+        assert_eq!(bank.seen().len(), requests);
+    }
+}
+
+#[tokio::test]
+async fn a_retry_leaves_an_idempotent_step_in_doubt() {
+    let bank = drops_the_first(|_| refused(401)).await;
+    let lab = Lab::new(&bank.policy()).await;
+    let id = lab.begin(&format!("- {}", charge("idempotent: true"))).await;
+    lab.finished(&id).await;
+    lab.tenant.resolve(&id, None, Verdict::Retry).await.unwrap();
+    is_parked_in_doubt(&lab.finished(&id).await);
+    assert_eq!(bank.seen().len(), 2);
+}
+
+#[tokio::test]
+async fn a_second_retry_that_names_its_attempt_is_refused() {
+    let bank = FaultyServer::start(|_, _| Behaviour::hang_up()).await;
+    let lab = Lab::new(&bank.policy()).await;
+    let id = lab.begin(&format!("- {}", charge(""))).await;
+    lab.finished(&id).await;
+    let seen = StepRef::new("charge").visit(1).attempt(1);
+    lab.tenant.resolve_step(&id, seen.clone(), Verdict::Retry).await.unwrap();
+    is_parked_in_doubt(&lab.finished(&id).await);
+    let refusal = lab.tenant.resolve_step(&id, seen, Verdict::Retry).await.unwrap_err();
+    assert!(refusal.to_string().contains("now at attempt 2"), "{refusal}");
+    assert_eq!(bank.seen().len(), 2);
+}
+
+#[tokio::test]
+async fn one_cancel_goes_on_without_all_the_items_that_are_in_doubt() {
+    let bank = FaultyServer::start(|_, _| Behaviour::hang_up()).await;
+    let lab = Lab::new(&bank.policy()).await;
+    let id = lab.begin(&format!("- {}", charge("forEach: [1, 2, 3]"))).await;
+    has!(lab.finished(&id).await, { "status": "parked" });
+    lab.tenant.cancel(&id).await.unwrap();
+    let listed = [0, 1, 2].map(|item| json!({ "item": item, "inDoubt": true }));
+    has!(lab.finished(&id).await, { "status": "cancelled", "unsettled": listed });
+}
+
+#[tokio::test]
 async fn a_mail_whose_last_word_is_lost_parks_the_run() {
     let relay = FaultyRelay::start().await;
     let lab = Lab::new(&relay.policy()).await;
@@ -161,7 +211,7 @@ async fn a_mail_whose_last_word_is_lost_parks_the_run() {
 async fn a_mail_in_doubt_parks_its_fan_out_once_the_others_are_sent() {
     let relay = FaultyRelay::start().await;
     let lab = Lab::new(&relay.policy()).await;
-    let mail = "notify: { to: '{item}@example.com', subject: Hello, body: Hello }, concurrency: 2, outcome: sends";
+    let mail = "notify: { to: '{item}@example.com', subject: Hello, body: Hello }, concurrency: 1, outcome: sends";
     let id = lab.begin(&format!("- {{ id: news, forEach: [drop-late, ada, unknown, bo], {mail} }}")).await;
     has!(lab.finished(&id).await, { "status": "parked", "error": { "inDoubt": true } });
     assert_eq!(relay.mails().len(), 3);

@@ -18,10 +18,7 @@ async fn a_store_of_format_2_opens_whole_and_its_runs_go_on() {
     }
 
     assert!(matches!(lab.tenant.resume(in_doubt, false).await, Err(Error::Conflict(_))));
-    lab.tenant
-        .resolve_step(in_doubt, StepRef::new("charge").visit(1), Verdict::Succeeded(json!(200)))
-        .await
-        .unwrap();
+    lab.tenant.resolve_step(in_doubt, StepRef::new("charge").visit(1), Verdict::Succeeded(json!(200))).await.unwrap();
     has!(lab.finished(in_doubt).await, { "status": "completed", "unsettled": [] });
 
     let token = |field: &str| runs[1]["record"][field].as_str().unwrap().rsplit('/').next().unwrap();

@@ -133,7 +133,8 @@ async fn gzip_is_decoded_within_the_payload_limit_unless_the_guest_chose_encodin
         [[200, String::from_utf8_lossy(&gzip("plain text"))]]
     );
     has!(fetch("/large", json!({})).await["error"], { "code": "too-large" });
-    has!(fetch("/truncated", json!({})).await["error"], { "code": "unreachable", "message": "~not valid gzip" });
+    let truncated = String::from_utf8_lossy(&gzip("plain text")[..15]).into_owned();
+    has!(fetch("/truncated", json!({})).await["output"], [[200, truncated]]);
 }
 
 /// It wants the login `ada` with `sesame`.

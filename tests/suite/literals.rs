@@ -83,13 +83,13 @@ async fn a_rule_compares_text_with_text_and_a_float_with_a_float() {
 #[tokio::test]
 async fn where_any_json_will_do_a_number_stays_one_with_its_digits() {
     let lab = Lab::local().await;
-    let literals = "[1.10, 12345678901234567.89, 123456789012345678901234567890, 12e4567, 0x1F, 1_000_000, +1, .5, 2024_01, no, True, ~]";
+    let literals = "[1.10, 12345678901234567.89, 123456789012345678901234567890, 12e4567, 0x1F, 1_000_000, 2500_00, +1, .5, 2024_01, no, True, ~]";
     let limits = "{ memory: 16_777_216, fuel: 1e9 }";
     let id =
         lab.begin(&format!("- {{ id: a, uses: probe.echo, with: {{ value: {literals} }}, limits: {limits} }}")).await;
     assert_eq!(
         lab.tenant.finished(&id).await.unwrap().steps[0].exact_output().unwrap(),
-        r#"[1.10,12345678901234567.89,123456789012345678901234567890,12e4567,31,1000000,1,0.5,"2024_01","no",true,null]"#
+        r#"[1.10,12345678901234567.89,123456789012345678901234567890,12e4567,31,1000000,250000,1,0.5,"2024_01","no",true,null]"#
     );
 }
 

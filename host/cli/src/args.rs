@@ -343,6 +343,9 @@ pub(crate) enum RunsCommand {
         /// The verdict is on the step's compensation
         #[arg(long, requires = "step")]
         compensation: bool,
+        /// The last attempt that the step has made; the verdict is refused once it has made another
+        #[arg(long, requires = "step")]
+        attempt: Option<usize>,
     },
     /// Start a new, linked run with the same input
     Rerun { id: String },
@@ -368,7 +371,7 @@ pub(crate) enum RunsCommand {
 #[group(required = true, multiple = false)]
 pub(crate) struct Verdict {
     /// It took effect, with this output
-    #[arg(long, value_name = "JSON|@FILE", num_args = 0..=1, default_missing_value = "null")]
+    #[arg(long, value_name = "JSON|@FILE", num_args = 0..=1, default_missing_value = "null", allow_negative_numbers = true)]
     pub succeeded: Option<String>,
     /// It did not take effect, and is not to be tried again
     #[arg(long)]

@@ -205,7 +205,7 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
         RunsCommand::Cancel { id } => post(id, "cancel"),
         RunsCommand::Rerun { id } => post(id, "rerun"),
         RunsCommand::Resume { id: Some(id), upgrade, .. } => post(id, "resume").query("upgrade", Some(upgrade)),
-        RunsCommand::Resolve { id, verdict, step, visit, item, compensation } => {
+        RunsCommand::Resolve { id, verdict, step, visit, item, compensation, attempt } => {
             let step_output = verdict.succeeded.as_deref().map(project::read_json).transpose()?;
             let mut fields = vec![
                 ("verdict", verdict_name(verdict).into()),
@@ -213,6 +213,7 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
                 ("step", step.as_deref().map_or(Json::Null, Json::from)),
             ];
             fields.extend(visit.map(|visit| ("visit", json!(visit).into())));
+            fields.extend(attempt.map(|attempt| ("attempt", json!(attempt).into())));
             fields.extend(item.map(|item| ("item", json!(item).into())));
             fields.extend(compensation.then(|| ("compensation", json!(true).into())));
             let body = Json::from_iter(fields);

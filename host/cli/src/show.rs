@@ -79,8 +79,10 @@ fn summary(run: &Run) -> String {
     let mut lines = vec![headline(run)];
     for write in &run.unsettled {
         let doubt = if write.in_doubt { " Its outcome is unknown." } else { "" };
+        let compensation = if write.compensation { "the compensation of " } else { "" };
+        let item = write.item.map(|item| format!("item {item} of ")).unwrap_or_default();
         lines.push(format!(
-            "Unsettled: step `{}` began {} {} at {:.0}.{doubt}",
+            "Unsettled: {compensation}{item}step `{}` began {} {} at {:.0}.{doubt}",
             write.step, write.effect, write.target, write.at
         ));
     }
@@ -110,7 +112,8 @@ fn advice(run: &Run) -> Option<String> {
         Some(format!("To settle that: stepbox runs resolve {id}{step} --succeeded | --failed"))
     } else if run.status != RunStatus::Parked {
         let signal = run.awaiting.first()?;
-        Some(format!("It waits for {}: stepbox runs signal {id} {signal} JSON", list(&run.awaiting)))
+        let wait = flags_of_only_wait(run).unwrap_or_default();
+        Some(format!("It waits for {}: stepbox runs signal {id} {signal} JSON{wait}", list(&run.awaiting)))
     } else if run.error.as_ref().is_some_and(|error| error.in_doubt) {
         let step = flags_of_step_in_doubt(run).unwrap_or_default();
         Some(format!(
@@ -125,10 +128,19 @@ fn flags_of_step_in_doubt(run: &Run) -> Option<String> {
     let is_parked_in_doubt =
         |visit: &Visit| visit.status == StepStatus::Parked && visit.error.as_ref().is_some_and(|error| error.in_doubt);
     run.steps.iter().find_map(|visit| {
-        let is_compensation = visit.compensation.as_deref().is_some_and(is_parked_in_doubt);
-        (is_compensation || is_parked_in_doubt(visit))
-            .then(|| step_flags(&visit.id, Some(visit.visit), visit.item, is_compensation))
+        let compensation = visit.compensation.as_deref().filter(|undo| is_parked_in_doubt(undo));
+        let parked = compensation.or(Some(visit).filter(|visit| is_parked_in_doubt(visit)))?;
+        let step = step_flags(&visit.id, Some(visit.visit), visit.item, compensation.is_some());
+        Some(format!("{step} --attempt {}", parked.attempts.len()))
     })
+}
+
+/// The history does not say which wait takes which signal, so only a single one can be named.
+fn flags_of_only_wait(run: &Run) -> Option<String> {
+    let is_wait = |visit: &&Visit| visit.status == StepStatus::Waiting && visit.attempts.is_empty();
+    let waits: Vec<_> = run.steps.iter().filter(is_wait).collect();
+    let [wait] = waits[..] else { return None };
+    Some(step_flags(&wait.id, Some(wait.visit), None, false))
 }
 
 /// Names one entry of the history, so that a command which is run twice cannot land on another.
@@ -170,8 +182,8 @@ pub(crate) fn run(run: &Run) -> String {
         }
     }
     for action in &run.actions {
-        let by = action.by.as_deref().unwrap_or("a link or a program");
-        lines.push(format!("{:.0}: {}, by {by}", action.at, action.action));
+        let by = action.by.as_ref().map(|name| format!(", by {name}")).unwrap_or_default();
+        lines.push(format!("{:.0}: {}{by}", action.at, action.action));
     }
     lines.push(format!("\nRecord: {}", pretty(&record_of(run))));
     lines.join("\n")

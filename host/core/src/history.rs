@@ -211,7 +211,7 @@ pub struct Unsettled {
     pub target: String,
     /// When it began.
     pub at: Timestamp,
-    /// Which visit to the step began it. Writes that were listed by version 0.1 have none.
+    /// Which visit to the step began it. Writes that were listed by version 0.1 have none, and count as in doubt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub visit: Option<u32>,
     /// Which item of a fan-out began it.

@@ -32,7 +32,28 @@ function resume(runs, what) {
   ask(`Resume ${what}`, [h("p", "The step is tried again, with all of its retries."), box], "Resume", act);
 }
 
-function resolve(runs, what) {
+/** Names what a verdict on `run` is for, so that a stale page cannot put it on something else. */
+function entryToResolve(run) {
+  if (hasEnded(run)) {
+    const { step, visit, item, compensation } = run.unsettled[0];
+    return { step, visit, item, compensation };
+  }
+  for (const { id, visit, item, ...entry } of run.steps) {
+    const compensation = entry.compensation?.status === "parked";
+    const { status, attempts } = compensation ? entry.compensation : entry;
+    if (status === "parked") return { step: id, visit, item, compensation, attempt: attempts.length };
+  }
+  return {};
+}
+
+/** Names the wait that a signal to `run` is for, if it shows only one. */
+function waitToAnswer(run, signal) {
+  const waits = run.steps?.filter((entry) => entry.status === "waiting" && entry.attempts.length === 0) ?? [];
+  return waits.length === 1 && run.awaiting.includes(signal) ? { step: waits[0].id, visit: waits[0].visit } : {};
+}
+
+async function resolve(listed, what) {
+  const runs = await Promise.all(listed.map((run) => (run.steps ? run : get(["runs", run.id]))));
   const words = {
     "": "Choose one",
     succeeded: "It took effect",
@@ -43,9 +64,10 @@ function resolve(runs, what) {
   const [verdict, [output, read]] = [h("select", { required: true }, options), jsonField("Output, if it took effect")];
   const act = () => {
     const body = { verdict: verdict.value, output: read() };
-    return each(runs, "Resolved", (run) => post(["runs", run.id, "resolve"], body));
+    return each(runs, "Resolved", (run) => post(["runs", run.id, "resolve"], { ...body, ...entryToResolve(run) }));
   };
-  ask(`Resolve ${what}`, [labelled("What became of the parked step?", verdict), output], "Resolve", act);
+  const question = hasEnded(runs[0]) ? "What became of its first unsettled write?" : "What became of the parked step?";
+  ask(`Resolve ${what}`, [labelled(question, verdict), output], "Resolve", act);
 }
 
 function rerun(runs, what) {
@@ -77,14 +99,15 @@ async function signal(runs, what) {
   show();
   const act = () => {
     const body = read();
-    return each(runs, "Signalled", (run) => post(["runs", run.id, "signals", name.value], body));
+    const send = (run) => post(["runs", run.id, "signals", name.value], body, waitToAnswer(run, name.value));
+    return each(runs, "Signalled", send);
   };
   ask(`Signal ${what}`, [labelled("Signal", name), payload], "Send", act);
 }
 
 const ACTIONS = [
   ["Resume", resume, (run) => ["parked", "failed"].includes(run.status) && !isInDoubt(run) && !isUnwound(run)],
-  ["Resolve", resolve, (run) => run.status === "parked"],
+  ["Resolve", resolve, (run) => run.status === "parked" || (hasEnded(run) && run.unsettled?.length > 0)],
   ["Signal", signal, (run) => (run.awaiting ? run.awaiting.length > 0 : run.status === "waiting")],
   ["Rerun", rerun, hasEnded],
   ["Cancel", cancel, (run) => !hasEnded(run)],

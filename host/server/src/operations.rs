@@ -55,6 +55,8 @@ pub(crate) struct Resolution {
     /// Whether the verdict is on the step's compensation.
     #[serde(default)]
     compensation: bool,
+    /// The last attempt that the step has made, from 1. The verdict gets 409 once it has made another.
+    attempt: Option<usize>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -105,10 +107,11 @@ fn step_ref(
     visit: Option<u32>,
     item: Option<u64>,
     compensation: bool,
+    attempt: Option<usize>,
 ) -> ApiResult<Option<StepRef>> {
     let Some(step) = step else {
-        if visit.is_some() || item.is_some() || compensation {
-            return Err(Problem::bad_request("`visit`, `item` and `compensation` need `step`"));
+        if visit.is_some() || item.is_some() || compensation || attempt.is_some() {
+            return Err(Problem::bad_request("`visit`, `item`, `compensation` and `attempt` need `step`"));
         }
         return Ok(None);
     };
@@ -121,6 +124,9 @@ fn step_ref(
     }
     if compensation {
         named = named.compensation();
+    }
+    if let Some(attempt) = attempt {
+        named = named.attempt(attempt);
     }
     Ok(Some(named))
 }
@@ -191,13 +197,13 @@ pub(crate) async fn resolve(
     body: Body,
 ) -> ApiResult<Json<Run>> {
     let wait = wait.duration()?;
-    let Resolution { verdict, output, step, visit, item, compensation } = read_options(body, &tenant).await?;
+    let Resolution { verdict, output, step, visit, item, compensation, attempt } = read_options(body, &tenant).await?;
     let verdict = match verdict {
         VerdictKind::Succeeded => Verdict::SucceededExact(output),
         VerdictKind::Failed => Verdict::Failed,
         VerdictKind::Retry => Verdict::Retry,
     };
-    match step_ref(step, visit, item, compensation)? {
+    match step_ref(step, visit, item, compensation, attempt)? {
         Some(step) => tenant.resolve_step(&id, step, verdict).await?,
         None => tenant.resolve(&id, None, verdict).await?,
     }
@@ -224,7 +230,7 @@ pub(crate) async fn signal(
 ) -> ApiResult<Json<Run>> {
     let wait = Wait { wait: options.wait }.duration()?;
     let payload = request::read_json(body, &tenant).await?;
-    match step_ref(options.step, options.visit, None, false)? {
+    match step_ref(options.step, options.visit, None, false, None)? {
         Some(step) => {
             let payload: stepbox_core::json::Json =
                 payload.parse().map_err(|why| Problem::bad_request(format!("the body is not JSON: {why}")))?;

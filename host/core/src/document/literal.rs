@@ -3,6 +3,8 @@
 //! YAML decides by looks alone that `1.10`, `0x1F` or `true` is no text, and rounds numbers as it reads them. So a
 //! scalar keeps its spelling, and its place decides: text as it was typed, or a number with all its digits.
 
+use std::ops::RangeInclusive;
+
 use serde_json::Value;
 
 use super::{Kind, Node};
@@ -67,10 +69,11 @@ fn is_written_as_text(ty: &Type) -> bool {
     matches!(ty.without_option(), Type::String | Type::Char | Type::Enum(_) | Type::Variant(_))
 }
 
-/// Whether digits with underscores are a label such as `2024_01`, and not a number in thousands such as `1_000_000`.
+/// Whether digits with underscores are a date such as `2024_01`, and not an amount such as `1_000` or `2500_00`.
 fn is_label(spelling: &str) -> bool {
-    let Some((first, rest)) = spelling.split_once('_') else { return false };
-    let is_digits_only = spelling.bytes().all(|byte| byte.is_ascii_digit() || byte == b'_');
-    let is_in_thousands = first.len() <= 3 && rest.split('_').all(|group| group.len() == 3);
-    is_digits_only && !is_in_thousands
+    let Some((year, rest)) = spelling.split_once('_') else { return false };
+    let is_within = |digits: &str, length, range: RangeInclusive<u32>| {
+        digits.len() == length && digits.parse().is_ok_and(|number| range.contains(&number))
+    };
+    is_within(year, 4, 1900..=2199) && rest.split('_').all(|group| is_within(group, 2, 1..=53))
 }

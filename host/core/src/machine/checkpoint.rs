@@ -258,7 +258,7 @@ impl Machine {
             ended_at: head.ended_at,
             input: self.tables.inputs.get(&ROOT_FRAME).cloned().unwrap_or_default(),
             record: self.tables.records.get(&ROOT_FRAME).cloned().unwrap_or_default(),
-            unsettled: self.tables.unsettled.iter().flat_map(|(_, writes)| writes).cloned().collect(),
+            unsettled: self.unsettled_writes(),
             error: head.error.clone(),
             awaiting: head.awaiting.clone(),
             origin: head.origin.clone(),

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::call::CallSite;
 use super::state::{Cursor, Phase, ROOT_FRAME, Task, Work};
-use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
+use super::walk::{ParkedCall, Progress, StepFailure, Success, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Join, Kind, Step, Target};
 use crate::history::StepStatus;
@@ -97,7 +97,10 @@ impl Walk<'_> {
             return Continue(route.next.clone());
         }
         if needs_a_person(&failed, context) {
-            self.park_step(failed, step.call().map(|call| call.callee.output().clone()));
+            let call = step
+                .call()
+                .map(|call| ParkedCall { output: call.callee.output().clone(), is_idempotent: call.idempotent });
+            self.park_step(failed, call);
             return Break(Progress::Pending);
         }
         self.set_status(&failed, StepStatus::Failed);

@@ -45,6 +45,12 @@ impl Task {
 }
 
 impl Machine {
+    /// Format 1 recorded neither a write's visit nor whether it got an answer, so its writes are shown as in doubt.
+    pub(super) fn unsettled_writes(&self) -> Vec<Unsettled> {
+        let writes = self.tables.unsettled.iter().flat_map(|(_, writes)| writes);
+        writes.map(|write| Unsettled { in_doubt: write.in_doubt || write.visit.is_none(), ..write.clone() }).collect()
+    }
+
     /// Lists the outside writes that a task began, unless it has succeeded.
     pub(super) fn list_unsettled_writes(&mut self, id: u64) {
         let Some(task) = self.tables.tasks.get(&id) else { return };

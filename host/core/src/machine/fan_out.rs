@@ -11,6 +11,9 @@ use crate::flow::{Call, Callee, FanOut, Step};
 use crate::json::Json;
 use crate::units::show_size;
 
+/// A mail in doubt does not keep the others from being sent, until there are so many that the relay must be at fault.
+const MAX_MAILS_IN_DOUBT: usize = 100;
+
 impl Walk<'_> {
     pub(super) fn advance_fan_out(
         &mut self,
@@ -66,9 +69,10 @@ impl Walk<'_> {
         loop {
             // Those under way come first, so that a failure among them holds new ones back.
             if position == items.active.len() {
-                let has_room = items.started < list.len() as u64 && items.active.len() < fan_out.concurrency;
-                // A mail in doubt does not keep the others from being sent.
-                let is_held_back = !failures.is_empty() && !matches!(call.callee, Callee::Mail);
+                let under_way = items.active.len() - failures.len();
+                let has_room = items.started < list.len() as u64 && under_way < fan_out.concurrency;
+                let failures_that_hold_back = if matches!(call.callee, Callee::Mail) { MAX_MAILS_IN_DOUBT } else { 1 };
+                let is_held_back = failures.len() >= failures_that_hold_back;
                 if !has_room || is_held_back || context.stopping {
                     break;
                 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::call::{CallSite, Purpose};
 use super::state::{Closing, Compensation, Cursor, Ending, Frame, Task, VisitKey};
-use super::walk::{Progress, StepFailure, Walk, WalkContext};
+use super::walk::{ParkedCall, Progress, StepFailure, Walk, WalkContext};
 use crate::failure::Failure;
 use crate::flow::{Flow, Step};
 use crate::history::{RunStatus, StepStatus};
@@ -134,7 +134,7 @@ impl Walk<'_> {
             match self.advance_call(site, &mut None) {
                 Progress::Pending => return Break(Progress::Pending),
                 Progress::Failed(failed) if !failed.dismissed => {
-                    self.park_step(failed, Some(Type::Json));
+                    self.park_step(failed, Some(ParkedCall { output: Type::Json, is_idempotent: call.idempotent }));
                     return Break(Progress::Pending);
                 }
                 Progress::Failed(failed) => self.set_status(&failed, StepStatus::Failed),

@@ -310,11 +310,10 @@ impl Machine {
                     None => task.visit.cached = true,
                 }
                 if let Err(failure) = &result {
-                    if cut_short {
-                        task.note_cut_short(&failure.message);
-                    }
                     if let Some(cause) = lost_answer {
                         task.note_lost_answer(&cause);
+                    } else if cut_short {
+                        task.note_cut_short(&failure.message);
                     }
                 }
                 task.phase = Phase::Finished(Outcome { result, met_conflict, grown });

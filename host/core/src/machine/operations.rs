@@ -73,12 +73,13 @@ pub struct StepRef {
     pub(super) visit: Option<u32>,
     pub(super) item: Option<u64>,
     pub(super) compensation: bool,
+    pub(super) attempt: Option<usize>,
 }
 
 impl StepRef {
     /// The step with this id. A child flow's steps are `PARENT-STEP/STEP`.
     pub fn new(step: impl Into<String>) -> Self {
-        Self { step: step.into(), visit: None, item: None, compensation: false }
+        Self { step: step.into(), visit: None, item: None, compensation: false, attempt: None }
     }
 
     /// Which visit to the step, from 1.
@@ -96,12 +97,21 @@ impl StepRef {
         Self { compensation: true, ..self }
     }
 
+    /// The last attempt that the entry has made, from 1. A verdict is then refused once the entry has made another.
+    pub fn attempt(self, attempt: usize) -> Self {
+        Self { attempt: Some(attempt), ..self }
+    }
+
     pub(super) fn of(task: &Task) -> Self {
         let visit = &task.visit;
-        Self { step: visit.id.clone(), visit: Some(visit.visit), item: visit.item, compensation: task.is_compensation }
+        Self { item: visit.item, compensation: task.is_compensation, ..Self::new(&visit.id).visit(visit.visit) }
     }
 
     pub(super) fn names(&self, task: &Task) -> bool {
+        self.names_entry_of(task) && self.attempt.is_none_or(|attempt| attempt == task.visit.attempts.len())
+    }
+
+    pub(super) fn names_entry_of(&self, task: &Task) -> bool {
         self.matches(&task.visit.id, task.visit.visit, task.visit.item, task.is_compensation)
     }
 
@@ -116,6 +126,9 @@ impl StepRef {
 
 impl fmt::Display for StepRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(attempt) = self.attempt {
+            write!(f, "attempt {attempt} of ")?;
+        }
         if self.compensation {
             f.write_str("the compensation of ")?;
         }
@@ -204,9 +217,14 @@ impl Machine {
         self.head.cancel = true;
         self.head.crashes = 0;
         // Whoever cancels a parked run has seen what is in doubt. It stays listed as unsettled.
-        let is_parked_in_doubt =
-            |task: &Task| task.visit.status == StepStatus::Parked && !task.is_compensation && task.is_in_doubt();
-        for id in self.tables.tasks.keys_where(|task| is_parked_in_doubt(task)) {
+        let in_doubt = |task: &Task| !task.is_compensation && task.is_in_doubt();
+        let tasks = self.tables.tasks.iter().map(|(_, task)| task);
+        let parked = tasks.filter(|task| in_doubt(task) && task.visit.status == StepStatus::Parked);
+        // By visit, since only one of a fan-out's items is marked as parked.
+        let seen: Vec<_> = parked.map(|task| (task.visit.id.clone(), task.visit.visit)).collect();
+        let is_seen =
+            |task: &Task| seen.iter().any(|(step, visit)| *step == task.visit.id && *visit == task.visit.visit);
+        for id in self.tables.tasks.keys_where(|task| in_doubt(task) && is_seen(task)) {
             if let Some(task) = self.tables.tasks.get_mut(&id) {
                 task.dismissed = true;
             }
@@ -230,7 +248,7 @@ impl Machine {
                 Err(conflict("a compensation or `finally` has run, so the run cannot go on; use `rerun`"))
             }
             (RunStatus::Failed, None) => Err(conflict("the run never began, since its input was refused")),
-            (RunStatus::Failed, _) => Ok(()),
+            (RunStatus::Failed, _) => self.ensure_resume_repeats_no_write(),
             (status, _) if self.parked.is_empty() => {
                 Err(conflict(format!("the run is {status}, and nothing in it is parked")))
             }
@@ -239,6 +257,24 @@ impl Machine {
             }
             _ => Ok(()),
         }
+    }
+
+    fn ensure_resume_repeats_no_write(&self) -> Result<(), Rejection> {
+        for (_, task) in self.tables.tasks.iter() {
+            let step = StepRef::of(task);
+            if task.write_is_confirmed {
+                return Err(conflict(format!(
+                    "the write of {step} is known to have happened, and this would repeat it"
+                )));
+            }
+            // Only format 1 let a step fail cleanly with its write unanswered.
+            if task.doubt.is_some() && !task.is_in_doubt() {
+                return Err(conflict(format!(
+                    "a write of {step} got no answer; if it did not happen, `resolve` it as failed"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn resume(&mut self, upgrade: Option<Upgrade>, in_bulk: bool, env: &Env<'_>) -> Result<String, Rejection> {

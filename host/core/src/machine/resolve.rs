@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::operations::{Rejection, StepRef, conflict};
 use super::reopen::Reopen;
 use super::state::{Outcome, Phase, Task};
+use super::walk::ParkedCall;
 use super::{Env, Machine};
 use crate::failure::FailureClass;
 use crate::history::{RunStatus, StepStatus, Unsettled};
@@ -59,24 +60,31 @@ impl Machine {
         step: Option<&StepRef>,
         env: &Env<'_>,
     ) -> Result<String, Rejection> {
-        let Some((id, output_type)) = self.find_parked(step) else {
+        let Some((id, call)) = self.find_parked(step) else {
             return match step {
-                Some(step) => self.settle_writes(verdict, step),
-                None => Err(self.nothing_parked(None)),
+                Some(step) if step.attempt.is_none() => self.settle_writes(verdict, step),
+                _ => Err(self.nothing_parked(step)),
             };
         };
         let flow = self.bound_flow()?;
         let task = self.tables.tasks.get_mut(&id).ok_or_else(|| conflict("the run has no such parked step"))?;
-        let action = format!("resolve {} {}", task.visit.id, verdict.name());
+        let mut action = format!("resolve {} {}", task.visit.id, verdict.name());
+        if task.is_compensation || task.visit.item.is_some() || task.visit.visit > 1 {
+            action += &format!(", for {}", StepRef::of(task));
+        }
+        // An idempotent step is always safe to try again, so that verdict says nothing of its earlier writes.
+        let keeps_doubt = *verdict == Verdict::Retry && call.as_ref().is_some_and(|call| call.is_idempotent);
         let mut which = Reopen::Nothing;
         if let Some(output) = verdict.output() {
-            accept_output(task, output, output_type)?;
+            accept_output(task, output, call.map(|call| call.output))?;
         } else if *verdict == Verdict::Retry {
             which = Reopen::Task(id);
         } else {
             accept_failure(task);
         }
-        task.doubt = None;
+        if !keeps_doubt {
+            task.doubt = None;
+        }
         if *verdict == Verdict::Failed {
             self.forget_writes(id);
         }
@@ -85,15 +93,15 @@ impl Machine {
         Ok(action)
     }
 
-    /// The parked task that `step` names, or else the first, and the type of its output if it calls something.
-    fn find_parked(&self, step: Option<&StepRef>) -> Option<(u64, Option<Type>)> {
+    /// The parked task that `step` names, or else the first, and what it calls.
+    fn find_parked(&self, step: Option<&StepRef>) -> Option<(u64, Option<ParkedCall>)> {
         self.parked.iter().find_map(|parked| {
             let marked = self.tables.tasks.get(&parked.task?)?;
             let id = match step {
                 Some(step) if !step.names(marked) => self.item_in_doubt_beside(marked, step)?,
                 _ => parked.task?,
             };
-            Some((id, parked.output.clone()))
+            Some((id, parked.call.clone()))
         })
     }
 
@@ -106,22 +114,36 @@ impl Machine {
         self.tables.tasks.keys_where(|task| is_sibling(task) && is_wanted(task)).first().copied()
     }
 
-    /// Takes the writes of a step that is over off the list of unsettled ones. Nothing else about the run changes.
+    /// Takes the writes of a step that is over off the list of unsettled ones. The run's outcome stays as it is.
     fn settle_writes(&mut self, verdict: &Verdict, step: &StepRef) -> Result<String, Rejection> {
         let is_over = |id: &u64| self.head.status == RunStatus::Failed || self.tables.tasks.get(id).is_none();
         let mut named = self.tables.unsettled.keys_where(|writes| writes.iter().any(|write| step.began(write)));
         named.retain(is_over);
-        match named[..] {
-            [] => Err(self.nothing_parked(Some(step))),
-            [_] if *verdict == Verdict::Retry => {
-                Err(conflict(format!("{step} is over, so it cannot be tried again; say whether its write happened")))
-            }
-            [id] => {
-                self.forget_writes(id);
-                Ok(format!("resolve {} {}, which settles its writes", step.step, verdict.name()))
-            }
-            _ => Err(conflict(format!("{step} has unsettled writes from several visits or items; name one of them"))),
+        if named.is_empty() {
+            return Err(self.nothing_parked(Some(step)));
         }
+        // Format 1 listed writes by their step alone, so nobody could name one of them.
+        let names_its_visit = |id: &u64| {
+            self.tables.unsettled.get(id).is_some_and(|writes| writes.iter().any(|write| write.visit.is_some()))
+        };
+        if named.len() > 1 && named.iter().any(names_its_visit) {
+            return Err(conflict(format!(
+                "{step} has unsettled writes from several visits or items; name one of them"
+            )));
+        }
+        if *verdict == Verdict::Retry {
+            return Err(conflict(format!(
+                "{step} is over, so it cannot be tried again; say whether its write happened"
+            )));
+        }
+        for id in named {
+            self.forget_writes(id);
+            if let Some(task) = self.tables.tasks.get_mut(&id) {
+                task.doubt = None;
+                task.write_is_confirmed = *verdict != Verdict::Failed;
+            }
+        }
+        Ok(format!("resolve {} {}, which settles its writes", step.step, verdict.name()))
     }
 
     fn forget_writes(&mut self, id: u64) {
@@ -134,7 +156,13 @@ impl Machine {
     fn nothing_parked(&self, step: Option<&StepRef>) -> Rejection {
         let parked = self.parked.iter().find_map(|parked| self.tables.tasks.get(&parked.task?));
         match (step, parked) {
+            (Some(step), Some(task)) if step.names_entry_of(task) => {
+                conflict(format!("{step} is not parked; the step is now at attempt {}", task.visit.attempts.len()))
+            }
             (Some(step), Some(task)) => conflict(format!("{step} is not parked; {} is", StepRef::of(task))),
+            (Some(step), None) => {
+                conflict(format!("the run has no such parked step, and no write of {step} to settle"))
+            }
             (None, _) if !self.tables.unsettled.is_empty() => {
                 conflict("the run has no such parked step; to settle a write that it lists, name its step")
             }

@@ -325,6 +325,9 @@ pub(super) struct Task {
     /// Why it is unknown whether one of its outside writes took effect.
     #[serde(default, skip_serializing_if = "is_default")]
     pub doubt: Option<String>,
+    /// It has failed, and a person has said that its write happened all the same.
+    #[serde(default, rename = "confirmed", skip_serializing_if = "is_default")]
+    pub write_is_confirmed: bool,
     /// The signal that it waits for, if it is such a wait.
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaits: Option<String>,
@@ -402,6 +405,7 @@ impl Task {
             must_rerun: false,
             dismissed: false,
             doubt: None,
+            write_is_confirmed: false,
             awaits: None,
         })
     }

@@ -74,8 +74,15 @@ impl StepFailure {
 pub(super) struct Parked {
     pub failure: Failure,
     pub task: Option<u64>,
-    /// The type of the output that a person may supply, if the step calls something.
-    pub output: Option<Type>,
+    pub call: Option<ParkedCall>,
+}
+
+/// What a verdict needs to know of the call that a parked task makes.
+#[derive(Debug, Clone)]
+pub(super) struct ParkedCall {
+    /// The type of the output that a person may supply.
+    pub output: Type,
+    pub is_idempotent: bool,
 }
 
 /// Where in the run the walk is, and what the frames and steps around it ask of the work there.
@@ -245,13 +252,12 @@ impl<'a> Walk<'a> {
     /// Parks the run at the step `label`, for a reason that is no failure of any task.
     pub(super) fn park_run(&mut self, mut failure: Failure, label: String) {
         failure.step = Some(label);
-        self.machine.parked.push(Parked { failure, task: None, output: None });
+        self.machine.parked.push(Parked { failure, task: None, call: None });
     }
 
-    /// Parks a failed step. `output` is the type of what a person may supply in its place.
-    pub(super) fn park_step(&mut self, failed: StepFailure, output: Option<Type>) {
+    pub(super) fn park_step(&mut self, failed: StepFailure, call: Option<ParkedCall>) {
         self.set_status(&failed, StepStatus::Parked);
-        self.machine.parked.push(Parked { failure: failed.failure, task: failed.task, output });
+        self.machine.parked.push(Parked { failure: failed.failure, task: failed.task, call });
     }
 
     pub(super) fn set_status(&mut self, failed: &StepFailure, status: StepStatus) {

@@ -151,7 +151,10 @@ impl Tenant {
     async fn existing(&self, id: RunId, key: &str, flow: &str, input: &Json) -> Result<RunHandle> {
         let env = &self.state.env;
         let run = stored::unmasked(env, id, 0).await?;
-        if run.flow != flow || history::input_of(&run) != *input {
+        let stored_input = history::input_of(&run);
+        // Version 0.1 stored numbers rounded.
+        let is_same_input = stored_input == *input || stored_input == Json::from(input.to_value());
+        if run.flow != flow || !is_same_input {
             let differs = if run.flow == flow { "another input".into() } else { format!("flow `{}`", run.flow) };
             return Err(Error::Conflict(format!("the key {} already started run {id} with {differs}", quote(key))));
         }

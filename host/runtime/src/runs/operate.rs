@@ -20,7 +20,9 @@ pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operat
         check_idempotency_key(key)?;
     }
     let env = &runs.env;
-    let give_up_at = env.clock().instant() + env.policy().limits.attempt.timeout + env.settings().lease;
+    let longest_attempt = env.policy().limits.attempt.timeout;
+    let insist_at = env.clock().instant() + longest_attempt;
+    let give_up_at = insist_at + longest_attempt + env.settings().lease;
     let mut backoff = Backoff::between(Duration::from_millis(5), Duration::from_millis(100));
     loop {
         let (reply, answer) = oneshot::channel();
@@ -36,8 +38,9 @@ pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operat
             return Err(Error::Unavailable("the host that holds the run has not let go of it".into()));
         }
         if env.store().is_shared() {
-            // Only a cancel is worth the loss of the attempts under way.
-            let is_urgent = matches!(operation, Operation::Cancel);
+            // Only a cancel is worth the loss of the attempts under way. Those that are still there after a whole
+            // timeout were waiting for a slot, and could go on doing so.
+            let is_urgent = matches!(operation, Operation::Cancel) || env.clock().instant() > insist_at;
             env.store().ask_for(&env.name, id, is_urgent).await.map_err(Error::store)?;
         }
         backoff.pause(env.clock()).await;

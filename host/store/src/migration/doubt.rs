@@ -48,11 +48,11 @@ pub(super) const REWRITES: [Rewrite; 7] = [
         table: "runs",
         key: &["id"],
         column: "state",
-        candidates: r#"ended IS NULL AND state LIKE '%"writes":[{%'"#,
+        candidates: r#"state LIKE '%"writes":[{%'"#,
         change: |json| {
             let entries = Json::parse(json)?.field("tables")?.field("tasks")?.items()?;
             let pairs = entries.into_iter().map(|entry| entry.items()).collect::<Result<Vec<_>>>()?;
-            mark_retrying(json, pairs.iter().filter_map(|pair| pair.last().copied()))
+            mark_unanswered(json, pairs.iter().filter_map(|pair| pair.last().copied()))
         },
     },
     Rewrite {
@@ -60,30 +60,33 @@ pub(super) const REWRITES: [Rewrite; 7] = [
         key: &["run", "name", "key"],
         column: "value",
         candidates: r#"name = 'tasks' AND value LIKE '%"writes":[{%'"#,
-        change: |json| mark_retrying(json, [Json::parse(json)?]),
+        change: |json| mark_unanswered(json, [Json::parse(json)?]),
     },
 ];
 
 /// The codes of the attempts that may have left a write without its answer.
 const UNANSWERED: [&str; 5] = ["timeout", "fuel", "trap", "memory", "unreachable"];
 
-/// Format 1 forgot doubt while a step was being retried. This gives it back to those of `tasks` that may be in it.
-fn mark_retrying<'a>(document: &'a str, tasks: impl IntoIterator<Item = Json<'a>>) -> Result<Option<String>> {
-    let mut retrying = Vec::new();
+/// Format 1 forgot doubt at a step's next attempt, and took a lost answer for a failure. This gives doubt to those of
+/// `tasks` that may be in it.
+fn mark_unanswered<'a>(document: &'a str, tasks: impl IntoIterator<Item = Json<'a>>) -> Result<Option<String>> {
+    let mut in_doubt = Vec::new();
     for task in tasks {
         let fields = task.fields()?;
-        let is_open = !fields.get("phase").is_string("Settled") && fields.get("doubt").is_null();
+        let visit = fields.get("visit").fields()?;
+        let is_known =
+            visit.get("status").is_string("succeeded") || visit.get("error").field("code")?.is_string("in-doubt");
         let mut may_be_unanswered = false;
-        for attempt in fields.get("visit").field("attempts")?.items()? {
+        for attempt in visit.get("attempts").items()? {
             let code = attempt.field("error")?.field("code")?;
             may_be_unanswered |= UNANSWERED.iter().any(|unanswered| code.is_string(unanswered));
         }
-        if is_open && may_be_unanswered && !fields.get("writes").items()?.is_empty() {
-            retrying.push(task);
+        if !is_known && may_be_unanswered && !fields.get("writes").items()?.is_empty() {
+            in_doubt.push(task);
         }
     }
     let doubt = r#""doubt":"an earlier attempt may have written without an answer, so the outcome is unknown""#;
-    Ok((!retrying.is_empty()).then(|| with_field(document, &retrying, doubt)))
+    Ok((!in_doubt.is_empty()).then(|| with_field(document, &in_doubt, doubt)))
 }
 
 /// Marks the failures that `search` finds in `document`.
@@ -169,17 +172,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_step_that_retries_after_an_unanswered_write_is_in_doubt() {
+    fn a_step_that_has_not_succeeded_after_an_unanswered_write_is_in_doubt() {
         let task = |phase, code, writes: Value| json!({ "visit": { "attempts": [{ "error": { "code": code } }] }, "phase": phase, "writes": writes });
         let tasks = [
             task("Waiting", "timeout", json!([{}])),
             task("Waiting", "http-503", json!([{}])),
             task("Waiting", "timeout", json!([])),
-            task("Settled", "timeout", json!([{}])),
+            task("Settled", "unreachable", json!([{}])),
         ];
         let state = json!({ "tables": { "tasks": Vec::from_iter((0..).zip(&tasks)) } }).to_string();
         let migrated: Value = serde_json::from_str(&(REWRITES[5].change)(&state).unwrap().unwrap()).unwrap();
         let in_doubt = [0, 1, 2, 3].map(|place| migrated["tables"]["tasks"][place][1]["doubt"].is_string());
-        assert_eq!(in_doubt, [true, false, false, false]);
+        assert_eq!(in_doubt, [true, false, false, true]);
     }
 }

@@ -12,8 +12,11 @@ mod transaction;
 pub(crate) use self::transaction::{Script, Transaction};
 use crate::model::Result;
 
-/// The oldest format that today's queries can read as it is. A store that is opened for reading only is not migrated.
+/// The oldest format that can be read as it is. A store that is opened for reading only is not migrated.
 pub(crate) const OLDEST_READABLE: i64 = 1;
+/// Gives one SQLite connection the columns that today's queries read and format 1 lacks. The file stays as it is.
+pub(crate) const FORMAT_1_VIEWS: &str = "CREATE TEMP VIEW components AS \
+    SELECT tenant, name, version, digest, size, at, 0 AS for_deploy FROM main.components";
 
 /// `from` is 0 for an empty store.
 pub(crate) async fn upgrade(store: &impl Transaction, from: i64) -> Result<()> {

@@ -8,6 +8,8 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::sync::Semaphore;
 
 use super::connection::connect;
+use super::schema::format_of;
+use crate::migration::FORMAT_1_VIEWS;
 use crate::model::{Error, Result};
 
 /// Each takes a thread and a connection with its cache, and more of them only fight over the cores.
@@ -24,11 +26,19 @@ impl Readers {
         Arc::new(Self { path, idle: Mutex::default(), permits: Semaphore::new(READS_AT_ONCE).into() })
     }
 
+    fn connect(&self) -> Result<Connection> {
+        let connection = connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        if format_of(&connection)? == 1 {
+            connection.execute_batch(FORMAT_1_VIEWS)?;
+        }
+        Ok(connection)
+    }
+
     pub(super) fn on_this_thread<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let idle = self.idle.lock().pop();
         let mut connection = match idle {
             Some(connection) => connection,
-            None => connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)?,
+            None => self.connect()?,
         };
         let done = work(&mut connection);
         self.idle.lock().push(connection);

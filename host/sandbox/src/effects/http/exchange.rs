@@ -54,7 +54,7 @@ pub(in crate::effects) async fn exchange(
             Ok(response)
         }
         // The write was made, and only the GET of its result failed. The redirect is the write's own answer.
-        Ok(_) | Err(_) => exchange.read_body(completed_write).await,
+        Ok(_) | Err(_) => Ok(exchange.read_redirect(completed_write).await),
     }
 }
 
@@ -191,6 +191,20 @@ impl<'a> Exchange<'a> {
                 Err(write.failed(failure))
             }
         }
+    }
+
+    /// Its status has said that the write was made, so a body that cannot be read is left out.
+    async fn read_redirect(&self, hop: Hop<'a>) -> Response<Bytes> {
+        let Hop { request, response, write } = hop;
+        if let Some(write) = write {
+            write.answered();
+        }
+        let mut without_body = Response::new(Bytes::new());
+        *without_body.status_mut() = response.status();
+        without_body
+            .headers_mut()
+            .extend(response.headers().get(header::LOCATION).map(|to| (header::LOCATION, to.clone())));
+        self.read_and_charge(&request, response).await.unwrap_or(without_body)
     }
 
     async fn read_and_charge(

@@ -39,15 +39,16 @@ pub(super) async fn read_whole(
         && !request.headers.contains_key(header::ACCEPT_ENCODING)
         && head.status != StatusCode::PARTIAL_CONTENT
         && !body.is_empty();
-    if must_decode {
-        // One byte more than is allowed shows that the body is too large.
-        body = gunzip(body, attempt.payload_limit() + 1, what.clone()).await?;
-        attempt.check_payload(&what, body.len())?;
+    let mut body = Bytes::from(body);
+    // One byte more than is allowed shows that the body is too large.
+    if must_decode && let Some(decoded) = gunzip(body.clone(), attempt.payload_limit() + 1).await? {
+        attempt.check_payload(&what, decoded.len())?;
+        body = decoded.into();
         head.headers.remove(header::CONTENT_ENCODING);
         head.headers.insert(header::CONTENT_LENGTH, body.len().into());
     }
     convert_retry_after_to_seconds(&mut head.headers, SystemTime::now());
-    Ok(Response::from_parts(head, body.into()))
+    Ok(Response::from_parts(head, body))
 }
 
 /// Whether gzip is the body's only encoding.
@@ -57,13 +58,12 @@ fn is_gzip(headers: &HeaderMap) -> bool {
     encoding.as_bytes().eq_ignore_ascii_case(b"gzip") || encoding.as_bytes().eq_ignore_ascii_case(b"x-gzip")
 }
 
-async fn gunzip(compressed: Vec<u8>, max_bytes: u64, what: String) -> Result<Vec<u8>, Failure> {
+/// `None` if it is not valid gzip. That is no failure, since the status may be all that the guest needs.
+async fn gunzip(compressed: Bytes, max_bytes: u64) -> Result<Option<Vec<u8>>, Failure> {
     run_blocking(move || {
         let mut decoded = Vec::new();
-        match MultiGzDecoder::new(compressed.as_slice()).take(max_bytes).read_to_end(&mut decoded) {
-            Ok(_) => Ok(decoded),
-            Err(why) => Err(Failure::temporary("unreachable", format!("{what} is not valid gzip: {why}"))),
-        }
+        let is_valid = MultiGzDecoder::new(&compressed[..]).take(max_bytes).read_to_end(&mut decoded).is_ok();
+        Ok(is_valid.then_some(decoded))
     })
     .await
 }
