@@ -38,7 +38,8 @@ impl<K: Hash + Eq + Clone, V: Clone> LoadingCache<K, V> {
     }
 
     pub(crate) fn weighted(capacity: u64, weigh: fn(&V) -> u64) -> Self {
-        let capacity = capacity.max(2);
+        // Below this, two entries of the greatest weight would fit.
+        let capacity = capacity.max(10);
         // Shards would divide the capacity, and so the size of the largest entry.
         let options = OptionsBuilder::new()
             .shards(1)
