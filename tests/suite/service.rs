@@ -51,8 +51,9 @@ async fn the_cli_deploys_starts_and_recovers() {
     let failed = server.command(&["start", "flaky", "--wait", "--json"]).exits(1).json();
     let id = failed["id"].as_str().unwrap();
     has!(server.command(&["runs", "rerun", id, "--wait", "1m", "--json"]).exits(1).json(), { "origin": id });
-    has!(server.command(&["runs", "resume", "--code", "flaky", "--dry-run", "--json"]).exits(0).json(), { "resumed": ["~", id] });
-    has!(server.command(&["runs", "resume", id, "--wait", "1m", "--json"]).exits(0).json(), { "actions": [{ "action": "resume", "by": "the admin" }] });
+    let offered = server.command(&["runs", "resume", "--code", "flaky", "--dry-run", "--json"]).exits(0).json();
+    has!(offered, { "resumed": ["~"], "skipped": { id: "~it has been run again" } });
+    has!(server.command(&["runs", "resume", id, "--wait", "1m", "--json"]).exits(0).json(), { "actions": [{ "action": "~rerun as" }, { "action": "resume", "by": "the admin" }] });
     has!(server.command(&["runs", "list", "--status", "failed", "--json"]).exits(0).json(), { "runs": [{ "flow": "flaky" }] });
 }
 
