@@ -47,7 +47,12 @@ impl CodeCache {
         digest: &str,
         load: impl Future<Output = Result<Arc<LinkedComponent>>>,
     ) -> Result<Arc<LinkedComponent>> {
-        self.linked.get_or_load((tenant, digest.into()), load).await
+        let linked = self.linked.get_or_load((tenant, digest.into()), load).await?;
+        // A full cache drops a large entry as soon as it is loaded, while an insert makes room for it first.
+        if self.get(tenant, digest).is_none() {
+            self.linked.insert((tenant, digest.into()), linked.clone());
+        }
+        Ok(linked)
     }
 
     /// `component` is read only once it is this tenant's turn, so that those who wait hold no bytes.
