@@ -31,7 +31,10 @@ impl Receipt {
 }
 
 fn describe(step: &Option<super::StepRef>) -> String {
-    serde_json::json!(step.as_ref().map(|step| (&step.step, step.visit, step.item, step.compensation))).to_string()
+    let Some(step) = step else { return "null".into() };
+    let entry = serde_json::json!((&step.step, step.visit, step.item, step.compensation));
+    let attempt = step.attempt.map(|attempt| format!(" attempt {attempt}")).unwrap_or_default();
+    format!("{entry}{attempt}")
 }
 
 impl Machine {

@@ -48,8 +48,9 @@ impl CodeCache {
         load: impl Future<Output = Result<Arc<LinkedComponent>>>,
     ) -> Result<Arc<LinkedComponent>> {
         let linked = self.linked.get_or_load((tenant, digest.into()), load).await?;
-        // A full cache drops a large entry as soon as it is loaded, while an insert makes room for it first.
+        // A full cache drops a large entry as soon as it is loaded. It makes room only for a key that it has no trace of.
         if self.get(tenant, digest).is_none() {
+            self.forget(tenant, digest);
             self.linked.insert((tenant, digest.into()), linked.clone());
         }
         Ok(linked)
