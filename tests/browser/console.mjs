@@ -129,6 +129,12 @@ try {
   await page.getByLabel("What became of").selectOption("succeeded");
   await confirm("Resolve");
   await sees("No run matches");
+  const again = await api(`runs/${unwound.id}/rerun?wait=1m`, {});
+  await page.goto(`${url}/console/#/runs/${again.id}`);
+  await button("Delete").click();
+  await confirm("Delete it");
+  await sees("Deleted 1 run");
+  assert.equal((await api(`runs/${again.id}/rerun`, {})).status, 404);
 
   await button("Sign out").click();
   await signIn("acme-viewer");

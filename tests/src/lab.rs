@@ -131,6 +131,13 @@ impl Lab {
         self.call(&format!("{guest}.run"), json!({ "ops": ops }), "").await
     }
 
+    /// The tenant's figure of a gauge.
+    pub async fn metric(&self, name: &str) -> u64 {
+        let metrics = self.host.metrics().await.expect("the metrics");
+        let line = metrics.lines().find(|line| line.starts_with(name)).expect("the metric");
+        line.rsplit(' ').next().and_then(|figure| figure.parse().ok()).expect("a number")
+    }
+
     /// The text under a key, as a guest reads it.
     pub async fn key(&self, key: &str) -> Value {
         self.script("keys", json!([["get", key]])).await["output"][0].take()

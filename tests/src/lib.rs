@@ -13,6 +13,8 @@ pub mod simulation;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
 pub use self::faulty::{Behaviour, FaultyRelay, FaultyServer, RelayedMail, http_response};
 pub use self::lab::{Lab, expand};
 pub use self::mock::{Mock, Seen};
@@ -72,6 +74,15 @@ pub fn artifacts() -> PathBuf {
 pub fn free_port() -> u16 {
     let candidates = std::iter::repeat_with(|| fastrand::u16(20_000..32_000));
     candidates.take(1000).find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+}
+
+/// `length` characters of Base64, which differ with `seed` and compress to no less than three quarters.
+pub fn incompressible(seed: u64, length: usize) -> String {
+    let mut bytes = vec![0; length.div_ceil(4) * 3];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    let mut text = BASE64_STANDARD.encode(bytes);
+    text.truncate(length);
+    text
 }
 
 /// Waits until `ask` gives something.

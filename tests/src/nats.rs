@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Process, free_port, root};
+use crate::{Process, free_port, root, until};
 
 pub struct Nats {
     pub url: String,
@@ -42,6 +42,7 @@ impl Nats {
 
     pub async fn consumers(&self, stream: &str) -> Vec<jetstream::consumer::Info> {
         let stream = self.jetstream.get_stream(stream).await.expect("the stream");
-        stream.consumers().try_collect().await.expect("its consumers")
+        // While a consumer is being deleted, the server can answer with a list that the client cannot read.
+        until("the consumers are listed", async || stream.consumers().try_collect().await.ok()).await
     }
 }

@@ -32,6 +32,8 @@ const ROUTES: &[(&str, &str)] = &[
     ("POST /v1/runs/{id}/rerun", "operator"),
     ("POST /v1/runs/{id}/signals/{name}", "operator"),
     ("POST /v1/runs/resume", "operator"),
+    ("DELETE /v1/runs", ""),
+    ("DELETE /v1/runs/{id}", ""),
     ("DELETE /v1/components/{name}", ""),
     ("DELETE /v1/flows/{name}", ""),
 ];

@@ -1,7 +1,8 @@
-//! `tests/fixtures/format-2` has what format 2 added: doubt, links' endings, operations' keys and reruns.
+//! `tests/fixtures/format-2` has what format 2 added: doubt, links' endings, operations' keys, reruns, large
+//! values and a deleted run.
 
 use serde_json::{Value, json};
-use stepbox::{Error, LinkState, Policy, RunFilter, StepRef, Verdict};
+use stepbox::{Error, LinkState, Policy, RunFilter, StartOptions, StepRef, Verdict};
 use stepbox_tests::{Cli, Lab, has, root};
 
 #[tokio::test]
@@ -31,4 +32,10 @@ async fn a_store_of_format_2_opens_whole_and_its_runs_go_on() {
 
     assert_eq!(lab.tenant.clone().with_idempotency_key("again").rerun(failed).await.unwrap().id(), rerun);
     assert_eq!(lab.tenant.resume_all(&RunFilter::default(), false, true).await.unwrap().resumed, [rerun]);
+
+    let large = runs[4]["id"].as_str().unwrap();
+    lab.tenant.cancel(large).await.unwrap();
+    assert_eq!(lab.finished(large).await["record"]["amount"], json!(["$0", (0..9000).collect::<Value>()]));
+    let again = lab.tenant.start_with("refuse", json!({}), StartOptions::default().key("deleted")).await;
+    assert!(matches!(again, Err(Error::Conflict(_))));
 }

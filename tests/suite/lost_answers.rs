@@ -8,7 +8,7 @@ use stepbox::{Class, Failure};
 use stepbox_core::check::{Context, check};
 use stepbox_core::flow::Callee;
 use stepbox_core::kv::{Bytes, Scan};
-use stepbox_core::machine::{Command, Env, Machine, Start};
+use stepbox_core::machine::{Command, Env, Machine, Start, Storage};
 use stepbox_core::policy::Policy;
 use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, Embedded, HostFunction, Interfaces, Sandbox};
 use stepbox_tests::{Behaviour, FaultyRelay, FaultyServer, free_port, guest_bytes, has, http_response};
@@ -83,7 +83,9 @@ impl Bench {
         let flow = check(&text, &Context { components, ..Default::default() }).flow.unwrap();
         let now = jiff::Timestamp::now();
         let mut machine = Machine::start(flow, args, Start::default(), now);
-        let mut commands = machine.advance(&Env { now, policy: self.access.policy(), public_url: "" }).commands;
+        let mut commands = machine
+            .advance(&Env { now, policy: self.access.policy(), public_url: "", storage: Storage::HasRoom })
+            .commands;
         let Command::Attempt(spec) = commands.remove(0) else { panic!("the step does not start") };
         let Callee::Function(export) = &spec.callee else { panic!("the step calls no function") };
 

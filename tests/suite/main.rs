@@ -2,6 +2,7 @@
 
 mod answers;
 mod api;
+mod budgets;
 mod catalog_races;
 mod checker;
 mod cli;
@@ -35,6 +36,7 @@ mod sandbox;
 mod service;
 mod simulation;
 mod steps;
+mod storage;
 mod store;
 mod stores;
 mod telemetry;

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rusqlite::types::Value as Cell;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use stepbox::{Host, Policy, Verdict};
 use stepbox_core::machine::KeyOwner;
-use stepbox_store::{Database, Filter};
-use stepbox_tests::{Cli, Lab, Postgres, has, root};
+use stepbox_store::{Database, Filter, RunId};
+use stepbox_tests::{Cli, Lab, Postgres, Process, has, root, until};
 use tempfile::TempDir;
 
 const MARK: &str = r#","inDoubt":true"#;
@@ -235,6 +236,56 @@ async fn a_migration_that_is_cut_off_in_its_last_step_leaves_format_1() {
     client.batch_execute("DROP TRIGGER trap ON visits").await.unwrap();
     connect(&database).await.unwrap();
     assert_migrated(&before, &postgres_documents(&database).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn all_that_format_1_stored_is_counted_anew_and_deleting_gives_all_of_it_back() {
+    let folder = old_folder();
+    let documents: usize = sqlite_documents(folder.path()).values().map(String::len).sum();
+    let catalog = "SELECT (SELECT sum(size) FROM components) \
+        + (SELECT sum(octet_length(source) + octet_length(pins)) FROM flows)";
+    let catalog: i64 = sqlite(folder.path()).query_row(catalog, [], |row| row.get(0)).unwrap();
+    // Runs that cannot be deleted yet are made so that they can.
+    sqlite(folder.path()).execute_batch("UPDATE runs SET status = 'failed', ended = 0, unsettled = 0").unwrap();
+    let database = old_database(folder.path()).await;
+    let address = Database { url: database.url.clone(), lease: Duration::from_secs(60) };
+
+    for store in [stepbox_store::open(folder.path()).unwrap(), stepbox_store::connect(&address).await.unwrap()] {
+        let of_runs = (store.usage("acme").await.unwrap().bytes - catalog) as usize;
+        assert!((documents..2 * documents).contains(&of_runs), "{of_runs} for {documents}");
+        let ids: Vec<_> = old_runs().iter().map(|run| RunId::parse(run["id"].as_str().unwrap()).unwrap()).collect();
+        assert_eq!(store.delete("acme", &ids, jiff::Timestamp::now()).await.unwrap().len(), ids.len());
+        while store.purge("acme").await.unwrap() {}
+        assert_eq!(store.usage("acme").await.unwrap().bytes, catalog);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_host_that_is_killed_at_any_point_of_the_migration_loses_nothing() {
+    let filler = "WITH RECURSIVE numbers (n) AS (SELECT 0 UNION SELECT n + 1 FROM numbers WHERE n < 2000)
+        INSERT INTO kv SELECT 'acme', CAST('key ' || n AS BLOB), randomblob(5000) FROM numbers";
+    let keys = |folder: &Path| -> i64 {
+        sqlite(folder).query_row("SELECT sum(length(value)) FROM kv", [], |row| row.get(0)).unwrap()
+    };
+    // The log grows while the tables are rebuilt, and again while the file is compacted.
+    for logged in [1 << 20, 8 << 20, 16 << 20] {
+        let folder = old_folder();
+        sqlite(folder.path()).pragma_update(None, "journal_mode", "wal").unwrap();
+        sqlite(folder.path()).execute_batch(filler).unwrap();
+        let (documents, size_of_keys) = (sqlite_documents(folder.path()), keys(folder.path()));
+        let cli = Cli::default();
+        cli.write("policies/nobody.toml", "");
+        let mut serve = cli.command(&["serve", "--policies", "policies", "--listen", "127.0.0.1:0", "--data"]);
+        let mut host = Process::spawn(serve.arg(folder.path()));
+        let log_size = || std::fs::metadata(folder.path().join("stepbox.db-wal")).map_or(0, |log| log.len());
+        until("it is far enough", async || (log_size() > logged || host.log().contains("listening")).then_some(()))
+            .await;
+        host.stop(Signal::KILL).await;
+
+        stepbox_store::open(folder.path()).unwrap().close().await;
+        assert_migrated(&documents, &sqlite_documents(folder.path()));
+        assert_eq!(keys(folder.path()), size_of_keys);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

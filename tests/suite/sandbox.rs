@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stepbox::{Class, Error, Interface};
 use stepbox_core::flow::Callee;
 use stepbox_core::kv::{Bytes, Scan};
-use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start};
+use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start, Storage};
 use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, Embedded, Interfaces, Sandbox};
 use stepbox_tests::{Lab, has};
 
@@ -215,7 +215,10 @@ async fn the_second_lock_holds_with_the_checker_out_of_the_way() {
         let (policy, now) = (Arc::new(stepbox_core::policy::Policy::default()), jiff::Timestamp::now());
         let mut machine =
             Machine::start(stepbox_core::check::check(&flow, &context).flow.unwrap(), input, Start::default(), now);
-        let Command::Attempt(spec) = machine.advance(&Env { now, policy: &policy, public_url: "" }).commands.remove(0)
+        let Command::Attempt(spec) = machine
+            .advance(&Env { now, policy: &policy, public_url: "", storage: Storage::HasRoom })
+            .commands
+            .remove(0)
         else {
             panic!()
         };

@@ -5,25 +5,27 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde_json::json;
 use stepbox::{Error, RunFilter, RunStatus, StartOptions};
-use stepbox_tests::{Lab, Postgres, guest_bytes, has, until};
+use stepbox_tests::{Lab, guest_bytes, has, until};
 
+/// Runs each of a module's tests with a [`Lab`] on SQLite, and with one on PostgreSQL.
 macro_rules! on_both {
     ($($test:ident)*) => {
         mod sqlite {$(
             #[tokio::test(flavor = "multi_thread")]
             async fn $test() {
-                super::$test(super::Lab::on(None).await).await;
+                super::$test(stepbox_tests::Lab::on(None).await).await;
             }
         )*}
         mod postgres {$(
             #[tokio::test(flavor = "multi_thread")]
             async fn $test() {
-                let database = super::Postgres::start().await;
-                super::$test(super::Lab::on(Some(&database.url)).await).await;
+                let database = stepbox_tests::Postgres::start().await;
+                super::$test(stepbox_tests::Lab::on(Some(&database.url)).await).await;
             }
         )*}
     };
 }
+pub(crate) use on_both;
 
 on_both! {
     an_attempt_reads_its_own_writes_and_a_failed_one_leaves_nothing
@@ -168,16 +170,7 @@ async fn one_key_starts_one_run(lab: Lab) {
 async fn retention_frees_what_was_used_and_keeps_failed_runs(lab: Lab) {
     let failed = lab.run("- { id: a, fail: no }").await;
     lab.deploy("flow", "- { id: a, uses: add.add-one, with: { n: 1 }, cache: { for: 1s } }").await;
-    let used = async |lab: &Lab| {
-        lab.host
-            .metrics()
-            .await
-            .unwrap()
-            .lines()
-            .find(|line| line.starts_with("stepbox_storage_bytes"))
-            .unwrap()
-            .to_owned()
-    };
+    let used = async |lab: &Lab| lab.metric("stepbox_storage_bytes").await;
     let before = used(&lab).await;
     for _ in 0..2 {
         lab.finished(&lab.start("flow", json!({})).await).await;

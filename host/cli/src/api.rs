@@ -97,6 +97,9 @@ impl Api {
         let (status, bytes) = self.exchange(request).await.map_err(|why| format!("{why:#}"))?;
         let not_ours =
             |_| Refusal::Message(format!("the server answered {status} with something that is not from Stepbox"));
+        if status == StatusCode::NO_CONTENT {
+            return T::deserialize(serde_json::Value::Null).map_err(not_ours);
+        }
         if status.is_success() {
             return serde_json::from_slice(&bytes).map_err(not_ours);
         }

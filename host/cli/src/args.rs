@@ -245,6 +245,9 @@ pub(crate) struct ServeArgs {
     /// How much native code stays loaded
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = stepbox_core::units::size)]
     pub code_memory: u64,
+    /// How much is held for all tenants' runs, values, requests and answers
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = stepbox_core::units::size)]
+    pub working_memory: u64,
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 }
@@ -321,6 +324,16 @@ pub(crate) enum RunsCommand {
         #[arg(long, value_name = "FLOW", requires = "upgrade")]
         from: Option<PathBuf>,
         /// Only say what would be resumed, and with which code
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Delete a run that has ended; without an id, all that match
+    Delete {
+        #[arg(conflicts_with_all = ["Filters", "dry_run"], required_unless_present = "Filters")]
+        id: Option<String>,
+        /// Only say what would be deleted
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]

@@ -2,20 +2,23 @@
 
 use std::io::{Read, Write};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, nice, setrlimit};
 
+use crate::confine::confine;
 use crate::output::{Exit, Result};
 
 /// The host enforces the wall time. The CPU limit is for a child whose host has died.
 const LIMITS: [(Resource, u64); 3] = [(Resource::Data, 4 << 30), (Resource::Cpu, 1200), (Resource::Core, 0)];
-const LOWEST_PRIORITY: i32 = 19;
+/// Runs come first, but on a host that is never idle each of its threads still gets a third of what one of theirs does.
+const NICENESS: i32 = 5;
 
 pub(crate) fn run(inspect: bool) -> Result<Exit> {
     limit_this_process()?;
+    confine().map_err(|why| format!("the compiler cannot be confined: {why}"))?;
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
     let result = if inspect {
-        stepbox_sandbox::inspect(&bytes, &Default::default()).map(|_| Vec::new())
+        stepbox_sandbox::describe(&bytes).map(|description| description.to_json().into_bytes())
     } else {
         stepbox_sandbox::compile(&bytes)
     };
@@ -32,7 +35,7 @@ pub(crate) fn run(inspect: bool) -> Result<Exit> {
 }
 
 fn limit_this_process() -> std::io::Result<()> {
-    setpriority_process(None, LOWEST_PRIORITY)?;
+    nice(NICENESS)?;
     for (resource, wanted) in LIMITS {
         // A process may only lower its hard limit.
         let limit = getrlimit(resource).maximum.map_or(wanted, |maximum| maximum.min(wanted));

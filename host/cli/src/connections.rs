@@ -11,6 +11,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::{Request, StatusCode};
+use axum::response::IntoResponse;
 use backon::{ExponentialBuilder, Retryable};
 use futures_util::FutureExt;
 use hyper::service::service_fn;
@@ -28,6 +30,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// From the first byte of a request's head to its last.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD_SIZE: usize = 64 << 10;
+/// How long a client may take none of its response. The response counts against its tenant's memory meanwhile.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves until the host stops, and then waits for the responses that are under way.
 pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
@@ -43,17 +47,29 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
             tracing::debug!(%error, "cannot set TCP_NODELAY");
         }
         let phase = Arc::new(Phase::default());
-        let stream = HeadTimedStream { stream, phase: phase.clone(), head_deadline: None };
+        let stream = TimedStream { stream, phase: phase.clone(), head_deadline: None, write_deadline: None };
         let router = router.clone();
         let service = service_fn(move |request| {
             phase.head_has_arrived();
             let phase = phase.clone();
-            router.clone().oneshot(request).inspect(move |_| phase.handler_has_returned())
+            let response = if head_size(&request) > MAX_HEAD_SIZE {
+                std::future::ready(Ok(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response())).left_future()
+            } else {
+                router.clone().oneshot(request).right_future()
+            };
+            response.inspect(move |_| phase.handler_has_returned())
         });
         tokio::spawn(graceful.watch(http.serve_connection(TokioIo::new(stream), service)));
     }
     drop(listener);
     graceful.shutdown().await;
+}
+
+/// Hyper applies its limit only to a head that is still incomplete, so one that arrives in few reads passes that.
+fn head_size<B>(request: &Request<B>) -> usize {
+    let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
+    let headers = request.headers().iter().map(|(name, value)| name.as_str().len() + ": \r\n".len() + value.len());
+    request.method().as_str().len() + target + "  HTTP/1.1\r\n\r\n".len() + headers.sum::<usize>()
 }
 
 /// Never gives up: accepting fails while the process is out of files, and works again once connections close.
@@ -99,15 +115,29 @@ impl Phase {
     }
 }
 
-/// A stream whose reads fail once a request's head has taken too long.
-struct HeadTimedStream {
+/// A stream whose reads fail once a request's head has taken too long, and whose writes fail once they have stalled.
+struct TimedStream {
     stream: TcpStream,
     phase: Arc<Phase>,
     /// Set only when a head does not arrive at once, so that most requests need no timer.
     head_deadline: Option<Pin<Box<Sleep>>>,
+    /// Set while a write waits for the client.
+    write_deadline: Option<Pin<Box<Sleep>>>,
 }
 
-impl AsyncRead for HeadTimedStream {
+impl TimedStream {
+    fn time_write(&mut self, written: Poll<io::Result<usize>>, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        if written.is_ready() {
+            self.write_deadline = None;
+            return written;
+        }
+        let deadline = self.write_deadline.get_or_insert_with(|| Box::pin(tokio::time::sleep(WRITE_TIMEOUT)));
+        ready!(deadline.as_mut().poll(cx));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncRead for TimedStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if !self.phase.is_receiving_head() {
             self.head_deadline = None;
@@ -124,9 +154,10 @@ impl AsyncRead for HeadTimedStream {
     }
 }
 
-impl AsyncWrite for HeadTimedStream {
+impl AsyncWrite for TimedStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        let written = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.time_write(written, cx)
     }
 
     fn poll_write_vectored(
@@ -134,7 +165,8 @@ impl AsyncWrite for HeadTimedStream {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        let written = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.time_write(written, cx)
     }
 
     fn is_write_vectored(&self) -> bool {

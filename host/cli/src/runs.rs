@@ -14,10 +14,10 @@ use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, note};
 use crate::progress::Progress;
 use crate::project::{self, Project, TenantPolicy};
-use crate::{local, show};
+use crate::{delete, local, show};
 
 /// The most runs that the API gives in one page.
-const MAX_PAGE_SIZE: u32 = 1000;
+pub(crate) const MAX_PAGE_SIZE: u32 = 1000;
 const NOTHING_IS_NEWER: &str = "Nothing is newer, so the code stays as it is.";
 
 pub(crate) async fn run(args: RunsArgs, output: Output) -> Result<Exit> {
@@ -85,7 +85,7 @@ impl RunsCommand {
     fn id(&self) -> Option<&str> {
         match self {
             Self::List { .. } => None,
-            Self::Resume { id, .. } => id.as_deref(),
+            Self::Resume { id, .. } | Self::Delete { id, .. } => id.as_deref(),
             Self::Show { id }
             | Self::Cancel { id }
             | Self::Resolve { id, .. }
@@ -95,7 +95,7 @@ impl RunsCommand {
     }
 }
 
-fn with_filters<'a>(request: ApiRequest<'a>, filters: &Filters) -> ApiRequest<'a> {
+pub(crate) fn with_filters<'a>(request: ApiRequest<'a>, filters: &Filters) -> ApiRequest<'a> {
     request
         .query("status", filters.status.as_ref())
         .query("flow", filters.flow.as_ref())
@@ -160,6 +160,9 @@ async fn list(tenants: &[Api], filters: &Filters, limit: u32, cursor: Option<&st
 
 /// With `progress`, this process drives the run, and so stays until that is at rest.
 async fn operate(api: &Api, args: &RunsArgs, mut progress: Option<Progress>, output: Output) -> Result<Exit> {
+    if let RunsCommand::Delete { id, dry_run, filters } = &args.command {
+        return delete::run(api, id.as_deref(), filters, *dry_run, output).await;
+    }
     if let RunsCommand::Resume { id: None, upgrade, dry_run, filters, .. } = &args.command {
         let resumed = resume_all(api, filters, *upgrade, *dry_run, args.idempotency_key.as_deref()).await?;
         let mut exit = Exit::Success;
@@ -226,8 +229,11 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
                 .query("visit", *visit)
                 .body(payload.to_string())
         }
-        RunsCommand::List { .. } | RunsCommand::Show { .. } | RunsCommand::Resume { id: None, .. } => {
-            unreachable!("these do not change one run")
+        RunsCommand::List { .. }
+        | RunsCommand::Show { .. }
+        | RunsCommand::Delete { .. }
+        | RunsCommand::Resume { id: None, .. } => {
+            unreachable!("these do not answer with a run")
         }
     };
     Ok(request)

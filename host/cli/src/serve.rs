@@ -10,6 +10,9 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use futures_util::StreamExt;
+use futures_util::future::{join, join_all};
+use futures_util::stream::FuturesUnordered;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stepbox::{Host, Policy};
 use tokio::net::{TcpListener, TcpSocket};
@@ -21,6 +24,7 @@ use crate::{connections, local, project, telemetry};
 
 /// For responses that are under way once the host has stopped.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+const TOKENS_SETTLE: Duration = Duration::from_millis(100);
 const LISTEN_BACKLOG: u32 = 4096;
 
 pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
@@ -46,14 +50,17 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     let serving = tokio::spawn(connections::serve(listener, router, host.clone()));
     tracing::info!(url = %own_url, tenants = policies.len(), paused = args.paused, "listening");
 
+    // One reload may wait for a removed tenant's writes, and the next must not wait for that.
+    let mut reloads = FuturesUnordered::new();
     loop {
         tokio::select! {
-            _ = hangups.recv() => reload_policies(&host, &args.policies).await,
+            _ = hangups.recv() => reloads.push(reload_policies(&host, &args.policies)),
+            Some(()) = reloads.next() => {}
             () = &mut stop => break,
         }
     }
     tracing::info!("stopping once outside writes have finished");
-    host.shutdown().await;
+    join(host.shutdown(), reloads.collect::<()>()).await;
     if tokio::time::timeout(DRAIN_TIMEOUT, serving).await.is_err() {
         tracing::debug!("closing the connections that are still open");
     }
@@ -75,6 +82,7 @@ async fn build_host(args: &ServeArgs, own_url: &str, policies: &BTreeSet<PathBuf
         .public_url(public_url)
         .slots(args.slots)
         .code_memory(args.code_memory)
+        .working_memory(args.working_memory)
         .compiler(own_program()?)
         .link_traces_with_state(telemetry::link);
     if let Some(url) = &args.database {
@@ -162,19 +170,26 @@ async fn reload_policies(host: &Host, folder: &Path) {
             return;
         }
     };
-    // Tenants are removed first, so that a renamed file's tokens are free.
+    // Each change takes its tokens out of use before it waits for anything, and all begin at once. Removals come
+    // first, so that a renamed file's tokens are free.
     let names: BTreeSet<String> = files.iter().map(|path| project::stem(path)).collect();
-    for tenant in host.tenants().iter().filter(|tenant| !names.contains(tenant.name())) {
-        match host.remove_tenant(tenant.name()).await {
-            Ok(()) => tracing::info!(tenant = tenant.name(), "removed a tenant; its data stays"),
-            Err(error) => tracing::error!(tenant = tenant.name(), %error, "cannot remove a tenant"),
+    let removed = host.tenants().into_iter().filter(|tenant| !names.contains(tenant.name()));
+    let removals = removed.map(async |tenant| match host.remove_tenant(tenant.name()).await {
+        Ok(()) => tracing::info!(tenant = tenant.name(), "removed a tenant; its data stays"),
+        Err(error) => tracing::error!(tenant = tenant.name(), %error, "cannot remove a tenant"),
+    });
+    let loads = files.iter().map(async |path| {
+        let mut loaded = load_tenant(host, path).await;
+        if let Err(stepbox::Error::Conflict(_)) = loaded {
+            // A token may have moved here from a file that is yet to be read.
+            tokio::time::sleep(TOKENS_SETTLE).await;
+            loaded = load_tenant(host, path).await;
         }
-    }
-    for path in &files {
-        if let Err(error) = load_tenant(host, path).await {
+        if let Err(error) = loaded {
             tracing::error!(file = %path.display(), %error, "a policy is broken; its tenant keeps its last good one");
         }
-    }
+    });
+    join(join_all(removals), join_all(loads)).await;
     tracing::info!(tenants = host.tenants().len(), "reloaded the policies");
 }
 

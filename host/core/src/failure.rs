@@ -56,6 +56,12 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// Roughly the size of its JSON.
+    pub(crate) fn size(&self) -> u64 {
+        const FIELD_NAMES: usize = 80;
+        (FIELD_NAMES + self.code.len() + self.message.len() + self.detail.as_ref().map_or(0, String::len)) as u64
+    }
+
     /// A failure of any class. A code past 128 bytes and a message past 4 KiB are cut.
     pub fn new(class: FailureClass, code: impl Into<String>, message: impl Into<String>) -> Self {
         let (code, message) = (cut(code.into(), MAX_CODE), cut(message.into(), MAX_MESSAGE));

@@ -9,8 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::exact::Original;
-pub(crate) use self::exact::{ExactRun, ExactVisit};
-pub use self::exact::{input_of, output_of, record_of, replace_in_run, replace_in_visit};
+pub use self::exact::{ExactRun, ExactVisit, input_of, output_of, record_of};
 use crate::failure::Failure;
 use crate::text::named_enum;
 
@@ -241,17 +240,4 @@ pub struct Action {
 /// An attempt that has no error yet.
 pub fn attempt(started_at: Timestamp, took: std::time::Duration, fuel: u64, log: String) -> Attempt {
     Attempt { started_at, ms: took.as_micros() as f64 / 1000.0, fuel, log, error: None, conflicts: 0 }
-}
-
-/// Joins a stored visit with the stored account of its compensation.
-pub fn compensated(mut visit: Visit, compensation: Option<Visit>) -> Visit {
-    if let Some(compensation) = compensation {
-        match compensation.status {
-            StepStatus::Succeeded => visit.status = StepStatus::Compensated,
-            StepStatus::Parked => visit.status = StepStatus::Parked,
-            _ => {}
-        }
-        visit.compensation = Some(Box::new(compensation));
-    }
-    visit
 }

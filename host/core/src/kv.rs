@@ -17,6 +17,17 @@ impl Transaction {
     pub fn is_empty(&self) -> bool {
         self.reads.is_empty() && self.scans.is_empty() && self.writes.is_empty()
     }
+
+    /// The bytes of all its keys and values.
+    pub fn size(&self) -> usize {
+        let reads = self.reads.iter().map(|(key, value)| key.len() + value.as_ref().map_or(0, |value| value.len()));
+        let scans = self.scans.iter().flat_map(|(_, keys)| keys).map(String::len);
+        let writes = self.writes.iter().map(|(key, write)| match write {
+            Write::Set(value) => key.len() + value.len(),
+            Write::Delete | Write::Add(_) => key.len(),
+        });
+        reads.chain(scans).chain(writes).sum()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

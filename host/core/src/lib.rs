@@ -17,6 +17,7 @@ pub mod machine;
 pub mod policy;
 pub mod protocol;
 pub mod signature;
+pub mod stored;
 pub mod text;
 pub mod trace;
 pub mod types;

@@ -57,7 +57,13 @@ pub fn suggest<T: AsRef<str>>(name: &str, known: impl IntoIterator<Item = T>) ->
     let names = || known.iter().map(AsRef::as_ref);
     let wanted = normalized(name);
     let typos_allowed = (wanted.len() / 3).max(1);
-    let nearest = names().map(|candidate| (strsim::osa_distance(&wanted, &normalized(candidate)), candidate)).min();
+    let typos_in = |candidate: &str| {
+        let candidate = normalized(candidate);
+        // Each typo brings in one new letter at most. Counting those is far cheaper than the distance.
+        let new_letters = wanted.chars().filter(|letter| !candidate.contains(*letter)).count();
+        if new_letters > typos_allowed { usize::MAX } else { strsim::osa_distance(&wanted, &candidate) }
+    };
+    let nearest = names().map(|candidate| (typos_in(candidate), candidate)).min();
     match nearest {
         Some((typos, nearest)) if typos <= typos_allowed => format!("did you mean {}?", quote(nearest)),
         Some(_) => format!("expected one of {}", list(names())),

@@ -1,9 +1,41 @@
 //! Acts on what the hosts that share a database tell each other.
 
-use stepbox_core::protocol::{Drain, Input};
-use stepbox_store::Notice;
+use std::sync::Arc;
+use std::time::Duration;
 
+use stepbox_core::protocol::{Drain, Input};
+use stepbox_core::units::after;
+use stepbox_store::{Notice, Outstanding};
+
+use crate::env::HostEnv;
 use crate::runs::context::RunContext;
+use crate::runs::driver::activate;
+
+/// How often a host asks the store for the work that no notice has told it of.
+pub(crate) const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+pub(crate) async fn outstanding(env: &HostEnv) -> Outstanding {
+    env.store.outstanding(after(env.clock.now(), LOOK_EVERY)).await.unwrap_or_else(|error| {
+        // It is the writer that reports a store that is away.
+        tracing::debug!(%error, "cannot look for runs that are due");
+        Outstanding::default()
+    })
+}
+
+/// Has each tenant's scheduler look at what is due. A run that is under way usually has its driver already, but a
+/// failover can lose the commit with which one left.
+pub(crate) fn take_up(outstanding: Outstanding, runs_of: impl Fn(&str) -> Option<Arc<RunContext>>) {
+    for (tenant, wake) in outstanding.wakes {
+        if let Some(runs) = runs_of(&tenant) {
+            runs.alarm.ring_no_later_than(wake);
+        }
+    }
+    for (tenant, id) in outstanding.under_way {
+        if let Some(runs) = runs_of(&tenant) {
+            activate(&runs, id);
+        }
+    }
+}
 
 /// The tenant that `notice` is about, unless it is about all.
 pub(crate) fn addressee(notice: &Notice) -> Option<&str> {
@@ -17,7 +49,6 @@ pub(crate) fn addressee(notice: &Notice) -> Option<&str> {
 }
 
 pub(crate) fn act_on(notice: &Notice, runs: &RunContext) {
-    let now = runs.env.clock().now();
     match notice {
         Notice::Settled { runs: settled, .. } => {
             for id in settled {
@@ -30,12 +61,12 @@ pub(crate) fn act_on(notice: &Notice, runs: &RunContext) {
         }
         Notice::Flow { name, .. } => runs.catalog.flows.forget(name),
         Notice::Removed { .. } => runs.catalog.components.forget_signatures(),
-        Notice::Due => runs.alarm.ring_no_later_than(now),
+        // The host looks for all its tenants at once.
+        Notice::Due => {}
         Notice::Missed => {
             runs.events.wake_all_watchers();
             runs.catalog.flows.forget_all();
             runs.catalog.components.forget_signatures();
-            runs.alarm.ring_no_later_than(now);
         }
     }
 }

@@ -1,7 +1,6 @@
 //! What every part of a host, and of a tenant, is built on: the store, the clock, the settings and the policy.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
@@ -12,6 +11,8 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::account::fair::TenantId;
+use crate::account::{Account, Resources};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -20,6 +21,7 @@ pub(crate) struct HostEnv {
     pub settings: Settings,
     pub store: Arc<dyn Store>,
     pub clock: Arc<dyn Clock>,
+    pub resources: Resources,
     pub stop: CancellationToken,
     newest_id: Mutex<RunId>,
 }
@@ -27,7 +29,15 @@ pub(crate) struct HostEnv {
 impl HostEnv {
     pub(crate) async fn new(settings: Settings, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
         let newest_id = store.newest_id().await.map_err(Error::store)?;
-        Ok(Arc::new(Self { settings, store, clock, stop: CancellationToken::new(), newest_id: newest_id.into() }))
+        let resources = Resources::new(settings.working_memory);
+        Ok(Arc::new(Self {
+            settings,
+            store,
+            clock,
+            resources,
+            stop: CancellationToken::new(),
+            newest_id: newest_id.into(),
+        }))
     }
 
     pub(crate) fn next_run_id(&self, now: Timestamp) -> RunId {
@@ -38,23 +48,15 @@ impl HostEnv {
     }
 }
 
-/// Stands for a tenant wherever tenants take turns. A tenant that is removed and added again gets a new one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct TenantId(u64);
-
-impl TenantId {
-    pub(crate) fn unique() -> Self {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
 pub(crate) struct TenantEnv {
     pub host: Arc<HostEnv>,
     pub name: Arc<str>,
     pub id: TenantId,
+    pub account: Account,
     access: RwLock<Arc<Access>>,
     pub policy_changed: Notify,
+    /// Notified when a sweep may find more than the last one did.
+    pub retention_changed: Notify,
     pub stop: CancellationToken,
     /// The tasks that a shutdown waits for.
     pub tasks: TaskTracker,
@@ -62,13 +64,17 @@ pub(crate) struct TenantEnv {
 
 impl TenantEnv {
     pub(crate) async fn new(host: Arc<HostEnv>, name: &str, policy: Arc<Policy>) -> Arc<Self> {
+        let id = TenantId::unique();
+        let account = Account::new(&host.resources, id, policy.limits.working_memory);
         let access = Access::new(name.into(), policy, host.settings.secrets.clone());
         access.learn_secrets(None).await;
         Arc::new(Self {
             name: name.into(),
-            id: TenantId::unique(),
+            id,
+            account,
             access: RwLock::new(access.into()),
             policy_changed: Notify::new(),
+            retention_changed: Notify::new(),
             stop: host.stop.child_token(),
             tasks: TaskTracker::new(),
             host,
@@ -97,10 +103,16 @@ impl TenantEnv {
     }
 
     pub(crate) async fn set_policy(&self, policy: Arc<Policy>) {
+        let keeps = |policy: &Policy| (policy.limits.keep, policy.limits.keep_failed);
+        let changes_retention = keeps(&policy) != keeps(&self.policy());
         let access = Access::new(self.name.to_string(), policy, self.host.settings.secrets.clone());
         access.learn_secrets(Some(&self.access())).await;
+        self.account.memory.set_limit(access.policy().limits.working_memory);
         *self.access.write() = access.into();
         self.policy_changed.notify_one();
+        if changes_retention {
+            self.retention_changed.notify_one();
+        }
     }
 
     /// Runs `work` in the background, until the tenant stops.

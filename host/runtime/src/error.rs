@@ -71,6 +71,8 @@ impl Error {
         match error {
             CommitError::Store(error) => Self::store(error),
             CommitError::Conflict | CommitError::Duplicate => Self::Conflict("another run got there first".into()),
+            CommitError::TooManyUnfinished => Self::too_many_unfinished(),
+            CommitError::PieceIsMissing => Self::Unavailable(error.to_string()),
             CommitError::Fenced => Self::Unavailable("another host has taken the run".into()),
             CommitError::Unknown => {
                 Self::Unavailable("the database went away during the commit, which may or may not have landed".into())
@@ -83,7 +85,16 @@ impl Error {
             Rejection::Conflict(message) => Self::Conflict(message),
             Rejection::Invalid(message) => Self::Invalid(message),
             Rejection::NotFound(message) => Self::NotFound(message),
+            Rejection::StorageIsFull => Self::OverQuota {
+                message: "the tenant's storage is full, so a signal is taken only once a step waits for it".into(),
+                retry_after: Duration::from_secs(60),
+            },
         }
+    }
+
+    pub(crate) fn too_many_unfinished() -> Self {
+        let message = "the tenant has as many unfinished runs as `limits.unfinished` allows".into();
+        Self::OverQuota { message, retry_after: Duration::from_secs(1) }
     }
 
     pub(crate) fn refused(diagnostic: Diagnostic) -> Self {

@@ -1,11 +1,12 @@
 //! Tells subscribers of each commit, and watchers that their run has ended or parked.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use stepbox_core::history::{RunSummary, Visit};
+use stepbox_core::history::{ExactVisit, RunSummary, Visit};
 use stepbox_store::RunId;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,8 @@ use crate::error::{Error, Result};
 
 /// How many events a subscriber may fall behind.
 const BACKLOG: usize = 4096;
+/// Likewise for a follower of one run, which then reads the run again.
+const FOLLOWER_BACKLOG: usize = 32;
 
 /// One commit of a run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,6 +29,27 @@ pub struct RunEvent {
     pub steps: Vec<(u64, Visit)>,
     /// The compensations that changed, each with the place of the entry that it undoes.
     pub compensations: Vec<(u64, Visit)>,
+}
+
+/// A [`RunEvent`] with exact values.
+#[derive(Debug, Serialize)]
+pub(crate) struct Change {
+    pub run: RunSummary,
+    pub steps: Vec<(u64, ExactVisit)>,
+    pub compensations: Vec<(u64, ExactVisit)>,
+}
+
+impl Change {
+    /// Roughly the size of its JSON.
+    pub(crate) fn size(&self) -> u64 {
+        self.steps.iter().chain(&self.compensations).map(|(_, visit)| visit.size()).sum()
+    }
+
+    fn to_event(&self) -> RunEvent {
+        let convert =
+            |visits: &[(u64, ExactVisit)]| visits.iter().map(|(place, visit)| (*place, visit.clone().into())).collect();
+        RunEvent { run: self.run.clone(), steps: convert(&self.steps), compensations: convert(&self.compensations) }
+    }
 }
 
 /// A tenant's events, from the moment of [`Tenant::subscribe`](crate::Tenant::subscribe).
@@ -65,27 +89,63 @@ impl Events {
 }
 
 pub(crate) struct EventHub {
-    subscribers: broadcast::Sender<Arc<RunEvent>>,
+    /// Made on first use, since its backlog takes memory.
+    subscribers: OnceLock<broadcast::Sender<Arc<RunEvent>>>,
+    followed: Mutex<HashMap<RunId, broadcast::Sender<Arc<Change>>>>,
+    /// How many runs are followed, so that most commits need not look.
+    followed_count: AtomicUsize,
     watched: Mutex<HashMap<RunId, watch::Sender<()>>>,
     stop: CancellationToken,
 }
 
 impl EventHub {
     pub(crate) fn new(stop: CancellationToken) -> Self {
-        Self { subscribers: broadcast::Sender::new(BACKLOG), watched: Mutex::default(), stop }
+        Self {
+            subscribers: OnceLock::new(),
+            followed: Mutex::default(),
+            followed_count: AtomicUsize::new(0),
+            watched: Mutex::default(),
+            stop,
+        }
     }
 
     pub(crate) fn subscribe(&self) -> Events {
-        Events { receiver: self.subscribers.subscribe(), stop: self.stop.clone(), missed: 0 }
+        let subscribers = self.subscribers.get_or_init(|| broadcast::Sender::new(BACKLOG));
+        Events { receiver: subscribers.subscribe(), stop: self.stop.clone(), missed: 0 }
     }
 
-    pub(crate) fn has_subscribers(&self) -> bool {
-        self.subscribers.receiver_count() > 0
+    /// Hears of one run's commits. Once the receiver is dropped, call [`Self::unfollow`].
+    pub(crate) fn follow(&self, id: RunId) -> broadcast::Receiver<Arc<Change>> {
+        let mut followed = self.followed.lock();
+        let receiver = followed.entry(id).or_insert_with(|| broadcast::Sender::new(FOLLOWER_BACKLOG)).subscribe();
+        self.followed_count.store(followed.len(), Ordering::SeqCst);
+        receiver
     }
 
-    pub(crate) fn publish(&self, event: RunEvent) {
-        // It fails only if nobody is subscribed.
-        let _ = self.subscribers.send(Arc::new(event));
+    pub(crate) fn unfollow(&self, id: RunId) {
+        let mut followed = self.followed.lock();
+        if followed.get(&id).is_some_and(|followers| followers.receiver_count() == 0) {
+            followed.remove(&id);
+            self.followed_count.store(followed.len(), Ordering::SeqCst);
+        }
+    }
+
+    /// Tells of a commit of the run `id`. `describe` is called only if anyone listens.
+    pub(crate) fn publish(&self, id: RunId, describe: impl FnOnce() -> Change) {
+        let subscribers = self.subscribers.get().filter(|subscribers| subscribers.receiver_count() > 0);
+        let is_any_followed = self.followed_count.load(Ordering::SeqCst) > 0;
+        let followers = if is_any_followed { self.followed.lock().get(&id).cloned() } else { None };
+        if subscribers.is_none() && followers.is_none() {
+            return;
+        }
+        // Sending fails only if the last listener has just gone.
+        let change = describe();
+        if let Some(subscribers) = subscribers {
+            let _ = subscribers.send(Arc::new(change.to_event()));
+        }
+        if let Some(followers) = followers {
+            let _ = followers.send(Arc::new(change));
+        }
     }
 
     pub(crate) fn watch(&self, id: RunId) -> Watch<'_> {

@@ -1,30 +1,38 @@
 //! A host: its store, what its tenants share, and the tenants themselves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use stepbox_core::policy::Policy;
 use stepbox_core::text::{NAME_RULE, is_name, quote};
 use stepbox_sandbox::Interfaces;
 use stepbox_store::{Database, Notice, Store};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, OwnedMutexGuard, RwLockReadGuard, mpsc};
 use tokio_util::sync::DropGuard;
 
+use crate::account::cpu::blocking;
 use crate::clock::SystemClock;
 use crate::cluster;
+use crate::credentials::Credentials;
 use crate::env::HostEnv;
 use crate::error::{Error, Result};
-use crate::limits::checks::blocking;
 use crate::settings::{Mode, Settings};
 use crate::tenant::{SharedParts, TenantState};
+
+/// For how many seconds a value that nothing holds stays in memory, at least. It goes within twice that.
+const UNUSED_VALUES_STAY: u32 = 30;
 
 pub(crate) struct HostState {
     pub env: Arc<HostEnv>,
     pub shared: SharedParts,
     pub tenants: RwLock<BTreeMap<String, Arc<TenantState>>>,
-    /// One change of tenants at a time.
-    changing: tokio::sync::Mutex<()>,
+    pub credentials: RwLock<Credentials>,
+    /// By name. Changes of one tenant go in order, and wait for no other tenant's.
+    changing: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    /// Each change holds it for reading, and a shutdown for writing.
+    changes_under_way: tokio::sync::RwLock<()>,
     _stop_on_drop: DropGuard,
 }
 
@@ -36,13 +44,21 @@ impl HostState {
         let host = Arc::new(Self {
             shared,
             tenants: RwLock::default(),
-            changing: Default::default(),
+            credentials: RwLock::default(),
+            changing: Mutex::default(),
+            changes_under_way: Default::default(),
             _stop_on_drop: env.stop.clone().drop_guard(),
             env,
         });
+        let stop = &host.env.stop;
+        let may_be_due = Arc::new(Notify::new());
         if let Some(notices) = host.env.store.notices() {
-            tokio::spawn(follow_notices(Arc::downgrade(&host), notices));
+            tokio::spawn(follow_notices(Arc::downgrade(&host), notices, may_be_due.clone()));
+            if host.env.settings.mode == Mode::All {
+                tokio::spawn(stop.clone().run_until_cancelled_owned(look_for_work(Arc::downgrade(&host), may_be_due)));
+            }
         }
+        tokio::spawn(stop.clone().run_until_cancelled_owned(drop_unused_values(Arc::downgrade(&host))));
         Ok(host)
     }
 
@@ -55,40 +71,41 @@ impl HostState {
         if !is_name(name) {
             return Err(Error::Invalid(format!("{} cannot name a tenant: {NAME_RULE}", quote(name))));
         }
-        let _changing = self.changing.lock().await;
+        // Before any wait, so that a revoked token stops working at once.
+        self.credentials.write().set(name, &policy)?;
+        let _turn = self.turn_to_change(name).await;
         if self.env.stop.is_cancelled() {
             return Err(Error::stopping());
         }
-        self.refuse_shared_tokens(name, &policy)?;
         if let Ok(tenant) = self.tenant(name) {
             tenant.env.set_policy(policy).await;
             return Ok(tenant);
         }
-        let tenant = Arc::new(TenantState::open(self.env.clone(), &self.shared, name, policy).await?);
+        let opened = TenantState::open(self.env.clone(), &self.shared, name, policy.clone()).await;
+        let tenant = Arc::new(opened.inspect_err(|_| self.credentials.write().remove_if_from(name, &policy))?);
         self.tenants.write().insert(name.into(), tenant.clone());
         Ok(tenant)
     }
 
-    fn refuse_shared_tokens(&self, name: &str, policy: &Policy) -> Result<()> {
-        for (other, tenant) in self.tenants.read().iter().filter(|(other, _)| *other != name) {
-            if tenant.env.policy().hashes().any(|theirs| policy.hashes().any(|own| own == theirs)) {
-                return Err(Error::Conflict(format!("tenants `{name}` and `{other}` have a token in common")));
-            }
-        }
-        Ok(())
-    }
-
     pub(crate) async fn remove_tenant(&self, name: &str) -> Result<()> {
-        let _changing = self.changing.lock().await;
+        self.credentials.write().remove(name);
+        let _turn = self.turn_to_change(name).await;
         let tenant = self.tenant(name)?;
         self.tenants.write().remove(name);
         tenant.close(&self.shared).await;
         Ok(())
     }
 
+    async fn turn_to_change(&self, name: &str) -> (OwnedMutexGuard<()>, RwLockReadGuard<'_, ()>) {
+        let lock = self.changing.lock().entry(name.into()).or_default().clone();
+        // Tokio could otherwise put a task off before it has taken its place in line.
+        let turn = tokio::task::coop::unconstrained(lock.lock_owned()).await;
+        (turn, self.changes_under_way.read().await)
+    }
+
     pub(crate) async fn shutdown(&self) {
         self.env.stop.cancel();
-        let _changing = self.changing.lock().await;
+        let _no_changes = self.changes_under_way.write().await;
         let tenants: Vec<_> = self.tenants.read().values().cloned().collect();
         for tenant in tenants {
             tenant.close(&self.shared).await;
@@ -114,8 +131,14 @@ async fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
 }
 
 /// Holds the host weakly, so that dropping its last handle still stops it.
-async fn follow_notices(host: Weak<HostState>, mut notices: mpsc::UnboundedReceiver<Notice>) {
+async fn follow_notices(host: Weak<HostState>, mut notices: mpsc::UnboundedReceiver<Notice>, may_be_due: Arc<Notify>) {
     while let Some(notice) = notices.recv().await {
+        if matches!(notice, Notice::Due | Notice::Missed) {
+            may_be_due.notify_one();
+        }
+        if notice == Notice::Due {
+            continue;
+        }
         let Some(host) = host.upgrade() else { return };
         let tenants = host.tenants.read();
         match cluster::addressee(&notice) {
@@ -128,6 +151,34 @@ async fn follow_notices(host: Weak<HostState>, mut notices: mpsc::UnboundedRecei
                 for tenant in tenants.values() {
                     cluster::act_on(&notice, &tenant.runs);
                 }
+            }
+        }
+    }
+}
+
+/// Other hosts set timers too, and die. One request asks for all tenants, so that idle ones cost the store nothing.
+async fn look_for_work(host: Weak<HostState>, may_be_due: Arc<Notify>) {
+    loop {
+        // Either way, it is time to look.
+        let _ = tokio::time::timeout(cluster::LOOK_EVERY, may_be_due.notified()).await;
+        let Some(env) = host.upgrade().map(|host| host.env.clone()) else { return };
+        let outstanding = cluster::outstanding(&env).await;
+        let Some(host) = host.upgrade() else { return };
+        cluster::take_up(outstanding, |name| Some(host.tenant(name).ok()?.runs.clone()));
+    }
+}
+
+async fn drop_unused_values(host: Weak<HostState>) {
+    for second in (1..=UNUSED_VALUES_STAY).cycle() {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let Some(host) = host.upgrade() else { return };
+        if host.env.resources.memory.is_full() {
+            for tenant in host.tenants.read().values() {
+                tenant.env.account.memory.drop_unused_values();
+            }
+        } else if second == UNUSED_VALUES_STAY {
+            for tenant in host.tenants.read().values() {
+                tenant.env.account.memory.age_values();
             }
         }
     }

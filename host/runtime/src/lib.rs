@@ -37,11 +37,13 @@
 
 #![warn(missing_docs)]
 
+mod account;
 mod api;
 mod cache;
 mod catalog;
 mod clock;
 mod cluster;
+mod credentials;
 mod env;
 mod error;
 mod events;
@@ -51,6 +53,7 @@ mod kv;
 mod limits;
 mod mask;
 mod metrics;
+mod retention;
 mod retry;
 mod runs;
 mod scheduler;
@@ -71,6 +74,7 @@ pub use stepbox_sandbox::CallContext;
 pub use self::api::attention::{Attention, Cause};
 pub use self::api::builder::HostBuilder;
 pub use self::api::components::{Component, ComponentInfo, FunctionInfo, Param};
+pub use self::api::delete::Deleted;
 pub use self::api::flows::{FlowInfo, Schedule};
 pub use self::api::hook::Hook;
 pub use self::api::host::Host;
@@ -79,6 +83,8 @@ pub use self::api::links::SignalLink;
 pub use self::api::policy::Policy;
 pub use self::api::resume::Resumed;
 pub use self::api::runs::{RunFilter, RunPage};
+#[doc(hidden)]
+pub use self::api::serving;
 pub use self::api::start::{RunHandle, StartOptions};
 pub use self::api::tenant::Tenant;
 pub use self::catalog::deploy::Pin;

@@ -2,15 +2,19 @@
 //!
 //! Attempts' logs and errors were masked before they were stored. Values were not, since later steps need them.
 
-use stepbox_core::history::{Run, RunSummary, Visit};
-use stepbox_core::history::{replace_in_run, replace_in_visit};
+use stepbox_core::history::{ExactRun, ExactVisit, RunSummary};
+use stepbox_core::json::Json;
 use stepbox_sandbox::Access;
 
-pub(crate) fn masked(mut run: Run, access: &Access) -> Run {
+fn masked_value(value: &Json, access: &Access) -> Json {
+    value.replace_scalars(&|scalar| access.masked(scalar))
+}
+
+pub(crate) fn masked(mut run: ExactRun, access: &Access) -> ExactRun {
     if !access.has_secrets() {
         return run;
     }
-    replace_in_run(&mut run, &|scalar| access.masked(scalar));
+    run.map_values(&|value| masked_value(value, access));
     if let Some(error) = &mut run.error {
         access.mask_failure(error);
     }
@@ -18,7 +22,7 @@ pub(crate) fn masked(mut run: Run, access: &Access) -> Run {
         access.mask(&mut write.target);
     }
     for visit in &mut run.steps {
-        mask_visit(visit, access);
+        mask_errors(visit, access);
     }
     run
 }
@@ -29,16 +33,19 @@ pub(crate) fn mask_summary(run: &mut RunSummary, access: &Access) {
     }
 }
 
-pub(crate) fn mask_visit(visit: &mut Visit, access: &Access) {
-    if !access.has_secrets() {
-        return;
+pub(crate) fn mask_visit(visit: &mut ExactVisit, access: &Access) {
+    if access.has_secrets() {
+        visit.map_values(&|value| masked_value(value, access));
+        mask_errors(visit, access);
     }
-    replace_in_visit(visit, &|scalar| access.masked(scalar));
+}
+
+fn mask_errors(visit: &mut ExactVisit, access: &Access) {
     let of_attempts = visit.attempts.iter_mut().flat_map(|attempt| &mut attempt.error);
     for error in of_attempts.chain(&mut visit.error) {
         access.mask_failure(error);
     }
     if let Some(compensation) = &mut visit.compensation {
-        mask_visit(compensation, access);
+        mask_errors(compensation, access);
     }
 }

@@ -22,6 +22,7 @@ pub(crate) struct Metrics {
     stored: Family<Labels, Gauge>,
     unfinished: Family<Labels, Gauge>,
     bytes: Family<Labels, Gauge>,
+    memory: Family<Labels, Gauge>,
 }
 
 /// One tenant's series, looked up once.
@@ -62,6 +63,7 @@ impl Metrics {
             stored: family!("runs", "Runs that are parked or failed now", gauge()),
             unfinished: family!("runs_unfinished", "Runs that have not ended", gauge()),
             bytes: family!("storage_bytes", "What counts against limits.storage", gauge()),
+            memory: family!("working_memory_bytes", "What counts against limits.workingMemory", gauge()),
             registry,
         }
     }
@@ -87,7 +89,8 @@ impl Metrics {
         self.stored.get_or_create(&labels(tenant, Some(("status", status.as_str())))).set(count);
     }
 
-    pub(crate) fn set_usage(&self, tenant: &str, usage: Usage) {
+    pub(crate) fn set_usage(&self, tenant: &str, usage: Usage, working_memory: u64) {
+        self.memory.get_or_create(&labels(tenant, None)).set(working_memory as i64);
         self.unfinished.get_or_create(&labels(tenant, None)).set(usage.unfinished);
         self.bytes.get_or_create(&labels(tenant, None)).set(usage.bytes);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use stepbox_core::policy::Policy;
 use stepbox_sandbox::{Interfaces, Sandbox};
 
+use crate::account::fair::FairSemaphore;
 use crate::catalog::code::CodeCache;
 use crate::catalog::deploy::Catalog;
 use crate::env::{HostEnv, TenantEnv};
@@ -12,21 +13,18 @@ use crate::error::{Error, Result};
 use crate::events::EventHub;
 use crate::executor::sandbox::{AttemptParts, SandboxExecutor};
 use crate::kv::Keys;
-use crate::limits::fair::FairSemaphore;
 use crate::limits::gates::Gates;
 use crate::limits::quotas::Quotas;
 use crate::metrics::Metrics;
 use crate::retry::Outages;
 use crate::runs::context::RunContext;
 use crate::settings::{Mode, Settings};
-use crate::{scheduler, triggers};
+use crate::{retention, scheduler, triggers};
 
 /// What a host's tenants take turns at, and where they are counted.
 pub(crate) struct SharedParts {
     code: Arc<CodeCache>,
     slots: FairSemaphore,
-    /// The runtime's threads, for work that has shown itself to be long.
-    cpu: FairSemaphore,
     pub metrics: Metrics,
 }
 
@@ -34,11 +32,9 @@ impl SharedParts {
     pub(crate) fn new(settings: &Settings, interfaces: Interfaces) -> Result<Self> {
         let sandbox = Sandbox::new(settings.slots, interfaces)
             .map_err(|why| Error::Setup(format!("the sandbox cannot be set up: {why:#}")))?;
-        let threads = tokio::runtime::Handle::current().metrics().num_workers();
         Ok(Self {
             code: Arc::new(CodeCache::new(sandbox, settings.code_memory)),
             slots: FairSemaphore::new(settings.slots, settings.slots / 8),
-            cpu: FairSemaphore::new(threads as u32, 0),
             metrics: Metrics::new(),
         })
     }
@@ -81,7 +77,6 @@ impl TenantState {
             keys,
             outages,
             executor,
-            cpu: shared.cpu.clone(),
             counters,
             events: EventHub::new(env.stop.clone()),
             degraded: Default::default(),
@@ -90,6 +85,7 @@ impl TenantState {
         });
         if env.settings().mode == Mode::All {
             scheduler::start(&runs).await?;
+            env.spawn_until_stopped(retention::sweep_for_ever(env.clone(), quotas.clone()));
             env.spawn_until_stopped(triggers::supervisor::supervise(runs.clone()));
         }
         Ok(Self { env, quotas, catalog, runs })

@@ -12,9 +12,9 @@ use serde_json::json;
 use stepbox_core::history::{Run, RunStatus};
 use stepbox_core::machine::{AttemptResult, Operation, Requester, Start};
 use stepbox_core::policy::Policy;
-use stepbox_core::protocol::{AttemptOutcome, AttemptStart};
+use stepbox_core::protocol::AttemptStart;
 use stepbox_sandbox::{Interfaces, Sandbox};
-use stepbox_store::{Fault, MemoryStore, RunId};
+use stepbox_store::{Fault, MemoryStore, RunId, RunStore};
 use tempfile::TempDir;
 
 use crate::catalog::code::CodeCache;
@@ -24,7 +24,6 @@ use crate::env::{HostEnv, TenantEnv};
 use crate::error::Error;
 use crate::events::EventHub;
 use crate::executor::contract::{Executor, FinishedAttempt, RunLink};
-use crate::limits::fair::FairSemaphore;
 use crate::limits::quotas::Quotas;
 use crate::metrics::Metrics;
 use crate::runs::context::RunContext;
@@ -79,8 +78,7 @@ impl Executor for MockExecutor {
     fn execute(self: Arc<Self>, _: AttemptStart, _: RunLink) -> BoxFuture<'static, FinishedAttempt> {
         assert!(!self.panics.load(Ordering::SeqCst), "the executor was told to panic");
         self.attempts.fetch_add(1, Ordering::SeqCst);
-        let outcome = AttemptOutcome::new(AttemptResult::cached(json!(42))).into();
-        std::future::ready(FinishedAttempt { outcome, conflict_lock: None }).boxed()
+        std::future::ready(FinishedAttempt::new(AttemptResult::cached(json!(42)))).boxed()
     }
 }
 
@@ -107,7 +105,6 @@ impl Parts {
             keys: Arc::default(),
             outages: Arc::default(),
             executor: executor.clone(),
-            cpu: FairSemaphore::new(1, 0),
             counters: Metrics::new().counters("acme"),
             events: EventHub::new(env.stop.clone()),
             degraded: Default::default(),
@@ -135,7 +132,7 @@ impl Parts {
 }
 
 #[tokio::test]
-async fn a_crowd_of_runs_reads_their_flow_once_and_their_component_once_for_each_cache() {
+async fn a_crowd_of_runs_reads_their_flow_once_and_their_component_only_to_compile_it() {
     let store = Arc::new(MemoryStore::new());
     Parts::deployed_in(&store).await;
     let restarted = Parts::over(&store).await;
@@ -146,7 +143,7 @@ async fn a_crowd_of_runs_reads_their_flow_once_and_their_component_once_for_each
         catalog.components.linked(&flow.flow.components["c"]).await.unwrap();
     }))
     .await;
-    assert_eq!((store.flow_reads() - before.0, store.component_reads() - before.1), (1, 2));
+    assert_eq!((store.flow_reads() - before.0, store.component_reads() - before.1), (1, 1));
 }
 
 #[tokio::test]
@@ -155,7 +152,7 @@ async fn a_run_waits_for_days_and_outlasts_an_outage_without_repeating_an_attemp
     let parts = Parts::deployed_in(&store).await;
     let (_, receipt) = parts.start().await.unwrap();
     store.fail_commits(5, Fault::Outage);
-    let run: Run = receipt.settled.await.unwrap();
+    let run = Run::from(*receipt.settled.await.unwrap());
     assert_eq!((run.status, &run.record["n"]), (RunStatus::Completed, &json!(42)));
     assert!(run.ended_at.unwrap() >= run.started_at + Duration::from_hours(72));
     assert_eq!(parts.executor.attempts.load(Ordering::SeqCst), 1);
@@ -181,12 +178,12 @@ async fn a_run_whose_driver_panics_is_parked_and_can_be_resumed() {
     let (id, _) = parts.start().await.unwrap();
     let mut watch = runs.events.watch(id);
     watch.changed().await.unwrap();
-    let run = stored::unmasked(&runs.env, id, 0).await.unwrap();
+    let run = stored::unmasked(&runs.env, id, 0).await.unwrap().value;
     assert_eq!((run.status, &*run.error.unwrap().code), (RunStatus::Parked, "host-error"));
 
     parts.executor.panics.store(false, Ordering::SeqCst);
     operate(runs, id, Operation::Resume { upgrade: None, in_bulk: false }, Requester::default()).await.unwrap();
-    while stored::unmasked(&runs.env, id, 0).await.unwrap().status != RunStatus::Completed {
+    while stored::version(&runs.env, id).await.unwrap().status != RunStatus::Completed {
         watch.changed().await.unwrap();
     }
     assert_eq!(parts.executor.attempts.load(Ordering::SeqCst), 1);
@@ -196,7 +193,8 @@ async fn a_run_whose_driver_panics_is_parked_and_can_be_resumed() {
 async fn the_quotas_follow_the_store() {
     let store = Arc::new(MemoryStore::new());
     let runs = Parts::deployed_in(&store).await.runs;
-    let stored = (COMPONENT.len() + FLOW.len()) as u64;
+    let stored = store.usage("acme").await.unwrap().bytes as u64;
+    assert!(stored > (COMPONENT.len() + FLOW.len()) as u64);
     let mut policy = Policy::default();
     policy.limits.storage = stored + 10;
     runs.env.set_policy(policy.into()).await;

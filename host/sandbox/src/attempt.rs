@@ -179,6 +179,11 @@ fn arguments(function: &Function, attempt: &Attempt) -> Result<Vec<Val>, Failure
     vals.ok_or_else(|| Failure::defect("type-mismatch", "the arguments do not fit the function"))
 }
 
+/// What the host holds during a call of `function` with `args`, which wasmtime takes one element at a time.
+pub fn memory_for_arguments(function: &Function, args: &Json) -> u64 {
+    args.size() + convert::elements(args, &function.input) * size_of::<Val>() as u64
+}
+
 fn read_returned(returned: Option<Val>, function: &Function, payload_limit: u64) -> Ending {
     match convert::returned(returned, function, payload_limit) {
         Ok(Ok(output)) => match check_output(&output, payload_limit) {

@@ -6,7 +6,7 @@ use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::text::cut;
 use wasmparser::{CustomSectionReader, Parser, Payload, Validator, WasmFeatures};
 
-/// Text is parsed in the host's own process, at many times its size in memory.
+/// Parsing text takes many times its size in memory.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 /// The parser recurses into types within types with no limit of its own.
 const MAX_NESTED_TYPES: usize = 1000;

@@ -11,6 +11,7 @@ use wit_parser::decoding::{DecodedWasm, decode};
 use wit_parser::{FunctionKind, Interface, Resolve, TypeDefKind, TypeId, TypeOwner, World, WorldItem};
 
 use crate::binary::{as_component, invalid_component};
+use crate::description::Description;
 use crate::effects::{Import, Interfaces};
 
 const MAX_TYPES: usize = 20_000;
@@ -22,20 +23,24 @@ pub fn digest(bytes: &[u8]) -> String {
 }
 
 pub fn inspect(bytes: &[u8], interfaces: &Interfaces) -> Result<Signature, Diagnostic> {
+    Ok(describe(bytes)?.signature(digest(bytes), interfaces))
+}
+
+/// Time and memory are unbounded, so a server does this in a child process.
+pub fn describe(bytes: &[u8]) -> Result<Description, Diagnostic> {
     // The WIT tools assert on some shapes that no toolchain produces, and an upload may have any shape. On a thread
     // of their own, such a panic ends only that thread.
-    let signature = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let unreadable = || invalid_component("its WIT cannot be read", "build it from a WIT world");
         let thread = std::thread::Builder::new()
             .stack_size(STACK_BYTES)
-            .spawn_scoped(scope, || read_signature(bytes, interfaces))
+            .spawn_scoped(scope, || read_description(bytes))
             .map_err(|_| unreadable())?;
         thread.join().map_err(|_| unreadable())?
-    })?;
-    Ok(Signature { digest: digest(bytes), ..signature })
+    })
 }
 
-fn read_signature(bytes: &[u8], interfaces: &Interfaces) -> Result<Signature, Diagnostic> {
+fn read_description(bytes: &[u8]) -> Result<Description, Diagnostic> {
     let decoded = decode(&as_component(bytes)?)
         .map_err(|why| invalid_component(format!("its WIT cannot be read: {why:#}"), "build it from a WIT world"))?;
     let DecodedWasm::Component(resolve, world) = decoded else {
@@ -47,11 +52,11 @@ fn read_signature(bytes: &[u8], interfaces: &Interfaces) -> Result<Signature, Di
 
     let world = &resolve.worlds[world];
     let mut reader = WitReader { resolve: &resolve, converted: HashMap::new() };
-    let mut signature = Signature::default();
-    reader.read_imports(world, interfaces, &mut signature);
-    reader.read_exports(world, &mut signature);
-    reader.read_named_types(&mut signature);
-    Ok(signature)
+    let mut description = Description::default();
+    reader.read_imports(world, &mut description);
+    reader.read_exports(world, &mut description);
+    reader.read_named_types(&mut description);
+    Ok(description)
 }
 
 /// Converts WIT to our own types. An error says why a type or a function cannot be used in a flow.
@@ -69,14 +74,14 @@ struct FunctionType {
 }
 
 impl WitReader<'_> {
-    fn read_imports(&mut self, world: &World, interfaces: &Interfaces, signature: &mut Signature) {
+    fn read_imports(&mut self, world: &World, description: &mut Description) {
         let resolve = self.resolve;
         for (key, item) in &world.imports {
             let name = resolve.name_world_key(key);
             let interface = match item {
                 WorldItem::Interface { id, .. } => &resolve.interfaces[*id],
                 WorldItem::Function(_) => {
-                    signature.unknown_imports.push(name);
+                    description.imports.push((name, None));
                     continue;
                 }
                 WorldItem::Type { .. } => continue,
@@ -84,17 +89,13 @@ impl WitReader<'_> {
             if self.has_only_plain_types(interface) {
                 continue;
             }
-            match interfaces.classify(&name) {
-                Import::Pure => {}
-                Import::Effect(effect) => signature.effects.push(effect),
-                Import::Embedded(effect) => {
-                    signature.effects.push(effect);
-                    for function in interface.functions.values() {
-                        signature.embedded.push(self.convert_function(Some(&name), function));
-                    }
-                }
-                Import::Unknown => signature.unknown_imports.push(name),
+            let mut functions = Vec::new();
+            // Any interface that is not built in may be an embedder's.
+            if let Import::Unknown = Interfaces::default().classify(&name) {
+                functions
+                    .extend(interface.functions.values().map(|function| self.convert_function(Some(&name), function)));
             }
+            description.imports.push((name, Some(functions)));
         }
     }
 
@@ -104,17 +105,17 @@ impl WitReader<'_> {
         interface.functions.is_empty() && !interface.types.values().any(is_resource)
     }
 
-    fn read_exports(&mut self, world: &World, signature: &mut Signature) {
+    fn read_exports(&mut self, world: &World, description: &mut Description) {
         let resolve = self.resolve;
         for (key, item) in &world.exports {
             let name = resolve.name_world_key(key);
             match item {
-                WorldItem::Function(function) => signature.functions.push(self.convert_function(None, function)),
+                WorldItem::Function(function) => description.exports.push(self.convert_function(None, function)),
                 // componentize-py exports the set-up of its interpreter under this name.
                 WorldItem::Interface { .. } if name == "exports" => {}
                 WorldItem::Interface { id, .. } => {
                     for function in resolve.interfaces[*id].functions.values() {
-                        signature.functions.push(self.convert_function(Some(&name), function));
+                        description.exports.push(self.convert_function(Some(&name), function));
                     }
                 }
                 WorldItem::Type { .. } => {}
@@ -123,7 +124,7 @@ impl WitReader<'_> {
     }
 
     /// The types that the component's author named, which a flow can refer to.
-    fn read_named_types(&mut self, signature: &mut Signature) {
+    fn read_named_types(&mut self, description: &mut Description) {
         let resolve = self.resolve;
         for (id, definition) in resolve.types.iter() {
             let Some(name) = &definition.name else { continue };
@@ -138,7 +139,7 @@ impl WitReader<'_> {
             }
             // A type with no JSON form is reported with each function that uses it.
             if let Ok(ty) = self.convert(&wit_parser::Type::Id(id)) {
-                signature.types.extend([(name.clone(), ty)]);
+                description.types.extend([(name.clone(), ty)]);
             }
         }
     }

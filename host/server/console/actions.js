@@ -1,6 +1,6 @@
 // What an operator can do to one run, or to several.
 
-import { canOperate, get, post } from "./api.js";
+import { canOperate, get, isAdmin, post, remove } from "./api.js";
 import { h, plural, to, toast } from "./dom.js";
 import { ask, fields, jsonField, labelled } from "./form.js";
 
@@ -85,6 +85,15 @@ function cancel(runs, what) {
   ask(`Cancel ${what}`, note, "Cancel it", () => each(runs, "Cancelled", (run) => post(["runs", run.id, "cancel"])));
 }
 
+function deleteRuns(runs, what) {
+  const isOnItsPage = runs.length === 1 && runs[0].steps !== undefined;
+  const act = async () => {
+    await each(runs, "Deleted", (run) => remove(["runs", run.id]));
+    if (isOnItsPage) location.hash = to("runs");
+  };
+  ask(`Delete ${what}`, h("p", "The input, record and history are gone for good."), "Delete it", act);
+}
+
 async function signal(runs, what) {
   const { signals } = await get(["flows", runs[0].flow, "graph"], { version: runs[0].version });
   if (!Object.keys(signals).length) return toast(`The flow ${runs[0].flow} waits for no signal.`);
@@ -111,6 +120,7 @@ const ACTIONS = [
   ["Signal", signal, (run) => (run.awaiting ? run.awaiting.length > 0 : run.status === "waiting")],
   ["Rerun", rerun, hasEnded],
   ["Cancel", cancel, (run) => !hasEnded(run)],
+  ["Delete", deleteRuns, (run) => isAdmin() && hasEnded(run) && !run.unsettled?.length],
 ];
 
 /** A button for each action that suits some of `runs`. */

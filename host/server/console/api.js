@@ -2,6 +2,7 @@
 
 export const session = { tenant: "", role: "" };
 export const canOperate = () => ["admin", "operator"].includes(session.role);
+export const isAdmin = () => session.role === "admin";
 
 export function setToken(token) {
   if (token) sessionStorage.setItem("token", token);
@@ -31,6 +32,7 @@ async function send(method, path, { query = {}, body, signal } = {}) {
 export const call = async (method, path, options) => parse(await (await send(method, path, options)).text());
 export const get = (path, query) => call("GET", path, { query });
 export const post = (path, value = {}, query = {}) => call("POST", path, { query, body: JSON.stringify(value) });
+export const remove = (path) => send("DELETE", path);
 
 /** Calls `changed` at each event of a run, until it has ended or `signal` aborts. */
 export async function follow(id, changed, signal) {

@@ -5,13 +5,13 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
+use stepbox::serving::Serving;
 use stepbox::{Component, ComponentInfo, FlowInfo, FlowVersion, Pin, Tenant};
 use stepbox_core::text::quote;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::ApiState;
 use crate::caller::{Administer, Read, ReadComponents, Upload};
-use crate::concurrency::run_blocking;
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path, Query};
 
@@ -74,7 +74,8 @@ pub(crate) async fn upload(
     body: Body,
 ) -> ApiResult<Json<ComponentDetails>> {
     let _permit = api.uploads.try_acquire(&tenant)?;
-    let bytes = request::read_body(body, tenant.policy().rules().limits.component, "`limits.component`").await?;
+    let (bytes, _memory) =
+        request::read_body(body, &tenant, tenant.policy().rules().limits.component, "`limits.component`").await?;
     let component = match options.for_deploy {
         Some(true) => tenant.upload_for_deploy(&name, bytes).await?,
         Some(false) | None => tenant.upload(&name, bytes).await?,
@@ -120,9 +121,10 @@ pub(crate) async fn deploy(
     body: Body,
 ) -> ApiResult<Json<FlowInfo>> {
     let pins = parse_pins(&query)?;
-    let bytes = request::read_body(body, stepbox_core::document::MAX_BYTES as u64, "a flow's format").await?;
+    let (bytes, _memory) =
+        request::read_body(body, &tenant, stepbox_core::document::MAX_BYTES as u64, "a flow's format").await?;
     let text = String::from_utf8(bytes).map_err(|why| Problem::bad_request(format!("the flow is not UTF-8: {why}")))?;
-    if let Some(declared) = declared_name(text.clone()).await?
+    if let Some(declared) = declared_name(&tenant, text.clone()).await?
         && declared != name
     {
         let detail = format!("the flow is called {}, but the path says {}", quote(&declared), quote(&name));
@@ -132,8 +134,8 @@ pub(crate) async fn deploy(
 }
 
 /// The `name` in a flow's text. Parsing a large flow takes too long for an async thread.
-async fn declared_name(text: String) -> ApiResult<Option<String>> {
-    run_blocking(move || stepbox_core::check::outline(&text).name).await
+async fn declared_name(tenant: &Tenant, text: String) -> ApiResult<Option<String>> {
+    Ok(Serving(tenant).compute(move || stepbox_core::check::outline(&text).name).await?)
 }
 
 fn parse_pins(query: &[(String, String)]) -> ApiResult<Vec<Pin>> {

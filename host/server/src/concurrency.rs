@@ -10,12 +10,6 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::problem::{ApiResult, Problem};
 
-/// Does CPU-heavy work away from the async threads.
-pub(crate) async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> ApiResult<T> {
-    let result = tokio::task::spawn_blocking(work).await;
-    result.map_err(|why| Problem::from(stepbox::Error::Unavailable(why.to_string())))
-}
-
 /// Limits how many requests of one kind each tenant may have in progress.
 pub(crate) struct ConcurrencyLimit {
     /// What the requests are called in a refusal, such as `uploads`.

@@ -27,7 +27,7 @@ pub(crate) async fn hook(
     body: Body,
 ) -> ApiResult<(StatusCode, Json<Delivered>)> {
     let hook = api.host.hook(&token)?;
-    let body = request::read_body(body, hook.body_limit(), "`limits.payload`").await?;
+    let (body, _memory) = request::read_payload(body, hook.tenant()).await?;
     let headers = headers
         .iter()
         .map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()))

@@ -1,19 +1,21 @@
 //! Views that are worked out: who is asking, what needs a person, and what a flow can come to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use axum::response::IntoResponse;
 use serde::Serialize;
+use stepbox::serving::Serving;
 use stepbox::{Attention, Role};
 use stepbox_core::explore::graph::Graph;
-use stepbox_core::explore::{BUDGET, Exploration, explore};
+use stepbox_core::explore::{BUDGET, Exploration, explore_while};
 use utoipa::ToSchema;
 
 use crate::ApiState;
 use crate::caller::{AnyRole, Read};
 use crate::catalog::VersionQuery;
-use crate::concurrency::run_blocking;
 use crate::form::Form;
 use crate::problem::ApiResult;
 use crate::request::{Path, Query};
@@ -53,11 +55,15 @@ pub(crate) async fn graph(
     Read(tenant): Read,
     Path(name): Path<String>,
     Query(query): Query<VersionQuery>,
-) -> ApiResult<Json<FlowGraph>> {
+) -> ApiResult {
     let flow = tenant.checked_flow(&name, query.version).await?;
-    let signals = flow.signals.iter().map(|(name, ty)| (name.clone(), Form::of(ty))).collect();
-    let graph = Graph::of(&flow, tenant.policy().rules());
-    Ok(Json(FlowGraph { graph, input: Form::of(&flow.input), signals }))
+    let policy = tenant.policy();
+    let describe = move || {
+        let signals = flow.signals.iter().map(|(name, ty)| (name.clone(), Form::of(ty))).collect();
+        let graph = Graph::of(&flow, policy.rules());
+        Json(FlowGraph { graph, input: Form::of(&flow.input), signals }).into_response()
+    };
+    Ok(Serving(&tenant).compute(describe).await?)
 }
 
 /// Show every way that a run of a flow can end.
@@ -68,14 +74,16 @@ pub(crate) async fn endings(
     State(api): State<ApiState>,
     Path(name): Path<String>,
     Query(query): Query<VersionQuery>,
-) -> ApiResult<Json<Exploration>> {
+) -> ApiResult {
     let flow = tenant.checked_flow(&name, query.version).await?;
     let policy = tenant.policy();
     let permit = api.explorations.try_acquire(&tenant)?;
-    let exploration = run_blocking(move || {
-        // The work holds the permit, because it goes on when the caller hangs up.
+    // It is dropped with this request if the caller hangs up, and the exploration then stops.
+    let request = Arc::new(());
+    let caller = Arc::downgrade(&request);
+    let explore = move || {
         let _permit = permit;
-        explore(&flow, policy.rules(), BUDGET)
-    });
-    Ok(Json(exploration.await?))
+        Json(explore_while(&flow, policy.rules(), BUDGET, &|| caller.strong_count() > 0)).into_response()
+    };
+    Ok(Serving(&tenant).compute(explore).await?)
 }

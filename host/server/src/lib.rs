@@ -22,10 +22,12 @@
 
 #![warn(missing_docs)]
 
+mod answer;
 mod caller;
 mod catalog;
 mod concurrency;
 mod console;
+mod deletion;
 mod events;
 mod form;
 mod hooks;
@@ -58,6 +60,8 @@ struct ApiState {
     uploads: Arc<ConcurrencyLimit>,
     /// Each exploration can take a thread for a second.
     explorations: Arc<ConcurrencyLimit>,
+    /// Each has a timer, and hears of each of its run's commits.
+    streams: Arc<ConcurrencyLimit>,
 }
 
 /// Every route under `/v1`, with `/healthz`, `/openapi.json` and the console at `/console/`. Metrics are not
@@ -70,8 +74,8 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(catalog::list_flows))
         .routes(routes!(catalog::deploy, catalog::show_flow, catalog::delete_flow))
         .routes(routes!(runs::start))
-        .routes(routes!(runs::list_runs))
-        .routes(routes!(runs::show_run))
+        .routes(routes!(runs::list_runs, deletion::delete_runs))
+        .routes(routes!(runs::show_run, deletion::delete_run))
         .routes(routes!(runs::steps))
         .routes(routes!(events::events))
         .routes(routes!(operations::cancel))
@@ -92,6 +96,7 @@ pub fn router(host: Host) -> Router {
         host,
         uploads: Arc::new(ConcurrencyLimit::new("uploads", 8)),
         explorations: Arc::new(ConcurrencyLimit::new("explorations", 2)),
+        streams: Arc::new(ConcurrencyLimit::new("event streams", 1000)),
     };
     router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))

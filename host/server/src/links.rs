@@ -5,12 +5,13 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
+use stepbox::serving::Serving;
 use stepbox::{LinkState, SignalLink};
 
 use crate::ApiState;
 use crate::form::{Field, Form};
 use crate::problem::{ApiResult, Problem};
-use crate::request::{self, Path, header_text};
+use crate::request::{self, Memory, Path, header_text};
 
 #[derive(Template)]
 #[template(path = "signal.html")]
@@ -106,7 +107,7 @@ pub(crate) async fn deliver(
         Ok(link) => link,
         Err(error) => return refusal(&api, &token, error.into(), &headers, None).await,
     };
-    let payload = match read_payload(&link, &headers, body).await {
+    let (payload, _memory) = match read_payload(&link, &headers, body).await {
         Ok(payload) => payload,
         Err(problem) => return refusal(&api, &token, problem, &headers, Some(&link)).await,
     };
@@ -116,15 +117,18 @@ pub(crate) async fn deliver(
     }
 }
 
-async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<String> {
-    let (payload_type, limit) = link.payload();
-    let bytes = request::read_body(body, limit, "`limits.payload`").await?;
+async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<(String, Memory)> {
+    let (payload_type, tenant) = link.payload();
+    let (bytes, memory) = request::read_payload(body, tenant).await?;
     let is_form = headers
         .get(header::CONTENT_TYPE)
         .is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
+    let payload_type = payload_type.clone();
+    let size = bytes.len();
     // JSON is tried first: `curl -d` labels JSON as a form, and no form's body is valid JSON.
-    match request::parse_json(&bytes) {
-        Err(_) if is_form => Ok(Form::of(payload_type).read(&bytes).to_string()),
+    let read = move || match request::parse_json(&bytes) {
+        Err(_) if is_form => Ok(Form::of(&payload_type).read(&bytes).to_string()),
         parsed => parsed,
-    }
+    };
+    Ok((Serving(tenant).compute_on(size, read).await??, memory))
 }

@@ -3,14 +3,16 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::response::IntoResponse;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stepbox::serving::Serving;
 use stepbox::{ComponentUpgrade, Resumed, Run, StepRef, Tenant, Verdict};
+use stepbox_core::history::ExactRun;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::ApiState;
+use crate::answer::respond;
 use crate::caller::Operate;
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path, Query};
@@ -74,7 +76,7 @@ pub(crate) struct SignalOptions {
 #[derive(Serialize)]
 struct ResumePreview {
     #[serde(flatten)]
-    run: Run,
+    run: ExactRun,
     upgrades: Vec<ComponentUpgrade>,
 }
 
@@ -141,18 +143,9 @@ enum VerdictKind {
     Retry,
 }
 
-async fn read_options<T: DeserializeOwned>(body: Body, tenant: &Tenant) -> ApiResult<T> {
-    let json = request::read_json(body, tenant).await?;
-    serde_json::from_str(&json).map_err(|why| Problem::bad_request(format!("the body does not fit: {why}")))
-}
-
 /// Stop a run and unwind it.
 #[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path), Wait, IdempotencyKey), responses((status = 200, description = "The run after it.", body = Run)))]
-pub(crate) async fn cancel(
-    Once(tenant): Once,
-    Path(id): Path<String>,
-    Query(wait): Query<Wait>,
-) -> ApiResult<Json<Run>> {
+pub(crate) async fn cancel(Once(tenant): Once, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
     let wait = wait.duration()?;
     tenant.cancel(&id).await?;
     run_after_waiting(&tenant, &id, wait).await
@@ -169,10 +162,11 @@ pub(crate) async fn resume(
     let upgrade = options.upgrade.unwrap_or(false);
     if options.dry_run.unwrap_or(false) {
         let upgrades = tenant.resume_dry_run(&id, upgrade).await?;
-        return Ok(Json(ResumePreview { run: tenant.run(&id).await?, upgrades }).into_response());
+        let preview = Serving(&tenant).run(&id).await?.map(|run| ResumePreview { run, upgrades }).await?;
+        return respond(StatusCode::OK, preview).await;
     }
     tenant.resume(&id, upgrade).await?;
-    Ok(run_after_waiting(&tenant, &id, wait).await?.into_response())
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Resume one page of the parked and failed runs that match.
@@ -182,7 +176,7 @@ pub(crate) async fn resume_all(
     Query(filters): Query<Filters>,
     body: Body,
 ) -> ApiResult<Json<Resumed>> {
-    let options: BulkOptions = read_options(body, &tenant).await?;
+    let options: BulkOptions = request::read_options(body, &tenant).await?.0;
     let upgrade = options.upgrade.unwrap_or(false);
     let dry_run = options.dry_run.unwrap_or(false);
     Ok(Json(tenant.resume_all(&filters.parse()?, upgrade, dry_run).await?))
@@ -195,9 +189,10 @@ pub(crate) async fn resolve(
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
     body: Body,
-) -> ApiResult<Json<Run>> {
+) -> ApiResult {
     let wait = wait.duration()?;
-    let Resolution { verdict, output, step, visit, item, compensation, attempt } = read_options(body, &tenant).await?;
+    let (resolution, memory) = request::read_options(body, &tenant).await?;
+    let Resolution { verdict, output, step, visit, item, compensation, attempt } = resolution;
     let verdict = match verdict {
         VerdictKind::Succeeded => Verdict::SucceededExact(output),
         VerdictKind::Failed => Verdict::Failed,
@@ -207,6 +202,7 @@ pub(crate) async fn resolve(
         Some(step) => tenant.resolve_step(&id, step, verdict).await?,
         None => tenant.resolve(&id, None, verdict).await?,
     }
+    drop(memory);
     run_after_waiting(&tenant, &id, wait).await
 }
 
@@ -227,16 +223,13 @@ pub(crate) async fn signal(
     Path((id, name)): Path<(String, String)>,
     Query(options): Query<SignalOptions>,
     body: Body,
-) -> ApiResult<Json<Run>> {
+) -> ApiResult {
     let wait = Wait { wait: options.wait }.duration()?;
-    let payload = request::read_json(body, &tenant).await?;
+    let (payload, memory) = request::read_json(body, &tenant).await?;
     match step_ref(options.step, options.visit, None, false, None)? {
-        Some(step) => {
-            let payload: stepbox_core::json::Json =
-                payload.parse().map_err(|why| Problem::bad_request(format!("the body is not JSON: {why}")))?;
-            tenant.signal_step(&id, &name, step, &payload).await?;
-        }
+        Some(step) => Serving(&tenant).signal_step(&id, &name, step, &payload).await?,
         None => tenant.signal_exact(&id, &name, &payload).await?,
     }
+    drop((payload, memory));
     run_after_waiting(&tenant, &id, wait).await
 }

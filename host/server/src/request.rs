@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use stepbox::Tenant;
+use stepbox::serving::{Reservation, Serving};
 use stepbox_core::json::check_syntax;
 use tokio::time::Instant;
 
@@ -19,6 +20,11 @@ use crate::problem::{ApiResult, Problem};
 /// slowest rate.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const SLOWEST_BYTES_PER_SECOND: f64 = 32_768.0;
+/// A body is held as it came, as text, as a value and as a commit.
+const COPIES_OF_A_BODY: u64 = 4;
+
+/// What a large request takes of its tenant's memory. It is to be kept until the request has been carried out.
+pub(crate) type Memory = Option<Reservation>;
 
 /// Defines an extractor like axum's of the same name, whose rejection is a problem document.
 macro_rules! extractor {
@@ -54,7 +60,12 @@ pub(crate) fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<&str>> {
 }
 
 /// Reads a body of at most `limit` bytes. A refusal says that `limit_name` sets the limit.
-pub(crate) async fn read_body(mut body: Body, limit: u64, limit_name: &str) -> ApiResult<Vec<u8>> {
+pub(crate) async fn read_body(
+    mut body: Body,
+    tenant: &Tenant,
+    limit: u64,
+    limit_name: &str,
+) -> ApiResult<(Vec<u8>, Memory)> {
     let too_large = || {
         let detail = format!("the body is larger than the {limit} bytes that {limit_name} allows");
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail)
@@ -62,12 +73,20 @@ pub(crate) async fn read_body(mut body: Body, limit: u64, limit_name: &str) -> A
     if body.size_hint().lower() > limit {
         return Err(too_large());
     }
-    let began = Instant::now();
+    let stated_size = body.size_hint().exact();
+    let mut began = Instant::now();
     let mut bytes = Vec::new();
+    let mut memory = None;
     loop {
+        if memory.is_none() && stated_size.unwrap_or(bytes.len() as u64) > Serving::SMALL_BODY {
+            let waited_from = Instant::now();
+            memory = Some(Serving(tenant).reserve(COPIES_OF_A_BODY * stated_size.unwrap_or(limit)).await?);
+            began += waited_from.elapsed();
+            bytes.reserve(stated_size.unwrap_or(0) as usize);
+        }
         let frame = match tokio::time::timeout_at(next_frame_deadline(began, bytes.len()), body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
-            Ok(None) => return Ok(bytes),
+            Ok(None) => return Ok((bytes, memory)),
             Ok(Some(Err(why))) => return Err(Problem::bad_request(format!("the body is broken: {why}"))),
             Err(_elapsed) => return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")),
         };
@@ -89,9 +108,24 @@ fn next_frame_deadline(began: Instant, bytes_received: usize) -> Instant {
 }
 
 /// Reads a JSON body within the tenant's `limits.payload`. It stays text, so that its numbers keep their digits.
-pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<String> {
-    let limit = tenant.policy().rules().limits.payload;
-    parse_json(&read_body(body, limit, "`limits.payload`").await?)
+pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<(String, Memory)> {
+    let (bytes, memory) = read_payload(body, tenant).await?;
+    Ok((Serving(tenant).compute_on(bytes.len(), move || parse_json(&bytes)).await??, memory))
+}
+
+/// Reads a body within the tenant's `limits.payload`.
+pub(crate) async fn read_payload(body: Body, tenant: &Tenant) -> ApiResult<(Vec<u8>, Memory)> {
+    read_body(body, tenant, tenant.policy().rules().limits.payload, "`limits.payload`").await
+}
+
+/// Reads a JSON body of a known shape.
+pub(crate) async fn read_options<T: DeserializeOwned + Send + 'static>(
+    body: Body,
+    tenant: &Tenant,
+) -> ApiResult<(T, Memory)> {
+    let (json, memory) = read_json(body, tenant).await?;
+    let options = Serving(tenant).compute_on(json.len(), move || serde_json::from_str(&json)).await?;
+    Ok((options.map_err(|why| Problem::bad_request(format!("the body does not fit: {why}")))?, memory))
 }
 
 /// An empty body is `{}`, and a byte order mark is skipped.

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stepbox::serving::Serving;
 use stepbox::{Run, RunFilter, RunHandle, RunPage, RunStatus, StartOptions, Tenant, Visit};
+use stepbox_core::history::ExactVisit;
 use stepbox_core::units;
 use utoipa::{IntoParams, ToSchema};
 
+use crate::answer::respond;
 use crate::caller::{Operate, Read};
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path, Query};
@@ -58,6 +59,12 @@ pub(crate) struct Filters {
 }
 
 impl Filters {
+    /// Whether it leaves out any run.
+    pub(crate) fn narrows(&self) -> bool {
+        let given = [&self.status, &self.flow, &self.step, &self.code, &self.key, &self.since];
+        given.iter().any(|filter| filter.is_some()) || self.unsettled == Some(true)
+    }
+
     pub(crate) fn parse(self) -> ApiResult<RunFilter> {
         let mut filter = RunFilter::default();
         if let Some(list) = &self.status {
@@ -105,27 +112,26 @@ pub(crate) struct PageQuery {
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct StepPage {
-    steps: Vec<Visit>,
+    #[schema(value_type = Vec<Visit>)]
+    steps: Vec<ExactVisit>,
     /// Where the next page begins, if there is one.
     cursor: Option<u64>,
 }
 
 /// The run once it has ended or parked, or else as it stands after `wait`.
-pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> ApiResult<Json<Run>> {
-    if !wait.is_zero()
-        && let Ok(Ok(run)) = tokio::time::timeout(wait, tenant.finished(id)).await
-    {
-        return Ok(Json(run));
+pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> ApiResult {
+    if !wait.is_zero() {
+        // However the wait ends, the run is read, and that reports what is wrong.
+        let _ = tokio::time::timeout(wait, Serving(tenant).until_at_rest(id)).await;
     }
-    Ok(Json(tenant.run(id).await?))
+    respond(StatusCode::OK, Serving(tenant).run(id).await?).await
 }
 
 /// 200 if the new run ends or parks within `wait`, and 202 if it is still going.
 pub(crate) async fn start_response(handle: RunHandle, wait: Duration) -> ApiResult {
-    let run = handle.wait(wait).await?;
-    let is_at_rest = run.status.has_ended() || run.status == RunStatus::Parked;
-    let status = if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED };
-    Ok((status, Json(run)).into_response())
+    let run = handle.answer_within(wait).await?;
+    let is_at_rest = run.value.status.has_ended() || run.value.status == RunStatus::Parked;
+    respond(if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED }, run).await
 }
 
 /// Start a run of the flow's newest version. The body is its input.
@@ -153,38 +159,36 @@ pub(crate) async fn start(
             }
         }
     }
-    let input = request::read_json(body, &tenant).await?;
-    let handle = tenant.start_exact(&name, &input, options).await?;
+    let handle = {
+        let (input, _memory) = request::read_json(body, &tenant).await?;
+        tenant.start_exact(&name, &input, options).await?
+    };
     start_response(handle, wait).await
 }
 
 /// List runs, newest first.
 #[utoipa::path(get, path = "/v1/runs", params(Filters), responses((status = 200, description = "One page.", body = RunPage)))]
-pub(crate) async fn list_runs(Read(tenant): Read, Query(filters): Query<Filters>) -> ApiResult<Json<RunPage>> {
-    Ok(Json(tenant.runs(&filters.parse()?).await?))
+pub(crate) async fn list_runs(Read(tenant): Read, Query(filters): Query<Filters>) -> ApiResult {
+    let page = tenant.runs(&filters.parse()?).await?;
+    // Only errors can make a page large.
+    let errors = page.runs.iter().filter_map(|run| run.error.as_ref());
+    let size: usize = errors.map(|error| error.message.len() + error.detail.as_ref().map_or(0, String::len)).sum();
+    respond(StatusCode::OK, Serving(&tenant).answer(page, size as u64).await).await
 }
 
 /// Show a run and the newest of its history.
 #[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path), Wait), responses((status = 200, description = "The run.", body = Run)))]
-pub(crate) async fn show_run(
-    Read(tenant): Read,
-    Path(id): Path<String>,
-    Query(wait): Query<Wait>,
-) -> ApiResult<Json<Run>> {
+pub(crate) async fn show_run(Read(tenant): Read, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
     run_after_waiting(&tenant, &id, wait.duration()?).await
 }
 
 /// Page through a run's whole history, oldest first.
 #[utoipa::path(get, path = "/v1/runs/{id}/steps", params(("id" = String, Path), PageQuery), responses((status = 200, description = "One page.", body = StepPage)))]
-pub(crate) async fn steps(
-    Read(tenant): Read,
-    Path(id): Path<String>,
-    Query(page): Query<PageQuery>,
-) -> ApiResult<Json<StepPage>> {
+pub(crate) async fn steps(Read(tenant): Read, Path(id): Path<String>, Query(page): Query<PageQuery>) -> ApiResult {
     let from = page.cursor.unwrap_or(0);
     let limit = page.limit.unwrap_or(u32::MAX).max(1);
-    let steps = tenant.steps(&id, from, limit).await?;
-    let next = from.saturating_add(steps.len() as u64);
-    let has_more = !tenant.steps(&id, next, 1).await?.is_empty();
-    Ok(Json(StepPage { steps, cursor: has_more.then_some(next) }))
+    let steps = Serving(&tenant).steps(&id, from, limit).await?;
+    let next = from.saturating_add(steps.value.len() as u64);
+    let cursor = Serving(&tenant).has_step(&id, next).await?.then_some(next);
+    respond(StatusCode::OK, steps.map(move |steps| StepPage { steps, cursor }).await?).await
 }

@@ -2,9 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use stepbox_core::json::Digest;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
+use stepbox_core::stored::ROW_OVERHEAD;
 
-use crate::model::{Cached, Commit, CommitError, Result, RunWrite, Usage};
+use crate::model::{Cached, Commit, CommitError, Piece, Result, RunWrite, Usage};
+
+/// What a cache entry takes in a store besides its output, with its key and two index entries.
+pub(crate) const CACHE_OVERHEAD: i64 = 150;
 
 /// The keys at one moment.
 pub(crate) trait KeyView {
@@ -19,6 +24,12 @@ pub(crate) trait View: KeyView {
     fn revision(&self, run: &RunWrite) -> Result<Revision>;
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool>;
+
+    fn value_size(&self, tenant: &str, key: &str) -> Result<Option<i64>>;
+
+    fn has_piece(&self, tenant: &str, digest: &Digest) -> Result<bool>;
+
+    fn unfinished(&self, tenant: &str) -> Result<i64>;
 
     /// The size of a cache entry, expired or not.
     fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>>;
@@ -38,6 +49,8 @@ pub(crate) struct Changes<'a> {
     pub values: Vec<(&'a str, Option<Bytes>)>,
     /// One entry for each key.
     pub cache: Vec<&'a Cached>,
+    /// Those that the tenant does not have yet.
+    pub pieces: Vec<&'a Piece>,
     /// What it adds to the tenant's usage.
     pub usage: Usage,
 }
@@ -58,7 +71,20 @@ pub(crate) fn judge<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<
     if !reads_are_current(view, &commit.tenant, &commit.kv)? {
         return Err(CommitError::Conflict);
     }
-    Ok(changes(view, commit)?)
+    let changes = changes(view, commit)?;
+    if let Some(limit) = commit.max_unfinished
+        && changes.usage.unfinished > 0
+        && (view.unfinished(&commit.tenant)? + changes.usage.unfinished).max(0) as u64 > limit
+    {
+        return Err(CommitError::TooManyUnfinished);
+    }
+    // Without staging, a commit brings each piece that it comes to hold.
+    for (_, digest) in commit.ended_holdings() {
+        if !view.has_piece(&commit.tenant, digest)? {
+            return Err(CommitError::PieceIsMissing);
+        }
+    }
+    Ok(changes)
 }
 
 fn builds_on(stored: Revision, run: &RunWrite) -> bool {
@@ -93,16 +119,16 @@ fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>> {
 
     let mut values = Vec::with_capacity(commit.kv.writes.len());
     for (key, write) in &commit.kv.writes {
-        let old = match commit.kv.reads.get(key) {
-            Some(current) => current.clone(),
-            None => view.value(&commit.tenant, key)?,
+        let old_size = match commit.kv.reads.get(key) {
+            Some(current) => size_of_value(current),
+            None => view.value_size(&commit.tenant, key)?,
         };
         let new = match write {
             Write::Set(value) => Some(value.clone()),
-            Write::Add(delta) => Some(kv::added(old.as_deref(), *delta)),
+            Write::Add(delta) => Some(kv::added(view.value(&commit.tenant, key)?.as_deref(), *delta)),
             Write::Delete => None,
         };
-        usage.bytes += stored_size(key, new.as_deref()) - stored_size(key, old.as_deref());
+        usage.bytes += stored_size(key, size_of_value(&new)) - stored_size(key, old_size);
         values.push((key.as_str(), new));
     }
 
@@ -112,13 +138,27 @@ fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>> {
         cache.insert(&entry.key, entry);
     }
     for (key, entry) in &cache {
-        usage.bytes += entry.output.len() as i64 - view.cached_size(&commit.tenant, key)?.unwrap_or(0);
+        let replaced = view.cached_size(&commit.tenant, key)?.map_or(0, |size| CACHE_OVERHEAD + size);
+        usage.bytes += CACHE_OVERHEAD + entry.output.len() as i64 - replaced;
     }
-    Ok(Changes { values, cache: cache.into_values().collect(), usage })
+
+    // A run and one that it starts can bring the same piece.
+    let mut pieces = BTreeMap::new();
+    for piece in commit.pieces() {
+        if !view.has_piece(&commit.tenant, &piece.digest)? && pieces.insert(&piece.digest, piece).is_none() {
+            usage.bytes += piece.stored_size();
+        }
+    }
+    Ok(Changes { values, cache: cache.into_values().collect(), pieces: pieces.into_values().collect(), usage })
 }
 
-fn stored_size(key: &str, value: Option<&[u8]>) -> i64 {
-    value.map_or(0, |value| (key.len() + value.len()) as i64)
+pub(crate) fn size_of_value(value: &Option<Bytes>) -> Option<i64> {
+    value.as_ref().map(|value| value.len() as i64)
+}
+
+/// The key is in an index too.
+fn stored_size(key: &str, value_size: Option<i64>) -> i64 {
+    value_size.map_or(0, |size| ROW_OVERHEAD as i64 + 2 * key.len() as i64 + size)
 }
 
 /// The lowest key that `scan` could give.

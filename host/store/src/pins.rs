@@ -10,14 +10,14 @@ use crate::model::{ComponentRow, Error, FlowRow, Result};
 /// What the store needs to know of [`FlowRow::pins`].
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Pins {
+pub(crate) struct Pins {
     /// Digests, by the names that the flow uses.
-    components: BTreeMap<String, String>,
+    pub components: BTreeMap<String, String>,
     /// Names and versions, likewise.
-    flows: BTreeMap<String, (String, u32)>,
+    pub flows: BTreeMap<String, (String, u32)>,
 }
 
-/// All of one tenant's components and flows.
+/// One tenant's components and flows: all of them, or for a new flow those that it pins.
 pub(crate) struct Listing {
     pub components: Vec<ComponentRow>,
     pub flows: Vec<FlowRow>,

@@ -5,19 +5,22 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::history::{RunStatus, RunSummary};
+use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
 use stepbox_core::machine::KeyOwner;
+use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
 use crate::model::{
-    Commit, ComponentRow, Filter, FlowRow, Installation, Notice, Receipt, Result, RunId, StoredRun, Usage,
+    Commit, ComponentRow, Filter, FlowRow, Installation, Notice, Outstanding, Piece, Receipt, Result, Retention, RunId,
+    StoredRun, StoredVisit, Usage,
 };
 
 /// Runs, their history, and what tenants use.
 #[async_trait]
 pub trait RunStore: Send + Sync {
-    /// Queues `commit` at once, so commits land in the order of these calls.
+    /// Queues `commit` at once, so a tenant's commits land in the order of these calls. Tenants take turns.
     fn commit(&self, commit: Commit) -> Receipt;
 
     /// The highest id of any tenant's run, or else the lowest id that there is.
@@ -25,8 +28,11 @@ pub trait RunStore: Send + Sync {
 
     async fn tenant_of(&self, id: RunId) -> Result<Option<String>>;
 
-    /// The run that the idempotency key `key` of `owner` started.
+    /// The run that the idempotency key `key` of `owner` started. It may have been deleted since.
     async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>>;
+
+    /// Where a run stands, without reading it. Only a shared store counts revisions.
+    async fn version(&self, tenant: &str, id: RunId) -> Result<Option<StoredVersion>>;
 
     /// A run's whole state, with no history.
     async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>>;
@@ -35,7 +41,10 @@ pub trait RunStore: Send + Sync {
     async fn shown(&self, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>>;
 
     /// The entries at `places` of a run's history, or as many of the first as fit in one answer.
-    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>>;
+    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<StoredVisit>>;
+
+    /// Those of `digests` that the tenant has stored, in any order.
+    async fn pieces(&self, tenant: &str, digests: &[Digest]) -> Result<Vec<Piece>>;
 
     /// Newest first.
     async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>>;
@@ -56,9 +65,16 @@ pub trait RunStore: Send + Sync {
     /// of this one. Other hosts' get a time when their leases end.
     async fn abandoned(&self, tenant: &str) -> Result<Vec<RunId>>;
 
-    /// Removes some of the completed and cancelled runs that ended before `cutoff` and have no unsettled writes, and
-    /// some of the cache entries that expired before `now`. Says whether there may be more.
-    async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool>;
+    /// Removes some of what `retention` no longer keeps, and some of what deleted runs have left. Says whether there
+    /// may be more.
+    async fn sweep(&self, tenant: &str, retention: &Retention) -> Result<bool>;
+
+    /// Deletes those of `ids` that have ended and have no unsettled writes, and returns them. One that ended at or
+    /// after `cutoff` leaves its idempotency key behind. Their rows are left to [`RunStore::purge`].
+    async fn delete(&self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>>;
+
+    /// Removes some of what deleted runs have left, and says whether there is more.
+    async fn purge(&self, tenant: &str) -> Result<bool>;
 
     async fn usage(&self, tenant: &str) -> Result<Usage>;
 
@@ -99,6 +115,12 @@ pub trait CatalogStore: Send + Sync {
     /// Removes every version, and any bytes that no component has, such as those of a broken-off upload.
     async fn remove_component(&self, tenant: &str, name: &str) -> Result<()>;
 
+    /// What has been read off the WIT of the component with this digest.
+    async fn signature(&self, tenant: &str, digest: &str) -> Result<Option<String>>;
+
+    /// Keeps `signature` for as long as the tenant has a component with this digest.
+    async fn add_signature(&self, tenant: &str, digest: &str, signature: &str) -> Result<()>;
+
     /// Every version of one flow, or of all, by name and then newest first.
     async fn flows(&self, tenant: &str, name: Option<&str>) -> Result<Vec<FlowRow>>;
 
@@ -126,6 +148,9 @@ pub trait ClusterStore: Send + Sync {
     /// Every host's notices, this one's included. Only the first call gets them.
     fn notices(&self) -> Option<mpsc::UnboundedReceiver<Notice>>;
 
+    /// What is due by `until`, and what is under way. It takes one request, however many tenants there are.
+    async fn outstanding(&self, until: Timestamp) -> Result<Outstanding>;
+
     /// Asks whichever host holds `run` to let go of it.
     async fn ask_for(&self, tenant: &str, run: RunId, urgent: bool) -> Result<()>;
 
@@ -137,6 +162,9 @@ pub trait ClusterStore: Send + Sync {
 pub trait Store: RunStore + KeyStore + CatalogStore + ClusterStore {
     /// Writes a consistent copy to `file`, which must not exist.
     async fn backup(&self, file: &Path) -> Result<()>;
+
+    /// Gives up to `bytes` of the room that deleting has freed back to the file system, where the store can.
+    async fn shrink(&self, bytes: u64) -> Result<()>;
 
     /// Waits for what is queued, and gives up the folder or the lease.
     async fn close(&self);

@@ -1,6 +1,6 @@
 //! The hosts: shells round the real protocol, their connections to the store, and what befalls them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use stepbox_core::machine::{Env, Machine};
@@ -8,7 +8,7 @@ use stepbox_core::protocol::{
     Action, CommitOutcome, CommitRequest, Conflict, Drain, Input, KeyLedger, Moment, Next, Protocol, QueuedWrites,
     Waits,
 };
-use stepbox_store::{Commit, CommitError, Error, RunId, RunWrite};
+use stepbox_store::{Commit, CommitError, Error, MemoryDatabase, RunId, RunWrite, StoredRun};
 
 use super::attempts::Attempt;
 use super::world::{TENANT, World};
@@ -83,6 +83,11 @@ impl Driver {
     }
 }
 
+pub(super) fn restore(database: &MemoryDatabase, stored: &StoredRun) -> Machine {
+    let contents = database.contents(TENANT, stored.documents()).expect("a stored run's large values are stored");
+    Machine::restore(&stored.state, &stored.parts, &contents).expect("a stored run can be read")
+}
+
 impl World<'_> {
     pub(super) fn driver(&mut self, host: usize, run: RunId) -> &mut Driver {
         self.hosts[host].drivers.get_mut(&run).expect("the host drives the run")
@@ -90,7 +95,7 @@ impl World<'_> {
 
     /// Steps a run's protocol. It sometimes stops early, so that inputs pile up between two steps.
     pub(super) fn drive(&mut self, host: usize, run: RunId) {
-        let env = Env { now: self.now, policy: &self.setup.policy, public_url: "" };
+        let env = Env { now: self.now, policy: &self.setup.policy, public_url: "", storage: self.storage };
         let moment = Moment { env, instant: self.instant() };
         let mut actions = Vec::new();
         loop {
@@ -153,8 +158,13 @@ impl World<'_> {
         }
         match self.hosts[host].keys.admit(&kv, rerunnable.is_some()) {
             Ok(writes) => {
-                let runs = vec![RunWrite::new(run, change)];
-                let commit = Commit { tenant: self.setup.tenant.clone(), runs, kv, cache };
+                let write = RunWrite::new(run, change, &BTreeSet::new());
+                if !write.pieces.is_empty() {
+                    self.setup.meet("large value");
+                }
+                let mut commit = Commit::new(self.setup.tenant.clone(), vec![write]);
+                commit.kv = kv;
+                commit.cache = cache;
                 self.hosts[host].queued_commits.push_back((commit, writes));
             }
             Err(Conflict) => self.finish_commit(host, run, Err(CommitError::Conflict)),
@@ -227,7 +237,7 @@ impl World<'_> {
         if stored.held_elsewhere {
             return false;
         }
-        let mut machine = Machine::restore(&stored.state, &stored.parts).expect("a stored run can be read");
+        let mut machine = restore(&self.database, &stored);
         machine.bind(self.setup.flow.clone()).expect("a stored run finds its flow");
         let protocol = Protocol::resume(machine, stored.revision, Ok(()), Waits::InStore);
         self.hosts[host].drivers.insert(run, Driver::new(protocol));

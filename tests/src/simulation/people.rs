@@ -50,7 +50,7 @@ impl World<'_> {
         let host = self.any_host_that_is_up();
         self.newest_id = self.newest_id.next(self.now, 0);
         let id = self.newest_id;
-        // A large input makes the state be stored row by row.
+        // A large input is stored apart, and makes the state be stored row by row.
         let padding = "x".repeat(if self.one_in(12) { 8000 } else { 0 });
         let input =
             json!({ "flag": self.random.bool(), "items": vec![0; self.random.usize(0..=2)], "padding": padding });

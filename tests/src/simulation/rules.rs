@@ -10,12 +10,13 @@ use serde_json::Value;
 use stepbox_core::explore::Ending;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::{Call, Flow, Kind, Wait};
-use stepbox_core::history::{Run, RunStatus, RunSummary, StepStatus};
+use stepbox_core::history::{ExactRun, RunStatus, RunSummary, StepStatus};
 use stepbox_core::kv::{self, Scan};
-use stepbox_core::machine::{AttemptResult, AttemptSpec, Machine, Operation, StepRef, Verdict};
+use stepbox_core::machine::{AttemptResult, AttemptSpec, Operation, StepRef, Verdict};
 use stepbox_core::protocol::OutsideWrite;
 use stepbox_store::{Commit, CommitError, MemoryDatabase, RunId};
 
+use super::hosts::restore;
 use super::people::{Request, RequestState};
 use super::world::{Setup, TENANT};
 
@@ -153,9 +154,9 @@ fn has_compensation(flow: &Flow, label: &str) -> bool {
     component(flow, label, true).is_some()
 }
 
-fn stored_run(database: &MemoryDatabase, run: RunId) -> Run {
+fn stored_run(database: &MemoryDatabase, run: RunId) -> ExactRun {
     let stored = database.state(0, TENANT, run).expect("the run is stored");
-    Machine::restore(&stored.state, &stored.parts).expect("a stored run can be read").view(Vec::new())
+    restore(database, &stored).view(Vec::new())
 }
 
 impl<'a> Ledger<'a> {
@@ -320,7 +321,9 @@ impl<'a> Ledger<'a> {
         let summary = write.checkpoint.summary.clone();
         let has_timer = write.checkpoint.wake.is_some();
         let parse = |is_compensation| {
-            move |(place, json): &(u64, String)| {
+            move |(place, document): &(u64, String)| {
+                // The rules read no large value, and so can pass over the heading that names those.
+                let json = document.lines().last().expect("a document");
                 ((*place, is_compensation), serde_json::from_str::<StoredVisit>(json).expect("a visit"))
             }
         };
@@ -475,7 +478,8 @@ impl<'a> Ledger<'a> {
         let facts = self.runs.get_mut(&run).expect("the run is stored");
         // No list here is longer than those that it tries. Limits that the host imposes are outside its view.
         let is_covered = predicted.bounds.iter().all(|bound| bound.contains("fan-out"));
-        let met_limit = summary.error.as_ref().is_some_and(|error| ["visits", "crash-loop"].contains(&&*error.code));
+        let met_limit =
+            summary.error.as_ref().is_some_and(|error| ["visits", "crash-loop", "storage"].contains(&&*error.code));
         if std::mem::replace(&mut facts.has_rested, true) || !is_covered || met_limit {
             return;
         }
@@ -522,7 +526,7 @@ impl<'a> Ledger<'a> {
 }
 
 /// Each request took effect once if any of its copies was accepted, and else not at all.
-fn check_operations(stored: &Run, run: RunId, requests: &[Request]) {
+fn check_operations(stored: &ExactRun, run: RunId, requests: &[Request]) {
     for request in requests.iter().filter(|request| request.run == run) {
         let by = Some(request.number.to_string());
         let times = stored.actions.iter().filter(|action| action.by == by).count();

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use stepbox_core::explore::Exploration;
 use stepbox_core::flow::Flow;
+use stepbox_core::machine::Storage;
 use stepbox_core::policy::Policy;
 use stepbox_core::units::until;
 use stepbox_store::{MemoryDatabase, RunId};
@@ -51,6 +52,8 @@ pub(super) struct World<'a> {
     pub random: Rng,
     pub now: Timestamp,
     pub database: MemoryDatabase,
+    /// How full the hosts take the tenant's storage to be.
+    pub storage: Storage,
     pub hosts: Vec<Host>,
     pub ledger: Ledger<'a>,
     pub requests: Vec<Request>,
@@ -104,6 +107,7 @@ impl<'a> World<'a> {
             setup,
             now: beginning(),
             database,
+            storage: Storage::HasRoom,
             hosts,
             ledger: Ledger::new(setup),
             requests: Vec::new(),
@@ -139,6 +143,8 @@ impl<'a> World<'a> {
             self.list_moves(&mut moves);
             if let Some(next) = self.random.choice(&moves) {
                 self.make(*next);
+            } else if self.storage != Storage::HasRoom {
+                self.storage = Storage::HasRoom;
             } else if !self.attend_to_resting_runs() && !self.jump_to_next_timer() {
                 self.ledger.check_at_rest(&self.database, &self.requests);
                 self.setup.schedules.set(self.setup.schedules.get() + 1);
@@ -219,6 +225,11 @@ impl<'a> World<'a> {
             return;
         }
         let host = self.random.usize(..self.hosts.len());
+        if self.one_in(12) {
+            self.setup.meet("exhausted storage");
+            self.storage = Storage::Exhausted;
+            return;
+        }
         match self.random.u32(0..3) {
             _ if self.hosts[host].status != HostStatus::Up => {}
             0 => self.crash(host),

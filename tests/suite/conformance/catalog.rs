@@ -58,11 +58,11 @@ async fn a_flow_never_has_the_same_version_twice(store: &Backend) {
     assert_eq!(store.flow(TENANT, "b", Some(1)).await.unwrap(), Some((row("b", 1), "first".into())));
     assert_eq!(store.flow(TENANT, "b", Some(3)).await.unwrap(), None);
     assert_eq!(store.flow("other", "b", None).await.unwrap(), None);
-    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 13);
+    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 13 + 3 * NO_PINS.len() as i64);
 
     store.remove_flow(TENANT, "b").await.unwrap();
     assert_eq!(store.flow(TENANT, "b", None).await.unwrap(), None);
-    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 1);
+    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 1 + NO_PINS.len() as i64);
     store.add_flow(TENANT, "b", "third", NO_PINS, at(1)).await.unwrap();
     assert_eq!(store.flows(TENANT, Some("b")).await.unwrap(), [row("b", 3)]);
 }
@@ -81,7 +81,7 @@ async fn changes_at_once_take_turns(store: &Backend) {
     join_all(["a", "b", "c"].map(&deploy)).await;
     join_all(["d", "d", "d"].map(&deploy)).await;
     assert_eq!(store.flows(TENANT, None).await.unwrap().len(), 4);
-    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 7 + 4);
+    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 7 + 4 * (1 + NO_PINS.len() as i64));
 }
 
 async fn what_is_pinned_stays_and_what_is_gone_cannot_be_pinned(store: &Backend) {

@@ -5,7 +5,7 @@ use stepbox_core::kv::Write;
 use stepbox_store::{Commit, CommitError, MemoryDatabase, Usage};
 
 use super::backends::Backend;
-use super::writes::{Extras, TENANT, commit, id, run, scan};
+use super::writes::{Extras, TENANT, commit, id, key_size, run, scan};
 
 super::on!([memory, sqlite, postgres] {
     a_refused_commit_writes_nothing
@@ -32,7 +32,7 @@ async fn verdicts(store: &Backend, commits: Vec<Commit>) -> Vec<&'static str> {
 
 async fn a_refused_commit_writes_nothing(store: &Backend) {
     let usage = store.commit(run(1).key("k").adds(100, 1).commit().set("a/1", "x")).await.unwrap();
-    assert_eq!(usage, Usage { bytes: 104, unfinished: 1 });
+    assert_eq!(usage, Usage { bytes: 100 + key_size("a/1", "x"), unfinished: 1 });
     for (refused, expected) in [
         (commit([run(3).key("k")]), "duplicate"),
         (commit([run(3).key("twin"), run(4).key("twin")]), "duplicate"),
@@ -75,7 +75,7 @@ async fn commits_that_are_queued_together_see_each_other(store: &Backend) {
     .unzip();
     assert_eq!(verdicts(store, commits).await, expected);
     assert_eq!(store.state(TENANT, id(1)).await.unwrap().unwrap().state, "third");
-    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 3 * 3 + 2);
+    assert_eq!(store.usage(TENANT).await.unwrap().bytes, 3 * key_size("q/2", "") + key_size("n", "3"));
 }
 
 fn random_commit(random: &mut fastrand::Rng, number: i64) -> Commit {

@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use stepbox_core::stored::Contents;
 use stepbox_store::{CatalogStore, ClusterStore, CommitError, Database, Error, Fault, KeyStore, MemoryStore, RunStore};
 use stepbox_tests::Postgres;
 use tokio_postgres::error::SqlState;
@@ -39,7 +40,7 @@ async fn an_unreadable_row_is_damage(store: &Backend) {
     let mut garbled = run(1);
     garbled.0.checkpoint.visits.push((0, "{".into()));
     store.commit(garbled.commit()).await.unwrap();
-    let error = store.visits(id(1), 0..1).await.unwrap_err();
+    let error = store.visits(id(1), 0..1).await.unwrap()[0].decode(&Contents::default()).unwrap_err();
     assert!(matches!(error, Error::Damaged(_)) && !error.is_outage());
     assert!(source::<serde_json::Error>(&error).is_eof());
 }

@@ -1,13 +1,14 @@
 //! Reads of runs, and retention.
 
 use stepbox_core::history::RunStatus::{Cancelled, Completed, Failed, Parked, Running};
-use stepbox_core::history::{StepStatus, Visit};
+use stepbox_core::history::StepStatus;
 use stepbox_core::machine::KeyOwner;
-use stepbox_store::{Filter, RunId, Usage};
+use stepbox_core::stored::Contents;
+use stepbox_store::{Filter, RunId, StoredVisit, Usage};
 use stepbox_tests::until;
 
 use super::backends::{Backend, Place};
-use super::writes::{Extras, TENANT, at, commit, id, ids, run};
+use super::writes::{Extras, TENANT, at, commit, id, ids, retention, run};
 
 super::on!([memory, sqlite, postgres] {
     a_run_is_read_back_as_its_commits_left_it
@@ -18,8 +19,8 @@ super::on!([memory, sqlite, postgres] {
     a_run_is_swept_only_once_its_writes_are_settled
 });
 
-fn steps(visits: &[Visit]) -> Vec<&str> {
-    visits.iter().map(|visit| visit.id.as_str()).collect()
+fn steps(visits: &[StoredVisit]) -> Vec<String> {
+    visits.iter().map(|visit| visit.decode(&Contents::default()).unwrap().id).collect()
 }
 
 async fn a_run_is_read_back_as_its_commits_left_it(store: &Backend) {
@@ -43,7 +44,7 @@ async fn a_run_is_read_back_as_its_commits_left_it(store: &Backend) {
     assert_eq!(steps(&shown.visits), ["c", "d"]);
     let history = store.visits(id(1), 0..u64::MAX).await.unwrap();
     assert_eq!(steps(&history), ["e", "c", "d"]);
-    assert_eq!(history[0].status, StepStatus::Compensated);
+    assert_eq!(history[0].decode(&Contents::default()).unwrap().status, StepStatus::Compensated);
     assert_eq!(steps(&store.visits(id(1), 1..2).await.unwrap()), ["c"]);
     assert!(store.visits(id(1), 9..9).await.unwrap().is_empty());
 
@@ -128,14 +129,14 @@ async fn a_sweep_frees_old_runs_and_expired_outputs(store: &Backend) {
     store.commit(commit(kept.map(|run| run.adds(1, 0))).cache(1, "fresh", 3000)).await.unwrap();
     store.commit(run(4).ended(Completed, 5).commit().tenant("other")).await.unwrap();
     let before = store.usage(TENANT).await.unwrap();
-    assert_eq!(before, Usage { bytes: 8, unfinished: 0 });
-    assert!(!store.sweep(TENANT, at(1000), at(2500)).await.unwrap());
+    assert_eq!(before, Usage { bytes: 3 + 150 + 5, unfinished: 0 });
+    assert!(!store.sweep(TENANT, &retention(1000, 2500)).await.unwrap());
 
     let old = |number| run(number).adds(10, 0).visit(0, "a").part("inputs", "0", Some("x"));
     store.commit(commit((10..260).map(|number| old(number).ended(Completed, 500)))).await.unwrap();
     store.commit(old(300).key("k").ended(Cancelled, 500).commit().cache(2, "stale", 2000)).await.unwrap();
     for expected in [true, true, false] {
-        assert_eq!(store.sweep(TENANT, at(1000), at(2500)).await.unwrap(), expected);
+        assert_eq!(store.sweep(TENANT, &retention(1000, 2500)).await.unwrap(), expected);
     }
     let left = store.runs(TENANT, &Filter { limit: 10, ..Filter::default() }).await.unwrap();
     assert_eq!(ids(&left), [id(3), id(2), id(1)]);
@@ -153,7 +154,7 @@ async fn a_run_is_swept_only_once_its_writes_are_settled(store: &Backend) {
     // There are more of them than one sweep takes, and they are older than the run that can go.
     store.commit(commit((1..=250).map(|number| run(number).ended(Completed, 500).unsettled()))).await.unwrap();
     store.commit(commit([run(251).ended(Cancelled, 500).unsettled(), run(252).ended(Completed, 500)])).await.unwrap();
-    let sweep = async || store.sweep(TENANT, at(1000), at(1000)).await.unwrap();
+    let sweep = async || store.sweep(TENANT, &retention(1000, 1000)).await.unwrap();
     assert!(sweep().await && !sweep().await);
     assert_eq!(store.newest_id().await.unwrap(), id(251));
     assert_eq!(store.count(TENANT, Completed).await.unwrap(), 250);
@@ -172,7 +173,7 @@ async fn on_postgresql_a_sweep_does_not_read_the_runs_that_it_keeps() {
     let recent = (3001..=20_000).map(|number| run(number).ended(Completed, number));
     store.commit(commit(kept.chain(recent))).await.unwrap();
     store.sql("ANALYZE runs").await;
-    assert!(!store.sweep(TENANT, at(3000), at(3000)).await.unwrap());
+    assert!(!store.sweep(TENANT, &retention(3000, 3000)).await.unwrap());
 
     // A connection reports its statistics when it ends.
     store.close().await;

@@ -5,7 +5,7 @@ use stepbox_core::machine::KeyOwner::{Caller, Trigger};
 use stepbox_store::{CommitError, Filter};
 
 use super::backends::{Backend, Place};
-use super::writes::{TENANT, at, commit, id, ids, run};
+use super::writes::{TENANT, commit, id, ids, retention, run};
 
 super::on!([memory, sqlite, postgres] {
     callers_and_triggers_each_have_a_namespace_for_keys
@@ -30,7 +30,7 @@ async fn callers_and_triggers_each_have_a_namespace_for_keys(store: &Backend) {
     assert_eq!(ids(&store.runs(TENANT, &by_prefix).await.unwrap()), [id(1)]);
 
     // Sweeping the trigger's run frees its key, and not the caller's.
-    store.sweep(TENANT, at(100), at(100)).await.unwrap();
+    store.sweep(TENANT, &retention(100, 100)).await.unwrap();
     assert_eq!([find(Trigger, "cron:a").await, find(Caller, "cron:a").await], [None, Some(id(2))]);
 }
 

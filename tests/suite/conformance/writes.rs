@@ -4,9 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use stepbox_core::failure::Failure;
 use stepbox_core::history::{RunStatus, RunSummary};
-use stepbox_core::kv::{Scan, Transaction, Write};
+use stepbox_core::kv::{Scan, Write};
 use stepbox_core::machine::{Checkpoint, KeyOwner, Part};
-use stepbox_store::{Cached, Commit, RunId, RunWrite, Usage};
+use stepbox_store::{Cached, Commit, Retention, RunId, RunWrite, Usage};
 
 pub(super) const TENANT: &str = "acme";
 
@@ -18,6 +18,16 @@ pub(super) fn at(seconds: i64) -> Timestamp {
 /// The id of the run that started at second `number`.
 pub(super) fn id(number: i64) -> RunId {
     RunId::at(at(number))
+}
+
+/// At second `now`, it keeps failed runs and the others that ended from second `cutoff` on.
+pub(super) fn retention(cutoff: i64, now: i64) -> Retention {
+    Retention { now: at(now), cutoff: at(cutoff), failed_cutoff: None }
+}
+
+/// What a key and its value count for in a tenant's usage.
+pub(super) fn key_size(key: &str, value: &str) -> i64 {
+    (50 + 2 * key.len() + value.len()) as i64
 }
 
 pub(super) fn ids(runs: &[RunSummary]) -> Vec<RunId> {
@@ -41,9 +51,19 @@ pub(super) fn run(number: i64) -> Run {
         parts: Vec::new(),
         visits: Vec::new(),
         compensations: Vec::new(),
-        settled_bytes: 0,
+        contents: Vec::new(),
+        values: Vec::new(),
+        sizes: Default::default(),
     };
-    Run(RunWrite { id: id(number), checkpoint, is_new: true, revision: 0, adds: Usage::default() })
+    Run(RunWrite {
+        id: id(number),
+        checkpoint,
+        is_new: true,
+        revision: 0,
+        adds: Usage::default(),
+        holds: Vec::new(),
+        pieces: Vec::new(),
+    })
 }
 
 fn visit(step: &str, status: &str) -> String {
@@ -132,7 +152,7 @@ impl Run {
 
 pub(super) fn commit(runs: impl IntoIterator<Item = Run>) -> Commit {
     let runs = runs.into_iter().map(|run| run.0).collect();
-    Commit { tenant: TENANT.into(), runs, kv: Transaction::default(), cache: Vec::new() }
+    Commit::new(TENANT.into(), runs)
 }
 
 pub(super) fn scan(prefix: &str, after: Option<&str>, limit: u32) -> Scan {
@@ -150,8 +170,9 @@ pub(super) trait Extras {
 }
 
 impl Extras for Commit {
-    fn tenant(self, tenant: &str) -> Self {
-        Self { tenant: tenant.into(), ..self }
+    fn tenant(mut self, tenant: &str) -> Self {
+        self.tenant = tenant.into();
+        self
     }
 
     fn read(mut self, key: &str, seen: Option<&str>) -> Self {

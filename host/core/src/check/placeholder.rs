@@ -55,6 +55,9 @@ impl Checker<'_> {
         if self.problems.is_full() {
             return None;
         }
+        if self.problems.is_full() {
+            return None;
+        }
         let shown = quote(&format!("{{{text}}}"));
         let words: Vec<&str> = text.split('.').collect();
         let Start { root, mut ty, path: names, needs } = match self.start_of(&words, site) {

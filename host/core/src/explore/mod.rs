@@ -62,7 +62,12 @@ fn may_stand(flow: &Flow, label: &str) -> bool {
 pub const BUDGET: usize = 1_500_000;
 
 pub fn explore(flow: &Arc<Flow>, policy: &Policy, budget: usize) -> Exploration {
-    let (mut endings, bounds) = search::search(flow, budget);
+    explore_while(flow, policy, budget, &|| true)
+}
+
+/// As [`explore`], but it ends early, and incomplete, once `is_wanted` is false.
+pub fn explore_while(flow: &Arc<Flow>, policy: &Policy, budget: usize, is_wanted: &dyn Fn() -> bool) -> Exploration {
+    let (mut endings, bounds) = search::search(flow, budget, is_wanted);
     endings.sort_by_key(|ending| match (ending.status, ending.standing.is_empty()) {
         (RunStatus::Failed, false) => 0,
         (RunStatus::Completed, _) => 1,

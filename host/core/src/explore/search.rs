@@ -17,12 +17,14 @@ use crate::history::{self, RunStatus};
 use crate::json::Json;
 use crate::machine::{
     AttemptResult, AttemptSpec, Command, Env, Event, FAIL_STEP_MESSAGE, MAX_ITEMS, Machine, Operation, Question,
-    Requester, Start,
+    Requester, Start, Storage,
 };
 use crate::policy::Policy;
 
 /// What one move takes of the budget, at least. It takes more the more the run has gathered.
 const MOVE_COST: usize = 20;
+/// What each visit that a move makes, or that it must copy, takes of the budget.
+const VISIT_COST: usize = 4;
 /// The most states that may wait to be expanded.
 const MAX_QUEUED: usize = 20_000;
 /// The most ids and moves in all endings together.
@@ -35,6 +37,16 @@ const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 struct Trail {
     description: String,
     earlier: Option<Rc<Trail>>,
+}
+
+/// A trail can be too long to drop by recursion.
+impl Drop for Trail {
+    fn drop(&mut self) {
+        let mut earlier = self.earlier.take();
+        while let Some(mut trail) = earlier.and_then(Rc::into_inner) {
+            earlier = trail.earlier.take();
+        }
+    }
 }
 
 /// What has become of the run's writes, by the labels of their steps.
@@ -82,27 +94,30 @@ enum AttemptEnd {
 }
 
 /// The endings in the order of their shortest ways, and what bounded the search.
-pub(super) fn search(flow: &Arc<Flow>, budget: usize) -> (Vec<Ending>, Vec<String>) {
+pub(super) fn search(flow: &Arc<Flow>, budget: usize, is_wanted: &dyn Fn() -> bool) -> (Vec<Ending>, Vec<String>) {
     // A retry ends as some single attempt could have, so none is made. Its backoff matters only beside a parked
     // branch, where it brings the run to rest.
     let without_retries = policy_with_retries(0);
     let with_one_retry = policy_with_retries(1);
     let mut search = Search::default();
     search.queue.push_back(State::initial(flow));
-    while let Some(mut state) = search.queue.pop_front() {
-        if search.spent > budget || search.queue.len() > MAX_QUEUED || search.listed > MAX_LISTED {
-            search.bounds.insert("the flow has too many ways to follow them all; the shortest came first".into());
-            break;
-        }
+    'search: while let Some(mut state) = search.queue.pop_front() {
         let moves = state.moves(flow);
         let moves_with_backoff = if state.machine.has_parked() { moves.clone() } else { Vec::new() };
-        search.spent += state.move_cost() * (moves.len() + moves_with_backoff.len());
-        for (next, description) in moves {
-            search.reach(state.after(next, description, flow, &without_retries), flow);
-        }
-        for (next, description) in moves_with_backoff {
-            let description = format!("{description}, and waits to retry");
-            search.reach(state.after(next, description, flow, &with_one_retry), flow);
+        let plain = moves.into_iter().map(|(next, description)| (next, description, &without_retries));
+        let with_backoff = moves_with_backoff
+            .into_iter()
+            .map(|(next, description)| (next, format!("{description}, and waits to retry"), &with_one_retry));
+        // One state can have thousands of moves, each of which makes hundreds of visits.
+        for (next, description, policy) in plain.chain(with_backoff) {
+            if search.spent > budget || search.queue.len() > MAX_QUEUED || search.listed > MAX_LISTED || !is_wanted() {
+                search.bounds.insert("the flow has too many ways to follow them all; the shortest came first".into());
+                break 'search;
+            }
+            let reached = state.after(next, description, flow, policy);
+            let further_visits = (reached.machine.step_count() - state.machine.step_count()).saturating_sub(1);
+            search.spent += state.move_cost() + VISIT_COST * further_visits as usize;
+            search.reach(reached, flow);
         }
     }
     (search.endings, search.bounds.into_iter().collect())
@@ -241,7 +256,8 @@ impl State {
     }
 
     fn move_cost(&self) -> usize {
-        MOVE_COST + self.writes.standing.len() + self.in_flight.len()
+        let further_visits = self.machine.open_visits().saturating_sub(1);
+        MOVE_COST + self.writes.standing.len() + self.in_flight.len() + VISIT_COST * further_visits
     }
 
     /// All that can happen next, each with its description. That of a move that goes without saying is empty.
@@ -278,7 +294,7 @@ impl State {
     }
 
     fn after(&self, next: Move, description: String, flow: &Flow, policy: &Policy) -> Self {
-        let env = Env { now: NOW, policy, public_url: "" };
+        let env = Env { now: NOW, policy, public_url: "", storage: Storage::HasRoom };
         let mut state = self.clone();
         state.trail = Some(Rc::new(Trail { description, earlier: self.trail.clone() }));
         match next {

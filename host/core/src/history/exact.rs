@@ -1,7 +1,8 @@
 //! The exact values behind the `serde_json::Value` fields of [`Run`] and [`Visit`].
 //!
 //! Those fields are public, and can hold a number only as a 64-bit integer or a float. Each therefore has the value
-//! that it was made from beside it. The twins here have exact values in those fields: they are what is serialized.
+//! that it was made from beside it. The twins here have exact values in those fields. They are what the host works with
+//! and what is serialized, so a `Value` is built only for a program that uses the library.
 
 use std::sync::Arc;
 
@@ -12,24 +13,21 @@ use serde_json::Value;
 use super::{Action, Attempt, Run, RunStatus, StepStatus, Unsettled, Visit};
 use crate::failure::Failure;
 use crate::json::Json;
+use crate::stored::{Contents, Row};
 
 /// The value that a public field was made from.
 #[derive(Clone, Default)]
 pub(super) struct Original(Json);
 
 impl Original {
+    /// A program may keep a run for as long as it likes, so this must not hold on to the tenant's memory.
+    fn new(value: Option<&Json>) -> Self {
+        Self(value.map(Json::detached).unwrap_or_default())
+    }
+
     /// The original, unless a program has changed the field since.
     fn of(&self, field: &Value) -> Json {
         if self.0.rounds_to(field) { self.0.clone() } else { field.into() }
-    }
-
-    /// Sets both the original and its field to what `replace` makes of each scalar.
-    fn replace_scalars(&mut self, field: &mut Arc<Value>, replace: &impl Fn(&Json) -> Option<Json>) {
-        let before = self.of(field);
-        self.0 = before.replace_scalars(replace);
-        if !self.0.is_clone_of(&before) {
-            *field = rounded(&self.0);
-        }
     }
 }
 
@@ -89,26 +87,10 @@ pub fn output_of(visit: &Visit) -> Option<Json> {
     Some(visit.original_output.of(visit.output.as_ref()?))
 }
 
-/// Changes the input and the record of `run`, in both their forms. See [`Json::replace_scalars`].
-pub fn replace_in_run(run: &mut Run, replace: &impl Fn(&Json) -> Option<Json>) {
-    run.original_input.replace_scalars(&mut run.input, replace);
-    run.original_record.replace_scalars(&mut run.record, replace);
-}
-
-/// Changes the arguments and the output of `visit`, in both their forms. See [`Json::replace_scalars`].
-pub fn replace_in_visit(visit: &mut Visit, replace: &impl Fn(&Json) -> Option<Json>) {
-    if let Some(with) = &mut visit.with {
-        visit.original_with.replace_scalars(with, replace);
-    }
-    if let Some(output) = &mut visit.output {
-        visit.original_output.replace_scalars(output, replace);
-    }
-}
-
 /// A [`Run`] with exact values.
-#[derive(Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename = "Run", rename_all = "camelCase")]
-pub(crate) struct ExactRun {
+pub struct ExactRun {
     pub id: String,
     pub flow: String,
     pub version: u32,
@@ -124,7 +106,23 @@ pub(crate) struct ExactRun {
     pub origin: Option<String>,
     pub actions: Vec<Action>,
     pub step_count: u64,
-    pub steps: Vec<Visit>,
+    pub steps: Vec<ExactVisit>,
+}
+
+impl ExactRun {
+    /// Roughly the size of its JSON.
+    pub fn size(&self) -> u64 {
+        self.input.size() + self.record.size() + self.steps.iter().map(ExactVisit::size).sum::<u64>()
+    }
+
+    /// Replaces each of the users' values in it.
+    pub fn map_values(&mut self, replace: &impl Fn(&Json) -> Json) {
+        self.input = replace(&self.input);
+        self.record = replace(&self.record);
+        for visit in &mut self.steps {
+            visit.map_values(replace);
+        }
+    }
 }
 
 impl From<ExactRun> for Run {
@@ -145,9 +143,9 @@ impl From<ExactRun> for Run {
             origin: run.origin,
             actions: run.actions,
             step_count: run.step_count,
-            steps: run.steps,
-            original_input: Original(run.input),
-            original_record: Original(run.record),
+            steps: run.steps.into_iter().map(Into::into).collect(),
+            original_input: Original::new(Some(&run.input)),
+            original_record: Original::new(Some(&run.record)),
         }
     }
 }
@@ -170,7 +168,7 @@ impl From<Run> for ExactRun {
             origin: run.origin,
             actions: run.actions,
             step_count: run.step_count,
-            steps: run.steps,
+            steps: run.steps.into_iter().map(Into::into).collect(),
         }
     }
 }
@@ -178,7 +176,7 @@ impl From<Run> for ExactRun {
 /// A [`Visit`] with exact values. The machine works on these, and the store keeps them.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename = "Visit", rename_all = "camelCase")]
-pub(crate) struct ExactVisit {
+pub struct ExactVisit {
     pub id: String,
     pub visit: u32,
     pub item: Option<u64>,
@@ -194,7 +192,66 @@ pub(crate) struct ExactVisit {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cached: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub compensation: Option<Box<Visit>>,
+    pub compensation: Option<Box<ExactVisit>>,
+}
+
+impl ExactVisit {
+    /// Reads the documents of an entry of the history and of its compensation.
+    pub fn decode(visit: &str, compensation: Option<&str>, contents: &Contents) -> serde_json::Result<Self> {
+        let mut visit: Self = contents.decode(visit)?;
+        if let Some(compensation) = compensation {
+            visit.set_compensation(contents.decode(compensation)?);
+        }
+        Ok(visit)
+    }
+
+    pub fn set_compensation(&mut self, compensation: Self) {
+        match compensation.status {
+            StepStatus::Succeeded => self.status = StepStatus::Compensated,
+            StepStatus::Parked => self.status = StepStatus::Parked,
+            _ => {}
+        }
+        self.compensation = Some(Box::new(compensation));
+    }
+
+    /// Roughly the size of its JSON.
+    pub fn size(&self) -> u64 {
+        let compensation = self.compensation.as_deref().map_or(0, Self::size);
+        self.own_weight() + self.values().map(Json::size).sum::<u64>() + compensation
+    }
+
+    /// Replaces each of the users' values in it.
+    pub fn map_values(&mut self, replace: &impl Fn(&Json) -> Json) {
+        for value in self.values_mut() {
+            *value = replace(value);
+        }
+        if let Some(compensation) = &mut self.compensation {
+            compensation.map_values(replace);
+        }
+    }
+}
+
+/// Its compensation is a row of its own.
+impl Row for ExactVisit {
+    fn values(&self) -> impl Iterator<Item = &Json> {
+        self.with.iter().chain(&self.output)
+    }
+
+    fn values_mut(&mut self) -> impl Iterator<Item = &mut Json> {
+        self.with.iter_mut().chain(&mut self.output)
+    }
+
+    fn own_weight(&self) -> u64 {
+        let attempts: u64 = self.attempts.iter().chain(&self.fallback).map(Attempt::weight).sum();
+        (size_of::<Self>() + self.id.len()) as u64 + attempts + self.error.as_ref().map_or(0, Failure::size)
+    }
+}
+
+impl Attempt {
+    /// Roughly the memory that it takes.
+    pub(crate) fn weight(&self) -> u64 {
+        (size_of::<Self>() + self.log.len()) as u64 + self.error.as_ref().map_or(0, Failure::size)
+    }
 }
 
 impl From<ExactVisit> for Visit {
@@ -212,9 +269,9 @@ impl From<ExactVisit> for Visit {
             fallback: visit.fallback,
             error: visit.error,
             cached: visit.cached,
-            compensation: visit.compensation,
-            original_with: Original(visit.with.unwrap_or_default()),
-            original_output: Original(visit.output.unwrap_or_default()),
+            compensation: visit.compensation.map(|compensation| Box::new((*compensation).into())),
+            original_with: Original::new(visit.with.as_ref()),
+            original_output: Original::new(visit.output.as_ref()),
         }
     }
 }
@@ -234,7 +291,7 @@ impl From<Visit> for ExactVisit {
             fallback: visit.fallback,
             error: visit.error,
             cached: visit.cached,
-            compensation: visit.compensation,
+            compensation: visit.compensation.map(|compensation| Box::new((*compensation).into())),
         }
     }
 }

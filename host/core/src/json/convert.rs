@@ -4,9 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::de::{self, MapAccess};
+use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use super::number::writes_json_text;
 use super::parse::{RAW_VALUE, requested_text};
 use super::{Array, Json, Text};
 
@@ -123,6 +125,14 @@ impl fmt::Debug for Json {
 /// Exact when `serde_json` writes text. `to_value`, `json!` and other formats round numbers.
 impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Some(text) = self.packed_text()
+            && writes_json_text::<S>()
+        {
+            // This is how a `RawValue` has its text written as it is.
+            let mut raw = serializer.serialize_struct(RAW_VALUE, 1)?;
+            raw.serialize_field(RAW_VALUE, &**text)?;
+            return raw.end();
+        }
         match self {
             Self::Null => serializer.serialize_unit(),
             Self::Bool(flag) => serializer.serialize_bool(*flag),

@@ -5,9 +5,12 @@
 //! - **It is exact.** A number keeps the digits that it was written with, and no key has a special meaning. Only
 //!   white space, the choice of escapes in text, and all but the last of duplicate keys are not kept.
 //! - **It is immutable and shared.** A clone, or a part taken out of it, copies nothing.
-//! - **It knows its size and depth**, so that checking a limit does not walk it.
+//! - **It knows its size, depth and weight**, so that checking a limit does not walk it. A large one may be held as
+//!   text until something looks inside it.
 
 mod convert;
+mod large;
+mod node;
 mod number;
 mod object;
 mod parse;
@@ -15,6 +18,10 @@ mod parse;
 use std::ops::{Deref, Index};
 use std::sync::Arc;
 
+pub use self::large::LARGE;
+pub(crate) use self::large::Leaf;
+use self::node::{Body, Container, Header};
+pub use self::node::{Charge, Digest};
 pub use self::number::Number;
 pub use self::object::Object;
 pub use self::parse::{JsonText, check_syntax};
@@ -38,18 +45,29 @@ impl Json {
             Self::Null | Self::Bool(true) => 4,
             Self::Bool(false) => 5,
             Self::Number(number) => number.size(),
-            Self::String(text) => text.0.size,
-            Self::Array(array) => array.0.size,
-            Self::Object(object) => object.size(),
+            _ => self.header().map_or(0, |header| header.size),
         }
     }
 
     /// How many levels of arrays and objects it has.
     pub fn depth(&self) -> usize {
+        self.header().map_or(0, |header| header.depth as usize)
+    }
+
+    fn header(&self) -> Option<&Header> {
         match self {
-            Self::Array(array) => array.0.depth,
-            Self::Object(object) => object.depth(),
-            _ => 0,
+            Self::String(text) => Some(&text.0.header),
+            Self::Array(array) => Some(&array.0.header),
+            Self::Object(object) => Some(&object.0.header),
+            _ => None,
+        }
+    }
+
+    fn packed_text(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Array(array) => array.0.packed_text(),
+            Self::Object(object) => object.0.packed_text(),
+            _ => None,
         }
     }
 
@@ -113,7 +131,7 @@ impl Json {
             (Self::Number(a), Self::Number(b)) => a.is_written_as(b),
             (Self::String(a), Self::String(b)) => Arc::ptr_eq(&a.0, &b.0),
             (Self::Array(a), Self::Array(b)) => Arc::ptr_eq(&a.0, &b.0),
-            (Self::Object(a), Self::Object(b)) => a.is_clone_of(b),
+            (Self::Object(a), Self::Object(b)) => Arc::ptr_eq(&a.0, &b.0),
             _ => false,
         }
     }
@@ -157,13 +175,13 @@ impl Index<&str> for Json {
 pub struct Text(Arc<SizedText>);
 
 struct SizedText {
+    header: Header,
     text: Box<str>,
-    size: u64,
 }
 
 impl Text {
     fn new(text: Box<str>) -> Self {
-        Self(Arc::new(SizedText { size: quoted_size(&text), text }))
+        Self(Arc::new(SizedText { header: Header::new(quoted_size(&text), 0, text.len() as u64), text }))
     }
 }
 
@@ -183,19 +201,14 @@ impl PartialEq for Text {
 
 /// A JSON array.
 #[derive(Clone)]
-pub struct Array(Arc<SizedArray>);
-
-struct SizedArray {
-    items: Box<[Json]>,
-    size: u64,
-    depth: usize,
-}
+pub struct Array(Arc<Container<Box<[Json]>>>);
 
 impl Array {
     fn new(items: Vec<Json>) -> Self {
         let size = container_size(items.iter().map(Json::size));
         let depth = 1 + items.iter().map(Json::depth).max().unwrap_or(0);
-        Self(Arc::new(SizedArray { items: items.into(), size, depth }))
+        let weight = items.iter().map(|item| size_of::<Json>() as u64 + item.weight()).sum();
+        Self(Arc::new(Container { header: Header::new(size, depth, weight), body: Body::Parsed(items.into()) }))
     }
 
     /// An array of `items`. It is this same array if they are clones of its own.
@@ -209,7 +222,10 @@ impl Deref for Array {
     type Target = [Json];
 
     fn deref(&self) -> &[Json] {
-        &self.0.items
+        match &self.0.body {
+            Body::Parsed(items) => items,
+            Body::Packed(packed) => packed.parsed(&self.0.header).as_array().expect("it begins with `[`"),
+        }
     }
 }
 

@@ -149,7 +149,7 @@ impl Serialize for Number {
 /// Only `serde_json`'s writer of text can take a number's digits. Another format would show a `RawValue` as a map
 /// with a private key, and `to_value` would fail on a number beyond the range of floats, so they get the nearest
 /// float. Serde has no way to ask a serializer for its format but its name.
-fn writes_json_text<S>() -> bool {
+pub(super) fn writes_json_text<S>() -> bool {
     std::any::type_name::<S>().contains("serde_json::ser::Serializer")
 }
 

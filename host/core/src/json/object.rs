@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
+use super::node::{Body, Container, Header};
 use super::{Json, container_size, quoted_size};
 
 /// Up to this many entries, a key is found faster by looking at each than through an index.
 const MAX_UNINDEXED: usize = 16;
 
+/// What a key takes on the heap, besides its text.
+const KEY_WEIGHT: usize = 24;
+
 type Entry = (Arc<str>, Json);
 
 /// A JSON object.
 #[derive(Clone)]
-pub struct Object(Arc<SizedObject>);
+pub struct Object(pub(super) Arc<Container<Fields>>);
 
-struct SizedObject {
+pub(super) struct Fields {
     entries: Box<[Entry]>,
     /// The positions of the entries, sorted by key. Empty for a small object.
     index: Box<[usize]>,
-    size: u64,
-    depth: usize,
 }
 
 impl Object {
@@ -33,19 +35,29 @@ impl Object {
         let entry_size = |(key, value): &Entry| value.size().saturating_add(quoted_size(key) + 1);
         let size = container_size(entries.iter().map(entry_size));
         let depth = 1 + entries.iter().map(|(_, value)| value.depth()).max().unwrap_or(0);
-        Self(Arc::new(SizedObject { entries: entries.into(), index, size, depth }))
+        let entry_weight = |(key, value): &Entry| (size_of::<Entry>() + KEY_WEIGHT + key.len()) as u64 + value.weight();
+        let weight = entries.iter().map(entry_weight).sum::<u64>() + size_of_val(&*index) as u64;
+        let body = Body::Parsed(Fields { entries: entries.into(), index });
+        Self(Arc::new(Container { header: Header::new(size, depth, weight), body }))
+    }
+
+    fn fields(&self) -> &Fields {
+        match &self.0.body {
+            Body::Parsed(fields) => fields,
+            Body::Packed(packed) => packed.parsed(&self.0.header).as_object().expect("it begins with `{`").fields(),
+        }
     }
 
     pub fn len(&self) -> usize {
-        self.0.entries.len()
+        self.fields().entries.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.entries.is_empty()
+        self.fields().entries.is_empty()
     }
 
     pub fn iter(&self) -> std::slice::Iter<'_, (Arc<str>, Json)> {
-        self.0.entries.iter()
+        self.fields().entries.iter()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
@@ -57,7 +69,7 @@ impl Object {
     }
 
     pub fn entry(&self, key: &str) -> Option<&(Arc<str>, Json)> {
-        let SizedObject { entries, index, .. } = &*self.0;
+        let Fields { entries, index } = self.fields();
         if index.is_empty() {
             return entries.iter().find(|(known, _)| **known == *key);
         }
@@ -80,18 +92,6 @@ impl Object {
         let kept = self.iter().map(|(key, value)| (key.clone(), changes.get(key).unwrap_or(value).clone()));
         let added = changes.iter().filter(|(key, _)| self.get(key).is_none()).cloned();
         kept.chain(added).collect()
-    }
-
-    pub(super) fn size(&self) -> u64 {
-        self.0.size
-    }
-
-    pub(super) fn depth(&self) -> usize {
-        self.0.depth
-    }
-
-    pub(super) fn is_clone_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

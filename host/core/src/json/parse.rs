@@ -28,7 +28,7 @@ impl Json {
         Self::from_valid_text(&serde_json::to_string(value)?)
     }
 
-    fn from_valid_text(text: &str) -> Result<Self> {
+    pub(super) fn from_valid_text(text: &str) -> Result<Self> {
         Reader { rest: text }.value(0)
     }
 }

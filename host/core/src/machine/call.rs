@@ -128,6 +128,7 @@ impl Walk<'_> {
             None => self.arguments(site)?,
         };
         let task = self.task_mut(id);
+        task.built = task.built.max(args.built_weight());
         task.visit.with = Some(args.clone());
         task.writes_in_attempt = 0;
         if let Callee::Function(export) = &call.callee {

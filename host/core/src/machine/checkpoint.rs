@@ -6,30 +6,32 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::footprint::{RowSizes, Writes};
 use super::state::{Head, ROOT_FRAME, Tables};
 use super::{Machine, Outbox, Parked, Spawn, Urgency};
 use crate::check;
 use crate::failure::Failure;
 use crate::flow::Flow;
-use crate::history::{ExactRun, Run, RunStatus, RunSummary, Visit};
+use crate::history::{ExactRun, ExactVisit, RunStatus, RunSummary};
+use crate::json::{Digest, Json};
+use crate::stored::{Content, Contents, Encoder, MAX_INLINE, RUN_OVERHEAD};
 
 /// The tables that [`Machine::view`] reads.
 pub const SHOWN_TABLES: &[&str] = &["inputs", "records", "unsettled", "actions"];
 
-/// A state up to this size is stored in one piece. A larger one is stored row by row, so that a commit
-/// costs what changed and not what the run has gathered.
-const MAX_WHOLE: usize = 8 << 10;
+/// What a run takes in memory, besides its tables.
+const HEAD_WEIGHT: u64 = 2 << 10;
 
-/// One row of a table, as JSON.
+/// One row of a table. Its key is JSON.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Part {
     pub table: String,
     pub key: String,
-    /// `None` removes it.
+    /// A document. `None` removes it.
     pub row: Option<String>,
 }
 
-/// What one commit writes of one run.
+/// What one commit writes of one run. Its state and its rows are [documents](crate::stored).
 #[derive(Debug, Clone)]
 pub struct Checkpoint {
     pub summary: RunSummary,
@@ -39,11 +41,14 @@ pub struct Checkpoint {
     pub has_unsettled: bool,
     pub state: String,
     pub parts: Vec<Part>,
-    /// History entries as JSON, by their place.
+    /// History entries, by their place.
     pub visits: Vec<(u64, String)>,
     pub compensations: Vec<(u64, String)>,
-    /// Roughly how much the history grows for good.
-    pub settled_bytes: u64,
+    /// The contents that its documents name, but for those that the run holds already.
+    pub contents: Vec<Content>,
+    /// The large values that its documents name, as they are in memory.
+    pub values: Vec<(Digest, Json)>,
+    pub sizes: RowSizes,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,59 +68,80 @@ pub struct Savepoint {
     retired: usize,
     spawns: usize,
     urgency: Urgency,
+    growth: u64,
 }
 
 impl Machine {
     /// All that has changed since [`Machine::committed`]. It may be asked for again if the commit fails.
     pub fn checkpoint(&mut self) -> serde_json::Result<Checkpoint> {
+        let state = self.serialize_state()?;
+        let mut encoder = Encoder::new(&self.footprint.held);
+        let state = encoder.encode_json(state)?;
+        let mut writes = Writes::default();
+        writes.run = self.size_of_own_row(&state);
+
         let mut visits = Vec::new();
         let mut compensations = Vec::new();
-        let mut settled_bytes = 0;
         let retired = self.outbox.retired.iter().map(|(id, task)| (id, task, true));
         let open = self.tables.tasks.changed().map(|(id, task)| (id, task, false));
         for (id, task, is_retired) in retired.chain(open) {
-            let json = serde_json::to_string(&task.visit)?;
-            if is_retired {
-                settled_bytes += json.len() as u64;
-            }
+            let document = encoder.encode(&task.visit)?;
+            writes.add_visit(*id, &document, is_retired);
             if task.is_compensation {
-                compensations.push((*id, json));
+                compensations.push((*id, document));
             } else {
-                visits.push((*id, json));
+                visits.push((*id, document));
             }
         }
-        let mut state = self.serialize_state()?;
-        if !self.head.spilled && state.len() > MAX_WHOLE {
-            self.head.spilled = true;
-            for (_, table) in self.tables.all() {
-                table.mark_all_changed();
+        let mut parts = Vec::new();
+        if self.head.spilled {
+            for (name, table) in self.tables.all() {
+                for (key, row) in table.changes(&mut encoder)? {
+                    let part = Part { table: name.into(), key, row };
+                    writes.add_part(&part);
+                    parts.push(part);
+                }
             }
-            state = self.serialize_state()?;
         }
+        let Encoder { contents, values, .. } = encoder;
+        writes.contents = contents.keys().copied().collect();
         Ok(Checkpoint {
             summary: self.summary(),
             key_owner: self.head.key_owner,
             wake: if self.head.status == RunStatus::Running { None } else { self.wake },
             has_unsettled: !self.tables.unsettled.is_empty(),
             state,
-            parts: if self.head.spilled { self.changed_parts()? } else { Vec::new() },
+            parts,
             visits,
             compensations,
-            settled_bytes,
+            contents: contents.into_iter().map(|(digest, text)| Content { digest, text }).collect(),
+            values,
+            sizes: self.footprint.plan(writes),
         })
     }
 
-    fn serialize_state(&self) -> serde_json::Result<String> {
-        let tables = if self.head.spilled { None } else { Some(&self.tables) };
-        serde_json::to_string(&Stored { head: &self.head, tables })
+    /// A small state is stored whole. From its first large one on, a run's tables are stored row by row, so that a
+    /// commit costs what changed and not what the run has gathered.
+    fn serialize_state(&mut self) -> serde_json::Result<String> {
+        if !self.head.spilled {
+            if !self.tables.all().any(|(_, table)| table.has_changed_large_value()) {
+                let whole = serde_json::to_string(&Stored { head: &self.head, tables: Some(&self.tables) })?;
+                if whole.len() <= MAX_INLINE {
+                    return Ok(whole);
+                }
+            }
+            self.head.spilled = true;
+            for (_, table) in self.tables.all() {
+                table.mark_all_changed();
+            }
+        }
+        serde_json::to_string(&Stored { head: &self.head, tables: None::<Tables> })
     }
 
-    fn changed_parts(&mut self) -> serde_json::Result<Vec<Part>> {
-        let mut parts = Vec::new();
-        for (name, table) in self.tables.all() {
-            parts.extend(table.changes()?.into_iter().map(|(key, row)| Part { table: name.into(), key, row }));
-        }
-        Ok(parts)
+    fn size_of_own_row(&self, state: &str) -> u64 {
+        // The key is in an index too.
+        let key = 2 * self.head.key.as_ref().map_or(0, String::len);
+        RUN_OVERHEAD + (state.len() + key) as u64 + self.head.error.as_ref().map_or(0, Failure::size)
     }
 
     pub fn summary(&self) -> RunSummary {
@@ -139,15 +165,18 @@ impl Machine {
 
     /// Says that the last checkpoint is on disk. Returns the history entries that it held, each with its
     /// place and whether it is a compensation.
-    pub fn committed(&mut self) -> Vec<(u64, bool, Visit)> {
+    pub fn committed(&mut self) -> Vec<(u64, bool, ExactVisit)> {
         let retired = std::mem::replace(&mut self.outbox, Outbox::new()).retired;
-        let open = self.tables.tasks.changed().map(|(id, task)| (*id, task.is_compensation, task.visit.clone().into()));
-        let visits =
-            retired.into_iter().map(|(id, task)| (id, task.is_compensation, task.visit.into())).chain(open).collect();
-        for (_, table) in self.tables.all() {
-            table.committed();
-        }
+        let open = self.tables.tasks.changed().map(|(id, task)| (*id, task.is_compensation, task.visit.clone()));
+        let visits = retired.into_iter().map(|(id, task)| (id, task.is_compensation, task.visit)).chain(open).collect();
+        self.tables_weight = self.tables.all().map(|(_, table)| table.committed()).sum();
+        self.footprint.committed();
         visits
+    }
+
+    /// Roughly the memory that it takes, but for the large values that it has committed.
+    pub fn weight(&self) -> u64 {
+        HEAD_WEIGHT + self.tables_weight + self.outbox.growth
     }
 
     /// Valid until the next commit.
@@ -164,6 +193,7 @@ impl Machine {
             retired: self.outbox.retired.len(),
             spawns: self.outbox.spawns.len(),
             urgency: self.outbox.urgency,
+            growth: self.outbox.growth,
         }
     }
 
@@ -179,15 +209,36 @@ impl Machine {
         self.outbox.retired.truncate(to.retired);
         self.outbox.spawns.truncate(to.spawns);
         self.outbox.urgency = to.urgency;
+        self.outbox.growth = to.growth;
     }
 
     /// A stored run. It can be viewed at once, and advanced after [`Machine::bind`] and [`Machine::recover`].
-    pub fn restore(state: &str, parts: &[Part]) -> serde_json::Result<Self> {
-        let Stored::<Head, Tables> { head, tables } = serde_json::from_str(state)?;
+    pub fn restore(state: &str, parts: &[Part], contents: &Contents) -> serde_json::Result<Self> {
+        let mut machine = Self::restore_to_view(state, parts, contents)?;
+        let mut stored = Writes::default();
+        stored.run = machine.size_of_own_row(state);
+        stored.contents = contents.values.keys().chain(contents.rows.keys()).copied().collect();
+        for part in parts {
+            stored.add_part(part);
+        }
+        // The history is not read, but each entry that can still change is a copy of what its task has.
+        let held = stored.contents.iter().copied().collect();
+        let mut encoder = Encoder::new(&held);
+        for (id, task) in machine.tables.tasks.iter() {
+            stored.add_visit(*id, &encoder.encode(&task.visit)?, false);
+        }
+        machine.footprint.plan(stored);
+        machine.committed();
+        Ok(machine)
+    }
+
+    /// A stored run that is only looked at. It needs no more than the parts of [`SHOWN_TABLES`].
+    pub fn restore_to_view(state: &str, parts: &[Part], contents: &Contents) -> serde_json::Result<Self> {
+        let Stored::<Head, Tables> { head, tables } = serde_json::from_str(contents.json_of(state)?)?;
         let mut tables = tables.unwrap_or_default();
         for (name, table) in tables.all() {
             for part in parts.iter().filter(|part| part.table == name) {
-                table.load(&part.key, part.row.as_deref().unwrap_or_default())?;
+                table.load(&part.key, part.row.as_deref().unwrap_or_default(), contents)?;
             }
         }
         Ok(Self::unbound(head, tables))
@@ -246,9 +297,9 @@ impl Machine {
     }
 
     /// The run as users see it, given the newest of its history.
-    pub fn view(&self, steps: Vec<Visit>) -> Run {
+    pub fn view(&self, steps: Vec<ExactVisit>) -> ExactRun {
         let head = &self.head;
-        Run::from(ExactRun {
+        ExactRun {
             id: head.id.clone(),
             flow: head.flow.clone(),
             version: head.version,
@@ -265,6 +316,6 @@ impl Machine {
             actions: self.tables.actions.iter().map(|(_, action)| action.clone()).collect(),
             step_count: head.entries,
             steps,
-        })
+        }
     }
 }

@@ -97,7 +97,13 @@ impl Walk<'_> {
         if self.is_exploring() {
             return Ok(Json::Null);
         }
-        expr.render(scope, self.env.policy.limits.gathered(), &self.bytes_handled)
+        let value = expr.render(scope, self.env.policy.limits.gathered(), &self.bytes_handled)?;
+        self.count_built(&value);
+        Ok(value)
+    }
+
+    fn count_built(&self, value: &Json) {
+        self.bytes_built.set(self.bytes_built.get() + value.small_weight() + value.built_weight());
     }
 
     /// Checks a value against the type that its place wants, which the checker could not do for `json`.
@@ -105,7 +111,12 @@ impl Walk<'_> {
         if self.is_exploring() {
             return Ok(value.clone());
         }
-        value::conform(value, ty).map_err(|mismatch| Failure::permanent("type-mismatch", mismatch.to_string()))
+        let conformed =
+            value::conform(value, ty).map_err(|mismatch| Failure::permanent("type-mismatch", mismatch.to_string()))?;
+        if !conformed.is_clone_of(value) {
+            self.count_built(&conformed);
+        }
+        Ok(conformed)
     }
 
     /// The value at the root of a placeholder.

@@ -189,6 +189,11 @@ impl Machine {
         self.tables.undo.iter().filter(|(_, compensation)| compensation.entry.label == label).count()
     }
 
+    /// How many visits are under way, which is what a copy of it costs.
+    pub(crate) fn open_visits(&self) -> usize {
+        self.tables.tasks.len()
+    }
+
     /// Drops what only a store or a placeholder would read, so that copies are cheap.
     pub(crate) fn forget_history(&mut self) {
         self.tables.outputs = Default::default();

@@ -66,11 +66,14 @@ impl Walk<'_> {
         let mut any_pending = false;
         let mut any_stopped = false;
         let mut position = 0;
+        // What the arguments of the items under way take, where they share nothing.
+        let mut built = 0;
+        let limit = self.env.policy.limits.gathered();
         loop {
             // Those under way come first, so that a failure among them holds new ones back.
             if position == items.active.len() {
                 let under_way = items.active.len() - failures.len();
-                let has_room = items.started < list.len() as u64 && under_way < fan_out.concurrency;
+                let has_room = items.started < list.len() as u64 && under_way < fan_out.concurrency && built <= limit;
                 let failures_that_hold_back = if matches!(call.callee, Callee::Mail) { MAX_MAILS_IN_DOUBT } else { 1 };
                 let is_held_back = failures.len() >= failures_that_hold_back;
                 if !has_room || is_held_back || context.stopping {
@@ -79,7 +82,7 @@ impl Walk<'_> {
                 if !self.admit_visit(&step.id, context) {
                     return Progress::Pending;
                 }
-                self.start_item(items, step, context);
+                self.start_item(items, step, call, context);
             }
             let id = items.active[position];
             let index = self.task(id).visit.item.unwrap_or(0);
@@ -90,6 +93,14 @@ impl Walk<'_> {
                 _ => self.advance_call(site, &mut None),
             };
             match progress {
+                Progress::Done(Success { output: Some(output), .. })
+                    if items.bytes + output.size() > limit && !matches!(call.callee, Callee::Mail) =>
+                {
+                    // The item has succeeded, and keeps its result in case the limit is raised.
+                    let failure = too_many_results(items.bytes + output.size(), limit);
+                    let failure = Failure { step: Some(context.label(&step.id)), ..failure };
+                    failures.push(StepFailure { failure, task: None, dismissed: false });
+                }
                 Progress::Done(Success { output, .. }) => {
                     let output = output.unwrap_or_default();
                     items.bytes += output.size();
@@ -98,7 +109,10 @@ impl Walk<'_> {
                     continue;
                 }
                 Progress::Failed(failed) => failures.push(failed),
-                Progress::Pending => any_pending = true,
+                Progress::Pending => {
+                    any_pending = true;
+                    built += self.task(id).built;
+                }
                 Progress::Stopped => any_stopped = true,
             }
             position += 1;
@@ -115,15 +129,14 @@ impl Walk<'_> {
         }
     }
 
-    fn start_item(&mut self, items: &mut Items, step: &Step, context: &WalkContext<'_>) {
+    fn start_item(&mut self, items: &mut Items, step: &Step, call: &Call, context: &WalkContext<'_>) {
         let id = self.add_task(Task::new(context.label(&step.id), items.visit, Some(items.started)));
         items.started += 1;
         items.active.push(id);
         let limit = self.env.policy.limits.gathered();
-        if items.bytes > limit {
-            let message =
-                format!("the results so far are {} bytes, above the limit of {}", items.bytes, show_size(limit));
-            self.fail(id, Failure::defect("output-too-large", message));
+        // A mail's result is short, and is always taken. So for mail, the limit stops the next item.
+        if items.bytes > limit && matches!(call.callee, Callee::Mail) {
+            self.fail(id, too_many_results(items.bytes, limit));
         }
     }
 
@@ -159,6 +172,11 @@ impl Walk<'_> {
         }
         Progress::done(Some(results))
     }
+}
+
+fn too_many_results(bytes: u64, limit: u64) -> Failure {
+    let message = format!("the results so far are {bytes} bytes, above the limit of {}", show_size(limit));
+    Failure::defect("output-too-large", message)
 }
 
 /// Whether the mail's `to` is there, and names nobody.

@@ -12,6 +12,7 @@ mod doubt;
 mod evaluate;
 mod exploring;
 mod fan_out;
+mod footprint;
 mod frame;
 mod links;
 mod operations;
@@ -19,6 +20,7 @@ mod plain;
 mod receipts;
 mod reopen;
 mod resolve;
+mod rows;
 mod signals;
 mod state;
 mod table;
@@ -32,6 +34,8 @@ use jiff::Timestamp;
 
 pub use self::checkpoint::{Checkpoint, Part, SHOWN_TABLES, Savepoint};
 pub(crate) use self::exploring::{FAIL_STEP_MESSAGE, MAX_ITEMS, Question};
+use self::footprint::Footprint;
+pub use self::footprint::{Resize, RowSizes};
 pub use self::links::LinkState;
 pub use self::operations::{Operation, Rejection, Requester, StepRef, Upgrade};
 pub use self::resolve::Verdict;
@@ -45,6 +49,9 @@ use crate::json::Json;
 use crate::policy::{AttemptLimits, Policy};
 use crate::trace::TraceContext;
 
+/// A run commits once it has gathered this much, which bounds both its commits and what nobody is charged for.
+const MAX_UNCOMMITTED: u64 = 512 << 10;
+
 /// The world outside the run, at one moment.
 #[derive(Debug, Clone, Copy)]
 pub struct Env<'a> {
@@ -52,6 +59,24 @@ pub struct Env<'a> {
     pub policy: &'a Policy,
     /// Where signal links point, without a final slash.
     pub public_url: &'a str,
+    pub storage: Storage,
+}
+
+/// How much of `limits.storage` the tenant has used.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Storage {
+    HasRoom,
+    /// Nothing new is taken on, but runs under way may finish.
+    Full,
+    /// It has stored twice the limit, so runs park.
+    Exhausted,
+}
+
+impl Storage {
+    /// Why a run parks once it is [`Storage::Exhausted`].
+    pub fn failure() -> Failure {
+        Failure::defect("storage", "the tenant has stored twice what `limits.storage` allows")
+    }
 }
 
 /// What a run is given when it starts.
@@ -200,6 +225,9 @@ pub struct Machine {
     /// By frame, the flows that have had steps added.
     grown: BTreeMap<u64, Arc<Flow>>,
     outbox: Outbox,
+    footprint: Footprint,
+    /// As of the last commit.
+    tables_weight: u64,
     /// What the last walk found to be waiting for a person.
     parked: Vec<Parked>,
     wake: Option<Timestamp>,
@@ -214,6 +242,8 @@ struct Outbox {
     retired: Vec<(u64, Box<Task>)>,
     spawns: Vec<Spawn>,
     urgency: Urgency,
+    /// Roughly the memory that the run has gathered since its last commit.
+    growth: u64,
 }
 
 /// A run that starts in the same commit as this one's next.
@@ -227,7 +257,14 @@ pub enum Spawn {
 
 impl Outbox {
     fn new() -> Self {
-        Self { retired: Vec::new(), spawns: Vec::new(), urgency: Urgency::Eventually }
+        Self { retired: Vec::new(), spawns: Vec::new(), urgency: Urgency::Eventually, growth: 0 }
+    }
+
+    fn grow(&mut self, bytes: u64) {
+        self.growth += bytes;
+        if self.growth >= MAX_UNCOMMITTED {
+            self.raise_urgency(Urgency::Now);
+        }
     }
 
     fn raise_urgency(&mut self, urgency: Urgency) {
@@ -240,9 +277,12 @@ impl Machine {
     pub fn start(flow: Arc<Flow>, input: impl Into<Json>, mut start: Start, now: Timestamp) -> Self {
         let refusal = start.refusal.take();
         let mut tables = Tables::default();
-        let root = Frame::open(ROOT_FRAME, &flow, input.into(), &mut tables, now);
+        let input = input.into();
+        let input_weight = input.weight();
+        let root = Frame::open(ROOT_FRAME, &flow, input, &mut tables, now);
         let head = Head::new(flow.name.clone(), start, root, now);
         let mut machine = Self { flow: Some(flow), ..Self::unbound(head, tables) };
+        machine.outbox.grow(input_weight);
         if refusal.is_some() {
             machine.head.status = RunStatus::Failed;
             machine.head.error = refusal;
@@ -260,6 +300,8 @@ impl Machine {
             flow: None,
             grown: BTreeMap::new(),
             outbox: Outbox::new(),
+            footprint: Footprint::default(),
+            tables_weight: 0,
             parked: Vec::new(),
             wake: None,
             explorer: None,
@@ -302,6 +344,8 @@ impl Machine {
         match event {
             Event::Finished(AttemptResult { attempt, result, cut_short, lost_answer, met_conflict, grown }) => {
                 self.head.crashes = 0;
+                let outcome_weight = result.as_ref().map_or_else(Failure::size, Json::weight);
+                self.outbox.grow(outcome_weight + attempt.as_ref().map_or(0, Attempt::weight));
                 if task.writes_in_attempt > 0 {
                     self.outbox.raise_urgency(Urgency::Soon);
                 }
@@ -337,7 +381,8 @@ impl Machine {
         let context = WalkContext::root(&flow, self.head.cancel);
         let mut walk = Walk::new(self, env, &mut advance);
         let progress = walk.advance_frame(&mut root, &context);
-        let Walk { busy, awaiting, .. } = walk;
+        let Walk { busy, awaiting, bytes_built, .. } = walk;
+        self.outbox.grow(bytes_built.get());
         self.head.root = Some(root);
         self.head.awaiting = awaiting;
         let (status, error) = match progress {

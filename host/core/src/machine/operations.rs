@@ -149,6 +149,8 @@ pub enum Rejection {
     Conflict(String),
     Invalid(String),
     NotFound(String),
+    /// It would store something that no step needs yet.
+    StorageIsFull,
 }
 
 impl Machine {

@@ -2,7 +2,7 @@
 
 use super::operations::{Rejection, StepRef, conflict};
 use super::state::{Outcome, Phase, Task};
-use super::{Env, Machine};
+use super::{Env, Machine, Storage};
 use crate::json::Json;
 use crate::text::{quote, suggest};
 use crate::types::Type;
@@ -79,11 +79,18 @@ impl Machine {
     }
 
     fn queue_signal(&mut self, name: &str, payload: Json, env: &Env<'_>) -> Result<(), Rejection> {
-        if let Some(mailbox) = self.tables.signals.get(&name.to_owned()) {
-            let queued_bytes: u64 = mailbox.queue.iter().map(Json::size).sum();
+        if env.storage >= Storage::Full && !self.head.awaiting.iter().any(|awaited| awaited == name) {
+            return Err(Rejection::StorageIsFull);
+        }
+        if let Some(mailbox) = self.tables.signals.get(&name.to_owned())
+            && !mailbox.queue.is_empty()
+        {
+            let queued_bytes: u64 = mailbox.queue.iter().chain([&payload]).map(Json::size).sum();
             if mailbox.queue.len() >= MAX_EARLY_SIGNALS || queued_bytes > env.policy.limits.gathered() {
-                let message =
-                    format!("the queue of early `{name}` signals is full; it holds {MAX_EARLY_SIGNALS} at most");
+                let message = format!(
+                    "the queue of early `{name}` signals is full; it holds {MAX_EARLY_SIGNALS} at most, \
+                     and 16 times `limits.payload`"
+                );
                 return Err(conflict(message));
             }
         }

@@ -331,6 +331,9 @@ pub(super) struct Task {
     /// The signal that it waits for, if it is such a wait.
     #[serde(default, skip_serializing_if = "is_default")]
     pub awaits: Option<String>,
+    /// The memory that the large parts of its arguments take which were built for it alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub built: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -407,6 +410,7 @@ impl Task {
             doubt: None,
             write_is_confirmed: false,
             awaits: None,
+            built: 0,
         })
     }
 

@@ -6,21 +6,34 @@ use std::ops::RangeBounds;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::json::Json;
+use crate::stored::{Contents, Encoder, Row};
+
+/// What any row takes in memory, with its key.
+const ROW_WEIGHT: u64 = 100;
+
+/// The memory that `row` takes. Large values are charged for by themselves, since many rows can share one.
+fn weight_of(row: &impl Row) -> u64 {
+    ROW_WEIGHT + row.own_weight() + row.values().map(Json::small_weight).sum::<u64>()
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct Table<K, V> {
     rows: BTreeMap<K, V>,
     changed: BTreeSet<K>,
+    /// Of the rows that have not changed.
+    weight: u64,
     /// While there is a savepoint: what each row that has changed since then held before.
     before: Option<BTreeMap<K, Option<V>>>,
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { rows: BTreeMap::new(), changed: BTreeSet::new(), before: None }
+        Self { rows: BTreeMap::new(), changed: BTreeSet::new(), weight: 0, before: None }
     }
 }
 
-impl<K: Ord + Clone, V: Clone> Table<K, V> {
+impl<K: Ord + Clone, V: Row> Table<K, V> {
     pub(super) fn is_empty(&self) -> bool {
         self.rows.is_empty()
     }
@@ -58,6 +71,7 @@ impl<K: Ord + Clone, V: Clone> Table<K, V> {
         }
         if !self.changed.contains(key) {
             self.changed.insert(key.clone());
+            self.weight = self.weight.saturating_sub(self.rows.get(key).map_or(0, weight_of));
         }
     }
 
@@ -106,10 +120,12 @@ pub(super) trait Rows {
     fn clear(&mut self);
     /// Marks every row as changed, and nothing else.
     fn mark_all_changed(&mut self);
-    /// The changed rows as JSON keys and values. A removed row has no value.
-    fn changes(&self) -> serde_json::Result<Vec<(String, Option<String>)>>;
-    fn load(&mut self, key: &str, row: &str) -> serde_json::Result<()>;
-    fn committed(&mut self);
+    fn has_changed_large_value(&self) -> bool;
+    /// The changed rows, as JSON keys and documents. A removed row has no document.
+    fn changes(&self, encoder: &mut Encoder<'_>) -> serde_json::Result<Vec<(String, Option<String>)>>;
+    fn load(&mut self, key: &str, document: &str, contents: &Contents) -> serde_json::Result<()>;
+    /// Returns the table's weight.
+    fn committed(&mut self) -> u64;
     fn savepoint(&mut self);
     fn roll_back(&mut self);
 }
@@ -117,7 +133,7 @@ pub(super) trait Rows {
 impl<K, V> Rows for Table<K, V>
 where
     K: Ord + Clone + Serialize + DeserializeOwned,
-    V: Clone + Serialize + DeserializeOwned,
+    V: Row + Serialize + DeserializeOwned,
 {
     fn clear(&mut self) {
         self.remove_range(..);
@@ -125,25 +141,34 @@ where
 
     fn mark_all_changed(&mut self) {
         self.changed = self.rows.keys().cloned().collect();
+        self.weight = 0;
     }
 
-    fn changes(&self) -> serde_json::Result<Vec<(String, Option<String>)>> {
+    fn has_changed_large_value(&self) -> bool {
+        self.changed().any(|(_, row)| row.values().any(Json::is_large))
+    }
+
+    fn changes(&self, encoder: &mut Encoder<'_>) -> serde_json::Result<Vec<(String, Option<String>)>> {
         let mut changes = Vec::with_capacity(self.changed.len());
         for key in &self.changed {
-            let row = self.rows.get(key).map(serde_json::to_string).transpose()?;
+            let row = self.rows.get(key).map(|row| encoder.encode(row)).transpose()?;
             changes.push((serde_json::to_string(key)?, row));
         }
         Ok(changes)
     }
 
-    fn load(&mut self, key: &str, row: &str) -> serde_json::Result<()> {
-        self.rows.insert(serde_json::from_str(key)?, serde_json::from_str(row)?);
+    fn load(&mut self, key: &str, document: &str, contents: &Contents) -> serde_json::Result<()> {
+        let row = contents.decode(document)?;
+        self.weight += weight_of(&row);
+        self.rows.insert(serde_json::from_str(key)?, row);
         Ok(())
     }
 
-    fn committed(&mut self) {
+    fn committed(&mut self) -> u64 {
+        self.weight += self.changed().map(|(_, row)| weight_of(row)).sum::<u64>();
         self.changed.clear();
         self.before = None;
+        self.weight
     }
 
     fn savepoint(&mut self) {
@@ -167,8 +192,9 @@ impl<K: Serialize, V: Serialize> Serialize for Table<K, V> {
     }
 }
 
-impl<'de, K: Ord + Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for Table<K, V> {
+impl<'de, K: Ord + Deserialize<'de>, V: Row + Deserialize<'de>> Deserialize<'de> for Table<K, V> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self { rows: Vec::deserialize(deserializer)?.into_iter().collect(), ..Self::default() })
+        let rows: BTreeMap<K, V> = Vec::deserialize(deserializer)?.into_iter().collect();
+        Ok(Self { weight: rows.values().map(weight_of).sum(), rows, ..Self::default() })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::state::{Frame, Phase, ROOT_FRAME, Task, Work};
-use super::{Advance, Env, Machine};
+use super::{Advance, Env, Machine, Storage};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::{Flow, Target};
 use crate::history::{RunStatus, StepStatus};
@@ -17,6 +17,8 @@ use crate::types::Type;
 const VISITS_PER_WALK: u32 = 256;
 /// How many bytes of values one walk handles before it lets other runs have the thread.
 const BYTES_PER_WALK: u64 = 1 << 20;
+/// What a visit adds to the run, besides its values and attempts.
+const VISIT_WEIGHT: u64 = 1 << 10;
 /// If the host crashes this many times in a row while a run is executing, that run may be the cause.
 pub(super) const MAX_CRASHES: u32 = 5;
 /// Visits past the policy's limit that `finally` may make, so that a run at the limit can be cancelled.
@@ -147,6 +149,8 @@ pub(super) struct Walk<'a> {
     visits_left: u32,
     /// The bytes of values that this walk has handled.
     pub bytes_handled: Cell<u64>,
+    /// The memory that the values take which it has built.
+    pub bytes_built: Cell<u64>,
 }
 
 /// How much a walk had found the run to be waiting for, at some point of it.
@@ -171,6 +175,7 @@ impl<'a> Walk<'a> {
             awaiting: Vec::new(),
             visits_left: VISITS_PER_WALK,
             bytes_handled: Cell::new(0),
+            bytes_built: Cell::new(0),
         }
     }
 
@@ -233,6 +238,10 @@ impl<'a> Walk<'a> {
             self.park_run(Failure::defect("visits", message), context.label(step));
             return false;
         }
+        if self.env.storage == Storage::Exhausted && !context.closing {
+            self.park_run(Storage::failure(), context.label(step));
+            return false;
+        }
         // The first visit is always made, so that every walk gets somewhere.
         let is_first = self.visits_left == VISITS_PER_WALK;
         if self.visits_left == 0 || (!is_first && self.bytes_handled.get() > BYTES_PER_WALK) {
@@ -273,6 +282,7 @@ impl<'a> Walk<'a> {
     pub(super) fn add_task(&mut self, task: Box<Task>) -> u64 {
         let id = self.machine.head.entries;
         self.machine.head.entries += 1;
+        self.machine.outbox.grow(VISIT_WEIGHT);
         self.machine.tables.tasks.insert(id, task);
         id
     }

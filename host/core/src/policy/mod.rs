@@ -66,9 +66,12 @@ pub struct Limits {
     pub visits: u64,
     pub concurrency: u32,
     pub unfinished: u64,
+    pub working_memory: u64,
     pub storage: u64,
     pub component: u64,
     pub keep: Duration,
+    /// `None` keeps failed runs for ever.
+    pub keep_failed: Option<Duration>,
     pub rate: Option<Rate>,
 }
 
@@ -82,9 +85,11 @@ impl Default for Limits {
             visits: 100_000,
             concurrency: 64,
             unfinished: 1_000_000,
+            working_memory: 256 << 20,
             storage: 10 << 30,
             component: 100 << 20,
             keep: Duration::from_secs(30 * 86_400),
+            keep_failed: None,
             rate: None,
         }
     }

@@ -119,6 +119,7 @@ impl<R> Protocol<R> {
         if !self.apply_result(&attempt, result, step) {
             return self.advance(step);
         }
+        self.uncommitted.bytes += cache.as_ref().map_or(0, |entry| entry.output.len());
         self.uncommitted.cache.extend(cache);
         match savepoint {
             Some(savepoint) => {
@@ -127,6 +128,7 @@ impl<R> Protocol<R> {
                 self.commit(Purpose::Keys { attempt, kv, savepoint }, commands, step)
             }
             None => {
+                self.uncommitted.bytes += kv.size();
                 self.uncommitted.writes.extend(kv.writes);
                 self.advance(step)
             }

@@ -20,6 +20,8 @@ pub(super) struct Uncommitted<R> {
     /// their own: they go with the next one, as those attempts' outputs do.
     pub writes: BTreeMap<String, Write>,
     pub cache: Vec<CacheEntry>,
+    /// The size of `writes` and `cache`.
+    pub bytes: usize,
     /// Whether an attempt has finished since the last commit.
     pub has_outputs: bool,
     /// The intents and flushes that it releases.
@@ -29,7 +31,14 @@ pub(super) struct Uncommitted<R> {
 
 impl<R> Uncommitted<R> {
     pub(super) fn new() -> Self {
-        Self { writes: BTreeMap::new(), cache: Vec::new(), has_outputs: false, waiters: Vec::new(), deadline: None }
+        Self {
+            writes: BTreeMap::new(),
+            cache: Vec::new(),
+            bytes: 0,
+            has_outputs: false,
+            waiters: Vec::new(),
+            deadline: None,
+        }
     }
 
     pub(super) fn commit_no_later_than(&mut self, instant: Instant) {

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::keys::Claims;
 use super::request::{CacheEntry, CommitRequest};
-use crate::history::{RunStatus, Visit};
+use crate::history::{ExactVisit, RunStatus};
 use crate::kv::Transaction;
 use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection, Requester};
 
@@ -103,7 +103,7 @@ pub struct Published {
     /// The status before the commit. `None` if it was the run's first.
     pub previous_status: Option<RunStatus>,
     /// The history entries that changed, each with its place and whether it is a compensation.
-    pub visits: Vec<(u64, bool, Visit)>,
+    pub visits: Vec<(u64, bool, ExactVisit)>,
 }
 
 #[derive(Debug, Clone)]

@@ -31,6 +31,8 @@ use crate::units::{after, until};
 const COMMIT_EVERY: Duration = Duration::from_millis(100);
 /// How long a commit that someone waits for may be put off, in case the run gets to its end meanwhile.
 const GRACE: Duration = Duration::from_millis(2);
+/// Deferred writes and cache entries are committed once they are this large.
+const MAX_DEFERRED: usize = 512 << 10;
 /// A wait this short costs less in memory than a trip through the store.
 const SHORT_WAIT: Duration = Duration::from_millis(250);
 /// How long the schedulers leave a run to the host that asked for it.
@@ -132,6 +134,11 @@ impl<R> Protocol<R> {
         &self.machine
     }
 
+    /// Whether the attempt is under way, or its result has yet to be taken in.
+    pub fn awaits_result_of(&self, attempt: AttemptId) -> bool {
+        self.attempts.contains_key(&attempt)
+    }
+
     /// Takes an input, in any state. Nothing follows from it until the next step.
     pub fn receive(&mut self, input: Input<R>) {
         match input {
@@ -210,7 +217,9 @@ impl<R> Protocol<R> {
     /// Moves the machine on, and commits first if what it wants to do needs that.
     fn advance(&mut self, step: &mut Step<'_, R>) -> Next {
         let commands = self.walk(step);
-        let for_deferred_writes = if self.uncommitted.writes.is_empty() {
+        let for_deferred_writes = if self.uncommitted.bytes >= MAX_DEFERRED {
+            Urgency::Now
+        } else if self.uncommitted.writes.is_empty() {
             Urgency::Eventually
         } else if commands.iter().all(stays_inside) {
             Urgency::Soon

@@ -50,17 +50,6 @@ impl RunChange {
         Ok(Self { checkpoint, replaces: None })
     }
 
-    /// What it adds to the bytes that count against the tenant's quota.
-    pub fn added_bytes(&self) -> i64 {
-        let checkpoint = &self.checkpoint;
-        let mut bytes = checkpoint.settled_bytes as usize;
-        if self.replaces.is_none() {
-            bytes += checkpoint.state.len();
-            bytes += checkpoint.parts.iter().flat_map(|part| &part.row).map(String::len).sum::<usize>();
-        }
-        bytes as i64
-    }
-
     /// What it adds to the tenant's count of unfinished runs: 1, 0 or -1.
     pub fn added_unfinished(&self) -> i64 {
         let was_unfinished = self.replaces.is_some_and(|stored| !stored.status.has_ended());

@@ -54,7 +54,12 @@ impl Bench {
 
     /// Steps until the protocol waits or is done.
     fn actions(&mut self) -> Vec<String> {
-        let env = Env { now: after(Timestamp::UNIX_EPOCH, self.elapsed), policy: &Policy::default(), public_url: "" };
+        let env = Env {
+            now: after(Timestamp::UNIX_EPOCH, self.elapsed),
+            policy: &Policy::default(),
+            public_url: "",
+            storage: crate::machine::Storage::HasRoom,
+        };
         let moment = Moment { env, instant: self.began + self.elapsed };
         let mut actions = Vec::new();
         let mut next = Next::Step;

@@ -49,7 +49,9 @@ impl Tenant {
     async fn causes(&self, status: Option<RunStatus>) -> Result<Vec<Cause>> {
         let env = &self.state.env;
         let mut causes = Vec::new();
-        for (count, mut newest) in env.store().causes(self.name(), status).await.map_err(Error::store)? {
+        for (count, mut newest) in
+            env.account.read(env.store().causes(self.name(), status)).await.map_err(Error::store)?
+        {
             mask_summary(&mut newest, &env.access());
             causes.push(Cause { count, newest });
         }

@@ -118,9 +118,9 @@ impl HostBuilder {
         self
     }
 
-    /// Names a `stepbox` binary of this version, which then compiles components at low priority, within 4 GiB
-    /// and five minutes. Without one they are compiled in this process, with no bounds: name one if uploads
-    /// are untrusted.
+    /// Names a `stepbox` binary of this version, which then reads and compiles components, with no access to files
+    /// or the network, within 4 GiB and five minutes. Without one that is done in this process, with no bounds:
+    /// name one if uploads are untrusted.
     pub fn compiler(mut self, program: impl Into<PathBuf>) -> Self {
         self.settings.compiler = Some(program.into());
         self
@@ -142,6 +142,13 @@ impl HostBuilder {
     /// How many bytes of native code stay loaded; 1 GiB by default. Past that, what is used least goes.
     pub fn code_memory(mut self, bytes: u64) -> Self {
         self.settings.code_memory = bytes;
+        self
+    }
+
+    /// How many bytes the host may hold for all its tenants' runs, values, requests and answers; 1 GiB by default.
+    /// Past that, those that hold the most wait, as they do past their own `limits.workingMemory`.
+    pub fn working_memory(mut self, bytes: u64) -> Self {
+        self.settings.working_memory = bytes;
         self
     }
 

@@ -142,7 +142,7 @@ impl Tenant {
     pub async fn inspect(&self, digest: &str) -> Result<ComponentInfo> {
         let catalog = &self.state.catalog;
         let signature = catalog.components.signature(digest).await?;
-        catalog.checks.run(move || ComponentInfo::of(&signature)).await
+        self.state.env.account.cpu.run(move || ComponentInfo::of(&signature)).await
     }
 
     /// Deletes every upload under `name`, unless a deployed flow pins one.

@@ -8,7 +8,6 @@ use sha2::{Digest, Sha256};
 use stepbox_core::flow::{self, Flow, Trigger};
 use stepbox_core::machine::{KeyOwner, Start};
 use stepbox_core::types::Type;
-use subtle::ConstantTimeEq;
 
 use super::host::Host;
 use super::tenant::Tenant;
@@ -33,17 +32,11 @@ fn no_hook() -> Error {
 impl Host {
     /// The hook whose URL ends in `secret`.
     pub fn hook(&self, secret: &str) -> Result<Hook> {
-        let hash = Sha256::digest(secret);
-        let mut found = None;
-        // Every entry is compared, in constant time.
-        for tenant in self.tenants() {
-            for (name, grant) in &tenant.state.env.policy().triggers.hooks {
-                if grant.sha256.ct_eq(&hash).into() {
-                    found = Some(Hook { tenant: tenant.clone(), name: name.clone(), flow: grant.flow.clone() });
-                }
-            }
-        }
-        found.ok_or_else(no_hook)
+        let hash: [u8; 32] = Sha256::digest(secret).into();
+        let credentials = self.0.credentials.read();
+        let holder = credentials.hooks.get(&hash).ok_or_else(no_hook)?;
+        let tenant = self.tenant(&holder.tenant).map_err(|_| no_hook())?;
+        Ok(Hook { tenant, name: holder.name.clone(), flow: holder.flow.clone() })
     }
 }
 
@@ -51,6 +44,12 @@ impl Hook {
     /// The most bytes that a body may have.
     pub fn body_limit(&self) -> u64 {
         self.tenant.state.env.policy().limits.payload
+    }
+
+    /// For Stepbox's own packages. It is no part of the stable API.
+    #[doc(hidden)]
+    pub fn tenant(&self) -> &Tenant {
+        &self.tenant
     }
 
     /// Starts the hook's flow with a request, and returns the run's id once it is on disk. A repeated delivery gives
@@ -72,8 +71,13 @@ impl Hook {
         }
         let headers = join_headers(headers)?;
         let start = Start { key: dedupe_key(trigger, &headers)?, key_owner: KeyOwner::Trigger, ..Start::default() };
-        let input = json!({ "headers": headers, "body": body_as_text(&loaded.flow, body)? });
-        let input = start::admit_any_size(&loaded, input.into(), &start)?;
+        let size = body.len() as u64;
+        let body = body.to_vec();
+        let admit = move || {
+            let input = json!({ "headers": headers, "body": body_as_text(&loaded.flow, &body)? });
+            Ok::<_, Error>((start::admit_any_size(&loaded, input.into(), &start)?, loaded, start))
+        };
+        let (input, loaded, start) = runs.env.account.cpu.run_on(size, admit).await??;
         Ok(start::start(runs, loaded, input, start).await?.id().to_string())
     }
 

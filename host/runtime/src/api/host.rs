@@ -6,7 +6,6 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 use stepbox_core::history::RunStatus;
 use stepbox_core::policy::Role;
-use subtle::ConstantTimeEq;
 
 use super::policy::Policy;
 use super::tenant::Tenant;
@@ -21,7 +20,7 @@ use crate::tenant::TenantState;
 pub struct Host(pub(super) Arc<HostState>);
 
 impl Host {
-    fn handle(&self, tenant: Arc<TenantState>) -> Tenant {
+    pub(super) fn handle(&self, tenant: Arc<TenantState>) -> Tenant {
         Tenant::new(self.0.clone(), tenant)
     }
 
@@ -35,7 +34,8 @@ impl Host {
         self.0.tenants.read().values().map(|tenant| self.handle(tenant.clone())).collect()
     }
 
-    /// Adds a tenant, or changes its policy. The new policy applies to every attempt that starts from now on.
+    /// Adds a tenant, or changes its policy. The new policy applies to every attempt that starts from now on,
+    /// and a token that it lacks stops working before this waits for anything.
     pub async fn set_tenant(&self, name: &str, policy: Policy) -> Result<Tenant> {
         Ok(self.handle(self.0.set_tenant(name, policy.0).await?))
     }
@@ -47,17 +47,10 @@ impl Host {
 
     /// The tenant whose policy lists `token`, acting under the token's name, and the token's role.
     pub fn authenticate(&self, token: &str) -> Option<(Tenant, Role)> {
-        let hash = Sha256::digest(token);
-        let mut found = None;
-        // Every entry is compared, in constant time.
-        for tenant in self.0.tenants.read().values() {
-            for known in &tenant.env.policy().tokens {
-                if known.sha256.ct_eq(&hash).into() {
-                    found = Some((self.handle(tenant.clone()).acting_as(&known.name), known.role));
-                }
-            }
-        }
-        found
+        let hash: [u8; 32] = Sha256::digest(token).into();
+        let credentials = self.0.credentials.read();
+        let holder = credentials.tokens.get(&hash)?;
+        Some((self.tenant(&holder.tenant).ok()?.acting_as(&holder.name), holder.role))
     }
 
     /// The host's metrics, in the OpenMetrics text format that Prometheus reads. They name tenants.
@@ -68,7 +61,9 @@ impl Host {
                 let count = self.0.env.store.count(tenant.name(), status).await.map_err(Error::store)?;
                 metrics.set_stored(tenant.name(), status, count);
             }
-            metrics.set_usage(tenant.name(), tenant.state.quotas.usage());
+            let state = &tenant.state;
+            state.quotas.refresh_if_old().await;
+            metrics.set_usage(tenant.name(), state.quotas.usage(), state.env.account.memory.used());
         }
         Ok(metrics.encode())
     }

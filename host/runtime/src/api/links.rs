@@ -9,7 +9,8 @@ use stepbox_core::types::Type;
 use stepbox_store::RunId;
 
 use super::host::Host;
-use super::start::read_exact;
+use super::payload::read_payload;
+use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::runs::operate::operate;
 use crate::runs::stored;
@@ -24,14 +25,14 @@ pub struct SignalLink {
     /// The name of the run's flow.
     pub flow: String,
     payload: Type,
-    limit: u64,
+    tenant: Tenant,
 }
 
 impl SignalLink {
     /// For Stepbox's own packages. It is no part of the stable API.
     #[doc(hidden)]
-    pub fn payload(&self) -> (&Type, u64) {
-        (&self.payload, self.limit)
+    pub fn payload(&self) -> (&Type, &Tenant) {
+        (&self.payload, &self.tenant)
     }
 }
 
@@ -41,7 +42,7 @@ impl Host {
     pub async fn signal_link(&self, token: &str) -> Result<SignalLink> {
         let (tenant, machine) = self.run_of_link(token).await?;
         let (signal, payload) = machine.open_link(token).map_err(dead_link)?;
-        Ok(SignalLink { signal, flow: machine.pinned().0.into(), payload, limit: tenant.env.policy().limits.payload })
+        Ok(SignalLink { signal, flow: machine.pinned().0.into(), payload, tenant: self.handle(tenant) })
     }
 
     /// Whether the link with `token` can be used, and if not, why.
@@ -55,21 +56,21 @@ impl Host {
 
     /// Delivers a signal through its link, which then stops working.
     pub async fn use_signal_link(&self, token: &str, payload: Value) -> Result<()> {
-        self.signal_by_link(token, payload.into()).await
+        let (tenant, id) = self.run_of_open_link(token).await?;
+        signal_by_link(&tenant, id, token, payload.into()).await
     }
 
     /// As [`Host::use_signal_link`], from JSON text, keeping every digit of its numbers.
     pub async fn use_signal_link_exact(&self, token: &str, payload: &str) -> Result<()> {
-        self.signal_by_link(token, read_exact("the payload", payload)?).await
+        let (tenant, id) = self.run_of_open_link(token).await?;
+        signal_by_link(&tenant, id, token, read_payload(&tenant.env, payload).await?).await
     }
 
-    async fn signal_by_link(&self, token: &str, payload: Json) -> Result<()> {
-        // Anyone can send a token, so none wakes a run unless it is open.
+    /// Anyone can send a token, so none wakes a run unless it is open.
+    async fn run_of_open_link(&self, token: &str) -> Result<(Arc<TenantState>, RunId)> {
         let (tenant, machine) = self.run_of_link(token).await?;
         machine.open_link(token).map_err(dead_link)?;
-        tenant.quotas.check_payload("the payload", &payload)?;
-        let operation = Operation::Link { token: token.into(), payload };
-        operate(&tenant.runs, stored::parse_id(machine.id())?, operation, Requester::default()).await
+        Ok((tenant, stored::parse_id(machine.id())?))
     }
 
     /// The run that `token` names, with its flow if the token may be one of its links.
@@ -78,7 +79,7 @@ impl Host {
         let id = token.split('.').next().and_then(RunId::parse).ok_or_else(invalid)?;
         let name = self.0.env.store.tenant_of(id).await.map_err(Error::store)?.ok_or_else(invalid)?;
         let tenant = self.0.tenant(&name).map_err(|_| invalid())?;
-        let (mut machine, _) = stored::restore(&tenant.env, id).await?;
+        let mut machine = stored::restore(&tenant.env, id).await?;
         // A run whose flow is gone has no open link, and can still say how its others ended.
         if machine.needs_flow_for_link(token)
             && let Err(error @ Error::Unavailable(_)) = tenant.catalog.flows.bind(&mut machine).await
@@ -87,6 +88,11 @@ impl Host {
         }
         Ok((tenant, machine))
     }
+}
+
+async fn signal_by_link(tenant: &TenantState, id: RunId, token: &str, payload: Json) -> Result<()> {
+    tenant.quotas.check_payload("the payload", &payload)?;
+    operate(&tenant.runs, id, Operation::Link { token: token.into(), payload }, Requester::default()).await
 }
 
 fn dead_link(state: LinkState) -> Error {

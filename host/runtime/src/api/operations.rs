@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 use serde_json::Value;
-use stepbox_core::history;
 use stepbox_core::json::Json;
 use stepbox_core::machine::{Machine, Operation, Start, StepRef, Verdict};
 
-use super::start::{RunHandle, read_exact};
+use super::payload::read_payload;
+use super::start::RunHandle;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::runs::operate::operate;
@@ -50,7 +50,7 @@ impl Tenant {
 
     /// As [`Tenant::signal`], from JSON text, keeping every digit of its numbers.
     pub async fn signal_exact(&self, id: &str, name: &str, payload: &str) -> Result<()> {
-        self.send_signal(id, name, read_exact("the payload", payload)?, None).await
+        self.send_signal(id, name, read_payload(&self.state.env, payload).await?, None).await
     }
 
     /// Delivers a signal to `wait` alone, or fails with [`Error::Conflict`] if that is not waiting for it now.
@@ -66,7 +66,7 @@ impl Tenant {
         self.send_signal(id, name, payload, Some(wait)).await
     }
 
-    async fn send_signal(&self, id: &str, name: &str, payload: Json, wait: Option<StepRef>) -> Result<()> {
+    pub(super) async fn send_signal(&self, id: &str, name: &str, payload: Json, wait: Option<StepRef>) -> Result<()> {
         self.state.quotas.check_payload("the payload", &payload)?;
         self.operate(id, Operation::Signal { name: name.into(), payload, wait }).await
     }
@@ -76,7 +76,7 @@ impl Tenant {
     pub async fn rerun(&self, id: &str) -> Result<RunHandle> {
         let env = &self.state.env;
         let key = self.requester.idempotency_key.as_deref();
-        let (original, _) = stored::restore(env, parse_id(id)?).await?;
+        let original = stored::restore(env, parse_id(id)?).await?;
         if let Some(earlier) = key.and_then(|key| original.rerun_under(key)) {
             return Ok(RunHandle::of_stored(self, earlier));
         }
@@ -86,7 +86,7 @@ impl Tenant {
 
         // A repeat of this request may have got there first.
         let Some(key) = key else { return Ok(RunHandle::of_stored(self, &new_id)) };
-        let (original, _) = stored::restore(env, parse_id(id)?).await?;
+        let original = stored::restore(env, parse_id(id)?).await?;
         Ok(RunHandle::of_stored(self, original.rerun_under(key).unwrap_or(&new_id)))
     }
 
@@ -96,7 +96,11 @@ impl Tenant {
         let run = original.view(Vec::new());
         let flow = self.state.catalog.flows.newest(&run.flow).await?;
         let start = Start { origin: Some(run.id.clone()), ..Start::default() };
-        let input = start::admit(runs, &flow, history::input_of(&run), &start)?;
+        let context = runs.clone();
+        let size = run.input.size();
+        let admit = move || Ok::<_, Error>((start::admit(&context, &flow, run.input, &start)?, flow, start));
+        let (input, flow, start) = runs.env.account.cpu.run_on(size, admit).await??;
+        runs.quotas.refresh_if_old().await;
         runs.quotas.admit_start()?;
         let (_, machine) = runs.new_run(&flow, input, start);
         Ok(machine)

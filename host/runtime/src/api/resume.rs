@@ -88,7 +88,7 @@ impl Tenant {
         let mut upgrade = None;
         if request.upgrade {
             let catalog = &self.state.catalog;
-            let (machine, _) = stored::restore(&self.state.env, parse_id(id)?).await?;
+            let machine = stored::restore(&self.state.env, parse_id(id)?).await?;
             // A repeat must be answered as the first was, whatever has been uploaded since.
             if self.requester.idempotency_key.as_ref().is_some_and(|key| machine.has_receipt(key)) {
                 upgrade = Some(Upgrade::default());
@@ -108,11 +108,17 @@ impl Tenant {
 
     async fn try_on_a_copy(&self, id: &str, operation: Operation) -> Result<()> {
         let state = &self.state;
-        let (mut copy, _) = stored::restore(&state.env, parse_id(id)?).await?;
+        let mut copy = stored::restore(&state.env, parse_id(id)?).await?;
         state.catalog.flows.bind(&mut copy).await?;
         let policy = state.env.policy();
-        let env = Env { now: state.env.clock().now(), policy: &policy, public_url: "" };
-        copy.advance(&env);
-        copy.operate(operation, self.requester.clone(), &env).map_err(Error::rejected)
+        let now = state.env.clock().now();
+        let storage = state.quotas.storage(policy.limits.storage);
+        let requester = self.requester.clone();
+        let operate = move || {
+            let env = Env { now, policy: &policy, public_url: "", storage };
+            copy.advance(&env);
+            copy.operate(operation, requester, &env).map_err(Error::rejected)
+        };
+        state.env.account.cpu.run(operate).await?
     }
 }

@@ -5,14 +5,12 @@ use serde::{Deserialize, Serialize};
 use stepbox_core::history::{Run, RunStatus, RunSummary, Visit};
 use stepbox_store::{Filter, RunId};
 
+use super::serving::Serving;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::events::Events;
-use crate::mask::{mask_summary, mask_visit, masked};
-use crate::runs::stored::{self, no_run, parse_id};
-
-/// The most runs, or entries of a history, in one answer.
-const PAGE: u32 = 1000;
+use crate::mask::mask_summary;
+use crate::runs::stored::PAGE;
 
 /// Which runs to list. The default is the newest hundred.
 #[derive(Debug, Clone, Default)]
@@ -52,24 +50,13 @@ pub struct RunPage {
 impl Tenant {
     /// A run, with the newest 1,000 entries of its history, or as many as fit in 64 MiB.
     pub async fn run(&self, id: &str) -> Result<Run> {
-        let env = &self.state.env;
-        Ok(masked(stored::unmasked(env, parse_id(id)?, PAGE).await?, &env.access()))
+        Ok(Serving(self).run(id).await?.map(Run::from).await?.value)
     }
 
     /// Up to `limit` entries of a run's history from the place `from` on, and at most 1,000.
     pub async fn steps(&self, id: &str, from: u64, limit: u32) -> Result<Vec<Visit>> {
-        let env = &self.state.env;
-        let run = parse_id(id)?;
-        if env.store().tenant_of(run).await.map_err(Error::store)?.as_deref() != Some(self.name()) {
-            return Err(no_run(id));
-        }
-        let places = from..from.saturating_add(limit.min(PAGE).into());
-        let mut visits = env.store().visits(run, places).await.map_err(Error::store)?;
-        let access = env.access();
-        for visit in &mut visits {
-            mask_visit(visit, &access);
-        }
-        Ok(visits)
+        let visits = Serving(self).steps(id, from, limit).await?;
+        Ok(visits.map(|visits| visits.into_iter().map(Visit::from).collect()).await?.value)
     }
 
     /// One page of the runs that `filter` matches.
@@ -96,7 +83,7 @@ impl Tenant {
             limit: limit + 1,
             ..Filter::default()
         };
-        let mut runs = env.store().runs(self.name(), &filter).await.map_err(Error::store)?;
+        let mut runs = env.account.read(env.store().runs(self.name(), &filter)).await.map_err(Error::store)?;
         let has_more = runs.len() > limit as usize;
         runs.truncate(limit as usize);
         let access = env.access();
@@ -109,15 +96,8 @@ impl Tenant {
 
     /// Waits until a run has ended or parked.
     pub async fn finished(&self, id: &str) -> Result<Run> {
-        let run = parse_id(id)?;
-        let mut watch = self.state.runs.events.watch(run);
-        loop {
-            let status = stored::unmasked(&self.state.env, run, 0).await?.status;
-            if status.has_ended() || status == RunStatus::Parked {
-                return self.run(id).await;
-            }
-            watch.changed().await?;
-        }
+        Serving(self).until_at_rest(id).await?;
+        self.run(id).await
     }
 
     /// Hears of every commit that this host makes of the tenant's runs.

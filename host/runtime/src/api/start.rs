@@ -6,15 +6,18 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 use stepbox_core::failure::FailureClass;
-use stepbox_core::history::{self, Run};
+use stepbox_core::history::{ExactRun, Run};
 use stepbox_core::json::Json;
 use stepbox_core::machine::Start;
 use stepbox_core::text::quote;
 use stepbox_core::trace::TraceContext;
 use stepbox_store::RunId;
 
+use super::payload::parse;
+use super::serving::Serving;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
+use crate::runs::answer::Answer;
 use crate::runs::start::{self, StartReceipt, Started};
 use crate::runs::{driver, stored};
 use crate::settings::Mode;
@@ -61,11 +64,6 @@ impl StartOptions {
     }
 }
 
-/// `what` names the value in the error.
-pub(super) fn read_exact(what: &str, text: &str) -> Result<Json> {
-    text.parse().map_err(|why| Error::Invalid(format!("{what} is not JSON: {why}")))
-}
-
 /// A run that is on disk. Dropping this does not stop it.
 #[derive(Debug)]
 pub struct RunHandle {
@@ -85,30 +83,43 @@ impl RunHandle {
     }
 
     /// Waits until the run has ended or parked.
-    pub async fn finished(self) -> Result<Run> {
-        if let Some(receipt) = self.receipt
-            && let Ok(run) = receipt.settled.await
-        {
-            return Ok(run);
+    pub async fn finished(mut self) -> Result<Run> {
+        match self.until_at_rest().await? {
+            Some(run) => Ok(Run::from(*run)),
+            None => self.tenant.run(&self.id).await,
         }
-        self.tenant.finished(&self.id).await
     }
 
     /// As [`RunHandle::finished`], but waits no longer than `limit`, and then gives the run as it stands. With a
     /// limit of zero, that may be as it stood when it was started.
-    pub async fn wait(mut self, limit: Duration) -> Result<Run> {
+    pub async fn wait(self, limit: Duration) -> Result<Run> {
+        Ok(self.answer_within(limit).await?.map(Run::from).await?.value)
+    }
+
+    /// For Stepbox's own packages. It is no part of the stable API.
+    #[doc(hidden)]
+    pub async fn answer_within(mut self, limit: Duration) -> Result<Answer<ExactRun>> {
         if limit.is_zero()
             && let Some(run) = self.receipt.as_mut().and_then(|receipt| receipt.first.take())
         {
-            return Ok(*run);
+            return Ok(Answer::small(*run));
         }
-        let tenant = self.tenant.clone();
-        let id = self.id.clone();
-        match tokio::time::timeout(limit, self.finished()).await {
-            Ok(Ok(run)) => Ok(run),
+        match tokio::time::timeout(limit, self.until_at_rest()).await {
+            Ok(Ok(Some(run))) => Ok(Answer::small(*run)),
             // A shutdown ends the wait, but the run is on disk.
-            _ => tenant.run(&id).await,
+            _ => Box::pin(Serving(&self.tenant).run(&self.id)).await,
         }
+    }
+
+    /// Gives the run too, if its driver has handed it over.
+    async fn until_at_rest(&mut self) -> Result<Option<Box<ExactRun>>> {
+        if let Some(receipt) = self.receipt.take()
+            && let Ok(run) = receipt.settled.await
+        {
+            return Ok(Some(run));
+        }
+        Box::pin(Serving(&self.tenant).until_at_rest(&self.id)).await?;
+        Ok(None)
     }
 }
 
@@ -118,23 +129,34 @@ impl Tenant {
     pub async fn start(&self, flow: &str, input: &(impl Serialize + ?Sized)) -> Result<RunHandle> {
         let input =
             Json::from_serialize(input).map_err(|why| Error::Invalid(format!("the input has no JSON form: {why}")))?;
-        self.start_run(flow, input, Start::default()).await
+        self.start_run(flow, input.size(), || Ok(input), Start::default()).await
     }
 
     /// As [`Tenant::start`], with options.
     pub async fn start_with(&self, flow: &str, input: Value, options: StartOptions) -> Result<RunHandle> {
-        self.start_run(flow, input.into(), options.into_start()).await
+        let input = Json::from(input);
+        self.start_run(flow, input.size(), || Ok(input), options.into_start()).await
     }
 
     /// As [`Tenant::start_with`], from JSON text, keeping every digit of its numbers.
     pub async fn start_exact(&self, flow: &str, input: &str, options: StartOptions) -> Result<RunHandle> {
-        self.start_run(flow, read_exact("the input", input)?, options.into_start()).await
+        let text = input.to_owned();
+        self.start_run(flow, text.len() as u64, move || parse("the input", &text), options.into_start()).await
     }
 
-    async fn start_run(&self, flow: &str, input: Json, start: Start) -> Result<RunHandle> {
+    /// `read` gives the input, which has about `size` bytes.
+    async fn start_run(
+        &self,
+        flow: &str,
+        size: u64,
+        read: impl FnOnce() -> Result<Json> + Send + 'static,
+        start: Start,
+    ) -> Result<RunHandle> {
         let runs = &self.state.runs;
         let loaded = self.state.catalog.flows.newest(flow).await?;
-        let input = start::admit(runs, &loaded, input, &start)?;
+        let context = runs.clone();
+        let admit = move || Ok::<_, Error>((start::admit(&context, &loaded, read()?, &start)?, loaded, start));
+        let (input, loaded, start) = runs.env.account.cpu.run_on(size, admit).await??;
         let keyed = start.key.clone().map(|key| (key, input.clone()));
         match start::start(runs, loaded, input, start).await? {
             Started::New(id, receipt) => {
@@ -142,18 +164,26 @@ impl Tenant {
             }
             Started::Existing(id) => {
                 let (key, input) = keyed.unwrap_or_default();
-                self.existing(id, &key, flow, &input).await
+                Box::pin(self.existing(id, &key, flow, input)).await
             }
         }
     }
 
     /// The run that `key` has already started, if that was the same request.
-    async fn existing(&self, id: RunId, key: &str, flow: &str, input: &Json) -> Result<RunHandle> {
+    async fn existing(&self, id: RunId, key: &str, flow: &str, input: Json) -> Result<RunHandle> {
         let env = &self.state.env;
-        let run = stored::unmasked(env, id, 0).await?;
-        let stored_input = history::input_of(&run);
+        let run = match stored::unmasked(env, id, 0).await {
+            Err(Error::NotFound(_)) => {
+                let message = format!("the key {} already started run {id}, which has been deleted", quote(key));
+                return Err(Error::Conflict(message));
+            }
+            run => run?.value,
+        };
+        let stored_input = run.input.clone();
+        let size = input.size().max(stored_input.size());
         // Version 0.1 stored numbers rounded.
-        let is_same_input = stored_input == *input || stored_input == Json::from(input.to_value());
+        let compare = move || stored_input == input || stored_input == Json::from(input.to_value());
+        let is_same_input = env.account.cpu.run_on(size, compare).await?;
         if run.flow != flow || !is_same_input {
             let differs = if run.flow == flow { "another input".into() } else { format!("flow `{}`", run.flow) };
             return Err(Error::Conflict(format!("the key {} already started run {id} with {differs}", quote(key))));

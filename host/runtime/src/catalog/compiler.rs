@@ -17,10 +17,10 @@ pub(super) async fn compile(program: &Path, component: &[u8]) -> Result<Vec<u8>>
     run(program, &["compile"], component).await
 }
 
-/// Reads the component's WIT, only to show that doing so exhausts neither the stack nor the memory.
-pub(super) async fn inspect(program: &Path, component: &[u8]) -> Result<()> {
-    run(program, &["compile", "--inspect"], component).await?;
-    Ok(())
+/// Returns the JSON of the component's description.
+pub(super) async fn describe(program: &Path, component: &[u8]) -> Result<String> {
+    let json = run(program, &["compile", "--inspect"], component).await?;
+    String::from_utf8(json).map_err(|why| Error::Setup(format!("the compiler's answer is not text: {why}")))
 }
 
 /// The child reads the component, and writes its answer or else a diagnostic as JSON.

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use stepbox_core::check::component_problems;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::{NAME_RULE, is_name, quote};
-use stepbox_sandbox::{Artifacts, LinkedComponent};
+use stepbox_sandbox::{Artifacts, Description, LinkedComponent};
 use stepbox_store::ComponentRow;
 
 use super::code::CodeCache;
-use super::compiler;
+use crate::account::cpu::blocking;
 use crate::cache::LoadingCache;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
-use crate::limits::checks::{CheckPool, blocking};
 
 /// Signatures that are kept in memory.
 const MAX_SIGNATURES: u64 = 1000;
@@ -21,16 +20,15 @@ const MAX_SIGNATURES: u64 = 1000;
 pub(crate) struct Components {
     env: Arc<TenantEnv>,
     code: Arc<CodeCache>,
-    checks: Arc<CheckPool>,
     artifacts: Artifacts,
     /// By digest.
     signatures: LoadingCache<String, Arc<Signature>>,
 }
 
 impl Components {
-    pub(crate) fn new(env: Arc<TenantEnv>, code: Arc<CodeCache>, checks: Arc<CheckPool>) -> Self {
+    pub(crate) fn new(env: Arc<TenantEnv>, code: Arc<CodeCache>) -> Self {
         let artifacts = Artifacts::new(env.settings().artifacts_of(&env.name), &code.sandbox);
-        Self { env, code, checks, artifacts, signatures: LoadingCache::of_entries(MAX_SIGNATURES) }
+        Self { env, code, artifacts, signatures: LoadingCache::of_entries(MAX_SIGNATURES) }
     }
 
     /// Every upload, by name and then newest first.
@@ -57,8 +55,8 @@ impl Components {
         Ok(uploads.into_iter().next())
     }
 
-    /// The signature of an upload, if it may be stored under `name`.
-    pub(super) async fn check_upload(&self, name: &str, bytes: &Arc<[u8]>) -> Result<Arc<Signature>> {
+    /// The signature of an upload and the description that it came from, if it may be stored under `name`.
+    pub(super) async fn check_upload(&self, name: &str, bytes: &Arc<[u8]>) -> Result<(Arc<Signature>, Arc<str>)> {
         if !is_name(name) {
             return Err(Error::Invalid(format!("{} cannot name a component: {NAME_RULE}", quote(name))));
         }
@@ -67,25 +65,27 @@ impl Components {
             let message = format!("component `{name}` is {} bytes, and `limits.component` allows {limit}", bytes.len());
             return Err(Error::TooLarge(message));
         }
-        if let Some(program) = &self.env.settings().compiler {
-            compiler::inspect(program, bytes).await?;
-        }
-        let signature = self.inspect(bytes.clone()).await?;
+        let description = Arc::<str>::from(self.code.describe(&self.env, bytes.clone()).await?);
+        let signature = self.signature_from(self.digest_of(bytes.clone()).await?, description.clone()).await?;
         let problems = component_problems(name, &signature, None);
         if !problems.is_empty() {
             return Err(Error::Refused(problems));
         }
-        Ok(signature)
+        Ok((signature, description))
     }
 
     pub(crate) async fn signature(&self, digest: &str) -> Result<Arc<Signature>> {
         let load = async {
-            let signature = self.inspect(self.stored_bytes(digest).await?).await?;
-            if signature.digest != digest {
-                let message = format!("the stored component {} is damaged", quote(digest));
-                return Err(Error::Damaged { message, source: None });
-            }
-            Ok(signature)
+            let stored = self.env.store().signature(&self.env.name, digest).await.map_err(Error::store)?;
+            let description = match stored {
+                Some(description) => description,
+                None => {
+                    let description = self.code.describe(&self.env, self.stored_bytes(digest).await?).await?;
+                    self.store_description(digest, &description).await;
+                    description
+                }
+            };
+            self.signature_from(digest.into(), description.into()).await
         };
         self.signatures.get_or_load(digest.into(), load).await
     }
@@ -95,15 +95,16 @@ impl Components {
         match self.code.get(self.env.id, &signature.digest) {
             Some(linked) => Ok(linked),
             // Boxed, so that each attempt's future is not as large as a compilation's.
-            None => Box::pin(self.link(signature, self.stored_bytes(&signature.digest))).await,
+            None => Box::pin(self.link(signature, None)).await,
         }
     }
 
-    /// Loads a component's native code, and first compiles `bytes` if the disk has none.
+    /// Loads a component's native code, and first compiles it if the disk has none. One that is not yet stored
+    /// comes as `upload`.
     pub(super) async fn link(
         &self,
         signature: &Arc<Signature>,
-        bytes: impl Future<Output = Result<Arc<[u8]>>>,
+        upload: Option<Arc<[u8]>>,
     ) -> Result<Arc<LinkedComponent>> {
         let load = async {
             match self.load_artifact(signature).await {
@@ -112,7 +113,14 @@ impl Components {
                 Ok(None) | Err(Error::Refused(_)) => {}
                 Err(error) => return Err(error),
             }
-            let artifact = self.code.compile(&self.env, bytes).await?;
+            let artifact = match upload {
+                Some(bytes) => self.code.compile(&self.env, bytes.len() as u64, async { Ok(bytes) }).await?,
+                None => {
+                    let digest = &signature.digest;
+                    let size = self.all().await?.iter().find(|row| row.digest == *digest).map_or(0, |row| row.size);
+                    self.code.compile(&self.env, size as u64, self.stored_bytes(digest)).await?
+                }
+            };
             self.store_artifact(&signature.digest, artifact).await?;
             let loaded = self.load_artifact(signature).await.inspect_err(|_| self.remove_artifact(&signature.digest));
             loaded?.ok_or_else(|| cannot_cache("it does not read back"))
@@ -120,8 +128,16 @@ impl Components {
         self.code.get_or_load(self.env.id, &signature.digest, load).await
     }
 
-    pub(super) fn remember(&self, signature: Arc<Signature>) {
+    /// For a component that has just been stored.
+    pub(super) async fn remember(&self, signature: Arc<Signature>, description: &str) {
+        self.store_description(&signature.digest, description).await;
         self.signatures.insert(signature.digest.clone(), signature);
+    }
+
+    async fn store_description(&self, digest: &str, description: &str) {
+        if let Err(error) = self.env.store().add_signature(&self.env.name, digest, description).await {
+            tracing::debug!(digest, %error, "the component will be read again for its signature");
+        }
     }
 
     /// Drops all that is cached of a component that has been deleted.
@@ -136,16 +152,27 @@ impl Components {
     }
 
     async fn stored_bytes(&self, digest: &str) -> Result<Arc<[u8]>> {
-        match self.env.store().component_bytes(&self.env.name, digest).await.map_err(Error::store)? {
-            Some(bytes) => Ok(bytes.into()),
-            None => Err(Error::NotFound(format!("no component with the digest {} has been uploaded", quote(digest)))),
+        let Some(bytes) = self.env.store().component_bytes(&self.env.name, digest).await.map_err(Error::store)? else {
+            return Err(Error::NotFound(format!("no component with the digest {} has been uploaded", quote(digest))));
+        };
+        let bytes = Arc::<[u8]>::from(bytes);
+        if self.digest_of(bytes.clone()).await? != digest {
+            let message = format!("the stored component {} is damaged", quote(digest));
+            return Err(Error::Damaged { message, source: None });
         }
+        Ok(bytes)
     }
 
-    async fn inspect(&self, bytes: Arc<[u8]>) -> Result<Arc<Signature>> {
+    async fn digest_of(&self, bytes: Arc<[u8]>) -> Result<String> {
+        self.env.account.cpu.run(move || stepbox_sandbox::digest(&bytes)).await
+    }
+
+    async fn signature_from(&self, digest: String, description: Arc<str>) -> Result<Arc<Signature>> {
         let code = self.code.clone();
-        let inspected = self.checks.run(move || stepbox_sandbox::inspect(&bytes, code.sandbox.interfaces())).await?;
-        inspected.map(Arc::new).map_err(Error::refused)
+        let size = description.len() as u64;
+        let read =
+            move || Description::from_json(&description).map(|wit| wit.signature(digest, code.sandbox.interfaces()));
+        self.env.account.cpu.run_on(size, read).await?.map(Arc::new).map_err(Error::unreadable)
     }
 
     async fn load_artifact(&self, signature: &Arc<Signature>) -> Result<Option<Arc<LinkedComponent>>> {

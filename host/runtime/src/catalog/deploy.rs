@@ -15,7 +15,6 @@ use super::components::Components;
 use super::flows::{Flows, LoadedFlow, Pins, no_flow};
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
-use crate::limits::checks::CheckPool;
 use crate::limits::quotas::Quotas;
 
 /// Says what a name in a flow's `components` or `flows` stands for, in place of the newest of that name.
@@ -38,7 +37,6 @@ pub(crate) enum UploadKind {
 pub(crate) struct Catalog {
     env: Arc<TenantEnv>,
     quotas: Arc<Quotas>,
-    pub checks: Arc<CheckPool>,
     pub components: Arc<Components>,
     pub flows: Arc<Flows>,
     /// One change at a time.
@@ -47,21 +45,21 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn new(env: Arc<TenantEnv>, quotas: Arc<Quotas>, code: Arc<CodeCache>) -> Self {
-        let checks = Arc::new(CheckPool::new());
-        let components = Arc::new(Components::new(env.clone(), code, checks.clone()));
-        let flows = Arc::new(Flows::new(env.clone(), components.clone(), checks.clone()));
-        Self { env, quotas, checks, components, flows, changing: Default::default() }
+        let components = Arc::new(Components::new(env.clone(), code));
+        let flows = Arc::new(Flows::new(env.clone(), components.clone()));
+        Self { env, quotas, components, flows, changing: Default::default() }
     }
 
     /// Compiles a component, and makes it the newest under `name` unless it already is.
     pub(crate) async fn upload(&self, name: &str, bytes: Arc<[u8]>, kind: UploadKind) -> Result<ComponentRow> {
-        let signature = self.components.check_upload(name, &bytes).await?;
+        let (signature, description) = self.components.check_upload(name, &bytes).await?;
         let for_deploy = kind == UploadKind::ForDeploy;
         let is_same = |upload: &ComponentRow| upload.covers(&signature.digest, for_deploy);
         if !self.components.newest(name).await?.as_ref().is_some_and(is_same) {
+            self.quotas.refresh_if_old().await;
             self.quotas.check_storage(bytes.len() as u64)?;
         }
-        self.components.link(&signature, async { Ok(bytes.clone()) }).await?;
+        self.components.link(&signature, Some(bytes.clone())).await?;
 
         let _changing = self.changing.lock().await;
         let upload = match self.components.newest(name).await? {
@@ -75,13 +73,11 @@ impl Catalog {
                     at: self.env.clock().now(),
                     for_deploy,
                 };
-                let upload =
-                    self.env.store().add_component(&self.env.name, &upload, &bytes).await.map_err(Error::store)?;
-                self.quotas.refresh().await;
-                upload
+                self.env.store().add_component(&self.env.name, &upload, &bytes).await.map_err(Error::store)?
             }
         };
-        self.components.remember(signature);
+        self.components.remember(signature, &description).await;
+        self.quotas.refresh().await;
         Ok(upload)
     }
 
@@ -123,6 +119,7 @@ impl Catalog {
         let newest = store.flow(&self.env.name, &flow.name, None).await.map_err(Error::store)?;
         let is_unchanged = newest.is_some_and(|(row, stored)| row.pins == pins && *stored == *source);
         if !is_unchanged {
+            self.quotas.refresh_if_old().await;
             self.quotas.check_storage(source.len() as u64)?;
             let now = self.env.clock().now();
             store.add_flow(&self.env.name, &flow.name, &source, &pins, now).await.map_err(Error::store)?;
@@ -133,7 +130,7 @@ impl Catalog {
     }
 
     async fn outline(&self, source: Arc<str>) -> Result<Outline> {
-        self.checks.run(move || check::outline(&source)).await
+        self.env.account.cpu.run(move || check::outline(&source)).await
     }
 
     /// Finds what each name in a flow stands for: what `pins` says, or else the newest, which is then added to `pins`.

@@ -1,11 +1,12 @@
 //! Loads a tenant's stored flows, with all that they pinned.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stepbox_core::check::{self, Checked, Context};
 use stepbox_core::diagnostic::Diagnostic;
@@ -20,7 +21,6 @@ use super::components::Components;
 use crate::cache::LoadingCache;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
-use crate::limits::checks::CheckPool;
 
 /// Versions that are kept in memory.
 const MAX_LOADED: u64 = 1000;
@@ -93,19 +93,25 @@ type SeenFlows = HashMap<VersionKey, Arc<LoadedFlow>>;
 pub(crate) struct Flows {
     env: Arc<TenantEnv>,
     components: Arc<Components>,
-    checks: Arc<CheckPool>,
     /// By name.
     newest: LoadingCache<String, Arc<LoadedFlow>>,
     versions: LoadingCache<VersionKey, Arc<LoadedFlow>>,
     /// Notified when a flow has been deployed or deleted.
     pub changed: Notify,
+    changes: Mutex<Changes>,
+}
+
+/// Which flows may have been deployed or deleted.
+pub(crate) enum Changes {
+    Any,
+    Named(BTreeSet<String>),
 }
 
 impl Flows {
-    pub(crate) fn new(env: Arc<TenantEnv>, components: Arc<Components>, checks: Arc<CheckPool>) -> Self {
+    pub(crate) fn new(env: Arc<TenantEnv>, components: Arc<Components>) -> Self {
         let newest = LoadingCache::of_entries(MAX_LOADED);
         let versions = LoadingCache::of_entries(MAX_LOADED);
-        Self { env, components, checks, newest, versions, changed: Notify::new() }
+        Self { env, components, newest, versions, changes: Mutex::new(Changes::Any), changed: Notify::new() }
     }
 
     /// Every deployed version, by name and then newest first.
@@ -154,30 +160,46 @@ impl Flows {
         if machine.has_grown() {
             // The steps that it has added go through the checker again.
             let mut copy = machine.clone();
-            *machine = self.checks.run(move || copy.bind(flow).map(|()| copy)).await?.map_err(Error::Conflict)?;
+            *machine =
+                self.env.account.cpu.run(move || copy.bind(flow).map(|()| copy)).await?.map_err(Error::Conflict)?;
         } else {
             machine.bind(flow).map_err(Error::Conflict)?;
         }
         Ok(loaded)
     }
 
-    /// Whether a version has triggers. This is far cheaper than loading it, which reads all its components.
+    /// Whether a version has triggers. This is far cheaper than loading it, which checks it.
     pub(crate) async fn has_triggers(&self, name: &str, version: u32) -> Result<bool> {
         let stored = self.env.store().flow(&self.env.name, name, Some(version)).await.map_err(Error::store)?;
-        self.checks.run(move || stored.is_some_and(|(_, source)| check::outline(&source).has_triggers)).await
+        self.env.account.cpu.run(move || stored.is_some_and(|(_, source)| check::outline(&source).has_triggers)).await
     }
 
     /// Forgets what is loaded of a flow that has been deployed again or deleted.
     pub(crate) fn forget(&self, name: &str) {
         self.versions.forget_where(|key| key.name == name);
         self.newest.forget(name);
+        if let Changes::Named(names) = &mut *self.changes.lock() {
+            names.insert(name.into());
+        }
         self.changed.notify_one();
     }
 
     pub(crate) fn forget_all(&self) {
         self.versions.clear();
         self.newest.clear();
+        *self.changes.lock() = Changes::Any;
         self.changed.notify_one();
+    }
+
+    /// Those since the last call.
+    pub(crate) fn take_changes(&self) -> Changes {
+        std::mem::replace(&mut self.changes.lock(), Changes::Named(BTreeSet::new()))
+    }
+
+    /// `None` if the flow is not deployed.
+    pub(crate) async fn newest_version(&self, name: &str) -> Result<Option<u32>> {
+        let stored = self.env.store().flow(&self.env.name, name, None).await.map_err(Error::store)?;
+        Ok(stored.map(|(row, _)| row.version))
     }
 
     /// Runs the checker, and refuses a flow that has errors. Without a policy, grants and ceilings are not checked.
@@ -188,7 +210,7 @@ impl Flows {
         policy: Option<Arc<Policy>>,
     ) -> Result<(Arc<Flow>, Vec<Diagnostic>)> {
         let check = move || check::check(&source, &Context { policy: policy.as_deref(), ..context });
-        match self.checks.run(check).await? {
+        match self.env.account.cpu.run(check).await? {
             Checked { flow: Some(flow), diagnostics } => Ok((flow, diagnostics)),
             Checked { flow: None, diagnostics } => Err(Error::Refused(diagnostics)),
         }

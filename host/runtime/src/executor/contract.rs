@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use stepbox_core::machine::AttemptId;
+use stepbox_core::machine::{AttemptId, AttemptResult};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, Input, OutsideWrite};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::account::memory::Reservation;
 use crate::error::Result;
 use crate::kv::ConflictLock;
 
@@ -20,6 +21,15 @@ pub(crate) struct FinishedAttempt {
     pub outcome: Box<AttemptOutcome>,
     /// To be held until its keys are committed.
     pub conflict_lock: Option<ConflictLock>,
+    /// For a large outcome. To be held until the run has taken that in.
+    pub memory: Option<Reservation>,
+}
+
+impl FinishedAttempt {
+    /// Of an attempt that holds nothing.
+    pub(crate) fn new(result: AttemptResult) -> Self {
+        Self { outcome: AttemptOutcome::new(result).into(), conflict_lock: None, memory: None }
+    }
 }
 
 /// Answers an intent, a flush or an operation. If it is dropped instead, the request has changed nothing.

@@ -15,7 +15,7 @@ use stepbox_core::flow::{Addition, Export, Flow};
 use stepbox_core::history::{self, Attempt};
 use stepbox_core::json::Json;
 use stepbox_core::kv::Transaction;
-use stepbox_core::machine::{AttemptResult, AttemptSpec};
+use stepbox_core::machine::{AttemptResult, AttemptSpec, Storage};
 use stepbox_core::policy::Policy;
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, CacheEntry};
 use stepbox_core::units::after;
@@ -24,11 +24,13 @@ use stepbox_sandbox::{AttemptContext, AttemptHost, LinkedComponent, Outcome};
 pub(crate) use super::attempt_host::AttemptParts;
 use super::attempt_host::RunningAttempt;
 use super::contract::{Executor, FinishedAttempt, RunLink};
+use crate::account::fair::FairSemaphore;
+use crate::account::memory::{Lane, Reservation};
+use crate::account::{SMALL, cpu};
 use crate::catalog::code::CodeCache;
 use crate::catalog::deploy::Catalog;
 use crate::error::Error;
 use crate::kv::ConflictLock;
-use crate::limits::fair::FairSemaphore;
 use crate::limits::gates::Gates;
 use crate::metrics::Counters;
 use crate::retry::Backoff;
@@ -84,12 +86,13 @@ impl SandboxExecutor {
         let policy = env.policy();
         self.check_policy(spec, &policy)?;
 
+        self.before_handling(spec.args.size()).await;
         let export = spec.callee.export();
         let cache_key = export.filter(|_| spec.cache.is_some()).map(|export| cache_key(export, spec));
         if let Some(key) = cache_key
             && let Some(hit) = self.cached(key).await
         {
-            return Ok(FinishedAttempt { outcome: AttemptOutcome::new(hit).into(), conflict_lock: None });
+            return Ok(FinishedAttempt::new(hit));
         }
         let target = match export {
             Some(export) => Some(Target { export, linked: self.link(export).await? }),
@@ -105,7 +108,18 @@ impl SandboxExecutor {
         let conflict_lock = self.claim_keys(start).await;
         let weight = target.as_ref().map_or(1, |target| target.linked.weight());
         let slot = self.slots.acquire(env.id, weight, policy.limits.concurrency).await;
-        let (entry, outcome) = self.call_until_it_counts(attempt, target.as_ref()).await?;
+        // Only now, since there may be no room left by the time that a slot comes free.
+        let mut memory = self.reserve_memory(spec).await;
+        let (entry, mut outcome) = self.call_until_it_counts(attempt, target.as_ref()).await?;
+        let outcome_weight = outcome.result.as_ref().map_or(0, Json::weight) + outcome.kv.size() as u64;
+        let is_large = outcome_weight > SMALL;
+        if is_large {
+            memory.resize(outcome_weight);
+            self.before_handling(outcome_weight).await;
+            outcome.result = outcome.result.map(|output| output.compacted());
+            memory.resize(outcome.result.as_ref().map_or(0, Json::weight) + outcome.kv.size() as u64);
+        }
+        let memory = is_large.then_some(memory);
         drop(slot);
 
         let (result, kv) = self.with_added_steps(spec, entry, outcome).await;
@@ -122,7 +136,28 @@ impl SandboxExecutor {
         };
         let conflict_lock = conflict_lock.filter(|_| !kv.is_empty());
         let is_contended = conflict_lock.is_some() || self.parts.keys.writes_claimed_key(&kv);
-        Ok(FinishedAttempt { outcome: Box::new(AttemptOutcome { result, kv, is_contended, cache }), conflict_lock })
+        let outcome = Box::new(AttemptOutcome { result, kv, is_contended, cache });
+        Ok(FinishedAttempt { outcome, conflict_lock, memory })
+    }
+
+    /// Moves to a background thread, if `bytes` call for that.
+    async fn before_handling(&self, bytes: u64) {
+        if bytes > SMALL {
+            self.parts.env.account.cpu.note_value(bytes);
+            cpu::pause().await;
+        }
+    }
+
+    async fn reserve_memory(&self, spec: &AttemptSpec) -> Reservation {
+        let memory = &self.parts.env.account.memory;
+        if spec.args.size() <= SMALL && memory.has_room() {
+            return memory.charge(Some(Lane::Attempts), 0);
+        }
+        let for_call = |export: &Export| stepbox_sandbox::memory_for_arguments(&export.function, &spec.args);
+        let bytes = spec.callee.export().map_or(spec.args.size(), for_call);
+        let reservation = Box::pin(memory.reserve(Lane::Attempts, bytes)).await;
+        self.before_handling(bytes).await;
+        reservation
     }
 
     /// Calls the guest, and again for as long as the host is to blame for its outcome.
@@ -192,8 +227,8 @@ impl SandboxExecutor {
             Some(export) => export.signature.effects.iter().try_for_each(|effect| check_grant(&effect.kind))?,
             None => check_grant(&EffectKind::Mail)?,
         }
-        if !spec.is_compensation && self.parts.quotas.has_stored_twice(policy.limits.storage) {
-            return Err(Failure::defect("storage", "the tenant has stored twice what `limits.storage` allows"));
+        if !spec.is_compensation && self.parts.quotas.storage(policy.limits.storage) == Storage::Exhausted {
+            return Err(Storage::failure());
         }
         Ok(())
     }
@@ -202,7 +237,8 @@ impl SandboxExecutor {
     async fn cached(&self, key: [u8; 32]) -> Option<AttemptResult> {
         let env = &self.parts.env;
         let output = env.store().cached(&env.name, key, env.clock().now()).await.ok()??;
-        Some(AttemptResult::cached(output.parse::<Json>().ok()?))
+        self.before_handling(output.len() as u64).await;
+        Some(AttemptResult::cached(output.parse::<Json>().ok()?.compacted()))
     }
 
     async fn link(&self, export: &Export) -> Result<Arc<LinkedComponent>, Failure> {
@@ -270,7 +306,7 @@ impl SandboxExecutor {
         let policy = self.parts.env.policy();
         let check = move || check::grow(&flow, [Addition { after, steps }], Some(&policy));
         let checked =
-            self.catalog.checks.run(check).await.map_err(|why| Failure::defect("invalid", why.to_string()))?;
+            self.parts.env.account.cpu.run(check).await.map_err(|why| Failure::defect("invalid", why.to_string()))?;
         if let Some(grown) = checked.flow {
             return Ok(grown);
         }
@@ -284,10 +320,7 @@ impl SandboxExecutor {
 
     fn failed(&self, failure: Failure) -> FinishedAttempt {
         let entry = history::attempt(self.parts.env.clock().now(), Duration::ZERO, 0, String::new());
-        FinishedAttempt {
-            outcome: AttemptOutcome::new(AttemptResult::failed(entry, failure)).into(),
-            conflict_lock: None,
-        }
+        FinishedAttempt::new(AttemptResult::failed(entry, failure))
     }
 
     /// Lets the embedder change the class of a failure.

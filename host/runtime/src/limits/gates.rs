@@ -10,10 +10,9 @@ use stepbox_core::flow::Export;
 use stepbox_core::policy::{Breaker, ComponentRules};
 use stepbox_core::units::show_duration;
 
-use super::fair::{FairSemaphore, Permit};
 use super::rate::TokenBucket;
+use crate::account::fair::{FairSemaphore, Permit, TenantId};
 use crate::clock::Clock;
-use crate::env::TenantId;
 
 /// One tenant's gates, by the name that its policy gives the component.
 #[derive(Default)]

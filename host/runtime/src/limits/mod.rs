@@ -1,8 +1,5 @@
-//! What keeps one tenant, or one component, from taking more than its share.
+//! The limits that a policy sets on a tenant's runs and on its components.
 
-pub(crate) mod checks;
-pub(crate) mod fair;
 pub(crate) mod gates;
-pub(crate) mod pace;
 pub(crate) mod quotas;
 mod rate;

@@ -1,10 +1,12 @@
 //! What a tenant has used of its policy's quotas.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use stepbox_core::json::Json;
+use stepbox_core::machine::Storage;
 use stepbox_core::units::show_size;
 use stepbox_store::Usage;
 
@@ -12,31 +14,69 @@ use super::rate::TokenBucket;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 
+/// On a shared store, how old the usage may be when a request is judged by it.
+const MAX_AGE: Duration = Duration::from_secs(2);
+/// More runs than all hosts can start in that time.
+const MAX_UNSEEN_STARTS: u64 = 100_000;
+
 pub(crate) struct Quotas {
     env: Arc<TenantEnv>,
     /// As of the latest commit or refresh.
-    usage: Mutex<Usage>,
+    bytes: AtomicI64,
+    unfinished: AtomicI64,
+    updated_at: Mutex<Instant>,
+    has_committed: AtomicBool,
     starts: TokenBucket,
 }
 
 impl Quotas {
     pub(crate) async fn load(env: Arc<TenantEnv>) -> Result<Self> {
         let usage = env.store().usage(&env.name).await.map_err(Error::store)?;
-        Ok(Self { env, usage: usage.into(), starts: TokenBucket::default() })
+        Ok(Self {
+            bytes: usage.bytes.into(),
+            unfinished: usage.unfinished.into(),
+            updated_at: env.clock().instant().into(),
+            has_committed: false.into(),
+            starts: TokenBucket::default(),
+            env,
+        })
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        *self.usage.lock()
+        Usage { bytes: self.bytes.load(Ordering::Relaxed), unfinished: self.unfinished.load(Ordering::Relaxed) }
     }
 
-    pub(crate) fn set_usage(&self, usage: Usage) {
-        *self.usage.lock() = usage;
+    fn set_usage(&self, usage: Usage) {
+        self.bytes.store(usage.bytes, Ordering::Relaxed);
+        self.unfinished.store(usage.unfinished, Ordering::Relaxed);
+    }
+
+    /// Takes the usage that a commit has answered with.
+    pub(crate) fn committed(&self, usage: Usage) {
+        self.set_usage(usage);
+        self.has_committed.store(true, Ordering::Relaxed);
+        if self.env.store().is_shared() {
+            *self.updated_at.lock() = self.env.clock().instant();
+        }
+    }
+
+    /// Whether this host has committed anything of the tenant's since the last call.
+    pub(crate) fn take_has_committed(&self) -> bool {
+        self.has_committed.swap(false, Ordering::Relaxed)
     }
 
     pub(crate) async fn refresh(&self) {
         match self.env.store().usage(&self.env.name).await {
             Ok(usage) => self.set_usage(usage),
             Err(error) => tracing::debug!(tenant = &*self.env.name, %error, "usage is stale until the next commit"),
+        }
+        *self.updated_at.lock() = self.env.clock().instant();
+    }
+
+    /// Other hosts change the usage too. It is read only when it is needed, so that an idle tenant costs nothing.
+    pub(crate) async fn refresh_if_old(&self) {
+        if self.env.store().is_shared() && self.env.clock().instant() > *self.updated_at.lock() + MAX_AGE {
+            Box::pin(self.refresh()).await;
         }
     }
 
@@ -55,8 +95,18 @@ impl Quotas {
     }
 
     /// Runs under way may finish past `limit`, but not grow without end.
-    pub(crate) fn has_stored_twice(&self, limit: u64) -> bool {
-        self.stored_bytes() / 2 > limit
+    pub(crate) fn storage(&self, limit: u64) -> Storage {
+        match self.stored_bytes() {
+            bytes if bytes / 2 > limit => Storage::Exhausted,
+            bytes if bytes >= limit => Storage::Full,
+            _ => Storage::HasRoom,
+        }
+    }
+
+    /// `limits.unfinished`, for the store to hold a start to. Far below it, that would only make hosts take turns.
+    pub(crate) fn max_unfinished(&self) -> Option<u64> {
+        let limit = self.env.policy().limits.unfinished;
+        (self.usage().unfinished.max(0) as u64 + MAX_UNSEEN_STARTS >= limit).then_some(limit)
     }
 
     pub(crate) fn check_payload(&self, what: &str, value: &Json) -> Result<()> {
@@ -72,9 +122,7 @@ impl Quotas {
     pub(crate) fn admit_start(&self) -> Result<()> {
         let limits = &self.env.policy().limits;
         if self.usage().unfinished.max(0) as u64 >= limits.unfinished {
-            let message =
-                format!("the tenant has the {} unfinished runs that `limits.unfinished` allows", limits.unfinished);
-            return Err(Error::OverQuota { message, retry_after: Duration::from_secs(1) });
+            return Err(Error::too_many_unfinished());
         }
         self.check_storage(0)?;
         if let Some(rate) = limits.rate

@@ -13,7 +13,6 @@ use tracing::{Instrument, Span};
 use super::context::RunContext;
 use crate::executor::contract::{FinishedAttempt, Message, RunLink};
 use crate::kv::ConflictLock;
-use crate::limits::pace::paced;
 
 /// Dropping it aborts them all.
 #[derive(Default)]
@@ -46,9 +45,8 @@ impl AttemptTasks {
             return;
         }
         let used = began.elapsed();
-        let cpu = runs.cpu.clone();
-        let tenant = runs.env.id;
-        let task = tokio::spawn(async move { report(paced(&cpu, tenant, used, attempt).await) });
+        let cpu = runs.env.account.cpu.clone();
+        let task = tokio::spawn(async move { report(cpu.pace(used, Box::pin(attempt)).await) });
         self.under_way.insert(id, Some(task.abort_handle()));
     }
 

@@ -10,13 +10,13 @@ use stepbox_store::RunId;
 use super::alarm::Alarm;
 use super::degraded::DegradedSteps;
 use super::live::LiveRuns;
+use crate::account::memory::Lane;
 use crate::catalog::deploy::Catalog;
 use crate::catalog::flows::LoadedFlow;
 use crate::env::TenantEnv;
 use crate::events::EventHub;
 use crate::executor::contract::Executor;
 use crate::kv::Keys;
-use crate::limits::fair::FairSemaphore;
 use crate::limits::quotas::Quotas;
 use crate::metrics::Counters;
 use crate::retry::Outages;
@@ -29,7 +29,6 @@ pub(crate) struct RunContext {
     pub keys: Arc<Keys>,
     pub outages: Arc<Outages>,
     pub executor: Arc<dyn Executor>,
-    pub cpu: FairSemaphore,
     pub counters: Counters,
     pub events: EventHub,
     pub degraded: DegradedSteps,
@@ -44,6 +43,11 @@ impl RunContext {
         let id = self.env.host.next_run_id(now);
         let start = Start { id: id.to_string(), version: flow.version.version, seed: rand::random(), ..start };
         (id, Machine::start(flow.flow.clone(), input, start, now))
+    }
+
+    /// Whether one more run may be held in memory. Without a scheduler, none could wait in the store for memory.
+    pub(super) fn has_room(&self) -> bool {
+        self.live.room() > 0 && (self.env.account.memory.admits(Lane::Runs) || self.env.settings().mode != Mode::All)
     }
 
     pub(super) fn waits(&self) -> Waits {

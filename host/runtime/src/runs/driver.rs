@@ -7,28 +7,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use stepbox_core::failure::Failure;
-use stepbox_core::history::{Run, RunSummary};
-use stepbox_core::json::Json;
-use stepbox_core::machine::{Env, Machine, Spawn, Start};
+use stepbox_core::history::RunSummary;
+use stepbox_core::machine::{Env, Machine};
 use stepbox_core::protocol::{
-    Action, AttemptStart, CommitOutcome, CommitRequest, Drain, Input, Moment, Next, OperationError, Protocol, RunChange,
+    Action, AttemptStart, CommitOutcome, CommitRequest, Drain, Input, Moment, Next, OperationError, Protocol,
 };
-use stepbox_core::value;
-use stepbox_store::{Commit, CommitError, RunId, RunWrite};
+use stepbox_store::{CommitError, RunId};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::attempts::AttemptTasks;
+use super::committer::Committer;
 use super::context::RunContext;
 use super::live::Inbox;
 use super::load::{LoadedRun, load};
-use super::publisher::{Acknowledgement, Publisher, send_event};
+use super::publisher::{Acknowledgement, Publisher, Settled, send_event};
 use super::quarantine::quarantine;
+use super::residence::Residence;
+use crate::account::cpu::{self, SLICE};
+use crate::account::memory::Lane;
 use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 use crate::executor::contract::{Message, Reply, RunLink};
-use crate::limits::pace::{self, SLICE, paced};
 use crate::retry::Backoff;
 use crate::settings::Mode;
 
@@ -38,15 +40,16 @@ pub(super) fn start(
     id: RunId,
     machine: Machine,
     flow: Arc<LoadedFlow>,
-) -> (oneshot::Receiver<Acknowledgement>, oneshot::Receiver<Run>) {
+) -> (oneshot::Receiver<Acknowledgement>, oneshot::Receiver<Settled>) {
+    runs.env.account.cpu.note_value(machine.weight());
     let mut protocol = Protocol::start(machine, runs.waits(), runs.env.clock().instant());
-    if runs.live.room() == 0 {
+    if !runs.has_room() {
         protocol.receive(Input::Drain(Drain::Postpone));
     }
     let inbox = runs.live.enter(id, None).expect("a new id has no place yet");
-    let mut driver = Driver::new(runs.clone(), id, LoadedRun { protocol, flow: Some(flow) }, inbox);
+    let mut driver = Driver::new(runs.clone(), id, LoadedRun { protocol, flow: Some(flow), memory: None }, inbox);
     let answers = driver.publisher.answer_starter();
-    spawn(runs, id, Duration::ZERO, driver.run());
+    spawn(runs, id, Duration::ZERO, Box::pin(driver.run()));
     answers
 }
 
@@ -62,10 +65,12 @@ pub(super) fn send(runs: &Arc<RunContext>, id: RunId, input: Option<Input<Reply>
     if runs.env.stop.is_cancelled() {
         return;
     }
+    // An operation must not wait behind all the runs that are due.
+    let lane = if input.is_some() { Lane::Requests } else { Lane::Runs };
     let Some(mut inbox) = runs.live.enter(id, input) else { return };
     let context = runs.clone();
     let work = async move {
-        match load(&context, id, &mut inbox).await? {
+        match load(&context, id, lane, &mut inbox).await? {
             Some(loaded) => Driver::new(context, id, loaded, inbox).run().await,
             None => Ok(()),
         }
@@ -74,10 +79,10 @@ pub(super) fn send(runs: &Arc<RunContext>, id: RunId, input: Option<Input<Reply>
     spawn(runs, id, SLICE, Box::pin(work));
 }
 
-fn spawn(runs: &Arc<RunContext>, id: RunId, used: Duration, work: impl Future<Output = Result<()>> + Send + 'static) {
+fn spawn(runs: &Arc<RunContext>, id: RunId, used: Duration, work: BoxFuture<'static, Result<()>>) {
     let context = runs.clone();
     runs.env.tasks.spawn(async move {
-        let cause = match AssertUnwindSafe(paced(&context.cpu, context.env.id, used, work)).catch_unwind().await {
+        let cause = match AssertUnwindSafe(context.env.account.cpu.pace(used, work)).catch_unwind().await {
             Ok(Ok(())) => return,
             Ok(Err(error)) => Failure::defect("damaged", format!("the run cannot be read or committed: {error}")),
             Err(_) => Failure::defect("host-error", "the host panicked while it drove the run; its log has the cause"),
@@ -88,13 +93,13 @@ fn spawn(runs: &Arc<RunContext>, id: RunId, used: Duration, work: impl Future<Ou
 
 struct Driver {
     runs: Arc<RunContext>,
-    id: RunId,
-    flow: Option<Arc<LoadedFlow>>,
     attempts: AttemptTasks,
     /// Before `protocol`, so that the run has left the live ones by the time that its unanswered callers try again.
     inbox: Inbox,
     protocol: Protocol<Reply>,
+    committer: Committer,
     publisher: Publisher,
+    residence: Residence,
     has_seen_shutdown: bool,
     /// Why the last commit failed, if it did.
     commit_error: Option<CommitError>,
@@ -104,15 +109,15 @@ struct Driver {
 
 impl Driver {
     fn new(runs: Arc<RunContext>, id: RunId, loaded: LoadedRun, inbox: Inbox) -> Box<Self> {
-        let LoadedRun { mut protocol, flow } = loaded;
+        let LoadedRun { mut protocol, flow, memory: _until_it_is_charged_for } = loaded;
         if matches!(runs.env.settings().mode, Mode::Paused | Mode::ReadOnly) {
             protocol.receive(Input::Drain(Drain::Postpone));
         }
         Box::new(Self {
             publisher: Publisher::new(&runs, id, protocol.machine()),
+            committer: Committer::new(id, flow),
+            residence: Residence::new(&runs.env, &protocol),
             runs,
-            id,
-            flow,
             attempts: AttemptTasks::default(),
             inbox,
             protocol,
@@ -136,8 +141,9 @@ impl Driver {
             for action in actions.drain(..) {
                 self.carry_out(action).await;
             }
+            self.residence.update(&self.protocol);
             match next {
-                Next::Step => pace::pause().await,
+                Next::Step => cpu::pause().await,
                 Next::Wait(limit) => self.wait(limit).await,
                 Next::Rest { wake } if self.inbox.try_leave() => {
                     if let Some(wake) = wake {
@@ -159,6 +165,9 @@ impl Driver {
         while let Ok(message) = self.inbox.receiver.try_recv() {
             self.pass_on(message);
         }
+        if self.residence.must_leave(&self.runs.env) {
+            self.protocol.receive(Input::Drain(Drain::Postpone));
+        }
     }
 
     fn pass_on(&mut self, message: Message) {
@@ -166,6 +175,7 @@ impl Driver {
             Message::Input(input) => self.protocol.receive(input),
             Message::AttemptFinished(id, mut finished) => {
                 self.attempts.finished(id, &mut finished);
+                self.residence.attempt_has_finished(id, finished.memory);
                 self.protocol.receive(Input::AttemptFinished(id, finished.outcome));
             }
         }
@@ -174,7 +184,9 @@ impl Driver {
     fn step(&mut self, actions: &mut Vec<Action<Reply>>) -> Next {
         let tenant = &self.runs.env;
         let policy = tenant.policy();
-        let env = Env { now: tenant.clock().now(), policy: &policy, public_url: &tenant.settings().public_url };
+        let storage = self.runs.quotas.storage(policy.limits.storage);
+        let env =
+            Env { now: tenant.clock().now(), policy: &policy, public_url: &tenant.settings().public_url, storage };
         self.protocol.step(&Moment { env, instant: tenant.clock().instant() }, actions)
     }
 
@@ -220,43 +232,12 @@ impl Driver {
     }
 
     async fn commit(&mut self, request: CommitRequest) -> Result<(), CommitError> {
-        let CommitRequest { run, spawns, kv, rerunnable, cache } = request;
-        let mut writes = vec![RunWrite::new(self.id, run)];
-        for spawn in spawns {
-            writes.extend(self.spawned_run(spawn)?);
-        }
-        let spawned: Vec<_> = writes[1..].iter().map(|run| (run.id, run.checkpoint.summary.clone())).collect();
-
-        let runs = &self.runs;
-        let commit = Commit { tenant: runs.env.name.clone(), runs: writes, kv, cache };
-        let conflict_lock = rerunnable.and_then(|attempt| self.attempts.take_conflict_lock(attempt));
-        let usage = runs.keys.commit(runs.env.store(), commit, rerunnable.is_some(), conflict_lock).await?;
-        runs.quotas.set_usage(usage);
+        let conflict_lock = request.rerunnable.and_then(|attempt| self.attempts.take_conflict_lock(attempt));
+        let spawned = self.committer.commit(&self.runs, self.protocol.machine(), request, conflict_lock).await?;
         for (id, summary) in spawned {
-            announce_spawned(runs, id, summary);
+            announce_spawned(&self.runs, id, summary);
         }
         Ok(())
-    }
-
-    fn spawned_run(&self, spawn: Spawn) -> Result<Option<RunWrite>, CommitError> {
-        let machine = match spawn {
-            Spawn::Rerun(machine) => Some(*machine),
-            Spawn::Child { path, input } => self.child_run(&path, input),
-        };
-        let Some(machine) = machine else { return Ok(None) };
-        let id = RunId::parse(machine.id()).expect("the host made the id");
-        let change = RunChange::spawned(machine, self.runs.env.clock().now());
-        Ok(Some(RunWrite::new(id, change.map_err(|why| CommitError::Store(why.into()))?)))
-    }
-
-    fn child_run(&self, path: &[String], input: Json) -> Option<Machine> {
-        let child = self.flow.as_ref()?.descend(path)?;
-        // An item from `json` that does not fit fails the new run where it is used, and is not lost.
-        let input = value::conform(&input, &child.flow.input).unwrap_or(input);
-        let trace = self.protocol.machine().trace();
-        let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
-        let (_, machine) = self.runs.new_run(child, input, start);
-        Some(machine)
     }
 
     fn outcome_of(&mut self, result: Result<(), CommitError>) -> CommitOutcome {
@@ -294,8 +275,8 @@ impl Driver {
 /// For a run that another one's commit has just started.
 fn announce_spawned(runs: &Arc<RunContext>, id: RunId, summary: RunSummary) {
     runs.counters.started.inc();
-    send_event(runs, summary, &[]);
-    if runs.live.room() > 0 {
+    send_event(runs, id, || summary, &[]);
+    if runs.has_room() {
         activate(runs, id);
     } else {
         runs.alarm.ring_no_later_than(runs.env.clock().now());

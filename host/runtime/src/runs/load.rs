@@ -7,7 +7,8 @@ use stepbox_store::RunId;
 
 use super::context::RunContext;
 use super::live::Inbox;
-use super::stored;
+use super::stored::{self, Restored};
+use crate::account::memory::{Lane, Reservation};
 use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 use crate::executor::contract::{Message, Reply};
@@ -17,15 +18,17 @@ pub(super) struct LoadedRun {
     pub protocol: Protocol<Reply>,
     /// `None` if it cannot be loaded, in which case the run parks.
     pub flow: Option<Arc<LoadedFlow>>,
+    /// What was reserved for reading it.
+    pub memory: Option<Reservation>,
 }
 
 /// `None` if there is nothing to drive, as when another host holds the run. An error means that it cannot be read.
 /// Operations that wait for the run are told of any error.
-pub(super) async fn load(runs: &RunContext, id: RunId, inbox: &mut Inbox) -> Result<Option<LoadedRun>> {
+pub(super) async fn load(runs: &RunContext, id: RunId, lane: Lane, inbox: &mut Inbox) -> Result<Option<LoadedRun>> {
     let env = &runs.env;
     let mut backoff = Backoff::for_outage();
     loop {
-        let error = match try_load(runs, id).await {
+        let error = match try_load(runs, id, lane).await {
             Ok(loaded) => return Ok(loaded),
             Err(error) => error,
         };
@@ -39,19 +42,20 @@ pub(super) async fn load(runs: &RunContext, id: RunId, inbox: &mut Inbox) -> Res
     }
 }
 
-async fn try_load(runs: &RunContext, id: RunId) -> Result<Option<LoadedRun>> {
-    let (mut machine, stored) = stored::restore(&runs.env, id).await?;
-    if stored.held_elsewhere {
+async fn try_load(runs: &RunContext, id: RunId, lane: Lane) -> Result<Option<LoadedRun>> {
+    let (Restored { mut machine, revision, held_elsewhere }, memory) = stored::restore_in(&runs.env, lane, id).await?;
+    if held_elsewhere {
         return Ok(None);
     }
+    runs.quotas.refresh_if_old().await;
     let flow = match runs.catalog.flows.bind(&mut machine).await {
         Ok(flow) => Ok(flow),
         Err(error @ Error::Unavailable(_)) => return Err(error),
         Err(error) => Err(error.to_string()),
     };
     let bound = flow.as_ref().map(|_| ()).map_err(String::as_str);
-    let protocol = Protocol::resume(machine, stored.revision, bound, runs.waits());
-    Ok(Some(LoadedRun { protocol, flow: flow.ok() }))
+    let protocol = Protocol::resume(machine, revision, bound, runs.waits());
+    Ok(Some(LoadedRun { protocol, flow: flow.ok(), memory }))
 }
 
 fn refuse_operations(inbox: &mut Inbox, error: &Error) {

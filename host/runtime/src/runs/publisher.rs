@@ -1,6 +1,7 @@
 //! Tells all who wait for a run of each of its commits: its starter, watchers, subscribers, metrics and traces.
 
-use stepbox_core::history::{Run, RunStatus, RunSummary, StepStatus, Visit, compensated};
+use stepbox_core::history::{ExactRun, ExactVisit, RunStatus, RunSummary, StepStatus};
+use stepbox_core::json::Json;
 use stepbox_core::machine::Machine;
 use stepbox_core::protocol::Published;
 use stepbox_store::{CommitError, RunId};
@@ -8,14 +9,17 @@ use tokio::sync::oneshot;
 
 use super::context::RunContext;
 use super::spans::Spans;
-use crate::events::RunEvent;
+use crate::account::SMALL;
+use crate::events::Change;
 use crate::mask::{mask_summary, mask_visit, masked};
 
 /// The longest history that is kept for whoever started the run.
 const MAX_REMEMBERED: u64 = 32;
 
-/// The outcome of a run's first commit. It has the run as that left it, unless it has settled or is already long.
-pub(super) type Acknowledgement = Result<Option<Box<Run>>, CommitError>;
+/// The outcome of a run's first commit. It has the run as that left it, unless it has settled or is not small.
+pub(super) type Acknowledgement = Result<Option<Box<ExactRun>>, CommitError>;
+/// A run that has ended or parked.
+pub(crate) type Settled = Box<ExactRun>;
 
 pub(super) struct Publisher {
     id: RunId,
@@ -24,11 +28,11 @@ pub(super) struct Publisher {
     starter: Option<Starter>,
 }
 
-/// Whoever started the run. They are given it when it ends or parks, which spares a read of the store.
+/// Whoever started the run. If it is small, they are given it when it ends or parks, which spares a read of the store.
 struct Starter {
-    settled: oneshot::Sender<Run>,
+    settled: oneshot::Sender<Settled>,
     /// As the store has it.
-    history: Vec<Visit>,
+    history: Vec<ExactVisit>,
 }
 
 impl Publisher {
@@ -37,7 +41,7 @@ impl Publisher {
     }
 
     /// For a new run. The first answer comes with its first commit, and the second if it settles in this driver.
-    pub(super) fn answer_starter(&mut self) -> (oneshot::Receiver<Acknowledgement>, oneshot::Receiver<Run>) {
+    pub(super) fn answer_starter(&mut self) -> (oneshot::Receiver<Acknowledgement>, oneshot::Receiver<Settled>) {
         let (acknowledge, acknowledged) = oneshot::channel();
         let (sender, settled) = oneshot::channel();
         self.acknowledge = Some(acknowledge);
@@ -56,9 +60,7 @@ impl Publisher {
     pub(super) fn publish(&mut self, runs: &RunContext, machine: &Machine, commit: Published) {
         self.count(runs, machine, &commit);
         self.spans.committed(&commit.visits);
-        if runs.events.has_subscribers() {
-            send_event(runs, machine.summary(), &commit.visits);
-        }
+        send_event(runs, self.id, || machine.summary(), &commit.visits);
         self.remember(machine, commit.visits);
 
         let status = machine.status();
@@ -67,14 +69,16 @@ impl Publisher {
                 runs.counters.became(status);
                 self.spans.settled(&runs.env, machine);
             }
-            if let Some(starter) = self.starter.take() {
-                let _ = starter.settled.send(masked(machine.view(starter.history), &runs.env.access()));
+            if let Some(starter) = self.starter.take()
+                && let Some(run) = view_if_small(runs, machine, starter.history)
+            {
+                let _ = starter.settled.send(run);
             }
             runs.events.settled(self.id);
         }
         if let Some(acknowledge) = self.acknowledge.take() {
-            let view = |starter: &Starter| Box::new(masked(machine.view(starter.history.clone()), &runs.env.access()));
-            let _ = acknowledge.send(Ok(self.starter.as_ref().map(view)));
+            let view = |starter: &Starter| view_if_small(runs, machine, starter.history.clone());
+            let _ = acknowledge.send(Ok(self.starter.as_ref().and_then(view)));
         }
     }
 
@@ -90,32 +94,53 @@ impl Publisher {
         }
     }
 
-    fn remember(&mut self, machine: &Machine, mut visits: Vec<(u64, bool, Visit)>) {
+    fn remember(&mut self, machine: &Machine, mut visits: Vec<(u64, bool, ExactVisit)>) {
         self.starter.take_if(|starter| starter.settled.is_closed() || machine.step_count() > MAX_REMEMBERED);
         let Some(starter) = &mut self.starter else { return };
         visits.sort_by_key(|(place, is_compensation, _)| (*is_compensation, *place));
         for (place, is_compensation, visit) in visits {
             match starter.history.get_mut(place as usize) {
-                Some(entry) if is_compensation => *entry = compensated(entry.clone(), Some(visit)),
+                Some(entry) if is_compensation => entry.set_compensation(visit),
                 Some(entry) => *entry = visit,
                 None => starter.history.push(visit),
             }
         }
+        self.starter.take_if(|starter| starter.history.iter().map(ExactVisit::size).sum::<u64>() > SMALL);
     }
 }
 
-pub(super) fn send_event(runs: &RunContext, mut run: RunSummary, visits: &[(u64, bool, Visit)]) {
-    let access = runs.env.access();
-    mask_summary(&mut run, &access);
-    let mut event = RunEvent { run, steps: Vec::new(), compensations: Vec::new() };
-    for (place, is_compensation, mut visit) in visits.iter().cloned() {
-        mask_visit(&mut visit, &access);
-        if is_compensation {
-            event.compensations.push((place, visit));
-        } else {
-            event.steps.push((place, visit));
-        }
+fn view_if_small(runs: &RunContext, machine: &Machine, history: Vec<ExactVisit>) -> Option<Box<ExactRun>> {
+    let mut run = machine.view(history);
+    let size = run.size();
+    if size > SMALL {
+        return None;
     }
-    event.steps.sort_by_key(|(place, _)| *place);
-    runs.events.publish(event);
+    if size >= stepbox_core::json::LARGE {
+        // A program may keep its handle on the run for as long as it likes.
+        run.map_values(&Json::detached);
+    }
+    Some(Box::new(masked(run, &runs.env.access())))
+}
+
+pub(super) fn send_event(
+    runs: &RunContext,
+    id: RunId,
+    summary: impl FnOnce() -> RunSummary,
+    visits: &[(u64, bool, ExactVisit)],
+) {
+    runs.events.publish(id, || {
+        let access = runs.env.access();
+        let mut change = Change { run: summary(), steps: Vec::new(), compensations: Vec::new() };
+        mask_summary(&mut change.run, &access);
+        for (place, is_compensation, mut visit) in visits.iter().cloned() {
+            mask_visit(&mut visit, &access);
+            if is_compensation {
+                change.compensations.push((place, visit));
+            } else {
+                change.steps.push((place, visit));
+            }
+        }
+        change.steps.sort_by_key(|(place, _)| *place);
+        change
+    });
 }

@@ -1,5 +1,7 @@
 //! Parks a run that the host cannot drive, so that a person sees it. Otherwise it would stay `running` for ever.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use stepbox_core::failure::Failure;
 use stepbox_core::history::RunStatus;
@@ -9,6 +11,8 @@ use stepbox_store::{Commit, Filter, RunId, RunWrite};
 
 use super::context::RunContext;
 use super::publisher::send_event;
+use super::stored;
+use crate::account::memory::Lane;
 use crate::error::{Error, Result};
 use crate::retry::Backoff;
 
@@ -35,19 +39,19 @@ async fn park(runs: &RunContext, id: RunId, cause: Failure) -> Result<()> {
     let env = &runs.env;
     let stored = env.store().state(&env.name, id).await.map_err(Error::store)?;
     let Some(stored) = stored.filter(|stored| !stored.held_elsewhere) else { return Ok(()) };
-    let parked = match Machine::restore(&stored.state, &stored.parts) {
-        Ok(machine) => park_readable(machine, cause)?,
+    let parked = match stored::restore_in(env, Lane::Runs, id).await {
+        Ok((restored, _)) => park_readable(restored.machine, cause)?,
+        Err(error @ Error::Unavailable(_)) => return Err(error),
         Err(_) => park_unreadable(runs, id, stored.state, cause).await?,
     };
     let Some((status, checkpoint)) = parked else { return Ok(()) };
 
     let summary = checkpoint.summary.clone();
     let change = RunChange { checkpoint, replaces: Some(StoredVersion { status, revision: stored.revision }) };
-    let writes = vec![RunWrite::new(id, change)];
-    let commit = Commit { tenant: env.name.clone(), runs: writes, kv: Default::default(), cache: Vec::new() };
+    let commit = Commit::new(env.name.clone(), vec![RunWrite::new(id, change, &BTreeSet::new())]);
     env.store().commit(commit).await.map_err(Error::commit)?;
     runs.counters.became(RunStatus::Parked);
-    send_event(runs, summary, &[]);
+    send_event(runs, id, || summary, &[]);
     runs.events.settled(id);
     Ok(())
 }
@@ -90,7 +94,9 @@ async fn park_unreadable(
         parts: Vec::new(),
         visits: Vec::new(),
         compensations: Vec::new(),
-        settled_bytes: 0,
+        contents: Vec::new(),
+        values: Vec::new(),
+        sizes: Default::default(),
     };
     Ok(Some((status, checkpoint)))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use stepbox_core::history::{RunStatus, StepStatus, Visit};
+use stepbox_core::history::{ExactVisit, RunStatus, StepStatus};
 use stepbox_core::machine::{AttemptSpec, Machine};
 use tracing::field::Empty;
 use tracing::{Span, info_span};
@@ -38,7 +38,7 @@ impl Spans {
         info_span!(parent: &*step, "attempt", attempt = spec.number, fallback = spec.is_fallback, fuel = Empty, code = Empty)
     }
 
-    pub(super) fn committed(&mut self, visits: &[(u64, bool, Visit)]) {
+    pub(super) fn committed(&mut self, visits: &[(u64, bool, ExactVisit)]) {
         for (place, _, visit) in visits {
             let is_over = !matches!(visit.status, StepStatus::Running | StepStatus::Waiting);
             if is_over && let Some(span) = self.steps.remove(place) {

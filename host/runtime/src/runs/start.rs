@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::flow::Flow;
-use stepbox_core::history::Run;
+use stepbox_core::history::ExactRun;
 use stepbox_core::json::Json;
 use stepbox_core::machine::{KeyOwner, Start};
 use stepbox_core::text::{quote, suggest};
@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::context::RunContext;
 use super::driver;
+use super::publisher::Settled;
 use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 
@@ -35,10 +36,10 @@ impl Started {
 /// What a new run's driver says of it, which spares reads of the store.
 #[derive(Debug)]
 pub(crate) struct StartReceipt {
-    /// The run as its first commit left it, unless it has settled or is already long.
-    pub first: Option<Box<Run>>,
-    /// The run once it has ended or parked, if that happens in the same driver.
-    pub settled: oneshot::Receiver<Run>,
+    /// The run as its first commit left it, unless it has settled or is not small.
+    pub first: Option<Box<ExactRun>>,
+    /// The run once it has ended or parked, if that happens in the same driver and it is small.
+    pub settled: oneshot::Receiver<Settled>,
 }
 
 /// The input in its canonical form, if a run may start with it.
@@ -58,7 +59,7 @@ pub(crate) fn admit_any_size(flow: &LoadedFlow, input: Json, start: &Start) -> R
     for step in start.rehearse.keys() {
         check_rehearsed_step(&flow.flow, step)?;
     }
-    stepbox_core::check::input(&flow.flow, &input).map_err(Error::refused)
+    Ok(stepbox_core::check::input(&flow.flow, &input).map_err(Error::refused)?.compacted())
 }
 
 pub(crate) fn check_idempotency_key(key: &str) -> Result<()> {
@@ -87,6 +88,7 @@ pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: 
     if runs.env.stop.is_cancelled() {
         return Err(Error::stopping());
     }
+    runs.quotas.refresh_if_old().await;
     runs.quotas.admit_start()?;
     let (id, machine) = runs.new_run(&flow, input, start);
     let (acknowledged, settled) = driver::start(runs, id, machine, flow);

@@ -119,8 +119,9 @@ impl Subscription<'_> {
         );
         let mut start =
             Start { key: Some(key), key_owner: KeyOwner::Trigger, trace: trace_of(&message), ..Start::default() };
-        let input = match self.input_of(&message) {
+        let input = match self.input_of(&message).await {
             Ok(input) => input,
+            Err(Error::Unavailable(_)) => return message.ack_with(AckKind::Nak(Some(AFTER_ERROR))).await,
             Err(why) => {
                 let sequence = info.stream_sequence;
                 let cause =
@@ -139,10 +140,16 @@ impl Subscription<'_> {
         message.ack_with(reply).await
     }
 
-    fn input_of(&self, message: &Message) -> Result<Json> {
-        let payload = message.payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&message.payload);
-        let input = Json::from_slice(payload).map_err(|why| Error::Invalid(format!("it is not JSON: {why}")))?;
-        start::admit(self.runs, self.flow, input, &Start::default())
+    async fn input_of(&self, message: &Message) -> Result<Json> {
+        let runs = self.runs.clone();
+        let flow = self.flow.clone();
+        let payload = message.payload.clone();
+        let read = move || {
+            let json = payload.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&payload);
+            let input = Json::from_slice(json).map_err(|why| Error::Invalid(format!("it is not JSON: {why}")))?;
+            start::admit(&runs, &flow, input, &Start::default())
+        };
+        self.runs.env.account.cpu.run_on(message.payload.len() as u64, read).await?
     }
 
     /// What is kept of a message that can never be an input.

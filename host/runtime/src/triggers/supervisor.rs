@@ -1,6 +1,6 @@
 //! Keeps the schedules and consumers of each flow's newest version at work, as far as the policy grants them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use stepbox_core::policy::Policy;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{cron, jetstream};
-use crate::catalog::flows::LoadedFlow;
+use crate::catalog::flows::{Changes, LoadedFlow};
 use crate::error::{Error, Result};
 use crate::runs::context::RunContext;
 
@@ -25,15 +25,22 @@ pub(crate) async fn supervise(runs: Arc<RunContext>) {
     let env = &runs.env;
     let mut armed = HashMap::new();
     let mut policy = env.policy();
+    let mut must_look_at_all = true;
     loop {
         if !Arc::ptr_eq(&policy, &env.policy()) {
             armed.clear();
+            must_look_at_all = true;
             policy = env.policy();
         }
+        let mut changes = runs.catalog.flows.take_changes();
+        if std::mem::take(&mut must_look_at_all) {
+            changes = Changes::Any;
+        }
         let grants_any = policy.triggers.cron || !policy.triggers.jetstream.is_empty();
-        if grants_any && let Err(error) = arm_all(&runs, &policy, &mut armed).await {
+        if grants_any && let Err(error) = arm_changed(&runs, &policy, changes, &mut armed).await {
             tracing::error!(tenant = &*env.name, %error, "cannot set up triggers");
             env.clock().sleep(AFTER_ERROR).await;
+            must_look_at_all = true;
             continue;
         }
         tokio::select! {
@@ -43,17 +50,24 @@ pub(crate) async fn supervise(runs: Arc<RunContext>) {
     }
 }
 
-async fn arm_all(runs: &Arc<RunContext>, policy: &Policy, armed: &mut HashMap<String, Armed>) -> Result<()> {
+async fn arm_changed(
+    runs: &Arc<RunContext>,
+    policy: &Policy,
+    changes: Changes,
+    armed: &mut HashMap<String, Armed>,
+) -> Result<()> {
     let flows = &runs.catalog.flows;
-    let mut newest = BTreeMap::new();
-    for flow in flows.all().await? {
-        newest.entry(flow.name).or_insert(flow.version);
-    }
-    armed.retain(|name, armed| newest.get(name) == Some(&armed.version));
-    for (name, version) in newest {
-        if armed.contains_key(&name) {
+    let names: BTreeSet<String> = match changes {
+        Changes::Named(names) => names,
+        Changes::Any => flows.all().await?.into_iter().map(|flow| flow.name).chain(armed.keys().cloned()).collect(),
+    };
+    for name in names {
+        let newest = flows.newest_version(&name).await?;
+        if armed.get(&name).map(|armed| armed.version) == newest {
             continue;
         }
+        armed.remove(&name);
+        let Some(version) = newest else { continue };
         let stop = runs.env.stop.child_token();
         if flows.has_triggers(&name, version).await? {
             match flows.get(&name, Some(version)).await {

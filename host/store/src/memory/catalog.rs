@@ -15,6 +15,8 @@ type Version = (String, Reverse<u32>);
 #[derive(Debug, Clone, Default)]
 pub(super) struct Catalog {
     components: BTreeMap<Version, (ComponentRow, Arc<[u8]>)>,
+    /// By digest.
+    signatures: BTreeMap<String, String>,
     flows: BTreeMap<Version, (FlowRow, String)>,
     /// The last version of each flow, deleted or not.
     last_versions: BTreeMap<String, u32>,
@@ -24,8 +26,9 @@ impl Catalog {
     /// What it counts for in the tenant's usage.
     pub(super) fn bytes(&self) -> i64 {
         let components: i64 = self.components.values().map(|(row, _)| row.size).sum();
-        let flows: usize = self.flows.values().map(|(_, source)| source.len()).sum();
-        components + flows as i64
+        let flows: usize = self.flows.values().map(|(row, source)| source.len() + row.pins.len()).sum();
+        let signatures: usize = self.signatures.values().map(String::len).sum();
+        components + (flows + signatures) as i64
     }
 
     pub(super) fn components(&self, name: Option<&str>) -> Vec<ComponentRow> {
@@ -55,7 +58,18 @@ impl Catalog {
     pub(super) fn remove_component(&mut self, name: &str) -> Result<()> {
         self.listing().check_removing_component(name)?;
         self.components.retain(|(other, _), _| other != name);
+        self.signatures.retain(|digest, _| self.components.values().any(|(row, _)| row.digest == *digest));
         Ok(())
+    }
+
+    pub(super) fn signature(&self, digest: &str) -> Option<String> {
+        self.signatures.get(digest).cloned()
+    }
+
+    pub(super) fn add_signature(&mut self, digest: &str, signature: &str) {
+        if self.components.values().any(|(row, _)| row.digest == digest) {
+            self.signatures.entry(digest.into()).or_insert_with(|| signature.into());
+        }
     }
 
     pub(super) fn flows(&self, name: Option<&str>) -> Vec<FlowRow> {

@@ -6,16 +6,20 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::history::{RunStatus, RunSummary};
+use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
 use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
+use stepbox_core::protocol::StoredVersion;
+use stepbox_core::stored::{Contents, Needs};
 
 use super::catalog::Catalog;
 use super::run::{Run, read_history};
+use super::tenant::Tenant;
 use crate::judge::{self, KeyView, Revision, View};
 use crate::model::{
-    Cached, Commit, CommitError, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, MAX_SWEPT, Result, RunId, RunWrite,
-    StoredRun, Usage, run_key,
+    Assembly, Commit, CommitError, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, Outstanding, Piece, Result,
+    Retention, RunId, RunWrite, StoredRun, StoredVisit, Usage, run_key,
 };
 
 /// A shared store with no clock, threads or I/O: the same calls always give the same answers. A clone shares its runs
@@ -28,16 +32,6 @@ pub struct MemoryDatabase {
     hosts: BTreeSet<i64>,
     last_host: i64,
     tenants: BTreeMap<Arc<str>, Tenant>,
-}
-
-#[derive(Debug, Clone, Default)]
-struct Tenant {
-    usage: Usage,
-    runs: BTreeMap<RunId, Arc<Run>>,
-    runs_by_key: BTreeMap<String, RunId>,
-    values: BTreeMap<String, Bytes>,
-    cache: BTreeMap<[u8; 32], Arc<Cached>>,
-    catalog: Arc<Catalog>,
 }
 
 /// Hosts and their leases.
@@ -104,17 +98,21 @@ impl MemoryDatabase {
         claimed
     }
 
+    pub fn outstanding(&self, host: i64, until: Timestamp) -> Outstanding {
+        let mut outstanding = Outstanding::default();
+        for tenant in self.tenants.keys() {
+            let wake = self.next_wake(host, tenant).filter(|wake| *wake <= until);
+            outstanding.wakes.extend(wake.map(|wake| (tenant.to_string(), wake)));
+            outstanding.under_way.extend(self.abandoned(host, tenant).into_iter().map(|id| (tenant.to_string(), id)));
+        }
+        outstanding
+    }
+
     pub fn abandoned(&self, host: i64, tenant: &str) -> Vec<RunId> {
         self.runs_of(tenant)
             .filter(|(_, run)| run.owner == Some(host) && run.wake.is_none())
             .map(|(id, _)| id)
             .collect()
-    }
-}
-
-impl Tenant {
-    fn runs_of(&mut self, host: i64) -> impl Iterator<Item = &mut Run> {
-        self.runs.values_mut().filter(move |run| run.owner == Some(host)).map(Arc::make_mut)
     }
 }
 
@@ -133,6 +131,7 @@ impl MemoryDatabase {
                 None => tenant.values.remove(key),
             };
         }
+        tenant.pieces.extend(changes.pieces.into_iter().map(|piece| (piece.digest, piece.clone())));
         for entry in changes.cache {
             tenant.cache.insert(entry.key, Arc::new(entry.clone()));
         }
@@ -188,20 +187,38 @@ impl MemoryDatabase {
         }
     }
 
-    pub fn shown(&self, host: i64, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>> {
-        let Some(run) = self.run(tenant, id) else { return Ok(None) };
-        let mut shown = self.stored(host, run);
-        shown.parts.retain(|part| SHOWN_TABLES.contains(&part.table.as_str()));
-        shown.visits = read_history(run.history.values().rev().take(visits as usize))?;
-        shown.visits.reverse();
-        Ok(Some(shown))
+    pub fn version(&self, tenant: &str, id: RunId) -> Option<StoredVersion> {
+        self.run(tenant, id).map(|run| StoredVersion { status: run.summary.status, revision: run.revision })
     }
 
-    pub fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>> {
+    pub fn shown(&self, host: i64, tenant: &str, id: RunId, visits: u32) -> Option<StoredRun> {
+        let run = self.run(tenant, id)?;
+        let mut shown = self.stored(host, run);
+        shown.parts.retain(|part| SHOWN_TABLES.contains(&part.table.as_str()));
+        shown.visits = read_history(run.history.values().rev().take(visits as usize));
+        shown.visits.reverse();
+        Some(shown)
+    }
+
+    pub fn visits(&self, id: RunId, places: Range<u64>) -> Vec<StoredVisit> {
         match self.run_of_any_tenant(id) {
             Some(run) if !places.is_empty() => read_history(run.history.range(places).map(|(_, entry)| entry)),
-            _ => Ok(Vec::new()),
+            _ => Vec::new(),
         }
+    }
+
+    pub fn pieces(&self, tenant: &str, digests: &[Digest]) -> Vec<Piece> {
+        digests.iter().filter_map(|digest| self.tenants.get(tenant)?.pieces.get(digest).cloned()).collect()
+    }
+
+    /// The contents that `documents` name.
+    pub fn contents<'a>(&self, tenant: &str, documents: impl IntoIterator<Item = &'a str>) -> Result<Contents> {
+        let needs = Needs::of(documents)?;
+        let mut assembly = Assembly::default();
+        for _ in 0..Assembly::ROUNDS {
+            assembly.add(self.pieces(tenant, &assembly.lacking(&needs)));
+        }
+        assembly.contents(&needs)
     }
 
     pub fn runs(&self, tenant: &str, filter: &Filter) -> Vec<RunSummary> {
@@ -226,22 +243,13 @@ impl MemoryDatabase {
     }
 
     /// Says whether there may be more to remove.
-    pub fn sweep(&mut self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> bool {
-        let Some(tenant) = self.tenants.get_mut(tenant) else { return false };
-        let mut removed_any = false;
-        let old_runs = tenant.runs.extract_if(..RunId::at(cutoff), |_, run| run.has_expired(cutoff));
-        for (_, run) in old_runs.take(MAX_SWEPT as usize) {
-            if let Some(key) = &run.stored_key {
-                tenant.runs_by_key.remove(key);
-            }
-            tenant.usage.bytes -= run.bytes;
-            removed_any = true;
-        }
-        for (_, entry) in tenant.cache.extract_if(.., |_, entry| entry.expires < now).take(MAX_SWEPT as usize) {
-            tenant.usage.bytes -= entry.output.len() as i64;
-            removed_any = true;
-        }
-        removed_any
+    pub fn sweep(&mut self, tenant: &str, retention: &Retention) -> bool {
+        self.tenants.get_mut(tenant).is_some_and(|tenant| tenant.sweep(retention))
+    }
+
+    pub fn delete(&mut self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Vec<RunId> {
+        let Some(tenant) = self.tenants.get_mut(tenant) else { return Vec::new() };
+        ids.iter().copied().filter(|id| tenant.delete(*id, cutoff)).collect()
     }
 
     pub fn usage(&self, tenant: &str) -> Usage {
@@ -315,6 +323,18 @@ impl View for MemoryDatabase {
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
         Ok(self.tenants.get(tenant).is_some_and(|tenant| tenant.runs_by_key.contains_key(key)))
+    }
+
+    fn value_size(&self, tenant: &str, key: &str) -> Result<Option<i64>> {
+        Ok(judge::size_of_value(&self.get(tenant, key)))
+    }
+
+    fn has_piece(&self, tenant: &str, digest: &Digest) -> Result<bool> {
+        Ok(self.tenants.get(tenant).is_some_and(|tenant| tenant.pieces.contains_key(digest)))
+    }
+
+    fn unfinished(&self, tenant: &str) -> Result<i64> {
+        Ok(self.usage(tenant).unfinished)
     }
 
     fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>> {

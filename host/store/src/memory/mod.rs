@@ -4,6 +4,7 @@ mod catalog;
 mod database;
 mod run;
 mod store;
+mod tenant;
 
 pub use self::database::MemoryDatabase;
 pub use self::store::{Fault, MemoryStore};

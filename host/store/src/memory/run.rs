@@ -1,12 +1,13 @@
 //! One stored run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::history::{RunStatus, RunSummary};
+use stepbox_core::json::Digest;
 use stepbox_core::machine::{KeyOwner, Part};
 
-use crate::model::{Filter, MAX_HISTORY_BYTES, Result, RunId, RunWrite, parse_visit, run_key};
+use crate::model::{Filter, MAX_HISTORY_BYTES, Retention, RunId, RunWrite, StoredVisit, run_key};
 
 #[derive(Debug, Clone)]
 pub(super) struct Run {
@@ -22,14 +23,8 @@ pub(super) struct Run {
     /// By table and key.
     parts: BTreeMap<(String, String), String>,
     /// By place.
-    pub history: BTreeMap<u64, Entry>,
-}
-
-/// A visit and its compensation, as JSON.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Entry {
-    visit: String,
-    compensation: Option<String>,
+    pub history: BTreeMap<u64, StoredVisit>,
+    pub holds: BTreeSet<Digest>,
 }
 
 impl Run {
@@ -46,6 +41,7 @@ impl Run {
             state: String::new(),
             parts: BTreeMap::new(),
             history: BTreeMap::new(),
+            holds: BTreeSet::new(),
         }
     }
 
@@ -53,6 +49,7 @@ impl Run {
         self.owner = write.owner(host);
         self.revision = write.revision + 1;
         self.bytes += write.adds.bytes;
+        self.holds.extend(write.holds);
         let checkpoint = write.checkpoint;
         self.summary = checkpoint.summary;
         self.wake = checkpoint.wake;
@@ -115,24 +112,27 @@ impl Run {
         self.stored_key.as_ref().is_some_and(|key| forms.iter().any(|form| key.starts_with(form)))
     }
 
-    /// Whether retention removes it.
-    pub(super) fn has_expired(&self, cutoff: Timestamp) -> bool {
-        matches!(self.summary.status, RunStatus::Completed | RunStatus::Cancelled)
-            && !self.has_unsettled
-            && self.summary.ended_at.is_some_and(|ended| ended < cutoff)
+    pub(super) fn can_be_deleted(&self) -> bool {
+        self.summary.status.has_ended() && !self.has_unsettled
+    }
+
+    pub(super) fn has_expired(&self, retention: &Retention) -> bool {
+        let is_failed = self.summary.status == RunStatus::Failed;
+        let cutoff = if is_failed { retention.failed_cutoff } else { Some(retention.cutoff) };
+        self.can_be_deleted() && self.summary.ended_at.zip(cutoff).is_some_and(|(ended, cutoff)| ended < cutoff)
     }
 }
 
-/// Reads as many of `entries` as fit in one answer.
-pub(super) fn read_history<'a>(entries: impl Iterator<Item = &'a Entry>) -> Result<Vec<Visit>> {
+/// As many of `entries` as fit in one answer.
+pub(super) fn read_history<'a>(entries: impl Iterator<Item = &'a StoredVisit>) -> Vec<StoredVisit> {
     let mut visits = Vec::new();
     let mut bytes = 0;
-    for Entry { visit, compensation } in entries {
+    for entry in entries {
         if bytes >= MAX_HISTORY_BYTES {
             break;
         }
-        bytes += visit.len() + compensation.as_ref().map_or(0, String::len);
-        visits.push(parse_visit(visit, compensation.as_deref())?);
+        bytes += entry.documents().map(str::len).sum::<usize>();
+        visits.push(entry.clone());
     }
-    Ok(visits)
+    visits
 }

@@ -8,16 +8,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::history::{RunStatus, RunSummary};
+use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
 use stepbox_core::machine::KeyOwner;
+use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
 use super::catalog::Catalog;
 use super::database::MemoryDatabase;
 use crate::model::{
-    Cause, Commit, CommitError, CommitResult, ComponentRow, Error, Filter, FlowRow, Installation, Notice, Receipt,
-    Result, RunId, StoredRun, Usage,
+    Cause, Commit, CommitError, CommitResult, ComponentRow, Error, Filter, FlowRow, Installation, Notice, Outstanding,
+    Piece, Receipt, Result, Retention, RunId, StoredRun, StoredVisit, Usage,
 };
 use crate::traits::{CatalogStore, ClusterStore, KeyStore, RunStore, Store};
 
@@ -94,6 +96,7 @@ struct Host {
     answers_to_lose: usize,
     component_reads: usize,
     flow_reads: usize,
+    piece_reads: usize,
 }
 
 /// A store that is gone when its last host is dropped. Faults and counts are each host's own.
@@ -157,6 +160,11 @@ impl MemoryStore {
     /// How often [`CatalogStore::flow`] has been called.
     pub fn flow_reads(&self) -> usize {
         self.host.lock().flow_reads
+    }
+
+    /// How many pieces [`RunStore::pieces`] has been asked for.
+    pub fn piece_reads(&self) -> usize {
+        self.host.lock().piece_reads
     }
 
     /// Runs `work` with this host's number, unless the store is closed.
@@ -241,11 +249,20 @@ impl RunStore for MemoryStore {
     }
 
     async fn shown(&self, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>> {
-        self.read(|database, host| database.shown(host, tenant, id, visits)).await?
+        self.read(|database, host| database.shown(host, tenant, id, visits)).await
     }
 
-    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>> {
-        self.read(|database, _| database.visits(id, places)).await?
+    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<StoredVisit>> {
+        self.read(|database, _| database.visits(id, places)).await
+    }
+
+    async fn version(&self, tenant: &str, id: RunId) -> Result<Option<StoredVersion>> {
+        self.read(|database, _| database.version(tenant, id)).await
+    }
+
+    async fn pieces(&self, tenant: &str, digests: &[Digest]) -> Result<Vec<Piece>> {
+        self.host.lock().piece_reads += digests.len();
+        self.read(|database, _| database.pieces(tenant, digests)).await
     }
 
     async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>> {
@@ -272,8 +289,17 @@ impl RunStore for MemoryStore {
         self.read(|database, host| database.abandoned(host, tenant)).await
     }
 
-    async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool> {
-        self.write(|cluster, _| Ok(cluster.database.sweep(tenant, cutoff, now)))
+    async fn sweep(&self, tenant: &str, retention: &Retention) -> Result<bool> {
+        self.write(|cluster, _| Ok(cluster.database.sweep(tenant, retention)))
+    }
+
+    async fn delete(&self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>> {
+        self.write(|cluster, _| Ok(cluster.database.delete(tenant, ids, cutoff)))
+    }
+
+    /// Deleting leaves nothing here.
+    async fn purge(&self, _tenant: &str) -> Result<bool> {
+        Ok(false)
     }
 
     async fn usage(&self, tenant: &str) -> Result<Usage> {
@@ -330,6 +356,17 @@ impl CatalogStore for MemoryStore {
         })
     }
 
+    async fn signature(&self, tenant: &str, digest: &str) -> Result<Option<String>> {
+        self.read(|database, _| database.catalog(tenant).signature(digest)).await
+    }
+
+    async fn add_signature(&self, tenant: &str, digest: &str, signature: &str) -> Result<()> {
+        self.change_catalog(tenant, None, |catalog| {
+            catalog.add_signature(digest, signature);
+            Ok(())
+        })
+    }
+
     async fn flows(&self, tenant: &str, name: Option<&str>) -> Result<Vec<FlowRow>> {
         self.read(|database, _| database.catalog(tenant).flows(name)).await
     }
@@ -371,6 +408,10 @@ impl ClusterStore for MemoryStore {
         self.host.lock().notices.take()
     }
 
+    async fn outstanding(&self, until: Timestamp) -> Result<Outstanding> {
+        self.read(|database, host| database.outstanding(host, until)).await
+    }
+
     async fn ask_for(&self, tenant: &str, run: RunId, urgent: bool) -> Result<()> {
         self.write(|cluster, _| {
             cluster.announce(&Notice::Wanted { tenant: tenant.into(), run, urgent });
@@ -391,6 +432,10 @@ impl ClusterStore for MemoryStore {
 impl Store for MemoryStore {
     async fn backup(&self, _file: &Path) -> Result<()> {
         Err(Error::Unusable("a store in memory cannot be backed up".into()))
+    }
+
+    async fn shrink(&self, _bytes: u64) -> Result<()> {
+        Ok(())
     }
 
     async fn close(&self) {

@@ -14,9 +14,10 @@ use crate::model::Result;
 
 /// The oldest format that can be read as it is. A store that is opened for reading only is not migrated.
 pub(crate) const OLDEST_READABLE: i64 = 1;
-/// Gives one SQLite connection the columns that today's queries read and format 1 lacks. The file stays as it is.
+/// Gives one SQLite connection the tables and columns that today's queries read and format 1 lacks. The file stays as it is.
 pub(crate) const FORMAT_1_VIEWS: &str = "CREATE TEMP VIEW components AS \
-    SELECT tenant, name, version, digest, size, at, 0 AS for_deploy FROM main.components";
+    SELECT tenant, name, version, digest, size, at, 0 AS for_deploy FROM main.components; \
+    CREATE TEMP VIEW signatures AS SELECT '' AS tenant, '' AS digest, '' AS wit WHERE FALSE";
 
 /// `from` is 0 for an empty store.
 pub(crate) async fn upgrade(store: &impl Transaction, from: i64) -> Result<()> {
@@ -34,5 +35,8 @@ async fn to_format_2(store: &impl Transaction) -> Result<()> {
     for rewrite in &doubt::REWRITES {
         rewrite.apply(store).await?;
     }
-    Ok(())
+    let sqlite = include_str!("2.storage.sqlite.sql");
+    store.script(Script { sqlite, postgres: include_str!("2.storage.postgres.sql") }).await?;
+    let recount = include_str!("2.usage.sql");
+    store.script(Script { sqlite: recount, postgres: recount }).await
 }

@@ -1,6 +1,7 @@
 //! What one run asks to have written, all together or not at all.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -8,7 +9,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use stepbox_core::history::RunStatus;
-use stepbox_core::kv::{Transaction, Write};
+use stepbox_core::json::Digest;
+use stepbox_core::kv::Transaction;
 use stepbox_core::machine::Checkpoint;
 pub use stepbox_core::protocol::CacheEntry as Cached;
 use stepbox_core::protocol::{CommitOutcome, RunChange};
@@ -16,7 +18,16 @@ use tokio::sync::oneshot;
 
 use super::error::Error;
 use super::id::RunId;
+use super::layout::Layout;
+use super::piece::{self, Piece};
 use super::run_key;
+
+/// What it takes in a store to say that a run holds a piece.
+const HOLDING_OVERHEAD: i64 = 120;
+/// What the row of a piece has besides its bytes.
+const PIECE_KEY: u64 = 100;
+/// Writing one more row takes about as long as writing this many more bytes.
+const ROW_COST: usize = 400;
 
 #[derive(Debug, Clone)]
 pub struct Commit {
@@ -25,16 +36,61 @@ pub struct Commit {
     pub runs: Vec<RunWrite>,
     pub kv: Transaction,
     pub cache: Vec<Cached>,
+    /// If it adds an unfinished run, it is refused when the tenant would then have more than this.
+    pub max_unfinished: Option<u64>,
+    pub(crate) staging: Option<Staging>,
+}
+
+/// The pieces of a large commit are written ahead of it, a few at a time, so that no transaction is long.
+#[derive(Debug, Clone)]
+pub(crate) struct Staging {
+    /// Holds them until their run does. It is minus the time in microseconds, and so no run's id.
+    pub holder: i64,
+    /// Empty in the commit that they were written ahead of.
+    pub pieces: Vec<Piece>,
 }
 
 impl Commit {
-    /// Roughly how many bytes it writes.
-    pub(crate) fn size(&self) -> usize {
-        let value_size = |write: &Write| if let Write::Set(value) = write { value.len() } else { 0 };
-        let runs: usize = self.runs.iter().map(RunWrite::size).sum();
-        let values: usize = self.kv.writes.values().map(value_size).sum();
-        let cache: usize = self.cache.iter().map(|entry| entry.output.len()).sum();
-        runs + values + cache
+    pub fn new(tenant: Arc<str>, runs: Vec<RunWrite>) -> Self {
+        Self { tenant, runs, kv: Transaction::default(), cache: Vec::new(), max_unfinished: None, staging: None }
+    }
+
+    /// The work that it is to write it, in bytes.
+    pub fn cost(&self) -> usize {
+        let runs: usize = self.runs.iter().map(RunWrite::cost).sum();
+        let keys = self.kv.size() + ROW_COST * (self.kv.reads.len() + self.kv.writes.len());
+        let cache: usize = self.cache.iter().map(|entry| ROW_COST + entry.output.len()).sum();
+        let pieces: usize = self.pieces().map(|piece| ROW_COST + piece.bytes.len()).sum();
+        runs + keys + cache + pieces
+    }
+
+    /// Adds what its runs' rows and pieces take in a database besides their bytes.
+    pub(crate) fn add_padding(&mut self, layout: Layout) {
+        for run in &mut self.runs {
+            let sizes = &run.checkpoint.sizes;
+            run.adds.bytes += sizes.growth(|size| layout.padding(size)) + sizes.run.growth(|_| layout.run_padding());
+            for piece in &mut run.pieces {
+                piece.padding = layout.padding(piece.bytes.len() as u64 + PIECE_KEY);
+            }
+        }
+    }
+
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &Piece> {
+        let staged = self.staging.iter().flat_map(|staging| &staging.pieces);
+        staged.chain(self.runs.iter().flat_map(|run| &run.pieces))
+    }
+
+    /// Who comes to hold which piece.
+    pub(crate) fn holdings(&self) -> impl Iterator<Item = (i64, &Digest)> {
+        let staged =
+            self.staging.iter().flat_map(|staging| staging.pieces.iter().map(|piece| (staging.holder, &piece.digest)));
+        staged.chain(self.runs.iter().flat_map(|run| run.holds.iter().map(|digest| (run.id.0, digest))))
+    }
+
+    /// The holdings of staged pieces that its runs take over.
+    pub(crate) fn ended_holdings(&self) -> impl Iterator<Item = (i64, &Digest)> {
+        let holds = || self.runs.iter().flat_map(|run| &run.holds);
+        self.staging.iter().flat_map(move |staging| holds().map(|digest| (staging.holder, digest)))
     }
 
     /// The idempotency keys of the runs that it starts, as they are stored.
@@ -59,6 +115,10 @@ pub struct RunWrite {
     pub revision: i64,
     /// What it adds to the tenant's usage.
     pub adds: Usage,
+    /// The pieces that the run comes to hold. A piece is stored for as long as any run holds it.
+    pub holds: Vec<Digest>,
+    /// Those of them that have not been written ahead.
+    pub pieces: Vec<Piece>,
 }
 
 impl RunWrite {
@@ -67,21 +127,28 @@ impl RunWrite {
         Some(run_key::stored(self.checkpoint.key_owner, self.checkpoint.summary.key.as_deref()?))
     }
 
-    pub fn new(id: RunId, change: RunChange) -> Self {
+    /// Cuts up and compresses the change's contents, which takes time if they are large. `held` are pieces that the
+    /// run is known to hold already.
+    pub fn new(id: RunId, mut change: RunChange, held: &BTreeSet<Digest>) -> Self {
+        let pieces = piece::cut(&std::mem::take(&mut change.checkpoint.contents), held);
+        let bytes = change.checkpoint.sizes.growth(|size| size) + HOLDING_OVERHEAD * pieces.len() as i64;
         Self {
             id,
             is_new: change.replaces.is_none(),
             revision: change.replaces.map_or(0, |stored| stored.revision),
-            adds: Usage { bytes: change.added_bytes(), unfinished: change.added_unfinished() },
+            adds: Usage { bytes, unfinished: change.added_unfinished() },
+            holds: pieces.iter().map(|piece| piece.digest).collect(),
+            pieces,
             checkpoint: change.checkpoint,
         }
     }
 
-    fn size(&self) -> usize {
+    fn cost(&self) -> usize {
         let Checkpoint { state, parts, visits, compensations, .. } = &self.checkpoint;
         let history: usize = visits.iter().chain(compensations).map(|(_, visit)| visit.len()).sum();
-        let parts: usize = parts.iter().filter_map(|part| part.row.as_ref()).map(String::len).sum();
-        state.len() + parts + history
+        let parts_size: usize = parts.iter().filter_map(|part| part.row.as_ref()).map(String::len).sum();
+        let rows = 1 + parts.len() + visits.len() + compensations.len() + self.holds.len();
+        state.len() + parts_size + history + ROW_COST * rows
     }
 
     /// The run's owner in a shared store once `host` has committed this. A run with a time to wake at has none.
@@ -112,6 +179,11 @@ pub enum CommitError {
     Conflict,
     #[error("another run has the idempotency key")]
     Duplicate,
+    #[error("the tenant has as many unfinished runs as it may")]
+    TooManyUnfinished,
+    /// A piece that was to be written ahead of it is not there. Sending it again may work.
+    #[error("a part of a large value could not be written")]
+    PieceIsMissing,
     /// The stored run is not the one that the commit builds on: another host has taken it, or it has been removed.
     #[error("another host has taken the run")]
     Fenced,
@@ -130,7 +202,8 @@ impl CommitError {
             Self::Fenced => CommitOutcome::Fenced,
             Self::Unknown => CommitOutcome::Unknown,
             Self::Store(error) if error.is_outage() => CommitOutcome::Unavailable { retry_after: next_pause() },
-            Self::Store(_) | Self::Duplicate => CommitOutcome::Refused,
+            Self::PieceIsMissing => CommitOutcome::Unavailable { retry_after: next_pause() },
+            Self::Store(_) | Self::Duplicate | Self::TooManyUnfinished => CommitOutcome::Refused,
         }
     }
 }

@@ -3,14 +3,18 @@
 mod commit;
 mod error;
 mod id;
+mod layout;
 mod notice;
+mod piece;
 mod rows;
 pub(crate) mod run_key;
 
 pub use self::commit::{Cached, Commit, CommitError, Receipt, RunWrite, Usage};
-pub(crate) use self::commit::{CommitResult, Reply};
+pub(crate) use self::commit::{CommitResult, Reply, Staging};
 pub use self::error::{Cause, Error, FORMAT, Result};
 pub use self::id::RunId;
+pub(crate) use self::layout::Layout;
 pub use self::notice::Notice;
-pub use self::rows::{ComponentRow, Filter, FlowRow, Installation, StoredRun};
-pub(crate) use self::rows::{MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT, parse_visit};
+pub use self::piece::{Assembly, Piece};
+pub use self::rows::{ComponentRow, Filter, FlowRow, Installation, Outstanding, Retention, StoredRun, StoredVisit};
+pub(crate) use self::rows::{MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT};

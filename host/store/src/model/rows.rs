@@ -1,8 +1,9 @@
 //! What reads ask for and give.
 
 use jiff::Timestamp;
-use stepbox_core::history::{self, RunStatus, Visit};
+use stepbox_core::history::{ExactVisit, RunStatus};
 use stepbox_core::machine::Part;
+use stepbox_core::stored::{self, Contents};
 
 use super::error::Result;
 use super::id::RunId;
@@ -24,7 +25,67 @@ pub struct StoredRun {
     pub state: String,
     pub parts: Vec<Part>,
     /// The newest of its history, oldest first.
-    pub visits: Vec<Visit>,
+    pub visits: Vec<StoredVisit>,
+}
+
+impl StoredRun {
+    pub fn documents(&self) -> impl Iterator<Item = &str> {
+        let parts = self.parts.iter().filter_map(|part| part.row.as_deref());
+        [self.state.as_str()].into_iter().chain(parts).chain(self.visits.iter().flat_map(StoredVisit::documents))
+    }
+}
+
+/// The documents of an entry of the history.
+#[derive(Debug, Clone, Default)]
+pub struct StoredVisit {
+    pub visit: String,
+    pub compensation: Option<String>,
+}
+
+impl StoredVisit {
+    pub fn documents(&self) -> impl Iterator<Item = &str> {
+        [self.visit.as_str()].into_iter().chain(self.compensation.as_deref())
+    }
+
+    pub fn decode(&self, contents: &Contents) -> Result<ExactVisit> {
+        Ok(ExactVisit::decode(&self.visit, self.compensation.as_deref(), contents)?)
+    }
+
+    /// How many of the first of `visits` fit in one answer, with their values in place.
+    pub fn how_many_fit<'a>(visits: impl Iterator<Item = &'a Self>) -> Result<usize> {
+        let mut size = 0;
+        let mut count = 0;
+        for visit in visits {
+            if size >= MAX_HISTORY_BYTES as u64 {
+                break;
+            }
+            for document in visit.documents() {
+                size += stored::full_size(document)?;
+            }
+            count += 1;
+        }
+        Ok(count)
+    }
+}
+
+/// What a sweep removes. It leaves every run that has unsettled writes.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    /// Cache entries that have expired by then go.
+    pub now: Timestamp,
+    /// Completed and cancelled runs that ended before then go, as do the idempotency keys of any that are deleted.
+    pub cutoff: Timestamp,
+    /// Likewise for failed runs.
+    pub failed_cutoff: Option<Timestamp>,
+}
+
+/// The work that a shared store has for one host, over all tenants.
+#[derive(Debug, Default)]
+pub struct Outstanding {
+    /// The tenants with a run that is soon due and that no other host holds, each with the earliest such time.
+    pub wakes: Vec<(String, Timestamp)>,
+    /// The runs that this host is to be driving, each with its tenant.
+    pub under_way: Vec<(String, RunId)>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -85,10 +146,4 @@ pub struct Installation {
     pub id: String,
     /// Whether a release of format 1 may have made JetStream consumers for it. Those do not say whose they are.
     pub had_flows_in_format_1: bool,
-}
-
-/// An entry of the history, from its JSON and that of its compensation.
-pub(crate) fn parse_visit(visit: &str, compensation: Option<&str>) -> Result<Visit> {
-    let compensation = compensation.map(serde_json::from_str).transpose()?;
-    Ok(history::compensated(serde_json::from_str(visit)?, compensation))
 }

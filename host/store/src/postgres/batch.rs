@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use stepbox_core::kv::{Bytes, Scan};
+use stepbox_core::json::Digest;
+use stepbox_core::kv::{Bytes, Scan, Write};
 
 use super::notices::notify;
 use super::wire::{Columns, Statement};
-use crate::judge::{Changes, KeyView, Revision, View, first_key_of, judge};
+use crate::judge::{Changes, KeyView, Revision, View, first_key_of, judge, size_of_value};
 use crate::model::{Cached, Commit, CommitError, Notice, Result, RunId, RunWrite, Usage};
 use crate::sql::keys::{FetchedKeys, scan_query};
 use crate::sql::{Rows, ToValue};
@@ -16,7 +17,14 @@ const RUNS_PER_NOTICE: usize = 300;
 
 const LOCK_TENANTS: &str =
     "SELECT pg_advisory_xact_lock(hashtext('stepbox'), hashtext(tenant)) FROM unnest($1::text[]) AS tenant";
-const REVISIONS: &str = "SELECT id, revision FROM runs WHERE id = ANY ($1) ORDER BY id FOR UPDATE";
+/// A deleted run counts as absent.
+const REVISIONS: &str = "SELECT id, revision FROM runs WHERE id = ANY ($1) AND status NOT IN ('deleting', 'deleted') \
+    ORDER BY id FOR UPDATE";
+const UNFINISHED: &str = "SELECT tenant, unfinished FROM usage WHERE tenant = ANY ($1)";
+const PIECES: &str = "SELECT tenant, digest FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, digest) \
+    JOIN pieces USING (tenant, digest)";
+const VALUE_SIZES: &str = "SELECT tenant, key, octet_length(value) FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, key) \
+    JOIN kv USING (tenant, key)";
 const TAKEN_KEYS: &str =
     "SELECT tenant, key FROM unnest($1::text[], $2::text[]) AS asked (tenant, key) JOIN runs USING (tenant, key)";
 const VALUES: &str =
@@ -41,6 +49,10 @@ const PUT_VALUES: &str = "INSERT INTO kv SELECT * FROM unnest($1::text[], $2::by
 const DROP_VALUES: &str = "DELETE FROM kv WHERE (tenant, key) IN (SELECT * FROM unnest($1::text[], $2::bytea[]))";
 const PUT_CACHE: &str = "INSERT INTO cache SELECT * FROM unnest($1::text[], $2::bytea[], $3::int8[], $4::text[]) \
     ON CONFLICT (tenant, key) DO UPDATE SET expires = excluded.expires, output = excluded.output";
+const PUT_PIECES: &str = "INSERT INTO pieces SELECT * FROM unnest($1::text[], $2::bytea[], $3::int8[], $4::bytea[])";
+const PUT_HOLDINGS: &str =
+    "INSERT INTO holdings SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[]) ON CONFLICT DO NOTHING";
+const DROP_HOLDINGS: &str = "DELETE FROM holdings WHERE (tenant, holder, digest) IN (SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[]))";
 const ADD_USAGE: &str = "INSERT INTO usage SELECT * FROM unnest($1::text[], $2::int8[], $3::int8[]) ON CONFLICT (tenant) DO UPDATE \
     SET bytes = usage.bytes + excluded.bytes, unfinished = usage.unfinished + excluded.unfinished RETURNING tenant, bytes, unfinished";
 
@@ -54,13 +66,20 @@ pub(super) enum Question<'a> {
     Revisions,
     TakenKeys,
     Values,
+    ValueSizes,
     CachedSizes,
+    Pieces,
+    Unfinished,
     Scan(&'a str, &'a Scan),
 }
 
 /// Whether it touches what other runs of its tenant touch too, so that hosts must take turns.
 fn is_contended(commit: &Commit) -> bool {
-    !commit.kv.is_empty() || !commit.cache.is_empty() || commit.new_keys().next().is_some()
+    !commit.kv.is_empty()
+        || !commit.cache.is_empty()
+        || commit.new_keys().next().is_some()
+        || commit.holdings().next().is_some()
+        || commit.max_unfinished.is_some()
 }
 
 /// Adds to `statements` those that lock and read all that the judge needs for `commits`, and says what each asks.
@@ -76,7 +95,10 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
     let mut runs = Columns::default();
     let mut new_keys = Columns::default();
     let mut values = Columns::default();
+    let mut value_sizes = Columns::default();
     let mut cached = Columns::default();
+    let mut pieces = Columns::default();
+    let mut limited = Columns::default();
     for commit in commits {
         let tenant = &*commit.tenant;
         for run in &commit.runs {
@@ -85,9 +107,18 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
         for key in commit.new_keys() {
             new_keys.push(row![tenant, *key]);
         }
-        let only_written = commit.kv.writes.keys().filter(|key| !commit.kv.reads.contains_key(*key));
-        for key in commit.kv.reads.keys().chain(only_written) {
+        for key in commit.kv.reads.keys() {
             values.push(row![tenant, key.as_bytes()]);
+        }
+        for (key, write) in commit.kv.writes.iter().filter(|(key, _)| !commit.kv.reads.contains_key(*key)) {
+            let wanted = if let Write::Add(_) = write { &mut values } else { &mut value_sizes };
+            wanted.push(row![tenant, key.as_bytes()]);
+        }
+        for (_, digest) in commit.holdings() {
+            pieces.push(row![tenant, digest[..]]);
+        }
+        if commit.max_unfinished.is_some() {
+            limited.push(row![tenant]);
         }
         for entry in &commit.cache {
             cached.push(row![tenant, entry.key[..]]);
@@ -100,7 +131,10 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
         (Question::Revisions, runs.statement(REVISIONS)),
         (Question::TakenKeys, new_keys.statement(TAKEN_KEYS)),
         (Question::Values, values.statement(VALUES)),
+        (Question::ValueSizes, value_sizes.statement(VALUE_SIZES)),
         (Question::CachedSizes, cached.statement(CACHED)),
+        (Question::Pieces, pieces.statement(PIECES)),
+        (Question::Unfinished, limited.statement(UNFINISHED)),
     ] {
         if let Some(statement) = statement {
             questions.push(question);
@@ -154,6 +188,9 @@ struct BatchView<'a> {
     revisions: HashMap<RunId, i64>,
     taken_keys: HashSet<(String, String)>,
     cached_sizes: HashMap<(String, Vec<u8>), i64>,
+    value_sizes: HashMap<(String, Vec<u8>), i64>,
+    pieces: HashSet<(String, Digest)>,
+    unfinished: HashMap<String, i64>,
     fetched: FetchedKeys,
     written: WrittenValues<'a>,
 }
@@ -167,6 +204,9 @@ impl<'a> BatchView<'a> {
                 Question::Revisions => view.revisions.extend(rows.all::<(RunId, i64)>()?),
                 Question::TakenKeys => view.taken_keys.extend(rows.all::<(String, String)>()?),
                 Question::CachedSizes => view.cached_sizes.extend(rows.all::<((String, Vec<u8>), i64)>()?),
+                Question::ValueSizes => view.value_sizes.extend(rows.all::<((String, Vec<u8>), i64)>()?),
+                Question::Pieces => view.pieces.extend(rows.all::<(String, Digest)>()?),
+                Question::Unfinished => view.unfinished.extend(rows.all::<(String, i64)>()?),
                 Question::Values => {
                     for (tenant, key, value) in rows.all()? {
                         view.fetched.add_value(tenant, key, value);
@@ -186,6 +226,10 @@ impl<'a> BatchView<'a> {
         for key in commit.new_keys() {
             self.taken_keys.insert((tenant.into(), key.into()));
         }
+        if changes.usage.unfinished != 0 {
+            *self.unfinished.entry(tenant.into()).or_default() += changes.usage.unfinished;
+        }
+        self.pieces.extend(changes.pieces.iter().map(|piece| (tenant.into(), piece.digest)));
         for (key, value) in changes.values {
             self.written.insert((tenant, key), value);
         }
@@ -236,6 +280,22 @@ impl View for BatchView<'_> {
         Ok(self.taken_keys.contains(&(tenant.into(), key.into())))
     }
 
+    fn value_size(&self, tenant: &str, key: &str) -> Result<Option<i64>> {
+        if let Some(value) = self.written.get(&(tenant, key)) {
+            return Ok(size_of_value(value));
+        }
+        let fetched = size_of_value(&self.fetched.value(tenant, key)?);
+        Ok(fetched.or_else(|| self.value_sizes.get(&(tenant.into(), key.into())).copied()))
+    }
+
+    fn has_piece(&self, tenant: &str, digest: &Digest) -> Result<bool> {
+        Ok(self.pieces.contains(&(tenant.into(), *digest)))
+    }
+
+    fn unfinished(&self, tenant: &str) -> Result<i64> {
+        Ok(self.unfinished.get(tenant).copied().unwrap_or(0))
+    }
+
     fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>> {
         Ok(self.cached_sizes.get(&(tenant.into(), key.into())).copied())
     }
@@ -249,6 +309,9 @@ struct Writes<'a> {
     dropped_parts: Columns,
     visits: Columns,
     compensations: Columns,
+    pieces: Columns,
+    holdings: Columns,
+    ended_holdings: Columns,
     cache: BTreeMap<(&'a str, [u8; 32]), &'a Cached>,
     usage: BTreeMap<&'a str, Usage>,
     settled: BTreeMap<&'a str, Vec<RunId>>,
@@ -259,6 +322,15 @@ impl<'a> Writes<'a> {
         let tenant = &*commit.tenant;
         for run in &commit.runs {
             self.add_run(tenant, run, host)?;
+        }
+        for piece in &changes.pieces {
+            self.pieces.push(row![tenant, piece.digest[..], piece.stored_size(), piece.bytes[..]]);
+        }
+        for (holder, digest) in commit.holdings() {
+            self.holdings.push(row![tenant, holder, digest[..]]);
+        }
+        for (holder, digest) in commit.ended_holdings() {
+            self.ended_holdings.push(row![tenant, holder, digest[..]]);
         }
         for id in commit.settled_runs() {
             self.settled.entry(tenant).or_default().push(id);
@@ -339,6 +411,9 @@ impl<'a> Writes<'a> {
             self.dropped_parts.statement(DROP_PARTS),
             self.visits.statement(PUT_VISITS),
             self.compensations.statement(PUT_COMPENSATIONS),
+            self.pieces.statement(PUT_PIECES),
+            self.holdings.statement(PUT_HOLDINGS),
+            self.ended_holdings.statement(DROP_HOLDINGS),
             values.statement(PUT_VALUES),
             dropped_values.statement(DROP_VALUES),
             cache.statement(PUT_CACHE),

@@ -12,8 +12,21 @@ use super::schema;
 use crate::model::{Error, Result};
 use crate::sqlite::Sqlite;
 
-const TABLES: &[&str] =
-    &["installation", "usage", "chunks", "components", "flows", "runs", "parts", "visits", "kv", "cache"];
+const TABLES: &[&str] = &[
+    "installation",
+    "usage",
+    "chunks",
+    "components",
+    "flows",
+    "runs",
+    "parts",
+    "visits",
+    "kv",
+    "cache",
+    "pieces",
+    "holdings",
+    "signatures",
+];
 /// How far reading may get ahead of writing.
 const ROWS_IN_FLIGHT: usize = 16;
 

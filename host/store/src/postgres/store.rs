@@ -15,8 +15,9 @@ use super::pool::{BEGIN_SNAPSHOT, BEGIN_WRITE, Connection, Pool};
 use super::wire::Statement;
 use super::writer::{Job, Writer};
 use super::{notices, schema};
-use crate::model::{Commit, Error, Notice, Receipt, Result, RunId};
-use crate::sql::{Backend, CatalogChange, Query, Rows, free_usage, query};
+use crate::judge::CACHE_OVERHEAD;
+use crate::model::{Commit, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
+use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, free_usage, query};
 use crate::traits::{ClusterStore, Store};
 
 /// Besides these, a host has one connection that writes commits and one that listens.
@@ -78,6 +79,10 @@ impl Backend for Postgres {
     /// a comparison of rows, and that tells a scan where to start but not where to stop, so it goes backwards.
     const OLD_RUNS: &str = "SELECT id FROM runs WHERE tenant = ?1 AND status = ?2 AND (unsettled, id) < (0, ?3) \
         AND ended < ?4 ORDER BY unsettled DESC, id DESC LIMIT ?5";
+    const SKIP_LOCKED: &str = " FOR UPDATE SKIP LOCKED";
+    const REVISION: &str = "revision";
+
+    const LAYOUT: Layout = Layout::Postgres;
 
     fn queue(&self, commit: Commit) -> Receipt {
         let (reply, receipt) = Receipt::pending();
@@ -101,6 +106,13 @@ impl Backend for Postgres {
     async fn write(&self, queries: Vec<Query>) -> Result<()> {
         self.connection().await?.transact(BEGIN_WRITE, &statements(queries), STATEMENT_TIMEOUT).await?;
         Ok(())
+    }
+
+    async fn remove(&self, tenant: &str, queries: Vec<Query>) -> Result<Vec<Rows>> {
+        // A commit that has pieces takes the same lock.
+        let lock = query!("SELECT pg_advisory_xact_lock(hashtext('stepbox'), hashtext(?1))", tenant);
+        let statements = statements([lock].into_iter().chain(queries));
+        Ok(self.connection().await?.transact(BEGIN_WRITE, &statements, STATEMENT_TIMEOUT).await?.split_off(1))
     }
 
     async fn change_catalog(
@@ -133,7 +145,9 @@ impl Backend for Postgres {
     }
 
     fn state_query(&self, tenant: &str, id: RunId) -> Query {
-        let sql = format!("SELECT state, revision, NOT {IS_FREE} FROM runs WHERE tenant = ?1 AND id = ?3");
+        let sql = format!(
+            "SELECT state, revision, NOT {IS_FREE} FROM runs WHERE tenant = ?1 AND id = ?3 AND {IS_NOT_DELETED}"
+        );
         query!(sql, tenant, self.host_number(), id)
     }
 
@@ -171,7 +185,7 @@ impl Backend for Postgres {
         vec![keys.with_sql(format!(
             "WITH gone AS (DELETE FROM cache WHERE tenant = ?1 AND key IN ({} FOR UPDATE SKIP LOCKED) RETURNING output) {}",
             keys.sql,
-            free_usage("octet_length(output)", "gone")
+            free_usage(&format!("{CACHE_OVERHEAD} + octet_length(output)"), "gone")
         ))]
     }
 }
@@ -195,6 +209,17 @@ impl ClusterStore for Postgres {
         self.notices.lock().take()
     }
 
+    async fn outstanding(&self, until: Timestamp) -> Result<Outstanding> {
+        let host = self.host_number();
+        let wakes = format!(
+            "SELECT tenant, wake FROM usage, LATERAL (SELECT wake FROM runs \
+             WHERE runs.tenant = usage.tenant AND wake <= ?1 AND {IS_FREE} ORDER BY wake LIMIT 1) AS earliest"
+        );
+        let under_way = query!("SELECT tenant, id FROM runs WHERE owner = ?1 AND wake IS NULL", host);
+        let mut answers = self.read_all(vec![query!(wakes, until, host), under_way]).await?;
+        Ok(Outstanding { wakes: answers.remove(0).all()?, under_way: answers.remove(0).all()? })
+    }
+
     async fn ask_for(&self, tenant: &str, run: RunId, urgent: bool) -> Result<()> {
         self.write(vec![notices::notify(&Notice::Wanted { tenant: tenant.into(), run, urgent })]).await
     }
@@ -209,6 +234,11 @@ impl ClusterStore for Postgres {
 impl Store for Postgres {
     async fn backup(&self, _file: &Path) -> Result<()> {
         Err(Error::Unusable("back up PostgreSQL with its own tools, such as `pg_dump`".into()))
+    }
+
+    /// PostgreSQL's own vacuum makes the room free for later rows.
+    async fn shrink(&self, _bytes: u64) -> Result<()> {
+        Ok(())
     }
 
     async fn close(&self) {

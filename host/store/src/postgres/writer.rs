@@ -14,10 +14,8 @@ use super::lease::{self, Lease, NO_HOST};
 use super::pool::{Connection, Pool};
 use super::wire::Statement;
 use crate::model::{Commit, CommitError, CommitResult, Error, Reply, Result, Usage};
-use crate::sql::{Batches, MAX_BATCH, Rows, query};
+use crate::sql::{CommitQueue, Rows, Turn, query};
 
-/// A batch must be over well within the lease, since nothing renews that meanwhile.
-const MAX_BATCH_BYTES: usize = 16 << 20;
 const RENEWALS_PER_LEASE: u32 = 5;
 
 pub(super) enum Job {
@@ -28,33 +26,33 @@ pub(super) enum Job {
 
 struct Queue {
     jobs: mpsc::UnboundedReceiver<Job>,
+    commits: CommitQueue,
     /// Those who wait for the writer to stop.
     closers: Vec<oneshot::Sender<()>>,
 }
 
 impl Queue {
-    /// The commits of `first` and of the jobs behind it, up to the size of a batch.
-    fn gather(&mut self, first: Job) -> Batches {
-        let mut batches = Batches::default();
-        let mut bytes = 0;
-        let mut next = Some(first);
-        while let Some(job) = next.take() {
-            match job {
-                Job::Commit(commit, reply) => {
-                    bytes += commit.size();
-                    batches.push(*commit, reply);
-                }
-                Job::Close(closer) => self.closers.push(closer),
-            }
-            if batches.len() < MAX_BATCH && bytes < MAX_BATCH_BYTES {
-                next = self.jobs.try_recv().ok();
-            }
+    fn add(&mut self, job: Job) {
+        match job {
+            Job::Commit(commit, reply) => self.commits.push(commit, reply),
+            Job::Close(closer) => self.closers.push(closer),
         }
-        batches
+    }
+
+    /// Takes in the jobs that have come, up to the first one that closes the store.
+    fn gather(&mut self) {
+        while self.closers.is_empty()
+            && let Ok(job) = self.jobs.try_recv()
+        {
+            self.add(job);
+        }
     }
 
     /// Refuses commits as they come, so that nobody waits behind one whose outcome is open.
     async fn refuse_all(&mut self, outage: &Error) -> Infallible {
+        for reply in self.commits.take_replies() {
+            reply.send(Err(outage.clone().into()));
+        }
         while let Some(job) = self.jobs.recv().await {
             match job {
                 Job::Commit(_, reply) => reply.send(Err(outage.clone().into())),
@@ -91,19 +89,35 @@ impl Writer {
     }
 
     pub(super) async fn run(mut self, jobs: mpsc::UnboundedReceiver<Job>) {
-        let mut queue = Queue { jobs, closers: Vec::new() };
+        let mut queue = Queue { jobs, commits: CommitQueue::default(), closers: Vec::new() };
         let mut next_renewal = Instant::now();
-        while queue.closers.is_empty() {
+        while queue.closers.is_empty() || !queue.commits.is_empty() {
+            // Batches are bounded, so a renewal that is due waits for one short transaction at most.
             if next_renewal <= Instant::now() {
                 if let Err(error) = self.keep_lease().await {
                     tracing::error!(%error, "cannot renew the lease");
                 }
                 next_renewal = Instant::now() + self.term / RENEWALS_PER_LEASE;
             }
-            let mut batches = match tokio::time::timeout_at(next_renewal.into(), queue.jobs.recv()).await {
-                Ok(Some(job)) => queue.gather(job),
-                Ok(None) => break,
-                Err(_renewal_is_due) => continue,
+            if queue.commits.is_empty() {
+                match tokio::time::timeout_at(next_renewal.into(), queue.jobs.recv()).await {
+                    Ok(Some(job)) => queue.add(job),
+                    Ok(None) => break,
+                    Err(_renewal_is_due) => continue,
+                }
+            }
+            queue.gather();
+            if queue.commits.is_empty() {
+                continue;
+            }
+            let mut batches = match queue.commits.next_turn(Instant::now()) {
+                Turn::Write(batches) => batches,
+                Turn::WaitUntil(time) => {
+                    if let Ok(Some(job)) = tokio::time::timeout_at(time.into(), queue.jobs.recv()).await {
+                        queue.add(job);
+                    }
+                    continue;
+                }
             };
             while let Some(commits) = batches.next_batch() {
                 let outcome = self.commit(commits, &mut queue).await;

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::row::Rows;
 use super::value::Query;
-use crate::model::{Commit, Notice, Receipt, Result, RunId};
+use crate::model::{Commit, Layout, Notice, Receipt, Result, RunId};
 
 /// Adds `?2` bytes and `?3` unfinished runs to the usage of tenant `?1`.
 pub(crate) const ADD_USAGE: &str = "INSERT INTO usage VALUES (?1, ?2, ?3) ON CONFLICT (tenant) DO UPDATE \
@@ -15,6 +15,14 @@ pub(crate) trait Backend: Send + Sync {
     /// unsettled writes. A run starts before it ends, so only ids below `?3` need be looked at. It must not walk past
     /// the runs that retention keeps, since those can pile up without end.
     const OLD_RUNS: &str;
+
+    /// Ends a selection of runs that are about to be changed, to leave out those that a commit has locked.
+    const SKIP_LOCKED: &str;
+
+    /// A run's revision, as a column of `runs`.
+    const REVISION: &str;
+
+    const LAYOUT: Layout;
 
     /// Hands a commit to the writer.
     fn queue(&self, commit: Commit) -> Receipt;
@@ -29,6 +37,10 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Runs `queries` in one transaction.
     fn write(&self, queries: Vec<Query>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Runs `queries`, which free room, in one transaction, and returns the rows of each. Meanwhile no host changes
+    /// the tenant's pieces or removes anything else of its.
+    fn remove(&self, tenant: &str, queries: Vec<Query>) -> impl Future<Output = Result<Vec<Rows>>> + Send;
 
     /// Runs `reads`, and writes what `decide` makes of their answers. No host changes the tenant's catalog in between.
     fn change_catalog(

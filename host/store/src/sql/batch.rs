@@ -4,9 +4,6 @@ use std::collections::VecDeque;
 
 use crate::model::{Commit, CommitError, CommitResult, Reply};
 
-/// The most commits in one transaction.
-pub(crate) const MAX_BATCH: usize = 1024;
-
 /// Commits on their way into transactions. At first they are one batch. A batch that fails for a reason other than
 /// an outage is tried again in halves, until the commit at fault is alone.
 #[derive(Default)]

@@ -3,11 +3,11 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::backend::{ADD_USAGE, Backend, CatalogChange};
+use super::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
 use super::row::Rows;
 use super::value::{Query, query};
 use crate::model::{ComponentRow, Error, FlowRow, Installation, Notice, Result};
-use crate::pins::Listing;
+use crate::pins::{Listing, Pins};
 use crate::traits::CatalogStore;
 
 /// A component's bytes are written in pieces of this size, so that no upload holds up commits for long.
@@ -45,6 +45,26 @@ fn listing_queries(tenant: &str) -> Vec<Query> {
 /// Reads the answers to [`listing_queries`].
 fn listing(mut answers: Vec<Rows>) -> Result<Listing> {
     Ok(Listing { components: answers.remove(0).all()?, flows: answers.remove(0).all()? })
+}
+
+/// Select just what `pins` names, so that a deploy does not cost more the more the tenant has: first the components,
+/// one query for each, and then the flows.
+fn pinned_queries(tenant: &str, pins: &Pins) -> Vec<Query> {
+    let component =
+        "SELECT name, version, digest, size, at, for_deploy FROM components WHERE tenant = ?1 AND digest = ?2 LIMIT 1";
+    let flow = "SELECT name, version, at, pins FROM flows \
+        WHERE tenant = ?1 AND name = ?2 AND version = ?3 AND source IS NOT NULL";
+    let components = pins.components.values().map(|digest| query!(component, tenant, digest));
+    components.chain(pins.flows.values().map(|(name, version)| query!(flow, tenant, name, version))).collect()
+}
+
+/// Reads the answers to [`pinned_queries`].
+fn pinned_listing(pins: &Pins, mut components: Vec<Rows>) -> Result<Listing> {
+    let flows = components.split_off(pins.components.len());
+    Ok(Listing {
+        components: components.into_iter().filter_map(|rows| rows.first().transpose()).collect::<Result<_>>()?,
+        flows: flows.into_iter().filter_map(|rows| rows.first().transpose()).collect::<Result<_>>()?,
+    })
 }
 
 /// The bytes of a component on their way into the store.
@@ -118,18 +138,40 @@ impl<B: Backend> CatalogStore for B {
     async fn remove_component(&self, tenant: &str, name: &str) -> Result<()> {
         let free = "UPDATE usage SET bytes = bytes - \
             (SELECT coalesce(sum(size), 0) FROM components WHERE tenant = ?1 AND name = ?2) WHERE tenant = ?1";
-        let unused = "DELETE FROM chunks WHERE tenant = ?1 AND digest NOT IN (SELECT digest FROM components WHERE tenant = ?1 AND name <> ?2)";
+        let unused = "tenant = ?1 AND digest NOT IN (SELECT digest FROM components WHERE tenant = ?1 AND name <> ?2)";
         let decide = |answers| {
             listing(answers)?.check_removing_component(name)?;
             // The slow part comes first, since the tenant's commits wait once its usage is written.
             let writes = vec![
-                query!(unused, tenant, name),
+                query!(format!("DELETE FROM chunks WHERE {unused}"), tenant, name),
+                query!(free_usage("octet_length(wit)", &format!("signatures WHERE {unused}")), tenant, name),
+                query!(format!("DELETE FROM signatures WHERE {unused}"), tenant, name),
                 query!(free, tenant, name),
                 query!("DELETE FROM components WHERE tenant = ?1 AND name = ?2", tenant, name),
             ];
             Ok(CatalogChange { writes, notice: Some(Notice::Removed { tenant: tenant.into() }) })
         };
         self.change_catalog(tenant, listing_queries(tenant), decide).await
+    }
+
+    async fn signature(&self, tenant: &str, digest: &str) -> Result<Option<String>> {
+        self.read(query!("SELECT wit FROM signatures WHERE tenant = ?1 AND digest = ?2", tenant, digest)).await?.first()
+    }
+
+    async fn add_signature(&self, tenant: &str, digest: &str, signature: &str) -> Result<()> {
+        let is_lacking = "SELECT 1 FROM components WHERE tenant = ?1 AND digest = ?2 \
+            AND NOT EXISTS (SELECT 1 FROM signatures WHERE tenant = ?1 AND digest = ?2) LIMIT 1";
+        let decide = |answers: Vec<Rows>| {
+            if answers.iter().all(Rows::is_empty) {
+                return Ok(CatalogChange::default());
+            }
+            let writes = vec![
+                query!("INSERT INTO signatures VALUES (?1, ?2, ?3)", tenant, digest, signature),
+                query!(ADD_USAGE, tenant, signature.len() as i64, 0_i64),
+            ];
+            Ok(CatalogChange { writes, notice: None })
+        };
+        self.change_catalog(tenant, vec![query!(is_lacking, tenant, digest)], decide).await
     }
 
     async fn flows(&self, tenant: &str, name: Option<&str>) -> Result<Vec<FlowRow>> {
@@ -144,16 +186,17 @@ impl<B: Backend> CatalogStore for B {
         let insert = "INSERT INTO flows SELECT ?1, ?2, coalesce(max(version), 0) + 1, ?3, ?4, ?5 FROM flows \
             WHERE tenant = ?1 AND name = ?2";
         let mut reads = vec![flow_query(tenant, name, None)];
-        reads.extend(listing_queries(tenant));
+        let pinned: Pins = serde_json::from_str(pins)?;
+        reads.extend(pinned_queries(tenant, &pinned));
         let decide = |mut answers: Vec<Rows>| {
             let newest: Option<(FlowRow, String)> = answers.remove(0).first()?;
             if newest.is_some_and(|(row, text)| row.pins == pins && text == source) {
                 return Ok(CatalogChange::default());
             }
-            listing(answers)?.check_adding_flow(pins)?;
+            pinned_listing(&pinned, answers)?.check_adding_flow(pins)?;
             let writes = vec![
                 query!(insert, tenant, name, at, pins, source),
-                query!(ADD_USAGE, tenant, source.len() as i64, 0_i64),
+                query!(ADD_USAGE, tenant, (source.len() + pins.len()) as i64, 0_i64),
             ];
             Ok(CatalogChange { writes, notice: Some(Notice::Flow { tenant: tenant.into(), name: name.into() }) })
         };
@@ -162,7 +205,7 @@ impl<B: Backend> CatalogStore for B {
 
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()> {
         let free = "UPDATE usage SET bytes = bytes - \
-            (SELECT coalesce(sum(octet_length(source)), 0) FROM flows WHERE tenant = ?1 AND name = ?2) WHERE tenant = ?1";
+            (SELECT coalesce(sum(octet_length(source) + octet_length(pins)), 0) FROM flows WHERE tenant = ?1 AND name = ?2) WHERE tenant = ?1";
         let decide = |answers| {
             listing(answers)?.check_removing_flow(name)?;
             let writes = vec![

@@ -4,11 +4,15 @@ mod backend;
 mod batch;
 mod catalog;
 pub(crate) mod keys;
+mod queue;
+mod removal;
 mod row;
 mod runs;
 pub(crate) mod value;
 
 pub(crate) use self::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
-pub(crate) use self::batch::{Batches, MAX_BATCH};
+pub(crate) use self::batch::Batches;
+pub(crate) use self::queue::{CommitQueue, Turn};
+pub(crate) use self::removal::IS_NOT_DELETED;
 pub(crate) use self::row::{FromRow, Row, Rows};
 pub(crate) use self::value::{Query, ToValue, Value, query};

@@ -1,12 +1,13 @@
 //! The rows that statements give, and the types that they are read into.
 
 use jiff::Timestamp;
-use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::history::{RunStatus, RunSummary};
+use stepbox_core::json::Digest;
 use stepbox_core::kv::Bytes;
 use stepbox_core::machine::Part;
 
 use super::value::Value;
-use crate::model::{ComponentRow, Error, FlowRow, Result, RunId, Usage, parse_visit, run_key};
+use crate::model::{ComponentRow, Error, FlowRow, Piece, Result, RunId, StoredVisit, Usage, run_key};
 
 /// The answer to one statement.
 #[derive(Default)]
@@ -163,11 +164,22 @@ impl FromRow for Part {
 }
 
 /// `visit, compensation`
-impl FromRow for Visit {
+impl FromRow for StoredVisit {
     fn from_row(row: &mut Row) -> Result<Self> {
-        let visit: String = row.read()?;
-        let compensation: Option<String> = row.read()?;
-        parse_visit(&visit, compensation.as_deref())
+        Ok(Self { visit: row.read()?, compensation: row.read()? })
+    }
+}
+
+impl FromRow for Digest {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        row.read::<Vec<u8>>()?.try_into().map_err(|_| unexpected("a digest"))
+    }
+}
+
+/// `digest, bytes`
+impl FromRow for Piece {
+    fn from_row(row: &mut Row) -> Result<Self> {
+        Ok(Self { digest: row.read()?, bytes: row.read()?, padding: 0 })
     }
 }
 

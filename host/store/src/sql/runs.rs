@@ -1,20 +1,24 @@
-//! Reads of runs, and retention.
+//! Reads of runs.
 
 use std::fmt::Display;
 use std::ops::Range;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use stepbox_core::history::{RunStatus, RunSummary, Visit};
+use stepbox_core::history::{RunStatus, RunSummary};
+use stepbox_core::json::Digest;
 use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
+use stepbox_core::protocol::StoredVersion;
 
 use super::backend::Backend;
+use super::queue::stage_pieces;
+use super::removal::{self, IS_NOT_DELETED};
 use super::row::Rows;
 use super::value::{Query, query};
 use crate::model::run_key;
 use crate::model::{
-    Commit, Filter, MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT, Receipt, Result, RunId, StoredRun,
-    Usage,
+    Commit, Filter, MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, Piece, Receipt, Result, Retention, RunId,
+    StoredRun, StoredVisit, Usage,
 };
 use crate::traits::RunStore;
 
@@ -23,10 +27,17 @@ const SUMMARY: &str = "id, flow, version, key, status, started, ended, error";
 /// The index on `tenant, status, unsettled`.
 const BY_STATUS: &str = "runs_by_status";
 const PARTS: &str = "SELECT name, key, value FROM parts WHERE run = ?1";
+/// How many pieces one statement reads.
+const PIECES_AT_ONCE: usize = 32;
 
 #[async_trait]
 impl<B: Backend> RunStore for B {
-    fn commit(&self, commit: Commit) -> Receipt {
+    fn commit(&self, mut commit: Commit) -> Receipt {
+        commit.add_padding(B::LAYOUT);
+        for stage in stage_pieces(&mut commit) {
+            // If one fails, the judge finds its pieces missing.
+            drop(self.queue(stage));
+        }
         self.queue(commit)
     }
 
@@ -36,7 +47,14 @@ impl<B: Backend> RunStore for B {
     }
 
     async fn tenant_of(&self, id: RunId) -> Result<Option<String>> {
-        self.find(query!("SELECT tenant FROM runs WHERE id = ?1", id)).await?.first()
+        self.find(query!(format!("SELECT tenant FROM runs WHERE id = ?1 AND {IS_NOT_DELETED}"), id)).await?.first()
+    }
+
+    async fn version(&self, tenant: &str, id: RunId) -> Result<Option<StoredVersion>> {
+        let sql =
+            format!("SELECT status, {} FROM runs WHERE id = ?1 AND tenant = ?2 AND {IS_NOT_DELETED}", B::REVISION);
+        let found = self.find(query!(sql, id, tenant)).await?.first()?;
+        Ok(found.map(|(status, revision)| StoredVersion { status, revision }))
     }
 
     async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>> {
@@ -57,9 +75,23 @@ impl<B: Backend> RunStore for B {
         stored_run(self.read_all(queries).await?)
     }
 
-    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<Visit>> {
+    async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<StoredVisit>> {
         let sql = history_sql("WHERE run = ?1 AND place >= ?2 AND place < ?3", "ASC");
         self.read(query!(sql, id, places.start, places.end)).await?.all()
+    }
+
+    async fn pieces(&self, tenant: &str, digests: &[Digest]) -> Result<Vec<Piece>> {
+        let mut pieces = Vec::new();
+        for some in digests.chunks(PIECES_AT_ONCE) {
+            // A short list is repeated, so that there is one statement to prepare.
+            let mut query = query!("", tenant);
+            let wanted: Vec<_> =
+                some.iter().cycle().take(PIECES_AT_ONCE).map(|digest| query.bind(&digest[..])).collect();
+            let wanted = wanted.join(", ");
+            query.sql = format!("SELECT digest, bytes FROM pieces WHERE tenant = ?1 AND digest IN ({wanted})").into();
+            pieces.extend(self.read(query).await?.all::<Piece>()?);
+        }
+        Ok(pieces)
     }
 
     async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>> {
@@ -98,23 +130,16 @@ impl<B: Backend> RunStore for B {
         self.read(self.abandoned_query(tenant)).await?.all()
     }
 
-    async fn sweep(&self, tenant: &str, cutoff: Timestamp, now: Timestamp) -> Result<bool> {
-        let old_runs =
-            |status: RunStatus| query!(B::OLD_RUNS, tenant, status.as_str(), RunId::at(cutoff), cutoff, MAX_SWEPT);
-        let completed = old_runs(RunStatus::Completed);
-        let cancelled = old_runs(RunStatus::Cancelled);
-        let expired =
-            query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT);
-        // Most sweeps find nothing, and need not hold up the writer.
-        let found = self.read_all(vec![completed.clone(), cancelled.clone(), expired.clone()]).await?;
-        if found.iter().all(Rows::is_empty) {
-            return Ok(false);
-        }
-        let mut removals = B::remove_runs(&completed);
-        removals.extend(B::remove_runs(&cancelled));
-        removals.extend(B::remove_cached(&expired));
-        self.write(removals).await?;
-        Ok(true)
+    async fn sweep(&self, tenant: &str, retention: &Retention) -> Result<bool> {
+        removal::sweep(self, tenant, retention).await
+    }
+
+    async fn delete(&self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>> {
+        removal::delete(self, tenant, ids, cutoff).await
+    }
+
+    async fn purge(&self, tenant: &str) -> Result<bool> {
+        removal::purge(self, tenant).await
     }
 
     async fn usage(&self, tenant: &str) -> Result<Usage> {

@@ -1,14 +1,16 @@
 //! The commits of many runs as one transaction. Each is judged and written in turn, so it sees those before it.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use rusqlite::{Connection, OptionalExtension, params};
+use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan};
 
 use super::connection::run;
 use crate::judge::{Changes, KeyView, Revision, View, judge};
 use crate::model::{Commit, CommitError, CommitResult, Result, RunWrite, Usage};
-use crate::sql::{ADD_USAGE, keys};
+use crate::sql::{ADD_USAGE, IS_NOT_DELETED, keys};
 
 const UPDATE_RUN: &str = "UPDATE runs SET status = ?2, ended = ?3, wake = ?4, code = ?5, step = ?6, unsettled = ?7, \
     bytes = bytes + ?8, error = ?9, state = ?10 WHERE id = ?1";
@@ -16,56 +18,84 @@ const UPDATE_RUN: &str = "UPDATE runs SET status = ?2, ended = ?3, wake = ?4, co
 const INSERT_RUN: &str = "INSERT INTO runs VALUES (?1, ?11, ?12, ?13, ?14, ?15, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
 const PUT_VISIT: &str =
     "INSERT INTO visits VALUES (?1, ?2, ?3, NULL) ON CONFLICT (run, place) DO UPDATE SET visit = excluded.visit";
+const PUT_VALUE: &str =
+    "INSERT INTO kv VALUES (?1, ?2, ?3) ON CONFLICT (tenant, key) DO UPDATE SET value = excluded.value";
+static RUN_EXISTS: LazyLock<String> =
+    LazyLock::new(|| format!("SELECT 1 FROM runs WHERE id = ?1 AND {IS_NOT_DELETED}"));
+
+/// An open transaction.
+struct Batch<'a> {
+    db: &'a Connection,
+    /// What its commits have added to each tenant's usage, which is written once, at its end.
+    added: HashMap<&'a str, Usage>,
+}
 
 /// After an error the transaction may still be open.
 pub(super) fn write(db: &Connection, commits: &[Commit]) -> Result<Vec<CommitResult>> {
     db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
-    let mut added = HashMap::<&str, Usage>::new();
+    let mut batch = Batch { db, added: HashMap::new() };
     let mut verdicts = Vec::with_capacity(commits.len());
     for commit in commits {
         // A commit is judged before any of it is written, so a refusal needs no rollback.
-        verdicts.push(match judge(db, commit) {
+        verdicts.push(match judge(&batch, commit) {
             Ok(changes) => {
                 apply(db, commit, &changes)?;
-                *added.entry(&commit.tenant).or_default() += changes.usage;
+                *batch.added.entry(&commit.tenant).or_default() += changes.usage;
                 Ok(&*commit.tenant)
             }
             Err(CommitError::Store(error)) => return Err(error),
             Err(refusal) => Err(refusal),
         });
     }
-    let mut totals = HashMap::with_capacity(added.len());
-    for (tenant, usage) in added {
+    let mut totals = HashMap::with_capacity(batch.added.len());
+    for (tenant, usage) in batch.added {
         totals.insert(tenant, add_usage(db, tenant, usage)?);
     }
     db.prepare_cached("COMMIT")?.execute([])?;
     Ok(verdicts.into_iter().map(|verdict| verdict.map(|tenant| totals[tenant])).collect())
 }
 
-impl KeyView for Connection {
+impl KeyView for Batch<'_> {
     fn value(&self, tenant: &str, key: &str) -> Result<Option<Bytes>> {
-        run(self, &keys::value_query(tenant, key))?.first()
+        run(self.db, &keys::value_query(tenant, key))?.first()
     }
 
     fn keys(&self, tenant: &str, scan: &Scan) -> Result<Option<Vec<String>>> {
-        keys::key_names(run(self, &keys::scan_query(tenant, scan))?).map(Some)
+        keys::key_names(run(self.db, &keys::scan_query(tenant, scan))?).map(Some)
     }
 }
 
-impl View for Connection {
+impl View for Batch<'_> {
     fn revision(&self, run: &RunWrite) -> Result<Revision> {
         // The one host never gives out an id twice, and the primary key would refuse it, so most commits need no
-        // look-up. A stored run, though, may have been swept since it was read.
-        let exists = !run.is_new && self.prepare_cached("SELECT 1 FROM runs WHERE id = ?1")?.exists([run.id.0])?;
+        // look-up. A stored run, though, may have been deleted since it was read.
+        let exists = !run.is_new && self.db.prepare_cached(&RUN_EXISTS)?.exists([run.id.0])?;
         Ok(if exists { Revision::Uncounted } else { Revision::Absent })
     }
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
-        Ok(self.prepare_cached("SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2")?.exists([tenant, key])?)
+        Ok(self.db.prepare_cached("SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2")?.exists([tenant, key])?)
+    }
+
+    fn value_size(&self, tenant: &str, key: &str) -> Result<Option<i64>> {
+        let mut size = self.db.prepare_cached("SELECT length(value) FROM kv WHERE tenant = ?1 AND key = ?2")?;
+        Ok(size.query_row(params![tenant, key.as_bytes()], |row| row.get(0)).optional()?)
+    }
+
+    fn has_piece(&self, tenant: &str, digest: &Digest) -> Result<bool> {
+        let mut piece = self.db.prepare_cached("SELECT 1 FROM pieces WHERE tenant = ?1 AND digest = ?2")?;
+        Ok(piece.exists(params![tenant, digest])?)
+    }
+
+    fn unfinished(&self, tenant: &str) -> Result<i64> {
+        let mut stored = self.db.prepare_cached("SELECT unfinished FROM usage WHERE tenant = ?1")?;
+        let stored = stored.query_row([tenant], |row| row.get(0)).optional()?.unwrap_or(0);
+        Ok(stored + self.added.get(tenant).map_or(0, |added| added.unfinished))
     }
 
     fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>> {
-        let mut size = self.prepare_cached("SELECT octet_length(output) FROM cache WHERE tenant = ?1 AND key = ?2")?;
+        let mut size =
+            self.db.prepare_cached("SELECT octet_length(output) FROM cache WHERE tenant = ?1 AND key = ?2")?;
         Ok(size.query_row(params![tenant, key], |row| row.get(0)).optional()?)
     }
 }
@@ -88,11 +118,20 @@ fn apply(db: &Connection, commit: &Commit, changes: &Changes<'_>) -> Result<()> 
         write_run(db, tenant, run)?;
         write_parts_and_history(db, run)?;
     }
+    for piece in &changes.pieces {
+        let values = params![tenant, piece.digest, piece.stored_size(), &*piece.bytes];
+        execute(db, "INSERT INTO pieces VALUES (?1, ?2, ?3, ?4)", values)?;
+    }
+    for (holder, digest) in commit.holdings() {
+        execute(db, "INSERT OR IGNORE INTO holdings VALUES (?1, ?2, ?3)", params![tenant, holder, digest])?;
+    }
+    for (holder, digest) in commit.ended_holdings() {
+        let sql = "DELETE FROM holdings WHERE tenant = ?1 AND holder = ?2 AND digest = ?3";
+        execute(db, sql, params![tenant, holder, digest])?;
+    }
     for (key, value) in &changes.values {
         match value {
-            Some(value) => {
-                execute(db, "REPLACE INTO kv VALUES (?1, ?2, ?3)", params![tenant, key.as_bytes(), &**value])?
-            }
+            Some(value) => execute(db, PUT_VALUE, params![tenant, key.as_bytes(), &**value])?,
             None => execute(db, "DELETE FROM kv WHERE tenant = ?1 AND key = ?2", params![tenant, key.as_bytes()])?,
         }
     }

@@ -2,6 +2,7 @@
 
 mod batch;
 mod connection;
+mod disk;
 mod readers;
 mod schema;
 mod store;

@@ -31,7 +31,7 @@ pub(super) fn format_of(connection: &Connection) -> Result<i64> {
 pub(super) fn prepare(connection: &mut Connection) -> Result<()> {
     let format = format_of(connection)?;
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY;
+        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;",
     )?;
     if format < FORMAT {
@@ -41,7 +41,13 @@ pub(super) fn prepare(connection: &mut Connection) -> Result<()> {
             .execute_batch(&format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};"))?;
         transaction.commit()?;
     }
-    Ok(())
+    // A file that was made without `auto_vacuum` gets it only by being written anew. That is atomic too.
+    let can_shrink = connection.query_row("PRAGMA auto_vacuum", [], |row| row.get::<_, i64>(0))? != 0;
+    if !can_shrink && let Err(error) = connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)") {
+        tracing::warn!(%error, "the store's file cannot be rewritten, so deleting will not make it smaller");
+    }
+    // Only now, since those two make temporary copies of whole tables.
+    Ok(connection.execute_batch("PRAGMA temp_store = MEMORY")?)
 }
 
 impl migration::Transaction for rusqlite::Transaction<'_> {

@@ -10,12 +10,14 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::sync::oneshot;
 
 use super::connection::{connect, run, run_in_transaction, values};
+use super::disk::{Disk, SHRINK_STEP};
 use super::readers::Readers;
 use super::schema::{self, FILE};
 use super::writer::{self, Job};
+use crate::judge::CACHE_OVERHEAD;
 use crate::migration::OLDEST_READABLE;
-use crate::model::{Cause, Commit, Error, Notice, Receipt, Result, RunId};
-use crate::sql::{Backend, CatalogChange, Query, Rows, Value, free_usage, query};
+use crate::model::{Cause, Commit, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
+use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, Value, free_usage, query};
 use crate::traits::{ClusterStore, Store};
 
 pub(crate) struct Sqlite {
@@ -32,10 +34,11 @@ impl Sqlite {
         let path = folder.join(FILE);
         let mut connection = connect(&path, OpenFlags::default()).map_err(|why| unusable_folder(folder, why))?;
         schema::prepare(&mut connection).map_err(|why| unusable_folder(folder, why))?;
+        let disk = Disk::new(connection, folder).map_err(|why| unusable_folder(folder, why))?;
         let (writer, jobs) = mpsc::channel();
         std::thread::Builder::new()
             .name("stepbox-writer".into())
-            .spawn(move || writer::run(connection, lock, &jobs))
+            .spawn(move || writer::run(disk, lock, &jobs))
             .map_err(|why| unusable_folder(folder, why))?;
         Ok(Self { readers: Readers::new(path), writer: Some(writer), catalog: Arc::default() })
     }
@@ -62,12 +65,12 @@ impl Sqlite {
 
     async fn on_writer<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&mut Disk) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
-        self.send(Job::Other(Box::new(move |connection| {
+        self.send(Job::Change(Box::new(move |disk| {
             // The change stands whether or not the caller still waits.
-            let _ = reply.send(work(connection));
+            let _ = reply.send(work(disk));
         })));
         answer.await.map_err(|_| Error::closed())?
     }
@@ -110,6 +113,10 @@ fn unusable_folder(folder: &Path, why: impl std::error::Error + Send + Sync + 's
 impl Backend for Sqlite {
     const OLD_RUNS: &str = "SELECT id FROM runs INDEXED BY runs_by_status \
         WHERE tenant = ?1 AND status = ?2 AND unsettled = 0 AND id < ?3 AND ended < ?4 LIMIT ?5";
+    const SKIP_LOCKED: &str = "";
+    const REVISION: &str = "0";
+
+    const LAYOUT: Layout = Layout::Sqlite;
 
     fn queue(&self, commit: Commit) -> Receipt {
         let (reply, receipt) = Receipt::pending();
@@ -131,8 +138,18 @@ impl Backend for Sqlite {
     }
 
     async fn write(&self, queries: Vec<Query>) -> Result<()> {
-        self.on_writer(move |connection| run_in_transaction(connection, &queries)).await?;
-        Ok(())
+        let blob_size = |value: &Value| if let Value::Blob(bytes) = value { bytes.len() } else { 0 };
+        let bytes = queries.iter().flat_map(|query| &query.params).map(blob_size).sum();
+        self.on_writer(move |disk| {
+            run_in_transaction(&mut disk.connection, &queries)?;
+            disk.has_written(bytes, bytes);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn remove(&self, _tenant: &str, queries: Vec<Query>) -> Result<Vec<Rows>> {
+        self.on_writer(move |disk| disk.remove(&queries)).await
     }
 
     async fn change_catalog(
@@ -143,10 +160,10 @@ impl Backend for Sqlite {
     ) -> Result<()> {
         let lock = self.catalog.clone().lock_owned().await;
         let change = decide(self.read_all(reads).await?)?;
-        self.on_writer(move |connection| {
+        self.on_writer(move |disk| {
             // The writer holds the lock, since the caller may stop waiting.
             let _lock = lock;
-            run_in_transaction(connection, &change.writes)
+            run_in_transaction(&mut disk.connection, &change.writes)
         })
         .await?;
         Ok(())
@@ -157,7 +174,7 @@ impl Backend for Sqlite {
     }
 
     fn state_query(&self, tenant: &str, id: RunId) -> Query {
-        query!("SELECT state, 0, 0 FROM runs WHERE id = ?1 AND tenant = ?2", id, tenant)
+        query!(format!("SELECT state, 0, 0 FROM runs WHERE id = ?1 AND tenant = ?2 AND {IS_NOT_DELETED}"), id, tenant)
     }
 
     fn next_wake_query(&self, tenant: &str) -> Query {
@@ -187,7 +204,7 @@ impl Backend for Sqlite {
     fn remove_cached(keys: &Query) -> Vec<Query> {
         let expired = format!("cache WHERE tenant = ?1 AND key IN ({})", keys.sql);
         vec![
-            keys.with_sql(free_usage("octet_length(output)", &expired)),
+            keys.with_sql(free_usage(&format!("{CACHE_OVERHEAD} + octet_length(output)"), &expired)),
             keys.with_sql(format!("DELETE FROM {expired}")),
         ]
     }
@@ -212,6 +229,10 @@ impl ClusterStore for Sqlite {
         None
     }
 
+    async fn outstanding(&self, _until: Timestamp) -> Result<Outstanding> {
+        Ok(Outstanding::default())
+    }
+
     async fn ask_for(&self, _tenant: &str, _run: RunId, _urgent: bool) -> Result<()> {
         Ok(())
     }
@@ -231,6 +252,15 @@ impl Store for Sqlite {
             })
         };
         self.readers.on_another_thread(back_up).await
+    }
+
+    async fn shrink(&self, bytes: u64) -> Result<()> {
+        for _ in 0..bytes.div_ceil(SHRINK_STEP) {
+            if !self.on_writer(Disk::shrink).await? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn close(&self) {

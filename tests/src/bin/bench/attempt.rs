@@ -8,7 +8,7 @@ use stepbox::Failure;
 use stepbox_core::check::{Context, check};
 use stepbox_core::flow::Callee;
 use stepbox_core::kv::{Bytes, Scan};
-use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start};
+use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start, Storage};
 use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, LinkedComponent, Sandbox, engine_config};
 use stepbox_tests::{Said, guest_bytes};
 use wasmtime::component::{Component, ComponentExportIndex, InstancePre, Linker};
@@ -68,8 +68,12 @@ impl SandboxedGuest {
         .expect("a flow");
         let policy = Arc::new(stepbox_core::policy::Policy::default());
         let now = jiff::Timestamp::now();
-        let advance =
-            Machine::start(flow, input, Start::default(), now).advance(&Env { now, policy: &policy, public_url: "" });
+        let advance = Machine::start(flow, input, Start::default(), now).advance(&Env {
+            now,
+            policy: &policy,
+            public_url: "",
+            storage: Storage::HasRoom,
+        });
         let Command::Attempt(spec) = advance.commands[0].clone() else { unreachable!("the flow begins with a call") };
         Self { sandbox, loaded, access: Access::new("bench".into(), policy, None).into(), spec }
     }

@@ -14,11 +14,24 @@ const MIN_MEMORY: u64 = 64 << 10;
 const MAX_MEMORY: u64 = 4 << 30;
 const MAX_PAYLOAD: u64 = 32 << 20;
 const MAX_COMPONENT: u64 = 512 << 20;
+const MIN_WORKING_MEMORY: u64 = 1 << 20;
 const MAX_STORAGE: u64 = 1 << 60;
 
 /// The keys of `[limits]` beside those of one attempt.
-const TENANT_KEYS: &[&str] =
-    &["payload", "log", "retries", "visits", "concurrency", "unfinished", "storage", "component", "keep", "rate"];
+const TENANT_KEYS: &[&str] = &[
+    "payload",
+    "log",
+    "retries",
+    "visits",
+    "concurrency",
+    "unfinished",
+    "workingMemory",
+    "storage",
+    "component",
+    "keep",
+    "keepFailed",
+    "rate",
+];
 
 impl Narrower {
     pub(crate) const KEYS: &[&str] = &["fuel", "timeout", "memory"];
@@ -49,9 +62,13 @@ impl Reader<'_> {
             visits: self.count(fields, "visits", 1..=1_000_000_000).unwrap_or(default.visits),
             concurrency: self.problems.optional(fields, "concurrency", small_count).unwrap_or(default.concurrency),
             unfinished: self.count(fields, "unfinished", 1..=u64::MAX).unwrap_or(default.unfinished),
+            working_memory: self
+                .size(fields, "workingMemory", MIN_WORKING_MEMORY..=MAX_STORAGE)
+                .unwrap_or(default.working_memory),
             storage: self.size(fields, "storage", 1..=MAX_STORAGE).unwrap_or(default.storage),
             component: self.size(fields, "component", 1..=MAX_COMPONENT).unwrap_or(default.component),
             keep: self.problems.optional(fields, "keep", Problems::period).unwrap_or(default.keep),
+            keep_failed: self.problems.optional(fields, "keepFailed", Problems::period),
             rate: self.problems.optional(fields, "rate", Problems::rate),
         })
     }

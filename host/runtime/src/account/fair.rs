@@ -2,13 +2,25 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::env::TenantId;
+/// Stands for a tenant wherever tenants take turns. A tenant that is removed and added again gets a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct TenantId(u64);
 
-/// Whatever comes free goes to the waiting tenant that holds least, and round-robin among equals.
+impl TenantId {
+    pub(crate) fn unique() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+/// Whatever comes free goes to the waiting tenant that holds least, then to the one whose turns have cost least, and
+/// round-robin among equals.
 #[derive(Clone)]
 pub(crate) struct FairSemaphore(Arc<Mutex<State>>);
 
@@ -19,6 +31,9 @@ struct State {
     shares: HashMap<TenantId, Share>,
     /// The tenants that have someone waiting, in round-robin order.
     queue: VecDeque<TenantId>,
+    /// What the tenant that was last served had spent. One that comes back from a pause goes on from here, so it
+    /// cannot save up.
+    least_spent: Duration,
 }
 
 /// What one tenant holds and waits for.
@@ -26,6 +41,7 @@ struct State {
 struct Share {
     held: u32,
     limit: u32,
+    spent: Duration,
     waiters: VecDeque<Waiter>,
 }
 
@@ -38,6 +54,8 @@ pub(crate) struct Permit {
     semaphore: FairSemaphore,
     tenant: TenantId,
     weight: u32,
+    /// What its holder says that the turn has cost.
+    pub cost: Duration,
 }
 
 impl State {
@@ -48,7 +66,9 @@ impl State {
 
     fn take(&mut self, tenant: TenantId, weight: u32) {
         self.free -= weight;
-        self.shares.entry(tenant).or_default().held += 1;
+        let share = self.shares.entry(tenant).or_default();
+        share.held += 1;
+        share.spent = share.spent.max(self.least_spent);
     }
 
     fn drop_waiters_that_gave_up(&mut self) {
@@ -64,19 +84,27 @@ impl State {
         self.drop_waiters_that_gave_up();
         let shares = self.queue.iter().map(|tenant| &self.shares[tenant]).enumerate();
         let ready = shares.filter(|(_, share)| self.admits(share, share.waiters[0].weight));
-        let (position, _) = ready.min_by_key(|(_, share)| share.held)?;
+        let (position, _) = ready.min_by_key(|(_, share)| (share.held, share.spent))?;
 
         let tenant = self.queue.remove(position)?;
         self.queue.push_back(tenant);
         let waiter = self.shares.get_mut(&tenant)?.waiters.pop_front()?;
         self.take(tenant, waiter.weight);
+        self.least_spent = self.shares[&tenant].spent;
         Some((tenant, waiter))
     }
 }
 
 impl FairSemaphore {
     pub(crate) fn new(capacity: u32, reserve: u32) -> Self {
-        Self(Arc::new(Mutex::new(State { free: capacity, reserve, shares: HashMap::new(), queue: VecDeque::new() })))
+        let state = State {
+            free: capacity,
+            reserve,
+            shares: HashMap::new(),
+            queue: VecDeque::new(),
+            least_spent: Duration::ZERO,
+        };
+        Self(Arc::new(Mutex::new(state)))
     }
 
     /// Takes `weight` of the capacity, as one of at most `limit` permits that `tenant` holds.
@@ -87,7 +115,11 @@ impl FairSemaphore {
             let share = &state.shares[&tenant];
             if share.waiters.is_empty() && state.admits(share, weight) {
                 state.take(tenant, weight);
-                return Permit { semaphore: self.clone(), tenant, weight };
+                if state.queue.is_empty() {
+                    // What was spent while nobody else waited is not held against anyone.
+                    state.least_spent = state.shares[&tenant].spent;
+                }
+                return self.permit(tenant, weight);
             }
             let (sender, permit) = oneshot::channel();
             state.shares.entry(tenant).or_default().waiters.push_back(Waiter { weight, permit: sender });
@@ -101,11 +133,15 @@ impl FairSemaphore {
         permit.await.expect("a waiter is dropped only once it has given up")
     }
 
+    fn permit(&self, tenant: TenantId, weight: u32) -> Permit {
+        Permit { semaphore: self.clone(), tenant, weight, cost: Duration::ZERO }
+    }
+
     fn serve(&self) {
         loop {
             let Some((tenant, waiter)) = self.0.lock().serve_next() else { return };
             // Sent outside the lock, since a permit that nobody receives is dropped and comes straight back.
-            let _ = waiter.permit.send(Permit { semaphore: self.clone(), tenant, weight: waiter.weight });
+            let _ = waiter.permit.send(self.permit(tenant, waiter.weight));
         }
     }
 }
@@ -114,7 +150,9 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let mut state = self.semaphore.0.lock();
         state.free += self.weight;
-        state.shares.entry(self.tenant).or_default().held -= 1;
+        let share = state.shares.entry(self.tenant).or_default();
+        share.held -= 1;
+        share.spent += self.cost;
         let anyone_waits = !state.queue.is_empty();
         drop(state);
         if anyone_waits {
@@ -139,6 +177,28 @@ mod tests {
         held.pop();
         let served: Vec<_> = queue.iter_mut().map(|waiter| waiter.now_or_never()).collect();
         assert_eq!(served.iter().map(Option::is_some).collect::<Vec<_>>(), [false, false, false, true]);
+    }
+
+    #[test]
+    fn a_tenant_whose_turns_cost_ten_times_as_much_gets_a_tenth_as_many() {
+        let fair = FairSemaphore::new(1, 0);
+        let tenants = [TenantId::unique(), TenantId::unique()];
+        let mut waiters = tenants.map(|tenant| fair.acquire(tenant, 1, 9).boxed());
+        let mut turns = [0, 0];
+        while turns[0] + turns[1] < 110 {
+            for (index, milliseconds) in [10, 1].into_iter().enumerate() {
+                if let Some(mut permit) = (&mut waiters[index]).now_or_never() {
+                    turns[index] += 1;
+                    permit.cost = Duration::from_millis(milliseconds);
+                    waiters[index] = fair.acquire(tenants[index], 1, 9).boxed();
+                    assert!((&mut waiters[index]).now_or_never().is_none());
+                    if turns[1] == 0 {
+                        assert!((&mut waiters[1]).now_or_never().is_none());
+                    }
+                }
+            }
+        }
+        assert!((9..=12).contains(&turns[0]), "{turns:?}");
     }
 
     #[test]

@@ -1,0 +1,82 @@
+//! Deleting runs, one at a time or in bulk.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use stepbox_core::history::RunStatus;
+use stepbox_store::RunId;
+
+use super::runs::RunFilter;
+use super::tenant::Tenant;
+use crate::error::{Error, Result};
+use crate::retention;
+use crate::runs::stored::{self, parse_id};
+
+/// What [`Tenant::delete_runs`] did with one page of runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Deleted {
+    /// The runs that were deleted, or in a dry run would be.
+    pub deleted: Vec<String>,
+    /// By id, why each of the others was not.
+    pub skipped: BTreeMap<String, String>,
+    /// Where the next page begins, if there is one.
+    pub cursor: Option<String>,
+}
+
+impl Tenant {
+    /// Deletes a run that has ended, with its history and values, and gives its room back. A run that has not ended, or
+    /// that has unsettled writes, gives [`Error::Conflict`].
+    ///
+    /// Its idempotency key stays until `limits.keep` has passed since its end, so that a request which comes again
+    /// starts no second run.
+    pub async fn delete_run(&self, id: &str) -> Result<()> {
+        let run = parse_id(id)?;
+        let deleted = retention::delete(&self.state.env, &self.state.quotas, vec![run]).await?;
+        if deleted.is_empty() { Err(self.why_not_deleted(run).await) } else { Ok(()) }
+    }
+
+    /// Deletes one page of the runs that `filter` matches, as [`Tenant::delete_run`] would. Without a status, it
+    /// matches the runs that have ended. A dry run only says what it would do.
+    pub async fn delete_runs(&self, filter: &RunFilter, dry_run: bool) -> Result<Deleted> {
+        let mut filter = filter.clone();
+        if filter.status.is_empty() {
+            filter.status = RunStatus::ALL.iter().copied().filter(|status| status.has_ended()).collect();
+        }
+        let page = self.runs(&filter).await?;
+        let ended = page.runs.iter().filter(|run| run.status.has_ended());
+        let mut ids: BTreeSet<RunId> = ended.map(|run| parse_id(&run.id)).collect::<Result<_>>()?;
+        if dry_run {
+            // Those of this page that have unsettled writes are all on the first page of such runs.
+            filter.unsettled = true;
+            for run in self.runs(&filter).await?.runs {
+                ids.remove(&parse_id(&run.id)?);
+            }
+        } else {
+            let deleted = retention::delete(&self.state.env, &self.state.quotas, ids.into_iter().collect()).await?;
+            ids = deleted.into_iter().collect();
+        }
+
+        let mut done = Deleted { cursor: page.cursor, ..Deleted::default() };
+        for run in page.runs {
+            let id = parse_id(&run.id)?;
+            if ids.contains(&id) {
+                done.deleted.push(run.id);
+            } else {
+                done.skipped.insert(run.id, self.why_not_deleted(id).await.to_string());
+            }
+        }
+        Ok(done)
+    }
+
+    async fn why_not_deleted(&self, id: RunId) -> Error {
+        match stored::version(&self.state.env, id).await {
+            Ok(version) if version.status.has_ended() => {
+                Error::Conflict("the run has unsettled writes; find out what happened, then use `resolve`".into())
+            }
+            Ok(version) => Error::Conflict(format!("the run is {}; cancel it before deleting it", version.status)),
+            Err(error) => error,
+        }
+    }
+}

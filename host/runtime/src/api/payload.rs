@@ -1,0 +1,17 @@
+//! Reads the JSON text that callers give.
+
+use stepbox_core::json::Json;
+
+use crate::env::TenantEnv;
+use crate::error::{Error, Result};
+
+/// `what` names the value in the error.
+pub(super) fn parse(what: &str, text: &str) -> Result<Json> {
+    text.parse().map_err(|why| Error::Invalid(format!("{what} is not JSON: {why}")))
+}
+
+/// Reads a signal's payload, in the tenant's turn if it is large.
+pub(super) async fn read_payload(env: &TenantEnv, text: &str) -> Result<Json> {
+    let text = text.to_owned();
+    env.account.cpu.run_on(text.len() as u64, move || Ok(parse("the payload", &text)?.compacted())).await?
+}

@@ -1,0 +1,108 @@
+//! For Stepbox's own server, which must charge a tenant for its requests and answers. It is no part of the stable API.
+//!
+//! Runs come in their exact form here, so that no `serde_json::Value` is built of them.
+
+use std::time::Duration;
+
+use stepbox_core::history::{ExactRun, ExactVisit, RunStatus};
+use stepbox_core::machine::StepRef;
+
+use super::payload::read_payload;
+use super::tenant::Tenant;
+use crate::account::SMALL;
+use crate::account::memory::Lane;
+pub use crate::account::memory::Reservation;
+use crate::error::{Error, Result};
+use crate::mask::mask_visit;
+pub use crate::runs::answer::{Answer, Encoded};
+pub use crate::runs::follow::{Follower, Update};
+use crate::runs::stored::{self, PAGE, parse_id};
+
+/// How long a request waits for memory before it is refused.
+const LONGEST_WAIT_FOR_MEMORY: Duration = Duration::from_secs(10);
+
+/// A tenant, as a server uses it.
+#[derive(Debug, Clone, Copy)]
+pub struct Serving<'a>(pub &'a Tenant);
+
+impl Serving<'_> {
+    /// A body up to this size needs no reservation.
+    pub const SMALL_BODY: u64 = SMALL;
+
+    /// As [`Tenant::run`].
+    pub async fn run(self, id: &str) -> Result<Answer<ExactRun>> {
+        stored::masked_run(&self.0.state.env, parse_id(id)?).await
+    }
+
+    /// As [`Tenant::steps`].
+    pub async fn steps(self, id: &str, from: u64, limit: u32) -> Result<Answer<Vec<ExactVisit>>> {
+        let env = &self.0.state.env;
+        let places = from..from.saturating_add(limit.min(PAGE).into());
+        let access = env.access();
+        let mask = move |mut visits: Vec<ExactVisit>| {
+            for visit in &mut visits {
+                mask_visit(visit, &access);
+            }
+            visits
+        };
+        stored::visits(env, parse_id(id)?, places).await?.map(mask).await
+    }
+
+    /// Whether the run's history has an entry at `place`.
+    pub async fn has_step(self, id: &str, place: u64) -> Result<bool> {
+        let env = &self.0.state.env;
+        let read = env.store().visits(parse_id(id)?, place..place.saturating_add(1));
+        Ok(!env.account.read(read).await.map_err(Error::store)?.is_empty())
+    }
+
+    /// Waits until the run has ended or parked.
+    pub async fn until_at_rest(self, id: &str) -> Result<()> {
+        let id = parse_id(id)?;
+        let mut watch = self.0.state.runs.events.watch(id);
+        loop {
+            let status = stored::version(&self.0.state.env, id).await?.status;
+            if status.has_ended() || status == RunStatus::Parked {
+                return Ok(());
+            }
+            watch.changed().await?;
+        }
+    }
+
+    /// As [`Tenant::signal_step`], from JSON text.
+    pub async fn signal_step(self, id: &str, name: &str, wait: StepRef, payload: &str) -> Result<()> {
+        self.0.send_signal(id, name, read_payload(&self.0.state.env, payload).await?, Some(wait)).await
+    }
+
+    /// Follows the run.
+    pub fn follow(self, id: &str) -> Result<Follower> {
+        Ok(Follower::new(self.0.state.runs.clone(), parse_id(id)?))
+    }
+
+    /// Waits until there is room for an answer of `size` bytes.
+    pub async fn answer<T: Send + 'static>(self, value: T, size: u64) -> Answer<T> {
+        Answer::new(&self.0.state.env, value, size).await
+    }
+
+    /// Waits a while for room for `bytes` of a request, and then gives [`Error::OverQuota`].
+    pub async fn reserve(self, bytes: u64) -> Result<Reservation> {
+        let reserve = self.0.state.env.account.memory.reserve(Lane::Requests, bytes);
+        tokio::time::timeout(LONGEST_WAIT_FOR_MEMORY, reserve).await.map_err(|_| Error::OverQuota {
+            message: "the tenant's `limits.workingMemory`, or the host's, is in use".into(),
+            retry_after: Duration::from_secs(1),
+        })
+    }
+
+    /// Runs `work` on a background thread, in the tenant's turn.
+    pub async fn compute<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+        self.0.state.env.account.cpu.run(work).await
+    }
+
+    /// As [`Self::compute`] for work on `bytes`, but on this thread if those are few.
+    pub async fn compute_on<T: Send + 'static>(
+        self,
+        bytes: usize,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        self.0.state.env.account.cpu.run_on(bytes as u64, work).await
+    }
+}

@@ -1,0 +1,88 @@
+//! Removes a tenant's runs: those that its policy no longer keeps, and those that someone deletes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stepbox_core::policy::Limits;
+use stepbox_store::{Retention, RunId};
+
+use crate::env::TenantEnv;
+use crate::error::{Error, Result};
+use crate::limits::quotas::Quotas;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// For a tenant that has committed nothing on this host since its last sweep.
+const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(3600);
+/// Few enough for one transaction to fit on a full disk.
+const DELETED_AT_ONCE: usize = 50;
+
+fn retention(limits: &Limits, now: Timestamp) -> Retention {
+    let cutoff = |keep| now.checked_sub(keep).unwrap_or(Timestamp::MIN);
+    Retention { now, cutoff: cutoff(limits.keep), failed_cutoff: limits.keep_failed.map(cutoff) }
+}
+
+pub(crate) async fn sweep_for_ever(env: Arc<TenantEnv>, quotas: Arc<Quotas>) {
+    loop {
+        let policy = env.policy();
+        let limits = &policy.limits;
+        let swept = env.store().sweep(&env.name, &retention(limits, env.clock().now())).await;
+        match &swept {
+            Ok(true) => {
+                quotas.refresh().await;
+                continue;
+            }
+            Ok(false) => {}
+            Err(error) => tracing::error!(tenant = &*env.name, %error, "cannot remove old runs"),
+        }
+
+        let half_of_keep = limits.keep.min(limits.keep_failed.unwrap_or(Duration::MAX)) / 2;
+        let pause = half_of_keep.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        let idle_until = env.clock().instant() + half_of_keep.min(LONGEST_IDLE_PAUSE);
+        loop {
+            tokio::select! {
+                () = env.clock().sleep(pause) => {}
+                () = env.retention_changed.notified() => break,
+            }
+            if swept.is_err() || quotas.take_has_committed() || env.clock().instant() >= idle_until {
+                break;
+            }
+        }
+    }
+}
+
+/// Deletes those of `ids` that have ended and have no unsettled writes, and returns them once their room is free.
+pub(crate) async fn delete(env: &Arc<TenantEnv>, quotas: &Arc<Quotas>, ids: Vec<RunId>) -> Result<Vec<RunId>> {
+    let env = env.clone();
+    let quotas = quotas.clone();
+    // A run that is gone must also be purged, so this goes on if the caller leaves.
+    let deleting = tokio::spawn(async move {
+        let work = delete_and_purge(&env, &quotas, &ids);
+        env.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::stopping()))
+    });
+    deleting.await.map_err(|_| Error::stopping())?
+}
+
+async fn delete_and_purge(env: &TenantEnv, quotas: &Quotas, ids: &[RunId]) -> Result<Vec<RunId>> {
+    let store = env.store();
+    let cutoff = retention(&env.policy().limits, env.clock().now()).cutoff;
+    let mut deleted = Vec::new();
+    for some in ids.chunks(DELETED_AT_ONCE) {
+        quotas.refresh().await;
+        let bytes_before = quotas.usage().bytes;
+        deleted.extend(store.delete(&env.name, some, cutoff).await.map_err(Error::store)?);
+        let purged = async {
+            while store.purge(&env.name).await? {}
+            quotas.refresh().await;
+            // Rows leave their pages partly empty, so more pages can come free than bytes.
+            store.shrink(2 * (bytes_before - quotas.usage().bytes).max(0) as u64).await
+        };
+        if let Err(error) = purged.await {
+            tracing::error!(tenant = &*env.name, %error, "the room of deleted runs is freed only by a later sweep");
+            env.retention_changed.notify_one();
+        }
+    }
+    env.account.memory.drop_unused_values();
+    Ok(deleted)
+}

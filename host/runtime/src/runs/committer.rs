@@ -1,0 +1,102 @@
+//! Turns what one run's protocol wants written into a commit of the store, and makes it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use stepbox_core::history::RunSummary;
+use stepbox_core::json::{Digest, Json};
+use stepbox_core::machine::{Machine, Spawn, Start};
+use stepbox_core::protocol::{CommitRequest, RunChange};
+use stepbox_core::trace::TraceContext;
+use stepbox_core::value;
+use stepbox_store::{Commit, CommitError, RunId, RunWrite};
+
+use super::context::RunContext;
+use crate::account::{SMALL, cpu};
+use crate::catalog::flows::LoadedFlow;
+use crate::kv::ConflictLock;
+
+/// Past this many, a run forgets which pieces it holds, and so compresses again those that it meets again.
+const MAX_REMEMBERED_PIECES: usize = 16 << 10;
+
+pub(super) struct Committer {
+    id: RunId,
+    /// `None` if it cannot be loaded.
+    flow: Option<Arc<LoadedFlow>>,
+    held_pieces: BTreeSet<Digest>,
+}
+
+impl Committer {
+    pub(super) fn new(id: RunId, flow: Option<Arc<LoadedFlow>>) -> Self {
+        Self { id, flow, held_pieces: BTreeSet::new() }
+    }
+
+    /// Returns the runs that the commit has started.
+    pub(super) async fn commit(
+        &mut self,
+        runs: &RunContext,
+        machine: &Machine,
+        request: CommitRequest,
+        conflict_lock: Option<ConflictLock>,
+    ) -> Result<Vec<(RunId, RunSummary)>, CommitError> {
+        let CommitRequest { mut run, spawns, kv, rerunnable, cache } = request;
+        let account = &runs.env.account;
+        for (digest, value) in std::mem::take(&mut run.checkpoint.values) {
+            account.memory.share_value(digest, &value);
+        }
+        let contents_size: usize = run.checkpoint.contents.iter().map(|content| content.text.len()).sum();
+        if contents_size as u64 > SMALL {
+            account.cpu.note_value(contents_size as u64);
+            cpu::pause().await;
+        }
+
+        let is_start = run.replaces.is_none() || spawns.iter().any(|spawn| matches!(spawn, Spawn::Rerun(_)));
+        let mut writes = vec![RunWrite::new(self.id, run, &self.held_pieces)];
+        for spawn in spawns {
+            writes.extend(self.spawned_run(runs, spawn, machine.trace())?);
+        }
+        let new_pieces = writes[0].holds.clone();
+        let spawned = writes[1..].iter().map(|run| (run.id, run.checkpoint.summary.clone())).collect();
+
+        let mut commit = Commit::new(runs.env.name.clone(), writes);
+        commit.kv = kv;
+        commit.cache = cache;
+        commit.max_unfinished = if is_start { runs.quotas.max_unfinished() } else { None };
+        let cost = commit.cost() as u64;
+        let _memory = (cost > SMALL).then(|| account.memory.charge(None, cost));
+        let usage = runs.keys.commit(runs.env.store(), commit, rerunnable.is_some(), conflict_lock).await?;
+        runs.quotas.committed(usage);
+
+        if self.held_pieces.len() > MAX_REMEMBERED_PIECES {
+            self.held_pieces.clear();
+        }
+        self.held_pieces.extend(new_pieces);
+        Ok(spawned)
+    }
+
+    fn spawned_run(
+        &self,
+        runs: &RunContext,
+        spawn: Spawn,
+        trace: TraceContext,
+    ) -> Result<Option<RunWrite>, CommitError> {
+        let machine = match spawn {
+            Spawn::Rerun(machine) => Some(*machine),
+            Spawn::Child { path, input } => self.child_run(runs, &path, input, trace),
+        };
+        let Some(machine) = machine else { return Ok(None) };
+        let id = RunId::parse(machine.id()).expect("the host made the id");
+        let change =
+            RunChange::spawned(machine, runs.env.clock().now()).map_err(|why| CommitError::Store(why.into()))?;
+        Ok(Some(RunWrite::new(id, change, &BTreeSet::new())))
+    }
+
+    fn child_run(&self, runs: &RunContext, path: &[String], input: Json, trace: TraceContext) -> Option<Machine> {
+        let child = self.flow.as_ref()?.descend(path)?;
+        // An item from `json` that does not fit fails the new run where it is used, and is not lost.
+        let input = value::conform(&input, &child.flow.input).unwrap_or(input);
+        let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
+        let (_, machine) = runs.new_run(child, input, start);
+        Some(machine)
+    }
+}

@@ -1,0 +1,43 @@
+//! Deleting runs.
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use stepbox::Deleted;
+use utoipa::ToSchema;
+
+use crate::caller::Administer;
+use crate::problem::{ApiResult, Problem};
+use crate::request::{self, Path, Query};
+use crate::runs::Filters;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct DeleteOptions {
+    /// Only say what would be deleted.
+    dry_run: Option<bool>,
+}
+
+/// Delete a run that has ended. 409 if it has not, or has unsettled writes.
+#[utoipa::path(delete, path = "/v1/runs/{id}", params(("id" = String, Path)), responses((status = 204, description = "It is gone.")))]
+pub(crate) async fn delete_run(Administer(tenant): Administer, Path(id): Path<String>) -> ApiResult<StatusCode> {
+    tenant.delete_run(&id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Delete one page of the ended runs that match. It takes at least one filter.
+#[utoipa::path(delete, path = "/v1/runs", params(Filters), request_body = Option<DeleteOptions>,
+    responses((status = 200, description = "What became of each.", body = Deleted)))]
+pub(crate) async fn delete_runs(
+    Administer(tenant): Administer,
+    Query(filters): Query<Filters>,
+    body: Body,
+) -> ApiResult<Json<Deleted>> {
+    let options: DeleteOptions = request::read_options(body, &tenant).await?.0;
+    // A script whose variable was empty must not delete everything.
+    if !filters.narrows() {
+        return Err(Problem::bad_request("give a filter; `status=completed,failed,cancelled` matches every ended run"));
+    }
+    Ok(Json(tenant.delete_runs(&filters.parse()?, options.dry_run.unwrap_or(false)).await?))
+}

@@ -1,0 +1,76 @@
+//! All that one tenant has stored, and the removal of its runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use stepbox_core::json::Digest;
+use stepbox_core::kv::Bytes;
+use stepbox_core::stored::RUN_OVERHEAD;
+
+use super::catalog::Catalog;
+use super::run::Run;
+use crate::judge::CACHE_OVERHEAD;
+use crate::model::{Cached, MAX_SWEPT, Piece, Retention, RunId, Usage};
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Tenant {
+    pub usage: Usage,
+    pub runs: BTreeMap<RunId, Arc<Run>>,
+    pub runs_by_key: BTreeMap<String, RunId>,
+    /// The keys that outlive their runs, each with the time at which that ended.
+    keys_of_deleted_runs: BTreeMap<String, Timestamp>,
+    pub pieces: BTreeMap<Digest, Piece>,
+    pub values: BTreeMap<String, Bytes>,
+    pub cache: BTreeMap<[u8; 32], Arc<Cached>>,
+    pub catalog: Arc<Catalog>,
+}
+
+fn size_of_kept_key(key: &str) -> i64 {
+    RUN_OVERHEAD as i64 + 2 * key.len() as i64
+}
+
+impl Tenant {
+    pub(super) fn runs_of(&mut self, host: i64) -> impl Iterator<Item = &mut Run> {
+        self.runs.values_mut().filter(move |run| run.owner == Some(host)).map(Arc::make_mut)
+    }
+
+    /// Says whether the run was there and could be deleted.
+    pub(super) fn delete(&mut self, id: RunId, key_cutoff: Timestamp) -> bool {
+        let Some((_, run)) = self.runs.extract_if(id..=id, |_, run| run.can_be_deleted()).next() else { return false };
+        self.usage.bytes -= run.bytes;
+        match (&run.stored_key, run.summary.ended_at) {
+            (Some(key), Some(ended)) if ended >= key_cutoff => {
+                self.usage.bytes += size_of_kept_key(key);
+                self.keys_of_deleted_runs.insert(key.clone(), ended);
+            }
+            (Some(key), _) => _ = self.runs_by_key.remove(key),
+            (None, _) => {}
+        }
+        for digest in &run.holds {
+            if !self.runs.values().any(|other| other.holds.contains(digest)) {
+                self.usage.bytes -= self.pieces.remove(digest).map_or(0, |piece| piece.stored_size());
+            }
+        }
+        true
+    }
+
+    /// Says whether there may be more to remove.
+    pub(super) fn sweep(&mut self, retention: &Retention) -> bool {
+        let mut removed_any = false;
+        let expired = self.runs.iter().filter(|(_, run)| run.has_expired(retention)).map(|(id, _)| *id);
+        for id in expired.take(MAX_SWEPT as usize).collect::<Vec<_>>() {
+            removed_any |= self.delete(id, retention.cutoff);
+        }
+        for (key, _) in self.keys_of_deleted_runs.extract_if(.., |_, ended| *ended < retention.cutoff) {
+            self.runs_by_key.remove(&key);
+            self.usage.bytes -= size_of_kept_key(&key);
+            removed_any = true;
+        }
+        for (_, entry) in self.cache.extract_if(.., |_, entry| entry.expires < retention.now).take(MAX_SWEPT as usize) {
+            self.usage.bytes -= CACHE_OVERHEAD + entry.output.len() as i64;
+            removed_any = true;
+        }
+        removed_any
+    }
+}

@@ -1,0 +1,19 @@
+-- The new tables of `2.storage.sqlite.sql`.
+
+CREATE TABLE pieces (
+    tenant text COLLATE "C" NOT NULL, digest bytea NOT NULL, size bigint NOT NULL, bytes bytea NOT NULL,
+    PRIMARY KEY (tenant, digest)
+);
+-- They are compressed already.
+ALTER TABLE pieces ALTER COLUMN bytes SET STORAGE EXTERNAL;
+
+CREATE TABLE holdings (
+    tenant text COLLATE "C" NOT NULL, holder bigint NOT NULL, digest bytea NOT NULL,
+    PRIMARY KEY (tenant, holder, digest)
+);
+CREATE INDEX holdings_by_digest ON holdings (tenant, digest);
+
+CREATE TABLE signatures (
+    tenant text COLLATE "C" NOT NULL, digest text COLLATE "C" NOT NULL, wit text NOT NULL,
+    PRIMARY KEY (tenant, digest)
+);

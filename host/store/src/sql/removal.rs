@@ -1,0 +1,148 @@
+//! Deleting runs, and retention. No transaction here is long, however large a run is.
+//!
+//! A run is deleted by giving its row the status `deleting`, after which nothing finds it. Purging then removes its
+//! history a part at a time. If its idempotency key must outlive it, the row stays, with the status `deleted`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use stepbox_core::history::RunStatus;
+use stepbox_core::stored::RUN_OVERHEAD;
+
+use super::backend::{Backend, free_usage};
+use super::row::Rows;
+use super::value::{Query, query};
+use crate::model::{MAX_SWEPT, Result, Retention, RunId};
+
+/// Whether a row of `runs` is a run.
+pub(crate) const IS_NOT_DELETED: &str = "status NOT IN ('deleting', 'deleted')";
+/// Whether a run is too large to be removed in one go.
+const IS_LARGE: &str =
+    "(bytes > 16384 OR EXISTS (SELECT 1 FROM holdings WHERE holdings.tenant = runs.tenant AND holder = runs.id))";
+/// How many entries of history, how many parts and how many holdings one transaction removes.
+const MAX_PURGED_ROWS: u32 = 200;
+const MAX_PURGED_HOLDINGS: u32 = 64;
+/// Staged pieces that no run has taken over by then belong to a commit that failed.
+const LONGEST_STAGING: Duration = Duration::from_secs(600);
+
+pub(super) async fn sweep<B: Backend>(store: &B, tenant: &str, retention: &Retention) -> Result<bool> {
+    let Retention { now, cutoff, failed_cutoff } = *retention;
+    let old_runs = |status: &str, cutoff| query!(B::OLD_RUNS, tenant, status, RunId::at(cutoff), cutoff, MAX_SWEPT);
+    let mut candidates = Vec::new();
+    for status in [RunStatus::Completed.as_str(), RunStatus::Cancelled.as_str(), "deleted"] {
+        let old = old_runs(status, cutoff);
+        let large = format!("id IN ({}{}) AND {IS_LARGE}", old.sql, B::SKIP_LOCKED);
+        let small = format!("SELECT id FROM runs WHERE id IN ({}) AND NOT {IS_LARGE}", old.sql);
+        let mut removals = vec![mark_as_deleting(old.with_sql(large), cutoff)];
+        removals.extend(B::remove_runs(&old.with_sql(small)));
+        candidates.push((old, removals));
+    }
+    if let Some(failed_cutoff) = failed_cutoff {
+        let old = old_runs(RunStatus::Failed.as_str(), failed_cutoff);
+        let marking = mark_as_deleting(old.with_sql(format!("id IN ({}{})", old.sql, B::SKIP_LOCKED)), cutoff);
+        candidates.push((old, vec![marking]));
+    }
+    let expired = query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT);
+    candidates.push((expired.clone(), B::remove_cached(&expired)));
+
+    // Staging goes by the system's clock.
+    let abandoned = holdings_where("holder > ?2 AND holder < 0");
+    let abandoned = query!(abandoned, tenant, -(Timestamp::now() - LONGEST_STAGING).as_microsecond());
+    candidates.push((abandoned.clone(), release(&abandoned)));
+    candidates.push((deleting::<B>(tenant), purge_step::<B>(tenant)));
+
+    // Most sweeps find nothing, and need not hold up the writer.
+    let (searches, removals): (Vec<_>, Vec<_>) = candidates.into_iter().unzip();
+    let mut found_any = false;
+    for (found, removals) in store.read_all(searches).await?.iter().zip(removals) {
+        if !found.is_empty() {
+            store.remove(tenant, removals).await?;
+            found_any = true;
+        }
+    }
+    Ok(found_any)
+}
+
+pub(super) async fn delete(store: &impl Backend, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>> {
+    // Commits lock runs in this order too.
+    let mut ids = ids.to_vec();
+    ids.sort_unstable();
+    let markings = ids.iter().map(|id| mark_as_deleting(query!("tenant = ?1 AND id = ?2", tenant, id), cutoff));
+    let answers = store.remove(tenant, markings.collect()).await?;
+    answers.into_iter().filter_map(|rows| rows.first().transpose()).collect()
+}
+
+pub(super) async fn purge<B: Backend>(store: &B, tenant: &str) -> Result<bool> {
+    let mut queries = purge_step::<B>(tenant);
+    queries.push(deleting::<B>(tenant));
+    Ok(!store.remove(tenant, queries).await?.last().is_none_or(Rows::is_empty))
+}
+
+/// Deletes the runs that meet `condition` and may be deleted, and selects them.
+fn mark_as_deleting(mut condition: Query, key_cutoff: Timestamp) -> Query {
+    let key_cutoff = condition.bind(key_cutoff);
+    // The columns are wrapped in expressions, so that no planner looks the runs up by their status.
+    condition.with_sql(format!(
+        "UPDATE runs SET status = 'deleting', key = CASE WHEN ended >= {key_cutoff} THEN key END, \
+         state = '', error = NULL, code = NULL, step = NULL, wake = NULL \
+         WHERE {} AND +unsettled = 0 AND status || '' IN ('completed', 'failed', 'cancelled') RETURNING id",
+        condition.sql
+    ))
+}
+
+/// Selects the oldest of the runs that are being purged.
+fn deleting<B: Backend>(tenant: &str) -> Query {
+    let runs = B::runs_through("runs_by_status");
+    let condition = "tenant = ?1 AND status = 'deleting' AND unsettled = 0";
+    query!(format!("SELECT id FROM {runs} WHERE {condition} ORDER BY id LIMIT {MAX_SWEPT}"), tenant)
+}
+
+fn purge_step<B: Backend>(tenant: &str) -> Vec<Query> {
+    let deleting = deleting::<B>(tenant);
+    let ids = &deleting.sql;
+    let remove_some = |table: &str, key: &str| {
+        let some = format!("SELECT {key} FROM {table} WHERE run IN ({ids}) LIMIT {MAX_PURGED_ROWS}");
+        deleting.with_sql(format!("DELETE FROM {table} WHERE ({key}) IN ({some})"))
+    };
+    let mut queries = vec![remove_some("visits", "run, place"), remove_some("parts", "run, name, key")];
+    queries.extend(release(&deleting.with_sql(holdings_where(&format!("holder IN ({ids})")))));
+
+    let is_empty = format!(
+        "id IN ({ids}) AND NOT EXISTS (SELECT 1 FROM visits WHERE run = runs.id) \
+         AND NOT EXISTS (SELECT 1 FROM parts WHERE run = runs.id) \
+         AND NOT EXISTS (SELECT 1 FROM holdings WHERE holdings.tenant = ?1 AND holder = runs.id)"
+    );
+    let kept_bytes = format!("coalesce({RUN_OVERHEAD} + 2 * octet_length(key), 0)");
+    // The rows that go get a status of their own first, since `ids` selects others once any row has changed.
+    let status = "CASE WHEN key IS NULL THEN 'purged' ELSE 'deleted' END";
+    let endings = [
+        free_usage(&format!("bytes - {kept_bytes}"), &format!("runs WHERE {is_empty}")),
+        format!("UPDATE runs SET status = {status}, bytes = {kept_bytes} WHERE {is_empty}"),
+        format!("DELETE FROM {} WHERE tenant = ?1 AND status = 'purged'", B::runs_through("runs_by_status")),
+    ];
+    queries.extend(endings.map(|sql| deleting.with_sql(sql)));
+    queries
+}
+
+/// Selects the first few of the holdings of tenant `?1` that meet `condition`.
+fn holdings_where(condition: &str) -> String {
+    format!(
+        "SELECT holder, digest FROM holdings WHERE tenant = ?1 AND {condition} \
+         ORDER BY holder, digest LIMIT {MAX_PURGED_HOLDINGS}"
+    )
+}
+
+/// Removes the `holdings` that it selects, and the pieces that have no others.
+fn release(holdings: &Query) -> Vec<Query> {
+    let ending = &holdings.sql;
+    let unheld = format!(
+        "pieces WHERE tenant = ?1 AND digest IN (SELECT digest FROM ({ending}) AS ending) AND NOT EXISTS ( \
+         SELECT 1 FROM holdings AS other WHERE other.tenant = ?1 AND other.digest = pieces.digest \
+         AND (other.holder, other.digest) NOT IN ({ending}))"
+    );
+    vec![
+        holdings.with_sql(free_usage("size", &unheld)),
+        holdings.with_sql(format!("DELETE FROM {unheld}")),
+        holdings.with_sql(format!("DELETE FROM holdings WHERE tenant = ?1 AND (holder, digest) IN ({ending})")),
+    ]
+}
