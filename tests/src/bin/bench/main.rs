@@ -8,6 +8,7 @@ mod embedder;
 mod fairness;
 mod growth;
 mod load;
+mod neighbours;
 mod report;
 mod scale;
 mod throughput;
@@ -17,8 +18,8 @@ use self::builds::Builds;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 9] =
-    ["attempt", "growth", "fairness", "stepbox", "postgres", "peers", "waiting", "stored", "endurance"];
+const PARTS: [&str; 10] =
+    ["attempt", "growth", "fairness", "neighbours", "stepbox", "postgres", "peers", "waiting", "stored", "endurance"];
 
 /// What to measure, and for how long.
 struct Plan {
@@ -56,8 +57,9 @@ async fn main() {
     let mut parts: Vec<&str> = args.into_iter().filter(|arg| *arg != "--short").collect();
     assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
     if parts.is_empty() {
-        // The peers are the same for both builds, so a comparison leaves them out unless they are asked for.
-        parts = PARTS.into_iter().filter(|part| *part != "peers" || !plan.builds.has_baseline()).collect();
+        // Two parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
+        let is_compared = |part: &&str| !["peers", "neighbours"].contains(part);
+        parts = PARTS.into_iter().filter(|part| is_compared(part) || !plan.builds.has_baseline()).collect();
     }
 
     print_machine();
@@ -69,6 +71,9 @@ async fn main() {
     }
     if parts.contains(&"fairness") {
         fairness::run(&plan).await.print();
+    }
+    if parts.contains(&"neighbours") {
+        neighbours::run(&plan).await;
     }
     throughput::run(&plan, &parts).await;
     if parts.contains(&"waiting") {
