@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use stepbox::Error;
-use stepbox_tests::{Lab, Reply, Server, has, incompressible, until};
+use stepbox_tests::{Lab, PATIENCE, Reply, Server, has, incompressible, until};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -83,6 +83,23 @@ async fn a_large_request_past_the_budget_gets_429_while_small_ones_and_other_ten
     tokio::select! { () = drip => panic!("the slow body was cut off"), () = others => {} }
     drop(slow);
     server.send("POST /v1/flows/ends/runs?wait=1m", large).await.is(200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_whose_body_takes_the_whole_budget_can_still_read_its_run() {
+    let server = Server::start("limits.workingMemory = '1MiB'\n", &[]).await;
+    server.deploy("waits", "[{ id: a, wait: { signal: go } }, { id: b, wait: { signal: go } }]").await;
+    let large = |seed| json!(incompressible(seed, 400_000)).to_string();
+    let start = async || {
+        let request = server.request("POST /v1/flows/waits/runs").bearer_auth("acme-admin").timeout(PATIENCE);
+        Reply::of(request.header("idempotency-key", "one").body(large(0))).await.unwrap().is(202)["id"].clone()
+    };
+    let id = start().await;
+    assert_eq!(start().await, id);
+    for (seed, status) in [(1, "waiting"), (2, "completed")] {
+        let signalled = server.send(&format!("POST /v1/runs/{}/signals/go", id.as_str().unwrap()), large(seed)).await;
+        assert_eq!(signalled.is(200)["status"], status);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rusqlite::types::Value as Cell;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use stepbox::{Host, Policy, Verdict};
+use stepbox::{Host, Policy, RunStatus, Verdict};
 use stepbox_core::machine::KeyOwner;
 use stepbox_store::{Database, Filter, RunId};
 use stepbox_tests::{Cli, Lab, Postgres, Process, has, root, until};
@@ -253,7 +253,10 @@ async fn all_that_format_1_stored_is_counted_anew_and_deleting_gives_all_of_it_b
     for store in [stepbox_store::open(folder.path()).unwrap(), stepbox_store::connect(&address).await.unwrap()] {
         let of_runs = (store.usage("acme").await.unwrap().bytes - catalog) as usize;
         assert!((documents..2 * documents).contains(&of_runs), "{of_runs} for {documents}");
-        let ids: Vec<_> = old_runs().iter().map(|run| RunId::parse(run["id"].as_str().unwrap()).unwrap()).collect();
+        let ids: Vec<_> = old_runs()
+            .iter()
+            .map(|run| (RunId::parse(run["id"].as_str().unwrap()).unwrap(), RunStatus::Failed))
+            .collect();
         assert_eq!(store.delete("acme", &ids, jiff::Timestamp::now()).await.unwrap().len(), ids.len());
         while store.purge("acme").await.unwrap() {}
         assert_eq!(store.usage("acme").await.unwrap().bytes, catalog);

@@ -38,6 +38,34 @@ async fn a_reload_adds_and_removes_tenants_and_keeps_the_last_good_policy() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_removed_tenants_token_dies_at_once_and_stays_dead_whatever_its_write_holds_up() {
+    let world = Mock::start().await;
+    let mut server = Server::start(&world.policy(), &[]).await;
+    server.deploy("flow", "- { id: a, uses: outside.run, with: { ops: [[post, '{vars.api}/held', '']] } }").await;
+    server.begin("flow", json!({})).await;
+    world.has_seen("/held").await;
+    let policy = std::fs::read(server.cli.path("policies/acme.toml")).unwrap();
+    for (number, is_there) in [false, true, false].into_iter().enumerate() {
+        if is_there {
+            server.cli.write("policies/acme.toml", &policy);
+        } else {
+            std::fs::remove_file(server.cli.path("policies/acme.toml")).unwrap();
+        }
+        // A new tenant shows that this reload has begun, and is not held up either.
+        server.cli.write(&format!("policies/new{number}.toml"), tokens(&format!("new{number}")));
+        server.process.signal(Signal::HUP);
+        let token = format!("new{number}-admin");
+        until("it is added", async || (server.send_as(&token, "GET /v1/runs", "").await.status == 200).then_some(()))
+            .await;
+        server.send("GET /v1/runs", "").await.is(401);
+    }
+    world.release();
+    until("all reloads end", async || (server.process.log().matches("reloaded").count() == 3).then_some(())).await;
+    server.send("GET /v1/runs", "").await.is(401);
+    assert_eq!(server.process.stop(Signal::TERM).await, Some(0));
+}
+
 #[tokio::test]
 async fn the_cli_deploys_starts_and_recovers() {
     let server = Server::start("effects = ['kv-read', 'kv-write']\n", &[]).await;

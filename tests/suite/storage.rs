@@ -1,5 +1,6 @@
 //! What runs take in the store, what of it is counted, and deleting them.
 
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 use stepbox::{Error, RunFilter, RunStatus, StartOptions, Verdict};
 use stepbox_tests::{Behaviour, FaultyServer, Lab, Server, has, incompressible, until};
@@ -15,6 +16,8 @@ on_both! {
     only_a_run_that_has_ended_and_is_settled_can_be_deleted
     runs_are_deleted_by_filter_and_page
     failed_runs_go_when_keep_failed_ends
+    a_refused_start_leaves_none_of_its_large_input_behind
+    a_run_that_is_taken_up_again_pays_for_its_pieces_once
 }
 
 const STORED: &str = "stepbox_storage_bytes";
@@ -105,6 +108,38 @@ async fn a_loop_parks_at_twice_the_quota(lab: Lab) {
     let id = lab.start("loop", json!("x".repeat(1000))).await;
     has!(lab.finished(&id).await, { "status": "parked", "error": { "code": "storage" } });
     assert!((2 << 20..4 << 20).contains(&lab.metric(STORED).await));
+
+    lab.set_policy("limits.storage = '3MiB'").await;
+    lab.tenant.resume(&id, false).await.unwrap();
+    has!(lab.finished(&id).await, { "status": "parked", "actions": [{ "action": "resume" }] });
+    assert!(lab.metric(STORED).await > 6 << 20);
+}
+
+async fn a_refused_start_leaves_none_of_its_large_input_behind(lab: Lab) {
+    lab.set_policy("limits.unfinished = 1").await;
+    lab.deploy("early", EARLY).await;
+    let before = lab.metric(STORED).await;
+    let inputs: Vec<_> = (0..8).map(|number| incompressible(number, 600_000)).collect();
+    let started = join_all(inputs.iter().map(|input| lab.tenant.start("early", input))).await;
+    for run in started.into_iter().flatten() {
+        lab.tenant.cancel(run.id()).await.unwrap();
+        lab.tenant.delete_run(run.id()).await.unwrap();
+    }
+    until("all of it is free", async || (lab.metric(STORED).await == before).then_some(())).await;
+}
+
+async fn a_run_that_is_taken_up_again_pays_for_its_pieces_once(lab: Lab) {
+    let steps = "[{ id: a, wait: { signal: go } }, { id: b, set: { text: '{input}{steps.a}' }, next: a }]";
+    lab.deploy("appends", steps).await;
+    // It has some 30 pieces, and each turn changes the last, which compresses to nearly nothing.
+    let id = lab.start("appends", json!(incompressible(1, 500_000) + &"x".repeat(40_000))).await;
+    lab.tenant.signal(&id, "go", json!("first")).await.unwrap();
+    let before = lab.metric(STORED).await;
+    for turn in 0..10 {
+        lab.tenant.signal(&id, "go", json!(turn)).await.unwrap();
+    }
+    let for_each_turn = (lab.metric(STORED).await - before) / 10;
+    assert!(for_each_turn < 4500, "{for_each_turn}");
 }
 
 async fn a_deleted_run_keeps_its_idempotency_key_until_keep_ends(lab: Lab) {
@@ -180,7 +215,7 @@ async fn the_count_is_within_a_fifth_of_the_file_and_deleting_shrinks_the_file()
     let mut sizes = Vec::new();
     for (count, size) in [(0, 0), (1000, 10), (200, 1000), (200, 3000), (100, 20_000), (3, 1_000_000)] {
         let runs = (0..count).map(|number| ended(&lab, "fails", json!(incompressible(number + size, size as usize))));
-        futures_util::future::join_all(runs).await;
+        join_all(runs).await;
         lab = lab.restart().await;
         sizes.push((lab.metric(STORED).await, std::fs::metadata(lab.path().join("stepbox.db")).unwrap().len()));
     }
@@ -209,6 +244,8 @@ async fn the_api_and_the_cli_delete_runs_but_never_without_a_filter() {
         has!(server.send(route, "").await.is(400), { "detail": "~give a filter" });
     }
     server.send(&format!("DELETE /v1/runs/{waiting}"), "").await.is(409);
+    server.send(&format!("DELETE /v1/runs/{}?dryRun=true", failed[0]), "").await.is(400);
+    server.send(&format!("DELETE /v1/runs/{}", failed[0]), r#"{"dryRun": true}"#).await.is(400);
     server.send(&format!("DELETE /v1/runs/{}", failed[0]), "").await.is(204);
     server.send(&format!("DELETE /v1/runs/{}", failed[0]), "").await.is(404);
 

@@ -331,9 +331,10 @@ pub(crate) enum RunsCommand {
     },
     /// Delete a run that has ended; without an id, all that match
     Delete {
+        /// Leave it out to delete by filter, such as --status failed
         #[arg(conflicts_with_all = ["Filters", "dry_run"], required_unless_present = "Filters")]
         id: Option<String>,
-        /// Only say what would be deleted
+        /// Only say what the filters would delete
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]

@@ -1,5 +1,6 @@
 //! `stepbox serve`.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -51,10 +52,11 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     tracing::info!(url = %own_url, tenants = policies.len(), paused = args.paused, "listening");
 
     // One reload may wait for a removed tenant's writes, and the next must not wait for that.
+    let named = RefCell::new(tenant_names(&policies));
     let mut reloads = FuturesUnordered::new();
     loop {
         tokio::select! {
-            _ = hangups.recv() => reloads.push(reload_policies(&host, &args.policies)),
+            _ = hangups.recv() => reloads.push(reload_policies(&host, &args.policies, &named)),
             Some(()) = reloads.next() => {}
             () = &mut stop => break,
         }
@@ -162,7 +164,12 @@ fn policy_files(folder: &Path) -> std::result::Result<BTreeSet<PathBuf>, String>
     Ok(files)
 }
 
-async fn reload_policies(host: &Host, folder: &Path) {
+fn tenant_names(files: &BTreeSet<PathBuf>) -> BTreeSet<String> {
+    files.iter().map(|path| project::stem(path)).collect()
+}
+
+/// `named` are the tenants of the last reload. The host does not list those that it is still waiting to add.
+async fn reload_policies(host: &Host, folder: &Path, named: &RefCell<BTreeSet<String>>) {
     let files = match policy_files(folder) {
         Ok(files) => files,
         Err(error) => {
@@ -172,11 +179,13 @@ async fn reload_policies(host: &Host, folder: &Path) {
     };
     // Each change takes its tokens out of use before it waits for anything, and all begin at once. Removals come
     // first, so that a renamed file's tokens are free.
-    let names: BTreeSet<String> = files.iter().map(|path| project::stem(path)).collect();
-    let removed = host.tenants().into_iter().filter(|tenant| !names.contains(tenant.name()));
-    let removals = removed.map(async |tenant| match host.remove_tenant(tenant.name()).await {
-        Ok(()) => tracing::info!(tenant = tenant.name(), "removed a tenant; its data stays"),
-        Err(error) => tracing::error!(tenant = tenant.name(), %error, "cannot remove a tenant"),
+    let names = tenant_names(&files);
+    let named_before = named.replace(names.clone());
+    let removals = named_before.difference(&names).map(async |tenant| match host.remove_tenant(tenant).await {
+        Ok(()) => tracing::info!(tenant, "removed a tenant; its data stays"),
+        // Its policy never loaded.
+        Err(stepbox::Error::NotFound(_)) => {}
+        Err(error) => tracing::error!(tenant, %error, "cannot remove a tenant"),
     });
     let loads = files.iter().map(async |path| {
         let mut loaded = load_tenant(host, path).await;
@@ -186,7 +195,7 @@ async fn reload_policies(host: &Host, folder: &Path) {
             loaded = load_tenant(host, path).await;
         }
         if let Err(error) = loaded {
-            tracing::error!(file = %path.display(), %error, "a policy is broken; its tenant keeps its last good one");
+            tracing::error!(file = %path.display(), %error, "a policy is broken; its tenant keeps its last good one, and its tokens");
         }
     });
     join(join_all(removals), join_all(loads)).await;

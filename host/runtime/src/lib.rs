@@ -80,9 +80,9 @@ pub use self::api::hook::Hook;
 pub use self::api::host::Host;
 pub use self::api::interface::Interface;
 pub use self::api::links::SignalLink;
+pub use self::api::list::{RunFilter, RunPage};
 pub use self::api::policy::Policy;
 pub use self::api::resume::Resumed;
-pub use self::api::runs::{RunFilter, RunPage};
 #[doc(hidden)]
 pub use self::api::serving;
 pub use self::api::start::{RunHandle, StartOptions};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stepbox_core::history::RunStatus;
 use stepbox_core::policy::Limits;
 use stepbox_store::{Retention, RunId};
 
@@ -52,26 +53,44 @@ pub(crate) async fn sweep_for_ever(env: Arc<TenantEnv>, quotas: Arc<Quotas>) {
     }
 }
 
-/// Deletes those of `ids` that have ended and have no unsettled writes, and returns them once their room is free.
-pub(crate) async fn delete(env: &Arc<TenantEnv>, quotas: &Arc<Quotas>, ids: Vec<RunId>) -> Result<Vec<RunId>> {
+/// Frees what was written ahead of a commit that has failed. Its caller does not wait, since the store may be away.
+pub(crate) fn release_staged(env: &Arc<TenantEnv>, quotas: &Arc<Quotas>, stager: i64) {
+    let (owner, quotas) = (env.clone(), quotas.clone());
+    env.tasks.spawn(async move {
+        match owner.store().release_staged(&owner.name, stager).await {
+            Ok(()) => quotas.refresh().await,
+            Err(error) => tracing::debug!(tenant = &*owner.name, %error, "staged pieces are left to a later sweep"),
+        }
+    });
+}
+
+/// Deletes those of `runs` that still have the status given, have ended and have no unsettled writes. Returns them once
+/// their room is free.
+pub(crate) async fn delete(
+    env: &Arc<TenantEnv>,
+    quotas: &Arc<Quotas>,
+    runs: Vec<(RunId, RunStatus)>,
+) -> Result<Vec<RunId>> {
     let env = env.clone();
     let quotas = quotas.clone();
     // A run that is gone must also be purged, so this goes on if the caller leaves.
     let deleting = tokio::spawn(async move {
-        let work = delete_and_purge(&env, &quotas, &ids);
+        let work = delete_and_purge(&env, &quotas, &runs);
         env.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::stopping()))
     });
     deleting.await.map_err(|_| Error::stopping())?
 }
 
-async fn delete_and_purge(env: &TenantEnv, quotas: &Quotas, ids: &[RunId]) -> Result<Vec<RunId>> {
+async fn delete_and_purge(env: &TenantEnv, quotas: &Quotas, runs: &[(RunId, RunStatus)]) -> Result<Vec<RunId>> {
     let store = env.store();
     let cutoff = retention(&env.policy().limits, env.clock().now()).cutoff;
     let mut deleted = Vec::new();
-    for some in ids.chunks(DELETED_AT_ONCE) {
+    for some in runs.chunks(DELETED_AT_ONCE) {
         quotas.refresh().await;
         let bytes_before = quotas.usage().bytes;
-        deleted.extend(store.delete(&env.name, some, cutoff).await.map_err(Error::store)?);
+        // If its answer is lost, the runs may be gone all the same, and a sweep must purge them.
+        let marked = store.delete(&env.name, some, cutoff).await.inspect_err(|_| env.retention_changed.notify_one());
+        deleted.extend(marked.map_err(Error::store)?);
         let purged = async {
             while store.purge(&env.name).await? {}
             quotas.refresh().await;
@@ -79,7 +98,7 @@ async fn delete_and_purge(env: &TenantEnv, quotas: &Quotas, ids: &[RunId]) -> Re
             store.shrink(2 * (bytes_before - quotas.usage().bytes).max(0) as u64).await
         };
         if let Err(error) = purged.await {
-            tracing::error!(tenant = &*env.name, %error, "the room of deleted runs is freed only by a later sweep");
+            tracing::error!(tenant = &*env.name, %error, "the room of deleted runs is freed later, by a host that is serving");
             env.retention_changed.notify_one();
         }
     }

@@ -19,9 +19,20 @@ pub(crate) struct DeleteOptions {
     dry_run: Option<bool>,
 }
 
+/// Someone who asks for a dry run where there is none must be refused, and not obeyed in part.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoOptions {}
+
 /// Delete a run that has ended. 409 if it has not, or has unsettled writes.
 #[utoipa::path(delete, path = "/v1/runs/{id}", params(("id" = String, Path)), responses((status = 204, description = "It is gone.")))]
-pub(crate) async fn delete_run(Administer(tenant): Administer, Path(id): Path<String>) -> ApiResult<StatusCode> {
+pub(crate) async fn delete_run(
+    Administer(tenant): Administer,
+    Path(id): Path<String>,
+    _: Query<NoOptions>,
+    body: Body,
+) -> ApiResult<StatusCode> {
+    request::read_options::<NoOptions>(body, &tenant).await?;
     tenant.delete_run(&id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

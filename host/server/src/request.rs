@@ -76,7 +76,7 @@ pub(crate) async fn read_body(
     let stated_size = body.size_hint().exact();
     let mut began = Instant::now();
     let mut bytes = Vec::new();
-    let mut memory = None;
+    let mut memory: Memory = None;
     loop {
         if memory.is_none() && stated_size.unwrap_or(bytes.len() as u64) > Serving::SMALL_BODY {
             let waited_from = Instant::now();
@@ -86,7 +86,12 @@ pub(crate) async fn read_body(
         }
         let frame = match tokio::time::timeout_at(next_frame_deadline(began, bytes.len()), body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
-            Ok(None) => return Ok((bytes, memory)),
+            Ok(None) => {
+                if let Some(memory) = &mut memory {
+                    memory.resize(COPIES_OF_A_BODY * bytes.len() as u64);
+                }
+                return Ok((bytes, memory));
+            }
             Ok(Some(Err(why))) => return Err(Problem::bad_request(format!("the body is broken: {why}"))),
             Err(_elapsed) => return Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")),
         };

@@ -169,11 +169,7 @@ pub(crate) async fn start(
 /// List runs, newest first.
 #[utoipa::path(get, path = "/v1/runs", params(Filters), responses((status = 200, description = "One page.", body = RunPage)))]
 pub(crate) async fn list_runs(Read(tenant): Read, Query(filters): Query<Filters>) -> ApiResult {
-    let page = tenant.runs(&filters.parse()?).await?;
-    // Only errors can make a page large.
-    let errors = page.runs.iter().filter_map(|run| run.error.as_ref());
-    let size: usize = errors.map(|error| error.message.len() + error.detail.as_ref().map_or(0, String::len)).sum();
-    respond(StatusCode::OK, Serving(&tenant).answer(page, size as u64).await).await
+    respond(StatusCode::OK, Serving(&tenant).runs(&filters.parse()?).await?).await
 }
 
 /// Show a run and the newest of its history.

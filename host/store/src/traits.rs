@@ -46,6 +46,12 @@ pub trait RunStore: Send + Sync {
     /// Those of `digests` that the tenant has stored, in any order.
     async fn pieces(&self, tenant: &str, digests: &[Digest]) -> Result<Vec<Piece>>;
 
+    /// Up to `limit` of the pieces that a run holds.
+    async fn holdings(&self, tenant: &str, id: RunId, limit: u32) -> Result<Vec<Digest>>;
+
+    /// Frees the pieces that were written ahead of a commit that then failed, given its [`Commit::stager`].
+    async fn release_staged(&self, tenant: &str, stager: i64) -> Result<()>;
+
     /// Newest first.
     async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>>;
 
@@ -69,9 +75,9 @@ pub trait RunStore: Send + Sync {
     /// may be more.
     async fn sweep(&self, tenant: &str, retention: &Retention) -> Result<bool>;
 
-    /// Deletes those of `ids` that have ended and have no unsettled writes, and returns them. One that ended at or
+    /// Deletes those of `runs` that still have the status given, have ended and have no unsettled writes, and returns them. One that ended at or
     /// after `cutoff` leaves its idempotency key behind. Their rows are left to [`RunStore::purge`].
-    async fn delete(&self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>>;
+    async fn delete(&self, tenant: &str, runs: &[(RunId, RunStatus)], cutoff: Timestamp) -> Result<Vec<RunId>>;
 
     /// Removes some of what deleted runs have left, and says whether there is more.
     async fn purge(&self, tenant: &str) -> Result<bool>;

@@ -75,7 +75,7 @@ pub enum Storage {
 impl Storage {
     /// Why a run parks once it is [`Storage::Exhausted`].
     pub fn failure() -> Failure {
-        Failure::defect("storage", "the tenant has stored twice what `limits.storage` allows")
+        Failure::defect("storage", "the tenant has stored twice what `limits.storage` allows; delete runs, or raise it")
     }
 }
 
@@ -230,6 +230,9 @@ pub struct Machine {
     tables_weight: u64,
     /// What the last walk found to be waiting for a person.
     parked: Vec<Parked>,
+    /// Whether it was parked at a limit of the policy, and has gone on by itself because that now has room. Taking a run
+    /// up for a resume does that, so the resume finds nothing parked.
+    has_left_parking: bool,
     wake: Option<Timestamp>,
     /// There only while the run is being explored.
     explorer: Option<Box<exploring::Explorer>>,
@@ -303,6 +306,7 @@ impl Machine {
             footprint: Footprint::default(),
             tables_weight: 0,
             parked: Vec::new(),
+            has_left_parking: false,
             wake: None,
             explorer: None,
         }
@@ -378,6 +382,8 @@ impl Machine {
         }
         let Some(flow) = self.flow.clone() else { return advance };
         let Some(mut root) = self.head.root.take() else { return advance };
+        // Only in the first walk of a stored run has no walk yet found what is parked.
+        let is_stored_as_parked = self.head.status == RunStatus::Parked && self.parked.is_empty();
         let context = WalkContext::root(&flow, self.head.cancel);
         let mut walk = Walk::new(self, env, &mut advance);
         let progress = walk.advance_frame(&mut root, &context);
@@ -385,6 +391,7 @@ impl Machine {
         self.outbox.grow(bytes_built.get());
         self.head.root = Some(root);
         self.head.awaiting = awaiting;
+        self.has_left_parking = (self.has_left_parking || is_stored_as_parked) && self.parked.is_empty();
         let (status, error) = match progress {
             Progress::Pending if busy || advance.again => (RunStatus::Running, None),
             Progress::Pending => match self.parked.first() {

@@ -281,7 +281,10 @@ impl Machine {
 
     fn resume(&mut self, upgrade: Option<Upgrade>, in_bulk: bool, env: &Env<'_>) -> Result<String, Rejection> {
         self.bound_flow()?;
-        self.can_resume()?;
+        let goes_on_already = std::mem::take(&mut self.has_left_parking);
+        if !goes_on_already {
+            self.can_resume()?;
+        }
         if in_bulk && let Some(rerun) = &self.head.rerun {
             return Err(conflict(format!("it has been run again as {rerun}")));
         }
@@ -289,6 +292,9 @@ impl Machine {
             None => "resume".to_owned(),
             Some(upgrade) => format!("resume{}", self.take_upgrade(upgrade)?),
         };
+        if goes_on_already {
+            return Ok(action);
+        }
         let flow = self.bound_flow()?;
         let which = if self.head.status == RunStatus::Failed { Reopen::All } else { Reopen::Parked };
         self.reopen(&flow, which, env);

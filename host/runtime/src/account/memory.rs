@@ -35,8 +35,11 @@ impl HostMemory {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Lane {
-    /// Their bodies and their answers.
-    Requests,
+    /// Of requests. Whoever holds one may go on to wait in any other lane, but not the reverse.
+    Bodies,
+    /// Runs that are read for a person's operation.
+    Operations,
+    Answers,
     Runs,
     Attempts,
 }
@@ -52,7 +55,7 @@ struct Ledger {
     host: Arc<HostMemory>,
     used: AtomicU64,
     limit: AtomicU64,
-    lanes: [LaneState; 3],
+    lanes: [LaneState; 5],
     has_overdraft: AtomicBool,
 }
 
@@ -186,7 +189,8 @@ pub struct Reservation {
 }
 
 impl Reservation {
-    pub(crate) fn resize(&mut self, bytes: u64) {
+    /// Counts `bytes` from now on, without waiting for room.
+    pub fn resize(&mut self, bytes: u64) {
         let before = std::mem::replace(self.bytes.get_mut(), bytes);
         if bytes != before {
             // Adding wraps round, and so subtracts if it has shrunk.
@@ -240,13 +244,13 @@ mod tests {
     #[test]
     fn past_its_budget_a_tenant_gets_one_at_a_time_in_each_lane() {
         let memory = MemoryAccount::new(Arc::new(HostMemory::new(u64::MAX)), 10 * MIB);
-        let small = memory.try_reserve(Lane::Requests, MIB).unwrap();
-        let vast = memory.try_reserve(Lane::Requests, 50 * MIB).unwrap();
-        assert!(memory.try_reserve(Lane::Requests, 1).is_none());
+        let small = memory.try_reserve(Lane::Bodies, MIB).unwrap();
+        let vast = memory.try_reserve(Lane::Bodies, 50 * MIB).unwrap();
+        assert!(memory.try_reserve(Lane::Bodies, 1).is_none());
         let attempt = memory.try_reserve(Lane::Attempts, MIB).unwrap();
         assert!(memory.try_reserve(Lane::Attempts, 1).is_none());
         drop(vast);
-        assert!(memory.try_reserve(Lane::Requests, 1).is_some());
+        assert!(memory.try_reserve(Lane::Bodies, 1).is_some());
         drop((small, attempt));
         assert_eq!(memory.used(), 0);
     }

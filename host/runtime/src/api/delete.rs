@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use stepbox_core::history::RunStatus;
 use stepbox_store::RunId;
 
-use super::runs::RunFilter;
+use super::list::RunFilter;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::retention;
@@ -33,7 +33,8 @@ impl Tenant {
     /// starts no second run.
     pub async fn delete_run(&self, id: &str) -> Result<()> {
         let run = parse_id(id)?;
-        let deleted = retention::delete(&self.state.env, &self.state.quotas, vec![run]).await?;
+        let status = stored::version(&self.state.env, run).await?.status;
+        let deleted = retention::delete(&self.state.env, &self.state.quotas, vec![(run, status)]).await?;
         if deleted.is_empty() { Err(self.why_not_deleted(run).await) } else { Ok(()) }
     }
 
@@ -46,7 +47,8 @@ impl Tenant {
         }
         let page = self.runs(&filter).await?;
         let ended = page.runs.iter().filter(|run| run.status.has_ended());
-        let mut ids: BTreeSet<RunId> = ended.map(|run| parse_id(&run.id)).collect::<Result<_>>()?;
+        let ended: Vec<_> = ended.map(|run| Ok((parse_id(&run.id)?, run.status))).collect::<Result<_>>()?;
+        let mut ids: BTreeSet<RunId> = ended.iter().map(|(id, _)| *id).collect();
         if dry_run {
             // Those of this page that have unsettled writes are all on the first page of such runs.
             filter.unsettled = true;
@@ -54,7 +56,7 @@ impl Tenant {
                 ids.remove(&parse_id(&run.id)?);
             }
         } else {
-            let deleted = retention::delete(&self.state.env, &self.state.quotas, ids.into_iter().collect()).await?;
+            let deleted = retention::delete(&self.state.env, &self.state.quotas, ended).await?;
             ids = deleted.into_iter().collect();
         }
 
@@ -71,12 +73,16 @@ impl Tenant {
     }
 
     async fn why_not_deleted(&self, id: RunId) -> Error {
-        match stored::version(&self.state.env, id).await {
-            Ok(version) if version.status.has_ended() => {
-                Error::Conflict("the run has unsettled writes; find out what happened, then use `resolve`".into())
-            }
-            Ok(version) => Error::Conflict(format!("the run is {}; cancel it before deleting it", version.status)),
-            Err(error) => error,
-        }
+        let run = match stored::unmasked(&self.state.env, id, 0).await {
+            Ok(run) => run.value,
+            Err(error) => return error,
+        };
+        Error::Conflict(if !run.status.has_ended() {
+            format!("the run is {}; cancel it before deleting it", run.status)
+        } else if run.unsettled.is_empty() {
+            format!("the run has changed meanwhile, and is now {}", run.status)
+        } else {
+            "the run has unsettled writes; find out what happened, then use `resolve`".into()
+        })
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod hook;
 pub(crate) mod host;
 pub(crate) mod interface;
 pub(crate) mod links;
+pub(crate) mod list;
 pub(crate) mod operations;
 mod payload;
 pub(crate) mod policy;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use stepbox_core::history::RunStatus;
 use stepbox_core::machine::{Env, Operation, Upgrade};
 
-use super::runs::RunFilter;
+use super::list::RunFilter;
 use super::tenant::Tenant;
 use crate::catalog::upgrade::{self, ComponentUpgrade};
 use crate::error::{Error, Result};

@@ -7,6 +7,7 @@ use std::time::Duration;
 use stepbox_core::history::{ExactRun, ExactVisit, RunStatus};
 use stepbox_core::machine::StepRef;
 
+use super::list::{RunFilter, RunPage};
 use super::payload::read_payload;
 use super::tenant::Tenant;
 use crate::account::SMALL;
@@ -78,14 +79,30 @@ impl Serving<'_> {
         Ok(Follower::new(self.0.state.runs.clone(), parse_id(id)?))
     }
 
-    /// Waits until there is room for an answer of `size` bytes.
-    pub async fn answer<T: Send + 'static>(self, value: T, size: u64) -> Answer<T> {
-        Answer::new(&self.0.state.env, value, size).await
+    /// As [`Tenant::runs`].
+    pub async fn runs(self, filter: &RunFilter) -> Result<Answer<RunPage>> {
+        let env = &self.0.state.env;
+        let page = self.0.runs(filter).await?;
+        let size = size_of_errors(&page);
+        if size <= SMALL {
+            return Ok(Answer::small(page));
+        }
+        if let Some(memory) = env.account.memory.try_reserve(Lane::Answers, size) {
+            return Ok(Answer::reserved(env, page, size, Some(memory)));
+        }
+        // It would not be counted while it waits.
+        drop(page);
+        let memory = self.reserve_in(Lane::Answers, size).await?;
+        Ok(Answer::reserved(env, self.0.runs(filter).await?, size, Some(memory)))
     }
 
-    /// Waits a while for room for `bytes` of a request, and then gives [`Error::OverQuota`].
+    /// Waits a while for room for `bytes` of a request's body, and then gives [`Error::OverQuota`].
     pub async fn reserve(self, bytes: u64) -> Result<Reservation> {
-        let reserve = self.0.state.env.account.memory.reserve(Lane::Requests, bytes);
+        self.reserve_in(Lane::Bodies, bytes).await
+    }
+
+    async fn reserve_in(self, lane: Lane, bytes: u64) -> Result<Reservation> {
+        let reserve = self.0.state.env.account.memory.reserve(lane, bytes);
         tokio::time::timeout(LONGEST_WAIT_FOR_MEMORY, reserve).await.map_err(|_| Error::OverQuota {
             message: "the tenant's `limits.workingMemory`, or the host's, is in use".into(),
             retry_after: Duration::from_secs(1),
@@ -105,4 +122,10 @@ impl Serving<'_> {
     ) -> Result<T> {
         self.0.state.env.account.cpu.run_on(bytes as u64, work).await
     }
+}
+
+/// Nothing else can make a page large.
+fn size_of_errors(page: &RunPage) -> u64 {
+    let errors = page.runs.iter().filter_map(|run| run.error.as_ref());
+    errors.map(|error| (error.message.len() + error.detail.as_ref().map_or(0, String::len)) as u64).sum()
 }

@@ -25,6 +25,8 @@ pub(crate) struct Quotas {
     bytes: AtomicI64,
     unfinished: AtomicI64,
     updated_at: Mutex<Instant>,
+    /// Lets one read serve all who find the usage old at once.
+    refreshing: tokio::sync::Mutex<()>,
     has_committed: AtomicBool,
     starts: TokenBucket,
 }
@@ -36,6 +38,7 @@ impl Quotas {
             bytes: usage.bytes.into(),
             unfinished: usage.unfinished.into(),
             updated_at: env.clock().instant().into(),
+            refreshing: Default::default(),
             has_committed: false.into(),
             starts: TokenBucket::default(),
             env,
@@ -75,8 +78,15 @@ impl Quotas {
 
     /// Other hosts change the usage too. It is read only when it is needed, so that an idle tenant costs nothing.
     pub(crate) async fn refresh_if_old(&self) {
-        if self.env.store().is_shared() && self.env.clock().instant() > *self.updated_at.lock() + MAX_AGE {
-            Box::pin(self.refresh()).await;
+        let is_old = || self.env.clock().instant() > *self.updated_at.lock() + MAX_AGE;
+        if self.env.store().is_shared() && is_old() {
+            let refresh_once = async {
+                let _refreshing = self.refreshing.lock().await;
+                if is_old() {
+                    self.refresh().await;
+                }
+            };
+            Box::pin(refresh_once).await;
         }
     }
 
@@ -88,7 +98,11 @@ impl Quotas {
     pub(crate) fn check_storage(&self, more: u64) -> Result<()> {
         let limit = self.env.policy().limits.storage;
         if self.stored_bytes() + more >= limit {
-            let message = format!("the tenant's storage is full: `limits.storage` is {}", show_size(limit));
+            let (stored, limit) = (show_size(self.stored_bytes()), show_size(limit));
+            let message = format!(
+                "the tenant's storage is full: it has stored {stored}, and `limits.storage` is {limit}; \
+                 delete runs, or raise the limit"
+            );
             return Err(Error::OverQuota { message, retry_after: Duration::from_secs(60) });
         }
         Ok(())

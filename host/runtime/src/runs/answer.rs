@@ -47,7 +47,7 @@ impl<T: Send + 'static> Answer<T> {
 
     /// Waits until there is room for `size` bytes of JSON.
     pub(crate) async fn new(env: &TenantEnv, value: T, size: u64) -> Self {
-        let memory = if size > SMALL { Some(env.account.memory.reserve(Lane::Requests, size).await) } else { None };
+        let memory = if size > SMALL { Some(env.account.memory.reserve(Lane::Answers, size).await) } else { None };
         Self::reserved(env, value, size, memory)
     }
 

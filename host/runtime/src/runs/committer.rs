@@ -15,6 +15,7 @@ use super::context::RunContext;
 use crate::account::{SMALL, cpu};
 use crate::catalog::flows::LoadedFlow;
 use crate::kv::ConflictLock;
+use crate::retention;
 
 /// Past this many, a run forgets which pieces it holds, and so compresses again those that it meets again.
 const MAX_REMEMBERED_PIECES: usize = 16 << 10;
@@ -23,12 +24,13 @@ pub(super) struct Committer {
     id: RunId,
     /// `None` if it cannot be loaded.
     flow: Option<Arc<LoadedFlow>>,
-    held_pieces: BTreeSet<Digest>,
+    /// `None` until the run first commits a large value.
+    held_pieces: Option<BTreeSet<Digest>>,
 }
 
 impl Committer {
     pub(super) fn new(id: RunId, flow: Option<Arc<LoadedFlow>>) -> Self {
-        Self { id, flow, held_pieces: BTreeSet::new() }
+        Self { id, flow, held_pieces: None }
     }
 
     /// Returns the runs that the commit has started.
@@ -50,8 +52,14 @@ impl Committer {
             cpu::pause().await;
         }
 
+        if self.held_pieces.is_none() && contents_size > 0 && run.replaces.is_some() {
+            let env = &runs.env;
+            let holdings = env.store().holdings(&env.name, self.id, MAX_REMEMBERED_PIECES as u32);
+            self.held_pieces = Some(account.read(holdings).await?.into_iter().collect());
+        }
+
         let is_start = run.replaces.is_none() || spawns.iter().any(|spawn| matches!(spawn, Spawn::Rerun(_)));
-        let mut writes = vec![RunWrite::new(self.id, run, &self.held_pieces)];
+        let mut writes = vec![RunWrite::new(self.id, run, self.held_pieces.as_ref().unwrap_or(&BTreeSet::new()))];
         for spawn in spawns {
             writes.extend(self.spawned_run(runs, spawn, machine.trace())?);
         }
@@ -64,13 +72,20 @@ impl Committer {
         commit.max_unfinished = if is_start { runs.quotas.max_unfinished() } else { None };
         let cost = commit.cost() as u64;
         let _memory = (cost > SMALL).then(|| account.memory.charge(None, cost));
-        let usage = runs.keys.commit(runs.env.store(), commit, rerunnable.is_some(), conflict_lock).await?;
-        runs.quotas.committed(usage);
-
-        if self.held_pieces.len() > MAX_REMEMBERED_PIECES {
-            self.held_pieces.clear();
+        let stager = commit.needs_staging().then_some(commit.stager);
+        let result = runs.keys.commit(runs.env.store(), commit, rerunnable.is_some(), conflict_lock).await;
+        if let (Err(_), Some(stager)) = (&result, stager) {
+            retention::release_staged(&runs.env, &runs.quotas, stager);
         }
-        self.held_pieces.extend(new_pieces);
+        runs.quotas.committed(result?);
+
+        if !new_pieces.is_empty() {
+            let held_pieces = self.held_pieces.get_or_insert_default();
+            if held_pieces.len() > MAX_REMEMBERED_PIECES {
+                held_pieces.clear();
+            }
+            held_pieces.extend(new_pieces);
+        }
         Ok(spawned)
     }
 

@@ -65,8 +65,7 @@ pub(super) fn send(runs: &Arc<RunContext>, id: RunId, input: Option<Input<Reply>
     if runs.env.stop.is_cancelled() {
         return;
     }
-    // An operation must not wait behind all the runs that are due.
-    let lane = if input.is_some() { Lane::Requests } else { Lane::Runs };
+    let lane = if input.is_some() { Lane::Operations } else { Lane::Runs };
     let Some(mut inbox) = runs.live.enter(id, input) else { return };
     let context = runs.clone();
     let work = async move {

@@ -61,6 +61,11 @@ fn send(mailbox: &Mailbox, input: Input<Reply>) {
 }
 
 impl Inbox {
+    pub(super) fn put_back(&self, message: Message) {
+        // It cannot fail, since the receiver is here.
+        let _ = self.sender.send(message);
+    }
+
     /// Gives up the run's place unless a message has just come, and says whether it did.
     pub(super) fn try_leave(&mut self) -> bool {
         let mut live = self.live.0.lock();

@@ -24,11 +24,21 @@ pub(super) struct LoadedRun {
 
 /// `None` if there is nothing to drive, as when another host holds the run. An error means that it cannot be read.
 /// Operations that wait for the run are told of any error.
-pub(super) async fn load(runs: &RunContext, id: RunId, lane: Lane, inbox: &mut Inbox) -> Result<Option<LoadedRun>> {
+pub(super) async fn load(runs: &RunContext, id: RunId, mut lane: Lane, inbox: &mut Inbox) -> Result<Option<LoadedRun>> {
     let env = &runs.env;
     let mut backoff = Backoff::for_outage();
     loop {
-        let error = match try_load(runs, id, lane).await {
+        let loaded = tokio::select! {
+            biased;
+            loaded = try_load(runs, id, lane) => loaded,
+            // An operation must not wait behind all the runs that are due.
+            Some(message) = inbox.receiver.recv(), if matches!(lane, Lane::Runs) => {
+                inbox.put_back(message);
+                lane = Lane::Operations;
+                continue;
+            }
+        };
+        let error = match loaded {
             Ok(loaded) => return Ok(loaded),
             Err(error) => error,
         };

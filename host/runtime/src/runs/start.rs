@@ -105,5 +105,6 @@ pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: 
 
 async fn run_with_key(runs: &RunContext, owner: KeyOwner, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
-    runs.env.store().run_with_key(&runs.env.name, owner, key).await.map_err(Error::store)
+    let env = &runs.env;
+    env.account.read(env.store().run_with_key(&env.name, owner, key)).await.map_err(Error::store)
 }

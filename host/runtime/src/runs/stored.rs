@@ -30,7 +30,8 @@ pub(crate) fn parse_id(id: &str) -> Result<RunId> {
 }
 
 pub(crate) async fn version(env: &TenantEnv, id: RunId) -> Result<StoredVersion> {
-    env.store().version(&env.name, id).await.map_err(Error::store)?.ok_or_else(|| no_run(&id.to_string()))
+    let version = env.account.read(env.store().version(&env.name, id)).await;
+    version.map_err(Error::store)?.ok_or_else(|| no_run(&id.to_string()))
 }
 
 /// The run as users see it, with the newest page of its history.
@@ -53,7 +54,7 @@ pub(crate) async fn unmasked(env: &TenantEnv, id: RunId, visits: u32) -> Result<
         let machine = Machine::restore_to_view(&stored.state, &stored.parts, contents).map_err(Error::unreadable)?;
         Ok(machine.view(decode_visits(&stored.visits, contents)?))
     };
-    let (rows, memory) = read_within_budget(env, Lane::Requests, read).await?;
+    let (rows, memory) = read_within_budget(env, Lane::Answers, read).await?;
     let size = rows.size;
     Ok(Answer::reserved(env, rows.decode(env, id, view).await?, size, memory))
 }
@@ -67,7 +68,7 @@ pub(crate) async fn visits(env: &TenantEnv, id: RunId, places: Range<u64>) -> Re
         visits.truncate(StoredVisit::how_many_fit(visits.iter()).map_err(Error::store)?);
         Rows::new(visits, Purpose::Answer)
     };
-    let (rows, memory) = read_within_budget(env, Lane::Requests, read).await?;
+    let (rows, memory) = read_within_budget(env, Lane::Answers, read).await?;
     let size = rows.size;
     let visits = rows.decode(env, id, |visits, contents| decode_visits(&visits, contents)).await?;
     Ok(Answer::reserved(env, visits, size, memory))
@@ -86,7 +87,7 @@ pub(crate) struct Restored {
 
 /// For a request.
 pub(crate) async fn restore(env: &TenantEnv, id: RunId) -> Result<Machine> {
-    Ok(restore_in(env, Lane::Requests, id).await?.0.machine)
+    Ok(restore_in(env, Lane::Operations, id).await?.0.machine)
 }
 
 /// Also gives the memory that was reserved in `lane`, if the run is large.

@@ -247,9 +247,16 @@ impl MemoryDatabase {
         self.tenants.get_mut(tenant).is_some_and(|tenant| tenant.sweep(retention))
     }
 
-    pub fn delete(&mut self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Vec<RunId> {
+    pub fn delete(&mut self, tenant: &str, runs: &[(RunId, RunStatus)], cutoff: Timestamp) -> Vec<RunId> {
         let Some(tenant) = self.tenants.get_mut(tenant) else { return Vec::new() };
-        ids.iter().copied().filter(|id| tenant.delete(*id, cutoff)).collect()
+        let deleted = runs.iter().filter(|(id, status)| {
+            tenant.runs.get(id).is_some_and(|run| run.summary.status == *status) && tenant.delete(*id, cutoff)
+        });
+        deleted.map(|(id, _)| *id).collect()
+    }
+
+    pub fn holdings(&self, tenant: &str, id: RunId, limit: u32) -> Vec<Digest> {
+        self.run(tenant, id).into_iter().flat_map(|run| &run.holds).take(limit as usize).copied().collect()
     }
 
     pub fn usage(&self, tenant: &str) -> Usage {

@@ -96,7 +96,6 @@ struct Host {
     answers_to_lose: usize,
     component_reads: usize,
     flow_reads: usize,
-    piece_reads: usize,
 }
 
 /// A store that is gone when its last host is dropped. Faults and counts are each host's own.
@@ -160,11 +159,6 @@ impl MemoryStore {
     /// How often [`CatalogStore::flow`] has been called.
     pub fn flow_reads(&self) -> usize {
         self.host.lock().flow_reads
-    }
-
-    /// How many pieces [`RunStore::pieces`] has been asked for.
-    pub fn piece_reads(&self) -> usize {
-        self.host.lock().piece_reads
     }
 
     /// Runs `work` with this host's number, unless the store is closed.
@@ -261,7 +255,6 @@ impl RunStore for MemoryStore {
     }
 
     async fn pieces(&self, tenant: &str, digests: &[Digest]) -> Result<Vec<Piece>> {
-        self.host.lock().piece_reads += digests.len();
         self.read(|database, _| database.pieces(tenant, digests)).await
     }
 
@@ -293,8 +286,17 @@ impl RunStore for MemoryStore {
         self.write(|cluster, _| Ok(cluster.database.sweep(tenant, retention)))
     }
 
-    async fn delete(&self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>> {
-        self.write(|cluster, _| Ok(cluster.database.delete(tenant, ids, cutoff)))
+    async fn delete(&self, tenant: &str, runs: &[(RunId, RunStatus)], cutoff: Timestamp) -> Result<Vec<RunId>> {
+        self.write(|cluster, _| Ok(cluster.database.delete(tenant, runs, cutoff)))
+    }
+
+    async fn holdings(&self, tenant: &str, id: RunId, limit: u32) -> Result<Vec<Digest>> {
+        self.read(|database, _| database.holdings(tenant, id, limit)).await
+    }
+
+    /// Nothing is staged here.
+    async fn release_staged(&self, _tenant: &str, _stager: i64) -> Result<()> {
+        Ok(())
     }
 
     /// Deleting leaves nothing here.

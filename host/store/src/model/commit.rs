@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use stepbox_core::history::RunStatus;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::Transaction;
@@ -26,6 +27,8 @@ use super::run_key;
 const HOLDING_OVERHEAD: i64 = 120;
 /// What the row of a piece has besides its bytes.
 const PIECE_KEY: u64 = 100;
+/// How many bytes of pieces one commit brings at most.
+pub(crate) const MAX_PIECES: usize = 240 << 10;
 /// Writing one more row takes about as long as writing this many more bytes.
 const ROW_COST: usize = 400;
 
@@ -38,13 +41,15 @@ pub struct Commit {
     pub cache: Vec<Cached>,
     /// If it adds an unfinished run, it is refused when the tenant would then have more than this.
     pub max_unfinished: Option<u64>,
+    /// Holds the pieces that are written ahead of it, until their run does. It is minus the time in microseconds, and
+    /// so no run's id.
+    pub stager: i64,
     pub(crate) staging: Option<Staging>,
 }
 
 /// The pieces of a large commit are written ahead of it, a few at a time, so that no transaction is long.
 #[derive(Debug, Clone)]
 pub(crate) struct Staging {
-    /// Holds them until their run does. It is minus the time in microseconds, and so no run's id.
     pub holder: i64,
     /// Empty in the commit that they were written ahead of.
     pub pieces: Vec<Piece>,
@@ -52,7 +57,21 @@ pub(crate) struct Staging {
 
 impl Commit {
     pub fn new(tenant: Arc<str>, runs: Vec<RunWrite>) -> Self {
-        Self { tenant, runs, kv: Transaction::default(), cache: Vec::new(), max_unfinished: None, staging: None }
+        let stager = -Timestamp::now().as_microsecond();
+        Self {
+            tenant,
+            runs,
+            kv: Transaction::default(),
+            cache: Vec::new(),
+            max_unfinished: None,
+            stager,
+            staging: None,
+        }
+    }
+
+    /// Whether its pieces are written ahead of it. If it then fails, they are to be released.
+    pub fn needs_staging(&self) -> bool {
+        self.pieces().map(|piece| piece.bytes.len()).sum::<usize>() > MAX_PIECES
     }
 
     /// The work that it is to write it, in bytes.
@@ -182,7 +201,7 @@ pub enum CommitError {
     #[error("the tenant has as many unfinished runs as it may")]
     TooManyUnfinished,
     /// A piece that was to be written ahead of it is not there. Sending it again may work.
-    #[error("a part of a large value could not be written")]
+    #[error("a large value could not be written; the disk may be full, or the database away")]
     PieceIsMissing,
     /// The stored run is not the one that the commit builds on: another host has taken it, or it has been removed.
     #[error("another host has taken the run")]

@@ -10,7 +10,7 @@ mod rows;
 pub(crate) mod run_key;
 
 pub use self::commit::{Cached, Commit, CommitError, Receipt, RunWrite, Usage};
-pub(crate) use self::commit::{CommitResult, Reply, Staging};
+pub(crate) use self::commit::{CommitResult, MAX_PIECES, Reply, Staging};
 pub use self::error::{Cause, Error, FORMAT, Result};
 pub use self::id::RunId;
 pub(crate) use self::layout::Layout;

@@ -13,6 +13,7 @@ use crate::sql::Rows;
 pub(super) const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 pub(super) const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
+#[derive(Clone)]
 pub(super) struct Pool(deadpool_postgres::Pool);
 
 impl Pool {

@@ -17,7 +17,7 @@ use super::writer::{Job, Writer};
 use super::{notices, schema};
 use crate::judge::CACHE_OVERHEAD;
 use crate::model::{Commit, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
-use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, free_usage, query};
+use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, free_usage, in_own_task, query};
 use crate::traits::{ClusterStore, Store};
 
 /// Besides these, a host has one connection that writes commits and one that listens.
@@ -95,12 +95,22 @@ impl Backend for Postgres {
     }
 
     async fn read(&self, query: Query) -> Result<Rows> {
-        let mut answers = self.connection().await?.run_each(&[query.into()], STATEMENT_TIMEOUT).await?;
+        let pool = self.pool.clone();
+        let read =
+            async move { pool.connection(CONNECT_TIMEOUT).await?.run_each(&[query.into()], STATEMENT_TIMEOUT).await };
+        let mut answers = in_own_task(read).await?;
         Ok(answers.pop().unwrap_or_default())
     }
 
     async fn read_all(&self, queries: Vec<Query>) -> Result<Vec<Rows>> {
-        self.connection().await?.transact(BEGIN_SNAPSHOT, &statements(queries), STATEMENT_TIMEOUT).await
+        let pool = self.pool.clone();
+        in_own_task(async move {
+            pool.connection(CONNECT_TIMEOUT)
+                .await?
+                .transact(BEGIN_SNAPSHOT, &statements(queries), STATEMENT_TIMEOUT)
+                .await
+        })
+        .await
     }
 
     async fn write(&self, queries: Vec<Query>) -> Result<()> {

@@ -2,9 +2,11 @@
 
 use jiff::Timestamp;
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::row::Rows;
 use super::value::Query;
-use crate::model::{Commit, Layout, Notice, Receipt, Result, RunId};
+use crate::model::{Commit, Error, Layout, Notice, Receipt, Result, RunId};
 
 /// Adds `?2` bytes and `?3` unfinished runs to the usage of tenant `?1`.
 pub(crate) const ADD_USAGE: &str = "INSERT INTO usage VALUES (?1, ?2, ?3) ON CONFLICT (tenant) DO UPDATE \
@@ -79,4 +81,12 @@ pub(crate) struct CatalogChange {
 /// A statement that takes the sum of `bytes` over `rows` off the usage of tenant `?1`.
 pub(crate) fn free_usage(bytes: &str, rows: &str) -> String {
     format!("UPDATE usage SET bytes = bytes - (SELECT coalesce(sum({bytes}), 0) FROM {rows}) WHERE tenant = ?1")
+}
+
+/// For a read that holds what all tenants share, such as a connection. Its caller may have to wait long for its next turn
+/// on a thread, and must not hold that meanwhile. The read ends if its caller leaves.
+pub(crate) async fn in_own_task<T: Send + 'static>(
+    read: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    AbortOnDropHandle::new(tokio::spawn(read)).await.map_err(|_| Error::closed())?
 }

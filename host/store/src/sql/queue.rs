@@ -4,10 +4,8 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
 use super::batch::Batches;
-use crate::model::{Commit, Piece, Reply, Staging};
+use crate::model::{Commit, MAX_PIECES, Reply, Staging};
 
 /// The most commits in one transaction.
 const MAX_BATCH: usize = 1024;
@@ -15,8 +13,6 @@ const MAX_BATCH: usize = 1024;
 const BATCH_COST: usize = 512 << 10;
 /// However many tenants wait, one that gets a turn may commit this much.
 const LEAST_SHARE: usize = 16 << 10;
-/// How many bytes of pieces one commit brings at most.
-const MAX_PIECES: usize = 240 << 10;
 
 /// A tenant with this much in a batch has made it long.
 const HEAVY: usize = 200 << 10;
@@ -159,11 +155,10 @@ impl CommitQueue {
 
 /// If `commit` has many pieces, this moves them into commits of their own, which must be queued before it.
 pub(crate) fn stage_pieces(commit: &mut Commit) -> Vec<Commit> {
-    let size = |piece: &Piece| piece.bytes.len();
-    if commit.pieces().map(size).sum::<usize>() <= MAX_PIECES {
+    if !commit.needs_staging() {
         return Vec::new();
     }
-    let holder = -Timestamp::now().as_microsecond();
+    let holder = commit.stager;
     commit.staging = Some(Staging { holder, pieces: Vec::new() });
 
     let mut stages = Vec::new();
@@ -172,7 +167,7 @@ pub(crate) fn stage_pieces(commit: &mut Commit) -> Vec<Commit> {
         let mut staging = Staging { holder, pieces: Vec::new() };
         let mut bytes = 0;
         while let Some(piece) = pieces.next_if(|_| bytes < MAX_PIECES) {
-            bytes += size(&piece);
+            bytes += piece.bytes.len();
             staging.pieces.push(piece);
         }
         stages.push(Commit { staging: Some(staging), ..Commit::new(commit.tenant.clone(), Vec::new()) });

@@ -22,7 +22,7 @@ const IS_LARGE: &str =
 /// How many entries of history, how many parts and how many holdings one transaction removes.
 const MAX_PURGED_ROWS: u32 = 200;
 const MAX_PURGED_HOLDINGS: u32 = 64;
-/// Staged pieces that no run has taken over by then belong to a commit that failed.
+/// Staged pieces that no run has taken over by then belong to a commit whose host could not release them.
 const LONGEST_STAGING: Duration = Duration::from_secs(600);
 
 pub(super) async fn sweep<B: Backend>(store: &B, tenant: &str, retention: &Retention) -> Result<bool> {
@@ -63,13 +63,28 @@ pub(super) async fn sweep<B: Backend>(store: &B, tenant: &str, retention: &Reten
     Ok(found_any)
 }
 
-pub(super) async fn delete(store: &impl Backend, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>> {
+pub(super) async fn delete(
+    store: &impl Backend,
+    tenant: &str,
+    runs: &[(RunId, RunStatus)],
+    cutoff: Timestamp,
+) -> Result<Vec<RunId>> {
     // Commits lock runs in this order too.
-    let mut ids = ids.to_vec();
-    ids.sort_unstable();
-    let markings = ids.iter().map(|id| mark_as_deleting(query!("tenant = ?1 AND id = ?2", tenant, id), cutoff));
-    let answers = store.remove(tenant, markings.collect()).await?;
+    let mut runs = runs.to_vec();
+    runs.sort_unstable_by_key(|(id, _)| *id);
+    let mark = |(id, status): &(RunId, RunStatus)| {
+        mark_as_deleting(query!("tenant = ?1 AND id = ?2 AND status || '' = ?3", tenant, id, status.as_str()), cutoff)
+    };
+    let answers = store.remove(tenant, runs.iter().map(mark).collect()).await?;
     answers.into_iter().filter_map(|rows| rows.first().transpose()).collect()
+}
+
+pub(super) async fn release_staged(store: &impl Backend, tenant: &str, stager: i64) -> Result<()> {
+    let holdings = query!(holdings_where("holder = ?2"), tenant, stager);
+    while !store.read(holdings.clone()).await?.is_empty() {
+        store.remove(tenant, release(&holdings)).await?;
+    }
+    Ok(())
 }
 
 pub(super) async fn purge<B: Backend>(store: &B, tenant: &str) -> Result<bool> {

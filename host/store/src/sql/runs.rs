@@ -134,8 +134,18 @@ impl<B: Backend> RunStore for B {
         removal::sweep(self, tenant, retention).await
     }
 
-    async fn delete(&self, tenant: &str, ids: &[RunId], cutoff: Timestamp) -> Result<Vec<RunId>> {
-        removal::delete(self, tenant, ids, cutoff).await
+    async fn delete(&self, tenant: &str, runs: &[(RunId, RunStatus)], cutoff: Timestamp) -> Result<Vec<RunId>> {
+        removal::delete(self, tenant, runs, cutoff).await
+    }
+
+    async fn holdings(&self, tenant: &str, id: RunId, limit: u32) -> Result<Vec<Digest>> {
+        self.read(query!("SELECT digest FROM holdings WHERE tenant = ?1 AND holder = ?2 LIMIT ?3", tenant, id, limit))
+            .await?
+            .all()
+    }
+
+    async fn release_staged(&self, tenant: &str, stager: i64) -> Result<()> {
+        removal::release_staged(self, tenant, stager).await
     }
 
     async fn purge(&self, tenant: &str) -> Result<bool> {

@@ -35,12 +35,17 @@ pub(super) struct Disk {
     bulk_since_checkpoint: usize,
 }
 
+/// Opening the store takes room too.
+pub(super) fn give_up_reserve(folder: &Path) -> std::io::Result<File> {
+    File::create(folder.join(RESERVE_FILE))
+}
+
 impl Disk {
-    pub(super) fn new(connection: Connection, folder: &Path) -> std::io::Result<Self> {
-        let reserve = File::options().write(true).create(true).truncate(false).open(folder.join(RESERVE_FILE))?;
+    /// `reserve` is from [`give_up_reserve`].
+    pub(super) fn new(connection: Connection, folder: &Path, reserve: File) -> Self {
         let disk = Self { connection, folder: folder.into(), reserve, written_since_look: 0, bulk_since_checkpoint: 0 };
         disk.refill_reserve();
-        Ok(disk)
+        disk
     }
 
     /// Takes note of a transaction of `bytes`, of which `bulk` were large values.
@@ -131,8 +136,13 @@ impl Disk {
 
     /// Closing the last connection copies the log into the file, so that needs the reserve's room.
     pub(super) fn close(self) {
-        if let Err(error) = self.reserve.set_len(0).and_then(|()| fs::remove_file(self.folder.join(RESERVE_FILE))) {
-            tracing::debug!(%error, "the reserve stays on disk");
+        let Self { connection, reserve, .. } = self;
+        let given_up = reserve.set_len(0);
+        drop(connection);
+        // Something else may fill the disk before the next host opens the store.
+        if let Err(error) = given_up.and_then(|()| Ok(fallocate(&reserve, FallocateFlags::empty(), 0, LEAST_RESERVE)?))
+        {
+            tracing::debug!(%error, "no reserve is left on disk");
         }
     }
 }

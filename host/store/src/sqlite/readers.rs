@@ -11,6 +11,7 @@ use super::connection::connect;
 use super::schema::format_of;
 use crate::migration::FORMAT_1_VIEWS;
 use crate::model::{Error, Result};
+use crate::sql::in_own_task;
 
 /// Each takes a thread and a connection with its cache, and more of them only fight over the cores.
 const READS_AT_ONCE: usize = 8;
@@ -49,13 +50,17 @@ impl Readers {
         self: &Arc<Self>,
         work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let permit = self.permits.clone().acquire_owned().await;
         let readers = self.clone();
-        let read = move || {
-            let _permit = permit;
-            readers.on_this_thread(work)
+        let is_busy = self.permits.available_permits() == 0;
+        let read = async move {
+            let permit = readers.permits.clone().acquire_owned().await;
+            let read = move || {
+                let _permit = permit;
+                readers.on_this_thread(work)
+            };
+            tokio::task::spawn_blocking(read).await.map_err(|_| Error::closed())?
         };
-        tokio::task::spawn_blocking(read).await.map_err(|_| Error::closed())?
+        if is_busy { in_own_task(read).await } else { read.await }
     }
 
     pub(super) fn close_idle(&self) {

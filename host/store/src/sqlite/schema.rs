@@ -30,8 +30,12 @@ pub(super) fn format_of(connection: &Connection) -> Result<i64> {
 /// Sets up the writer's connection, and creates the tables or brings them up to date.
 pub(super) fn prepare(connection: &mut Connection) -> Result<()> {
     let format = format_of(connection)?;
+    // Setting it writes to the file, which a full disk would refuse.
+    if format < FORMAT || !can_shrink(connection)? {
+        connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
     connection.execute_batch(
-        "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA cache_size = -8192; PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;",
     )?;
     if format < FORMAT {
@@ -42,12 +46,17 @@ pub(super) fn prepare(connection: &mut Connection) -> Result<()> {
         transaction.commit()?;
     }
     // A file that was made without `auto_vacuum` gets it only by being written anew. That is atomic too.
-    let can_shrink = connection.query_row("PRAGMA auto_vacuum", [], |row| row.get::<_, i64>(0))? != 0;
-    if !can_shrink && let Err(error) = connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)") {
+    if !can_shrink(connection)?
+        && let Err(error) = connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+    {
         tracing::warn!(%error, "the store's file cannot be rewritten, so deleting will not make it smaller");
     }
     // Only now, since those two make temporary copies of whole tables.
     Ok(connection.execute_batch("PRAGMA temp_store = MEMORY")?)
+}
+
+fn can_shrink(connection: &Connection) -> Result<bool> {
+    Ok(connection.query_row("PRAGMA auto_vacuum", [], |row| row.get::<_, i64>(0))? != 0)
 }
 
 impl migration::Transaction for rusqlite::Transaction<'_> {

@@ -10,7 +10,7 @@ use rusqlite::{Connection, OpenFlags};
 use tokio::sync::oneshot;
 
 use super::connection::{connect, run, run_in_transaction, values};
-use super::disk::{Disk, SHRINK_STEP};
+use super::disk::{Disk, SHRINK_STEP, give_up_reserve};
 use super::readers::Readers;
 use super::schema::{self, FILE};
 use super::writer::{self, Job};
@@ -31,10 +31,11 @@ pub(crate) struct Sqlite {
 impl Sqlite {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
         let lock = lock_folder(folder).map_err(|why| unusable_folder(folder, why))?;
+        let reserve = give_up_reserve(folder).map_err(|why| unusable_folder(folder, why))?;
         let path = folder.join(FILE);
         let mut connection = connect(&path, OpenFlags::default()).map_err(|why| unusable_folder(folder, why))?;
         schema::prepare(&mut connection).map_err(|why| unusable_folder(folder, why))?;
-        let disk = Disk::new(connection, folder).map_err(|why| unusable_folder(folder, why))?;
+        let disk = Disk::new(connection, folder, reserve);
         let (writer, jobs) = mpsc::channel();
         std::thread::Builder::new()
             .name("stepbox-writer".into())
