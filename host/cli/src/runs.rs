@@ -41,14 +41,19 @@ async fn in_data_folder(args: &RunsArgs, output: Output) -> Result<Exit> {
     let data = args.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
     let own = TenantPolicy::read(args.policy.as_deref())?;
     // Reading needs no lock, so it works beside a server or a `run`.
-    let reader = local::host_builder(data).read_only().tenant(&own.name, own.policy.clone()).build().await?;
+    let reader = local::host_builder(data).read_only().tenant(&own.name, own.policy.clone()).build().await;
     if args.command.only_reads() {
+        let reader = reader?;
         // Without `--policy`, the runs of all tenants are read.
         let tenants = reader.tenants().into_iter().filter(|tenant| args.policy.is_none() || tenant.name() == own.name);
         let apis: Vec<_> = tenants.map(|tenant| Api::local(&reader, tenant)).collect();
         return read(&apis, args, output).await;
     }
-    refuse_if_another_tenant_is_meant(&reader, &own.name, args).await?;
+    match reader {
+        // On a full disk, only the folder's owner can open it.
+        Err(stepbox::Error::Unavailable(_)) if matches!(args.command, RunsCommand::Delete { .. }) => {}
+        reader => refuse_if_another_tenant_is_meant(&reader?, &own.name, args).await?,
+    }
     local::with_host(local::host_builder(data), own, async |host, tenant| {
         if let RunsCommand::Resume { from: Some(path), .. } = &args.command {
             for flow in Project::read(path, Some(&tenant.policy()))?.flows() {

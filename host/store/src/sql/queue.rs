@@ -17,7 +17,10 @@ const LEAST_SHARE: usize = 16 << 10;
 /// A tenant with this much in a batch has made it long.
 const HEAVY: usize = 200 << 10;
 /// How long heavy tenants wait for the next commit of one that has just had its answer. A run's commits follow closely.
-const LINGER: Duration = Duration::from_millis(3);
+const LINGER: Duration = Duration::from_millis(6);
+
+/// A tenant gets whole batches only once it has had this many to itself, since others are likely to come again.
+const BATCHES_UNTIL_ALONE: u32 = 100;
 
 struct Waiting {
     commit: Box<Commit>,
@@ -33,6 +36,9 @@ pub(crate) struct CommitQueue {
     /// The tenants that were heavy in the last batch that had any.
     heavy: Vec<Arc<str>>,
     last_batch: LastBatch,
+    /// Whose commit came last, and how many batches ago another tenant's did.
+    last_tenant: Option<Arc<str>>,
+    batches_alone: u32,
 }
 
 /// After a heavy batch, the other tenants have the writer to themselves for as long as that batch took, if they use it.
@@ -62,6 +68,10 @@ impl CommitQueue {
     }
 
     pub(crate) fn push(&mut self, commit: Box<Commit>, reply: Reply) {
+        if self.last_tenant.as_ref() != Some(&commit.tenant) {
+            self.last_tenant = Some(commit.tenant.clone());
+            self.batches_alone = 0;
+        }
         let waiting = self.by_tenant.entry(commit.tenant.clone()).or_default();
         if waiting.is_empty() {
             self.turns.push_back(commit.tenant.clone());
@@ -98,7 +108,9 @@ impl CommitQueue {
 
     /// The commits of one transaction, and the tenants that are heavy in it.
     fn take_batch(&mut self, kept_out: &[Arc<str>]) -> (Batches, Vec<Arc<str>>) {
-        let share = (BATCH_COST / self.turns.len().max(1)).max(LEAST_SHARE);
+        self.batches_alone = self.batches_alone.saturating_add(1);
+        let sharers = self.turns.len().max(if self.batches_alone > BATCHES_UNTIL_ALONE { 1 } else { 2 });
+        let share = (BATCH_COST / sharers).max(LEAST_SHARE);
         let mut batch = Batches::default();
         let mut shared_cost = 0;
         let mut has_oversized = false;
@@ -211,13 +223,13 @@ mod tests {
             (0, false, "heavy"),
             (20, false, "heavy"),
             (40, true, "quiet"),
-            (42, false, "wait until 45"),
+            (42, false, "wait until 48"),
             (43, true, "quiet"),
             (59, false, "wait until 60"),
             (60, true, "heavy quiet"),
             (80, true, "quiet"),
-            (81, false, "wait until 84"),
-            (84, false, "heavy"),
+            (81, false, "wait until 87"),
+            (87, false, "heavy"),
         ] {
             if quiet_commits {
                 push(&mut queue, "quiet", 100);
