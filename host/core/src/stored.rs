@@ -1,7 +1,7 @@
 //! The form in which a run's state and history are stored. All of it is part of the store's format.
 //!
 //! Each row is a **document**. A small one is plain JSON. In any other, the large values are **contents**, which are
-//! stored once for each tenant under their digests. Such a document is `@`, a [`Heading`], a line break and the row's
+//! stored once for each tenant under their digests. Such a document is `@`, a `Heading`, a line break and the row's
 //! JSON, in which the string `$N` stands for the heading's Nth value and any other string that began with `$` has a
 //! second one. If that JSON is still large, it is a content itself, and the heading names it.
 
