@@ -51,7 +51,7 @@ fn play(seeds: impl IntoIterator<Item = u64>, schedules: u64, rounds: u64) -> Ta
         policy.limits.visits = MAX_VISITS;
         let predicted = stepbox_core::explore::explore(&flow, &Policy::default(), EXPLORE_BUDGET);
         let setup = Setup::new(flow, predicted, policy);
-        for round in 0..rounds {
+        for round in (0..rounds).take_while(|_| setup.has_moves_left()) {
             let world = World::new(&setup, seed.wrapping_mul(SOAK_ROUNDS).wrapping_add(round));
             if catch_unwind(AssertUnwindSafe(|| world.play_with_crashes())).is_err() {
                 panic!("seed {seed} fails:\n{}\n{}", setup.flow.source, setup.flow.children["child"].source);

@@ -21,6 +21,8 @@ use super::rules::Ledger;
 pub(super) const TENANT: &str = "acme";
 /// No schedule needs this many moves, unless a run has stalled.
 const MAX_MOVES: u32 = 20_000;
+/// For all the schedules of one flow. Without it, a `finally` that loops up to its limit would take most of a soak.
+const MAX_MOVES_OF_A_FLOW: u64 = 250_000;
 /// How many faults a schedule has at most, besides the crash that a copy of it begins with.
 const MAX_FAULTS: u32 = 8;
 
@@ -33,12 +35,18 @@ pub(super) struct Setup {
     pub began: Instant,
     pub met: RefCell<BTreeMap<&'static str, u64>>,
     pub schedules: Cell<u64>,
+    moves: Cell<u64>,
 }
 
 impl Setup {
     pub(super) fn new(flow: Arc<Flow>, predicted: Exploration, policy: Policy) -> Self {
-        let (met, schedules) = Default::default();
-        Self { flow, predicted, policy, tenant: TENANT.into(), began: Instant::now(), met, schedules }
+        let (met, schedules, moves) = Default::default();
+        Self { flow, predicted, policy, tenant: TENANT.into(), began: Instant::now(), met, schedules, moves }
+    }
+
+    /// Whether further schedules of this flow may begin.
+    pub(super) fn has_moves_left(&self) -> bool {
+        self.moves.get() < MAX_MOVES_OF_A_FLOW
     }
 
     pub(super) fn meet(&self, thing: &'static str) {
@@ -156,7 +164,7 @@ impl<'a> World<'a> {
 
     /// Plays out what would follow if `host` crashed now.
     fn branch_into_crash(&mut self, host: usize) {
-        if self.branches {
+        if self.branches && self.setup.has_moves_left() {
             let mut copy = Self { branches: false, random: self.random.fork(), ..self.clone() };
             copy.crash(host);
             copy.play_with_crashes();
@@ -202,6 +210,7 @@ impl<'a> World<'a> {
     }
 
     fn make(&mut self, next: Move) {
+        self.setup.moves.set(self.setup.moves.get() + 1);
         // Around the 2 ms for which a commit may be put off.
         self.now += Duration::from_micros(self.random.u64(0..400));
         match next {
