@@ -7,6 +7,10 @@ CREATE TABLE pieces (
 -- They are compressed already.
 ALTER TABLE pieces ALTER COLUMN bytes SET STORAGE EXTERNAL;
 
+-- Trying to compress a value of megabytes takes tens of milliseconds, for which all of a host's commits would wait.
+ALTER TABLE kv ALTER COLUMN value SET STORAGE EXTERNAL;
+ALTER TABLE cache ALTER COLUMN output SET STORAGE EXTERNAL;
+
 CREATE TABLE holdings (
     tenant text COLLATE "C" NOT NULL, holder bigint NOT NULL, digest bytea NOT NULL,
     PRIMARY KEY (tenant, holder, digest)

@@ -181,7 +181,11 @@ fn history_sql(which: &str, direction: &str) -> String {
     let sums =
         format!("SELECT place, sum(size) OVER (ORDER BY place {direction}) - size AS before FROM ({sizes}) AS sizes");
     let places = format!("SELECT place FROM ({sums}) AS sums WHERE before < {MAX_HISTORY_BYTES}");
-    format!("SELECT visit, compensation FROM visits WHERE run = ?1 AND place IN ({places}) ORDER BY place")
+    // Given `place IN`, PostgreSQL may compare each of the run's visits with each of the places.
+    format!(
+        "WITH fitting AS ({places}) SELECT visit, compensation FROM visits WHERE run = ?1 \
+         AND place BETWEEN (SELECT min(place) FROM fitting) AND (SELECT max(place) FROM fitting) ORDER BY place"
+    )
 }
 
 fn list_query<B: Backend>(tenant: &str, filter: &Filter) -> Query {

@@ -236,7 +236,6 @@ impl<'a> Noisy<'a> {
 
     async fn large_keys(&self) {
         self.deploy("keys", "- { id: a, uses: keys.run, with: { ops: [[set, '{run.id}', '{input}', 20]] } }").await;
-        // PostgreSQL's compression does not find a repetition this far back.
         self.run_many("keys", 100, |number| json!(incompressible(number as u64, LARGE / 20)).to_string().into()).await;
     }
 
