@@ -112,3 +112,13 @@ fn a_value_that_may_be_missing_is_a_way_to_fail_and_fifty_steps_are_covered() {
     let steps: String = (0..50).map(|n| format!("- {{ id: s{n}, uses: probe.spin, retry: {{ count: 3 }}, fallback: {{ uses: probe.spin }}, onError: end }}\n")).collect();
     has!(explore(&steps, &["--json"]).json(), { "complete": true, "endings": [{ "status": "completed" }, { "status": "cancelled" }] });
 }
+
+#[test]
+fn a_step_that_succeeds_as_the_deadline_passes_is_compensated_even_if_it_wrote_nothing() {
+    let flow = "
+        deadline: 40s
+        steps:
+          - { id: a, uses: probe.spin, fallback: { value: 1 }, compensate: { uses: keys.run, with: { ops: [] } } }";
+    let path = ["a: succeeds as the deadline passes", "a: its compensation fails"];
+    assert!(ends(&explore(flow, &["--json"]).exits(0).json(), json!({ "status": "parked", "path": path })));
+}

@@ -170,6 +170,13 @@ fn writes_outside(callee: &Callee) -> bool {
     callee.widest().is_some_and(|(_, effect)| effect.writes_outside())
 }
 
+/// Whether a success that comes as a deadline passes leaves more to undo than being stopped does.
+fn late_success_matters(flow: &Flow, spec: &AttemptSpec) -> bool {
+    let has_compensation = flow.find(&spec.step).is_some_and(|step| step.compensate.is_some());
+    // One that writes outside is never stopped, so its lateness needs no move of its own.
+    (spec.callee.leaves_a_write() || has_compensation) && !writes_outside(&spec.callee)
+}
+
 /// What the search cannot foresee of the step that makes this attempt.
 fn unforeseeable(flow: &Flow, spec: &AttemptSpec) -> Option<String> {
     let Callee::Function(export) = &spec.callee else { return None };
@@ -271,8 +278,7 @@ impl State {
         let mut moves: Vec<_> = self.machine.questions().iter().flat_map(answers_to).collect();
         let deadlines = self.machine.open_deadlines().len();
         for spec in &self.in_flight {
-            // One that writes outside is never stopped, so its lateness needs no move of its own.
-            if deadlines > 0 && spec.callee.leaves_a_write() && !writes_outside(&spec.callee) {
+            if deadlines > 0 && late_success_matters(flow, spec) {
                 for deadline in 0..deadlines {
                     let description = format!("{}: succeeds as the deadline passes", spec.step);
                     moves.push((Move::FinishLate(spec.clone(), deadline), description));
