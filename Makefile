@@ -1,4 +1,4 @@
-.PHONY: demo host test lint release bench baseline soak dist test-dist
+.PHONY: demo host test lint release bench baseline soak fuzz dist test-dist
 .DELETE_ON_ERROR:
 
 demo: host rust-examples
@@ -19,6 +19,7 @@ TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript/src t
 
 lint: examples guests
 	cargo fmt --all --check
+	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --locked --workspace --no-deps
 	for guests in guest-examples tests/guests/rust; do \
@@ -63,3 +64,17 @@ dist: release
 # Installs from git and from the archive, and embeds the library from git, all outside the checkout.
 test-dist: dist rust-examples
 	tests/packaging dist/$(DIST).tar.gz
+
+HOST_TRIPLE = $(shell rustc --print host-tuple)
+COVERAGE_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+  -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+  -Cllvm-args=-sanitizer-coverage-trace-compares
+SECONDS ?= 3600
+
+# Starts from the example flows and tests/fuzz/seeds. What it finds stays in target/fuzz.
+fuzz:
+	RUSTFLAGS='$(COVERAGE_FLAGS)' cargo build --locked --release --manifest-path tests/fuzz/Cargo.toml --target $(HOST_TRIPLE) --target-dir target/fuzz
+	mkdir -p target/fuzz/corpus
+	split -l 1 tests/fuzz/seeds target/fuzz/corpus/seed-
+	target/fuzz/$(HOST_TRIPLE)/release/stepbox-fuzz -max_total_time=$(SECONDS) -max_len=2048 -timeout=20 \
+	  -artifact_prefix=target/fuzz/ target/fuzz/corpus guest-examples/flows

@@ -1,4 +1,5 @@
 # A rejected credential is permanent, and fails the run at once. An outage is temporary, and uses the retries.
+format: 2
 name: charge
 components: { payments: ../build/payments.wasm }
 input: { cents: u64 }

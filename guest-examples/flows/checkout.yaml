@@ -1,3 +1,4 @@
+format: 2
 name: checkout
 components:
   pricing: ../build/pricing.wasm

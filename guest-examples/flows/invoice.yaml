@@ -1,3 +1,4 @@
+format: 2
 name: invoice
 components: { invoices: ../build/invoices.wasm }
 input: { email: string, cents: u64 }
@@ -8,6 +9,6 @@ steps:
   - id: send
     notify: { to: "{input.email}", subject: "Invoice {steps.issue}", body: "You owe {input.cents} cents." }
     retry: { count: 4, every: 200ms, backoff: 2 }
-    onError: { next: send-failed, classes: [temporary, permanent] }
+    onError: send-failed
   - { id: sent, set: { status: sent, invoice: "{steps.issue}" }, next: end }
   - { id: send-failed, set: { status: send-failed, invoice: "{steps.issue}", errorMessage: "{error}" } }

@@ -1,3 +1,4 @@
+format: 2
 name: order
 components:
   pricing: ../build/pricing.wasm
@@ -18,15 +19,11 @@ steps:
     with: { api: "{vars.payments}", cents: "{steps.quote.total}" }
     idempotent: true
     compensate: { uses: payments.refund, with: { api: "{vars.payments}", charge: "{steps.charge}" }, idempotent: true }
-  - id: large
-    choose: [{ value: "{steps.quote.total}", above: "{vars.approval-above}", next: approval }]
-    else: receipt
   - id: approval
+    if: steps.quote.total > vars.approval-above
     wait: { signal: approval, type: { approved: bool }, timeout: 3d }
-  - id: decide
-    choose: [{ value: "{steps.approval.approved}", equals: true, next: receipt }]
-    else: declined
   - id: declined
+    if: has(steps.approval) && !steps.approval.approved
     fail: { code: declined, message: "order {run.id} was not approved" }
   - id: receipt
     notify: { to: "{input.email}", subject: "Your receipt", body: "We charged {steps.quote.total} cents." }

@@ -1,4 +1,5 @@
 # `plan` adds the other steps, with `stages.append`.
+format: 2
 name: plan
 components:
   planner: ../build/planner.wasm

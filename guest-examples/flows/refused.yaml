@@ -1,4 +1,5 @@
 # Stepbox refuses this flow: its fallback sets goods aside, and nothing would undo that.
+format: 2
 name: refused
 components:
   pricing: ../build/pricing.wasm

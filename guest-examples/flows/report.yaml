@@ -1,4 +1,5 @@
 # Four languages in one flow: Python reads a file, C and Rust work side by side, TypeScript posts the result.
+format: 2
 name: report
 components:
   sales: ../build/sales.wasm

@@ -1,4 +1,5 @@
 # A state machine. A draft that cannot be priced goes back to waiting for a new one; a defect parks the run.
+format: 2
 name: review
 components: { pricing: ../build/pricing.wasm }
 steps:

@@ -44,7 +44,9 @@ class Mailbox:
         elif envelope.rcpt_tos[0].startswith("busy") and not self.deferred:
             self.deferred, answer = True, "451 try later"
         headers = {name.lower(): str(value) for name, value in message.items()}
-        mail = {"to": envelope.rcpt_tos, "headers": headers, "body": message.get_content(), "answer": answer}
+        parts = {part.get_content_subtype(): part.get_content() for part in message.walk() if not part.is_multipart()}
+        body, html = parts.get("plain"), parts.get("html")
+        mail = {"to": envelope.rcpt_tos, "headers": headers, "body": body, "html": html, "answer": answer}
         print(json.dumps(mail), flush=True)
         return answer
 

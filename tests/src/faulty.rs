@@ -157,7 +157,8 @@ async fn read_request(connection: &mut Connection) -> io::Result<Seen> {
     let mut bytes = vec![0; length];
     connection.read_exact(&mut bytes).await?;
     let body = String::from_utf8_lossy(&bytes).into_owned();
-    Ok(Seen { method: method.into(), path: path.into(), headers, body, bytes: bytes.into() })
+    let query = path.split_once('?').map_or("", |(_, query)| query).into();
+    Ok(Seen { method: method.into(), path: path.into(), query, headers, body, bytes: bytes.into() })
 }
 
 async fn tunnel(mut client: Connection, destination: &str) -> io::Result<()> {

@@ -8,6 +8,12 @@ use tempfile::TempDir;
 
 use crate::{PATIENCE, artifacts, guest, guest_bytes, includes, until};
 
+/// `text`, which is as for [`expand`], in format 2.
+pub fn format_2(text: &str) -> String {
+    let text = expand("flow", text);
+    format!("format: 2\n{text}")
+}
+
 /// Makes a whole flow of `text`, which may be just its steps: adds a name, and each built guest that it uses.
 pub fn expand(name: &str, text: &str) -> String {
     let indent =

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 pub use self::faulty::{Behaviour, FaultyRelay, FaultyServer, RelayedMail, http_response};
-pub use self::lab::{Lab, expand};
+pub use self::lab::{Lab, expand, format_2};
 pub use self::mock::{Mock, Seen};
 pub use self::nats::Nats;
 pub use self::postgres::Postgres;

@@ -1,6 +1,6 @@
 //! An HTTP server on loopback that logs each request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 pub struct Seen {
     pub method: String,
     pub path: String,
+    pub query: String,
     pub headers: BTreeMap<String, String>,
     pub body: String,
     #[serde(skip)]
@@ -30,7 +31,12 @@ pub struct Mock {
     shared: Arc<Shared>,
 }
 
+/// A status, headers and a body.
+type Scripted = (u16, HeaderMap, Vec<u8>);
+
 struct Shared {
+    /// By path, the answers to its next requests.
+    scripts: Mutex<BTreeMap<String, VecDeque<Scripted>>>,
     seen: Mutex<Vec<Seen>>,
     status: AtomicU16,
     dripping: AtomicUsize,
@@ -56,7 +62,12 @@ async fn answer(
     let headers =
         headers.iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap_or_default().into())).collect();
     let body = String::from_utf8_lossy(&bytes).into();
-    shared.seen.lock().push(Seen { method: method.to_string(), path: uri.path().into(), headers, body, bytes });
+    let query = uri.query().unwrap_or_default().into();
+    shared.seen.lock().push(Seen { method: method.to_string(), path: uri.path().into(), query, headers, body, bytes });
+    let scripted = shared.scripts.lock().get_mut(uri.path()).and_then(VecDeque::pop_front);
+    if let Some((status, headers, body)) = scripted {
+        return (StatusCode::from_u16(status).expect("a status"), headers, body).into_response();
+    }
     match uri.path() {
         "/redirect" => return (StatusCode::FOUND, [("location", uri.query().unwrap_or_default())]).into_response(),
         "/big" => return vec![b'x'; 3 << 20].into_response(),
@@ -80,6 +91,7 @@ impl Mock {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a port");
         let url = format!("http://{}", listener.local_addr().expect("an address"));
         let shared = Arc::new(Shared {
+            scripts: Mutex::default(),
             seen: Mutex::default(),
             status: 200.into(),
             dripping: 0.into(),
@@ -116,6 +128,17 @@ impl Mock {
             self.paths().iter().any(|seen| seen == path).then_some(())
         })
         .await;
+    }
+
+    /// Answers one more request for `path` with this JSON.
+    pub fn script(&self, path: &str, status: u16, body: serde_json::Value) {
+        self.script_raw(path, status, &[("content-type", "application/json")], body.to_string().as_bytes());
+    }
+
+    pub fn script_raw(&self, path: &str, status: u16, headers: &[(&str, &str)], body: &[u8]) {
+        let header = |(name, value): &(&str, &str)| (name.parse().expect("a name"), value.parse().expect("a value"));
+        let answer = (status, headers.iter().map(header).collect(), body.into());
+        self.shared.scripts.lock().entry(path.into()).or_default().push_back(answer);
     }
 
     pub fn answer_with(&self, status: u16) {

@@ -85,7 +85,7 @@ fn what_cannot_work_is_refused() {
         ("- { id: a, choose: [{ value: '{input.x}', equals: 1, next: end }] }", "invalid-value"),
         ("- { id: a, parallel: { branches: { x: [{ id: b, set: { n: 1 } }] } } }", "invalid-value"),
         ("- { id: a, parallel: { branches: { x: [{ id: b, wait: { for: 1s }, next: a }] } } }", "unknown-step"),
-        ("format: 2\nsteps: [{ id: a, set: {} }]", "invalid-value"),
+        ("format: 3\nsteps: [{ id: a, set: {} }]", "invalid-value"),
         (
             "allow: [{ code: unreachable-step, owner: me, expires: 2020-01-01 }]\nsteps: [{ id: a, set: {} }]",
             "invalid-allow",

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use stepbox::Policy;
-use stepbox_tests::{Lab, root};
+use stepbox_tests::{Lab, format_2, root};
 
 fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
     let mut paths: Vec<_> = std::fs::read_dir(root(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -39,14 +39,15 @@ fn every_policy_is_valid() {
 #[tokio::test]
 async fn every_flow_passes_the_checker_or_says_why_not() {
     let triggers = blocks("toml").into_iter().find(|(path, _)| path.ends_with("triggers.md")).unwrap().1;
-    let lab = Lab::new(
-        &(std::fs::read_to_string(root("policies/development.toml")).unwrap().replace("[secrets]", &triggers)),
-    )
-    .await;
+    let policy = std::fs::read_to_string(root("policies/development.toml")).unwrap().replace("[secrets]", &triggers);
+    let stripe = format!("[triggers.hooks.stripe]\nflow = 'payment'\nsha256 = '{}'\n", "0".repeat(64));
+    let lab = Lab::new(&(policy + &stripe)).await;
+    // A child's file sorts before its parent's.
     let flows = [blocks("yaml"), files("guest-examples/flows", "yaml")].concat();
     assert!(flows.len() > 20);
     for (path, text) in flows {
         let expected: Vec<_> = text.split("# refused: ").skip(1).filter_map(|rest| rest.lines().next()).collect();
+        let text = if text.contains("format: 2\n") { text.clone() } else { format_2(&text) };
         let found = match lab.try_deploy("example", &text).await {
             Ok(deployed) => deployed.diagnostics,
             Err(stepbox::Error::Refused(found)) => found,

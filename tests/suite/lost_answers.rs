@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stepbox::{Class, Failure};
 use stepbox_core::check::{Context, check};
 use stepbox_core::flow::Callee;
+use stepbox_core::flow::expr::InPlace;
 use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::{Command, Env, Machine, Start, Storage};
 use stepbox_core::policy::Policy;
@@ -84,7 +85,13 @@ impl Bench {
         let now = jiff::Timestamp::now();
         let mut machine = Machine::start(flow, args, Start::default(), now);
         let mut commands = machine
-            .advance(&Env { now, policy: self.access.policy(), public_url: "", storage: Storage::HasRoom })
+            .advance(&Env {
+                now,
+                policy: self.access.policy(),
+                public_url: "",
+                storage: Storage::HasRoom,
+                long_work: &InPlace,
+            })
             .commands;
         let Command::Attempt(spec) = commands.remove(0) else { panic!("the step does not start") };
         let Callee::Function(export) = &spec.callee else { panic!("the step calls no function") };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use stepbox::{Class, Error, Interface};
 use stepbox_core::flow::Callee;
+use stepbox_core::flow::expr::InPlace;
 use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start, Storage};
 use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, Embedded, Interfaces, Sandbox};
@@ -216,7 +217,7 @@ async fn the_second_lock_holds_with_the_checker_out_of_the_way() {
         let mut machine =
             Machine::start(stepbox_core::check::check(&flow, &context).flow.unwrap(), input, Start::default(), now);
         let Command::Attempt(spec) = machine
-            .advance(&Env { now, policy: &policy, public_url: "", storage: Storage::HasRoom })
+            .advance(&Env { now, policy: &policy, public_url: "", storage: Storage::HasRoom, long_work: &InPlace })
             .commands
             .remove(0)
         else {

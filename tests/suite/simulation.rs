@@ -21,6 +21,8 @@ fn the_schedules_reach_every_fault_and_every_path_of_the_protocol() {
         "link",
         "ending in doubt",
         "large value",
+        "skipped step",
+        "item of a child flow",
         "exhausted storage",
     ] {
         assert!(tally.met.get(thing) > Some(&10), "the schedules hardly reach `{thing}`: {tally:?}");

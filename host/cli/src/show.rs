@@ -1,7 +1,7 @@
 //! Runs and components, for people.
 
 use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, Schedule, StepStatus, Visit};
-use stepbox_core::history::{input_of, record_of};
+use stepbox_core::history::{input_of, record_of, result_of};
 use stepbox_core::text::{cut, list};
 
 use crate::output::{Exit, Output, note, pretty};
@@ -59,6 +59,7 @@ fn status_line(label: &str, visit: &Visit) -> Option<String> {
         StepStatus::Succeeded if !visit.attempts.is_empty() => None,
         StepStatus::Succeeded if visit.cached => Some(format!("✓ {label}: from the cache")),
         StepStatus::Succeeded => Some(format!("✓ {label}")),
+        StepStatus::Skipped => Some(format!("- {label}: skipped")),
         StepStatus::Waiting => match visit.next_attempt_at {
             Some(time) => Some(format!("… {label}: waits until {time:.3}")),
             None => Some(format!("… {label}: waits for a signal")),
@@ -152,10 +153,10 @@ fn step_flags(step: &str, visit: Option<u32>, item: Option<u64>, is_compensation
     flags
 }
 
-/// Prints the record on standard output and the summary on standard error. Returns the exit status for the run.
+/// Prints the output, or else the record, on standard output and the summary on standard error. Returns the exit status for the run.
 pub(crate) fn print_outcome(run: &Run, output: Output) -> Exit {
     note(&summary(run));
-    output.result(run, || pretty(&record_of(run)));
+    output.result(run, || pretty(&result_of(run)));
     run.status.into()
 }
 
@@ -186,6 +187,9 @@ pub(crate) fn run(run: &Run) -> String {
         lines.push(format!("{:.0}: {}{by}", action.at, action.action));
     }
     lines.push(format!("\nRecord: {}", pretty(&record_of(run))));
+    if run.output.is_some() {
+        lines.push(format!("Output: {}", pretty(&result_of(run))));
+    }
     lines.join("\n")
 }
 

@@ -42,6 +42,8 @@ codes! {
     UnknownKey = "unknown-key" Error,
     DuplicateStep = "duplicate-step" Error,
     InvalidValue = "invalid-value" Error,
+    InvalidExpression = "invalid-expression" Error,
+    NeedsFormat2 = "needs-format-2" Error,
     Syntax = "syntax" Error,
     InvalidComponent = "invalid-component" Error,
     UnknownImport = "unknown-import" Error,
@@ -54,6 +56,7 @@ codes! {
     WriteNotCompensated = "write-not-compensated" Warning,
     ErrorLoopRepeatsWrite = "error-loop-repeats-write" Warning,
     OnErrorTakesDoubt = "on-error-takes-doubt" Warning,
+    LooksLikeExpression = "looks-like-expression" Warning,
 }
 
 named_enum! {
@@ -72,6 +75,13 @@ named_enum! {
 pub struct Span {
     pub start: usize,
     pub end: usize,
+}
+
+impl Span {
+    #[must_use]
+    pub fn moved_by(self, offset: usize) -> Self {
+        Self { start: self.start + offset, end: self.end + offset }
+    }
 }
 
 /// One problem, and how to fix it.

@@ -26,6 +26,9 @@ pub const HOST_CODES: &[&str] = &["timeout", "fuel", "breaker-open", "trap", "me
 /// for people to read: [`Failure::in_doubt`] decides.
 pub const IN_DOUBT: &str = "in-doubt";
 
+/// The code of a step whose expression has failed.
+pub const EXPRESSION: &str = "expression";
+
 const MAX_CODE: usize = 128;
 const MAX_MESSAGE: usize = 4 << 10;
 const MAX_DETAIL: usize = 16 << 10;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::exact::Original;
-pub use self::exact::{ExactRun, ExactVisit, input_of, output_of, record_of};
+pub use self::exact::{ExactRun, ExactVisit, input_of, output_of, record_of, result_of};
 use crate::failure::Failure;
 use crate::text::named_enum;
 
@@ -59,6 +59,8 @@ named_enum! {
         Compensated = "compensated",
         /// It was stopped.
         Cancelled = "cancelled",
+        /// Its `if` did not hold.
+        Skipped = "skipped",
     }
 }
 
@@ -84,8 +86,11 @@ pub struct Run {
     pub ended_at: Option<Timestamp>,
     /// Its input.
     pub input: Arc<Value>,
-    /// Its result: the fields that `set` steps wrote.
+    /// The fields that `set` steps wrote. They are its result, unless its flow has an `output`.
     pub record: Arc<Value>,
+    /// Its result, once it has completed, if its flow has an `output`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Arc<Value>>,
     /// Outside writes that were begun by steps that did not succeed.
     pub unsettled: Vec<Unsettled>,
     /// Why it failed or parked, or else the latest failure that `onError` routed.
@@ -104,6 +109,8 @@ pub struct Run {
     original_input: Original,
     #[serde(skip)]
     original_record: Original,
+    #[serde(skip)]
+    original_output: Original,
 }
 
 /// A run in a list.
@@ -140,7 +147,7 @@ pub struct Visit {
     pub id: String,
     /// Which visit to the step this is, from 1.
     pub visit: u32,
-    /// Which item of a fan-out this is, from 0.
+    /// Which item of a fan-out this is or, in a child flow, belongs to. It counts from 0.
     pub item: Option<u64>,
     /// The component that it called.
     pub digest: Option<String>,

@@ -3,11 +3,13 @@
 //! Nothing here does I/O, reads a clock or draws a random number. This package is internal: its API
 //! may change in any release. Programs use the `stepbox` package.
 
+pub mod body;
 pub mod check;
 pub mod diagnostic;
 pub mod document;
 pub mod effect;
 pub mod explore;
+pub mod expression;
 pub mod failure;
 pub mod flow;
 pub mod history;

@@ -58,6 +58,11 @@ pub enum Type {
     Result(Arc<[(String, Type)]>),
     Enum(Arc<[String]>),
     Flags(Arc<[String]>),
+    /// An integer that an expression has computed. Whether it is in the range of its place is checked when it is used.
+    Integer,
+    /// Only expressions give these two. Both are text in JSON.
+    Time,
+    Duration,
 }
 
 const MAX_DEPTH: usize = 32;
@@ -85,6 +90,10 @@ impl Type {
         matches!(self, Self::Option(_))
     }
 
+    pub fn is_integer(&self) -> bool {
+        matches!(self, Self::Int(_) | Self::Integer)
+    }
+
     /// The type that a value which is not null must have. Nested options stay, since their values have a `some`.
     pub fn without_option(&self) -> &Type {
         match self {
@@ -100,7 +109,12 @@ impl Type {
 
     /// Whether it is within [`SIZE_RULE`].
     pub fn is_manageable(&self) -> bool {
-        self.budget_left(MAX_SPELT_OUT).is_some()
+        self.is_within(MAX_SPELT_OUT)
+    }
+
+    /// Whether its parts and the bytes of its names are at most `size` in all.
+    pub(crate) fn is_within(&self, size: usize) -> bool {
+        self.budget_left(size).is_some()
     }
 
     /// What is left of `budget` when each part of this type costs one, and each name its length. It stops early.
@@ -138,6 +152,44 @@ impl Type {
         match types.next() {
             Some(first) if types.all(|ty| ty == first) => first.clone(),
             _ => Self::Json,
+        }
+    }
+
+    /// The narrowest type of a value that is either of this type or of `other`. It may be `json`.
+    pub(crate) fn unify(&self, other: &Self) -> Self {
+        let is_text = |ty: &Self| matches!(ty, Self::String | Self::Char | Self::Enum(_));
+        match (self, other) {
+            _ if self == other => self.clone(),
+            (Self::Unit, ty) | (ty, Self::Unit) => ty.clone().or_null(),
+            (Self::Option(inner), ty) | (ty, Self::Option(inner)) => match (&**inner, ty.without_option()) {
+                // Nested options have another JSON form than plain ones.
+                (Self::Option(_), _) | (_, Self::Option(_)) => Self::Json,
+                (inner, ty) => inner.unify(ty).or_null(),
+            },
+            (Self::F32 | Self::F64, Self::F32 | Self::F64) => Self::F64,
+            (Self::List(ours), Self::List(theirs)) => Self::List(ours.unify(theirs).into()),
+            (Self::Record(ours), Self::Record(theirs))
+                if ours.iter().map(|(name, _)| name).eq(theirs.iter().map(|(name, _)| name)) =>
+            {
+                Self::record(ours.iter().zip(theirs.iter()).map(|((name, a), (_, b))| (name, a.unify(b))))
+            }
+            _ if self.is_integer() && other.is_integer() => Self::Integer,
+            _ if is_text(self) && is_text(other) => Self::String,
+            _ => Self::Json,
+        }
+    }
+
+    /// As [`Self::unify`], for any number of types. That of none is `json`.
+    pub(crate) fn unify_all<'a>(mut types: impl Iterator<Item = &'a Type>) -> Self {
+        let first = types.next().cloned().unwrap_or(Self::Json);
+        types.fold(first, |unified, ty| unified.unify(ty))
+    }
+
+    /// The type of a value that is either of this type or null.
+    pub(crate) fn or_null(self) -> Self {
+        match self {
+            Self::Json | Self::Unit | Self::Option(_) => self,
+            ty => Self::Option(ty.into()),
         }
     }
 
@@ -184,9 +236,10 @@ impl Type {
             (Self::Int(ours), Self::Int(theirs)) => {
                 theirs.range().contains(ours.range().start()) && theirs.range().contains(ours.range().end())
             }
-            (Self::Int(_), Self::F32 | Self::F64)
+            (Self::Int(_), Self::F32 | Self::F64 | Self::Integer)
+            | (Self::Integer, Self::Int(_) | Self::F32 | Self::F64)
             | (Self::F32, Self::F64)
-            | (Self::Char | Self::Enum(_), Self::String)
+            | (Self::Char | Self::Enum(_) | Self::Time | Self::Duration, Self::String)
             | (Self::Unit, Self::Option(_)) => true,
             // Nested options have another JSON form than plain ones.
             (Self::Option(ours), Self::Option(theirs)) => ours.is_option() == theirs.is_option() && ours.fits(theirs),
@@ -281,6 +334,9 @@ impl fmt::Display for Type {
             Self::Unit => f.write_str("_"),
             Self::Bool => f.write_str("bool"),
             Self::Int(int) => f.write_str(int.as_str()),
+            Self::Integer => f.write_str("integer"),
+            Self::Time => f.write_str("time"),
+            Self::Duration => f.write_str("duration"),
             Self::F32 => f.write_str("f32"),
             Self::F64 => f.write_str("f64"),
             Self::Char => f.write_str("char"),

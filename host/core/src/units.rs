@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::fmt::temporal::Pieces;
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 
 use crate::text::quote;
 
@@ -12,18 +12,22 @@ pub const MAX_DURATION: Duration = Duration::from_secs(3650 * 86_400);
 
 /// Reads `PT30S`, `30s`, `1m 30s` or `30d`. A day is 24 hours.
 pub fn duration(text: &str) -> Result<Duration, String> {
+    match Duration::try_from(signed_duration(text)?) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) => Err(format!("{} is longer than the limit of 3650 days", quote(text))),
+        Err(_) => Err(format!("{} is negative", quote(text))),
+    }
+}
+
+/// As [`duration`], of any length and sign.
+pub(crate) fn signed_duration(text: &str) -> Result<SignedDuration, String> {
     let refuse = |why: &str| format!("{} {why}", quote(text));
     let text = text.trim();
     // `1M` is a minute to some and a month to others, so only unambiguous capitals are folded.
     let folded = if text.contains('M') && !text.starts_with(['P', 'p']) { text.into() } else { text.to_lowercase() };
     let span: Span = folded.parse().map_err(|_| refuse("is not a duration such as `250ms`, `1m 30s` or `PT30S`"))?;
     let exact = span.to_duration(SpanRelativeTo::days_are_24_hours());
-    let exact = exact.map_err(|_| refuse("has no fixed length; use days in place of months and years"))?;
-    match Duration::try_from(exact) {
-        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err(refuse("is longer than the limit of 3650 days")),
-        Err(_) => Err(refuse("is negative")),
-    }
+    exact.map_err(|_| refuse("has no fixed length; use days in place of months and years"))
 }
 
 /// Reads `64MiB`, `1 GB` or a number of bytes.
@@ -77,7 +81,7 @@ pub fn until(now: Timestamp, time: Timestamp) -> Duration {
 }
 
 pub fn show_duration(duration: Duration) -> String {
-    format!("{:#}", jiff::SignedDuration::try_from(duration).unwrap_or(jiff::SignedDuration::MAX))
+    format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
 pub fn show_size(bytes: u64) -> String {

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::json::{Array, Json, Number, Object};
 use crate::text::{quote, suggest};
 use crate::types::{Int, Type};
+use crate::units;
 
 /// How deep a value may nest. It leaves room for the documents that carry values, which are read up to 128 deep.
 pub const MAX_DEPTH: usize = 100;
@@ -51,18 +52,28 @@ impl fmt::Display for Mismatch {
 /// Checks `value` against `ty`, and returns its one canonical form, which is also what a guest's output has.
 /// The parts that are in that form already are shared with `value`.
 pub fn conform(value: &Json, ty: &Type) -> Result<Json, Mismatch> {
-    if value.depth() > MAX_DEPTH {
-        return Err(Mismatch::new(format!("values nest at most {MAX_DEPTH} deep")));
-    }
-    Conformer { absent_fields: 0 }.conform(value, ty)
+    Conformer { absent_fields: 0, drops_unknown_fields: false }.whole(value, ty)
+}
+
+/// As [`conform`], for what another service sends, which may gain fields at any time. Those that `ty` lacks are dropped.
+pub fn conform_known_fields(value: &Json, ty: &Type) -> Result<Json, Mismatch> {
+    Conformer { absent_fields: 0, drops_unknown_fields: true }.whole(value, ty)
 }
 
 struct Conformer {
     /// How many optional fields have been filled in with `null`.
     absent_fields: usize,
+    drops_unknown_fields: bool,
 }
 
 impl Conformer {
+    fn whole(mut self, value: &Json, ty: &Type) -> Result<Json, Mismatch> {
+        if value.depth() > MAX_DEPTH {
+            return Err(Mismatch::new(format!("values nest at most {MAX_DEPTH} deep")));
+        }
+        self.conform(value, ty)
+    }
+
     fn conform(&mut self, value: &Json, ty: &Type) -> Result<Json, Mismatch> {
         match (ty, value) {
             (Type::Json, _)
@@ -71,6 +82,11 @@ impl Conformer {
             | (Type::String, Json::String(_)) => Ok(value.clone()),
             (Type::Char, Json::String(text)) if text.chars().count() == 1 => Ok(value.clone()),
             (Type::Int(int), _) => conform_integer(value, *int),
+            (Type::Integer, Json::Number(number)) if number.as_integer().is_some() => Ok(value.clone()),
+            (Type::Time, Json::String(text)) => units::time(text).map(|_| value.clone()).map_err(Mismatch::new),
+            (Type::Duration, Json::String(text)) => {
+                units::signed_duration(text).map(|_| value.clone()).map_err(Mismatch::new)
+            }
             (Type::F32 | Type::F64, _) => conform_float(value, ty),
             (Type::Bytes, Json::String(text)) => match BASE64_STANDARD.decode(text.as_bytes()) {
                 Ok(_) => Ok(value.clone()),
@@ -109,6 +125,7 @@ impl Conformer {
         let names = || fields.iter().map(|(name, _)| name);
         let known_keys = names().filter(|name| given.get(name).is_some()).count();
         if known_keys < given.len()
+            && !self.drops_unknown_fields
             && let Some(extra) = given.keys().find(|key| !names().any(|name| name == key))
         {
             return Err(unknown_name(extra, names()));
@@ -188,7 +205,7 @@ fn integer_in_range(value: &Json, int: Int) -> Result<i128, Mismatch> {
 }
 
 /// `3.0` and `3e2` are whole too, but only below 2^53: past that, whoever wrote a float may have lost digits.
-fn whole_number(number: &Number) -> Option<i128> {
+pub(crate) fn whole_number(number: &Number) -> Option<i128> {
     if let Some(integer) = number.as_integer() {
         return Some(integer);
     }

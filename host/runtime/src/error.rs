@@ -20,6 +20,9 @@ pub enum Error {
     /// An argument is not valid.
     #[error("{0}")]
     Invalid(String),
+    /// A request to a hook lacks the signature that the policy asks for.
+    #[error("{0}")]
+    BadSignature(String),
     /// There is no such thing, for this tenant.
     #[error("{0}")]
     NotFound(String),

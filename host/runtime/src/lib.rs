@@ -14,6 +14,7 @@
 //!   (func (export "double") (param "n" u32) (result u32) (canon lift (core func $i "double"))))"#;
 //!
 //! const FLOW: &str = "
+//! format: 2
 //! name: twice
 //! components: { math: math.wat }
 //! input: { n: u32 }
@@ -76,7 +77,7 @@ pub use self::api::builder::HostBuilder;
 pub use self::api::components::{Component, ComponentInfo, FunctionInfo, Param};
 pub use self::api::delete::Deleted;
 pub use self::api::flows::{FlowInfo, Schedule};
-pub use self::api::hook::Hook;
+pub use self::api::hook::{Hook, HookAnswer, HookRequest};
 pub use self::api::host::Host;
 pub use self::api::interface::Interface;
 pub use self::api::links::SignalLink;

@@ -1,6 +1,7 @@
 //! One attempt: a fresh instance, one call, and what came of it.
 
 use stepbox_core::failure::Failure;
+use stepbox_core::flow::http::HttpCall;
 use stepbox_core::json::Json;
 use stepbox_core::kv::Transaction;
 use stepbox_core::signature::{Fails, Function};
@@ -10,7 +11,7 @@ use wasmtime::component::{InstancePre, Val};
 use wasmtime::{Store, Trap};
 
 use crate::context::{Attempt, AttemptContext};
-use crate::effects::mail;
+use crate::effects::{http, mail};
 use crate::engine::{LinkedComponent, Sandbox};
 use crate::guest::{Guest, YieldInHostCalls};
 use crate::{convert, trap};
@@ -214,6 +215,25 @@ pub async fn send_mail(context: AttemptContext) -> Outcome {
     let sent = tokio::time::timeout_at(attempt.deadline.into(), mail::notify(&attempt)).await;
     let ending = match sent {
         Ok(result) => Ending::Returned(result.map(|()| Json::Null)),
+        Err(_elapsed) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
+    };
+    Outcome::new(&attempt, ending, 0)
+}
+
+/// One attempt of an `http` step.
+pub async fn send_request(call: &HttpCall, context: AttemptContext) -> Outcome {
+    let attempt = Attempt::new(context);
+    let answered = tokio::time::timeout_at(attempt.deadline.into(), http::step::send(call, &attempt)).await;
+    let ending = match answered {
+        Ok(Ok(response)) => {
+            attempt.context.host.before_handling(response.body().len() as u64).await;
+            match http::step::output(call, &response) {
+                Ok(output) => Ending::Returned(Ok(output)),
+                // A write has been made, so this must not pass for a failure that left nothing behind.
+                Err(refusal) => Ending::CutShort(refusal),
+            }
+        }
+        Ok(Err(failure)) => Ending::Returned(Err(failure)),
         Err(_elapsed) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
     };
     Outcome::new(&attempt, ending, 0)

@@ -8,6 +8,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::AttemptSpec;
@@ -38,6 +39,8 @@ pub trait AttemptHost: Send + Sync {
     async fn before_outside_read(&self) -> Result<(), Failure> {
         Ok(())
     }
+    /// Called before the host parses this many bytes, so that the work can move to a thread that has time for it.
+    async fn before_handling(&self, _bytes: u64) {}
 }
 
 /// All that one attempt is given.
@@ -71,6 +74,14 @@ impl Attempt {
             request_counts: Mutex::default(),
             context,
         })
+    }
+
+    /// Refuses an effect that the step's `effects` leave out.
+    pub(crate) fn require(&self, effect: &EffectKind) -> Result<(), Failure> {
+        if !self.context.spec.callee.allows(effect) {
+            return Err(Failure::defect("denied", format!("the step's `effects` do not have `{}`", effect.name())));
+        }
+        Ok(())
     }
 
     pub(crate) fn payload_limit(&self) -> u64 {

@@ -44,6 +44,7 @@ pub(crate) fn to_val(value: &Json, ty: &Type) -> Option<Val> {
             let payload = to_payload(payload, ty.find_part(case)?)?;
             Val::Result(if case == "ok" { Ok(payload) } else { Err(payload) })
         }
+        Type::Integer | Type::Time | Type::Duration => return None,
         Type::Enum(_) => Val::Enum(value.as_str()?.into()),
         Type::Flags(_) => {
             let names = value.as_array()?.iter().map(|name| name.as_str().map(String::from));

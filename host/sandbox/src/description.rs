@@ -172,6 +172,7 @@ impl TypeTable {
             Type::F32 => Shape::F32,
             Type::F64 => Shape::F64,
             Type::Char => Shape::Char,
+            Type::Integer | Type::Time | Type::Duration => unreachable!("only expressions have these types"),
             Type::String => Shape::String,
             Type::Bytes => Shape::Bytes,
             Type::List(item) => Shape::List(self.number_of(item)),

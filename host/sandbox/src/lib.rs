@@ -21,7 +21,7 @@ mod writes;
 
 pub use self::access::Access;
 pub use self::artifact::Artifacts;
-pub use self::attempt::{Outcome, memory_for_arguments, send_mail};
+pub use self::attempt::{Outcome, memory_for_arguments, send_mail, send_request};
 pub use self::context::{AttemptContext, AttemptHost};
 pub use self::description::Description;
 pub use self::effects::embedded::{CallContext, Embedded, HostFunction};

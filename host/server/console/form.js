@@ -8,14 +8,15 @@ export const labelled = (label, control, hint) =>
 
 function control({ name, choices, isText, hint, required }) {
   if (choices.length) return h("select", { name, required }, ["", ...choices].map((choice) => h("option", choice)));
-  const isShort = isText || /^(option<)?[usf]\d+>?$/.test(hint);
+  const isShort = isText || /^(option<)?[usf]\d+>?( = |$)/.test(hint);
   return h(isShort ? "input" : "textarea", { name, required, spellcheck: "false", autocomplete: "off" });
 }
 
 /** The controls of a form that the API describes, and a function that reads their value. */
 export function fields({ isRecord, fields }) {
   const controls = fields.map(control);
-  const value = ({ name, isText, optional }, text) => {
+  const value = ({ name, isText, optional, hasDefault }, text) => {
+    if (text === "" && hasDefault) return undefined;
     if (text === "" && optional) return null;
     try {
       return isText ? text : parse(text);

@@ -26,7 +26,7 @@ function rows({ nodes, edges }) {
 function taken({ edges }, run) {
   const visits = [{ id: "(start)", status: "succeeded" }, ...run.steps];
   const ids = visits.map(({ id }) => id);
-  const kinds = { failed: ["error"], succeeded: ["next", "timeout"], degraded: ["next"], compensated: ["next"] };
+  const kinds = { failed: ["error"], succeeded: ["next", "timeout"], degraded: ["next"], compensated: ["next"], skipped: ["next", "skip"] };
   const path = new Set(edges.filter(({ kind, to }) => ["branch", "finally"].includes(kind) && ids.includes(to)));
   visits.forEach(({ id, status }, at) => {
     const reached = ({ to }) => (to === "end" && run.status === "completed" ? ids.length : ids.indexOf(to, at + 1));
@@ -44,14 +44,14 @@ function box(node, { x, y }, status) {
     const pill = svg("rect", { class: outline, x: x + WIDTH / 2 - 32, y, width: 64, height: 24, rx: 12 });
     return [pill, text("does", WIDTH / 2, 16, node.id.replace(/[()]/g, ""), 9, "middle")];
   }
-  const more = [node.fallback && `fallback: ${node.fallback}`, node.compensate && `undo: ${node.compensate}`].filter(Boolean);
+  const more = [node.condition && `if ${node.condition}`, ...(node.notes ?? []), node.fallback && `fallback: ${node.fallback}`, node.compensate && `undo: ${node.compensate}`].filter(Boolean);
   return svg(
     "g",
     {},
     svg("title", {}, [node.id, node.does, ...more].join("\n")),
     svg("rect", { class: outline, x, y, width: WIDTH, height: HEIGHT, rx: 8 }),
     text("name", 10, 19, node.id, status ? 12 : 22),
-    text("does", 10, 36, node.does, 23),
+    text("does", 10, 36, node.condition ? `if … ${node.does}` : node.does, 23),
     status && text(`mark ${status}`, WIDTH - 10, 19, status, 12, "end"),
     node.class && text(`mark ${node.class}`, WIDTH - 10, 36, node.class, 9, "end"),
   );
@@ -81,7 +81,7 @@ export function graph(flow, run) {
       way = `V${from.floor + 8 + shift / 4} H${lanes.get(key)} V${to.y - 14} H${x2}`;
     }
     const d = `M${x1} ${from.bottom} ${way} V${to.y - 1} m-4 -5 l4 5 l4 -5`;
-    return svg("path", { class: `edge ${edge.kind} ${path.has(edge) ? "taken" : ""}`, d }, svg("title", {}, edge.kind));
+    return svg("path", { class: `edge ${edge.kind} ${path.has(edge) ? "taken" : ""}`, d }, svg("title", {}, edge.when ? `when ${edge.when}` : edge.kind));
   });
 
   const statuses = new Map(run?.steps.map(({ id, status }) => [id, status]));

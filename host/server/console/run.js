@@ -38,7 +38,7 @@ function timeline(run, shape) {
   return run.steps.map((visit, n) => {
     const [id, span] = [`step-${run.stepCount - run.steps.length + n}`, spans[n]];
     const node = shape?.nodes.find((node) => node.id === visit.id);
-    const notes = [visit.visit > 1 && `visit ${visit.visit}`, visit.cached && "from the cache", visit.attempts.length > 1 && plural(visit.attempts.length, "attempt")];
+    const notes = [visit.status === "skipped" && node?.condition && `if ${node.condition}`, visit.visit > 1 && `visit ${visit.visit}`, visit.cached && "from the cache", visit.attempts.length > 1 && plural(visit.attempts.length, "attempt")];
     const body = [
       work(visit, node?.limits, node?.fallbackLimits),
       visit.compensation && h(".notice.compensated", h(".row", h("strong", "Compensation"), badge(visit.compensation.status)), work(visit.compensation, node?.compensateLimits)),
@@ -99,7 +99,7 @@ export const run = {
           "section",
           h("h2", "Timeline", earlier > 0 && h("span.soft", ` · the API has the ${earlier.toLocaleString()} entries before these`)),
           run.steps.length ? list(timeline(run, shape)) : empty("No step has begun"),
-          [h("h2", "Data"), h(".card.pad", part("Input", run.input), part("Record", run.record))],
+          [h("h2", "Data"), h(".card.pad", part("Input", run.input), part("Record", run.record), part("Output", run.output))],
           run.actions.length > 0 && [
             h("h2", "What people did"),
             list(run.actions.map(({ action, by, at }) => h(".pad.row", h(".grow", action, by && ` by ${by}`), h("span.soft", time(at))))),

@@ -1,6 +1,7 @@
 //! A WIT type as the fields of a form, for signal links and the console.
 
 use serde::Serialize;
+use stepbox_core::flow::Flow;
 use stepbox_core::json::Json;
 use stepbox_core::text::cut;
 use stepbox_core::types::Type;
@@ -29,6 +30,9 @@ pub(crate) struct Field {
     is_text: bool,
     /// Whether leaving it empty means null.
     optional: bool,
+    /// Whether leaving it empty leaves it out, so that it gets its default.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_default: bool,
     pub required: bool,
 }
 
@@ -40,6 +44,20 @@ impl Form {
             }
             ty => Self { is_record: false, fields: vec![Field::of("value", ty)] },
         }
+    }
+
+    /// A field that has a default may be left empty.
+    pub(crate) fn of_input(flow: &Flow) -> Self {
+        let mut form = Self::of(&flow.input);
+        let is_record = form.is_record;
+        for field in form.fields.iter_mut().filter(|_| is_record) {
+            if let Some(default) = flow.defaults.value_of(&field.name) {
+                field.hint = cut(format!("{} = {default}", field.hint), MAX_HINT_LENGTH);
+                field.has_default = true;
+                field.required = false;
+            }
+        }
+        form
     }
 
     /// The value in the body that a browser posts.
@@ -67,6 +85,7 @@ impl Field {
             choices,
             is_text: matches!(value_type, Type::String | Type::Char | Type::Enum(_)),
             optional,
+            has_default: false,
             // An empty string is a value, so a text field may be left empty.
             required: !optional && *ty != Type::String,
         }

@@ -61,7 +61,7 @@ pub(crate) async fn graph(
     let describe = move || {
         let signals = flow.signals.iter().map(|(name, ty)| (name.clone(), Form::of(ty))).collect();
         let graph = Graph::of(&flow, policy.rules());
-        Json(FlowGraph { graph, input: Form::of(&flow.input), signals }).into_response()
+        Json(FlowGraph { graph, input: Form::of_input(&flow), signals }).into_response()
     };
     Ok(Serving(&tenant).compute(describe).await?)
 }

@@ -85,7 +85,7 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(operations::rerun))
         .routes(routes!(operations::signal))
         .routes(routes!(links::form, links::deliver))
-        .routes(routes!(hooks::hook))
+        .routes(routes!(hooks::hook, hooks::handshake))
         .routes(routes!(insight::whoami))
         .routes(routes!(insight::attention))
         .routes(routes!(insight::graph))

@@ -51,6 +51,7 @@ impl From<Error> for Problem {
         let status = match &error {
             Error::Refused(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Error::Invalid(_) => StatusCode::BAD_REQUEST,
+            Error::BadSignature(_) => StatusCode::UNAUTHORIZED,
             Error::NotFound(_) => StatusCode::NOT_FOUND,
             Error::Conflict(_) => StatusCode::CONFLICT,
             Error::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,

@@ -13,6 +13,7 @@ use stepbox_core::machine::{AttemptId, AttemptResult};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, ClaimMode, Claims, Input, OutsideWrite, intent_holds};
 use stepbox_store::RunId;
 
+use super::flows::role;
 use super::hosts::{Asker, Host};
 use super::rules::{COUNTER, Deed, SEATS, TOTAL, marker};
 use super::world::{TENANT, World};
@@ -155,7 +156,7 @@ impl World<'_> {
 
     fn begin(&mut self, host: usize, attempt: &mut Attempt) -> Option<Input<Asker>> {
         attempt.stage = Stage::Ending;
-        let must_flush = match attempt.start.spec.callee.component() {
+        let must_flush = match role(&attempt.start.spec.callee) {
             Some("outside") if self.one_in(12) => {
                 attempt.stage = Stage::Refused;
                 return None;
@@ -183,7 +184,7 @@ impl World<'_> {
 
     fn read(&mut self, host: usize, attempt: &mut Attempt) -> Option<Input<Asker>> {
         attempt.stage = Stage::Ending;
-        if attempt.start.spec.callee.component() == Some("reader") {
+        if role(&attempt.start.spec.callee) == Some("reader") {
             self.ledger.left_the_host(attempt.argument());
             return None;
         }

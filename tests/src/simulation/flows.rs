@@ -6,7 +6,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use stepbox_core::check::{Context, check};
 use stepbox_core::effect::{Effect, EffectKind};
-use stepbox_core::flow::Flow;
+use stepbox_core::flow::{Callee, Flow};
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 
@@ -18,6 +18,14 @@ const COMPONENTS: [(&str, Option<EffectKind>); 5] = [
     ("outside", Some(EffectKind::HttpWrite)),
     ("grower", Some(EffectKind::Stages)),
 ];
+
+/// The component whose part an attempt plays.
+pub(super) fn role(callee: &Callee) -> Option<&str> {
+    match callee {
+        Callee::Http(http) => Some(if http.is_read() { "reader" } else { "outside" }),
+        callee => callee.component(),
+    }
+}
 
 fn signature(effect: Option<EffectKind>) -> Arc<Signature> {
     let input = Type::record([("n", Type::Option(Type::Json.into()))]);
@@ -37,7 +45,7 @@ fn signature(effect: Option<EffectKind>) -> Arc<Signature> {
 pub(super) fn generate(seed: u64) -> Arc<Flow> {
     let mut random = Rng::with_seed(seed);
     let theme = [Theme::Mixed, Theme::Mixed, Theme::Keys, Theme::Signals][random.usize(..4)];
-    let mut maker = Maker { random, theme, steps: 0 };
+    let mut maker = Maker { random, theme, steps: 0, is_format_2: false };
     let child = maker.flow("child", None);
     maker.flow("parent", Some(child))
 }
@@ -54,6 +62,7 @@ struct Maker {
     random: Rng,
     theme: Theme,
     steps: u32,
+    is_format_2: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -67,6 +76,11 @@ struct Scope {
 impl Maker {
     fn one_in(&mut self, n: u32) -> bool {
         self.random.u32(0..n) == 0
+    }
+
+    /// For what only format 2 has.
+    fn newer_one_in(&mut self, n: u32) -> bool {
+        self.is_format_2 && self.one_in(n)
     }
 
     fn pick<'a>(&mut self, options: &[&'a str]) -> &'a str {
@@ -85,10 +99,17 @@ impl Maker {
         let scope = Scope { has_child: child.is_some(), depth: 0, racing: false, finally: false };
         loop {
             self.steps = 0;
+            self.is_format_2 = !self.one_in(3);
             let components: Value = COMPONENTS.iter().map(|(name, _)| (*name, "")).collect();
             let mut flow = json!({ "name": name, "components": components, "steps": self.list(if scope.has_child { 5 } else { 2 }, scope) });
             if scope.has_child {
                 flow["flows"] = json!({ "child": "" });
+            }
+            if self.is_format_2 {
+                flow["format"] = json!(2);
+            }
+            if self.newer_one_in(3) {
+                flow["output"] = json!({ "share": "{10 / size(input.items)}" });
             }
             if self.one_in(5) {
                 flow["deadline"] = json!("40s");
@@ -117,11 +138,15 @@ impl Maker {
             let target = if target == count { "end".into() } else { format!("s{}", first + target) };
             let mut step = self.step(&target, scope);
             step["id"] = json!(format!("s{}", first + at));
+            if self.newer_one_in(7) {
+                step["if"] = json!(self.pick(&["input.flag", "size(input.items) > 0", "input.items[0] == 0"]));
+            }
             // The rules follow an output into the next step, to see that it was on disk before it was used.
             if step["uses"].is_string() && previous_has_output && !is_target.contains(&at) {
                 step["with"] = json!({ "n": format!("{{steps.s{}}}", first + at - 1) });
             }
-            previous_has_output = step["uses"].is_string() && step["onError"].is_null() && step["forEach"].is_null();
+            previous_has_output =
+                step["uses"].is_string() && ["onError", "forEach", "if"].iter().all(|key| step[key].is_null());
             step
         };
         (0..count).map(step).collect()
@@ -137,18 +162,31 @@ impl Maker {
         match self.random.u32(0..20) {
             0 => json!({ "wait": { "for": "20s" } }),
             1 | 2 => self.signal_step(target, scope),
+            3 if self.newer_one_in(2) => json!({ "choose": [{ "when": "input.flag", "next": target }], "else": "end" }),
             3 => json!({ "choose": [{ "value": "{input.flag}", "equals": true, "next": target }], "else": "end" }),
             4 if self.one_in(2) => json!({ "fail": "as planned" }),
             5 if scope.depth == 0 => json!({ "set": { "flag": "{input.flag}" } }),
             6 | 7 if scope.depth < 2 => {
                 let racing = self.one_in(3);
                 let inner = Scope { depth: scope.depth + 1, racing: racing || scope.racing, ..scope };
-                json!({ "parallel": { "join": if racing { "any" } else { "all" }, "branches": { "a": self.list(2, inner), "b": self.list(1, inner) } } })
+                let branches = json!({ "a": self.list(2, inner), "b": self.list(1, inner) });
+                let mut step =
+                    json!({ "parallel": { "join": if racing { "any" } else { "all" }, "branches": branches } });
+                if !racing && self.newer_one_in(2) {
+                    step["parallel"]["failFast"] = json!(true);
+                }
+                if self.newer_one_in(2) {
+                    step["onError"] = self.route(target);
+                }
+                step
             }
             8 | 9 if scope.has_child && !scope.racing => {
                 let mut step = json!({ "flow": "child", "with": "{input}" });
                 if self.one_in(3) {
-                    step["onError"] = json!(target);
+                    step["onError"] = if self.newer_one_in(2) { self.route(target) } else { json!(target) };
+                }
+                if self.newer_one_in(2) {
+                    self.fan_out(&mut step);
                 }
                 step
             }
@@ -170,6 +208,16 @@ impl Maker {
         let component = self.pick(components);
         let idempotent = self.one_in(2);
         let mut call = json!({ "uses": format!("{component}.f"), "idempotent": idempotent });
+        if self.newer_one_in(4) {
+            match component {
+                "reader" => call = json!({ "http": { "url": "https://example.com" }, "idempotent": idempotent }),
+                "outside" => {
+                    call =
+                        json!({ "http": { "method": "POST", "url": "https://example.com" }, "idempotent": idempotent })
+                }
+                _ => {}
+            }
+        }
         if self.one_in(if component != "outside" || idempotent { 2 } else { 20 }) {
             call["retry"] = json!({ "count": self.random.u32(1..=3), "every": "10s", "jitter": true });
         }
@@ -196,12 +244,27 @@ impl Maker {
             step["compensate"] = self.uses(&["keys", "outside"]);
         }
         if self.one_in(4) {
-            step["onError"] = json!({ "next": target, "classes": [self.pick(&["temporary", "defect"]), "permanent"] });
+            step["onError"] = self.route(target);
         }
         if self.one_in(6) && step["uses"] != "grower.f" {
-            step["forEach"] = json!("{input.items}");
-            step["concurrency"] = json!(self.random.u32(1..=2));
+            self.fan_out(&mut step);
         }
         step
+    }
+
+    fn route(&mut self, target: &str) -> Value {
+        let mut route = json!({ "next": target, "classes": [self.pick(&["temporary", "defect"]), "permanent"] });
+        if self.newer_one_in(3) {
+            route["inDoubt"] = json!(true);
+        }
+        route
+    }
+
+    fn fan_out(&mut self, step: &mut Value) {
+        step["forEach"] = json!("{input.items}");
+        step["concurrency"] = json!(self.random.u32(1..=2));
+        if self.newer_one_in(2) {
+            step["tolerate"] = if self.one_in(2) { json!(1) } else { json!(self.pick(&["50%", "100%"])) };
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use stepbox_core::flow::expr::InPlace;
 use stepbox_core::machine::{Env, Machine};
 use stepbox_core::protocol::{
     Action, CommitOutcome, CommitRequest, Conflict, Drain, Input, KeyLedger, Moment, Next, Protocol, QueuedWrites,
@@ -95,7 +96,13 @@ impl World<'_> {
 
     /// Steps a run's protocol. It sometimes stops early, so that inputs pile up between two steps.
     pub(super) fn drive(&mut self, host: usize, run: RunId) {
-        let env = Env { now: self.now, policy: &self.setup.policy, public_url: "", storage: self.storage };
+        let env = Env {
+            now: self.now,
+            policy: &self.setup.policy,
+            public_url: "",
+            storage: self.storage,
+            long_work: &InPlace,
+        };
         let moment = Moment { env, instant: self.instant() };
         let mut actions = Vec::new();
         loop {

@@ -16,6 +16,7 @@ use stepbox_core::machine::{AttemptResult, AttemptSpec, Operation, StepRef, Verd
 use stepbox_core::protocol::OutsideWrite;
 use stepbox_store::{Commit, CommitError, MemoryDatabase, RunId};
 
+use super::flows::role;
 use super::hosts::restore;
 use super::people::{Request, RequestState};
 use super::world::{Setup, TENANT};
@@ -138,12 +139,16 @@ fn call<'f>(flow: &'f Flow, label: &str, is_compensation: bool) -> Option<&'f Ca
 
 /// Added steps, and their compensations, write keys.
 fn component<'f>(flow: &'f Flow, label: &str, is_compensation: bool) -> Option<&'f str> {
-    if label.contains("added") { Some("keys") } else { call(flow, label, is_compensation)?.callee.component() }
+    if label.contains("added") { Some("keys") } else { role(&call(flow, label, is_compensation)?.callee) }
 }
 
 /// Such a step can pass on the output of one of its branches.
 fn is_parallel(flow: &Flow, label: &str) -> bool {
     flow.find(label).is_some_and(|step| matches!(step.kind, Kind::Parallel { .. }))
+}
+
+fn is_fan_out(flow: &Flow, label: &str) -> bool {
+    flow.find(label).is_some_and(|step| matches!(step.kind, Kind::FanOut(..)))
 }
 
 fn waits_for_signal(flow: &Flow, label: &str) -> bool {
@@ -210,7 +215,10 @@ impl<'a> Ledger<'a> {
         let flow = &self.setup.flow;
         let history = &self.runs[&run].history;
         // Beside other branches, the link may belong to a wait that was open already.
-        if history.values().any(|visit| is_parallel(flow, &visit.id)) {
+        // A wait whose `if` does not hold never opens, and nor does one whose `if` fails.
+        let is_conditional = |id: &str| flow.find(id).is_some_and(|step| step.condition.is_some());
+        let is_unclear = |id: &str| is_parallel(flow, id) || (waits_for_signal(flow, id) && is_conditional(id));
+        if history.values().any(|visit| is_unclear(&visit.id) || (visit.id.contains('/') && visit.item.is_some())) {
             return Vec::new();
         }
         let link = |(entry, visit): (&Entry, &Rc<StoredVisit>)| {
@@ -364,6 +372,13 @@ impl<'a> Ledger<'a> {
 
     fn store_visit(&mut self, database: &MemoryDatabase, run: RunId, entry: Entry, visit: StoredVisit) {
         let output = visit.attempt_output();
+        if visit.status == StepStatus::Skipped {
+            self.setup.meet("skipped step");
+            assert!(visit.attempts.is_empty() && visit.with.is_none(), "step {} was skipped after it began", visit.id);
+        }
+        if visit.id.contains('/') && visit.item.is_some() {
+            self.setup.meet("item of a child flow");
+        }
         let history = &mut self.runs.entry(run).or_default().history;
         if let Some(before) = history.get(&entry) {
             assert!(before.attempts.len() <= visit.attempts.len(), "step {} has lost an attempt", visit.id);
@@ -422,6 +437,10 @@ impl<'a> Ledger<'a> {
         else {
             return;
         };
+        // The items of a fan-out each have their own child, and the history does not always say whose an entry is.
+        if undone.id.split_once('/').is_some_and(|(parent, _)| is_fan_out(&self.setup.flow, parent)) {
+            return;
+        }
         // A child that fails unwinds by itself, while its parent's other steps stand.
         let scope = undone.id.rfind('/').map_or("", |slash| &undone.id[..=slash]);
         for (&(other, _), visit) in history.iter().filter(|((_, is_compensation), _)| !is_compensation) {

@@ -1,3 +1,4 @@
+format: 2
 name: "STEP-NAME"
 components:
   "STEP-NAME": STEP-NAME.wasm

@@ -12,10 +12,10 @@ use crate::document::{Fields, Node};
 use crate::effect::Effect;
 use crate::failure::{FailureClass, HOST_CODES, IN_DOUBT};
 use crate::flow::expr::Expr;
+use crate::flow::http::HttpCall;
 use crate::flow::{Call, Callee, Fallback, FallbackSource, Retry};
 use crate::policy::Narrower;
 use crate::text::{quote, suggest};
-use crate::types::Type;
 use crate::units::{show_duration, show_size};
 
 const MAX_RETRIES: u64 = 1_000_000;
@@ -37,6 +37,10 @@ fn fetch_hint_for(callee: &Callee) -> &'static str {
     callee.widest().map_or("", |(_, effect)| fetch_hint(&effect))
 }
 
+fn narrowing_hint(callee: &Callee) -> &'static str {
+    if callee.export().is_some() { ", or, if this function only reads, say so with `effects`" } else { "" }
+}
+
 /// What makes it unsafe to call `callee` again, in words, if anything does.
 fn unrepeatable_write(callee: &Callee, idempotent: bool) -> Option<String> {
     if let Callee::Flow { .. } = callee {
@@ -49,15 +53,18 @@ fn unrepeatable_write(callee: &Callee, idempotent: bool) -> Option<String> {
 impl<'a> Checker<'a> {
     /// The call that `fields`, a step or a compensation, makes through its key `key`.
     pub(super) fn call(&mut self, fields: Fields<'a>, key: &str, callee: Callee, site: &Site) -> Call {
-        let step_id = self.declared[site.step].id;
+        let step_id = self.declared[site.step()].id;
         self.note_effects(&callee);
         let is_mail = matches!(callee, Callee::Mail);
-        let with = if is_mail {
-            self.mail(fields, site).unwrap_or(Expr::Map(Vec::new()))
-        } else {
-            let span = fields.get(key).map_or(fields.span(key), |node| node.span);
-            self.arguments(fields.get("with"), span, callee.input(), site)
+        let with = match &callee {
+            Callee::Mail => self.mail(fields, site),
+            Callee::Http(http) => fields.get("http").and_then(|node| self.http_arguments(node, http, site)),
+            Callee::Function(_) | Callee::Flow { .. } => {
+                let span = fields.get(key).map_or(fields.span(key), |node| node.span);
+                Some(self.arguments(fields.get("with"), span, callee.input(), site))
+            }
         };
+        let with = with.unwrap_or(Expr::Map(Vec::new()));
         let idempotent = self.problems.optional(fields, "idempotent", Problems::flag).unwrap_or(false) || is_mail;
         let retry = self.retry_of_call(fields, &callee, idempotent, step_id);
         let limits = self.limits_or_defaults(fields.get("limits"), &callee);
@@ -74,9 +81,15 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn compensation(&mut self, node: &'a Node, site: &Site) -> Option<Call> {
-        let fields = self.problems.fields(node, &["uses", "with", "retry", "idempotent", "limits", "classify"])?;
+        let keys = ["uses", "with", "retry", "idempotent", "limits", "classify"];
+        let fields = self.fields_by_format(node, &keys, &["http", "effects"])?;
+        if let Some(request) = fields.get("http") {
+            self.report_idle_keys(fields, &["uses", "with", "effects"], "beside `http`", "remove one of the two");
+            let callee = Callee::Http(self.resolve_http(request, site.step())?.into());
+            return Some(self.call(fields, "http", callee, site));
+        }
         let uses = self.problems.required(fields, "uses")?;
-        let callee = self.resolve_function(uses)?;
+        let callee = self.resolve_narrowed_function(uses, fields)?;
         Some(self.call(fields, "uses", callee, site))
     }
 
@@ -87,43 +100,6 @@ impl<'a> Checker<'a> {
         if self.widest.as_ref().is_none_or(|(_, widest)| width(&effect) > width(widest)) {
             self.widest = Some((holder, effect));
         }
-    }
-
-    fn mail(&mut self, step: Fields<'a>, site: &Site) -> Option<Expr> {
-        self.check_mail_is_granted(step.span("notify"));
-        let fields = self.problems.fields(step.get("notify")?, &["to", "subject", "body"])?;
-        let [to, subject, body] = ["to", "subject", "body"].map(|key| self.problems.required(fields, key));
-        let to = self.recipients(to?, site);
-        let subject = self.printed(subject?, site);
-        let body = self.printed(body?, site);
-        Some(Expr::Map(vec![("to".into(), to), ("subject".into(), subject), ("body".into(), body)]))
-    }
-
-    fn check_mail_is_granted(&mut self, span: Span) {
-        let Some(policy) = self.context.policy else { return };
-        if policy.denies(None, "mail").is_some() {
-            let message = "`notify` sends mail, but the policy does not grant `mail`";
-            self.problems.add(
-                Code::EffectNotGranted,
-                span,
-                message,
-                "add \"mail\" to `effects` in the tenant's policy",
-            );
-        } else if policy.mail.is_none() {
-            let message = "`notify` sends mail, but the policy names no relay";
-            let help = "add `[mail]` with `url` and `from` to the tenant's policy";
-            self.problems.add(Code::EffectNotGranted, span, message, help);
-        }
-    }
-
-    /// One address, a list of them, or null.
-    fn recipients(&mut self, node: &Node, site: &Site) -> Expr {
-        let recipients = self.typed_expr(node, &Type::Option(Type::Json.into()), site);
-        let is_optional = |ty: Type| recipients.ty.fits(&Type::Option(ty.into()));
-        if !is_optional(Type::String) && !is_optional(Type::list(Type::String)) {
-            self.report_mismatch(node.span, &Type::String, &recipients.ty.quoted());
-        }
-        recipients.expr
     }
 
     /// The call's own `retry`, or else the flow's default where that is safe.
@@ -216,7 +192,7 @@ impl<'a> Checker<'a> {
         // `None` if the callee may fail with any code.
         let possible_codes = match callee {
             Callee::Function(export) => export.function.codes().map(|own| [&own, HOST_CODES].concat()),
-            _ => None,
+            Callee::Http(_) | Callee::Mail | Callee::Flow { .. } => None,
         };
         let mut classes = BTreeMap::new();
         for entry in self.problems.map(node) {
@@ -241,7 +217,7 @@ impl<'a> Checker<'a> {
         if let Some(writer) = callee.writer() {
             let message = format!("a cache hit would skip the write of step `{step_id}`: {writer}");
             let hint = fetch_hint_for(callee);
-            let help = format!("remove `cache`, or move what only reads into a component of its own{hint}");
+            let help = format!("remove `cache`{}{hint}", narrowing_hint(callee));
             self.problems.add(Code::CacheOnWritingStep, span, message, help);
         } else if matches!(callee, Callee::Flow { .. }) {
             let help = "put it on the steps inside the child flow";
@@ -264,55 +240,90 @@ impl<'a> Checker<'a> {
 
     /// The fallback of a step that calls `primary`.
     fn fallback(&mut self, node: &'a Node, step: Fields<'a>, primary: &Callee, site: &Site) -> Option<Fallback> {
-        let step_id = self.declared[site.step].id;
+        let step_id = self.declared[site.step()].id;
         if let Some(writer) = primary.writer() {
             let message = format!("step `{step_id}` writes, so it may not have a fallback: {writer}");
             let help = format!(
-                "a fallback would report success without the write; use `onError`, or, if this function only reads, \
-                 move it into a component of its own{}",
+                "a fallback would report success without the write; use `onError`{}{}",
+                narrowing_hint(primary),
                 fetch_hint_for(primary)
             );
             self.problems.add(Code::FallbackOnWritingStep, step.span("fallback"), message, help);
         }
-        let fields = self.problems.fields(node, &["value", "uses", "with", "limits", "classes"])?;
+        let fields = self.fields_by_format(node, &["value", "uses", "with", "limits", "classes"], &["http"])?;
         let classes = self.classes(fields);
-        let source = match (fields.get("value"), fields.get("uses")) {
-            (Some(value), None) if !fields.has("with") && !fields.has("limits") => {
-                FallbackSource::Value(self.expr(value, primary.output(), site))
+        let source = match (fields.get("value"), fields.get("uses"), fields.get("http")) {
+            (Some(value), None, None) if !fields.has("with") && !fields.has("limits") => {
+                FallbackSource::Value(self.fallback_value(value, primary, site))
             }
-            (None, Some(uses)) => {
-                let callee = self.fallback_function(uses, primary, step_id)?;
+            (None, None, Some(request)) if !fields.has("with") => {
+                let http = standing_in_for(primary, self.resolve_http(request, site.step())?);
+                let with = self.http_arguments(request, &http, site)?;
+                let callee = Callee::Http(http.into());
+                self.check_fallback_callee(&callee, fields.span("http"), primary, step_id);
+                FallbackSource::Call { limits: self.limits_or_defaults(fields.get("limits"), &callee), callee, with }
+            }
+            (None, Some(uses), None) => {
+                let callee = self.resolve_function(uses)?;
+                self.check_fallback_callee(&callee, uses.span, primary, step_id);
                 let with = self.arguments(fields.get("with").or(step.get("with")), uses.span, callee.input(), site);
                 let limits = self.limits_or_defaults(fields.get("limits"), &callee);
-                FallbackSource::Function { callee, with, limits }
+                FallbackSource::Call { callee, with, limits }
             }
             _ => {
-                let help = "give `value` alone, or `uses` with optional `with` and `limits`";
-                return self.problems.invalid(step.span("fallback"), "a fallback is a value or a function", help);
+                let help =
+                    "give `value` alone, `uses` with optional `with` and `limits`, or `http` with optional `limits`";
+                return self.problems.invalid(
+                    step.span("fallback"),
+                    "a fallback is a value, a function or a request",
+                    help,
+                );
             }
         };
         Some(Fallback { source, classes })
     }
 
+    /// One that stands in for an `http` step need only have the `body`.
+    fn fallback_value(&mut self, node: &Node, primary: &Callee, site: &Site) -> Expr {
+        let (Callee::Http(http), [entry]) = (primary, node.entries()) else {
+            return self.expr(node, primary.output(), site);
+        };
+        let Some(body) = http.output.find_part("body").filter(|_| entry.key == "body") else {
+            return self.expr(node, primary.output(), site);
+        };
+        Expr::Map(vec![
+            ("status".into(), Expr::Constant(200u64.into())),
+            ("headers".into(), Expr::Map(Vec::new())),
+            ("body".into(), self.expr(&entry.value, body, site)),
+        ])
+    }
+
     /// It must not write, and must give what `primary` gives.
-    fn fallback_function(&mut self, uses: &Node, primary: &Callee, step_id: &str) -> Option<Callee> {
-        let callee = self.resolve_function(uses)?;
+    fn check_fallback_callee(&mut self, callee: &Callee, span: Span, primary: &Callee, step_id: &str) {
         if let Some(writer) = callee.writer() {
             let message = format!("the fallback of step `{step_id}` writes: {writer}");
             let help = format!(
                 "nothing would undo its write; use an effect-free component, or go to a writing step with `onError`{}",
-                fetch_hint_for(&callee)
+                fetch_hint_for(callee)
             );
-            self.problems.add(Code::FallbackWrites, uses.span, message, help);
+            self.problems.add(Code::FallbackWrites, span, message, help);
         }
         if !callee.output().fits(primary.output()) {
             let given = callee.output().quoted();
             let message =
                 format!("the fallback gives {given}, but step `{step_id}` gives {}", primary.output().quoted());
-            self.problems.add(Code::TypeMismatch, uses.span, message, "use a function with the same output type");
+            self.problems.add(Code::TypeMismatch, span, message, "use a function with the same output type");
         }
-        self.note_effects(&callee);
-        Some(callee)
+        self.note_effects(callee);
+    }
+}
+
+/// The request of a fallback, made to give what `primary` gives: a whole response, or else the body.
+fn standing_in_for(primary: &Callee, http: HttpCall) -> HttpCall {
+    let HttpCall { method, accept, body_type, .. } = http;
+    match primary {
+        Callee::Http(own) => HttpCall::new(method, accept, body_type.or(own.body_type.clone())),
+        _ => HttpCall::new(method, accept, body_type.or(Some(primary.output().clone()))).giving_only_body(),
     }
 }
 

@@ -31,7 +31,7 @@ impl Checker<'_> {
         }
         let rules: Vec<_> = nodes.iter().filter_map(|node| self.rule(node, site)).collect();
         let otherwise = match step.get("else") {
-            Some(node) => Some(self.target(node, site.step)?),
+            Some(node) => Some(self.target(node, site.step())?),
             None => None,
         };
         if rules.len() < nodes.len() {
@@ -47,10 +47,16 @@ impl Checker<'_> {
     }
 
     fn rule(&mut self, node: &Node, site: &Site) -> Option<TypedRule> {
-        let fields = self.problems.fields(node, &[&["value", "next"], &TESTS[..]].concat())?;
+        let fields = self.fields_by_format(node, &[&["value", "next"], &TESTS[..]].concat(), &["when"])?;
+        if let Some(value) = self.condition(fields, "when", site) {
+            self.report_idle_keys(fields, &[&["value"], &TESTS[..]].concat(), "beside `when`", "remove one of the two");
+            let next = self.problems.required(fields, "next")?;
+            let rule = Rule { value, test: Test::Holds, next: self.target(next, site.step())? };
+            return Some(TypedRule { rule, ty: Type::Json });
+        }
         let tests: Vec<_> = TESTS.iter().filter_map(|key| Some((*key, fields.get(key)?))).collect();
         let [(key, operand)] = tests[..] else {
-            let help = format!("give exactly one of {}", list(TESTS));
+            let help = format!("give `when`, or `value` with exactly one of {}", list(TESTS));
             return self.problems.invalid(fields.span("value"), "a rule needs one test", help);
         };
         let value_node = self.problems.required(fields, "value")?;
@@ -58,7 +64,7 @@ impl Checker<'_> {
         let compares_order = matches!(key, "above" | "below");
         if let Expr::Placeholder(placeholder) = &mut value {
             // Asking whether something is there must not fail when it is not.
-            let asks_for_presence = key == "case" || operand.is_null();
+            let asks_for_presence = placeholder.term.root().is_some() && (key == "case" || operand.is_null());
             let may_be_no_number = compares_order && ty == Type::Json;
             placeholder.optional = asks_for_presence;
             placeholder.can_fail = !asks_for_presence && (placeholder.can_fail || may_be_no_number);
@@ -74,13 +80,13 @@ impl Checker<'_> {
             _ => self.case(operand, &ty)?,
         };
         let next = self.problems.required(fields, "next")?;
-        Some(TypedRule { rule: Rule { value, test, next: self.target(next, site.step)? }, ty })
+        Some(TypedRule { rule: Rule { value, test, next: self.target(next, site.step())? }, ty })
     }
 
     fn operand_of_equals(&mut self, operand: &Node, tested: &Type, site: &Site) -> Expr {
         // An integer may be compared with a placeholder for any number, but a literal must be in its range.
         let is_placeholder = operand.as_str().is_some_and(|text| text.starts_with('{'));
-        let wanted = if is_placeholder && matches!(tested, Type::Int(_)) { &Type::F64 } else { tested };
+        let wanted = if is_placeholder && tested.is_integer() { &Type::F64 } else { tested };
         rounded_like(tested, self.expr(operand, wanted, site))
     }
 

@@ -1,72 +1,68 @@
 //! The first pass: finds every step, and the type of what it gives.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-use super::expr::Site;
+use super::expr::{Place, Site};
+use super::names::error_type;
+use super::placeholder::known_under;
 use super::{Checker, MAX_STEPS};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::document::{Entry, Fields, Node};
+use crate::expression::Known;
 use crate::flow::{Callee, Export, Join, Target};
 use crate::text::{list, quote, suggest};
 use crate::types::Type;
 
-/// Each step kind, with the other keys that mean something on it.
-const KINDS: &[(&str, &[&str])] = &[
-    (
-        "uses",
-        &[
-            "next",
-            "with",
-            "limits",
-            "retry",
-            "classify",
-            "fallback",
-            "onError",
-            "idempotent",
-            "compensate",
-            "cache",
-            "forEach",
-            "concurrency",
-        ],
-    ),
-    (
-        "notify",
-        &[
-            "next",
-            "limits",
-            "retry",
-            "classify",
-            "fallback",
-            "onError",
-            "idempotent",
-            "compensate",
-            "cache",
-            "forEach",
-            "concurrency",
-            "outcome",
-            "onNotifyFailed",
-        ],
-    ),
-    ("flow", &["next", "with", "retry", "classify", "fallback", "onError", "compensate", "cache"]),
-    ("set", &["next"]),
-    ("choose", &["else"]),
-    ("wait", &["next"]),
-    ("parallel", &["next"]),
-    ("fail", &[]),
+/// A kind of step.
+struct StepKind {
+    name: &'static str,
+    /// The keys that mean something on it, besides [`COMMON_KEYS`].
+    keys: &'static [&'static [&'static str]],
+    /// Those of them that need format 2.
+    newer_keys: &'static [&'static str],
+}
+
+impl StepKind {
+    fn all_keys(&self) -> impl Iterator<Item = &'static str> {
+        self.keys.iter().flat_map(|keys| *keys).copied()
+    }
+
+    fn has(&self, key: &str) -> bool {
+        self.all_keys().any(|own| own == key)
+    }
+}
+
+const COMMON_KEYS: &[&str] = &["id", "if", "onError"];
+const CALL_KEYS: &[&str] = &["next", "retry", "classify", "fallback", "compensate", "cache", "forEach", "concurrency"];
+const ATTEMPT_KEYS: &[&str] = &["limits", "idempotent"];
+
+const KINDS: &[StepKind] = &[
+    StepKind {
+        name: "uses",
+        keys: &[CALL_KEYS, ATTEMPT_KEYS, &["with", "tolerate", "effects"]],
+        newer_keys: &["if", "tolerate", "effects"],
+    },
+    StepKind { name: "http", keys: &[CALL_KEYS, ATTEMPT_KEYS, &["tolerate"]], newer_keys: &["http"] },
+    StepKind { name: "notify", keys: &[CALL_KEYS, ATTEMPT_KEYS, &["outcome", "onNotifyFailed"]], newer_keys: &["if"] },
+    StepKind { name: "flow", keys: &[CALL_KEYS, &["with", "tolerate"]], newer_keys: &["if", "forEach", "tolerate"] },
+    StepKind { name: "set", keys: &[&["next"]], newer_keys: &["if", "onError"] },
+    StepKind { name: "choose", keys: &[&["else"]], newer_keys: &["if", "onError"] },
+    StepKind { name: "wait", keys: &[&["next"]], newer_keys: &["if", "onError"] },
+    StepKind { name: "parallel", keys: &[&["next", "failFast"]], newer_keys: &["if", "onError", "failFast"] },
+    StepKind { name: "fail", keys: &[], newer_keys: &["if", "onError"] },
 ];
 
 /// Every key that some kind of step has, once.
-fn step_keys() -> Vec<&'static str> {
-    let mut keys = vec!["id"];
-    for (kind, others) in KINDS {
-        for key in std::iter::once(kind).chain(*others) {
-            if !keys.contains(key) {
-                keys.push(key);
-            }
+static STEP_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let mut keys = COMMON_KEYS.to_vec();
+    for key in KINDS.iter().flat_map(|kind| std::iter::once(kind.name).chain(kind.all_keys())) {
+        if !keys.contains(&key) {
+            keys.push(key);
         }
     }
     keys
-}
+});
 
 /// Whether a step is under `steps` or under `finally`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -101,6 +97,11 @@ pub(super) struct Declared<'a> {
     pub callee: Option<Callee>,
     pub output: Type,
     pub join: Join,
+    pub fails_fast: bool,
+    /// What its `if` shows to its other keys.
+    pub known: Vec<Known>,
+    /// Whether an attempt added it.
+    pub is_added: bool,
     pub branches: Vec<(String, Target)>,
     /// The first step of each addition that it made.
     pub added: Vec<String>,
@@ -122,6 +123,11 @@ impl Declared<'_> {
     fn can_divert(&self) -> bool {
         let has_timeout_route = self.fields.get("wait").is_some_and(|wait| wait.get("onTimeout").is_some());
         self.kind == "choose" || self.fields.has("onError") || has_timeout_route
+    }
+
+    /// The type of what it gives to a branch that it ends. A skipped step gives null.
+    fn last_output(&self) -> Type {
+        if self.fields.has("if") { self.output.clone().or_null() } else { self.output.clone() }
     }
 }
 
@@ -163,7 +169,7 @@ impl<'a> Checker<'a> {
 
     /// Returns the step's index.
     fn declare(&mut self, node: &'a Node, zone: Zone, branch: Option<Branch>) -> Option<usize> {
-        let fields = self.problems.fields(node, &step_keys())?;
+        let fields = self.problems.fields(node, &STEP_KEYS)?;
         let id_node = self.problems.required(fields, "id")?;
         let id = self.new_step_id(id_node)?;
         let kind = self.kind_of(id, id_node.span, fields);
@@ -180,6 +186,9 @@ impl<'a> Checker<'a> {
             callee: None,
             output: Type::Json,
             join: Join::All,
+            fails_fast: false,
+            known: known_under(fields.get("if")),
+            is_added: self.is_adding,
             branches: Vec::new(),
             added: Vec::new(),
             sets: Vec::new(),
@@ -211,28 +220,32 @@ impl<'a> Checker<'a> {
 
     /// The step's one kind, or else nothing. Reports the keys that belong to other kinds.
     fn kind_of(&mut self, id: &str, span: Span, fields: Fields<'a>) -> &'static str {
-        let given: Vec<_> = KINDS.iter().filter(|(kind, _)| fields.has(kind)).collect();
-        let [(kind, own_keys)] = given[..] else {
+        let given: Vec<_> = KINDS.iter().filter(|kind| fields.has(kind.name)).collect();
+        let [kind] = given[..] else {
             let count = if given.is_empty() { "no kind" } else { "more than one kind" };
-            let help = format!("give it exactly one of {}", list(KINDS.iter().map(|(kind, _)| kind)));
+            let help = format!("give it exactly one of {}", list(KINDS.iter().map(|kind| kind.name)));
             self.problems.add(Code::InvalidValue, span, format!("step `{id}` has {count}"), help);
             return "";
         };
-        for key in KINDS.iter().flat_map(|(_, keys)| *keys) {
-            if fields.has(key) && !own_keys.contains(key) {
-                let kinds = list(KINDS.iter().filter(|(_, keys)| keys.contains(key)).map(|(kind, _)| kind));
-                let message = format!("`{key}` does nothing on a `{kind}` step");
-                let help = format!("remove it; it applies to {kinds}");
-                self.problems.add(Code::KeyNeverFires, fields.span(key), message, help);
-            }
+        self.require_format_2_for(fields, kind.newer_keys);
+        for key in KINDS.iter().flat_map(StepKind::all_keys).filter(|key| fields.has(key) && !kind.has(key)) {
+            let kinds = list(KINDS.iter().filter(|other| other.has(key)).map(|other| other.name));
+            let message = format!("`{key}` does nothing on a `{}` step", kind.name);
+            self.problems.add(
+                Code::KeyNeverFires,
+                fields.span(key),
+                message,
+                format!("remove it; it applies to {kinds}"),
+            );
         }
-        kind
+        kind.name
     }
 
     /// Declares what stands under the step's kind, and returns the type of the step's output.
     fn declare_body(&mut self, index: usize, body: &'a Node) -> Type {
         let callee = match self.declared[index].kind {
-            "uses" => self.resolve_function(body),
+            "uses" => self.resolve_narrowed_function(body, self.declared[index].fields),
+            "http" => self.resolve_http(body, index).map(|http| Callee::Http(http.into())),
             "flow" => self.resolve_child(body),
             "notify" => Some(Callee::Mail),
             "wait" => return self.declare_wait(body),
@@ -257,6 +270,8 @@ impl<'a> Checker<'a> {
         } else if step.kind == "notify" {
             step.sets.extend(self.problems.optional(step.fields, "outcome", Problems::name));
             Type::list(Type::String)
+        } else if step.fields.has("tolerate") {
+            Type::List(Type::result(output, error_type()).into())
         } else {
             // Not `Type::list`: a fan-out of bytes is still an array.
             Type::List(output.into())
@@ -313,11 +328,20 @@ impl<'a> Checker<'a> {
 
     /// Returns the type of its output, if that is known.
     fn declare_parallel(&mut self, index: usize, body: &'a Node) -> Option<Type> {
-        let fields = self.problems.fields(body, &["join", "branches"])?;
+        let fields = self.fields_by_format(body, &["join", "branches"], &["failFast"])?;
         let join = self.problems.optional(fields, "join", Problems::choice).unwrap_or(Join::All);
         let racing = join == Join::Any || self.declared[index].branch.is_some_and(|outer| outer.racing);
         let branches = self.problems.required(fields, "branches")?;
         self.declared[index].join = join;
+        // It is taken beside `parallel` as well as under it.
+        for holder in [self.declared[index].fields, fields] {
+            if self.problems.optional(holder, "failFast", Problems::flag) == Some(true) {
+                self.declared[index].fails_fast = true;
+                if join == Join::Any {
+                    self.report_idle_keys(holder, &["failFast"], "under `join: any`", "remove one of the two");
+                }
+            }
+        }
         let mut outputs = Vec::new();
         for (number, entry) in self.problems.named(Some(branches)).into_iter().enumerate() {
             let output = self.declare_branch(entry, Branch { parent: index, number, racing });
@@ -347,7 +371,8 @@ impl<'a> Checker<'a> {
         if members().any(Declared::can_divert) {
             return Type::Json;
         }
-        Type::common(members().filter(|step| step.next().is_none()).map(|step| &step.output))
+        let outputs: Vec<Type> = members().filter(|step| step.next().is_none()).map(Declared::last_output).collect();
+        Type::common(&outputs)
     }
 
     /// Gives each record field the type that all of its writes have, or else `json`.
@@ -356,17 +381,35 @@ impl<'a> Checker<'a> {
         self.record = fields.map(|field| (field.to_string(), Type::Json)).collect();
         // These values are checked again when their steps are built, so nothing is reported here.
         let problems = std::mem::take(&mut self.problems);
+        for _ in 0..self.format.rounds_of_inference() {
+            let inferred = self.types_of_fields();
+            // A round can find more only where the last found something.
+            let is_settled = inferred == self.record;
+            self.record = inferred;
+            self.problems = Problems::default();
+            self.computed_bytes = 0;
+            if is_settled {
+                break;
+            }
+        }
+        self.problems = problems;
+        self.needs.clear();
+    }
+
+    /// By what is known so far of the fields that their values read.
+    fn types_of_fields(&mut self) -> BTreeMap<String, Type> {
         let mut inferred = BTreeMap::<&str, Type>::new();
         for index in 0..self.declared.len() {
             for (field, ty) in self.types_set_by(index) {
                 inferred.entry(field).and_modify(|known| *known = Type::common([&*known, &ty])).or_insert(ty);
             }
         }
-        for (field, ty) in &mut self.record {
-            *ty = inferred.remove(field.as_str()).unwrap_or(Type::Json);
-        }
-        self.problems = problems;
-        self.needs.clear();
+        self.record.keys().map(|field| (field.clone(), inferred.remove(field.as_str()).unwrap_or(Type::Json))).collect()
+    }
+
+    /// Where the values of a step are filled in, once its `if` has held.
+    pub(super) fn site_in(&self, index: usize) -> Site {
+        Site { known: self.declared[index].known.clone(), ..Site::at(Place::Step(index)) }
     }
 
     /// The record fields that a step sets, each with the type of its value.
@@ -377,7 +420,7 @@ impl<'a> Checker<'a> {
             // The `outcome` of a `notify` is its output.
             return step.sets.iter().map(|field| (*field, step.output.clone())).collect();
         }
-        let site = Site::at(index);
+        let site = self.site_in(index);
         entries.iter().map(|entry| (entry.key.as_str(), self.typed_expr(&entry.value, &Type::Json, &site).ty)).collect()
     }
 }

@@ -1,28 +1,52 @@
 //! Checks a value with placeholders against the type that its place wants.
 
 use super::Checker;
-use super::template::{self, Piece};
+use super::format::Format;
+use super::template::{self, Parsed, Piece, Positions};
 use crate::diagnostic::{Code, Span};
 use crate::document::{Entry, Kind, Node, Scalar};
-use crate::flow::expr::Expr;
+use crate::expression::{self, Known, Syntax};
+use crate::flow::expr::{Escaping, Expr};
 use crate::json::Json;
 use crate::text::quote;
 use crate::types::{Int, Type};
 use crate::value::conform;
 
+/// The part of a flow that a value belongs to, which decides what it can read.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Step(usize),
+    /// The flow's `output`.
+    Output,
+    /// A hook, before there is a run.
+    Request,
+    /// A hook's `respond`.
+    Response,
+}
+
 /// Where a value is filled in.
 #[derive(Debug, Clone)]
 pub(super) struct Site {
-    pub step: usize,
+    pub place: Place,
     /// The type of `{item}`, in a fan-out.
     pub item: Option<Type>,
     /// In a compensation: the type of the output that is being undone.
     pub undoing: Option<Type>,
+    /// What the step's `if` has shown.
+    pub known: Vec<Known>,
 }
 
 impl Site {
-    pub(super) fn at(step: usize) -> Self {
-        Self { step, item: None, undoing: None }
+    pub(super) fn at(place: Place) -> Self {
+        Self { place, item: None, undoing: None, known: Vec::new() }
+    }
+
+    /// The index of its step.
+    pub(super) fn step(&self) -> usize {
+        match self.place {
+            Place::Step(step) => step,
+            _ => unreachable!("only the keys of a step ask for it"),
+        }
     }
 }
 
@@ -46,8 +70,8 @@ impl Checker<'_> {
         if self.problems.is_full() {
             return Typed::UNKNOWN;
         }
-        let typed = match (&node.kind, unquoted_placeholder(node)) {
-            (_, Some(entry)) => self.placeholder(&entry.key, entry.key_span, wanted, site),
+        let typed = match (&node.kind, self.unquoted_placeholder(node)) {
+            (_, Some((parsed, span))) => self.placeholder(&parsed, &self.positions(parsed.text, span), wanted, site),
             (Kind::Scalar(scalar), _) => self.scalar(scalar, node.span, wanted, site),
             (Kind::List(items), _) => return self.list(node.span, items, wanted, site),
             (Kind::Map(entries), _) => {
@@ -64,11 +88,36 @@ impl Checker<'_> {
     }
 
     /// A value that is printed, whatever its type.
-    pub(super) fn printed(&mut self, node: &Node, site: &Site) -> Expr {
-        match &node.kind {
-            Kind::Scalar(Scalar { spelling: Some(spelling), .. }) => Expr::Constant(Json::from(&**spelling)),
-            _ => Expr::Text(vec![self.expr(node, &Type::Json, site)]),
+    pub(super) fn printed(&mut self, node: &Node, escaping: Escaping, site: &Site) -> Expr {
+        if let Kind::Scalar(Scalar { spelling: Some(spelling), .. }) = &node.kind {
+            return Expr::Constant(Json::from(&**spelling));
         }
+        match self.expr(node, &Type::Json, site) {
+            Expr::Text(parts, _) => Expr::Text(parts, escaping),
+            Expr::List(_) | Expr::Map(_) if escaping != Escaping::None => {
+                self.report_mismatch(node.span, &Type::String, "a list or a map");
+                Typed::UNKNOWN.expr
+            }
+            value => Expr::Text(vec![value], escaping),
+        }
+    }
+
+    /// As [`Self::typed_expr`] for any type, but a map has the type of a record.
+    pub(super) fn structured(&mut self, node: &Node, site: &Site) -> Typed {
+        let entries = node.entries();
+        if entries.is_empty() || self.unquoted_placeholder(node).is_some() {
+            return self.typed_expr(node, &Type::Json, site);
+        }
+        self.refuse_split_expression(entries);
+        let mut fields = Vec::new();
+        let mut types = Vec::new();
+        for entry in entries {
+            let Typed { expr, ty } = self.structured(&entry.value, site);
+            fields.push((entry.key.clone(), expr));
+            types.push((entry.key.clone(), ty));
+        }
+        let ty = Some(Type::record(types)).filter(Type::is_manageable).unwrap_or(Type::Json);
+        Typed { expr: Expr::Map(fields), ty }
     }
 
     /// The arguments under `with`, of which there may be none. `span` is blamed for missing ones.
@@ -88,7 +137,12 @@ impl Checker<'_> {
 
     pub(super) fn report_mismatch(&mut self, span: Span, wanted: &Type, found: &str) {
         let message = format!("expected {}, found {found}", wanted.quoted());
-        let help = "a flow converts nothing: pass a value of that type, or convert it in a component";
+        let help = match self.format {
+            Format::One => "a flow converts nothing: pass a value of that type, or convert it in a component",
+            Format::Two => {
+                "pass a value of that type; `string(…)`, `int(…)` and `double(…)` convert, and `??` opens an option"
+            }
+        };
         self.problems.add(Code::TypeMismatch, span, message, help);
     }
 
@@ -106,25 +160,34 @@ impl Checker<'_> {
     }
 
     fn text(&mut self, text: &str, span: Span, wanted: &Type, site: &Site) -> Option<Typed> {
-        let pieces = match template::split(text) {
+        if !text.contains(['{', '}']) {
+            return Some(Typed { expr: Expr::Constant(text.into()), ty: Type::String });
+        }
+        let positions = self.positions(text, span);
+        let pieces = match template::split(text, self.format) {
             Ok(pieces) => pieces,
-            Err(error) => return self.problems.invalid(span, error.message, error.help),
+            Err(problem) => {
+                self.report(problem, &positions);
+                return None;
+            }
         };
         let expr = match &pieces[..] {
-            [] => Expr::Constant("".into()),
             [Piece::Literal(text)] => Expr::Constant(text.as_str().into()),
             // A placeholder that stands alone keeps the type of its value.
-            [Piece::Placeholder(inner)] => return self.placeholder(inner, span, wanted, site),
-            _ => Expr::Text(pieces.into_iter().map(|piece| self.piece(piece, span, site)).collect()),
+            [Piece::Placeholder(parsed)] => return self.placeholder(parsed, &positions, wanted, site),
+            _ => Expr::Text(
+                pieces.into_iter().map(|piece| self.piece(piece, &positions, site)).collect(),
+                Escaping::None,
+            ),
         };
         Some(Typed { expr, ty: Type::String })
     }
 
-    fn piece(&mut self, piece: Piece<'_>, span: Span, site: &Site) -> Expr {
+    fn piece(&mut self, piece: Piece<'_>, positions: &Positions, site: &Site) -> Expr {
         match piece {
             Piece::Literal(text) => Expr::Constant(text.into()),
-            Piece::Placeholder(inner) => {
-                self.placeholder(inner, span, &Type::Json, site).unwrap_or(Typed::UNKNOWN).expr
+            Piece::Placeholder(parsed) => {
+                self.placeholder(&parsed, positions, &Type::Json, site).unwrap_or(Typed::UNKNOWN).expr
             }
         }
     }
@@ -152,6 +215,9 @@ impl Checker<'_> {
     }
 
     fn map(&mut self, span: Span, entries: &[Entry], wanted: &Type, site: &Site) -> Expr {
+        if self.refuse_split_expression(entries) {
+            return Typed::UNKNOWN.expr;
+        }
         let shape = self.shape_of_map(span, entries, wanted);
         let mut exprs = Vec::new();
         for entry in entries {
@@ -189,11 +255,35 @@ impl Checker<'_> {
             }
         }
     }
-}
 
-/// YAML reads an unquoted `{error}` as a map with one entry, whose value is not written out.
-fn unquoted_placeholder(node: &Node) -> Option<&Entry> {
-    let [entry] = node.entries() else { return None };
-    let is_written_out = entry.value.span.end - entry.value.span.start == "null".len();
-    (entry.value.is_null() && !is_written_out && template::looks_like_placeholder(&entry.key)).then_some(entry)
+    /// YAML reads an unquoted `{error}` as a map with one entry, whose value is not written out.
+    fn unquoted_placeholder<'n>(&self, node: &'n Node) -> Option<(Parsed<'n>, Span)> {
+        let [entry] = node.entries() else { return None };
+        let is_written_out = entry.value.span.end - entry.value.span.start == "null".len();
+        if !entry.value.is_null() || is_written_out {
+            return None;
+        }
+        let text = entry.key.as_str();
+        let syntax = match self.format {
+            Format::One => template::looks_like_placeholder(text).then(|| Syntax::dotted_path(text))?,
+            Format::Two if template::begins_with_root(text) || text.contains(['(', '.']) => {
+                expression::parse(text).ok()?
+            }
+            Format::Two => return None,
+        };
+        Some((Parsed { text, offset: 0, syntax }, entry.key_span))
+    }
+
+    /// YAML cuts an unquoted `{a ? b : c}` or `{x.map(i, i.n)}` into the keys of a map. Says whether it has.
+    fn refuse_split_expression(&mut self, entries: &[Entry]) -> bool {
+        let Some(first) = entries.first().filter(|_| self.format == Format::Two) else { return false };
+        let is_unquoted = self.source.get(first.key_span.start..first.key_span.end) == Some(&first.key);
+        let has_root = template::ROOTS.iter().any(|root| first.key.contains(&format!("{root}.")));
+        let is_split = is_unquoted && has_root && first.key.contains(['(', ' ', '?']);
+        if is_split {
+            let help = "put quotes around the braces";
+            self.problems.add(Code::Syntax, first.key_span, "YAML reads this expression as the key of a map", help);
+        }
+        is_split
+    }
 }

@@ -6,10 +6,11 @@ use fixedbitset::FixedBitSet;
 
 use super::Checker;
 use super::declare::Zone;
+use super::format::Format;
 use super::paths::Paths;
 use crate::diagnostic::{Code, Span};
 use crate::failure::FailureClass;
-use crate::flow::{Call, Callee, FallbackSource, Kind, Step, Wait};
+use crate::flow::{Call, Callee, FallbackSource, Kind, Step, Tolerance, Wait};
 use crate::units::show_duration;
 
 pub(super) struct Warning {
@@ -106,7 +107,8 @@ impl Linter<'_> {
     fn on_error_takes_doubt(&self, index: usize) -> Option<Warning> {
         let step = &self.steps[index];
         let (_, widest) = step.call()?.callee.widest()?;
-        if !widest.writes_outside() || !step.on_error.as_ref()?.classes.contains(&FailureClass::Defect) {
+        // In format 2, a route takes doubt only by saying so.
+        if !widest.writes_outside() || !step.on_error.as_ref()?.takes_doubt || self.checker.format == Format::Two {
             return None;
         }
         let message = format!("`onError` goes on from step `{}` even if the outcome of its write is unknown", step.id);
@@ -127,7 +129,8 @@ impl Linter<'_> {
     fn write_not_compensated(&self, index: usize) -> Option<Warning> {
         let step = &self.steps[index];
         // Mail cannot be undone, and a child flow has its own compensations.
-        let can_be_undone = self.leaves_a_write[index] && matches!(step.call()?.callee, Callee::Function(_));
+        let can_be_undone =
+            self.leaves_a_write[index] && matches!(step.call()?.callee, Callee::Function(_) | Callee::Http(_));
         if !can_be_undone || step.compensate.is_some() || !self.is_main_step(index) {
             return None;
         }
@@ -135,11 +138,21 @@ impl Linter<'_> {
         let alongside = (0..self.steps.len()).filter(|&other| self.are_in_sibling_branches(index, other));
         // One item of a fan-out can fail after another has written.
         let other_items = matches!(step.kind, Kind::FanOut(..)).then_some(index);
-        let failing = later.chain(alongside).chain(other_items).find(|&other| can_fail_run(&self.steps[other]))?;
+        let can_fail = |other: &usize| can_fail_run(&self.steps[*other]) && !self.is_routed_by_parallel(*other);
+        let failing = later.chain(alongside).chain(other_items).find(can_fail)?;
         let message =
             format!("the write of step `{}` stands if step `{}` then fails the run", step.id, self.steps[failing].id);
         let help = "add `compensate`, or route the later failure with `onError`";
         Some(self.warning(Code::WriteNotCompensated, index, "id", message, help))
+    }
+
+    /// Whether a `parallel` step around this one has an `onError` for all that would fail the run.
+    fn is_routed_by_parallel(&self, index: usize) -> bool {
+        let declared = &self.checker.declared;
+        let around = std::iter::successors(declared[index].branch, |branch| declared[branch.parent].branch);
+        around.filter_map(|branch| self.steps[branch.parent].on_error.as_ref()).any(|route| {
+            route.classes.contains(&FailureClass::Temporary) && route.classes.contains(&FailureClass::Permanent)
+        })
     }
 
     fn are_in_sibling_branches(&self, a: usize, b: usize) -> bool {
@@ -171,6 +184,7 @@ impl Linter<'_> {
 fn can_fail_run(step: &Step) -> bool {
     match &step.kind {
         Kind::FanOut(call, _) if matches!(call.callee, Callee::Mail) => false,
+        Kind::FanOut(_, fan_out) if fan_out.tolerance == Some(Tolerance::ALL) => false,
         Kind::Call(call) | Kind::FanOut(call, _) => {
             !always_survives(step, call, FailureClass::Temporary)
                 || !always_survives(step, call, FailureClass::Permanent)

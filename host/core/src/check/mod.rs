@@ -8,7 +8,14 @@ mod call;
 mod choose;
 mod declare;
 mod expr;
+mod format;
+mod hook;
+mod http;
+mod input;
 mod lints;
+mod mail;
+mod names;
+mod narrow;
 mod paths;
 mod placeholder;
 mod step;
@@ -21,17 +28,20 @@ use std::sync::Arc;
 use jiff::civil::Date;
 
 use self::declare::{Declared, Zone};
+use self::expr::{Place, Site};
+use self::format::Format;
 use self::paths::Need;
 use crate::diagnostic::{Code, Diagnostic, Problems, Span, diagnostic};
-use crate::document::{self, Entry, Fields, Kind, Node};
+use crate::document::{self, Entry, Fields, Node};
 use crate::effect::Effect;
-use crate::flow::{Addition, Flow, Retry, Step};
+use crate::expression::Patterns;
+use crate::flow::hook::Needs;
+use crate::flow::{Addition, Callee, Defaults, Flow, Kind, Retry, Step, Target};
 use crate::json::Json;
 use crate::policy::{Narrower, Policy};
 use crate::signature::Signature;
-use crate::text::{cut, quote, suggest};
-use crate::types::{SIZE_RULE, Type};
-use crate::value::conform;
+use crate::text::{cut, quote};
+use crate::types::Type;
 
 /// Steps in one flow, with those of branches, `finally` and additions.
 pub const MAX_STEPS: usize = 1000;
@@ -39,6 +49,9 @@ pub const MAX_STEPS: usize = 1000;
 pub const MAX_PARTS: usize = 100;
 /// Child flows and `parallel` steps within one another. It keeps a run's state within what JSON readers take.
 pub const MAX_NESTING: usize = 16;
+
+/// Runs of child flows that a run's fan-outs may have under way at once. Each is written in every commit.
+const MAX_WIDTH: usize = 1000;
 
 /// The keys at the top of a flow.
 const KEYS: &[&str] = &[
@@ -53,6 +66,7 @@ const KEYS: &[&str] = &[
     "defaults",
     "triggers",
     "allow",
+    "output",
 ];
 
 /// What a flow is checked against.
@@ -119,7 +133,7 @@ fn check_with(source: Arc<str>, additions: Vec<Addition>, context: &Context<'_>)
     let mut problems = Problems::default();
     let root = document::parse_yaml(&source, &mut problems);
     let added = parse_additions(&additions, &mut problems);
-    let mut checker = Checker::new(problems, context);
+    let mut checker = Checker::new(problems, context, &source);
     let flow = match root.as_ref().and_then(|root| checker.flow(root, &added)) {
         Some(flow) if !checker.problems.has_errors() => {
             Some(Arc::new(Flow { source: source.clone(), additions: additions.clone(), ..flow }))
@@ -145,10 +159,15 @@ fn parse_additions<'a>(additions: &'a [Addition], problems: &mut Problems) -> Ve
 struct Checker<'a> {
     problems: Problems,
     context: &'a Context<'a>,
+    source: &'a str,
+    format: Format,
     /// `None` for one that is named but faulty, which has been reported.
     components: BTreeMap<String, Option<Arc<Signature>>>,
     children: BTreeMap<String, Option<Arc<Flow>>>,
     input: Type,
+    input_defaults: Defaults,
+    /// The type of `output`, or else of the record. It is known once the paths have been followed.
+    result: Type,
     default_retry: Option<Retry>,
     default_limits: Narrower,
     /// Every step. Elsewhere, a step is known by its index here.
@@ -160,18 +179,30 @@ struct Checker<'a> {
     /// The type of each signal's payload.
     signals: BTreeMap<String, Type>,
     needs: Vec<Need>,
+    patterns: Patterns,
+    /// The length of the expressions so far that do more than name a value.
+    computed_bytes: usize,
+    makes_links: bool,
+    /// What the hook's response that is being checked has read so far.
+    response_needs: Needs,
+    /// Whether the steps that are being declared are those that an attempt added.
+    is_adding: bool,
     /// The flow's widest effect, and what has it.
     widest: Option<(String, Effect)>,
 }
 
 impl<'a> Checker<'a> {
-    fn new(problems: Problems, context: &'a Context<'a>) -> Self {
+    fn new(problems: Problems, context: &'a Context<'a>, source: &'a str) -> Self {
         Self {
             problems,
             context,
+            source,
+            format: Format::One,
             components: BTreeMap::new(),
             children: BTreeMap::new(),
             input: Type::Json,
+            input_defaults: Defaults::default(),
+            result: Type::Json,
             default_retry: None,
             default_limits: Narrower::default(),
             declared: Vec::new(),
@@ -179,6 +210,11 @@ impl<'a> Checker<'a> {
             record: BTreeMap::new(),
             signals: BTreeMap::new(),
             needs: Vec::new(),
+            patterns: Patterns::default(),
+            computed_bytes: 0,
+            makes_links: false,
+            response_needs: Needs::Request,
+            is_adding: false,
             widest: None,
         }
     }
@@ -186,20 +222,69 @@ impl<'a> Checker<'a> {
     /// The flow, but for its source and additions.
     fn flow(&mut self, root: &'a Node, added: &'a [(&str, Node)]) -> Option<Flow> {
         let top = self.problems.fields(root, KEYS)?;
-        if let Some(format) = top.get("format")
-            && format.to_json() != 1
-        {
-            let help = "this version of Stepbox reads `format: 1`";
-            return self.problems.invalid(format.span, "this format is not known", help);
-        }
+        let Some(format) = Format::of(top.get("format")) else {
+            let help = "this version of Stepbox reads `format: 1` and `format: 2`";
+            return self.problems.invalid(top.get("format")?.span, "this format is not known", help);
+        };
+        self.format = format;
+        self.require_format_2_for(top, &["output"]);
         let name = self.problems.needed(top, "name", Problems::name);
         self.read_components(top);
         self.read_children(top, name);
-        self.input = top.get("input").map_or(Type::Json, |node| self.read_type(node));
+        if let Some(node) = top.get("input") {
+            (self.input, self.input_defaults) = self.read_input(node);
+        }
         self.read_defaults(top);
         let deadline = self.problems.optional(top, "deadline", Problems::period);
-        let triggers = self.triggers(top.get("triggers"), name.unwrap_or_default());
 
+        let (first, finally) = self.declare_steps(top, added);
+        self.infer_record_types();
+        let mut steps: Vec<Step> = (0..self.declared.len()).map(|index| self.build_step(index)).collect();
+        let output = top.get("output").map(|node| self.structured(node, &Site::at(Place::Output)));
+        let paths = self.follow_paths(&steps, &first, &finally);
+        self.result = output.as_ref().map_or(&paths.record, |output| &output.ty).clone();
+        let triggers = self.triggers(top.get("triggers"), name.unwrap_or_default());
+        let warnings = self.lints(&steps, &paths, deadline);
+        self.report_warnings(warnings, top.get("allow"), &mut steps);
+
+        let depth = self.nesting_depth();
+        if depth > MAX_NESTING {
+            let message = format!("child flows and `parallel` steps nest at most {MAX_NESTING} deep");
+            return self.problems.invalid(top.span("flows"), message, "merge two levels");
+        }
+        let width = self.width(&steps);
+        if width > MAX_WIDTH {
+            let message = format!("its fan-outs could run {width} child flows at once, and the limit is {MAX_WIDTH}");
+            return self.problems.invalid(top.span("flows"), message, "lower `concurrency`, here or in the children");
+        }
+        let children = available(&self.children);
+        Some(Flow {
+            name: name?.into(),
+            source: "".into(),
+            additions: Vec::new(),
+            components: available(&self.components),
+            makes_links: self.makes_links || children.values().any(|child| child.makes_links),
+            children,
+            depth,
+            width,
+            input: self.input.clone(),
+            accepted_input: self.input_defaults.accepted_type(&self.input),
+            defaults: std::mem::take(&mut self.input_defaults),
+            output: output.map(|output| output.expr),
+            result: self.result.clone(),
+            steps,
+            first,
+            finally,
+            deadline,
+            triggers,
+            signals: std::mem::take(&mut self.signals),
+            widest: self.widest.take(),
+            index: std::mem::take(&mut self.index),
+        })
+    }
+
+    /// Returns the first of the main steps, and of `finally`.
+    fn declare_steps(&mut self, top: Fields<'a>, added: &'a [(&str, Node)]) -> (Target, Target) {
         let main_steps = self.problems.required(top, "steps");
         let first = self.declare_sequence(main_steps, Zone::Main, None);
         let finally = self.declare_sequence(top.get("finally"), Zone::Finally, None);
@@ -210,39 +295,29 @@ impl<'a> Checker<'a> {
             let help = "add one, such as `- { id: done, set: { ok: true } }`";
             self.problems.add(Code::InvalidValue, node.span, "the flow has no steps", help);
         }
+        self.is_adding = true;
         for (after, steps) in added {
             self.declare_addition(after, steps);
         }
-        self.infer_record_types();
+        (first, finally)
+    }
 
-        let mut steps: Vec<Step> = (0..self.declared.len()).map(|index| self.build_step(index)).collect();
-        let paths = self.follow_paths(&steps, &first, &finally);
-        let warnings = self.lints(&steps, &paths, deadline);
-        self.report_warnings(warnings, top.get("allow"), &mut steps);
-
-        let depth = self.nesting_depth();
-        if depth > MAX_NESTING {
-            let message = format!("child flows and `parallel` steps nest at most {MAX_NESTING} deep");
-            return self.problems.invalid(top.span("flows"), message, "merge two levels");
+    /// At most how many runs of child flows its fan-outs have under way at once. All branches may run together.
+    fn width(&self, steps: &[Step]) -> usize {
+        let mut of_widest_step = 0;
+        let mut of_branches = 0;
+        for (step, declared) in steps.iter().zip(&self.declared) {
+            let Some(Callee::Flow { flow: child, .. }) = step.call().map(|call| &call.callee) else { continue };
+            let width = match &step.kind {
+                Kind::FanOut(_, fan_out) => fan_out.concurrency * (1 + child.width),
+                _ => child.width,
+            };
+            match declared.branch {
+                Some(_) => of_branches += width,
+                None => of_widest_step = width.max(of_widest_step),
+            }
         }
-        Some(Flow {
-            name: name?.into(),
-            source: "".into(),
-            additions: Vec::new(),
-            components: available(&self.components),
-            children: available(&self.children),
-            depth,
-            input: self.input.clone(),
-            record: paths.record,
-            steps,
-            first,
-            finally,
-            deadline,
-            triggers,
-            signals: std::mem::take(&mut self.signals),
-            widest: self.widest.take(),
-            index: std::mem::take(&mut self.index),
-        })
+        of_widest_step.max(of_branches)
     }
 
     /// How deep child flows and `parallel` steps can nest, with this flow as the first level.
@@ -314,43 +389,6 @@ impl<'a> Checker<'a> {
         self.default_retry = fields.get("retry").and_then(|node| self.retry(node));
         self.default_limits = self.limits(fields.get("limits"), None);
     }
-
-    /// A type as a flow writes it: its name, or a map for a record. One that is faulty counts as `json`.
-    fn read_type(&mut self, node: &Node) -> Type {
-        if self.problems.is_full() {
-            return Type::Json;
-        }
-        let ty = if let Kind::Map(entries) = &node.kind {
-            Type::record(entries.iter().map(|entry| (entry.key.clone(), self.read_type(&entry.value))))
-        } else {
-            let help = "write a WIT type such as `u32` or `list<string>`, `json`, `COMPONENT.TYPE`, or a map of fields";
-            let resolve = |component: &str, name: &str| component_type(&self.components, component, name);
-            self.problems.parsed(node, help, |text| Type::parse(text, &resolve)).unwrap_or(Type::Json)
-        };
-        if !ty.is_manageable() {
-            let message = format!("this type is too large: {SIZE_RULE}");
-            self.problems.add(Code::InvalidValue, node.span, message, "use `json` for some of it");
-            return Type::Json;
-        }
-        ty
-    }
-}
-
-/// Resolves `COMPONENT.TYPE`.
-fn component_type(
-    components: &BTreeMap<String, Option<Arc<Signature>>>,
-    component: &str,
-    name: &str,
-) -> Result<Type, String> {
-    let Some(signature) = components.get(component) else {
-        return Err(format!("there is no component {}; {}", quote(component), suggest(component, components.keys())));
-    };
-    // A faulty component has been reported already.
-    let Some(signature) = signature else { return Ok(Type::Json) };
-    match signature.types.get(name) {
-        Some(ty) => Ok(ty.clone()),
-        None => Err(format!("`{component}` has no type {}; {}", quote(name), suggest(name, signature.types.keys()))),
-    }
 }
 
 /// The components or flows that are not faulty.
@@ -399,7 +437,7 @@ pub fn component_problems(name: &str, signature: &Signature, policy: Option<&Pol
 
 /// A run's input in its canonical form, if it fits the flow.
 pub fn input(flow: &Flow, input: &Json) -> Result<Json, Diagnostic> {
-    conform(input, &flow.input).map_err(|why| {
+    flow.admit(input).map_err(|why| {
         let message = format!("the input does not fit flow `{}`: {why}", flow.name);
         let help = format!("the flow's input has the type {}", cut(format!("`{}`", flow.input), 1000));
         diagnostic(Code::TypeMismatch, message, help)

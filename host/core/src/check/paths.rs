@@ -8,6 +8,8 @@ use fixedbitset::FixedBitSet;
 
 use super::Checker;
 use super::declare::Zone;
+use super::expr::Place;
+use super::format::Format;
 use crate::diagnostic::{Code, Span};
 use crate::flow::{Join, Kind, Step, Target};
 use crate::types::Type;
@@ -26,7 +28,7 @@ pub(super) enum Fact {
 /// A placeholder, and what must have happened before it.
 #[derive(Debug)]
 pub(super) struct Need {
-    pub step: usize,
+    pub place: Place,
     pub fact: Fact,
     pub span: Span,
     /// The placeholder as messages show it.
@@ -154,7 +156,7 @@ impl<'a> Analysis<'a> {
                 self.jump(index, &Some(added.clone()), &after);
             }
         }
-        if let Some(target) = step.on_timeout() {
+        for target in step.on_timeout().into_iter().chain(step.on_skip()) {
             self.jump(index, target, &before);
         }
         if let Some(route) = &step.on_error {
@@ -165,7 +167,7 @@ impl<'a> Analysis<'a> {
         // `finally` can follow any step that may fail or be stopped.
         if let Some(finally) = self.finally
             && self.checker.declared[index].zone == Zone::Main
-            && !matches!(step.kind, Kind::Set(_))
+            && !only_copies_values(step)
         {
             self.reach(Point::Before(finally), &before);
         }
@@ -174,7 +176,7 @@ impl<'a> Analysis<'a> {
     /// What holds once a step has succeeded. `None` while it needs a branch that is not known to end.
     fn after_success(&self, index: usize, before: &FixedBitSet) -> Option<FixedBitSet> {
         let mut after = before.clone();
-        if let Kind::Parallel { join: Join::All, branches } = &self.steps[index].kind {
+        if let Kind::Parallel { join: Join::All, branches, .. } = &self.steps[index].kind {
             for number in 0..branches.len() {
                 after.union_with(self.known.get(&Point::EndOf(StepList::Branch { parent: index, number }))?);
             }
@@ -186,8 +188,12 @@ impl<'a> Analysis<'a> {
 
     /// Whether some path comes to the step that has `need` without what it needs.
     fn is_unmet(&self, need: &Need) -> bool {
-        let is_own_output = need.in_compensation && need.fact == Fact::Output(need.step);
-        !is_own_output && self.known.get(&Point::Before(need.step)).is_some_and(|known| !known[self.bit(&need.fact)])
+        let point = match need.place {
+            Place::Step(step) if need.in_compensation && need.fact == Fact::Output(step) => return false,
+            Place::Step(step) => Point::Before(step),
+            _ => Point::EndOf(StepList::Top(Zone::Main)),
+        };
+        self.known.get(&point).is_some_and(|known| !known[self.bit(&need.fact)])
     }
 
     /// A field that some path leaves unset is optional.
@@ -202,6 +208,14 @@ impl<'a> Analysis<'a> {
     }
 }
 
+/// Whether it is a `set` that computes nothing which can fail, and so is taken never to end the run.
+fn only_copies_values(step: &Step) -> bool {
+    let Kind::Set(fields) = &step.kind else { return false };
+    let mut values =
+        fields.iter().map(|(_, value)| value).chain(step.condition.iter().map(|condition| &condition.test));
+    !values.any(|value| value.computes() && value.can_fail())
+}
+
 impl Checker<'_> {
     pub(super) fn index_of(&self, target: &Target) -> Option<usize> {
         self.index.get(target.as_ref()?).copied()
@@ -210,7 +224,7 @@ impl Checker<'_> {
     /// The steps that can follow step `index` when it does not fail.
     pub(super) fn successors(&self, steps: &[Step], index: usize) -> Vec<usize> {
         let step = &steps[index];
-        let targets = step.successors().into_iter().chain(step.on_timeout());
+        let targets = step.successors().into_iter().chain(step.on_timeout()).chain(step.on_skip());
         let added = step.added.iter().filter_map(|id| self.index.get(id).copied());
         targets.filter_map(|target| self.destination(steps, index, target)).chain(added).collect()
     }
@@ -252,8 +266,10 @@ impl Checker<'_> {
         let after_a_failure =
             paths.reachable_from((0..steps.len()).filter_map(|index| self.error_handler(steps, index)));
         for (need, is_unmet) in std::mem::take(&mut self.needs).iter().zip(unmet) {
-            if need.fact == Fact::Error && !after_a_failure[need.step] {
-                self.report_error_outside_route(need, steps);
+            if let (Fact::Error, Place::Step(step)) = (&need.fact, need.place)
+                && !after_a_failure[step]
+            {
+                self.report_error_outside_route(need, &steps[step].id);
             } else if is_unmet {
                 self.report_unmet_need(need, steps);
             }
@@ -261,8 +277,7 @@ impl Checker<'_> {
         paths
     }
 
-    fn report_error_outside_route(&mut self, need: &Need, steps: &[Step]) {
-        let id = &steps[need.step].id;
+    fn report_error_outside_route(&mut self, need: &Need, id: &str) {
         let message = format!("no `onError` leads to step `{id}`, so {} has no value", need.shown);
         let help = format!("send a failure here with `onError: {id}`, or remove the placeholder");
         self.problems.add(Code::ErrorOutsideRoute, need.span, message, help);
@@ -277,8 +292,15 @@ impl Checker<'_> {
             Fact::Field(field) => (format!("`{field}` is set"), "`set` a default at the start of the flow"),
             Fact::Error => ("any failure".into(), "end the successful path with `next: end` before this step"),
         };
-        let id = &steps[need.step].id;
-        let message = format!("{} may have no value: a path reaches step `{id}` before {missing}", need.shown);
+        let help = match self.format {
+            Format::One => help,
+            Format::Two => "give a default with `??`, or test it with `has(…)` first",
+        };
+        let reader = match need.place {
+            Place::Step(step) => format!("step `{}`", steps[step].id),
+            _ => "the end".into(),
+        };
+        let message = format!("{} may have no value: a path reaches {reader} before {missing}", need.shown);
         self.problems.add(Code::ValueMayBeMissing, need.span, message, help);
     }
 }

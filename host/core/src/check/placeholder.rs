@@ -1,174 +1,201 @@
-//! Resolves a placeholder: what it starts from, the type at the end of its path, and what must happen before it.
+//! Checks one placeholder or condition, and notes what must have happened before it.
 
 use super::Checker;
-use super::declare::Zone;
 use super::expr::{Site, Typed};
+use super::format::{ADD_FORMAT_2, Format};
+use super::names::NamesAt;
 use super::paths::{Fact, Need};
-use super::template::ROOTS;
+use super::template::{self, Parsed, Piece, Positions};
 use crate::diagnostic::{Code, Span};
-use crate::failure::FailureClass;
-use crate::flow::expr::{Expr, Part, Placeholder, Root};
-use crate::text::{quote, suggest};
+use crate::document::{Fields, Node};
+use crate::expression::{self, Known, Problem, Reference, Root, Syntax, Term, Typer};
+use crate::flow::expr::{Expr, Placeholder};
+use crate::flow::hook::Needs;
+use crate::text::quote;
 use crate::types::Type;
 
-/// What the first words of a placeholder name.
-struct Start<'w> {
-    root: Root,
+/// For all the expressions of a flow that do more than name a value. It bounds the time that checking takes.
+const MAX_COMPUTED_BYTES: usize = 256 << 10;
+
+/// What the typer has made of an expression.
+struct Checked {
+    term: Term,
     ty: Type,
-    /// The words that are left.
-    path: &'w [&'w str],
-    /// What must have happened for it to have a value.
-    needs: Option<Fact>,
-}
-
-impl<'w> Start<'w> {
-    fn new(root: Root, ty: Type, path: &'w [&'w str]) -> Self {
-        Self { root, ty, path, needs: None }
-    }
-
-    fn needing(self, fact: Fact) -> Self {
-        Self { needs: Some(fact), ..self }
-    }
-}
-
-/// Why the first words of a placeholder name nothing.
-struct BadStart {
-    code: Code,
-    /// It follows the placeholder in the message.
-    problem: &'static str,
-    help: String,
-}
-
-impl BadStart {
-    fn invalid(problem: &'static str, help: impl Into<String>) -> Self {
-        Self { code: Code::InvalidValue, problem, help: help.into() }
-    }
-
-    fn missing(problem: &'static str, help: impl Into<String>) -> Self {
-        Self { code: Code::ValueMayBeMissing, problem, help: help.into() }
-    }
+    can_fail: bool,
 }
 
 impl Checker<'_> {
-    /// `text` is what stands between the braces.
-    pub(super) fn placeholder(&mut self, text: &str, span: Span, wanted: &Type, site: &Site) -> Option<Typed> {
-        if self.problems.is_full() {
-            return None;
+    /// Where the parts of a scalar's `text` are. Format 1 blames the whole.
+    pub(super) fn positions(&self, text: &str, span: Span) -> Positions {
+        match self.format {
+            Format::One => Positions::unknown(span),
+            Format::Two => Positions::find(text, span, self.source),
         }
-        if self.problems.is_full() {
-            return None;
-        }
-        let shown = quote(&format!("{{{text}}}"));
-        let words: Vec<&str> = text.split('.').collect();
-        let Start { root, mut ty, path: names, needs } = match self.start_of(&words, site) {
-            Ok(start) => start,
-            Err(BadStart { code, problem, help }) => {
-                self.problems.add(code, span, format!("{shown} {problem}"), help);
-                return None;
-            }
-        };
-        if let Some(fact) = needs {
-            let in_compensation = site.undoing.is_some();
-            self.needs.push(Need { step: site.step, fact, span, shown: shown.clone(), in_compensation });
+    }
+
+    pub(super) fn report(&mut self, problem: Problem, positions: &Positions) {
+        self.problems.add(problem.code, positions.of(problem.span), problem.message, problem.help);
+    }
+
+    pub(super) fn placeholder(
+        &mut self,
+        parsed: &Parsed<'_>,
+        positions: &Positions,
+        wanted: &Type,
+        site: &Site,
+    ) -> Option<Typed> {
+        let type_value = |typer: &mut Typer<'_>| typer.value(&parsed.syntax).map(|typed| (typed.term, typed.ty));
+        let Checked { term, ty, can_fail } = self.check_expression(parsed, positions, site, type_value)?;
+        if self.format == Format::One && is_meant_as_expression(parsed.text) {
+            let message = format!("{} is read as a path with these very words in it", shown(parsed));
+            self.problems.add(Code::LooksLikeExpression, positions.of(Span::default()), message, ADD_FORMAT_2);
         }
 
-        let mut path = Vec::new();
-        let mut may_be_missing = false;
-        for &name in names {
-            // Only records and tuples always have all of their parts.
-            may_be_missing |= !matches!(ty, Type::Record(_) | Type::Tuple(_));
-            let is_plain_option = matches!(&ty, Type::Option(inner) if !inner.is_option());
-            path.push(if is_plain_option { Part::Some } else { Part::Name(name.into()) });
-            ty = match ty.part(name) {
-                Ok(ty) => ty,
-                Err(help) => {
-                    self.problems.add(
-                        Code::TypeMismatch,
-                        span,
-                        format!("in {shown}, there is no {}", quote(name)),
-                        help,
-                    );
-                    return None;
-                }
-            };
-        }
-
-        let optional = wanted.is_option();
-        let is_checked_when_used = ty == Type::Json && *wanted.without_option() != Type::Json;
+        let is_path = term.root().is_some();
+        let optional = is_path && wanted.is_option();
+        let is_unsure = if is_path { matches!(ty, Type::Json | Type::Integer) } else { ty != *wanted.without_option() };
+        let is_checked_when_used = is_unsure && *wanted.without_option() != Type::Json;
         // A policy's variable is taken to be of the type that the flow was written for.
-        let can_fail = !matches!(root, Root::Var(_)) && ((may_be_missing && !optional) || is_checked_when_used);
-        Some(Typed { expr: Expr::Placeholder(Placeholder { text: text.into(), root, path, optional, can_fail }), ty })
+        let can_fail = !matches!(term.root(), Some(Root::Var(_))) && ((can_fail && !optional) || is_checked_when_used);
+        let placeholder =
+            Placeholder { text: parsed.text.into(), term, optional, can_fail, code: self.format.failure_code() };
+        Some(Typed { expr: Expr::Placeholder(placeholder.into()), ty })
     }
 
-    fn start_of<'w>(&self, words: &'w [&'w str], site: &Site) -> Result<Start<'w>, BadStart> {
-        match words {
-            ["input", path @ ..] => Ok(Start::new(Root::Input, self.input.clone(), path)),
-            ["steps", id, path @ ..] => self.step_output(id, path, site),
-            ["record"] => Ok(Start::new(Root::Record, Type::Json, &[])),
-            ["record", field, ..] => match self.record.get(*field) {
-                Some(ty) => {
-                    let start = Start::new(Root::Record, Type::record([(*field, ty.clone())]), &words[1..]);
-                    Ok(start.needing(Fact::Field(field.to_string())))
-                }
-                None => Err(BadStart::missing("is never set", suggest(field, self.record.keys()))),
-            },
-            ["item", path @ ..] => match &site.item {
-                Some(ty) => Ok(Start::new(Root::Item, ty.clone(), path)),
-                None => Err(BadStart::missing("has no value outside a fan-out", "add `forEach` to this step")),
-            },
-            ["vars", name, path @ ..] => self.variable(name, path),
-            ["run", "id"] => Ok(Start::new(Root::RunId, Type::String, &[])),
-            ["run", "status"] if self.declared[site.step].zone == Zone::Finally => {
-                let endings = ["completed", "failed", "cancelled"].map(String::from);
-                Ok(Start::new(Root::RunStatus, Type::Enum(endings.into()), &[]))
+    /// The `if` or `when` under `key`, if there is one. It gives a boolean, or fails.
+    pub(super) fn condition(&mut self, fields: Fields<'_>, key: &str, site: &Site) -> Option<Expr> {
+        let node = fields.get(key)?;
+        // An error has been reported, and this keeps the step conditional for the checks that follow.
+        let faulty = Some(Expr::Constant(true.into()));
+        if self.is_read_as_tag(fields.span(key)) {
+            let help = "put the condition in quotes";
+            self.problems.add(
+                Code::Syntax,
+                fields.span(key),
+                "YAML takes the `!` that begins this condition for a tag",
+                help,
+            );
+            return faulty;
+        }
+        let Some(text) = self.problems.text(node) else { return faulty };
+        let positions = Positions::find(text, node.span, self.source);
+        let parsed = match parse_bare(text) {
+            Ok(parsed) => parsed,
+            Err(problem) => {
+                self.report(problem, &positions);
+                return faulty;
             }
-            ["run", "status"] => Err(BadStart::missing("has no value before the run ends", "use it under `finally`")),
-            ["run", ..] => Err(BadStart::invalid("is not known", "write `{run.id}` or `{run.status}`")),
-            ["signals", name, "url"] if self.signals.contains_key(*name) => {
-                Ok(Start::new(Root::SignalUrl(name.to_string()), Type::String, &[]))
+        };
+        let type_condition = |typer: &mut Typer<'_>| Ok((typer.condition(&parsed.syntax)?, Type::Bool));
+        let Some(Checked { term, can_fail, .. }) = self.check_expression(&parsed, &positions, site, type_condition)
+        else {
+            return faulty;
+        };
+        let code = Format::Two.failure_code();
+        Some(Expr::Placeholder(Placeholder { text: parsed.text.into(), term, optional: false, can_fail, code }.into()))
+    }
+
+    /// Whether the value after the key at `key_span` begins with an unquoted `!`, which YAML drops with all that
+    /// follows up to a space.
+    fn is_read_as_tag(&self, key_span: Span) -> bool {
+        let after_key = self.source.get(key_span.end..).unwrap_or_default().trim_start();
+        after_key.strip_prefix(':').is_some_and(|value| value.trim_start().starts_with('!'))
+    }
+
+    fn check_expression(
+        &mut self,
+        parsed: &Parsed<'_>,
+        positions: &Positions,
+        site: &Site,
+        type_it: impl FnOnce(&mut Typer<'_>) -> Result<(Term, Type), Problem>,
+    ) -> Option<Checked> {
+        if self.problems.is_full() || !self.has_room_for(parsed, positions) {
+            return None;
+        }
+        let mut patterns = std::mem::take(&mut self.patterns);
+        let names = NamesAt { checker: self, site };
+        let mut typer = Typer::new(parsed.text, &names, &mut patterns, &site.known);
+        let result = type_it(&mut typer);
+        let Typer { references, can_fail, .. } = typer;
+        self.patterns = patterns;
+
+        for reference in references {
+            self.note_reference(&reference, parsed, positions, site);
+        }
+        match result {
+            Ok((term, ty)) => Some(Checked { term, ty, can_fail }),
+            Err(_) if self.format == Format::One && is_meant_as_expression(parsed.text) => {
+                self.require_format_2(positions.of(Span::default()), &format!("the expression {}", shown(parsed)));
+                None
             }
-            ["signals", name, "url"] => {
-                Err(BadStart::invalid("names a signal that no step waits for", suggest(name, self.signals.keys())))
-            }
-            ["error"] => Ok(Start::new(Root::Error, error_type(), &["message"]).needing(Fact::Error)),
-            ["error", path @ ..] => Ok(Start::new(Root::Error, error_type(), path).needing(Fact::Error)),
-            ["steps" | "vars" | "signals", ..] => {
-                Err(BadStart::invalid("is not complete", "write `{steps.ID}`, `{vars.NAME}` or `{signals.NAME.url}`"))
-            }
-            _ => {
-                let help = format!("write `{{{{` for a literal brace; {}", suggest(words[0], ROOTS));
-                Err(BadStart::invalid("is not a placeholder", help))
+            Err(problem) => {
+                self.report(Problem { span: problem.span.moved_by(parsed.offset), ..problem }, positions);
+                None
             }
         }
     }
 
-    fn step_output<'w>(&self, id: &str, path: &'w [&'w str], site: &Site) -> Result<Start<'w>, BadStart> {
-        let Some(&index) = self.index.get(id) else {
-            let help = suggest(id, self.declared.iter().map(|step| step.id));
-            return Err(BadStart { code: Code::UnknownStep, problem: "names no step", help });
-        };
-        // The compensation of a fan-out sees the output of one item, and not the list of all.
-        let ty = match &site.undoing {
-            Some(undone) if index == site.step => undone,
-            _ => &self.declared[index].output,
-        };
-        Ok(Start::new(Root::Step(id.into()), ty.clone(), path).needing(Fact::Output(index)))
+    fn has_room_for(&mut self, parsed: &Parsed<'_>, positions: &Positions) -> bool {
+        if parsed.syntax.is_plain_path() {
+            return true;
+        }
+        let had_room = self.computed_bytes <= MAX_COMPUTED_BYTES;
+        self.computed_bytes += parsed.text.len();
+        if had_room && self.computed_bytes > MAX_COMPUTED_BYTES {
+            let span = positions.of(parsed.syntax.span.moved_by(parsed.offset));
+            let message = "a flow has at most 256 KiB of expressions, not counting plain paths";
+            self.problems.add(Code::InvalidValue, span, message, "move some into a child flow or a component");
+        }
+        self.computed_bytes <= MAX_COMPUTED_BYTES
     }
 
-    fn variable<'w>(&self, name: &str, path: &'w [&'w str]) -> Result<Start<'w>, BadStart> {
-        if let Some(policy) = self.context.policy
-            && policy.vars.get(name).is_none()
-        {
-            let help = format!("add it under `[vars]` in the tenant's policy; {}", suggest(name, policy.vars.keys()));
-            return Err(BadStart::missing("is not in the policy", help));
+    fn note_reference(&mut self, reference: &Reference, parsed: &Parsed<'_>, positions: &Positions, site: &Site) {
+        let span = positions.of(reference.span.moved_by(parsed.offset));
+        let fact = match (&reference.root, &reference.field) {
+            (Root::Step(id), _) => Some(Fact::Output(self.index[id])),
+            (Root::Record, Some(field)) => Some(Fact::Field(field.clone())),
+            (Root::Error | Root::ErrorMessage, _) => Some(Fact::Error),
+            _ => None,
+        };
+        match reference.root {
+            Root::SignalUrl(_) => self.makes_links = true,
+            Root::RunStartedAt => self.require_format_2(span, "`run.startedAt`"),
+            Root::RunId => self.response_needs = self.response_needs.max(Needs::RunId),
+            Root::Output => self.response_needs = Needs::Output,
+            _ => {}
         }
-        // The policy may change under a deployed flow, so the value is checked when it is used.
-        Ok(Start::new(Root::Var(name.into()), Type::Json, path))
+        if let Some(fact) = fact.filter(|_| !reference.is_guarded) {
+            let path = &parsed.text[reference.span.start..reference.span.end];
+            let shown = if parsed.syntax.is_plain_path() { shown(parsed) } else { quote(path) };
+            self.needs.push(Need { place: site.place, fact, span, shown, in_compensation: site.undoing.is_some() });
+        }
     }
 }
 
-/// The type of the failure that `onError` routed.
-fn error_type() -> Type {
-    let class = Type::Enum(FailureClass::ALL.iter().map(FailureClass::to_string).collect());
-    Type::record([("message", Type::String), ("code", Type::String), ("step", Type::String), ("class", class)])
+fn shown(parsed: &Parsed<'_>) -> String {
+    quote(&format!("{{{}}}", parsed.text.trim()))
+}
+
+fn is_meant_as_expression(text: &str) -> bool {
+    let is_only_names = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    !is_only_names && expression::parse(text).is_ok()
+}
+
+/// An expression that is not in braces, or is all of one placeholder.
+pub(super) fn parse_bare(text: &str) -> Result<Parsed<'_>, Problem> {
+    let problem = match expression::parse(text) {
+        Ok(syntax) => return Ok(Parsed { text, offset: 0, syntax }),
+        Err(problem) => problem,
+    };
+    match template::split(text.trim_end(), Format::Two).map(<[Piece<'_>; 1]>::try_from) {
+        Ok(Ok([Piece::Placeholder(parsed)])) => Ok(parsed),
+        Ok(Err(_)) => Err(Problem { help: "write the whole condition without braces".into(), ..problem }),
+        _ => Err(problem),
+    }
+}
+
+/// What the step's `if` shows to the rest of the step.
+pub(super) fn known_under(condition: Option<&Node>) -> Vec<Known> {
+    let syntax: Option<Syntax> = condition.and_then(|node| Some(parse_bare(node.as_str()?).ok()?.syntax));
+    syntax.map(|syntax| Known::from_condition(&syntax, true)).unwrap_or_default()
 }

@@ -2,12 +2,13 @@
 
 use super::Checker;
 use super::declare::{Declared, Zone};
-use super::expr::{Site, Typed};
+use super::expr::{Place, Site, Typed};
+use super::format::Format;
 use crate::diagnostic::{Code, Problems};
 use crate::document::{Fields, Node};
 use crate::failure::FailureClass;
-use crate::flow::expr::Expr;
-use crate::flow::{Callee, FanOut, Kind, Route, Step, Target, Wait};
+use crate::flow::expr::{Escaping, Expr};
+use crate::flow::{Callee, Condition, FanOut, Kind, Route, Step, Target, Tolerance, Wait};
 use crate::text::{quote, suggest};
 use crate::types::{Int, Type};
 use crate::units;
@@ -19,7 +20,8 @@ impl<'a> Checker<'a> {
     pub(super) fn build_step(&mut self, index: usize) -> Step {
         let declared = self.declared[index].clone();
         let Declared { fields, zone, branch, .. } = declared;
-        let mut site = Site::at(index);
+        let test = self.condition(fields, "if", &Site::at(Place::Step(index)));
+        let mut site = self.site_in(index);
         // A step that could not be built still carries the paths through it.
         let kind = self.build_kind(&declared, &mut site).unwrap_or(Kind::Set(Vec::new()));
         if zone == Zone::Finally && fields.has("compensate") {
@@ -31,6 +33,7 @@ impl<'a> Checker<'a> {
         let compensation_site = Site { undoing: Some(undone_output), ..site };
         Step {
             id: declared.id.into(),
+            condition: test.map(|test| Condition { test, skips: self.with_inner_steps(index) }),
             may_append: zone == Zone::Main && branch.is_none() && !fields.has("forEach"),
             kind,
             next: fields.get("next").and_then(|node| self.target(node, index)).unwrap_or(declared.default_next),
@@ -42,6 +45,13 @@ impl<'a> Checker<'a> {
         }
     }
 
+    /// The ids of a step and of all the steps in its branches, which are declared right after it.
+    fn with_inner_steps(&self, index: usize) -> Vec<String> {
+        let is_inside = |step: &&Declared<'_>| step.branch.is_some_and(|branch| branch.parent >= index);
+        let inner = self.declared[index + 1..].iter().take_while(is_inside);
+        std::iter::once(&self.declared[index]).chain(inner).map(|step| step.id.to_owned()).collect()
+    }
+
     /// A fan-out notes the type of its item in `site`.
     fn build_kind(&mut self, step: &Declared<'a>, site: &mut Site) -> Option<Kind> {
         let body = step.fields.get(step.kind)?;
@@ -49,7 +59,9 @@ impl<'a> Checker<'a> {
             "set" => Some(self.set(body, site)),
             "choose" => self.choose(body, step.fields, site),
             "wait" => self.wait(body, site).map(Kind::Wait),
-            "parallel" => Some(Kind::Parallel { join: step.join, branches: step.branches.clone() }),
+            "parallel" => {
+                Some(Kind::Parallel { join: step.join, fails_fast: step.fails_fast, branches: step.branches.clone() })
+            }
             "fail" => self.fail(body, site),
             _ => self.calling_step(step, body, site),
         }
@@ -85,21 +97,27 @@ impl<'a> Checker<'a> {
 
     /// `onError`.
     fn route(&mut self, node: &Node, from: usize) -> Option<Route> {
-        if node.scalar().is_some() {
-            return Some(Route { next: self.target(node, from)?, classes: FailureClass::ALL.to_vec() });
+        let mut next = node;
+        let mut classes = FailureClass::ALL.to_vec();
+        let mut takes_doubt = false;
+        if node.scalar().is_none() {
+            let fields = self.fields_by_format(node, &["next", "classes"], &["inDoubt"])?;
+            classes = self.classes(fields);
+            takes_doubt = self.problems.optional(fields, "inDoubt", Problems::flag).unwrap_or(false);
+            next = self.problems.required(fields, "next")?;
         }
-        let fields = self.problems.fields(node, &["next", "classes"])?;
-        let classes = self.classes(fields);
-        let next = self.problems.required(fields, "next")?;
-        Some(Route { next: self.target(next, from)?, classes })
+        if self.format == Format::One {
+            takes_doubt = classes.contains(&FailureClass::Defect);
+        }
+        Some(Route { next: self.target(next, from)?, classes, takes_doubt })
     }
 
-    /// `uses`, `notify` or `flow`.
+    /// `uses`, `http`, `notify` or `flow`.
     fn calling_step(&mut self, step: &Declared<'a>, body: &Node, site: &mut Site) -> Option<Kind> {
         let Declared { fields, kind, id, .. } = *step;
         let fan_out = fields.get("forEach").map(|node| self.fan_out(node, fields, site));
         if fan_out.is_none() {
-            let keys = ["concurrency", "outcome", "onNotifyFailed"];
+            let keys = ["concurrency", "tolerate", "outcome", "onNotifyFailed"];
             self.report_idle_keys(fields, &keys, "without `forEach`", "remove it, or add `forEach`");
         } else if kind == "notify" {
             let keys = ["retry", "onError", "fallback", "compensate", "classify"];
@@ -115,6 +133,13 @@ impl<'a> Checker<'a> {
                 "a branch that loses is dropped wherever it is; write after the `parallel` step, or use `join: all`";
             self.problems.add(Code::RaceOnWritingStep, body.span, message, help);
         }
+        if let (Some(fan_out), Callee::Flow { name, flow }) = (&fan_out, &callee)
+            && flow.makes_links
+            && fan_out.concurrency > 1
+        {
+            let message = format!("flow `{name}` makes signal links, which items that run at once would share");
+            self.problems.add(Code::InvalidValue, fields.span("forEach"), message, "add `concurrency: 1`");
+        }
         let call = Box::new(self.call(fields, kind, callee, site));
         Some(match fan_out {
             Some(fan_out) => Kind::FanOut(call, fan_out),
@@ -123,7 +148,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Reports each of `keys` that the step has, since it does nothing `there`.
-    fn report_idle_keys(&mut self, step: Fields<'_>, keys: &[&str], there: &str, help: &str) {
+    pub(super) fn report_idle_keys(&mut self, step: Fields<'_>, keys: &[&str], there: &str, help: &str) {
         for key in keys.iter().filter(|key| step.has(key)) {
             self.problems.add(Code::KeyNeverFires, step.span(key), format!("`{key}` does nothing {there}"), help);
         }
@@ -141,7 +166,8 @@ impl<'a> Checker<'a> {
         FanOut {
             list: list.expr,
             concurrency: concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize,
-            outcome: self.declared[site.step].sets.first().map(|field| field.to_string()),
+            tolerance: self.problems.optional(fields, "tolerate", read_tolerance),
+            outcome: self.declared[site.step()].sets.first().map(|field| field.to_string()),
             on_failed,
         }
     }
@@ -159,7 +185,7 @@ impl<'a> Checker<'a> {
     }
 
     fn set(&mut self, body: &Node, site: &Site) -> Kind {
-        let step = &self.declared[site.step];
+        let step = &self.declared[site.step()];
         if step.branch.is_some() {
             let help = "branches would race for the record; set the field after the `parallel` step";
             self.problems.add(Code::InvalidValue, step.fields.span("set"), "`set` may not stand inside a branch", help);
@@ -170,12 +196,12 @@ impl<'a> Checker<'a> {
 
     fn fail(&mut self, body: &Node, site: &Site) -> Option<Kind> {
         if body.get("code").is_none() && body.get("message").is_none() {
-            return Some(Kind::Fail { code: "fail".into(), message: self.printed(body, site) });
+            return Some(Kind::Fail { code: "fail".into(), message: self.printed(body, Escaping::None, site) });
         }
         let fields = self.problems.fields(body, &["code", "message"])?;
         let code = self.problems.optional(fields, "code", Problems::name).unwrap_or("fail").into();
         let message = self.problems.required(fields, "message")?;
-        Some(Kind::Fail { code, message: self.printed(message, site) })
+        Some(Kind::Fail { code, message: self.printed(message, Escaping::None, site) })
     }
 
     fn wait(&mut self, body: &Node, site: &Site) -> Option<Wait> {
@@ -195,7 +221,7 @@ impl<'a> Checker<'a> {
                 Some(Wait::Signal {
                     name: name.as_str()?.into(),
                     timeout: fields.get("timeout").map(|node| self.parsable_text(node, site, units::duration)),
-                    on_timeout: fields.get("onTimeout").and_then(|node| self.target(node, site.step)),
+                    on_timeout: fields.get("onTimeout").and_then(|node| self.target(node, site.step())),
                 })
             }
             _ => {
@@ -224,5 +250,15 @@ impl<'a> Checker<'a> {
             }
         }
         expr
+    }
+}
+
+fn read_tolerance(problems: &mut Problems, node: &Node) -> Option<Tolerance> {
+    let Some(percent) = node.as_str().and_then(|text| text.trim().strip_suffix('%')) else {
+        return problems.count(node, 0..=u64::MAX).map(Tolerance::Count);
+    };
+    match percent.trim().parse::<f64>() {
+        Ok(percent @ 0.0..=100.0) => Some(Tolerance::Share((percent * 100.0).round() as u64)),
+        _ => problems.invalid(node.span, "this is no share of the items", "write `0%` to `100%`, or a count"),
     }
 }

@@ -11,10 +11,9 @@ use sha2::{Digest, Sha256};
 use super::Checker;
 use crate::diagnostic::{Code, Problems};
 use crate::document::{Fields, Node};
-use crate::flow::{Cron, Hook, JetStream, Overlap, Trigger};
+use crate::flow::{Cron, JetStream, Overlap, Trigger};
 use crate::json::{Json, Object};
-use crate::text::{is_token, quote};
-use crate::types::Type;
+use crate::text::quote;
 use crate::value::conform;
 
 const MAX_TRIGGERS: usize = 20;
@@ -77,24 +76,12 @@ impl Checker<'_> {
         };
         let expression = fields.get("cron")?.as_str()?.trim().to_owned();
         let cron = Cron { id: cron_id(fields), expression, schedule: schedule?, zone, input, overlap, catch_up };
-        if let Err(why) = conform(&cron.input_at(Timestamp::UNIX_EPOCH), &self.input) {
+        if let Err(why) = conform(&self.input_defaults.fill(&cron.input_at(Timestamp::UNIX_EPOCH)), &self.input) {
             let message = format!("this trigger's input does not fit the flow: {why}");
             let help = "give it under `input`; \"{tick}\" is the tick's time";
             problems.add(Code::TypeMismatch, fields.span("input"), message, help);
         }
         Some(cron)
-    }
-
-    fn hook(&mut self, node: &Node) -> Option<Hook> {
-        let fields = self.problems.fields(node, &["hook", "dedupe"])?;
-        let dedupe = self.problems.optional(fields, "dedupe", read_header_name);
-        let request_fits = |body: Type| Type::record([("headers", Type::Json), ("body", body)]).fits(&self.input);
-        if !request_fits(Type::String) && !request_fits(Type::Bytes) {
-            let message = "a hook's request does not fit the flow's input";
-            let help = "write `input: { headers: json, body: string }`, or `body: list<u8>` for any bytes";
-            self.problems.add(Code::TypeMismatch, fields.span("hook"), message, help);
-        }
-        Some(Hook { name: self.problems.needed(fields, "hook", Problems::name)?.into(), dedupe })
     }
 
     fn jetstream(&mut self, node: &Node) -> Option<JetStream> {
@@ -141,12 +128,6 @@ fn read_schedule(problems: &mut Problems, node: &Node) -> Option<croner::Cron> {
 fn read_time_zone(problems: &mut Problems, node: &Node) -> Option<TimeZone> {
     problems.parsed(node, "write its IANA name, as in `Europe/Berlin`", |text| {
         TimeZone::get(text).map_err(|_| format!("{} is not a time zone", quote(text)))
-    })
-}
-
-fn read_header_name(problems: &mut Problems, node: &Node) -> Option<String> {
-    problems.parsed(node, "name the header that holds the delivery's id", |text| {
-        if is_token(text) { Ok(text.to_lowercase()) } else { Err(format!("{} is not a header name", quote(text))) }
     })
 }
 

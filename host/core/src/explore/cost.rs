@@ -180,9 +180,13 @@ impl Estimator<'_> {
             Expr::List(items) => Some(items.len() as u64),
             _ => None,
         };
-        let item = Cost { per_round: stated_length.is_none(), ..self.call(call).forward };
+        let Costs { forward, undo: undo_child } = self.call(call);
+        let item = Cost { per_round: forward.per_round || stated_length.is_none(), ..forward };
         let count = stated_length.unwrap_or(1);
-        Costs { forward: item.times(count, fan_out.concurrency as u64), undo: undo_item.times(count, 1) }
+        Costs {
+            forward: item.times(count, fan_out.concurrency as u64),
+            undo: undo_item.then(undo_child).times(count, 1),
+        }
     }
 
     /// With all of its retries, and then its fallback.
@@ -194,7 +198,7 @@ impl Estimator<'_> {
             forward = attempts.then(waits).capped(retry.time_budget, retry.fuel_budget);
         }
         if let Some(fallback) = &call.fallback
-            && let FallbackSource::Function { callee, limits, .. } = &fallback.source
+            && let FallbackSource::Call { callee, limits, .. } = &fallback.source
         {
             forward = forward.then(self.attempt(callee, *limits).forward);
         }
@@ -206,7 +210,7 @@ impl Estimator<'_> {
         let time = Cost::time(Some(limits.timeout));
         match callee {
             Callee::Flow { flow, .. } => self.flow(flow),
-            Callee::Mail => Costs::forward(time),
+            Callee::Http(_) | Callee::Mail => Costs::forward(time),
             Callee::Function(_) => Costs::forward(Cost { fuel: limits.fuel, ..time }),
         }
     }
@@ -216,6 +220,7 @@ impl Estimator<'_> {
 fn next_steps<'f>(flow: &'f Flow, step: &'f Step) -> impl Iterator<Item = &'f Step> {
     let mut targets = step.successors();
     targets.extend(step.on_timeout());
+    targets.extend(step.on_skip());
     targets.extend(step.on_error.as_ref().map(|route| &route.next));
     targets.into_iter().filter_map(|target| flow.step(target.as_ref()?))
 }

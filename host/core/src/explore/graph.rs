@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use crate::effect::Class;
-use crate::flow::{Callee, FallbackSource, Flow, Kind, Step, Target, Wait};
+use crate::flow::expr::Expr;
+use crate::flow::{Callee, FallbackSource, Flow, Kind, Rule, Step, Target, Test, Wait};
 use crate::policy::{Narrower, Policy};
 use crate::text::named_enum;
 
@@ -32,6 +33,12 @@ pub struct Node {
     pub limits: Option<AttemptLimits>,
     pub fallback_limits: Option<AttemptLimits>,
     pub compensate_limits: Option<AttemptLimits>,
+    /// Its `if`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
+    /// What its other keys add, each in a few words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -47,6 +54,9 @@ pub struct Edge {
     pub from: String,
     pub to: String,
     pub kind: EdgeKind,
+    /// The condition of the rule that leads along it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
 }
 
 named_enum! {
@@ -56,6 +66,7 @@ named_enum! {
         Error = "error",
         Timeout = "timeout",
         Finally = "finally",
+        Skip = "skip",
     }
 }
 
@@ -63,12 +74,15 @@ named_enum! {
 const START: &str = "(start)";
 const END: &str = "end";
 
+const MAX_CONDITION: usize = 200;
+
 const CLASS_COLOURS: [(Class, &str); 3] =
     [(Class::Pure, "#2f7d4f"), (Class::Reads, "#2563b0"), (Class::Writes, "#b45309")];
 
 fn callee_name(callee: &Callee) -> String {
     match callee {
         Callee::Function(export) => format!("{}.{}", export.component, export.function.name),
+        Callee::Http(http) => format!("http {}", http.method),
         Callee::Mail => "notify".into(),
         Callee::Flow { name, .. } => format!("flow {name}"),
     }
@@ -87,6 +101,50 @@ fn summary(kind: &Kind) -> String {
     }
 }
 
+fn notes(step: &Step) -> Vec<String> {
+    let mut notes = Vec::new();
+    match step.call().map(|call| &call.callee) {
+        Some(Callee::Function(export)) if export.is_narrowed => {
+            let names: Vec<&str> = export.effects.iter().map(|effect| effect.name()).collect();
+            notes.push(format!("effects: {}", if names.is_empty() { "none".into() } else { names.join(", ") }));
+        }
+        Some(Callee::Http(http)) => notes.extend(http.accept.iter().map(|status| format!("accepts {status}"))),
+        _ => {}
+    }
+    match &step.kind {
+        Kind::FanOut(_, fan_out) => notes.extend(fan_out.tolerance.map(|tolerance| format!("tolerates {tolerance}"))),
+        Kind::Parallel { fails_fast: true, .. } => notes.push("fails fast".into()),
+        _ => {}
+    }
+    let can_be_in_doubt =
+        step.call().is_none_or(|call| call.callee.widest().is_some_and(|(_, effect)| effect.writes_outside()));
+    if can_be_in_doubt && step.on_error.as_ref().is_some_and(|route| route.takes_doubt) {
+        notes.push("routes doubt".into());
+    }
+    notes
+}
+
+/// A condition on one line, and short enough for a drawing.
+fn condition_text(test: &Expr) -> Option<String> {
+    let Expr::Placeholder(placeholder) = test else { return None };
+    let line = placeholder.text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let end = line.floor_char_boundary(MAX_CONDITION);
+    Some(format!("{}{}", &line[..end], if end < line.len() { "…" } else { "" }))
+}
+
+fn when_text(rule: &Rule) -> Option<String> {
+    if matches!(rule.test, Test::Holds) { condition_text(&rule.value) } else { None }
+}
+
+/// Mermaid shows `#NUMBER;` as the character with that number, and finds no meaning in it.
+fn escape_for_mermaid(text: &str) -> String {
+    let escape = |character: char| match character {
+        'a'..='z' | 'A'..='Z' | '0'..='9' | ' ' | '.' | ',' | '-' => character.to_string(),
+        other => format!("#{};", u32::from(other)),
+    };
+    text.chars().map(escape).collect()
+}
+
 impl AttemptLimits {
     fn of(callee: &Callee, asked: Narrower, policy: &Policy) -> Self {
         let limits = policy.ceiling(callee.component()).narrowed(asked);
@@ -100,7 +158,8 @@ impl Node {
     }
 
     fn of(step: &Step, policy: &Policy) -> Self {
-        let mut node = Self { id: step.id.clone(), does: summary(&step.kind), ..Self::default() };
+        let mut node = Self { id: step.id.clone(), does: summary(&step.kind), notes: notes(step), ..Self::default() };
+        node.condition = step.condition.as_ref().and_then(|condition| condition_text(&condition.test));
         if let Some(call) = &step.compensate {
             node.compensate = Some(callee_name(&call.callee));
             node.compensate_limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
@@ -111,7 +170,7 @@ impl Node {
         match call.fallback.as_ref().map(|fallback| &fallback.source) {
             None => {}
             Some(FallbackSource::Value(_)) => node.fallback = Some("a value".into()),
-            Some(FallbackSource::Function { callee, limits, .. }) => {
+            Some(FallbackSource::Call { callee, limits, .. }) => {
                 node.fallback = Some(callee_name(callee));
                 node.fallback_limits = Some(AttemptLimits::of(callee, *limits, policy));
             }
@@ -126,6 +185,7 @@ struct Jump<'f> {
     from: Option<&'f str>,
     to: &'f Target,
     kind: EdgeKind,
+    rule: Option<&'f Rule>,
     /// The node that comes after the list of steps that `to` is in.
     after_list: Option<&'f str>,
 }
@@ -133,7 +193,7 @@ struct Jump<'f> {
 impl<'f> Jump<'f> {
     /// Every way on from `step`.
     fn all_from(step: &'f Step, after_list: Option<&'f str>) -> Vec<Self> {
-        let jump = |to, kind| Self { from: Some(&step.id), to, kind, after_list };
+        let jump = |to, kind| Self { from: Some(&step.id), to, kind, rule: None, after_list };
         let mut jumps = Vec::new();
         if let Some(route) = &step.on_error {
             jumps.push(jump(&route.next, EdgeKind::Error));
@@ -141,7 +201,16 @@ impl<'f> Jump<'f> {
         if let Some(next) = step.on_timeout() {
             jumps.push(jump(next, EdgeKind::Timeout));
         }
-        if let Kind::Parallel { branches, .. } = &step.kind {
+        // Any other step goes to the same place whether it is skipped or not.
+        if let (Some(next), Kind::Parallel { .. } | Kind::Choose { .. } | Kind::Fail { .. }) =
+            (step.on_skip(), &step.kind)
+        {
+            jumps.push(jump(next, EdgeKind::Skip));
+        }
+        if let Kind::Choose { rules, otherwise } = &step.kind {
+            jumps.extend(rules.iter().map(|rule| Self { rule: Some(rule), ..jump(&rule.next, EdgeKind::Next) }));
+            jumps.extend(otherwise.iter().map(|next| jump(next, EdgeKind::Next)));
+        } else if let Kind::Parallel { branches, .. } = &step.kind {
             // Its branches lead on to what follows it, so that needs no edge from here.
             jumps.push(Self { from: None, ..jump(&step.next, EdgeKind::Next) });
             for (_, first) in branches {
@@ -155,7 +224,7 @@ impl<'f> Jump<'f> {
 
     fn edge(&self) -> Option<Edge> {
         let to = self.to.as_deref().or(self.after_list)?;
-        Some(Edge { from: self.from?.into(), to: to.into(), kind: self.kind })
+        Some(Edge { from: self.from?.into(), to: to.into(), kind: self.kind, when: self.rule.and_then(when_text) })
     }
 }
 
@@ -164,8 +233,8 @@ fn edges(flow: &Flow) -> Vec<Edge> {
     let mut edges = Vec::new();
     let mut seen = HashSet::new();
     let mut to_follow = vec![
-        Jump { from: Some(START), to: &flow.first, kind: EdgeKind::Next, after_list: Some(END) },
-        Jump { from: Some(END), to: &flow.finally, kind: EdgeKind::Finally, after_list: None },
+        Jump { from: Some(START), to: &flow.first, kind: EdgeKind::Next, rule: None, after_list: Some(END) },
+        Jump { from: Some(END), to: &flow.finally, kind: EdgeKind::Finally, rule: None, after_list: None },
     ];
     while let Some(jump) = to_follow.pop() {
         if let Some(edge) = jump.edge()
@@ -187,18 +256,20 @@ impl Graph {
     pub fn of(flow: &Flow, policy: &Policy) -> Self {
         let mut nodes = vec![Node::terminal(START)];
         nodes.extend(flow.steps.iter().map(|step| Node::of(step, policy)));
-        nodes.push(Node::terminal(END));
+        nodes.push(Node { notes: flow.output.iter().map(|_| "gives output".into()).collect(), ..Node::terminal(END) });
         Self { nodes, edges: edges(flow) }
     }
 
-    /// Every word in it is a checked name, so none needs escaping.
+    /// Ids and summaries are made of checked names, and so need no escaping.
     pub fn mermaid(&self) -> String {
         let mut lines = vec!["flowchart TD".to_owned()];
-        for (n, Node { id, does, class, fallback, compensate, .. }) in self.nodes.iter().enumerate() {
+        for (n, Node { id, does, class, fallback, compensate, condition, notes, .. }) in self.nodes.iter().enumerate() {
+            let remarks = condition.iter().map(|condition| format!("if {condition}")).chain(notes.iter().cloned());
+            let remarks: String = remarks.map(|remark| format!("<br>{}", escape_for_mermaid(&remark))).collect();
             lines.push(match class {
-                Some(class) => format!("n{n}[\"{id}<br>{does}\"]:::{class}"),
-                None if id == START || id == END => format!("n{n}([\"{}\"])", id.trim_matches(['(', ')'])),
-                None => format!("n{n}(\"{id}<br>{does}\")"),
+                Some(class) => format!("n{n}[\"{id}<br>{does}{remarks}\"]:::{class}"),
+                None if id == START || id == END => format!("n{n}([\"{}{remarks}\"])", id.trim_matches(['(', ')'])),
+                None => format!("n{n}(\"{id}<br>{does}{remarks}\")"),
             });
             if let Some(fallback) = fallback {
                 lines.push(format!("n{n} -. fallback .-> f{n}[/\"{fallback}\"/]"));
@@ -208,11 +279,13 @@ impl Graph {
             }
         }
         let position = |id: &str| self.nodes.iter().position(|node| node.id == id).unwrap_or(0);
-        for Edge { from, to, kind } in &self.edges {
-            lines.push(match kind {
-                EdgeKind::Next | EdgeKind::Branch => format!("n{} --> n{}", position(from), position(to)),
-                kind => format!("n{} -. {kind} .-> n{}", position(from), position(to)),
-            });
+        for Edge { from, to, kind, when } in &self.edges {
+            let arrow = match (kind, when) {
+                (_, Some(when)) => format!("-- \"{}\" -->", escape_for_mermaid(when)),
+                (EdgeKind::Next | EdgeKind::Branch, None) => "-->".into(),
+                (kind, None) => format!("-. {kind} .->"),
+            };
+            lines.push(format!("n{} {arrow} n{}", position(from), position(to)));
         }
         for (class, colour) in CLASS_COLOURS {
             lines.push(format!("classDef {class} stroke:{colour},stroke-width:2px"));

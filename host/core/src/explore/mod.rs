@@ -54,8 +54,12 @@ impl Ending {
 
 /// Whether `allow` covers the write of the step `label`. An allowance for a `flow` step covers the steps of its child.
 fn may_stand(flow: &Flow, label: &str) -> bool {
-    let parents = label.match_indices('/').map(|(end, _)| &label[..end]);
-    parents.chain([label]).any(|label| flow.find(label).is_some_and(|step| step.may_stand))
+    with_parents(label).any(|label| flow.find(label).is_some_and(|step| step.may_stand))
+}
+
+/// The labels of the `flow` steps that lead to the step `label`, and then its own.
+fn with_parents(label: &str) -> impl Iterator<Item = &str> {
+    label.match_indices('/').map(|(end, _)| &label[..end]).chain([label])
 }
 
 /// Enough for fifty steps that each have a compensation, and under a second whatever the flow.

@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use super::Ending;
 use crate::effect::EffectKind;
 use crate::failure::{Failure, FailureClass, HOST_CODES};
-use crate::flow::expr::Expr;
-use crate::flow::{Callee, Flow, Kind, Step};
+use crate::flow::expr::{Expr, InPlace};
+use crate::flow::{Callee, Export, Flow, Kind, Step};
 use crate::history::{self, RunStatus};
 use crate::json::Json;
 use crate::machine::{
@@ -179,14 +179,19 @@ fn late_success_matters(flow: &Flow, spec: &AttemptSpec) -> bool {
 
 /// What the search cannot foresee of the step that makes this attempt.
 fn unforeseeable(flow: &Flow, spec: &AttemptSpec) -> Option<String> {
-    let Callee::Function(export) = &spec.callee else { return None };
-    if spec.may_grow.is_some() && export.signature.effects.iter().any(|effect| effect.kind == EffectKind::Stages) {
+    let can_add_steps = |export: &Export| export.effects.iter().any(|effect| effect.kind == EffectKind::Stages);
+    if spec.may_grow.is_some() && spec.callee.export().is_some_and(can_add_steps) {
         return Some(format!("step `{}` can add steps, which are not known before it runs", spec.step));
     }
-    let Kind::FanOut(_, fan_out) = &flow.find(&spec.step)?.kind else { return None };
-    let is_short = matches!(&fan_out.list, Expr::List(items) if items.len() <= MAX_ITEMS);
-    (spec.callee.leaves_a_write() && !is_short)
-        .then(|| format!("the fan-out of step `{}` was tried with up to {MAX_ITEMS} items", spec.step))
+    if matches!(spec.callee, Callee::Mail) || !spec.callee.leaves_a_write() {
+        return None;
+    }
+    let is_long_fan_out = |label: &&str| match flow.find(label).map(|step| &step.kind) {
+        Some(Kind::FanOut(_, fan_out)) => !matches!(&fan_out.list, Expr::List(items) if items.len() <= MAX_ITEMS),
+        _ => false,
+    };
+    let label = super::with_parents(&spec.step).find(is_long_fan_out)?;
+    Some(format!("the fan-out of step `{label}` was tried with up to {MAX_ITEMS} items"))
 }
 
 /// Every failure that the callee or the host can give to an attempt.
@@ -300,7 +305,7 @@ impl State {
     }
 
     fn after(&self, next: Move, description: String, flow: &Flow, policy: &Policy) -> Self {
-        let env = Env { now: NOW, policy, public_url: "", storage: Storage::HasRoom };
+        let env = Env { now: NOW, policy, public_url: "", storage: Storage::HasRoom, long_work: &InPlace };
         let mut state = self.clone();
         state.trail = Some(Rc::new(Trail { description, earlier: self.trail.clone() }));
         match next {

@@ -1,95 +1,159 @@
 //! Values with placeholders in them, and how they are filled in.
 
 use std::cell::Cell;
+use std::fmt::Debug;
 
-use crate::failure::Failure;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::expression::{self, Allowance, Budget, Cause, Fault, Scope, Term};
+use crate::failure::{EXPRESSION, Failure};
 use crate::json::Json;
+use crate::policy::Limits;
 use crate::text::quote;
 use crate::units::show_size;
 use crate::value::{self, MAX_DEPTH};
 
-#[derive(Debug, Clone, PartialEq)]
+/// All but what RFC 3986 calls unreserved.
+const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug, Clone)]
 pub enum Expr {
     Constant(Json),
-    Placeholder(Placeholder),
+    Placeholder(Box<Placeholder>),
     /// Its parts, printed and joined.
-    Text(Vec<Expr>),
+    Text(Vec<Expr>, Escaping),
     List(Vec<Expr>),
     Map(Vec<(String, Expr)>),
 }
 
-#[derive(Debug, Clone, PartialEq)]
+/// What keeps the value of a placeholder from changing the meaning of the text around it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Escaping {
+    None,
+    /// One that comes first is left as it is, since it gives the URL's beginning.
+    Url,
+    /// For HTML and XML.
+    Markup,
+}
+
+#[derive(Debug, Clone)]
 pub struct Placeholder {
     /// As it was written, without braces.
     pub text: String,
-    pub root: Root,
-    pub path: Vec<Part>,
-    /// Whether a missing value is `null`, and no failure.
+    pub term: Term,
+    /// Whether a path that leads nowhere gives `null`, and no failure.
     pub optional: bool,
-    /// Whether its value can be missing, or of another type than its place wants, when it is used.
+    /// Whether it can fail, or give a value of another type than its place wants.
     pub can_fail: bool,
+    /// The code that it fails with.
+    pub code: &'static str,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Root {
-    Input,
-    Step(String),
-    Record,
-    Item,
-    Var(String),
-    RunId,
-    RunStatus,
-    SignalUrl(String),
-    Error,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Part {
-    /// A field, a case or an index.
-    Name(String),
-    /// The value of an option, which JSON does not wrap.
-    Some,
-}
-
-impl Part {
-    fn name(&self) -> &str {
-        match self {
-            Self::Name(name) => name,
-            Self::Some => "some",
-        }
+impl Placeholder {
+    fn shown(&self) -> String {
+        quote(&format!("{{{}}}", self.text.trim()))
     }
 
-    /// This part of `value`, if it has it.
-    fn of<'v>(&self, value: &'v Json) -> Option<&'v Json> {
-        match (self, value) {
-            (Self::Some, Json::Null) => None,
-            (Self::Some, value) => Some(value),
-            (Self::Name(index), Json::Array(items)) => items.get(index.parse::<usize>().ok()?),
-            (Self::Name(key), value) => value.get(key),
+    fn failure(&self, fault: &Fault) -> Failure {
+        let part = if self.term.root().is_some() { self.shown() } else { quote(fault.part(&self.text)) };
+        let message = format!("{part} {}", fault.problem());
+        match fault.cause {
+            // The checker rules out a root without a value, unless the policy has changed since.
+            Cause::Unset | Cause::TooMuchWork { .. } | Cause::TooMuchMemory { .. } => {
+                Failure::defect(self.code, message)
+            }
+            Cause::Missing { .. } | Cause::WrongType { .. } | Cause::BadValue(_) => {
+                Failure::permanent(self.code, message)
+            }
         }
     }
 }
 
-/// Gives the value at the root of a placeholder.
-pub type Scope<'a> = &'a dyn Fn(&Root) -> Option<Json>;
+/// Carries out work that may take long, so that others need not wait for it.
+pub trait LongWork: Debug + Sync {
+    fn run(&self, work: &mut dyn FnMut());
+}
+
+/// Does long work as it does any other.
+#[derive(Debug)]
+pub struct InPlace;
+
+impl LongWork for InPlace {
+    fn run(&self, work: &mut dyn FnMut()) {
+        work();
+    }
+}
+
+/// What has been spent on filling in values.
+#[derive(Debug, Default)]
+pub struct Spent {
+    /// The size of the values that placeholders gave.
+    pub bytes: Cell<u64>,
+    pub operations: Cell<u64>,
+}
+
+/// What filling in a value needs.
+#[derive(Clone, Copy)]
+pub struct Rendering<'a> {
+    pub scope: Scope<'a>,
+    pub limits: &'a Limits,
+    pub long_work: &'a dyn LongWork,
+    pub spent: &'a Spent,
+}
 
 impl Expr {
-    /// Whether filling it in can fail for another reason than its size.
+    /// Whether filling it in can fail for another reason than its size or its cost.
     pub fn can_fail(&self) -> bool {
         match self {
+            Self::Text(parts, Escaping::Url) if parts.iter().skip(1).any(|part| part.as_constant().is_none()) => true,
             Self::Constant(_) => false,
             Self::Placeholder(placeholder) => placeholder.can_fail,
-            Self::Text(parts) | Self::List(parts) => parts.iter().any(Self::can_fail),
+            Self::Text(parts, _) | Self::List(parts) => parts.iter().any(Self::can_fail),
             Self::Map(entries) => entries.iter().any(|(_, value)| value.can_fail()),
         }
     }
 
-    /// Fills in the placeholders. What they add may be `limit` bytes at most, and is counted in `bytes_handled`.
-    pub fn render(&self, scope: Scope<'_>, limit: u64, bytes_handled: &Cell<u64>) -> Result<Json, Failure> {
-        let mut renderer = Renderer { scope, limit, used: 0 };
-        let value = renderer.render(self);
-        bytes_handled.set(bytes_handled.get() + renderer.used);
-        let value = value?;
+    /// Whether it has a placeholder that does more than name a value.
+    pub fn computes(&self) -> bool {
+        match self {
+            Self::Constant(_) => false,
+            Self::Placeholder(placeholder) => placeholder.term.root().is_none(),
+            Self::Text(parts, _) | Self::List(parts) => parts.iter().any(Self::computes),
+            Self::Map(entries) => entries.iter().any(|(_, value)| value.computes()),
+        }
+    }
+
+    pub fn as_constant(&self) -> Option<&Json> {
+        match self {
+            Self::Constant(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// Fills in the placeholders. All of them share one budget.
+    pub fn render(&self, rendering: Rendering<'_>) -> Result<Json, Failure> {
+        rendering.with_budget(|renderer| renderer.render(self))
+    }
+}
+
+/// The map of `fields`, with their placeholders filled in.
+pub fn render_fields(fields: &[(String, Expr)], rendering: Rendering<'_>) -> Result<Json, Failure> {
+    rendering.with_budget(|renderer| renderer.render_fields(fields))
+}
+
+impl<'a> Rendering<'a> {
+    /// Most values take little work, and are done at once. Any other is begun again, as long work.
+    fn with_budget(self, render: impl Fn(&mut Renderer<'a>) -> Result<Json, Failure>) -> Result<Json, Failure> {
+        let allowance = Allowance::of(self.limits);
+        let mut renderer = Renderer::new(self, allowance.brief());
+        let mut result = render(&mut renderer);
+        if renderer.budget.is_out_of_operations() {
+            renderer = Renderer::new(self, allowance);
+            self.long_work.run(&mut || result = render(&mut renderer));
+        }
+        self.spent.bytes.set(self.spent.bytes.get() + renderer.used);
+        self.spent.operations.set(self.spent.operations.get().saturating_add(renderer.budget.operations_done()));
+        let value = result?;
         if value.depth() > MAX_DEPTH {
             let message = format!("the value nests deeper than the limit of {MAX_DEPTH}");
             return Err(Failure::permanent("invalid-value", message));
@@ -100,48 +164,98 @@ impl Expr {
 
 struct Renderer<'a> {
     scope: Scope<'a>,
+    budget: Budget,
+    /// For the values that placeholders give.
     limit: u64,
-    /// The size of the values that placeholders have given so far.
     used: u64,
 }
 
-impl Renderer<'_> {
+impl<'a> Renderer<'a> {
+    fn new(rendering: Rendering<'a>, allowance: Allowance) -> Self {
+        Self { scope: rendering.scope, budget: Budget::new(allowance), limit: rendering.limits.gathered(), used: 0 }
+    }
+
     fn render(&mut self, expr: &Expr) -> Result<Json, Failure> {
         match expr {
             Expr::Constant(value) => Ok(value.clone()),
             Expr::Placeholder(placeholder) => self.fill(placeholder),
-            Expr::Text(parts) => {
-                let printed = parts.iter().map(|part| self.render(part).map(|value| value::print(&value)));
-                printed.collect::<Result<String, _>>().map(Json::from)
-            }
+            Expr::Text(parts, escaping) => self.join(parts, *escaping).map(Json::from),
             Expr::List(items) => items.iter().map(|item| self.render(item)).collect(),
-            Expr::Map(entries) => entries.iter().map(|(key, item)| Ok((key.as_str(), self.render(item)?))).collect(),
+            Expr::Map(fields) => self.render_fields(fields),
         }
     }
 
-    fn fill(&mut self, placeholder: &Placeholder) -> Result<Json, Failure> {
-        let shown = || quote(&format!("{{{}}}", placeholder.text));
-        let Some(root) = (self.scope)(&placeholder.root) else {
-            // The checker rules this out, unless the policy has changed since.
-            return Err(Failure::defect("invalid-value", format!("{} has no value", shown())));
-        };
-        let mut value = &root;
-        for part in &placeholder.path {
-            value = match part.of(value) {
-                Some(found) => found,
-                None if placeholder.optional => return Ok(Json::Null),
-                None => {
-                    let message =
-                        format!("{} has no value: {} has no {}", shown(), value::describe(value), quote(part.name()));
-                    return Err(Failure::permanent("invalid-value", message));
-                }
+    fn render_fields(&mut self, fields: &[(String, Expr)]) -> Result<Json, Failure> {
+        fields.iter().map(|(key, item)| Ok((key.as_str(), self.render(item)?))).collect()
+    }
+
+    fn join(&mut self, parts: &[Expr], escaping: Escaping) -> Result<String, Failure> {
+        let mut text = String::new();
+        for (position, part) in parts.iter().enumerate() {
+            let value = self.render(part)?;
+            let printed = value::print(&value);
+            let Expr::Placeholder(placeholder) = part else {
+                text += &printed;
+                continue;
             };
+            let length_before = text.len();
+            match escaping {
+                Escaping::Url if position > 0 => {
+                    check_part_of_url(placeholder, &value, &text, parts.get(position + 1))?;
+                    text.extend(utf8_percent_encode(&printed, ESCAPED_IN_URL));
+                }
+                Escaping::Markup => text += &html_escape::encode_quoted_attribute(&printed),
+                Escaping::Url | Escaping::None => text += &printed,
+            }
+            self.count(placeholder, (text.len() - length_before - printed.len()) as u64)?;
         }
-        self.used += value.size();
+        Ok(text)
+    }
+
+    fn fill(&mut self, placeholder: &Placeholder) -> Result<Json, Failure> {
+        let value = match expression::evaluate(&placeholder.term, self.scope, &self.budget) {
+            Ok(value) => value,
+            Err(fault) if placeholder.optional && matches!(fault.cause, Cause::Missing { .. }) => {
+                return Ok(Json::Null);
+            }
+            Err(fault) => return Err(placeholder.failure(&fault)),
+        };
+        self.count(placeholder, value.size())?;
+        Ok(value)
+    }
+
+    fn count(&mut self, placeholder: &Placeholder, bytes: u64) -> Result<(), Failure> {
+        self.used = self.used.saturating_add(bytes).min(self.limit.saturating_add(1));
         if self.used > self.limit {
-            let message = format!("with {}, the value is larger than the limit of {}", shown(), show_size(self.limit));
+            let (shown, limit) = (placeholder.shown(), show_size(self.limit));
+            let message = format!("with {shown}, the value is larger than the limit of {limit}");
             return Err(Failure::defect("output-too-large", message));
         }
-        Ok(value.clone())
+        Ok(())
     }
+}
+
+/// Refuses a value that would make the URL name something else than was meant, however it is encoded.
+fn check_part_of_url(
+    placeholder: &Placeholder,
+    value: &Json,
+    before: &str,
+    after: Option<&Expr>,
+) -> Result<(), Failure> {
+    let is_whole_segment = || {
+        let begins_another = |next: &Expr| {
+            next.as_constant().and_then(Json::as_str).is_some_and(|next| next.starts_with(['/', '?', '#']))
+        };
+        before.ends_with('/') && !before.contains('?') && after.is_none_or(begins_another)
+    };
+    let is_refused = match value {
+        Json::Null | Json::Array(_) | Json::Object(_) => true,
+        Json::String(text) => matches!(&**text, "." | "..") || (text.is_empty() && is_whole_segment()),
+        Json::Bool(_) | Json::Number(_) => false,
+    };
+    if is_refused {
+        let message = format!("{} is {}, which cannot be a part of a URL", placeholder.shown(), value::describe(value));
+        return Err(Failure::permanent(EXPRESSION, message));
+    }
+    Ok(())
 }

@@ -1,6 +1,10 @@
 //! A checked flow. Only the checker makes one, and the state machine runs nothing else.
 
+mod call;
+mod defaults;
 pub mod expr;
+pub mod hook;
+pub mod http;
 mod retry;
 mod trigger;
 
@@ -10,16 +14,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::call::{Call, Callee, Export, Fallback, FallbackSource};
+pub use self::defaults::Defaults;
+pub(crate) use self::defaults::FieldDefault;
 use self::expr::Expr;
+pub use self::hook::Hook;
 pub use self::retry::Retry;
-pub use self::trigger::{Cron, Hook, JetStream, Overlap, Trigger};
-use crate::effect::{Class, Effect, EffectKind, Isolation};
-use crate::failure::FailureClass;
-use crate::policy::Narrower;
-use crate::signature::{Function, Signature};
+pub use self::trigger::{Cron, JetStream, Overlap, Trigger};
+use crate::effect::{Class, Effect};
+use crate::failure::{Failure, FailureClass};
+use crate::json::Json;
+use crate::signature::Signature;
 use crate::text::named_enum;
 use crate::types::Type;
 use crate::units;
+use crate::value::{self, Mismatch};
 
 /// The id of a step, or `None` for the end.
 pub type Target = Option<String>;
@@ -33,8 +42,12 @@ pub struct Flow {
     pub components: BTreeMap<String, Arc<Signature>>,
     pub children: BTreeMap<String, Arc<Flow>>,
     pub input: Type,
-    /// The type of the record when the flow completes.
-    pub record: Type,
+    pub defaults: Defaults,
+    /// As `input`, with the fields that have defaults as options.
+    pub accepted_input: Type,
+    pub output: Option<Expr>,
+    /// The type of `output`, or without one that of the record when the flow completes.
+    pub result: Type,
     /// Every step, those of branches and of `finally` included.
     pub steps: Vec<Step>,
     pub first: Target,
@@ -47,6 +60,10 @@ pub struct Flow {
     pub widest: Option<(String, Effect)>,
     /// How deep its child flows and `parallel` steps nest, itself included.
     pub depth: usize,
+    /// How many runs of child flows its fan-outs can have under way at once.
+    pub(crate) width: usize,
+    /// Whether it or a child makes signal links.
+    pub(crate) makes_links: bool,
     /// The position of each step in `steps`, by its id.
     pub(crate) index: HashMap<String, usize>,
 }
@@ -54,6 +71,11 @@ pub struct Flow {
 impl Flow {
     pub fn step(&self, id: &str) -> Option<&Step> {
         self.steps.get(*self.index.get(id)?)
+    }
+
+    /// An input in its canonical form, with its defaults.
+    pub fn admit(&self, input: &Json) -> Result<Json, Mismatch> {
+        value::conform(&self.defaults.fill(input), &self.input)
     }
 
     pub fn schedules(&self) -> impl Iterator<Item = &Cron> {
@@ -92,6 +114,7 @@ pub struct Addition {
 #[derive(Debug)]
 pub struct Step {
     pub id: String,
+    pub condition: Option<Condition>,
     pub kind: Kind,
     pub next: Target,
     pub on_error: Option<Route>,
@@ -113,7 +136,7 @@ impl Step {
         }
     }
 
-    /// Where it can go when it does not fail.
+    /// Where it can go when it has succeeded.
     pub fn successors(&self) -> Vec<&Target> {
         match &self.kind {
             Kind::Choose { rules, otherwise } => rules.iter().map(|rule| &rule.next).chain(otherwise).collect(),
@@ -130,18 +153,59 @@ impl Step {
         }
     }
 
-    /// Whether `fallback` or `onError` deals with a failure of `class`.
-    pub fn handles(&self, class: FailureClass) -> bool {
-        let fallback = self.call().and_then(|call| call.fallback.as_ref());
-        self.on_error.as_ref().is_some_and(|route| route.classes.contains(&class))
-            || fallback.is_some_and(|fallback| fallback.classes.contains(&class))
+    /// Where it goes when its `if` does not hold.
+    pub fn on_skip(&self) -> Option<&Target> {
+        self.condition.as_ref().map(|_| &self.next)
+    }
+
+    /// The failures that its `fallback`, `onError` or `tolerate` deals with.
+    pub fn handling(&self) -> Handling {
+        let mut handling = self.on_error.as_ref().map_or(Handling::default(), Route::handling);
+        if let Some(fallback) = self.call().and_then(|call| call.fallback.as_ref()) {
+            handling = handling.or(Handling::of(&fallback.classes));
+        }
+        if let Kind::FanOut(_, FanOut { tolerance: Some(_), .. }) = &self.kind {
+            handling = handling.or(Handling::of(FailureClass::ALL));
+        }
+        handling
+    }
+}
+
+/// `if`.
+#[derive(Debug)]
+pub struct Condition {
+    pub test: Expr,
+    /// The steps that have no output once it is skipped: itself, and those of its branches.
+    pub skips: Vec<String>,
+}
+
+/// A set of failures that something deals with. Doubt is apart from the other defects.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Handling {
+    /// A bit for each class.
+    classes: u8,
+    doubt: bool,
+}
+
+impl Handling {
+    fn of(classes: &[FailureClass]) -> Self {
+        Self { classes: classes.iter().fold(0, |bits, class| bits | 1 << *class as u8), doubt: false }
+    }
+
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self { classes: self.classes | other.classes, doubt: self.doubt || other.doubt }
+    }
+
+    pub fn takes(self, failure: &Failure) -> bool {
+        if failure.in_doubt { self.doubt } else { self.classes & 1 << failure.class as u8 != 0 }
     }
 }
 
 /// What a step does.
 #[derive(Debug)]
 pub enum Kind {
-    /// `uses`, `notify` or `flow`.
+    /// `uses`, `http`, `notify` or `flow`.
     Call(Box<Call>),
     FanOut(Box<Call>, FanOut),
     Set(Vec<(String, Expr)>),
@@ -152,6 +216,7 @@ pub enum Kind {
     Wait(Wait),
     Parallel {
         join: Join,
+        fails_fast: bool,
         branches: Vec<(String, Target)>,
     },
     Fail {
@@ -160,128 +225,18 @@ pub enum Kind {
     },
 }
 
-/// What a step or a compensation calls, and how its attempts are made.
-#[derive(Debug)]
-pub struct Call {
-    pub callee: Callee,
-    pub with: Expr,
-    pub limits: Narrower,
-    pub retry: Option<Retry>,
-    /// By code, the class that a failure is given in place of its own.
-    pub classify: BTreeMap<String, FailureClass>,
-    pub idempotent: bool,
-    pub cache: Option<Duration>,
-    pub fallback: Option<Box<Fallback>>,
-}
-
-#[derive(Debug, Clone)]
-pub enum Callee {
-    Function(Export),
-    Mail,
-    Flow { name: String, flow: Arc<Flow> },
-}
-
-/// A function of a pinned component.
-#[derive(Debug, Clone)]
-pub struct Export {
-    pub component: String,
-    pub signature: Arc<Signature>,
-    pub function: Arc<Function>,
-    pub isolation: Isolation,
-}
-
-impl Export {
-    pub fn new(component: String, signature: Arc<Signature>, function: Arc<Function>) -> Self {
-        Self { isolation: Isolation::of(&signature.effects), component, signature, function }
-    }
-}
-
-impl Callee {
-    pub fn input(&self) -> &Type {
-        match self {
-            Self::Function(export) => &export.function.input,
-            Self::Mail => &Type::Json,
-            Self::Flow { flow, .. } => &flow.input,
-        }
-    }
-
-    pub fn output(&self) -> &Type {
-        match self {
-            Self::Function(export) => &export.function.output,
-            Self::Mail => &Type::Unit,
-            Self::Flow { flow, .. } => &flow.record,
-        }
-    }
-
-    pub fn export(&self) -> Option<&Export> {
-        match self {
-            Self::Function(export) => Some(export),
-            Self::Mail | Self::Flow { .. } => None,
-        }
-    }
-
-    pub fn component(&self) -> Option<&str> {
-        self.export().map(|export| &*export.component)
-    }
-
-    pub fn isolation(&self) -> Isolation {
-        match self {
-            Self::Function(export) => export.isolation,
-            Self::Mail | Self::Flow { .. } => Isolation::ReadCommitted,
-        }
-    }
-
-    /// Its widest effect, and what has it, in words.
-    pub fn widest(&self) -> Option<(String, Effect)> {
-        match self {
-            Self::Function(Export { component, signature, .. }) => {
-                let effect = signature.effects.iter().max_by_key(|effect| (effect.class(), effect.writes_outside()))?;
-                Some((format!("component `{component}` imports `{}`", effect.import), effect.clone()))
-            }
-            Self::Mail => Some(("`notify` sends mail".into(), Effect::notify())),
-            Self::Flow { name, flow } => {
-                flow.widest.clone().map(|(holder, effect)| (format!("in flow `{name}`, {holder}"), effect))
-            }
-        }
-    }
-
-    /// Whether it changes more than its own run.
-    pub fn leaves_a_write(&self) -> bool {
-        match self {
-            Self::Function(export) => export
-                .signature
-                .effects
-                .iter()
-                .any(|effect| effect.writes_outside() || effect.kind == EffectKind::KvWrite),
-            callee => callee.writer().is_some(),
-        }
-    }
-
-    /// What makes it write, in words, if it does.
-    pub fn writer(&self) -> Option<String> {
-        let (holder, effect) = self.widest()?;
-        (effect.class() == Class::Writes).then_some(holder)
-    }
-}
-
-#[derive(Debug)]
-pub struct Fallback {
-    pub source: FallbackSource,
-    pub classes: Vec<FailureClass>,
-}
-
-/// Where a fallback's output comes from.
-#[derive(Debug)]
-pub enum FallbackSource {
-    Value(Expr),
-    Function { callee: Callee, with: Expr, limits: Narrower },
-}
-
 /// `onError`.
 #[derive(Debug)]
 pub struct Route {
     pub next: Target,
     pub classes: Vec<FailureClass>,
+    pub takes_doubt: bool,
+}
+
+impl Route {
+    pub fn handling(&self) -> Handling {
+        Handling { doubt: self.takes_doubt, ..Handling::of(&self.classes) }
+    }
 }
 
 /// `forEach`.
@@ -289,10 +244,40 @@ pub struct Route {
 pub struct FanOut {
     pub list: Expr,
     pub concurrency: usize,
+    pub tolerance: Option<Tolerance>,
     /// The record field for the results of a `notify`.
     pub outcome: Option<String>,
     /// The child flow to start for each failed send.
     pub on_failed: Option<String>,
+}
+
+/// `tolerate`: how many items of a fan-out may fail.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Tolerance {
+    Count(u64),
+    /// In hundredths of a percent.
+    Share(u64),
+}
+
+impl Tolerance {
+    pub const ALL: Self = Self::Share(10_000);
+
+    /// A share is rounded down.
+    pub fn of(self, items: usize) -> u64 {
+        match self {
+            Self::Count(count) => count,
+            Self::Share(share) => items as u64 * share / 10_000,
+        }
+    }
+}
+
+impl std::fmt::Display for Tolerance {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Share(share) => write!(f, "{}%", *share as f64 / 100.0),
+        }
+    }
 }
 
 /// One rule of a `choose`.
@@ -308,7 +293,7 @@ impl Rule {
     pub fn can_fail(&self) -> bool {
         match &self.test {
             Test::Equals(other) | Test::Above(other) | Test::Below(other) => self.value.can_fail() || other.can_fail(),
-            Test::Case(_) | Test::Present(_) => self.value.can_fail(),
+            Test::Holds | Test::Case(_) | Test::Present(_) => self.value.can_fail(),
         }
     }
 }
@@ -316,6 +301,8 @@ impl Rule {
 /// What a rule asks of its value.
 #[derive(Debug)]
 pub enum Test {
+    /// `when`: the value is a condition.
+    Holds,
     Equals(Expr),
     Above(Expr),
     Below(Expr),

@@ -6,6 +6,7 @@ use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::hook::Hook;
 use crate::json::Json;
 use crate::policy::Policy;
 use crate::text::{named_enum, quote};
@@ -37,14 +38,6 @@ named_enum! {
         Skip = "skip",
         Allow = "allow",
     }
-}
-
-#[derive(Debug, Clone)]
-pub struct Hook {
-    /// Its entry in the policy.
-    pub name: String,
-    /// The header that is the same in a repeated delivery, in lower case.
-    pub dedupe: Option<String>,
 }
 
 #[derive(Debug, Clone)]

@@ -58,6 +58,11 @@ impl Run {
     pub fn exact_record(&self) -> String {
         record_of(self).to_string()
     }
+
+    /// [`Run::output`] as JSON text, with every number as it was given.
+    pub fn exact_output(&self) -> Option<String> {
+        Some(self.original_output.of(self.output.as_ref()?).to_string())
+    }
 }
 
 impl Visit {
@@ -82,6 +87,11 @@ pub fn record_of(run: &Run) -> Json {
     run.original_record.of(&run.record)
 }
 
+/// The output of `run` or, if it has none, its record, exactly.
+pub fn result_of(run: &Run) -> Json {
+    run.output.as_ref().map_or_else(|| record_of(run), |output| run.original_output.of(output))
+}
+
 /// The output of `visit`, exactly.
 pub fn output_of(visit: &Visit) -> Option<Json> {
     Some(visit.original_output.of(visit.output.as_ref()?))
@@ -100,6 +110,8 @@ pub struct ExactRun {
     pub ended_at: Option<Timestamp>,
     pub input: Json,
     pub record: Json,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub output: Option<Json>,
     pub unsettled: Vec<Unsettled>,
     pub error: Option<Failure>,
     pub awaiting: Vec<String>,
@@ -109,16 +121,23 @@ pub struct ExactRun {
     pub steps: Vec<ExactVisit>,
 }
 
+/// An output of null is still one.
+fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Json>, D::Error> {
+    Json::deserialize(deserializer).map(Some)
+}
+
 impl ExactRun {
     /// Roughly the size of its JSON.
     pub fn size(&self) -> u64 {
-        self.input.size() + self.record.size() + self.steps.iter().map(ExactVisit::size).sum::<u64>()
+        let output = self.output.as_ref().map_or(0, Json::size);
+        self.input.size() + self.record.size() + output + self.steps.iter().map(ExactVisit::size).sum::<u64>()
     }
 
     /// Replaces each of the users' values in it.
     pub fn map_values(&mut self, replace: &impl Fn(&Json) -> Json) {
         self.input = replace(&self.input);
         self.record = replace(&self.record);
+        self.output = self.output.as_ref().map(replace);
         for visit in &mut self.steps {
             visit.map_values(replace);
         }
@@ -137,6 +156,7 @@ impl From<ExactRun> for Run {
             ended_at: run.ended_at,
             input: rounded(&run.input),
             record: rounded(&run.record),
+            output: run.output.as_ref().map(rounded),
             unsettled: run.unsettled,
             error: run.error,
             awaiting: run.awaiting,
@@ -146,6 +166,7 @@ impl From<ExactRun> for Run {
             steps: run.steps.into_iter().map(Into::into).collect(),
             original_input: Original::new(Some(&run.input)),
             original_record: Original::new(Some(&run.record)),
+            original_output: Original::new(run.output.as_ref()),
         }
     }
 }
@@ -162,6 +183,7 @@ impl From<Run> for ExactRun {
             ended_at: run.ended_at,
             input: run.original_input.of(&run.input),
             record: run.original_record.of(&run.record),
+            output: run.output.map(|output| run.original_output.of(&output)),
             unsettled: run.unsettled,
             error: run.error,
             awaiting: run.awaiting,

@@ -27,6 +27,11 @@ impl Number {
         float.is_finite().then_some(Self(Repr::Float(float)))
     }
 
+    /// `None` unless it is a signed or an unsigned integer of 64 bits.
+    pub(crate) fn from_integer(integer: i128) -> Option<Self> {
+        u64::try_from(integer).map(Self::from).or_else(|_| i64::try_from(integer).map(Self::from)).ok()
+    }
+
     /// `text` is known to be a JSON number.
     pub(super) fn from_token(text: &str) -> serde_json::Result<Self> {
         if let Ok(unsigned) = text.parse::<u64>() {
@@ -63,6 +68,20 @@ impl Number {
             Repr::Float(float) => *float,
             Repr::Verbatim(text) => text.get().parse().expect("every JSON number is a Rust float"),
         }
+    }
+
+    /// Its digits as they are written, rounded to so many `decimals` with halves away from zero. `None` beyond the
+    /// range of floats.
+    pub(crate) fn to_fixed(&self, decimals: usize) -> Option<String> {
+        if self.to_f64().is_infinite() {
+            return None;
+        }
+        let decimal = Decimal::read(&self.to_string());
+        let digits = decimal.rounded_digits(decimals);
+        let sign = if decimal.sign < 0 && !digits.is_empty() { "-" } else { "" };
+        let padded = format!("{digits:0>width$}", width = decimals + 1);
+        let (whole, fraction) = padded.split_at(padded.len() - decimals);
+        Some(format!("{sign}{whole}{}{fraction}", if decimals == 0 { "" } else { "." }))
     }
 
     /// The nearest number that `serde_json` can hold.
@@ -213,6 +232,22 @@ impl Decimal {
             exponent: exponent.saturating_add(digits_before_point),
             digits: significant.trim_end_matches('0').to_owned(),
         }
+    }
+
+    /// The digits of the integer that is nearest to its magnitude times 10 to the power of `decimals`. Zero has none.
+    fn rounded_digits(&self, decimals: usize) -> String {
+        let Ok(count) = usize::try_from(self.exponent.saturating_add(decimals as i128)) else { return String::new() };
+        if self.sign == 0 {
+            return String::new();
+        }
+        let kept: String = self.digits.chars().chain(std::iter::repeat('0')).take(count).collect();
+        if self.digits.as_bytes().get(count).is_none_or(|next| *next < b'5') {
+            return kept;
+        }
+        let zeros = "0".repeat(kept.len() - kept.trim_end_matches('9').len());
+        let mut front = kept.trim_end_matches('9').to_owned();
+        let raised = front.pop().map_or('1', |digit| char::from(digit as u8 + 1));
+        format!("{front}{raised}{zeros}")
     }
 
     fn compare(&self, other: &Self) -> Ordering {

@@ -70,10 +70,7 @@ impl Walk<'_> {
                 self.park_for_crash_loop(task.visit.id.clone());
                 Break(Progress::Pending)
             }
-            Phase::Ready if task.falling_back => {
-                self.start_fallback(site);
-                Continue(())
-            }
+            Phase::Ready if task.falling_back => self.start_fallback(site),
             Phase::Ready => self.start_attempt(site, child),
             Phase::Waiting if stopping => Break(self.cancel(id)),
             Phase::Waiting => {
@@ -204,13 +201,13 @@ impl Walk<'_> {
         let (Callee::Flow { name, flow }, Some(frame)) = (&call.callee, child) else {
             unreachable!("only a `flow` step nests, and it has opened its frame")
         };
-        let step_handles_defects = site.step().is_some_and(|step| step.handles(FailureClass::Defect));
         let child_context = WalkContext {
             frame: frame.id,
             flow,
             path: &context.path_to(name),
             prefix: &format!("{}/", self.task(id).visit.id),
-            parent_handles_defects: context.parent_handles_defects || step_handles_defects,
+            handled: site.step().map_or(context.handled, |step| context.handled.or(step.handling())),
+            item_number: self.task(id).visit.item,
             ..*context
         };
         let result = match self.advance_frame(frame, &child_context) {
@@ -222,9 +219,10 @@ impl Walk<'_> {
                 if context.ending.is_none() {
                     self.hand_over_compensations(frame.id, context.frame);
                 }
-                // This adds a null for each field that the child did not set.
-                let record = output.unwrap_or_default();
-                Ok(value::conform(&record, &flow.record).unwrap_or(record))
+                let result = output.unwrap_or_default();
+                // This adds a null for each field of its record that the child did not set.
+                let complete = flow.output.is_none().then(|| value::conform(&result, &flow.result).ok());
+                Ok(complete.flatten().unwrap_or(result))
             }
         };
         self.finish_without_sandbox(id, Outcome::of(result));
@@ -322,11 +320,11 @@ impl Walk<'_> {
         (has_retries && has_fuel && has_time).then_some(wait)
     }
 
-    fn start_fallback(&mut self, site: CallSite<'_>) {
+    fn start_fallback(&mut self, site: CallSite<'_>) -> ControlFlow<Progress> {
         let CallSite { task: id, call, context, .. } = site;
         let fallback = call.fallback.as_ref().expect("only a call with a fallback falls back");
         match &fallback.source {
-            FallbackSource::Function { callee, with, limits } => match self.render_as(with, callee.input(), context) {
+            FallbackSource::Call { callee, with, limits } => match self.render_as(with, callee.input(), context) {
                 Ok(args) => {
                     let limits = self.env.policy.ceiling(callee.component()).narrowed(*limits);
                     let spec = self.attempt_spec(id, callee, args, limits);
@@ -335,10 +333,11 @@ impl Walk<'_> {
                 Err(failure) => self.finish_without_sandbox(id, Outcome::of(Err(failure))),
             },
             FallbackSource::Value(value) => {
-                let result = self.render_as(value, call.callee.output(), context);
+                let Some(result) = self.value_of_fallback(site, value) else { return Break(Progress::Pending) };
                 self.finish_without_sandbox(id, Outcome::of(result));
             }
         }
+        Continue(())
     }
 
     fn handle_fallback_result(&mut self, site: CallSite<'_>, result: Result<Json, Failure>) -> Progress {

@@ -17,7 +17,7 @@ use crate::json::{Digest, Json};
 use crate::stored::{Content, Contents, Encoder, MAX_INLINE, RUN_OVERHEAD};
 
 /// The tables that [`Machine::view`] reads.
-pub const SHOWN_TABLES: &[&str] = &["inputs", "records", "unsettled", "actions"];
+pub const SHOWN_TABLES: &[&str] = &["inputs", "records", "flow_outputs", "unsettled", "actions"];
 
 /// What a run takes in memory, besides its tables.
 const HEAD_WEIGHT: u64 = 2 << 10;
@@ -309,6 +309,7 @@ impl Machine {
             ended_at: head.ended_at,
             input: self.tables.inputs.get(&ROOT_FRAME).cloned().unwrap_or_default(),
             record: self.tables.records.get(&ROOT_FRAME).cloned().unwrap_or_default(),
+            output: self.tables.flow_outputs.get(&ROOT_FRAME).filter(|_| head.status == RunStatus::Completed).cloned(),
             unsettled: self.unsettled_writes(),
             error: head.error.clone(),
             awaiting: head.awaiting.clone(),

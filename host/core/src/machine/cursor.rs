@@ -3,10 +3,10 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::call::CallSite;
-use super::state::{Cursor, Phase, ROOT_FRAME, Task, Work};
+use super::state::{Cursor, ROOT_FRAME, Task, Work};
 use super::walk::{ParkedCall, Progress, StepFailure, Success, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
-use crate::flow::{Join, Kind, Step, Target};
+use crate::flow::{Kind, Step, Target};
 use crate::history::StepStatus;
 use crate::json::Json;
 
@@ -52,7 +52,7 @@ impl Walk<'_> {
         let label = context.label(&step.id);
         let visits = self.machine.tables.visits.or_default(label.clone());
         *visits += 1;
-        let task = Task::new(label, *visits, None);
+        let task = Task::new(label, *visits, context.item_number);
         let task = self.add_task(task);
         match &step.kind {
             Kind::Parallel { branches, .. } => Work::Parallel {
@@ -65,13 +65,18 @@ impl Walk<'_> {
     }
 
     fn advance_work(&mut self, work: &mut Work, step: &Step, context: &WalkContext<'_>) -> Progress {
+        if let Some(condition) = &step.condition
+            && let Break(progress) = self.pass_condition(work, condition, context)
+        {
+            return progress;
+        }
         match (work, &step.kind) {
             (work, Kind::FanOut(call, fan_out)) => self.advance_fan_out(work, step, call, fan_out, context),
             (Work::One { task, child }, Kind::Call(call)) => {
                 self.advance_call(CallSite::of_step(*task, step, call, context), child)
             }
-            (Work::Parallel { task, branches, winner }, Kind::Parallel { join, branches: names }) => {
-                self.advance_parallel(*task, *join, names, branches, winner, context)
+            (Work::Parallel { task, branches, winner }, Kind::Parallel { .. }) => {
+                self.advance_parallel(*task, step, branches, winner, context)
             }
             (Work::One { task, .. } | Work::Parallel { task, .. }, kind) => self.advance_plain(*task, kind, context),
             (Work::FanOut(_), _) => unreachable!("a run keeps the text of its flow"),
@@ -87,7 +92,7 @@ impl Walk<'_> {
     ) -> ControlFlow<Progress, Target> {
         let failure = &failed.failure;
         if let Some(route) = &step.on_error
-            && route.classes.contains(&failure.class)
+            && route.handling().takes(failure)
             && !context.stopping
         {
             self.machine.tables.errors.insert(context.frame, error_value(failure));
@@ -106,67 +111,16 @@ impl Walk<'_> {
         self.set_status(&failed, StepStatus::Failed);
         Break(if context.stopping { Progress::Stopped } else { Progress::Failed(failed) })
     }
-
-    fn advance_parallel(
-        &mut self,
-        id: u64,
-        join: Join,
-        names: &[(String, Target)],
-        branches: &mut [Cursor],
-        winner: &mut Option<usize>,
-        context: &WalkContext<'_>,
-    ) -> Progress {
-        match self.task(id).phase {
-            Phase::Settled => return self.settled_progress(id),
-            Phase::Ready => self.task_mut(id).phase = Phase::Nested,
-            _ => {}
-        }
-        let before_branches = self.bookmark();
-        let mut outputs = Vec::new();
-        let mut failures = Vec::new();
-        let mut any_pending = false;
-        let mut any_stopped = false;
-        for (index, branch) in branches.iter_mut().enumerate() {
-            let has_lost = winner.is_some_and(|winner| winner != index);
-            match self.advance_cursor(branch, &WalkContext { stopping: context.stopping || has_lost, ..*context }) {
-                Progress::Pending => any_pending = true,
-                _ if has_lost => {}
-                Progress::Done(_) if join == Join::Any && winner.is_none() => {
-                    // The branches before this one were walked as if they could still win, so walk them again.
-                    self.rewind(before_branches);
-                    *winner = Some(index);
-                    return self.advance_parallel(id, join, names, branches, winner, context);
-                }
-                Progress::Done(success) => outputs.push(success.output.unwrap_or_default()),
-                Progress::Failed(failed) => failures.push(failed),
-                Progress::Stopped => any_stopped = true,
-            }
-        }
-        if any_pending {
-            return Progress::Pending;
-        }
-        if any_stopped {
-            return self.cancel(id);
-        }
-        if let Some(failed) = StepFailure::worst(failures) {
-            self.task_mut(id).dismissed = failed.dismissed;
-            return self.fail(id, failed.failure);
-        }
-        let output = match join {
-            Join::All => names.iter().map(|(name, _)| name.as_str()).zip(outputs).collect(),
-            Join::Any => outputs.pop().unwrap_or_default(),
-        };
-        self.succeed(id, output)
-    }
 }
 
-/// What the placeholder `{error}` gives.
-fn error_value(failure: &Failure) -> Json {
+/// What `{error}` gives, and what a tolerated item has under `err`.
+pub(super) fn error_value(failure: &Failure) -> Json {
     Json::from_iter([
         ("message", failure.message.as_str().into()),
         ("code", failure.code.as_str().into()),
         ("class", failure.class.as_str().into()),
         ("step", failure.step.as_deref().map_or(Json::Null, Json::from)),
+        ("inDoubt", failure.in_doubt.into()),
     ])
 }
 
@@ -176,7 +130,7 @@ fn needs_a_person(failed: &StepFailure, context: &WalkContext<'_>) -> bool {
         // What to undo depends on whether the write happened, and only a person can say.
         return failed.in_doubt();
     }
-    let is_unhandled_defect = failed.failure.class == FailureClass::Defect && !context.parent_handles_defects;
     let is_in_finally = context.ending.is_some();
-    !failed.dismissed && (is_unhandled_defect || is_in_finally)
+    let must_be_handled = failed.failure.class == FailureClass::Defect || is_in_finally;
+    must_be_handled && !failed.dismissed && !context.handled.takes(&failed.failure)
 }

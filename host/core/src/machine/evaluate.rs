@@ -7,9 +7,10 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::call::{CallSite, Purpose};
 use super::walk::{Progress, Walk, WalkContext};
+use crate::expression::{Root, Scope};
 use crate::failure::Failure;
-use crate::flow::Kind;
-use crate::flow::expr::{Expr, Root, Scope};
+use crate::flow::expr::{Expr, Rendering, render_fields};
+use crate::flow::{Callee, FanOut, Kind};
 use crate::json::Json;
 use crate::types::Type;
 use crate::units::show_size;
@@ -31,7 +32,10 @@ impl Walk<'_> {
                     format!("the arguments of the run's compensations are above the limit of {}", show_size(limit));
                 Err(Failure::defect("output-too-large", message))
             }
-            Purpose::Step(_) => self.render_as(&call.with, call.callee.input(), context),
+            Purpose::Step(_) => self.render(&call.with, context).and_then(|args| match &call.callee {
+                Callee::Flow { flow, .. } => self.conform(&flow.defaults.fill(&args), &flow.input),
+                callee => self.conform(&args, callee.input()),
+            }),
             // They are checked again, since an upgrade may have changed their type.
             Purpose::Compensation(compensation) => {
                 compensation.args.clone().and_then(|args| self.conform(&args, call.callee.input()))
@@ -40,18 +44,46 @@ impl Walk<'_> {
         self.or_fail(task, args)
     }
 
-    /// The list of a fan-out. If it cannot be made, the task fails.
+    /// Whether a step's `if` holds. If that cannot be told, its task fails.
+    pub(super) fn holds(&mut self, task: u64, test: &Expr, context: &WalkContext<'_>) -> ControlFlow<Progress, bool> {
+        if self.is_exploring() {
+            return self.explore_condition(task, test);
+        }
+        let value = self.render(test, context);
+        Continue(self.or_fail(task, value)? == Json::Bool(true))
+    }
+
+    /// What a fallback that is a value gives. `None` while `explore` has not said.
+    pub(super) fn value_of_fallback(&mut self, site: CallSite<'_>, value: &Expr) -> Option<Result<Json, Failure>> {
+        if self.is_exploring() {
+            return self.explore_value(site.task, self.task(site.task).visit.id.clone(), value);
+        }
+        Some(self.render_as(value, site.call.callee.output(), site.context))
+    }
+
+    /// The `output` of the frame's flow. `None` while `explore` has not said.
+    pub(super) fn output_of_flow(&mut self, output: &Expr, context: &WalkContext<'_>) -> Option<Result<Json, Failure>> {
+        if self.is_exploring() {
+            // Tasks are counted from the other end, so none has this number.
+            return self.explore_value(u64::MAX - context.frame, context.label("output"), output);
+        }
+        Some(self.render(output, context))
+    }
+
+    /// The list of a fan-out, and how many of its items may fail. If it cannot be made, the task fails.
     pub(super) fn fan_out_list(
         &mut self,
         task: u64,
-        list: &Expr,
+        fan_out: &FanOut,
         context: &WalkContext<'_>,
-    ) -> ControlFlow<Progress, Json> {
+    ) -> ControlFlow<Progress, (Json, u64)> {
         if self.is_exploring() {
-            return self.explore_list(task, list);
+            return self.explore_list(task, fan_out);
         }
-        let list = self.render_as(list, &Type::List(Type::Json.into()), context);
-        self.or_fail(task, list)
+        let list = self.render_as(&fan_out.list, &Type::List(Type::Json.into()), context);
+        let list = self.or_fail(task, list)?;
+        let length = list.as_array().map_or(0, <[Json]>::len);
+        Continue((list, fan_out.tolerance.map_or(0, |tolerance| tolerance.of(length))))
     }
 
     /// What a step that calls nothing comes to.
@@ -71,7 +103,12 @@ impl Walk<'_> {
 
     /// Fills in the placeholders of `expr`.
     pub(super) fn render(&self, expr: &Expr, context: &WalkContext<'_>) -> Result<Json, Failure> {
-        self.render_in(expr, &|root| self.look_up(root, context))
+        self.render_in(&|root| self.look_up(root, context), |rendering| expr.render(rendering))
+    }
+
+    /// The map of `fields`, with their placeholders filled in.
+    pub(super) fn render_fields(&self, fields: &[(String, Expr)], context: &WalkContext<'_>) -> Result<Json, Failure> {
+        self.render_in(&|root| self.look_up(root, context), |rendering| render_fields(fields, rendering))
     }
 
     /// Fills in the placeholders of `expr`, and checks that the result has the type `ty`.
@@ -87,17 +124,27 @@ impl Walk<'_> {
         expr: &Expr,
         context: &WalkContext<'_>,
     ) -> Result<Json, Failure> {
-        self.render_in(expr, &|root| match root {
+        let scope = |root: &Root| match root {
             Root::Step(id) if id == step => Some(output.clone()),
             _ => self.look_up(root, context),
-        })
+        };
+        self.render_in(&scope, |rendering| expr.render(rendering))
     }
 
-    fn render_in(&self, expr: &Expr, scope: Scope<'_>) -> Result<Json, Failure> {
+    fn render_in(
+        &self,
+        scope: Scope<'_>,
+        render: impl FnOnce(Rendering<'_>) -> Result<Json, Failure>,
+    ) -> Result<Json, Failure> {
         if self.is_exploring() {
             return Ok(Json::Null);
         }
-        let value = expr.render(scope, self.env.policy.limits.gathered(), &self.bytes_handled)?;
+        let value = render(Rendering {
+            scope,
+            limits: &self.env.policy.limits,
+            long_work: self.env.long_work,
+            spent: &self.spent,
+        })?;
         self.count_built(&value);
         Ok(value)
     }
@@ -127,9 +174,12 @@ impl Walk<'_> {
             Root::Input => tables.inputs.get(&context.frame).cloned(),
             Root::Record => tables.records.get(&context.frame).cloned(),
             Root::Error => tables.errors.get(&context.frame).cloned(),
+            Root::ErrorMessage => tables.errors.get(&context.frame)?.get("message").cloned(),
             Root::Item => context.item.cloned(),
             Root::Var(name) => self.env.policy.vars.get(name).cloned(),
             Root::RunId => Some(self.machine.head.id.as_str().into()),
+            Root::RunStartedAt => Some(self.machine.head.started_at.to_string().into()),
+            Root::Request(_) | Root::Output => None,
             Root::RunStatus => context.ending.map(|status| status.as_str().into()),
             Root::SignalUrl(name) => {
                 Some(format!("{}/v1/signals/{}", self.env.public_url, self.machine.link_token(name)).into())

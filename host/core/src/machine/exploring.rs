@@ -5,6 +5,7 @@
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 
@@ -13,7 +14,7 @@ use super::state::{Cursor, Ending, Frame, Phase, ROOT_FRAME, Work};
 use super::walk::{Progress, Walk};
 use crate::failure::Failure;
 use crate::flow::expr::Expr;
-use crate::flow::{Kind, Target, Wait};
+use crate::flow::{FanOut, Kind, Target, Tolerance, Wait};
 use crate::json::Json;
 
 /// The longest list that a fan-out is tried with.
@@ -65,24 +66,46 @@ impl<T> Options<T> {
 }
 
 impl Walk<'_> {
-    /// The option that the search chose. Until it has, the task is pending; if it chose a failure, the task fails.
-    fn ask<T>(&mut self, task: u64, options: Options<T>) -> ControlFlow<Progress, T> {
+    /// The option that the search chose for the question of `asker`, once it has.
+    fn chosen<T>(&mut self, asker: u64, step: String, options: Options<T>) -> Option<Result<T, Failure>> {
         let Options { descriptions, mut results, takes_time } = options;
-        let step = self.task(task).visit.id.clone();
         let explorer = self.machine.explorer.as_mut().expect("only an explored run asks questions");
-        let chosen = match explorer.choice.take_if(|(asker, _)| *asker == task) {
+        let chosen = match explorer.choice.take_if(|(task, _)| *task == asker) {
             Some((_, chosen)) => chosen,
             None if results.len() == 1 && !takes_time => 0,
             None => {
-                explorer.questions.push(Question { task, step, options: descriptions, takes_time });
+                explorer.questions.push(Question { task: asker, step, options: descriptions, takes_time });
                 self.busy |= !takes_time;
-                return Break(Progress::Pending);
+                return None;
             }
         };
-        match results.swap_remove(chosen) {
-            Ok(result) => Continue(result),
-            Err(failure) => Break(self.fail(task, failure)),
+        Some(results.swap_remove(chosen))
+    }
+
+    /// Until the search has chosen, the task is pending. If it chose a failure, the task fails.
+    fn ask<T>(&mut self, task: u64, options: Options<T>) -> ControlFlow<Progress, T> {
+        match self.chosen(task, self.task(task).visit.id.clone(), options) {
+            None => Break(Progress::Pending),
+            Some(Ok(result)) => Continue(result),
+            Some(Err(failure)) => Break(self.fail(task, failure)),
         }
+    }
+
+    /// Stands in for filling in a value whose failure is not that of a task.
+    pub(super) fn explore_value(&mut self, asker: u64, step: String, value: &Expr) -> Option<Result<Json, Failure>> {
+        let mut options = Options::new();
+        options.add("", Ok(Json::Null));
+        options.add_invalid_value_if(value.can_fail());
+        self.chosen(asker, step, options)
+    }
+
+    /// Stands in for a step's `if`.
+    pub(super) fn explore_condition(&mut self, task: u64, test: &Expr) -> ControlFlow<Progress, bool> {
+        let mut options = Options::new();
+        options.add("", Ok(true));
+        options.add("is skipped", Ok(false));
+        options.add_invalid_value_if(test.can_fail());
+        self.ask(task, options)
     }
 
     /// Stands in for making a call's arguments.
@@ -93,18 +116,24 @@ impl Walk<'_> {
         self.ask(task, options)
     }
 
-    /// Stands in for making a fan-out's list.
-    pub(super) fn explore_list(&mut self, task: u64, list: &Expr) -> ControlFlow<Progress, Json> {
-        let lengths = match list {
-            Expr::List(items) => items.len().min(MAX_ITEMS)..=items.len().min(MAX_ITEMS),
-            _ => 0..=MAX_ITEMS,
+    /// Stands in for making a fan-out's list, and for counting how many of its items may fail.
+    pub(super) fn explore_list(&mut self, task: u64, fan_out: &FanOut) -> ControlFlow<Progress, (Json, u64)> {
+        let stated_length = match &fan_out.list {
+            Expr::List(items) => Some(items.len()),
+            _ => None,
         };
+        let lengths = stated_length.map_or(0..=MAX_ITEMS, |length| length.min(MAX_ITEMS)..=length.min(MAX_ITEMS));
         let mut options = Options::new();
         for length in lengths {
             let plural = if length == 1 { "" } else { "s" };
-            options.add(format!("has {length} item{plural}"), Ok(vec![Json::Null; length].into()));
+            for tolerated in tolerances(fan_out.tolerance, length as u64, stated_length) {
+                let is_last_straw = fan_out.tolerance.is_some() && tolerated < length as u64;
+                let note = if is_last_straw { format!(", and tolerates {tolerated} more") } else { String::new() };
+                options
+                    .add(format!("has {length} item{plural}{note}"), Ok((vec![Json::Null; length].into(), tolerated)));
+            }
         }
-        options.add_invalid_value_if(list.can_fail());
+        options.add_invalid_value_if(fan_out.list.can_fail());
         self.ask(task, options)
     }
 
@@ -115,6 +144,21 @@ impl Walk<'_> {
             Continue(None) => self.succeed(task, Json::Null),
             Break(progress) => progress,
         }
+    }
+}
+
+/// How many failures a fan-out that is tried with `length` items may have left. It stands for longer lists too, whose
+/// earlier items may have used up the tolerance.
+fn tolerances(tolerance: Option<Tolerance>, length: u64, stated_length: Option<usize>) -> RangeInclusive<u64> {
+    match (tolerance, stated_length) {
+        (None | Some(Tolerance::Count(0) | Tolerance::Share(0)), _) => 0..=0,
+        (Some(Tolerance::ALL), _) => length..=length,
+        (Some(tolerance), Some(stated)) => {
+            let tolerated = tolerance.of(stated);
+            let fewest_left = tolerated.saturating_sub(stated as u64 - length);
+            fewest_left.min(length)..=tolerated.min(length)
+        }
+        (Some(_), None) => 0..=length,
     }
 }
 
@@ -197,6 +241,7 @@ impl Machine {
     /// Drops what only a store or a placeholder would read, so that copies are cheap.
     pub(crate) fn forget_history(&mut self) {
         self.tables.outputs = Default::default();
+        self.tables.flow_outputs = Default::default();
         self.tables.visits = Default::default();
         self.tables.unsettled = Default::default();
         self.committed();
@@ -262,9 +307,12 @@ impl Machine {
             }
             Some(Work::FanOut(items)) => {
                 let list = self.tables.lists.get(&items.first).and_then(|list| list.as_array());
-                (items.started, list.map(|list| list.len())).hash(hasher);
+                (items.started, items.tolerated, list.map(|list| list.len())).hash(hasher);
                 for task in &items.active {
                     self.hash_task(*task, hasher);
+                    if let Some(child) = items.children.get(task) {
+                        self.hash_frame(child, hasher);
+                    }
                 }
             }
         }
@@ -274,6 +322,7 @@ impl Machine {
         let Some(task) = self.tables.tasks.get(&id) else { return };
         let error = task.visit.error.as_ref().map(|error| (error.class, error.in_doubt));
         (discriminant::<Phase>(&task.phase), task.visit.status, error, task.falling_back, task.dismissed).hash(hasher);
+        task.condition_held.hash(hasher);
     }
 }
 
@@ -295,6 +344,11 @@ fn deadlines_under_cursor<'a>(cursor: &'a mut Cursor, found: &mut Vec<&'a mut Ti
         Some(Work::Parallel { branches, .. }) => {
             for branch in branches {
                 deadlines_under_cursor(branch, found);
+            }
+        }
+        Some(Work::FanOut(items)) => {
+            for child in items.children.values_mut() {
+                deadlines_of_frame(child, found);
             }
         }
         _ => {}

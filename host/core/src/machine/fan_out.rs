@@ -1,15 +1,19 @@
 //! `forEach`: one call for each item of a list, a few at a time.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::call::CallSite;
+use super::cursor::error_value;
 use super::state::{Items, Phase, Task, Work};
 use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
 use super::{Spawn, Urgency};
 use crate::failure::Failure;
 use crate::flow::{Call, Callee, FanOut, Step};
+use crate::history::StepStatus;
 use crate::json::Json;
 use crate::units::show_size;
+use crate::value::tagged;
 
 /// A mail in doubt does not keep the others from being sent, until there are so many that the relay must be at fault.
 const MAX_MAILS_IN_DOUBT: usize = 100;
@@ -41,7 +45,7 @@ impl Walk<'_> {
         if context.stopping {
             return Break(self.cancel(id));
         }
-        let list = self.fan_out_list(id, &fan_out.list, context)?;
+        let (list, tolerated) = self.fan_out_list(id, fan_out, context)?;
         if list.as_array().is_some_and(|items| items.is_empty()) {
             self.succeed(id, list);
             return Break(self.finish_fan_out(Vec::new(), fan_out, context));
@@ -49,7 +53,8 @@ impl Walk<'_> {
         self.machine.tables.lists.insert(id, list);
         let visit = &mut self.task_mut(id).visit;
         visit.item = Some(0);
-        Continue(Items { first: id, visit: visit.visit, started: 1, active: vec![id], bytes: 0 })
+        let children = BTreeMap::new();
+        Continue(Items { first: id, visit: visit.visit, started: 1, active: vec![id], bytes: 0, tolerated, children })
     }
 
     fn advance_items(
@@ -90,7 +95,7 @@ impl Walk<'_> {
             let site = CallSite::of_step(id, step, call, &item_context);
             let progress = match call.callee {
                 Callee::Mail => self.advance_mail_item(site, fan_out),
-                _ => self.advance_call(site, &mut None),
+                _ => self.advance_item(site, items, fan_out),
             };
             match progress {
                 Progress::Done(Success { output: Some(output), .. })
@@ -106,6 +111,7 @@ impl Walk<'_> {
                     items.bytes += output.size();
                     self.machine.tables.results.insert((items.first, index), output);
                     self.retire(items.active.remove(position));
+                    self.discard_frame(items.children.remove(&id));
                     continue;
                 }
                 Progress::Failed(failed) => failures.push(failed),
@@ -137,6 +143,28 @@ impl Walk<'_> {
         // A mail's result is short, and is always taken. So for mail, the limit stops the next item.
         if items.bytes > limit && matches!(call.callee, Callee::Mail) {
             self.fail(id, too_many_results(items.bytes, limit));
+        }
+    }
+
+    /// Under `tolerate`, an item's result says whether it has failed. Doubt is never tolerated.
+    fn advance_item(&mut self, site: CallSite<'_>, items: &mut Items, fan_out: &FanOut) -> Progress {
+        let mut child = items.children.remove(&site.task);
+        let progress = self.advance_call(site, &mut child);
+        items.children.extend(child.map(|frame| (site.task, frame)));
+        match progress {
+            Progress::Done(success) if fan_out.tolerance.is_some() => {
+                Progress::done(Some(tagged("ok", success.output.unwrap_or_default())))
+            }
+            Progress::Failed(failed) if items.tolerated > 0 && !failed.failure.in_doubt && !site.context.stopping => {
+                let result = tagged("err", error_value(&failed.failure));
+                // A result that is too large is not taken, and comes again with the next walk.
+                if items.bytes + result.size() <= self.env.policy.limits.gathered() {
+                    items.tolerated -= 1;
+                    self.set_status(&failed, StepStatus::Failed);
+                }
+                Progress::done(Some(result))
+            }
+            progress => progress,
         }
     }
 

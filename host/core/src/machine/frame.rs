@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use super::call::{CallSite, Purpose};
 use super::state::{Closing, Compensation, Cursor, Ending, Frame, Task, VisitKey};
 use super::walk::{ParkedCall, Progress, StepFailure, Walk, WalkContext};
-use crate::failure::Failure;
-use crate::flow::{Flow, Step};
+use crate::failure::{Failure, FailureClass};
+use crate::flow::{Flow, Handling, Step};
 use crate::history::{RunStatus, StepStatus};
 use crate::json::Json;
 use crate::types::Type;
@@ -29,7 +29,7 @@ impl Walk<'_> {
         // Neither a cancel nor a deadline stops what comes from here on.
         let context = WalkContext {
             stopping: false,
-            parent_handles_defects: false,
+            handled: Handling::default(),
             ending: Some(status),
             closing: true,
             ..*context
@@ -46,7 +46,10 @@ impl Walk<'_> {
             return Progress::Pending;
         }
         match &closing.ending {
-            Ending::Completed => Progress::done(self.machine.tables.records.get(&frame.id).cloned()),
+            Ending::Completed => {
+                let tables = &self.machine.tables;
+                Progress::done(tables.flow_outputs.get(&frame.id).or(tables.records.get(&frame.id)).cloned())
+            }
             Ending::Failed(failure) => {
                 Progress::Failed(StepFailure { failure: failure.clone(), task: None, dismissed: false })
             }
@@ -60,10 +63,13 @@ impl Walk<'_> {
             frame.expired = true;
         }
         let stopping = context.stopping || frame.expired;
-        let parent_handles_defects = context.parent_handles_defects && !stopping;
-        let main_context = WalkContext { stopping, parent_handles_defects, ending: None, ..*context };
+        let handled = if stopping { Handling::default() } else { context.handled };
+        let main_context = WalkContext { stopping, handled, ending: None, ..*context };
         let parked_before = self.machine.parked.len();
-        let progress = self.advance_cursor(&mut frame.main, &main_context);
+        let progress = match self.advance_cursor(&mut frame.main, &main_context) {
+            Progress::Done(_) if !stopping => self.make_output(&main_context),
+            progress => progress,
+        };
         frame.parked = self.machine.parked.len() > parked_before;
         match progress {
             Progress::Pending => {
@@ -77,6 +83,26 @@ impl Walk<'_> {
             Progress::Failed(failed) => Some(Ending::Failed(failed.failure)),
             _ if frame.expired && !context.stopping => Some(Ending::Failed(missed_deadline(frame, context))),
             _ => Some(Ending::Cancelled),
+        }
+    }
+
+    /// Fills in the flow's `output`. That is the last of the main steps' work, so a failure of it unwinds them.
+    fn make_output(&mut self, context: &WalkContext<'_>) -> Progress {
+        let Some(output) = &context.flow.output else { return Progress::done(None) };
+        match self.output_of_flow(output, context) {
+            None => Progress::Pending,
+            Some(Ok(output)) => {
+                self.machine.tables.flow_outputs.insert(context.frame, output);
+                Progress::done(None)
+            }
+            Some(Err(failure)) if failure.class == FailureClass::Defect && !context.handled.takes(&failure) => {
+                self.park_run(failure, context.label("output"));
+                Progress::Pending
+            }
+            Some(Err(failure)) => {
+                let failure = Failure { step: Some(context.label("output")), ..failure };
+                Progress::Failed(StepFailure { failure, task: None, dismissed: false })
+            }
         }
     }
 

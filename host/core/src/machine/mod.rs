@@ -7,6 +7,7 @@
 
 mod call;
 mod checkpoint;
+mod condition;
 mod cursor;
 mod doubt;
 mod evaluate;
@@ -16,6 +17,7 @@ mod footprint;
 mod frame;
 mod links;
 mod operations;
+mod parallel;
 mod plain;
 mod receipts;
 mod reopen;
@@ -43,6 +45,7 @@ pub use self::state::KeyOwner;
 use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
 use self::walk::{Parked, Progress, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
+use crate::flow::expr::LongWork;
 use crate::flow::{Callee, Flow};
 use crate::history::{Attempt, RunStatus};
 use crate::json::Json;
@@ -60,6 +63,7 @@ pub struct Env<'a> {
     /// Where signal links point, without a final slash.
     pub public_url: &'a str,
     pub storage: Storage,
+    pub long_work: &'a dyn LongWork,
 }
 
 /// How much of `limits.storage` the tenant has used.
@@ -125,7 +129,7 @@ pub struct AttemptSpec {
     /// From 1.
     pub number: u32,
     pub idempotency_key: String,
-    /// A function or mail. Child flows run inside the machine.
+    /// A function, a request or mail. Child flows run inside the machine.
     pub callee: Callee,
     pub args: Json,
     pub limits: AttemptLimits,

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use super::links::LinkEnding;
 use super::state::Phase;
 use super::walk::{Progress, Success, Walk, WalkContext};
-use crate::failure::Failure;
+use crate::expression::Allowance;
+use crate::failure::{EXPRESSION, Failure};
 use crate::flow::expr::Expr;
 use crate::flow::{Kind, Rule, Target, Test, Wait};
 use crate::history::StepStatus;
@@ -53,11 +54,11 @@ impl Walk<'_> {
     }
 
     fn set(&mut self, id: u64, fields: &[(String, Expr)], context: &WalkContext<'_>) -> Result<Progress, Failure> {
-        let values = self.render(&Expr::Map(fields.to_vec()), context)?;
+        let values = self.render_fields(fields, context)?;
         let record = self.record_with(&values, context);
         let size = record.size();
         let limit = self.env.policy.limits.gathered();
-        self.bytes_handled.set(self.bytes_handled.get() + size);
+        self.spent.bytes.set(self.spent.bytes.get() + size);
         if size > limit {
             let message = format!("the record would be {size} bytes, above the limit of {}", show_size(limit));
             return Err(Failure::defect("output-too-large", message));
@@ -82,13 +83,20 @@ impl Walk<'_> {
         otherwise: Option<&'f Target>,
         context: &WalkContext<'_>,
     ) -> Result<&'f Target, Failure> {
-        let handled_before = self.bytes_handled.get();
+        let handled_before = self.spent.bytes.get();
+        let operations_before = self.spent.operations.get();
+        let max_operations = Allowance::of(&self.env.policy.limits).operations;
         let limit = self.env.policy.limits.gathered();
         for rule in rules {
-            if self.bytes_handled.get() - handled_before > limit {
+            if self.spent.bytes.get() - handled_before > limit {
                 let message =
                     format!("the values that the rules test are above the limit of {} in all", show_size(limit));
                 return Err(Failure::defect("output-too-large", message));
+            }
+            if self.spent.operations.get() - operations_before > max_operations {
+                let message =
+                    format!("the rules take more than the {max_operations} operations that `limits.payload` allows");
+                return Err(Failure::defect(EXPRESSION, message));
             }
             if self.matches(rule, context)? {
                 return Ok(&rule.next);
@@ -100,6 +108,7 @@ impl Walk<'_> {
     fn matches(&self, rule: &Rule, context: &WalkContext<'_>) -> Result<bool, Failure> {
         let value = self.render(&rule.value, context)?;
         Ok(match &rule.test {
+            Test::Holds => value == Json::Bool(true),
             Test::Equals(other) => {
                 let other = self.render(other, context)?;
                 value == other || compare_numbers(&value, &other) == Some(Ordering::Equal)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::state::{Cursor, Frame, Items, Phase, Task, Work};
 use super::walk::Walk;
 use super::{Advance, Env, Machine};
-use crate::flow::{Callee, Flow, Step};
+use crate::flow::{Callee, Flow, Kind, Step};
 use crate::history::StepStatus;
 use crate::units::after;
 
@@ -65,38 +65,47 @@ impl Walk<'_> {
     }
 
     fn reopen_cursor(&mut self, cursor: &mut Cursor, flow: &Flow, which: Reopen) {
+        let step = cursor.at.as_ref().and_then(|id| flow.step(id));
         match &mut cursor.work {
             None => {}
-            Some(Work::FanOut(items)) => self.reopen_items(items, which),
-            Some(Work::Parallel { task, branches, .. }) => {
-                let in_branches = if self.reopen_task(*task, which) { Reopen::All } else { which };
-                for branch in branches {
-                    self.reopen_cursor(branch, flow, in_branches);
-                }
-            }
-            Some(Work::One { task, child }) => {
+            Some(Work::FanOut(items)) => self.reopen_items(items, step, which),
+            Some(Work::Parallel { task, branches, winner }) => {
                 let reopened = self.reopen_task(*task, which);
-                if reopened && child.as_deref().is_some_and(Frame::is_irreversible) {
-                    self.discard_frame(child.take());
+                if reopened && step.is_some_and(|step| matches!(step.kind, Kind::Parallel { fails_fast: true, .. })) {
+                    *winner = None;
                 }
-                let call = cursor.at.as_ref().and_then(|id| flow.step(id)).and_then(Step::call);
-                if let Some(frame) = child
-                    && let Some(call) = call
-                    && let Callee::Flow { flow, .. } = &call.callee
-                {
-                    self.reopen_frame(frame, flow, if reopened { Reopen::All } else { which });
+                for branch in branches {
+                    self.reopen_cursor(branch, flow, if reopened { Reopen::All } else { which });
                 }
             }
+            Some(Work::One { task, child }) => self.reopen_call(*task, child, step, which),
         }
     }
 
-    fn reopen_items(&mut self, items: &Items, which: Reopen) {
+    /// `child` is the frame of the flow that `step` calls, if it has one.
+    fn reopen_call(&mut self, task: u64, child: &mut Option<Box<Frame>>, step: Option<&Step>, which: Reopen) {
+        let reopened = self.reopen_task(task, which);
+        if reopened && child.as_deref().is_some_and(Frame::is_irreversible) {
+            self.discard_frame(child.take());
+        }
+        if let Some(frame) = child
+            && let Some(call) = step.and_then(Step::call)
+            && let Callee::Flow { flow, .. } = &call.callee
+        {
+            self.reopen_frame(frame, flow, if reopened { Reopen::All } else { which });
+        }
+    }
+
+    fn reopen_items(&mut self, items: &mut Items, step: Option<&Step>, which: Reopen) {
         // Only the worst of the failed items is marked as parked, but all of them wait.
         let resumes_fan_out =
             which == Reopen::Parked && items.active.iter().any(|id| self.task(*id).visit.status == StepStatus::Parked);
         for &id in &items.active {
-            let for_item = if resumes_fan_out && !self.task(id).dismissed { Reopen::All } else { which };
-            self.reopen_task(id, for_item);
+            let task = self.task(id);
+            let for_item = if resumes_fan_out && task.is_settled() && !task.dismissed { Reopen::All } else { which };
+            let mut child = items.children.remove(&id);
+            self.reopen_call(id, &mut child, step, for_item);
+            items.children.extend(child.map(|frame| (id, frame)));
         }
     }
 

@@ -153,6 +153,7 @@ tables! {
     inputs: u64 => Json,
     records: u64 => Json,
     errors: u64 => Json,
+    flow_outputs: u64 => Json,
     /// By frame and step.
     outputs: (u64, String) => Json,
     /// By a fan-out's first task.
@@ -183,6 +184,7 @@ impl Tables {
         }
         self.inputs.remove_range(ROOT_FRAME + 1..);
         self.records.remove_range(ROOT_FRAME + 1..);
+        self.flow_outputs.remove_range(ROOT_FRAME + 1..);
     }
 }
 
@@ -259,6 +261,7 @@ impl Cursor {
         match &self.work {
             Some(Work::One { child: Some(child), .. }) => child.is_irreversible(),
             Some(Work::Parallel { branches, .. }) => branches.iter().any(Self::holds_irreversible_frame),
+            Some(Work::FanOut(items)) => items.children.values().any(|child| child.is_irreversible()),
             _ => false,
         }
     }
@@ -267,8 +270,16 @@ impl Cursor {
 /// A visit that is under way, or that has failed and may be resumed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum Work {
-    One { task: u64, child: Option<Box<Frame>> },
-    Parallel { task: u64, branches: Vec<Cursor>, winner: Option<usize> },
+    One {
+        task: u64,
+        child: Option<Box<Frame>>,
+    },
+    /// `winner` is the branch that has decided the step: by its success under `join: any`, or else by its failure.
+    Parallel {
+        task: u64,
+        branches: Vec<Cursor>,
+        winner: Option<usize>,
+    },
     FanOut(Items),
 }
 
@@ -284,6 +295,12 @@ pub(super) struct Items {
     pub active: Vec<u64>,
     /// The size of the results so far.
     pub bytes: u64,
+    /// How many more items may fail.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tolerated: u64,
+    /// By task, the frames of the active items that are child flows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub children: BTreeMap<u64, Box<Frame>>,
 }
 
 impl Items {
@@ -334,6 +351,9 @@ pub(super) struct Task {
     /// The memory that the large parts of its arguments take which were built for it alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub built: u64,
+    /// Whether its step's `if` has held. That is asked once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub condition_held: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -411,6 +431,7 @@ impl Task {
             write_is_confirmed: false,
             awaits: None,
             built: 0,
+            condition_held: false,
         })
     }
 

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::state::{Frame, Phase, ROOT_FRAME, Task, Work};
 use super::{Advance, Env, Machine, Storage};
 use crate::failure::{Failure, FailureClass};
-use crate::flow::{Flow, Target};
+use crate::flow::expr::Spent;
+use crate::flow::{Flow, Handling, Target};
 use crate::history::{RunStatus, StepStatus};
 use crate::json::Json;
 use crate::types::Type;
@@ -17,6 +18,8 @@ use crate::types::Type;
 const VISITS_PER_WALK: u32 = 256;
 /// How many bytes of values one walk handles before it lets other runs have the thread.
 const BYTES_PER_WALK: u64 = 1 << 20;
+/// Likewise for the operations of expressions.
+const OPERATIONS_PER_WALK: u64 = 16 << 10;
 /// What a visit adds to the run, besides its values and attempts.
 const VISIT_WEIGHT: u64 = 1 << 10;
 /// If the host crashes this many times in a row while a run is executing, that run may be the cause.
@@ -99,14 +102,16 @@ pub(super) struct WalkContext<'a> {
     pub prefix: &'a str,
     /// Begin nothing, and stop what can be stopped.
     pub stopping: bool,
-    /// Whether a parent flow's step handles a defect from here.
-    pub parent_handles_defects: bool,
+    /// The failures from here that a `parallel` step around it, or a parent flow's step, deals with.
+    pub handled: Handling,
     /// In `finally` or a compensation: how the frame ends.
     pub ending: Option<RunStatus>,
     /// Whether this frame or one around it is past its main steps.
     pub closing: bool,
     /// In a fan-out: the current item.
     pub item: Option<&'a Json>,
+    /// In the child flow of a fan-out's item: which item that is.
+    pub item_number: Option<u64>,
 }
 
 impl<'a> WalkContext<'a> {
@@ -117,10 +122,11 @@ impl<'a> WalkContext<'a> {
             path: &[],
             prefix: "",
             stopping,
-            parent_handles_defects: false,
+            handled: Handling::default(),
             ending: None,
             closing: false,
             item: None,
+            item_number: None,
         }
     }
 
@@ -147,8 +153,8 @@ pub(super) struct Walk<'a> {
     /// The signals that steps are waiting for.
     pub awaiting: Vec<String>,
     visits_left: u32,
-    /// The bytes of values that this walk has handled.
-    pub bytes_handled: Cell<u64>,
+    /// What this walk has spent on values.
+    pub spent: Spent,
     /// The memory that the values take which it has built.
     pub bytes_built: Cell<u64>,
 }
@@ -174,7 +180,7 @@ impl<'a> Walk<'a> {
             busy: false,
             awaiting: Vec::new(),
             visits_left: VISITS_PER_WALK,
-            bytes_handled: Cell::new(0),
+            spent: Spent::default(),
             bytes_built: Cell::new(0),
         }
     }
@@ -244,7 +250,9 @@ impl<'a> Walk<'a> {
         }
         // The first visit is always made, so that every walk gets somewhere.
         let is_first = self.visits_left == VISITS_PER_WALK;
-        if self.visits_left == 0 || (!is_first && self.bytes_handled.get() > BYTES_PER_WALK) {
+        let has_spent_its_share =
+            self.spent.bytes.get() > BYTES_PER_WALK || self.spent.operations.get() > OPERATIONS_PER_WALK;
+        if self.visits_left == 0 || (!is_first && has_spent_its_share) {
             self.advance.again = true;
         }
         self.visits_left = self.visits_left.saturating_sub(1);
@@ -362,6 +370,9 @@ impl<'a> Walk<'a> {
                 }
                 self.machine.tables.lists.remove(&items.first);
                 self.machine.tables.results.remove_range(items.result_keys());
+                for child in items.children.into_values() {
+                    self.discard_frame(Some(child));
+                }
             }
         }
     }
@@ -383,6 +394,7 @@ impl<'a> Walk<'a> {
         tables.inputs.remove(&id);
         tables.records.remove(&id);
         tables.errors.remove(&id);
+        tables.flow_outputs.remove(&id);
         tables.outputs.remove_range((id, String::new())..(id + 1, String::new()));
     }
 }

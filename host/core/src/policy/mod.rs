@@ -2,12 +2,14 @@
 
 mod http;
 mod read;
+mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Proxy, is_public};
+pub use self::verify::{Algorithm, Encoding, PlainHmac, Scheme, Verification};
 use crate::text::named_enum;
 use crate::units::Rate;
 
@@ -40,6 +42,7 @@ pub struct HookGrant {
     pub flow: String,
     /// Of the secret in its URL.
     pub sha256: [u8; 32],
+    pub verify: Option<Verification>,
 }
 
 /// `[triggers.jetstream.NAME]`: a connection to NATS.

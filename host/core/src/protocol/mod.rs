@@ -292,7 +292,7 @@ impl<R> Protocol<R> {
 fn stays_inside(command: &Command) -> bool {
     let Command::Attempt(spec) = command else { return true };
     match &spec.callee {
-        Callee::Function(export) => export.signature.effects.iter().all(|effect| effect.kind.touches_only_keys()),
-        Callee::Mail | Callee::Flow { .. } => false,
+        Callee::Function(export) => export.effects.iter().all(|effect| effect.kind.touches_only_keys()),
+        Callee::Http(_) | Callee::Mail | Callee::Flow { .. } => false,
     }
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 use super::*;
 use crate::check::{Context, check};
 use crate::effect::{Effect, EffectKind};
+use crate::flow::expr::InPlace;
 use crate::history;
 use crate::kv::{Transaction, Write};
 use crate::machine::{AttemptResult, Start};
@@ -59,6 +60,7 @@ impl Bench {
             policy: &Policy::default(),
             public_url: "",
             storage: crate::machine::Storage::HasRoom,
+            long_work: &InPlace,
         };
         let moment = Moment { env, instant: self.began + self.elapsed };
         let mut actions = Vec::new();

@@ -23,6 +23,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::task::AtomicWaker;
 use rustix::time::{ClockId, clock_gettime};
+use stepbox_core::flow::expr::LongWork;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::fair::{FairSemaphore, TenantId};
 use crate::error::{Error, Result};
@@ -53,7 +55,7 @@ pub(super) struct Threads {
 
 impl Threads {
     pub(super) fn new() -> Self {
-        let count = tokio::runtime::Handle::current().metrics().num_workers() as u32;
+        let count = Handle::current().metrics().num_workers() as u32;
         // One more is kept for tenants that have none, since a turn there can take a second.
         Self { of_runtime: FairSemaphore::new(count, 0), background: FairSemaphore::new(count.max(2) + 1, 1) }
     }
@@ -175,6 +177,25 @@ impl CpuAccount {
         if bytes >= VERY_LARGE {
             self.0.extend(&self.0.in_background_until);
         }
+    }
+}
+
+/// For work that turns out to be long in the middle of a slice, which cannot move to another thread.
+impl LongWork for CpuAccount {
+    fn run(&self, work: &mut dyn FnMut()) {
+        // The tenant's other work goes to the background from now on, so only what has begun comes here meanwhile.
+        self.0.extend(&self.0.in_background_until);
+        match Handle::current().runtime_flavor() {
+            // The runtime gives this thread's other tasks to another.
+            RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+            _ => work(),
+        }
+    }
+}
+
+impl std::fmt::Debug for CpuAccount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("CpuAccount").finish_non_exhaustive()
     }
 }
 

@@ -1,18 +1,22 @@
 //! Webhooks: a secret that starts one flow, and can do nothing else.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
 use sha2::{Digest, Sha256};
-use stepbox_core::flow::{self, Flow, Trigger};
+use stepbox_core::body;
+use stepbox_core::flow::hook::{Delivery, Intake, Needs, Request, Response};
+use stepbox_core::history::RunStatus;
+use stepbox_core::json::Json;
 use stepbox_core::machine::{KeyOwner, Start};
-use stepbox_core::types::Type;
 
 use super::host::Host;
+use super::start::RunHandle;
 use super::tenant::Tenant;
+use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 use crate::runs::start;
+use crate::triggers::delivery::{self, Decision, Incoming, NewRun};
+use crate::triggers::signature;
 
 /// For the names and values of a request together. It is above what HTTP servers let through.
 const MAX_HEADER_BYTES: usize = 512 << 10;
@@ -23,6 +27,56 @@ pub struct Hook {
     tenant: Tenant,
     name: String,
     flow: String,
+}
+
+/// A request to a hook.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct HookRequest {
+    is_get: bool,
+    query: String,
+    headers: Vec<(String, String)>,
+    body: Vec<u8>,
+}
+
+impl HookRequest {
+    /// A POST of `body`, byte for byte as it came.
+    pub fn post(headers: Vec<(String, String)>, body: impl Into<Vec<u8>>) -> Self {
+        Self { is_get: false, query: String::new(), headers, body: body.into() }
+    }
+
+    /// A GET, which only a hook with `respond` takes.
+    pub fn get(headers: Vec<(String, String)>) -> Self {
+        Self { is_get: true, ..Self::post(headers, []) }
+    }
+
+    /// The part of the URL after `?`, still encoded.
+    pub fn query(self, query: impl Into<String>) -> Self {
+        Self { query: query.into(), ..self }
+    }
+}
+
+/// What the sender of a request is to be told. The body may hold the sender's own text, so serve it with
+/// `X-Content-Type-Options: nosniff` and `Content-Security-Policy: sandbox`.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct HookAnswer {
+    /// The HTTP status.
+    pub status: u16,
+    /// The body's media type.
+    pub content_type: String,
+    /// The body.
+    pub body: String,
+    /// The run that the request, or its first delivery, started. `None` if the trigger passed over it.
+    pub run: Option<String>,
+}
+
+impl HookAnswer {
+    /// For a request that the flow has no response for. The sender learns nothing of the run but its id.
+    fn plain(status: u16, run: Option<String>) -> Self {
+        let field = run.as_deref().map_or(("ignored", true.into()), |id| ("id", id.into()));
+        Self { status, content_type: body::JSON.into(), body: Json::from_iter([field]).to_string(), run }
+    }
 }
 
 fn no_hook() -> Error {
@@ -52,16 +106,133 @@ impl Hook {
         &self.tenant
     }
 
-    /// Starts the hook's flow with a request, and returns the run's id once it is on disk. A repeated delivery gives
-    /// the first one's run.
+    /// For Stepbox's own packages. It is no part of the stable API.
+    #[doc(hidden)]
+    pub async fn answers_get(&self) -> Result<bool> {
+        Ok(delivery::trigger_of(&self.newest_flow().await?.flow, &self.name).is_some_and(delivery::answers_get))
+    }
+
+    /// Starts the hook's flow with a POST, and returns the run's id once it is on disk. A repeated delivery gives the
+    /// first one's run. For a trigger that has `if` or `respond`, use [`Hook::receive`].
     pub async fn deliver(&self, headers: Vec<(String, String)>, body: &[u8]) -> Result<String> {
-        let runs = &self.tenant.state.runs;
-        let loaded = match runs.catalog.flows.newest(&self.flow).await {
-            Err(Error::NotFound(_)) => return Err(no_hook()),
-            loaded => loaded?,
+        let (loaded, decision) = self.decide(HookRequest::post(headers, body)).await?;
+        let run = decision.run.ok_or_else(|| Error::Conflict("the trigger's `if` passes over this request".into()))?;
+        Ok(self.start(loaded, run).await?.id().into())
+    }
+
+    /// Verifies a request, starts a run with it if the trigger says so, and gives the answer to it. That comes once
+    /// the run is on disk or, if the response reads the run's output, once the run has completed.
+    pub async fn receive(&self, request: HookRequest) -> Result<HookAnswer> {
+        let (loaded, Decision { run, response }) = self.decide(request).await?;
+        let Some((response, request)) = response else {
+            let Some(run) = run else { return Ok(HookAnswer::plain(200, None)) };
+            return Ok(HookAnswer::plain(202, Some(self.start(loaded, run).await?.id().into())));
         };
-        let trigger = self.trigger_in(&loaded.flow).ok_or_else(no_hook)?;
-        // The limit is on the body as it was sent. In the input it can be six times as large, with headers beside it.
+        if response.needs == Needs::Request {
+            // First, since a request that is refused must have started nothing.
+            let answer = self.answer(response, request, None, None).await?;
+            let Some(run) = run else { return Ok(answer) };
+            return Ok(HookAnswer { run: Some(self.start(loaded, run).await?.id().into()), ..answer });
+        }
+        let run = run.expect("a response that needs a run is kept only if there is one");
+        self.answer_from_run(response, request, self.start(loaded, run).await?).await
+    }
+
+    async fn answer_from_run(&self, response: Response, request: Request, run: RunHandle) -> Result<HookAnswer> {
+        let id = run.id().to_owned();
+        let mut output = None;
+        if response.needs == Needs::Output {
+            let run = match run.answer_within(response.timeout).await {
+                Ok(run) => run.value,
+                // It has been deleted since its first delivery, or the store is away. Either way it was taken.
+                Err(_) => return Ok(HookAnswer::plain(202, Some(id))),
+            };
+            match run.status {
+                RunStatus::Completed => output = Some(run.output.unwrap_or(run.record)),
+                RunStatus::Failed | RunStatus::Cancelled => return Ok(HookAnswer::plain(500, Some(id))),
+                _ => return Ok(HookAnswer::plain(202, Some(id))),
+            }
+        }
+        Ok(self.answer(response, request, Some(id.clone()), output).await.unwrap_or_else(|why| {
+            // The run has started, so the sender must not be told that the request was refused.
+            tracing::warn!(tenant = &*self.tenant.state.env.name, hook = self.name, %why, "a hook's response failed");
+            HookAnswer::plain(202, Some(id))
+        }))
+    }
+
+    async fn answer(
+        &self,
+        response: Response,
+        request: Request,
+        run: Option<String>,
+        output: Option<Json>,
+    ) -> Result<HookAnswer> {
+        let env = &self.tenant.state.env;
+        let policy = env.policy();
+        let render = move || {
+            let delivery =
+                Delivery { request: &request, policy: &policy, run_id: run.as_deref(), output: output.as_ref() };
+            let reply = delivery.reply(&response).map_err(|failure| Error::Invalid(failure.message))?;
+            Ok(HookAnswer { status: reply.status, content_type: reply.content_type, body: reply.body, run })
+        };
+        env.account.cpu.run(render).await?
+    }
+
+    async fn newest_flow(&self) -> Result<Arc<LoadedFlow>> {
+        match self.tenant.state.runs.catalog.flows.newest(&self.flow).await {
+            Err(Error::NotFound(_)) => Err(no_hook()),
+            loaded => loaded,
+        }
+    }
+
+    /// Nothing is stored yet.
+    async fn decide(&self, request: HookRequest) -> Result<(Arc<LoadedFlow>, Decision)> {
+        let env = &self.tenant.state.env;
+        let loaded = self.newest_flow().await?;
+        let trigger = delivery::trigger_of(&loaded.flow, &self.name).ok_or_else(no_hook)?;
+        if request.is_get && !delivery::answers_get(trigger) {
+            return Err(Error::Invalid("a hook without `respond` takes only POST".into()));
+        }
+        let is_mapped = matches!(trigger.intake, Intake::Mapped(_));
+        let incoming = self.within_limits(request)?;
+        let size = incoming.body.len() as u64;
+
+        let access = env.access();
+        let policy = access.policy().clone();
+        let verification = policy.triggers.hooks.get(&self.name).ok_or_else(no_hook)?.verify.clone();
+        let keys = match &verification {
+            Some(verification) => signature::keys(verification, &access).await?,
+            None => Vec::new(),
+        };
+        let (name, now) = (self.name.clone(), env.clock().now());
+        let decide = move || {
+            let mut unsigned = None;
+            if let Some(verification) = &verification
+                && let Err(why) = signature::verify(verification, &keys, &incoming.headers, &incoming.body, now)
+            {
+                // Senders do not sign their handshakes. Such a request is answered, but can start nothing.
+                let is_signed = incoming.headers.get(signature::signature_header(&verification.scheme)).is_some();
+                if is_signed || !incoming.is_get {
+                    return Err(Error::BadSignature(why));
+                }
+                unsigned = Some(Error::BadSignature(why));
+            }
+            let trigger = delivery::trigger_of(&loaded.flow, &name).ok_or_else(no_hook)?;
+            let mut decision = delivery::decide(trigger, &loaded.flow, &policy, incoming)?;
+            if let Some(NewRun { input, key }) = &mut decision.run {
+                unsigned.map_or(Ok(()), Err)?;
+                *input =
+                    start::admit_any_size(&loaded, input.clone(), &Start { key: key.clone(), ..Start::default() })?;
+            }
+            Ok((loaded, decision))
+        };
+        // Expressions can take long however small the request is.
+        if is_mapped { env.account.cpu.run(decide).await? } else { env.account.cpu.run_on(size, decide).await? }
+    }
+
+    /// The limit is on the body as it was sent. In the input it can be six times as large, with headers beside it.
+    fn within_limits(&self, request: HookRequest) -> Result<Incoming> {
+        let HookRequest { is_get, query, headers, body } = request;
         let limit = self.body_limit();
         if body.len() as u64 > limit {
             return Err(Error::TooLarge(format!(
@@ -69,53 +240,16 @@ impl Hook {
                 body.len()
             )));
         }
-        let headers = join_headers(headers)?;
-        let start = Start { key: dedupe_key(trigger, &headers)?, key_owner: KeyOwner::Trigger, ..Start::default() };
-        let size = body.len() as u64;
-        let body = body.to_vec();
-        let admit = move || {
-            let input = json!({ "headers": headers, "body": body_as_text(&loaded.flow, &body)? });
-            Ok::<_, Error>((start::admit_any_size(&loaded, input.into(), &start)?, loaded, start))
-        };
-        let (input, loaded, start) = runs.env.account.cpu.run_on(size, admit).await??;
-        Ok(start::start(runs, loaded, input, start).await?.id().to_string())
+        let size =
+            query.len() + headers.iter().map(|(name, value)| name.len() + ": ".len() + value.len()).sum::<usize>();
+        if size > MAX_HEADER_BYTES {
+            return Err(Error::Invalid(format!("the headers are {size} bytes, and a hook takes {MAX_HEADER_BYTES}")));
+        }
+        Ok(Incoming { is_get, query, headers: body::headers(headers), body })
     }
 
-    fn trigger_in<'f>(&self, flow: &'f Flow) -> Option<&'f flow::Hook> {
-        flow.triggers.iter().find_map(|trigger| match trigger {
-            Trigger::Hook(hook) if hook.name == self.name => Some(hook),
-            _ => None,
-        })
+    async fn start(&self, loaded: Arc<LoadedFlow>, run: NewRun) -> Result<RunHandle> {
+        let start = Start { key: run.key, key_owner: KeyOwner::Trigger, ..Start::default() };
+        Ok(RunHandle::of(&self.tenant, start::start(&self.tenant.state.runs, loaded, run.input, start).await?))
     }
-}
-
-/// By name in lower case. The values of a repeated header are joined with commas.
-fn join_headers(headers: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
-    let size: usize = headers.iter().map(|(name, value)| name.len() + ": ".len() + value.len()).sum();
-    if size > MAX_HEADER_BYTES {
-        return Err(Error::Invalid(format!("the headers are {size} bytes, and a hook takes {MAX_HEADER_BYTES}")));
-    }
-    let mut joined = BTreeMap::<String, String>::new();
-    for (name, value) in headers {
-        joined.entry(name.to_lowercase()).and_modify(|earlier| *earlier += &format!(", {value}")).or_insert(value);
-    }
-    Ok(joined)
-}
-
-fn dedupe_key(trigger: &flow::Hook, headers: &BTreeMap<String, String>) -> Result<Option<String>> {
-    let Some(header) = &trigger.dedupe else { return Ok(None) };
-    match headers.get(header) {
-        Some(id) if !id.is_empty() => Ok(Some(format!("hook:{}:{id}", trigger.name))),
-        _ => Err(Error::Invalid(format!("the header `{header}` is missing"))),
-    }
-}
-
-/// Base64 for a flow that takes bytes.
-fn body_as_text(flow: &Flow, body: &[u8]) -> Result<String> {
-    let takes_bytes = flow.input.part("body").is_ok_and(|ty| !Type::String.fits(&ty));
-    if takes_bytes {
-        return Ok(BASE64_STANDARD.encode(body));
-    }
-    let text = str::from_utf8(body).map_err(|why| Error::Invalid(format!("the body is not UTF-8: {why}")))?;
-    Ok(text.into())
 }

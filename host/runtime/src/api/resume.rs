@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
+use stepbox_core::flow::expr::InPlace;
 use stepbox_core::history::RunStatus;
 use stepbox_core::machine::{Env, Operation, Upgrade};
 
@@ -115,7 +116,7 @@ impl Tenant {
         let storage = state.quotas.storage(policy.limits.storage);
         let requester = self.requester.clone();
         let operate = move || {
-            let env = Env { now, policy: &policy, public_url: "", storage };
+            let env = Env { now, policy: &policy, public_url: "", storage, long_work: &InPlace };
             copy.advance(&env);
             copy.operate(operation, requester, &env).map_err(Error::rejected)
         };

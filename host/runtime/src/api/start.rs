@@ -77,6 +77,13 @@ impl RunHandle {
         Self { id: id.into(), tenant: tenant.clone(), receipt: None }
     }
 
+    pub(super) fn of(tenant: &Tenant, started: Started) -> Self {
+        match started {
+            Started::New(id, receipt) => Self { id: id.to_string(), tenant: tenant.clone(), receipt: Some(receipt) },
+            Started::Existing(id) => Self::of_stored(tenant, &id.to_string()),
+        }
+    }
+
     /// The run's id.
     pub fn id(&self) -> &str {
         &self.id
@@ -159,9 +166,7 @@ impl Tenant {
         let (input, loaded, start) = runs.env.account.cpu.run_on(size, admit).await??;
         let keyed = start.key.clone().map(|key| (key, input.clone()));
         match start::start(runs, loaded, input, start).await? {
-            Started::New(id, receipt) => {
-                Ok(RunHandle { id: id.to_string(), tenant: self.clone(), receipt: Some(receipt) })
-            }
+            new @ Started::New(..) => Ok(RunHandle::of(self, new)),
             Started::Existing(id) => {
                 let (key, input) = keyed.unwrap_or_default();
                 Box::pin(self.existing(id, &key, flow, input)).await

@@ -11,6 +11,7 @@ use stepbox_core::protocol::{AttemptStart, OutsideWrite, intent_holds};
 use stepbox_sandbox::AttemptHost;
 
 use super::contract::{Aborted, RunLink};
+use crate::account::{SMALL, cpu};
 use crate::env::TenantEnv;
 use crate::kv::Keys;
 use crate::limits::quotas::Quotas;
@@ -22,6 +23,16 @@ pub(crate) struct AttemptParts {
     pub keys: Arc<Keys>,
     pub quotas: Arc<Quotas>,
     pub outages: Arc<Outages>,
+}
+
+impl AttemptParts {
+    /// Moves to a background thread, if `bytes` call for that.
+    pub(super) async fn before_handling(&self, bytes: u64) {
+        if bytes > SMALL {
+            self.env.account.cpu.note_value(bytes);
+            cpu::pause().await;
+        }
+    }
 }
 
 pub(super) struct RunningAttempt {
@@ -79,6 +90,10 @@ impl AttemptHost for RunningAttempt {
 
     async fn before_outside_read(&self) -> Result<(), Failure> {
         self.flush_if(&self.has_unflushed_outputs).await
+    }
+
+    async fn before_handling(&self, bytes: u64) {
+        self.parts.before_handling(bytes).await;
     }
 
     async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {

@@ -11,7 +11,7 @@ use stepbox_core::check;
 use stepbox_core::diagnostic::Severity;
 use stepbox_core::effect::{EffectKind, Isolation};
 use stepbox_core::failure::{Failure, keys_kept_changing};
-use stepbox_core::flow::{Addition, Export, Flow};
+use stepbox_core::flow::{Addition, Callee, Export, Flow};
 use stepbox_core::history::{self, Attempt};
 use stepbox_core::json::Json;
 use stepbox_core::kv::Transaction;
@@ -24,9 +24,9 @@ use stepbox_sandbox::{AttemptContext, AttemptHost, LinkedComponent, Outcome};
 pub(crate) use super::attempt_host::AttemptParts;
 use super::attempt_host::RunningAttempt;
 use super::contract::{Executor, FinishedAttempt, RunLink};
+use crate::account::SMALL;
 use crate::account::fair::FairSemaphore;
 use crate::account::memory::{Lane, Reservation};
-use crate::account::{SMALL, cpu};
 use crate::catalog::code::CodeCache;
 use crate::catalog::deploy::Catalog;
 use crate::error::Error;
@@ -50,7 +50,7 @@ pub(crate) struct SandboxExecutor {
     pub counters: Counters,
 }
 
-/// The function that an attempt calls. A `notify` step has none.
+/// The function that an attempt calls. An `http` or `notify` step has none.
 struct Target<'a> {
     export: &'a Export,
     linked: Arc<LinkedComponent>,
@@ -86,9 +86,9 @@ impl SandboxExecutor {
         let policy = env.policy();
         self.check_policy(spec, &policy)?;
 
-        self.before_handling(spec.args.size()).await;
+        self.parts.before_handling(spec.args.size()).await;
         let export = spec.callee.export();
-        let cache_key = export.filter(|_| spec.cache.is_some()).map(|export| cache_key(export, spec));
+        let cache_key = spec.cache.and_then(|_| cache_key(spec));
         if let Some(key) = cache_key
             && let Some(hit) = self.cached(key).await
         {
@@ -115,7 +115,7 @@ impl SandboxExecutor {
         let is_large = outcome_weight > SMALL;
         if is_large {
             memory.resize(outcome_weight);
-            self.before_handling(outcome_weight).await;
+            self.parts.before_handling(outcome_weight).await;
             outcome.result = outcome.result.map(|output| output.compacted());
             memory.resize(outcome.result.as_ref().map_or(0, Json::weight) + outcome.kv.size() as u64);
         }
@@ -140,14 +140,6 @@ impl SandboxExecutor {
         Ok(FinishedAttempt { outcome, conflict_lock, memory })
     }
 
-    /// Moves to a background thread, if `bytes` call for that.
-    async fn before_handling(&self, bytes: u64) {
-        if bytes > SMALL {
-            self.parts.env.account.cpu.note_value(bytes);
-            cpu::pause().await;
-        }
-    }
-
     async fn reserve_memory(&self, spec: &AttemptSpec) -> Reservation {
         let memory = &self.parts.env.account.memory;
         if spec.args.size() <= SMALL && memory.has_room() {
@@ -156,7 +148,7 @@ impl SandboxExecutor {
         let for_call = |export: &Export| stepbox_sandbox::memory_for_arguments(&export.function, &spec.args);
         let bytes = spec.callee.export().map_or(spec.args.size(), for_call);
         let reservation = Box::pin(memory.reserve(Lane::Attempts, bytes)).await;
-        self.before_handling(bytes).await;
+        self.parts.before_handling(bytes).await;
         reservation
     }
 
@@ -208,9 +200,10 @@ impl SandboxExecutor {
             spec: attempt.spec.clone(),
             host: attempt.clone(),
         };
-        Ok(match target {
-            Some(target) => self.code.sandbox.call(&target.linked, &target.export.function, context).await,
-            None => Box::pin(stepbox_sandbox::send_mail(context)).await,
+        Ok(match (target, &attempt.spec.callee) {
+            (Some(target), _) => self.code.sandbox.call(&target.linked, &target.export.function, context).await,
+            (None, Callee::Http(call)) => Box::pin(stepbox_sandbox::send_request(call, context)).await,
+            (None, _) => Box::pin(stepbox_sandbox::send_mail(context)).await,
         })
     }
 
@@ -223,9 +216,12 @@ impl SandboxExecutor {
             )),
             None => Ok(()),
         };
-        match spec.callee.export() {
-            Some(export) => export.signature.effects.iter().try_for_each(|effect| check_grant(&effect.kind))?,
-            None => check_grant(&EffectKind::Mail)?,
+        match &spec.callee {
+            Callee::Function(export) => {
+                export.signature.effects.iter().try_for_each(|effect| check_grant(&effect.kind))?
+            }
+            Callee::Http(call) => check_grant(&call.effect().kind)?,
+            Callee::Mail | Callee::Flow { .. } => check_grant(&EffectKind::Mail)?,
         }
         if !spec.is_compensation && self.parts.quotas.storage(policy.limits.storage) == Storage::Exhausted {
             return Err(Storage::failure());
@@ -237,7 +233,7 @@ impl SandboxExecutor {
     async fn cached(&self, key: [u8; 32]) -> Option<AttemptResult> {
         let env = &self.parts.env;
         let output = env.store().cached(&env.name, key, env.clock().now()).await.ok()??;
-        self.before_handling(output.len() as u64).await;
+        self.parts.before_handling(output.len() as u64).await;
         Some(AttemptResult::cached(output.parse::<Json>().ok()?.compacted()))
     }
 
@@ -341,8 +337,17 @@ impl SandboxExecutor {
     }
 }
 
-fn cache_key(export: &Export, spec: &AttemptSpec) -> [u8; 32] {
-    let args = spec.args.with_sorted_keys();
-    let Export { signature, function, .. } = export;
-    Sha256::digest(format!("{} {:?} {} {args}", signature.digest, function.interface, function.name)).into()
+/// It covers all that decides the output. Stored entries have it, so the way that it is made must not change.
+fn cache_key(spec: &AttemptSpec) -> Option<[u8; 32]> {
+    let callee = match &spec.callee {
+        Callee::Function(Export { signature, function, effects, is_narrowed, .. }) => {
+            let narrowed = effects.iter().map(|effect| format!(" +{}", effect.name()));
+            let narrowed =
+                if *is_narrowed { format!(" narrowed{}", narrowed.collect::<String>()) } else { String::new() };
+            format!("{} {:?} {}{narrowed}", signature.digest, function.interface, function.name)
+        }
+        Callee::Http(call) => format!("http {:?} {:?}", call.accept, call.body_type.as_ref().map(ToString::to_string)),
+        Callee::Mail | Callee::Flow { .. } => return None,
+    };
+    Some(Sha256::digest(format!("{callee} {}", spec.args.with_sorted_keys())).into())
 }

@@ -8,7 +8,6 @@ use stepbox_core::json::{Digest, Json};
 use stepbox_core::machine::{Machine, Spawn, Start};
 use stepbox_core::protocol::{CommitRequest, RunChange};
 use stepbox_core::trace::TraceContext;
-use stepbox_core::value;
 use stepbox_store::{Commit, CommitError, RunId, RunWrite};
 
 use super::context::RunContext;
@@ -109,7 +108,7 @@ impl Committer {
     fn child_run(&self, runs: &RunContext, path: &[String], input: Json, trace: TraceContext) -> Option<Machine> {
         let child = self.flow.as_ref()?.descend(path)?;
         // An item from `json` that does not fit fails the new run where it is used, and is not lost.
-        let input = value::conform(&input, &child.flow.input).unwrap_or(input);
+        let input = child.flow.admit(&input).unwrap_or(input);
         let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
         let (_, machine) = runs.new_run(child, input, start);
         Some(machine)

@@ -184,8 +184,13 @@ impl Driver {
         let tenant = &self.runs.env;
         let policy = tenant.policy();
         let storage = self.runs.quotas.storage(policy.limits.storage);
-        let env =
-            Env { now: tenant.clock().now(), policy: &policy, public_url: &tenant.settings().public_url, storage };
+        let env = Env {
+            now: tenant.clock().now(),
+            policy: &policy,
+            public_url: &tenant.settings().public_url,
+            storage,
+            long_work: &tenant.account.cpu,
+        };
         self.protocol.step(&Moment { env, instant: tenant.clock().instant() }, actions)
     }
 

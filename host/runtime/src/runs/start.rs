@@ -25,14 +25,6 @@ pub(crate) enum Started {
     Existing(RunId),
 }
 
-impl Started {
-    pub(crate) fn id(&self) -> RunId {
-        match self {
-            Self::New(id, _) | Self::Existing(id) => *id,
-        }
-    }
-}
-
 /// What a new run's driver says of it, which spares reads of the store.
 #[derive(Debug)]
 pub(crate) struct StartReceipt {

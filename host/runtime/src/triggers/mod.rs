@@ -3,5 +3,7 @@
 
 mod consumer;
 mod cron;
+pub(crate) mod delivery;
 mod jetstream;
+pub(crate) mod signature;
 pub(crate) mod supervisor;

@@ -92,6 +92,7 @@ struct LinkedFunction {
 
 impl LinkedFunction {
     async fn call(&self, attempt: &Attempt, params: &[Val]) -> Result<Json, Failure> {
+        attempt.require(&self.effect.kind)?;
         let args = self.arguments(attempt, params)?;
         let args_text = args.to_string();
         attempt.check_payload("the call's arguments", args_text.len())?;

@@ -39,6 +39,7 @@ enum Change {
 
 impl MountedPath {
     fn new(attempt: &Attempt, path: &str, mode: Mode) -> Result<Self, Failure> {
+        attempt.require(if matches!(mode, Mode::Read) { &EffectKind::FilesRead } else { &EffectKind::FilesWrite })?;
         let quoted = quote(path);
         if path.len() > MAX_PATH_BYTES || path.contains('\0') {
             return Err(invalid(format!("the path {quoted} is longer than {MAX_PATH_BYTES} bytes or holds a NUL")));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use stepbox_core::effect::Isolation;
+use stepbox_core::effect::{EffectKind, Isolation};
 use stepbox_core::failure::Failure;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
 use stepbox_core::text::quote;
@@ -160,10 +160,12 @@ fn check_key(key: &str) -> Result<(), Failure> {
 
 impl host::kv_read::Host for Guest {
     async fn get(&mut self, key: String) -> HostResult<Option<Vec<u8>>> {
+        self.attempt.require(&EffectKind::KvRead)?;
         Ok(self.kv.get(&self.attempt, &key).await?.map(|value| value.to_vec()))
     }
 
     async fn keys(&mut self, prefix: String, after: Option<String>, limit: u32) -> HostResult<Vec<String>> {
+        self.attempt.require(&EffectKind::KvRead)?;
         let scan = Scan { prefix, after, limit: limit.min(MAX_LISTED) };
         Ok(self.kv.list(&self.attempt, scan).await?)
     }
@@ -171,15 +173,18 @@ impl host::kv_read::Host for Guest {
 
 impl host::kv_write::Host for Guest {
     async fn set(&mut self, key: String, value: Vec<u8>) -> HostResult<()> {
+        self.attempt.require(&EffectKind::KvWrite)?;
         self.attempt.check_payload("the value", value.len())?;
         Ok(self.kv.write(&self.attempt, key, Write::Set(value.into()))?)
     }
 
     async fn delete(&mut self, key: String) -> HostResult<()> {
+        self.attempt.require(&EffectKind::KvWrite)?;
         Ok(self.kv.write(&self.attempt, key, Write::Delete)?)
     }
 
     async fn add(&mut self, key: String, delta: i64) -> HostResult<i64> {
+        self.attempt.require(&EffectKind::KvWrite)?;
         Ok(self.kv.add(&self.attempt, key, delta).await?)
     }
 }

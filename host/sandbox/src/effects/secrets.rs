@@ -1,5 +1,6 @@
 //! `secrets`: the values that the policy marks as readable.
 
+use stepbox_core::effect::EffectKind;
 use stepbox_core::text::{is_name, quote};
 
 use super::{HostResult, denied, host};
@@ -7,6 +8,7 @@ use crate::guest::Guest;
 
 impl host::secrets::Host for Guest {
     async fn get(&mut self, name: String) -> HostResult<String> {
+        self.attempt.require(&EffectKind::Secrets)?;
         let access = &self.attempt.context.access;
         let is_readable = access.policy().secrets.get(&name).is_some_and(|secret| secret.readable);
         if !is_readable {

@@ -1,6 +1,7 @@
 //! `stages`: gathers the steps that an attempt adds. They are checked together once it has succeeded.
 
 use stepbox_core::document::MAX_BYTES;
+use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
 
@@ -48,7 +49,8 @@ impl AddedSteps {
 impl host::stages::Host for Guest {
     async fn append(&mut self, steps: String) -> HostResult<()> {
         let allowed = self.attempt.context.spec.may_grow.is_some();
-        if let Err(refusal) = self.stages.add(&steps, allowed) {
+        if let Err(refusal) = self.attempt.require(&EffectKind::Stages).and_then(|()| self.stages.add(&steps, allowed))
+        {
             self.stages.first_refusal.get_or_insert_with(|| refusal.clone());
             return Err(refusal.into());
         }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stepbox::Failure;
 use stepbox_core::check::{Context, check};
 use stepbox_core::flow::Callee;
+use stepbox_core::flow::expr::InPlace;
 use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::{AttemptSpec, Command, Env, Machine, Start, Storage};
 use stepbox_sandbox::{Access, Artifacts, AttemptContext, AttemptHost, LinkedComponent, Sandbox, engine_config};
@@ -73,6 +74,7 @@ impl SandboxedGuest {
             policy: &policy,
             public_url: "",
             storage: Storage::HasRoom,
+            long_work: &InPlace,
         });
         let Command::Attempt(spec) = advance.commands[0].clone() else { unreachable!("the flow begins with a call") };
         Self { sandbox, loaded, access: Access::new("bench".into(), policy, None).into(), spec }

@@ -2,8 +2,12 @@
 
 use std::process::Command;
 
+use axum::Router;
+use axum::extract::Path;
+use axum::routing::get;
 use serde_json::json;
 use stepbox_tests::{Said, Server, has, root, until};
+use tokio::net::TcpListener;
 
 use crate::builds::Build;
 
@@ -16,6 +20,22 @@ steps:
   - { id: b, uses: GUEST.add-one, with: { n: '{steps.a}' } }
   - { id: c, uses: GUEST.add-one, with: { n: '{steps.b}' } }
   - { id: done, set: { n: '{steps.c}' } }";
+
+const THREE_SETS: &str = "
+input: { n: u32 }
+steps:
+  - { id: a, set: { n: '{input.n * 3 - 1}' } }
+  - { id: b, set: { n: '{(record.n + 4) / 2}' } }
+  - { id: c, set: { n: '{record.n % 10 + 1}' } }
+  - { id: done, set: { n: '{record.n}' } }";
+
+const THREE_REQUESTS: &str = "
+input: { n: u32 }
+steps:
+  - { id: a, http: { url: '{vars.api}/add-one/{input.n}', type: u32 } }
+  - { id: b, http: { url: '{vars.api}/add-one/{steps.a.body}', type: u32 } }
+  - { id: c, http: { url: '{vars.api}/add-one/{steps.b.body}', type: u32 } }
+  - { id: done, set: { n: '{steps.c.body}' } }";
 
 /// Runs a second, and latencies in milliseconds.
 #[derive(Debug, Clone, Copy)]
@@ -52,6 +72,32 @@ pub(crate) async fn three_steps(build: &Build, guest: &str, policy: &str, databa
     let server = server.await;
     server.deploy("three", &THREE_STEPS.replace("GUEST", guest)).await;
     has!(server.run("three", json!({ "n": 1 })).await["record"], { "n": 4 });
+    server
+}
+
+/// A server whose flow `three` calculates with expressions.
+pub(crate) async fn three_sets(build: &Build) -> Server {
+    without_guests(build, "", THREE_SETS).await
+}
+
+/// A server whose flow `three` asks a server in this process to add one.
+pub(crate) async fn three_requests(build: &Build) -> Server {
+    let listener = TcpListener::bind("127.0.0.1:0").await.expect("a port");
+    let url = format!("http://{}", listener.local_addr().expect("an address"));
+    let add_one = async |Path(n): Path<u32>| (n + 1).to_string();
+    tokio::spawn(axum::serve(listener, Router::new().route("/add-one/{n}", get(add_one))).into_future());
+    let policy = format!("effects = ['http-read']\nvars = {{ api = '{url}' }}\n[[http]]\norigin = '{url}'\n");
+    without_guests(build, &policy, THREE_REQUESTS).await
+}
+
+async fn without_guests(build: &Build, policy: &str, steps: &str) -> Server {
+    let server = Server::with(policy, |cli, serve| {
+        let mut command = build.stepbox(cli, serve);
+        command.current_dir(cli.folder.path());
+        command
+    });
+    let server = server.await;
+    server.deploy("three", &format!("format: 2{steps}")).await;
     server
 }
 

@@ -18,8 +18,19 @@ use self::builds::Builds;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 10] =
-    ["attempt", "growth", "fairness", "neighbours", "stepbox", "postgres", "peers", "waiting", "stored", "endurance"];
+const PARTS: [&str; 11] = [
+    "attempt",
+    "growth",
+    "fairness",
+    "neighbours",
+    "stepbox",
+    "expressions",
+    "postgres",
+    "peers",
+    "waiting",
+    "stored",
+    "endurance",
+];
 
 /// What to measure, and for how long.
 struct Plan {

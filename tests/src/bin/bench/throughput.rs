@@ -6,7 +6,7 @@ use stepbox_tests::{Postgres, Said, Server, root};
 
 use crate::Plan;
 use crate::builds::{Build, take_turns};
-use crate::load::{Figures, POLICY, measure, three_steps};
+use crate::load::{Figures, POLICY, measure, three_requests, three_sets, three_steps};
 use crate::report::Report;
 
 /// The name of each workload, and its guest. PostgreSQL gets the first three.
@@ -31,7 +31,7 @@ struct Throughput<'a> {
     database_costs: Report,
 }
 
-/// Measures those of the parts `stepbox`, `postgres` and `peers` that are in `parts`.
+/// Measures those of the parts `stepbox`, `expressions`, `postgres` and `peers` that are in `parts`.
 pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
     let mut throughput = Throughput {
         plan,
@@ -48,6 +48,9 @@ pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
             for (name, guest) in WORKLOADS {
                 throughput.on_sqlite(name, guest).await;
             }
+        }
+        if parts.contains(&"expressions") {
+            throughput.without_guests().await;
         }
         if parts.contains(&"postgres") {
             for (name, guest) in &WORKLOADS[..3] {
@@ -70,6 +73,26 @@ impl Throughput<'_> {
             let one_client = measure(server, 1, self.seconds).await;
             let many_clients = measure(server, 64, self.seconds).await;
             self.add(build, format!("SQLite, {workload}"), one_client, many_clients);
+        }
+    }
+
+    /// A baseline may lack format 2, so these take turns with this build's pure steps.
+    async fn without_guests(&mut self) {
+        let build = &self.plan.builds.all()[0];
+        let servers = [
+            ("pure, beside the next two", three_steps(build, "add", POLICY, None).await),
+            ("set with arithmetic", three_sets(build).await),
+            ("http to loopback", three_requests(build).await),
+        ];
+        for (_, server) in &servers {
+            measure(server, 64, 1).await;
+        }
+        for _ in 0..self.plan.full_or_short(1, 5) {
+            for (workload, server) in &servers {
+                let one_client = measure(server, 1, self.seconds).await;
+                let many_clients = measure(server, 64, self.seconds).await;
+                self.add(build, format!("SQLite, {workload}"), one_client, many_clients);
+            }
         }
     }
 

@@ -4,6 +4,7 @@ mod http;
 mod limits;
 mod mail;
 mod triggers;
+mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -141,6 +142,10 @@ impl Reader<'_> {
     /// The name under the key `secret`, which `[secrets]` must hold.
     fn secret_name(&mut self, fields: Fields<'_>) -> Option<String> {
         let node = self.problems.required(fields, "secret")?;
+        self.known_secret(node)
+    }
+
+    fn known_secret(&mut self, node: &Node) -> Option<String> {
         let name = self.problems.text(node)?;
         if !self.secrets.contains_key(name) {
             let message = format!("`[secrets]` has no {}", quote(name));

@@ -18,10 +18,11 @@ impl Reader<'_> {
     }
 
     fn hook(&mut self, node: &Node) -> Option<HookGrant> {
-        let fields = self.problems.fields(node, &["flow", "sha256"])?;
+        let fields = self.problems.fields(node, &["flow", "sha256", "verify"])?;
         let flow = self.problems.needed(fields, "flow", Problems::name);
         let sha256 = self.sha256(fields, "hook");
-        Some(HookGrant { flow: flow?.into(), sha256: sha256? })
+        let verify = fields.get("verify").and_then(|node| self.verification(node));
+        Some(HookGrant { flow: flow?.into(), sha256: sha256?, verify })
     }
 
     fn nats(&mut self, node: &Node) -> Option<Nats> {

@@ -124,7 +124,15 @@ impl<'a> Exchange<'a> {
     async fn send(&self, request: Request) -> Result<Hop<'a>, Failure> {
         let context = &self.attempt.context;
         let rules = &context.access.policy().http;
-        let grant = find_grant(rules, &request, self.interface != Interface::HttpRead)?;
+        let may_write = self.interface != Interface::HttpRead && context.spec.callee.allows(&EffectKind::HttpWrite);
+        if !may_write {
+            self.attempt.require(if request.has_safe_method() {
+                &EffectKind::HttpRead
+            } else {
+                &EffectKind::HttpWrite
+            })?;
+        }
+        let grant = find_grant(rules, &request, may_write)?;
         let client = Client::for_entry(&context.access, grant.entry).await?;
         let mut wire = request.to_wire()?;
         self.add_policy_headers(&rules[grant.entry], wire.headers_mut()).await?;

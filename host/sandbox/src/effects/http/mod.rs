@@ -6,6 +6,7 @@ mod connector;
 mod exchange;
 mod request;
 mod response;
+pub(crate) mod step;
 mod timeouts;
 
 use bytes::Bytes;

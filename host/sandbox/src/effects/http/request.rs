@@ -63,6 +63,14 @@ impl Request {
         Ok(Self { method: parse_method(method)?, url: parse_url(url)?, headers: parse_headers(headers)?, body })
     }
 
+    /// Adds to what the URL has there already.
+    pub(super) fn add_to_query(&mut self, pairs: &[(&str, String)]) -> Result<(), Failure> {
+        if !pairs.is_empty() {
+            self.url.query_pairs_mut().extend_pairs(pairs);
+        }
+        check_url_length(self.url.as_str())
+    }
+
     pub(super) fn has_safe_method(&self) -> bool {
         matches!(self.method, Method::GET | Method::HEAD)
     }
@@ -158,10 +166,15 @@ fn parse_method(text: &str) -> Result<Method, Failure> {
     }
 }
 
-fn parse_url(text: &str) -> Result<Url, Failure> {
+fn check_url_length(text: &str) -> Result<(), Failure> {
     if text.len() > MAX_URL_BYTES {
         return Err(invalid(format!("the URL is longer than {MAX_URL_BYTES} bytes")));
     }
+    Ok(())
+}
+
+fn parse_url(text: &str) -> Result<Url, Failure> {
+    check_url_length(text)?;
     Url::parse(text).map_err(|why| invalid(format!("{} is not a URL: {why}", quote(text))))
 }
 
@@ -180,7 +193,7 @@ fn parse_headers<'h>(pairs: impl Iterator<Item = (&'h str, &'h [u8])>) -> Result
         // Servers that follow CGI take `_` and `-` for the same.
         let normalized = name.as_str().replace('_', "-");
         if FORBIDDEN_HEADERS.contains(&normalized.as_str()) {
-            let message = format!("a guest may not set the header `{name}`; `headers` in an `[[http]]` entry can");
+            let message = format!("a step may not set the header `{name}`; `headers` in an `[[http]]` entry can");
             return Err(denied(message));
         }
         headers.append(name, value);

@@ -6,7 +6,7 @@ use email_encoding::headers::writer::EmailWriter;
 use email_encoding::headers::{quoted_string, rfc2047};
 use lettre::Address;
 use lettre::message::header::{self, HeaderName, HeaderValue, Headers};
-use lettre::message::{Body, Mailbox};
+use lettre::message::{Body, Mailbox, MultiPart, SinglePart};
 use stepbox_core::failure::Failure;
 use stepbox_core::text::{cut, quote};
 
@@ -24,12 +24,17 @@ const MAX_PLAIN_SUBJECT_BYTES: usize = 900;
 const MAX_PLAIN_NAME_BYTES: usize = 200;
 
 /// A mail as a guest or a `notify` step gives it.
+#[derive(Default)]
 pub(super) struct Draft {
     /// The same in every attempt. It becomes the Message-ID.
     pub id: String,
     pub to: Vec<String>,
+    pub cc: Vec<String>,
+    pub reply_to: Vec<String>,
     pub subject: String,
-    pub body: String,
+    /// In plain text. A mail has this, `html` or both.
+    pub body: Option<String>,
+    pub html: Option<String>,
 }
 
 /// A mail that is ready to be sent.
@@ -43,29 +48,54 @@ pub(super) struct Mail {
 
 /// Takes time in proportion to the size of the draft.
 pub(super) fn compose(from: &str, draft: Draft) -> Result<Mail, Failure> {
-    let count = draft.to.len();
+    let count = draft.to.len() + draft.cc.len();
     if !(1..=MAX_RECIPIENTS).contains(&count) {
         return Err(invalid(format!("a mail needs 1 to {MAX_RECIPIENTS} recipients, and this one has {count}")));
     }
     let from = parse_mailbox(from)
         .ok_or_else(|| Failure::defect("invalid", format!("`mail.from` is not an address: {}", quote(from))))?;
-    let to: Vec<Mailbox> = draft.to.iter().map(|text| parse_recipient(text)).collect::<Result<_, _>>()?;
-    let parts = [&draft.id, &draft.subject, &draft.body].into_iter().chain(&draft.to);
-    let fingerprint = hash_parts(parts.map(String::as_bytes));
+    if draft.reply_to.len() > MAX_RECIPIENTS {
+        return Err(invalid(format!("`replyTo` has at most {MAX_RECIPIENTS} addresses")));
+    }
+    let parse_all = |texts: &[String]| texts.iter().map(|text| parse_recipient(text)).collect::<Result<Vec<_>, _>>();
+    let (to, cc, reply_to) = (parse_all(&draft.to)?, parse_all(&draft.cc)?, parse_all(&draft.reply_to)?);
+    let texts = [&draft.id, &draft.subject].into_iter().chain(&draft.body).chain(&draft.html);
+    let fingerprint = hash_parts(texts.chain(&draft.to).chain(&draft.cc).map(String::as_bytes));
 
-    let body = Body::new(with_crlf_line_ends(&draft.body));
-    let mut headers = addressing_headers(&from, &to, draft.subject)
+    let mut headers = addressing_headers(&from, [("To", &to), ("Cc", &cc), ("Reply-To", &reply_to)], draft.subject)
         .map_err(|why| invalid(format!("the mail cannot be made: {why}")))?;
     headers.set(header::MessageId::from(format!("<{}@{}>", draft.id, from.email.domain())));
     headers.set(header::Date::now());
     headers.set(header::MIME_VERSION_1_0);
-    headers.set(header::ContentType::TEXT_PLAIN);
-    headers.set(body.encoding());
 
-    let mut content = format!("{headers}\r\n").into_bytes();
-    content.extend_from_slice(body.as_ref());
-    let recipients = to.into_iter().map(|mailbox| mailbox.email).collect();
+    // The part's own headers follow those of the mail.
+    let content = [headers.to_string().into_bytes(), formatted_part(draft.body, draft.html)].concat();
+    let mut recipients: Vec<Address> = to.into_iter().map(|mailbox| mailbox.email).collect();
+    for mailbox in cc {
+        if !recipients.contains(&mailbox.email) {
+            recipients.push(mailbox.email);
+        }
+    }
     Ok(Mail { sender: from.email, recipients, content, fingerprint })
+}
+
+/// The headers that describe the content, an empty line, and the content.
+fn formatted_part(text: Option<String>, html: Option<String>) -> Vec<u8> {
+    let body = |content: &str| Body::new(with_crlf_line_ends(content));
+    let part = |content_type, content: &str| SinglePart::builder().header(content_type).body(body(content));
+    let (content_type, content) = match (text, html) {
+        (Some(text), Some(html)) => {
+            let plain = MultiPart::alternative().singlepart(part(header::ContentType::TEXT_PLAIN, &text));
+            return plain.singlepart(part(header::ContentType::TEXT_HTML, &html)).formatted();
+        }
+        (None, Some(html)) => (header::ContentType::TEXT_HTML, body(&html)),
+        (text, None) => (header::ContentType::TEXT_PLAIN, body(&text.unwrap_or_default())),
+    };
+    // lettre would end a single part with a line break that the text does not have.
+    let mut headers = Headers::new();
+    headers.set(content_type);
+    headers.set(content.encoding());
+    [format!("{headers}\r\n").as_bytes(), content.as_ref()].concat()
 }
 
 fn parse_recipient(text: &str) -> Result<Mailbox, Failure> {
@@ -82,10 +112,16 @@ fn with_crlf_line_ends(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n").replace('\n', "\r\n")
 }
 
-fn addressing_headers(from: &Mailbox, to: &[Mailbox], subject: String) -> Result<Headers, fmt::Error> {
+fn addressing_headers(
+    from: &Mailbox,
+    lists: [(&'static str, &[Mailbox]); 3],
+    subject: String,
+) -> Result<Headers, fmt::Error> {
     let mut headers = Headers::new();
     headers.insert_raw(encoded_header("From", |writer| write_mailbox(from, writer))?);
-    headers.insert_raw(encoded_header("To", |writer| write_one_mailbox_a_line(to, writer))?);
+    for (name, mailboxes) in lists.into_iter().filter(|(_, mailboxes)| !mailboxes.is_empty()) {
+        headers.insert_raw(encoded_header(name, |writer| write_one_mailbox_a_line(mailboxes, writer))?);
+    }
 
     let subject = cut(subject, MAX_SUBJECT_BYTES).replace(char::is_control, " ");
     if subject.len() > MAX_PLAIN_SUBJECT_BYTES {

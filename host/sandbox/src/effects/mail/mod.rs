@@ -25,20 +25,30 @@ const MAX_REASON_BYTES: usize = 200;
 
 impl host::mail::Host for Guest {
     async fn send(&mut self, to: Vec<String>, subject: String, body: String) -> HostResult<()> {
+        self.attempt.require(&EffectKind::Mail)?;
         let id = self.attempt.idempotency_key(&[to.join("\n").as_bytes(), subject.as_bytes(), body.as_bytes()])?;
-        Ok(send(&self.attempt, Draft { id, to, subject, body }).await?)
+        Ok(send(&self.attempt, Draft { id, to, subject, body: Some(body), ..Draft::default() }).await?)
     }
 }
 
 pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
     let spec = &attempt.context.spec;
-    let text = |key: &str| spec.args[key].as_str().unwrap_or_default().to_owned();
-    let to = match &spec.args["to"] {
-        Json::Array(recipients) => recipients.iter().map(value::print).collect(),
+    let text = |key: &str| spec.args[key].as_str().map(String::from);
+    let addresses = |key: &str| match &spec.args[key] {
+        Json::Array(addresses) => addresses.iter().map(value::print).collect(),
         Json::Null => Vec::new(),
-        recipient => vec![value::print(recipient)],
+        address => vec![value::print(address)],
     };
-    send(attempt, Draft { id: spec.idempotency_key.clone(), to, subject: text("subject"), body: text("body") }).await
+    let draft = Draft {
+        id: spec.idempotency_key.clone(),
+        to: addresses("to"),
+        cc: addresses("cc"),
+        reply_to: addresses("replyTo"),
+        subject: text("subject").unwrap_or_default(),
+        body: text("body"),
+        html: text("html"),
+    };
+    send(attempt, draft).await
 }
 
 /// Succeeds once the relay has taken the mail for every recipient. One that it refuses does not hold up the others.
@@ -47,8 +57,8 @@ async fn send(attempt: &Attempt, draft: Draft) -> Result<(), Failure> {
     let Some(relay) = &access.policy().mail else {
         return Err(denied("mail is denied: the policy has no `[mail]`"));
     };
-    attempt.check_payload("the mail's body", draft.body.len())?;
-    let target = cut(draft.to.join(", "), MAX_TARGET_BYTES);
+    attempt.check_payload("the mail's body", draft.body.iter().chain(&draft.html).map(String::len).sum())?;
+    let target = cut([&draft.to[..], &draft.cc].concat().join(", "), MAX_TARGET_BYTES);
     let from = relay.from.clone();
     let mail = run_blocking(move || compose::compose(&from, draft)).await?;
 

@@ -1,0 +1,178 @@
+//! Checks the request of an `http` step, fallback or compensation.
+
+use url::Url;
+
+use super::Checker;
+use super::expr::{Site, Typed};
+use crate::diagnostic::{Code, Problems, Span};
+use crate::document::{Fields, Node};
+use crate::expression::Root;
+use crate::flow::expr::{Escaping, Expr};
+use crate::flow::http::{BODY_KEYS, BYTES_KEY, HttpCall};
+use crate::json::Json;
+use crate::policy::Policy;
+use crate::text::{is_token, quote, suggest};
+use crate::types::Type;
+
+const KEYS: &[&str] = &["method", "url", "query", "headers", "json", "form", "body", "accept", "type"];
+const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+const MAX_METHOD_BYTES: usize = 32;
+
+impl Checker<'_> {
+    /// All of a request that needs no values. `step` is the index of the step that it belongs to.
+    pub(super) fn resolve_http(&mut self, node: &Node, step: usize) -> Option<HttpCall> {
+        if self.declared[step].is_added {
+            let help = "import `http-read` or `http-write` in a component, and add a step that uses it";
+            self.problems.add(Code::EffectNotGranted, node.first_key_span(), "an added step may not use `http`", help);
+        }
+        let fields = self.problems.fields(node, KEYS)?;
+        let method = match fields.get("method") {
+            Some(method) => self.problems.parsed(method, "a method is a constant, such as `POST`", parse_method)?,
+            None => "GET".into(),
+        };
+        let statuses = match fields.get("accept") {
+            Some(status) if status.scalar().is_some() => std::slice::from_ref(status),
+            list => self.problems.list(list),
+        };
+        let accept =
+            statuses.iter().filter_map(|status| Some(self.problems.count(status, 400..=599)? as u16)).collect();
+        Some(HttpCall::new(method, accept, fields.get("type").map(|ty| self.read_type(ty))))
+    }
+
+    /// The arguments of the request under `node`.
+    pub(super) fn http_arguments(&mut self, node: &Node, http: &HttpCall, site: &Site) -> Option<Expr> {
+        // Its keys have been reported already.
+        let fields = Problems::default().fields(node, KEYS)?;
+        let url = self.problems.required(fields, "url")?;
+        let mut args =
+            vec![("method", Expr::Constant(http.method.as_str().into())), ("url", self.url(url, http, site))];
+        for key in ["query", "headers"] {
+            args.extend(fields.get(key).map(|node| (key, self.pairs(node, key, site))));
+        }
+        args.extend(self.request_body(fields, http, site));
+        Some(Expr::Map(args.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+    }
+
+    fn url(&mut self, node: &Node, http: &HttpCall, site: &Site) -> Expr {
+        let parts = match self.expr(node, &Type::String, site) {
+            Expr::Text(parts, _) => parts,
+            whole => vec![whole],
+        };
+        if let Some(start) = parts[0].as_constant().and_then(Json::as_str)
+            && !["http://", "https://"].iter().any(|scheme| start.to_ascii_lowercase().starts_with(scheme))
+        {
+            let help = "begin it with `https://`, or with a placeholder such as `{vars.api}`";
+            self.problems.add(Code::InvalidValue, node.span, format!("{} begins no HTTP URL", quote(start)), help);
+        }
+        if let Some(policy) = self.context.policy {
+            self.check_request_is_granted(node.span, known_origin(&parts, policy), http, policy);
+        }
+        Expr::Text(parts, Escaping::Url)
+    }
+
+    fn check_request_is_granted(&mut self, span: Span, url: Option<Url>, http: &HttpCall, policy: &Policy) {
+        let effect = http.effect();
+        let grant = effect.name();
+        if policy.denies(None, grant).is_some() {
+            let message = format!("`http` sends a {}, but the policy does not grant `{grant}`", http.method);
+            let help = format!("add \"{grant}\" to `effects` in the tenant's policy");
+            self.problems.add(Code::EffectNotGranted, span, message, help);
+        }
+        let Some(url) = url else { return };
+        if !policy.http.iter().any(|rule| rule.has_origin(&url) && if http.is_read() { rule.read } else { rule.write })
+        {
+            let origin = url.origin().ascii_serialization();
+            let message = format!("the policy allows no {} to {}", http.method, quote(&origin));
+            let help = format!(
+                "add `[[http]]` with `origin = \"{origin}\"` and `effects = [\"{grant}\"]` to the tenant's policy"
+            );
+            self.problems.add(Code::EffectNotGranted, span, message, help);
+        }
+    }
+
+    /// A query, a form or headers: a map whose values are scalars, or lists of them.
+    fn pairs(&mut self, node: &Node, key: &str, site: &Site) -> Expr {
+        let Typed { expr, ty } = self.structured(node, site);
+        let is_flat = |ty: &Type| !matches!(ty.without_option(), Type::Record(_) | Type::List(_) | Type::Tuple(_));
+        match ty.without_option() {
+            Type::Json if !matches!(&expr, Expr::Constant(value) if !value.is_null()) => {}
+            Type::Record(fields) => {
+                for (name, ty) in fields.iter() {
+                    let item = if let Type::List(item) = ty.without_option() { item } else { ty };
+                    let span = node.get(name).map_or(node.span, |value| value.span);
+                    if !is_flat(item) {
+                        let message = format!("a value in `{key}` cannot be {}", ty.quoted());
+                        self.problems.add(
+                            Code::TypeMismatch,
+                            span,
+                            message,
+                            "make text of it, as with `json.encode(…)`",
+                        );
+                    } else if key == "headers" && !is_token(name) {
+                        let message = format!("{} is not a header name", quote(name));
+                        self.problems.add(Code::InvalidValue, span, message, "use letters, digits and `-`");
+                    }
+                }
+            }
+            _ => {
+                self.problems.add(Code::TypeMismatch, node.span, format!("`{key}` is a map"), "write `{ name: value }`")
+            }
+        }
+        expr
+    }
+
+    fn request_body(&mut self, fields: Fields<'_>, http: &HttpCall, site: &Site) -> Option<(&'static str, Expr)> {
+        let mut given = BODY_KEYS.into_iter().filter_map(|key| Some((key, fields.get(key)?)));
+        let (key, node) = given.next()?;
+        if let Some((second, _)) = given.next() {
+            return self.problems.invalid(
+                fields.span(second),
+                "a request has one body",
+                "give `json`, `form` or `body`",
+            );
+        }
+        if http.is_read() {
+            let message = format!("a {} has no body", http.method);
+            return self.problems.invalid(fields.span(key), message, "add `method: POST`, or use `query`");
+        }
+        Some(match key {
+            "json" => (key, self.expr(node, &Type::Json, site)),
+            "form" => (key, self.pairs(node, key, site)),
+            _ => self.text_or_bytes(node, site),
+        })
+    }
+
+    fn text_or_bytes(&mut self, node: &Node, site: &Site) -> (&'static str, Expr) {
+        if let Some(text) = node.as_str().filter(|text| !text.contains(['{', '}'])) {
+            return ("body", Expr::Constant(text.into()));
+        }
+        let Typed { expr, ty } = self.structured(node, site);
+        if ty != Type::Bytes && (!ty.fits(&Type::String) || matches!(expr, Expr::Map(_))) {
+            let message = format!("`body` is text or bytes, and this is {}", ty.quoted());
+            self.problems.add(Code::TypeMismatch, node.span, message, "put it under `json` or `form`");
+        }
+        (if ty == Type::Bytes { BYTES_KEY } else { "body" }, expr)
+    }
+}
+
+fn parse_method(text: &str) -> Result<String, String> {
+    let method = text.to_ascii_uppercase();
+    // Others, such as WebDAV's, are sent as they are. They count as writes.
+    let is_valid = is_token(text) && text.len() <= MAX_METHOD_BYTES && !["CONNECT", "TRACE"].contains(&&*method);
+    if is_valid { Ok(method) } else { Err(format!("{} is not a method; {}", quote(text), suggest(text, METHODS))) }
+}
+
+/// A URL with the origin that `parts` have, if the flow and the policy spell that out.
+fn known_origin(parts: &[Expr], policy: &Policy) -> Option<Url> {
+    let first = match &parts[0] {
+        Expr::Placeholder(placeholder) => match placeholder.term.root()? {
+            Root::Var(name) => policy.vars.get(name)?,
+            _ => return None,
+        },
+        other => other.as_constant()?,
+    };
+    let constants: Vec<&str> = parts[1..].iter().map_while(|part| part.as_constant()?.as_str()).collect();
+    let start = [first.as_str()?, &constants.concat()].concat();
+    let has_whole_origin = 1 + constants.len() == parts.len() || start.split_once("://")?.1.contains(['/', '?']);
+    Url::parse(&start).ok().filter(|url| has_whole_origin && matches!(url.scheme(), "http" | "https"))
+}

@@ -1,0 +1,119 @@
+//! The `http` step: its arguments to a request, and the response to its output.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::Response;
+use http::header::{self, HeaderValue};
+use stepbox_core::body;
+use stepbox_core::failure::{Failure, FailureClass};
+use stepbox_core::flow::http::{BYTES_KEY, HttpCall};
+use stepbox_core::json::Json;
+use stepbox_core::types::Type;
+use stepbox_core::value::{self, MAX_DEPTH};
+use url::form_urlencoded::Serializer;
+
+use super::{Interface, Request, exchange};
+use crate::context::Attempt;
+use crate::effects::invalid;
+
+/// How much of a refusal's body its failure keeps.
+const MAX_DETAIL_BYTES: usize = 2 << 10;
+
+/// The response, if its status counts as a success.
+pub(crate) async fn send(call: &HttpCall, attempt: &Attempt) -> Result<Response<Bytes>, Failure> {
+    let request = request(call, &attempt.context.spec.args)?;
+    let target = request.target();
+    let interface = if call.is_read() { Interface::HttpRead } else { Interface::HttpWrite };
+    let response = exchange(attempt, request, interface).await?;
+    let status = response.status().as_u16();
+    if status < 400 || call.accept.contains(&status) { Ok(response) } else { Err(refusal(&target, &response)) }
+}
+
+fn request(call: &HttpCall, args: &Json) -> Result<Request, Failure> {
+    let pairs = |key: &str| body::pairs(&args[key]).map_err(|why| invalid(format!("in `{key}`: {why}")));
+    let (content_type, content) = if let Some(json) = args.get("json") {
+        (Some(body::JSON), json.to_string().into_bytes())
+    } else if args.get("form").is_some() {
+        (Some(body::FORM), Serializer::new(String::new()).extend_pairs(pairs("form")?).finish().into_bytes())
+    } else if let Some(bytes) = args[BYTES_KEY].as_str() {
+        let bytes = BASE64_STANDARD.decode(bytes).map_err(|_| invalid("the body is not bytes"))?;
+        (Some("application/octet-stream"), bytes)
+    } else if let Some(text) = args.get("body") {
+        (Some(body::TEXT), value::print(text).into_bytes())
+    } else {
+        (None, Vec::new())
+    };
+
+    let headers = pairs("headers")?;
+    let headers = headers.iter().map(|(name, value)| (*name, value.as_bytes()));
+    let mut request = Request::new(&call.method, args["url"].as_str().unwrap_or_default(), headers, content.into())?;
+    if let Some(content_type) = content_type {
+        request.headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+    }
+    request.add_to_query(&pairs("query")?)?;
+    Ok(request)
+}
+
+/// Classed as the guests' helpers do. A server answers 409 while an earlier request with its key is under way.
+fn refusal(target: &str, response: &Response<Bytes>) -> Failure {
+    let status = response.status().as_u16();
+    let class = match status {
+        408 | 409 | 425 | 429 | 500.. => FailureClass::Temporary,
+        _ => FailureClass::Permanent,
+    };
+    let mut failure = Failure::new(class, format!("http-{status}"), format!("{target} was answered {status}"));
+    if !response.body().is_empty() {
+        let shown = &response.body()[..response.body().len().min(MAX_DETAIL_BYTES)];
+        failure = failure.with_detail(String::from_utf8_lossy(shown));
+    }
+    match header_text(response, &header::RETRY_AFTER).and_then(|seconds| seconds.trim().parse().ok()) {
+        Some(seconds) => failure.retry_after(Duration::from_secs(seconds)),
+        None => failure,
+    }
+}
+
+fn header_text<'r>(response: &'r Response<Bytes>, name: &header::HeaderName) -> Option<&'r str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// An error means that the body is not what the step says it is.
+pub(crate) fn output(call: &HttpCall, response: &Response<Bytes>) -> Result<Json, Failure> {
+    let status = response.status().as_u16();
+    let refuse =
+        |why: String| Failure::defect("invalid-output", format!("the answer has the status {status}, but {why}"));
+    let body = match &call.body_type {
+        None => untyped_body(response),
+        Some(_) if call.accept.contains(&status) => Json::Null,
+        Some(ty) => typed_body(response.body(), ty).map_err(refuse)?,
+    };
+    if body.depth() >= MAX_DEPTH {
+        return Err(refuse(format!("its body nests deeper than the limit of {}", MAX_DEPTH - 1)));
+    }
+    if call.gives_only_body {
+        return Ok(body);
+    }
+    let headers = response.headers().iter().map(|(name, value)| (name, String::from_utf8_lossy(value.as_bytes())));
+    Ok(Json::from_iter([("status", u64::from(status).into()), ("headers", body::headers(headers)), ("body", body)]))
+}
+
+fn untyped_body(response: &Response<Bytes>) -> Json {
+    let content = response.body();
+    if content.is_empty() {
+        return Json::Null;
+    }
+    let media_type = body::media_type(header_text(response, &header::CONTENT_TYPE).unwrap_or_default());
+    let json = body::may_be_json(&media_type, content).then(|| body::parse_json(content).ok());
+    json.flatten().unwrap_or_else(|| body::text(content))
+}
+
+fn typed_body(content: &[u8], ty: &Type) -> Result<Json, String> {
+    let body = match ty {
+        Type::String => return Ok(body::text(content)),
+        Type::Bytes => return Ok(BASE64_STANDARD.encode(content).into()),
+        _ if content.is_empty() => Json::Null,
+        _ => body::parse_json(content).map_err(|why| format!("its body is not JSON: {why}"))?,
+    };
+    value::conform_known_fields(&body, ty).map_err(|why| format!("its body does not fit `type`: {why}"))
+}
