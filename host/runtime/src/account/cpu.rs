@@ -25,6 +25,7 @@ use futures_util::task::AtomicWaker;
 use rustix::time::{ClockId, clock_gettime};
 use stepbox_core::flow::expr::LongWork;
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::fair::{FairSemaphore, TenantId};
 use crate::error::{Error, Result};
@@ -155,8 +156,10 @@ impl CpuAccount {
 
     /// Runs `work` on a background thread, in the tenant's turn. If the caller leaves before that, it never runs.
     pub(crate) async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-        // Boxed, since many futures that are made for each run could call this and few do.
-        Box::pin(self.in_background(work)).await.map_err(|why| Error::Unavailable(why.to_string()))
+        // In a task of its own, since the caller may be paced. It would then need a second turn to take up the first.
+        let account = self.clone();
+        let task = AbortOnDropHandle::new(tokio::spawn(async move { account.in_background(work).await }));
+        task.await.flatten().map_err(|why| Error::Unavailable(why.to_string()))
     }
 
     /// As [`Self::run`] for work on `bytes`, but on this thread if those are few.
@@ -340,6 +343,21 @@ mod tests {
             (before, std::thread::current().id())
         };
         cpu.pace(Duration::ZERO, Box::pin(work)).await
+    }
+
+    #[tokio::test]
+    async fn paced_work_in_the_background_can_wait_for_further_turns_there() {
+        let cpu = CpuAccount::new(Threads::new(), TenantId::unique());
+        let paced = |_| {
+            let account = cpu.clone();
+            let work = async move {
+                account.note_value(VERY_LARGE);
+                account.run(|| std::thread::sleep(SLICE)).await
+            };
+            cpu.pace(Duration::ZERO, Box::pin(work))
+        };
+        let all = futures_util::future::try_join_all((0..20).map(paced));
+        assert_eq!(tokio::time::timeout(Duration::from_secs(60), all).await.unwrap().unwrap().len(), 20);
     }
 
     #[tokio::test]
