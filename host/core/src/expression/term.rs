@@ -114,6 +114,6 @@ impl Term {
     }
 
     pub(super) fn is_empty_list(&self) -> bool {
-        matches!(&self.op, Op::List(items) if items.is_empty())
+        self.as_constant().and_then(Json::as_array).is_some_and(|items| items.is_empty())
     }
 }

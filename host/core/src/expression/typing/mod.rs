@@ -119,7 +119,8 @@ impl<'a> Typer<'a> {
 
     /// Notes that `operand` is used in a way that its type does not vouch for, if it is so.
     fn note_unchecked(&mut self, operand: &Typed) {
-        let is_certain = operand.term.as_constant().is_some() || matches!(operand.term.root(), Some(Root::Var(_)));
+        let is_scalar_constant = operand.term.as_constant().is_some_and(|value| value.as_array().is_none());
+        let is_certain = is_scalar_constant || matches!(operand.term.root(), Some(Root::Var(_)));
         self.can_fail |= !is_certain && may_surprise(&operand.ty);
     }
 
@@ -130,7 +131,10 @@ impl<'a> Typer<'a> {
     fn list(&mut self, span: Span, items: &[Syntax]) -> Result<Typed, Problem> {
         let items = items.iter().map(|item| self.value(item)).collect::<Result<Vec<_>, _>>()?;
         let ty = Type::List(Type::unify_all(items.iter().map(|item| &item.ty)).into());
-        Ok(Typed::new(span, Op::List(items.into_iter().map(|item| item.term).collect()), ty))
+        // One of constants is built here, and not for each item of a loop round it.
+        let constant: Option<Json> = items.iter().map(|item| item.term.as_constant().cloned()).collect();
+        let op = constant.map_or_else(|| Op::List(items.into_iter().map(|item| item.term).collect()), Op::Constant);
+        Ok(Typed::new(span, op, ty))
     }
 
     /// One whose keys are all spelt out is a record.
