@@ -1,4 +1,4 @@
-.PHONY: demo host test lint release bench baseline soak fuzz dist test-dist
+.PHONY: demo host engines test lint release bench baseline soak fuzz dist test-dist
 .DELETE_ON_ERROR:
 
 demo: host rust-examples
@@ -9,15 +9,27 @@ include guest-examples/guests.mk tests/guests/guests.mk
 host:
 	cargo build --locked --workspace
 
+ENGINES := target/engines
+ENGINE_SOURCES = host/engines/build host/engines/engine.wit $(shell find host/engines/$1 -type f)
+
+engines: $(ENGINES)/javascript.wasm $(ENGINES)/python.wasm
+
+$(ENGINES)/javascript.wasm: $(call ENGINE_SOURCES,javascript) .tools/python.installed .tools/wit-bindgen.installed
+$(ENGINES)/python.wasm: $(call ENGINE_SOURCES,python) .tools/python.installed
+$(ENGINES)/%.wasm:
+	PATH=$(PY):$(CURDIR)/.tools/cargo/bin:$$PATH host/engines/build $* target/engines-work $(ENGINES)
+
 SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed
 
-test: host examples guests $(SERVERS)
+test: host engines examples guests $(SERVERS)
 	cargo test --locked --workspace
 
-PYTHON_SOURCES := guest-examples/sales host/cli/templates/python tests/guests/python tests/servers tests/bench
-TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript/src tests/guests/typescript tests/bench/peers tests/browser host/server/console
+PYTHON_SOURCES := guest-examples/sales host/cli/templates/python tests/guests/python tests/servers tests/bench \
+  host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
+TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript/src tests/guests/typescript tests/bench/peers tests/browser host/server/console \
+  host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts tests/guests/scripts
 
-lint: examples guests
+lint: engines examples guests
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -30,15 +42,22 @@ lint: examples guests
 	$(PY)/ruff format --config .ci/ruff.toml --no-cache --check $(PYTHON_SOURCES)
 	$(call mypy,guest-examples/sales,guest-examples/sales/wit)
 	$(call mypy,host/cli/templates/python,host/cli/templates/common/wit)
+	cd target/engines-work/python && rm -rf bindings && $(PY)/componentize-py -q -d $(CURDIR)/host/engines/engine.wit -w engine bindings bindings
+	cd target/engines-work/python && MYPYPATH=src:bindings:packages $(PY)/mypy --strict --python-version 3.14 --follow-imports=silent \
+	  -p stepbox -p stepbox_engine
+	MYPYPATH=host/engines/python $(PY)/mypy --strict --python-version 3.14 --cache-dir target/mypy host/cli/templates/python-script
+	$(NODE)/tsc -p target/engines-work/javascript
+	$(NODE)/tsc --strict --noEmit --target esnext --lib esnext,webworker --types '' host/engines/javascript/types/*.ts \
+	  host/cli/templates/typescript-script/*.ts
 	$(NODE)/biome lint --error-on-warnings $(TYPESCRIPT_SOURCES)
-	$(PY)/shellcheck .ci/run .ci/check-released .ci/install .ci/guest-cargo guest-examples/demo tests/fixtures/format-2/make tests/packaging tests/bench/peers/run tests/bench/peers/http_load
+	$(PY)/shellcheck host/engines/build .ci/run .ci/check-released .ci/install .ci/guest-cargo guest-examples/demo tests/fixtures/format-2/make tests/packaging tests/bench/peers/run tests/bench/peers/http_load
 
 release:
 	cargo build --locked --workspace --release
 
 # `make bench ONLY=attempt` runs one part; tests/src/bin/bench/main.rs lists them.
 # `BASELINE=COMMIT` measures that commit too, side by side, and `SHORT=1` makes it brief.
-bench: release examples guests .tools/postgres.installed .tools/wrk.installed $(if $(BASELINE),baseline)
+bench: release engines examples guests .tools/postgres.installed .tools/wrk.installed $(if $(BASELINE),baseline)
 	$(if $(BASELINE),STEPBOX_BASELINE=$(BASELINE_DIR)/target/release) target/release/bench $(if $(SHORT),--short) $(ONLY)
 
 BASELINE_COMMIT = $(or $(shell git rev-parse --verify --quiet '$(BASELINE)^{commit}'),$(error BASELINE must name a commit))
@@ -56,9 +75,9 @@ soak: release examples guests
 
 DIST := stepbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s -m | tr ' A-Z' '-a-z')
 
-dist: release
+dist: release engines
 	rm -rf dist/$(DIST) && mkdir -p dist/$(DIST)
-	cp -r target/release/stepbox LICENSE README.md docs policies wit dist/$(DIST)/
+	cp -r target/release/stepbox $(ENGINES) LICENSE README.md docs policies wit dist/$(DIST)/
 	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
 
 # Installs from git and from the archive, and embeds the library from git, all outside the checkout.

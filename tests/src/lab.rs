@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use stepbox::{Host, HostBuilder, Policy, Tenant};
 use tempfile::TempDir;
 
-use crate::{PATIENCE, artifacts, guest, guest_bytes, includes, until};
+use crate::{PATIENCE, artifacts, guest, guest_bytes, includes, root, until, upload_name};
 
 /// `text`, which is as for [`expand`], in format 2.
 pub fn format_2(text: &str) -> String {
@@ -54,27 +54,37 @@ impl Lab {
     pub async fn open(folder: TempDir, policy: Policy, adjust: impl FnOnce(HostBuilder) -> HostBuilder) -> Self {
         let builder =
             Host::builder().data_dir(folder.path()).artifact_dir(artifacts()).slots(64).tenant("acme", policy);
-        let host = adjust(builder).build().await.expect("the host opens");
+        let host = adjust(builder.engine_dir(root("target/engines"))).build().await.expect("the host opens");
         Self { tenant: host.tenant("acme").expect("the tenant"), host, folder, database: None }
     }
 
     /// With the policy of local commands, and on PostgreSQL if `database` is given.
     pub async fn on(database: Option<&str>) -> Self {
-        Self::reopen(tempfile::tempdir().expect("a folder"), Policy::local(), database.map(String::from)).await
+        let folder = tempfile::tempdir().expect("a folder");
+        Self::reopen(folder, Policy::local(), database.map(String::from), |builder| builder).await
     }
 
-    async fn reopen(folder: TempDir, policy: Policy, database: Option<String>) -> Self {
+    async fn reopen(
+        folder: TempDir,
+        policy: Policy,
+        database: Option<String>,
+        adjust: impl FnOnce(HostBuilder) -> HostBuilder,
+    ) -> Self {
         let with_database = |builder: HostBuilder| match &database {
-            Some(url) => builder.database(url),
-            None => builder,
+            Some(url) => adjust(builder.database(url)),
+            None => adjust(builder),
         };
         let lab = Self::open(folder, policy, with_database).await;
         Self { database, ..lab }
     }
 
     pub async fn restart(self) -> Self {
+        self.restart_with(|builder| builder).await
+    }
+
+    pub async fn restart_with(self, adjust: impl FnOnce(HostBuilder) -> HostBuilder) -> Self {
         self.host.shutdown().await;
-        Self::reopen(self.folder, self.tenant.policy(), self.database).await
+        Self::reopen(self.folder, self.tenant.policy(), self.database, adjust).await
     }
 
     pub async fn set_policy(&self, policy: &str) {
@@ -90,7 +100,7 @@ impl Lab {
         let text = expand(name, text);
         for (name, _) in stepbox_core::check::outline(&text).components {
             if self.tenant.component_versions(&name).await.is_err() {
-                self.tenant.upload(&name, guest_bytes(&name)).await?;
+                self.tenant.upload(&upload_name(&name), guest_bytes(&name)).await?;
             }
         }
         self.tenant.deploy(&text).await

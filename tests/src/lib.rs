@@ -34,7 +34,17 @@ pub fn root(path: &str) -> PathBuf {
 /// The file of a test guest or an example, by the name that flows give it.
 pub fn guest(name: &str) -> Option<PathBuf> {
     let example = format!("guest-examples/build/{}.wasm", name.replace('-', "_"));
-    [format!("target/guests/{name}.wasm"), example].iter().map(|path| root(path)).find(|path| path.exists())
+    let [typescript, python] = ["ts", "py"].map(|extension| format!("tests/guests/scripts/{name}.{extension}"));
+    let places = [format!("target/guests/{name}.wasm"), example, typescript, python];
+    places.iter().map(|path| root(path)).find(|path| path.exists())
+}
+
+/// What a guest is uploaded as. A script's name has its extension.
+pub fn upload_name(name: &str) -> String {
+    match guest(name).as_deref().and_then(Path::extension).and_then(|extension| extension.to_str()) {
+        Some(extension @ ("ts" | "py")) => format!("{name}.{extension}"),
+        _ => name.into(),
+    }
 }
 
 pub fn guest_bytes(name: &str) -> Vec<u8> {

@@ -142,6 +142,7 @@ impl Cli {
     pub fn command_of(&self, program: &Path, args: &[&str]) -> Command {
         let mut command = Command::new(program);
         command.args(args).current_dir(self.folder.path()).env("STEPBOX_CACHE", artifacts());
+        command.env("STEPBOX_ENGINES", root("target/engines"));
         command.env_remove("STEPBOX_SERVER").env_remove("STEPBOX_TOKEN");
         command
     }

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{Cli, Process, Said, expand, free_port, guest_bytes};
+use crate::{Cli, Process, Said, expand, free_port, guest_bytes, upload_name};
 
 /// Policy lines for a token of each role, called `TENANT-ROLE`.
 pub fn tokens(tenant: &str) -> String {
@@ -110,7 +110,9 @@ impl Server {
     pub async fn deploy_as(&self, token: &str, name: &str, text: &str) {
         let text = expand(name, text);
         for (name, _) in stepbox_core::check::outline(&text).components {
-            self.send_as(token, &format!("PUT /v1/components/{name}"), guest_bytes(&name)).await.is(200);
+            self.send_as(token, &format!("PUT /v1/components/{}", upload_name(&name)), guest_bytes(&name))
+                .await
+                .is(200);
         }
         self.send_as(token, &format!("PUT /v1/flows/{name}"), text).await.is(200);
     }

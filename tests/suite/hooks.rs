@@ -218,6 +218,20 @@ async fn a_get_starts_a_run_only_for_a_response_that_needs_one_and_never_without
     assert!(matches!(get(&Receiver::new("", "").await).await, Err(Error::Invalid(_))));
     assert_eq!(get(&Receiver::new("", "respond: { status: 204 }").await).await.unwrap().run, None);
     assert!(matches!(get(&Receiver::new("scheme = 'github'", needs_run).await).await, Err(Error::BadSignature(_))));
+    for quoting in
+        ["if: request.query.b == '1', respond: { body: '{run.id}' }", "respond: { body: '{request.query.b}' }"]
+    {
+        assert!(matches!(get(&Receiver::new("scheme = 'github'", quoting).await).await, Err(Error::BadSignature(_))));
+    }
     let answer = get(&Receiver::new("", needs_run).await).await.unwrap();
     assert_eq!(answer.run, Some(answer.body));
+}
+
+#[tokio::test]
+async fn a_senders_text_stays_text_in_a_response_of_json() {
+    let receiver = Receiver::new("", "respond: { contentType: application/json, body: '{request.raw}' }").await;
+    assert_eq!(receiver.post(&[], r#"a"b"#).await.unwrap().body, r#""a\"b""#);
+    let trigger = r#"{ hook: h, respond: { contentType: application/json, body: '["{request.raw}"]' } }"#;
+    let text = format_2(&format!("triggers: [{trigger}]\nsteps: [{{ id: a, set: {{}} }}]"));
+    assert!(receiver.lab.try_deploy("flow", &text).await.unwrap_err().to_string().contains("break out"));
 }

@@ -191,3 +191,77 @@ async fn the_policy_holds_for_each_request_and_a_guest_cannot_add_one() {
     }
     assert!(mock.seen().is_empty() && other.seen().is_empty());
 }
+
+#[tokio::test]
+async fn placeholders_that_are_empty_cannot_make_dots_of_a_segment() {
+    let (mock, lab) = set_up().await;
+    for segment in ["{input.a}.{input.b}", "{input.a}..{input.b}", "%2E{input.a}", "{input.a}{input.b}?x=1"] {
+        let text = format!("- {{ id: a, http: {{ method: DELETE, url: '{{vars.api}}/files/{segment}' }} }}");
+        has!(run(&lab, &text, json!({ "a": "", "b": "" })).await["error"], { "code": "expression", "message": "~a segment" });
+    }
+    assert_eq!(mock.seen().len(), 0);
+}
+
+#[tokio::test]
+async fn text_keeps_its_spelling_and_its_charset_and_a_refusal_gives_its_reason() {
+    let (mock, lab) = set_up().await;
+    mock.script_raw("/a", 200, &[("content-type", "text/plain; charset=ISO-8859-1")], b"caf\xe9");
+    mock.script("/b", 422, json!({ "error": "no stock" }));
+    let text = "
+        - { id: a, http: { url: '{vars.api}/a', query: { h: 0x1F, n: [1_000] } } }
+        - { id: b, http: { url: '{vars.api}/b' } }";
+    has!(run(&lab, text, json!({})).await, {
+        "steps": [{ "output": { "body": "café" } }, { "error": { "message": r#"~422: {"error":"no stock"}"# } }],
+    });
+    assert_eq!(mock.seen()[0].query, "h=0x1F&n=1_000");
+
+    mock.script_raw("/c", 307, &[], b"");
+    let moved = run(&lab, "- { id: a, http: { method: POST, url: '{vars.api}/c' } }", json!({})).await;
+    has!(moved["error"], { "code": "redirected" });
+}
+
+#[tokio::test]
+async fn resume_repeats_no_write_of_an_item_that_is_past_the_tolerance() {
+    let (mock, lab) = set_up().await;
+    let child = "
+        - { id: charge, http: { method: POST, url: '{vars.api}/charge' } }
+        - { id: look, http: { url: '{vars.api}/held', type: { count: u32 } } }
+        - { id: more, set: {} }
+        finally: [{ id: done, set: {} }]";
+    lab.deploy("child", &format!("format: 2\n{}", stepbox_tests::expand("child", child))).await;
+    let each = |keys| format!("flows: {{ child: child.yaml }}\nsteps: [{{ id: each, flow: child, {keys} }}]");
+    let charges = || mock.paths().iter().filter(|path| *path == "/charge").count();
+    mock.release();
+
+    // With nothing left to tolerate, the child parks where it is.
+    let parked = run(&lab, &each("forEach: [1], tolerate: 5%"), json!({})).await;
+    has!(parked, { "status": "parked" });
+    mock.script("/held", 200, json!({ "count": 1 }));
+    let id = parked["id"].as_str().unwrap();
+    lab.tenant.resume(id, false).await.unwrap();
+    has!(lab.finished(id).await, { "status": "completed" });
+    assert_eq!(charges(), 1);
+
+    // Both children unwind, and only one is tolerated.
+    lab.deploy(
+        "child",
+        &format!("format: 2\n{}", stepbox_tests::expand("child", &child.replace("set: {} }]", "wait: { for: 2s } }]"))),
+    )
+    .await;
+    let failed = run(&lab, &each("forEach: [1, 2], tolerate: 1"), json!({})).await;
+    has!(failed, { "status": "failed", "error": { "message": "~`tolerate` allows no more" } });
+    assert!(lab.tenant.resume(failed["id"].as_str().unwrap(), false).await.is_err());
+    assert_eq!(charges(), 3);
+}
+
+#[tokio::test]
+async fn a_branch_cannot_read_another_even_with_a_default() {
+    let (_mock, lab) = set_up().await;
+    let text = "
+        - id: both
+          parallel:
+            branches:
+              a: [{ id: x, http: { url: '{vars.api}' } }]
+              b: [{ id: y, http: { method: POST, url: '{vars.api}', json: '{steps.x.status ?? 0}' } }]";
+    assert!(lab.try_deploy("flow", &format_2(text)).await.unwrap_err().to_string().contains("depends on timing"));
+}

@@ -1,4 +1,4 @@
-//! One suite for the guests of all four languages, and `stepbox new` for each.
+//! One suite for the guests of all four languages and for scripts, and `stepbox new` for each.
 
 use std::process::Command;
 
@@ -87,6 +87,16 @@ languages! {
     python: "python", "python.org";
     typescript: "typescript", "nodejs.org";
     c: "c", "ziglang.org";
+}
+
+#[tokio::test]
+async fn a_typescript_script_conforms() {
+    conforms("ts-script").await;
+}
+
+#[tokio::test]
+async fn a_python_script_conforms() {
+    conforms("py-script").await;
 }
 
 #[tokio::test]

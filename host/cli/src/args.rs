@@ -39,7 +39,7 @@ pub(crate) enum Command {
     Explore(ExploreArgs),
     /// Explain a diagnostic's code, or list the codes
     Explain { code: Option<String> },
-    /// Show a component's class, effects, functions and types, without compiling it
+    /// Show the class, effects, functions and types of a component or a script
     Inspect {
         component: PathBuf,
         #[command(flatten)]
@@ -51,8 +51,17 @@ pub(crate) enum Command {
     New {
         /// The folder to create; its last part names the step
         name: PathBuf,
+        /// [default with --script: typescript]
+        #[arg(long, required_unless_present = "script")]
+        lang: Option<Language>,
+        /// Begin a script, which needs no build
         #[arg(long)]
-        lang: Language,
+        script: bool,
+    },
+    /// Manage the engines that run scripts
+    Engines {
+        #[command(subcommand)]
+        command: EnginesCommand,
     },
     /// Serve the HTTP API
     Serve(ServeArgs),
@@ -86,7 +95,7 @@ pub(crate) enum Command {
         data: PathBuf,
         file: PathBuf,
     },
-    /// Upload a component to a server
+    /// Upload a component or a script to a server
     Upload {
         component: PathBuf,
         /// The name that flows use for it [default: the file's stem]
@@ -116,11 +125,36 @@ pub(crate) enum Command {
     Completions { shell: clap_complete::Shell },
     /// Compile the component on standard input to native code, for a host
     #[command(hide = true)]
-    Compile {
-        /// Only read its WIT
-        #[arg(long)]
-        inspect: bool,
+    Compile(CompileArgs),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum EnginesCommand {
+    /// Build them from registry packages, for a binary that came without them
+    Install {
+        /// [default: both]
+        engine: Option<Engine>,
     },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Engine {
+    Javascript,
+    Python,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub(crate) struct CompileArgs {
+    /// Only read its WIT
+    #[arg(long)]
+    pub inspect: bool,
+    /// It is an engine of scripts
+    #[arg(long)]
+    pub engine: bool,
+    /// It is a script: load it on the engine whose native code is in this file
+    #[arg(long, value_name = "FILE")]
+    pub script: Option<PathBuf>,
 }
 
 pub(crate) const DEFAULT_DATA_DIR: &str = ".stepbox";
@@ -175,6 +209,9 @@ pub(crate) struct RunArgs {
     /// Make a step's attempts fail: temporary, defect or permanent
     #[arg(long, value_name = "STEP=CLASS", value_parser = name_and_class::<FailureClass>)]
     pub fail: Vec<(String, FailureClass)>,
+    /// Run again whenever the flow or one of its files is saved
+    #[arg(long, conflicts_with = "key")]
+    pub watch: bool,
 }
 
 #[derive(Args)]

@@ -1,4 +1,4 @@
-//! `check`, `inspect` and `explain`: commands that need no data folder and run nothing.
+//! `check`, `inspect` and `explain`: commands that need no data folder and call no function.
 
 use std::path::Path;
 
@@ -9,7 +9,8 @@ use stepbox_core::check::component_problems;
 use stepbox_core::diagnostic::Code;
 
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics};
-use crate::project::{self, Project};
+use crate::project::{self, Inspector, Project};
+use crate::watch::Watched;
 use crate::{args, show};
 
 pub(crate) fn check(flow: &Path, policy: Option<&Path>, interfaces: &args::Interfaces, output: Output) -> Result<Exit> {
@@ -18,7 +19,7 @@ pub(crate) fn check(flow: &Path, policy: Option<&Path>, interfaces: &args::Inter
         None => local_policy_granting(interfaces)?,
     };
     let project = Project::read(flow, Some(&policy))?;
-    let (flow, warnings) = project.check(Some(&policy), &project::interfaces(interfaces)?)?;
+    let (flow, warnings) = project.check(Some(&policy), &mut Inspector::offering(interfaces)?)?;
     let schedules: Vec<_> = flow.schedules().map(|cron| Schedule::of(cron, cron.next(Timestamp::now()))).collect();
     let mut document = json!({ "diagnostics": warnings });
     if !schedules.is_empty() {
@@ -43,8 +44,8 @@ fn local_policy_granting(interfaces: &args::Interfaces) -> Result<Policy> {
 }
 
 pub(crate) fn inspect(path: &Path, interfaces: &args::Interfaces, output: Output) -> Result<Exit> {
-    let bytes = project::read_component(path, None)?;
-    let signature = project::inspect(path, &bytes, &project::interfaces(interfaces)?)?;
+    let bytes = project::read_component(path, None, &mut Watched::default())?;
+    let signature = Inspector::offering(interfaces)?.signature(path, &bytes)?;
     let problems = component_problems(&project::stem(path), &signature, None);
     if !problems.is_empty() {
         return Err(Refusal::diagnostics(problems));

@@ -1,9 +1,11 @@
-//! `stepbox compile`: the child process in which a host compiles what it does not trust.
+//! `stepbox compile`: the child process in which a host compiles and loads what it does not trust.
 
 use std::io::{Read, Write};
 
 use rustix::process::{Resource, Rlimit, getrlimit, nice, setrlimit};
+use stepbox_sandbox::{Loader, Script};
 
+use crate::args::CompileArgs;
 use crate::confine::confine;
 use crate::output::{Exit, Result};
 
@@ -12,12 +14,17 @@ const LIMITS: [(Resource, u64); 3] = [(Resource::Data, 4 << 30), (Resource::Cpu,
 /// Runs come first, but on a host that is never idle each of its threads still gets a third of what one of theirs does.
 const NICENESS: i32 = 5;
 
-pub(crate) fn run(inspect: bool) -> Result<Exit> {
+pub(crate) fn run(args: &CompileArgs) -> Result<Exit> {
     limit_this_process()?;
+    let loader = args.script.as_deref().map(Loader::open);
     confine().map_err(|why| format!("the compiler cannot be confined: {why}"))?;
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
-    let result = if inspect {
+    let result = if let Some(loader) = loader {
+        loader.and_then(|loader| Ok(loader.load(Script::from_archive(&bytes)?)?.to_bytes()))
+    } else if args.engine {
+        stepbox_sandbox::compile_engine(&bytes)
+    } else if args.inspect {
         stepbox_sandbox::describe(&bytes).map(|description| description.to_json().into_bytes())
     } else {
         stepbox_sandbox::compile(&bytes)

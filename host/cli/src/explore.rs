@@ -11,7 +11,7 @@ use stepbox_core::units::{MAX_DURATION, show_duration};
 
 use crate::args::ExploreArgs;
 use crate::output::{Exit, Output, Result, note, print};
-use crate::project::{self, Project, TenantPolicy};
+use crate::project::{Inspector, Project, TenantPolicy};
 
 /// How many endings are listed without `--all`.
 const DEFAULT_ENDINGS_SHOWN: usize = 20;
@@ -21,7 +21,7 @@ pub(crate) fn run(args: &ExploreArgs, output: Output) -> Result<Exit> {
     // Nothing runs, so without a policy nothing needs granting.
     let grants = args.policy.is_some().then_some(&policy);
     let project = Project::read(&args.flow, grants)?;
-    let (flow, _warnings) = project.check(grants, &project::interfaces(&args.interfaces)?)?;
+    let (flow, _warnings) = project.check(grants, &mut Inspector::offering(&args.interfaces)?)?;
     if args.mermaid {
         print(&Graph::of(&flow, policy.rules()).mermaid());
         return Ok(Exit::Success);

@@ -13,26 +13,22 @@ use stepbox_core::json::Json;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::is_name;
 use stepbox_core::value::conform;
-use stepbox_sandbox::Interfaces;
 use stepbox_store::Database;
 
 use crate::args::{CallArgs, DEFAULT_DATA_DIR, RunArgs};
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, note, pretty};
-use crate::progress::{Progress, spinner};
-use crate::project::{self, Project, TenantPolicy};
-use crate::show;
+use crate::progress::{Progress, compiling};
+use crate::project::{self, Inspector, Project, TenantPolicy};
+use crate::watch::Watched;
+use crate::{scripts, show};
 
-/// The folder of native code to share between data folders, if the environment names one.
-fn shared_artifact_dir() -> Option<PathBuf> {
-    std::env::var_os("STEPBOX_CACHE").map(PathBuf::from)
+/// The folder of native code: the one that the environment names for all data folders, or else one in `data`.
+fn artifact_dir(data: &Path) -> PathBuf {
+    std::env::var_os("STEPBOX_CACHE").map_or_else(|| data.join("artifacts"), PathBuf::from)
 }
 
 pub(crate) fn host_builder(data: &Path) -> HostBuilder {
-    let builder = Host::builder().data_dir(data);
-    match shared_artifact_dir() {
-        Some(folder) => builder.artifact_dir(folder),
-        None => builder,
-    }
+    Host::builder().data_dir(data).artifact_dir(artifact_dir(data))
 }
 
 /// Runs `work` for one tenant of a host that then shuts down. Ctrl-C shuts it down early.
@@ -41,7 +37,8 @@ pub(crate) async fn with_host(
     tenant: TenantPolicy,
     work: impl AsyncFnOnce(&Host, Tenant) -> Result<Exit>,
 ) -> Result<Exit> {
-    let host = builder.on_demand().tenant(&tenant.name, tenant.policy).build().await?;
+    let host =
+        builder.on_demand().single_user(scripts::user_cache()).tenant(&tenant.name, tenant.policy).build().await?;
     let result = tokio::select! {
         result = work(&host, host.tenant(&tenant.name)?) => result,
         () = crate::serve::stop_signal() => {
@@ -65,8 +62,8 @@ pub(crate) enum Purpose {
 pub(crate) async fn upload_components(tenant: &Tenant, flow: &Project, purpose: Purpose) -> Result<Vec<Pin>> {
     let mut pins = Vec::new();
     for component in &flow.components {
-        let _spinner = spinner(format!("compiling {}", component.name));
         let bytes = component.bytes.clone()?;
+        let _progress = compiling(&component.name, bytes.len());
         let uploaded = match purpose {
             Purpose::Deploy => tenant.upload_for_deploy(&component.name, bytes).await,
             Purpose::Plain => tenant.upload(&component.name, bytes).await,
@@ -94,20 +91,22 @@ async fn deploy(tenant: &Tenant, project: &Rc<Project>) -> Result<()> {
     Ok(())
 }
 
-pub(crate) async fn run(args: RunArgs, output: Output) -> Result<Exit> {
+/// Adds the files that it reads to `seen`.
+pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> Result<Exit> {
     let tenant = TenantPolicy::read(args.policy.as_deref())?;
     let input = project::read_json(&args.input.text)?;
-    let project = Project::read(&args.flow, Some(&tenant.policy))?;
-    let (flow, warnings) = project.check(Some(&tenant.policy), &Interfaces::default())?;
+    let project = Project::read_and_watch(&args.flow, Some(&tenant.policy), seen)?;
+    let mut inspector = Inspector::for_local_host(&artifact_dir(&args.data));
+    let (flow, warnings) = project.check(Some(&tenant.policy), &mut inspector)?;
     draw_diagnostics(&warnings);
     // The host would refuse a wrong input too, but only after compiling.
     stepbox_core::check::input(&flow, &input)?;
 
     let mut options = StartOptions::default();
-    for (step, class) in args.fail {
-        options = options.fail(step, class);
+    for (step, class) in &args.fail {
+        options = options.fail(step, *class);
     }
-    if let Some(key) = args.key {
+    if let Some(key) = &args.key {
         options = options.key(key);
     }
     with_host(host_builder(&args.data), tenant, async |_, tenant| {
@@ -125,8 +124,10 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
     let tenant = TenantPolicy::read(args.policy.as_deref())?;
     let input = project::read_json(&args.input.text)?;
     let rules = tenant.policy.rules();
-    let bytes = project::read_component(&args.component, Some(rules.limits.component))?;
-    let signature = project::inspect(&args.component, &bytes, &Interfaces::default())?;
+    let bytes = project::read_component(&args.component, Some(rules.limits.component), &mut Watched::default())?;
+    // Without `--data` the store is thrown away, but the native code is worth keeping.
+    let artifacts = artifact_dir(args.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR)));
+    let signature = Inspector::for_local_host(&artifacts).signature(&args.component, &bytes)?;
     let stem = project::stem(&args.component);
     let name = if is_name(&stem) { stem } else { "component".to_owned() };
     let problems = component_problems(&name, &signature, Some(rules));
@@ -136,18 +137,11 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
     let input = check_arguments(&name, &signature, &args.function, &input)?;
 
     let scratch = tempfile::tempdir()?;
-    let builder = match &args.data {
-        Some(data) => host_builder(data),
-        None => {
-            // The store is thrown away, but the native code is worth keeping.
-            let artifacts = shared_artifact_dir().unwrap_or_else(|| Path::new(DEFAULT_DATA_DIR).join("artifacts"));
-            Host::builder().data_dir(scratch.path()).artifact_dir(artifacts)
-        }
-    };
+    let builder = Host::builder().data_dir(args.data.as_deref().unwrap_or(scratch.path())).artifact_dir(artifacts);
     with_host(builder, tenant, async |_, tenant| {
-        let compiling = spinner(format!("compiling {name}"));
+        let progress = compiling(&name, bytes.len());
         tenant.upload_for_deploy(&name, bytes).await?;
-        drop(compiling);
+        drop(progress);
         tenant.deploy(&one_step_flow(&name, &args.function)).await?;
         let run = tenant.start("call", &input).await?.finished().await?;
         Ok(print_call_outcome(&run, output))

@@ -15,17 +15,20 @@ mod project;
 mod remote;
 mod runs;
 mod scaffold;
+mod scripts;
 mod secrets;
 mod serve;
 mod show;
 mod telemetry;
+mod watch;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::args::{Cli, Command};
+use self::args::{Cli, Command, EnginesCommand, Language};
 use self::output::{Exit, Output, Refusal, Result};
+use self::watch::Watched;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -42,7 +45,7 @@ fn main() -> ExitCode {
     let output = Output { json: cli.json };
     let result = match cli.command {
         // The limits of `compile` must be in place before any other thread starts.
-        Command::Compile { inspect } => compile::run(inspect),
+        Command::Compile(args) => compile::run(&args),
         command => run(command, output),
     };
     match result {
@@ -65,14 +68,18 @@ fn run(command: Command, output: Output) -> Result<Exit> {
 
 async fn dispatch(command: Command, output: Output) -> Result<Exit> {
     match command {
-        Command::Run(args) => local::run(args, output).await,
+        Command::Run(args) if args.watch => watch::run(&args, output).await,
+        Command::Run(args) => local::run(&args, &mut Watched::default(), output).await,
         Command::Call(args) => local::call(args, output).await,
         Command::Backup { data, file } => local::backup(data, file, output).await,
         Command::Check { flow, policy, interfaces } => author::check(&flow, policy.as_deref(), &interfaces, output),
         Command::Explore(args) => explore::run(&args, output),
         Command::Inspect { component, interfaces } => author::inspect(&component, &interfaces, output),
         Command::Explain { code } => author::explain(code.as_deref(), output),
-        Command::New { name, lang } => scaffold::new(&name, lang, output),
+        Command::New { name, lang, script } => {
+            scaffold::new(&name, lang.unwrap_or(Language::Typescript), script, output)
+        }
+        Command::Engines { command: EnginesCommand::Install { engine } } => scripts::install_engines(engine, output),
         Command::Serve(args) => serve::serve(args).await,
         Command::Token { role, name } => Ok(secrets::token(role, name, output)),
         Command::Hook { name, flow } => secrets::hook(&name, &flow, output),
@@ -88,6 +95,6 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
             output::print(&String::from_utf8_lossy(&script));
             Ok(Exit::Success)
         }
-        Command::Compile { inspect } => compile::run(inspect),
+        Command::Compile(args) => compile::run(&args),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 use stepbox::{Events, Run, RunEvent, RunStatus, StepStatus, Tenant, Visit};
 
@@ -15,8 +15,43 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long to wait for the last events of a run at rest. They go out a moment after their commit can be read.
 const LAST_EVENTS_DELAY: Duration = Duration::from_millis(2);
 
+/// Work on a smaller component is over before a line about it would be of use.
+const SLOW_COMPONENT_BYTES: usize = 1 << 20;
+/// Native code that is cached loads within this time.
+const SLOW_AFTER: Duration = Duration::from_secs(2);
+
+/// Shows slow work until it is dropped: a spinner with the time so far, or one line where there is no terminal.
+pub(crate) fn announce(work: &str) -> ProgressBar {
+    let bar = timed_spinner(work);
+    if bar.is_hidden() {
+        note(work);
+    }
+    bar
+}
+
+/// As [`announce`], for work that may turn out to be cached. The line is printed only once it proves slow.
+pub(crate) fn compiling(name: &str, size: usize) -> ProgressBar {
+    let work = format!("compiling {name}");
+    let bar = timed_spinner(&work);
+    if bar.is_hidden() && size > SLOW_COMPONENT_BYTES {
+        let still_shown = bar.downgrade();
+        tokio::spawn(async move {
+            tokio::time::sleep(SLOW_AFTER).await;
+            if still_shown.upgrade().is_some() {
+                note(&work);
+            }
+        });
+    }
+    bar
+}
+
+fn timed_spinner(work: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg} {elapsed}").expect("it is valid");
+    spinner(work.into()).with_style(style)
+}
+
 /// Drawn on a terminal only, until it is dropped.
-pub(crate) fn spinner(message: String) -> ProgressBar {
+fn spinner(message: String) -> ProgressBar {
     let bar = ProgressBar::new_spinner().with_message(sanitize(&message)).with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar

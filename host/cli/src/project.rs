@@ -17,10 +17,12 @@ use stepbox_core::document::MAX_BYTES;
 use stepbox_core::flow::Flow;
 use stepbox_core::json::Json;
 use stepbox_core::signature::Signature;
-use stepbox_sandbox::{Embedded, Interfaces};
+use stepbox_sandbox::{Embedded, Interfaces, Language, Script};
 
 use crate::args;
 use crate::output::{LocatedDiagnostic, Refusal, Result, locate};
+use crate::scripts::{self, ScriptLoader, Sources};
+use crate::watch::Watched;
 
 /// No policy allows a larger component or input.
 const MAX_FILE: u64 = 512 << 20;
@@ -53,11 +55,21 @@ fn read_text(path: &Path) -> ReadResult<String> {
         .map_err(|why| unreadable(Code::Syntax, path, format!("it is not UTF-8 ({why})"), "save it as UTF-8"))
 }
 
-pub(crate) fn read_component(path: &Path, limit: Option<u64>) -> ReadResult<Vec<u8>> {
-    let limit = limit.unwrap_or(MAX_FILE);
+/// A script is read as the archive of all its files.
+pub(crate) fn read_component(path: &Path, limit: Option<u64>, seen: &mut Watched) -> ReadResult<Vec<u8>> {
+    let read = |path: &Path| read_code(path, limit.unwrap_or(MAX_FILE));
+    seen.add(path);
+    match Language::of_file(path) {
+        Some(language) => scripts::gather(path, language, Sources { read: &read, seen }),
+        None => read(path),
+    }
+}
+
+fn read_code(path: &Path, limit: u64) -> ReadResult<Vec<u8>> {
     let bytes = read_limited(path, limit).map_err(|why| {
-        let help = "build it first, or check the path; in a flow it starts at the flow's folder";
-        unreadable(Code::InvalidComponent, path, why, help)
+        let advice =
+            if Language::of_file(path).is_some() { "check the path" } else { "build it first, or check the path" };
+        unreadable(Code::InvalidComponent, path, why, &format!("{advice}; in a flow it starts at the flow's folder"))
     })?;
     if bytes.len() as u64 > limit {
         let why = format!("it is larger than {limit} bytes");
@@ -106,14 +118,6 @@ pub(crate) fn read_json(argument: &str) -> Result<Json> {
     Ok(value)
 }
 
-pub(crate) fn interfaces(given: &args::Interfaces) -> Result<Interfaces> {
-    let mut interfaces = Interfaces::default();
-    for (name, class) in &given.classes {
-        interfaces.register(name, Embedded { class: *class, functions: Default::default() })?;
-    }
-    Ok(interfaces)
-}
-
 /// A flow file and all that it names. A file that cannot be read is kept as a diagnostic, so that the checker can
 /// report it at the line that names it.
 pub(crate) struct Project {
@@ -138,7 +142,8 @@ pub(crate) struct ChildFlow {
 }
 
 /// Reads a flow and its descendants, each file once.
-struct ProjectReader {
+struct ProjectReader<'a> {
+    seen: &'a mut Watched,
     component_limit: Option<u64>,
     /// The canonical paths of the flows that are being read, outermost first.
     ancestors: Vec<PathBuf>,
@@ -146,7 +151,7 @@ struct ProjectReader {
     finished: HashMap<PathBuf, Rc<Project>>,
 }
 
-impl ProjectReader {
+impl ProjectReader<'_> {
     fn read(&mut self, path: &Path) -> ReadResult<Rc<Project>> {
         // A path that cannot be resolved cannot be read either, which `read_text` reports.
         let canonical = path.canonicalize().unwrap_or_else(|_| path.into());
@@ -160,6 +165,7 @@ impl ProjectReader {
         if let Some(project) = self.finished.get(&canonical) {
             return Ok(project.clone());
         }
+        self.seen.add(path);
         let text = read_text(path)?;
         let outline = check::outline(&text);
         let folder = path.parent().unwrap_or(path);
@@ -167,7 +173,7 @@ impl ProjectReader {
         let mut components = Vec::new();
         for (name, file) in outline.components {
             let path = folder.join(file);
-            let bytes = read_component(&path, self.component_limit);
+            let bytes = read_component(&path, self.component_limit, self.seen);
             components.push(ComponentFile { name, path, bytes });
         }
         let mut children = Vec::new();
@@ -188,8 +194,13 @@ type PassedFlows = HashMap<PathBuf, Arc<Flow>>;
 
 impl Project {
     pub(crate) fn read(path: &Path, policy: Option<&Policy>) -> Result<Rc<Self>> {
+        Self::read_and_watch(path, policy, &mut Watched::default())
+    }
+
+    /// Adds each file to `seen`.
+    pub(crate) fn read_and_watch(path: &Path, policy: Option<&Policy>, seen: &mut Watched) -> Result<Rc<Self>> {
         let component_limit = policy.map(|policy| policy.rules().limits.component);
-        let mut reader = ProjectReader { component_limit, ancestors: Vec::new(), finished: HashMap::new() };
+        let mut reader = ProjectReader { seen, component_limit, ancestors: Vec::new(), finished: HashMap::new() };
         Ok(reader.read(path)?)
     }
 
@@ -220,16 +231,16 @@ impl Project {
         components.chain(children).next()
     }
 
-    /// Checks it without compiling anything. Returns the flow and the warnings, or refuses.
+    /// Checks it without compiling any component. Returns the flow and the warnings, or refuses.
     pub(crate) fn check(
         self: &Rc<Self>,
         policy: Option<&Policy>,
-        interfaces: &Interfaces,
+        inspector: &mut Inspector,
     ) -> Result<(Arc<Flow>, Vec<LocatedDiagnostic>)> {
         let mut diagnostics = Vec::new();
         let mut passed = PassedFlows::new();
         for project in self.flows() {
-            let checked = check::check(&project.text, &project.checker_context(policy, interfaces, &passed));
+            let checked = check::check(&project.text, &project.checker_context(policy, inspector, &passed));
             diagnostics.extend(locate(checked.diagnostics, &project.path, &project.text));
             if let Some(flow) = checked.flow {
                 passed.insert(project.path.clone(), flow);
@@ -244,14 +255,14 @@ impl Project {
     fn checker_context<'a>(
         &self,
         policy: Option<&'a Policy>,
-        interfaces: &Interfaces,
+        inspector: &mut Inspector,
         passed: &PassedFlows,
     ) -> Context<'a> {
         let today = Timestamp::now().to_zoned_datetime(TimeZone::UTC).date();
         let mut context = Context { policy: policy.map(Policy::rules), today: Some(today), ..Context::default() };
         for component in &self.components {
             let signature = match &component.bytes {
-                Ok(bytes) => inspect(&component.path, bytes, interfaces),
+                Ok(bytes) => inspector.signature(&component.path, bytes),
                 Err(why) => Err(why.clone()),
             };
             context.components.insert(component.name.clone(), signature);
@@ -273,9 +284,37 @@ impl ChildFlow {
     }
 }
 
-pub(crate) fn inspect(path: &Path, bytes: &[u8], interfaces: &Interfaces) -> ReadResult<Arc<Signature>> {
-    stepbox_sandbox::inspect(bytes, interfaces).map(Arc::new).map_err(|mut why| {
-        why.message = format!("`{}` cannot be used: {}", path.display(), why.message);
-        why
-    })
+/// Reads the signatures of components and scripts.
+pub(crate) struct Inspector {
+    interfaces: Interfaces,
+    scripts: ScriptLoader,
+}
+
+impl Inspector {
+    /// For a host that offers the `given` interfaces.
+    pub(crate) fn offering(given: &args::Interfaces) -> Result<Self> {
+        let mut interfaces = Interfaces::default();
+        for (name, class) in &given.classes {
+            interfaces.register(name, Embedded { class: *class, functions: Default::default() })?;
+        }
+        Ok(Self { interfaces, scripts: ScriptLoader::default() })
+    }
+
+    /// For a local host, which keeps its native code under `artifacts`.
+    pub(crate) fn for_local_host(artifacts: &Path) -> Self {
+        let scripts = ScriptLoader::keeping_snapshots_in(artifacts.join(stepbox::SHARED_ARTIFACTS));
+        Self { interfaces: Interfaces::default(), scripts }
+    }
+
+    pub(crate) fn signature(&mut self, path: &Path, bytes: &[u8]) -> ReadResult<Arc<Signature>> {
+        let signature = if Script::is_archive(bytes) {
+            self.scripts.signature(bytes)
+        } else {
+            stepbox_sandbox::inspect(bytes, &self.interfaces)
+        };
+        signature.map(Arc::new).map_err(|mut why| {
+            why.message = format!("`{}` cannot be used: {}", path.display(), why.message);
+            why
+        })
+    }
 }

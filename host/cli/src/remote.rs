@@ -17,6 +17,7 @@ use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, locate, note};
 use crate::project::{self, Project};
 use crate::show;
+use crate::watch::Watched;
 
 const UPLOAD_CHUNK_SIZE: usize = 64 << 10;
 
@@ -55,7 +56,7 @@ fn describe_upload(name: &str, details: &Value) -> String {
 pub(crate) async fn upload(path: &Path, name: Option<String>, server: &Server, output: Output) -> Result<Exit> {
     let name = name.unwrap_or_else(|| project::stem(path));
     let api = Api::remote(server)?;
-    let bytes = project::read_component(path, None)?;
+    let bytes = project::read_component(path, None, &mut Watched::default())?;
     let details = upload_component(&api, &name, path, bytes, Purpose::Plain).await?;
     output.result(&details, || describe_upload(&name, &details));
     Ok(Exit::Success)

@@ -1,5 +1,6 @@
 //! HTTP bodies, queries and headers as values, for `http` steps and hooks.
 
+use encoding_rs::{Encoding, UTF_8};
 use indexmap::IndexMap;
 
 use crate::json::Json;
@@ -29,8 +30,12 @@ pub fn parse_json(body: &[u8]) -> serde_json::Result<Json> {
     Json::from_slice(without_byte_order_mark(body))
 }
 
-pub fn text(body: &[u8]) -> Json {
-    String::from_utf8_lossy(without_byte_order_mark(body)).into_owned().into()
+/// By its byte order mark, else by the `charset` of its `Content-Type`, and else as UTF-8.
+pub fn text(body: &[u8], content_type: &str) -> Json {
+    let declared = content_type.parse::<mime::Mime>().ok().and_then(|content_type| {
+        Encoding::for_label_no_replacement(content_type.get_param(mime::CHARSET)?.as_str().as_bytes())
+    });
+    declared.unwrap_or(UTF_8).decode(body).0.into_owned().into()
 }
 
 fn without_byte_order_mark(body: &[u8]) -> &[u8] {

@@ -18,6 +18,8 @@ pub struct Signature {
     /// The functions that it imports from an embedder's interfaces.
     pub embedded: Vec<Arc<Function>>,
     pub types: BTreeMap<String, Type>,
+    /// For a script, the digest of the engine that runs it.
+    pub engine: Option<String>,
 }
 
 #[derive(Debug, Clone)]

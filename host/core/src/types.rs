@@ -289,7 +289,8 @@ impl Type {
         }
     }
 
-    fn primitive(name: &str) -> Result<Type, String> {
+    /// A type whose name is one word.
+    pub fn primitive(name: &str) -> Result<Type, String> {
         let mut primitives = vec![Self::Json, Self::Bool, Self::String, Self::Char, Self::F32, Self::F64];
         primitives.extend(Int::ALL.iter().copied().map(Self::Int));
         match primitives.iter().find(|ty| ty.to_string() == name) {

@@ -104,6 +104,10 @@ impl Error {
         Self::Refused(vec![diagnostic])
     }
 
+    pub(crate) fn cannot_cache(why: impl std::fmt::Display) -> Self {
+        Self::Unavailable(format!("native code cannot be cached: {why}"))
+    }
+
     pub(crate) fn stopping() -> Self {
         Self::Unavailable("the host is shutting down, or the tenant was removed".into())
     }

@@ -94,3 +94,5 @@ pub use self::catalog::upgrade::ComponentUpgrade;
 pub use self::error::{Error, Result};
 pub use self::events::{Events, RunEvent};
 pub use self::runs::degraded::Degraded;
+#[doc(hidden)]
+pub use self::settings::{ENGINE_ARTIFACTS, SHARED_ARTIFACTS};

@@ -22,6 +22,8 @@ pub(crate) enum Mode {
 pub(crate) struct Settings {
     pub data_dir: PathBuf,
     pub artifact_dir: Option<PathBuf>,
+    pub single_user_cache: Option<PathBuf>,
+    pub engine_dir: Option<PathBuf>,
     pub database: Option<String>,
     pub lease: Duration,
     pub public_url: String,
@@ -40,6 +42,8 @@ impl Default for Settings {
         Self {
             data_dir: ".stepbox".into(),
             artifact_dir: None,
+            single_user_cache: None,
+            engine_dir: None,
             database: None,
             lease: Duration::from_secs(10),
             public_url: "http://127.0.0.1:7420".into(),
@@ -55,12 +59,22 @@ impl Default for Settings {
     }
 }
 
+/// The folder of a single user's native code, in place of the tenants' own. No tenant can have this name.
+pub const SHARED_ARTIFACTS: &str = ".shared";
+/// The folder of the engines' native code, beside those of the tenants.
+pub const ENGINE_ARTIFACTS: &str = ".engines";
+
 impl Settings {
+    fn all_artifacts(&self) -> PathBuf {
+        self.artifact_dir.clone().unwrap_or_else(|| self.data_dir.join("artifacts"))
+    }
+
     /// The folder of one tenant's native code.
     pub(crate) fn artifacts_of(&self, tenant: &str) -> PathBuf {
-        match &self.artifact_dir {
-            Some(folder) => folder.join(tenant),
-            None => self.data_dir.join("artifacts").join(tenant),
-        }
+        self.all_artifacts().join(if self.single_user_cache.is_some() { SHARED_ARTIFACTS } else { tenant })
+    }
+
+    pub(crate) fn artifacts_of_engines(&self) -> PathBuf {
+        self.single_user_cache.clone().unwrap_or_else(|| self.all_artifacts()).join(ENGINE_ARTIFACTS)
     }
 }

@@ -33,7 +33,7 @@ impl SharedParts {
         let sandbox = Sandbox::new(settings.slots, interfaces)
             .map_err(|why| Error::Setup(format!("the sandbox cannot be set up: {why:#}")))?;
         Ok(Self {
-            code: Arc::new(CodeCache::new(sandbox, settings.code_memory)),
+            code: Arc::new(CodeCache::new(sandbox, settings)),
             slots: FairSemaphore::new(settings.slots, settings.slots / 8),
             metrics: Metrics::new(),
         })

@@ -97,7 +97,7 @@ impl Parts {
         let host = HostEnv::new(settings, store.clone(), Arc::new(clock)).await.unwrap();
         let env = TenantEnv::new(host, "acme", Policy::default().into()).await;
         let quotas = Arc::new(Quotas::load(env.clone()).await.unwrap());
-        let code = CodeCache::new(Sandbox::new(16, Interfaces::default()).unwrap(), 1 << 30);
+        let code = CodeCache::new(Sandbox::new(16, Interfaces::default()).unwrap(), env.settings());
         let executor = Arc::new(MockExecutor::default());
         let runs = RunContext {
             catalog: Catalog::new(env.clone(), quotas.clone(), code.into()).into(),

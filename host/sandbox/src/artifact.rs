@@ -1,4 +1,4 @@
-//! The cache of native artifacts on disk.
+//! The cache on disk of native code, and of the snapshots of scripts.
 //!
 //! Loading an artifact runs whatever it holds, so each is named for the component, the engine's settings
 //! and its own checksum, which is verified every time. The cache can be deleted at any moment.
@@ -14,6 +14,10 @@ use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::signature::Signature;
 
 use crate::engine::{LinkedComponent, Sandbox};
+use crate::script::{LinkedEngine, LoadedScript};
+
+/// Raised when Stepbox changes what it makes of a component before wasmtime compiles it.
+const PREPARATION: u32 = 1;
 
 #[derive(Debug, Clone)]
 pub struct Artifacts {
@@ -25,7 +29,7 @@ pub struct Artifacts {
 impl Artifacts {
     pub fn new(folder: PathBuf, sandbox: &Sandbox) -> Self {
         let mut hasher = DefaultHasher::new();
-        sandbox.engine.precompile_compatibility_hash().hash(&mut hasher);
+        (sandbox.engine.precompile_compatibility_hash(), PREPARATION).hash(&mut hasher);
         Self { folder, engine_hash: hasher.finish() }
     }
 
@@ -55,9 +59,22 @@ impl Artifacts {
 
     /// `None` if there is no intact artifact, so that the component must be compiled.
     pub fn load(&self, sandbox: &Sandbox, signature: &Signature) -> Option<Result<LinkedComponent, Diagnostic>> {
-        let digest = &signature.digest;
-        let path = self.files_of(digest).into_iter().find(|path| self.is_intact(digest, path))?;
-        Some(sandbox.link(&path, signature))
+        Some(sandbox.link(&self.find(&signature.digest)?, signature))
+    }
+
+    /// As [`Self::load`], for an engine of scripts.
+    pub fn load_engine(&self, sandbox: &Sandbox, digest: &str) -> Option<Result<LinkedEngine, Diagnostic>> {
+        Some(LinkedEngine::new(sandbox, &self.find(digest)?))
+    }
+
+    /// What was stored of [`LoadedScript::to_bytes`].
+    pub fn load_script(&self, digest: &str) -> Option<LoadedScript> {
+        LoadedScript::from_bytes(&fs::read(self.find(digest)?).ok()?)
+    }
+
+    /// The intact artifact of a component.
+    pub fn find(&self, digest: &str) -> Option<PathBuf> {
+        self.files_of(digest).into_iter().find(|path| self.is_intact(digest, path))
     }
 
     /// Stores an artifact, in place of any other of the same component.

@@ -12,13 +12,13 @@ use wasmtime::{Store, Trap};
 
 use crate::context::{Attempt, AttemptContext};
 use crate::effects::{http, mail};
-use crate::engine::{LinkedComponent, Sandbox};
+use crate::engine::{CompiledComponent, LinkedComponent, Runnable, Sandbox};
 use crate::guest::{Guest, YieldInHostCalls};
 use crate::{convert, trap};
 
 /// A guest gives up its thread after this much fuel, so that timers and other work get their turn.
 const FUEL_BETWEEN_YIELDS: u64 = 250_000;
-const MAX_HANDLES: usize = 10_000;
+pub(crate) const MAX_HANDLES: usize = 10_000;
 /// So that a whole payload of bytes can have other arguments beside it.
 const SPARE_ELEMENTS: u64 = 10_000;
 /// The least that wasmtime may copy out of a guest in one call, however small `limits.payload` is.
@@ -94,7 +94,11 @@ impl Sandbox {
         }
 
         let ending = match called {
-            Ok(Ok(returned)) => read_returned(returned, function, attempt.payload_limit()),
+            Ok(Ok(Ok(output))) => match check_output(&output, attempt.payload_limit()) {
+                Ok(()) => Ending::Returned(Ok(output)),
+                Err(refusal) => Ending::CutShort(refusal),
+            },
+            Ok(Ok(Err(failure))) => Ending::Returned(Err(failure)),
             Ok(Err(error)) => {
                 // Code writes its fuel count back only at calls and yields, so a fault can hide one interval's worth.
                 if error.downcast_ref::<Trap>().is_some_and(|trap| *trap != Trap::UnreachableCodeReached) {
@@ -122,13 +126,27 @@ impl Sandbox {
     }
 }
 
+/// The function's output, or its own failure. The outer error is for an attempt that was cut short.
 async fn instantiate_and_call(
     store: &mut Store<Guest>,
     component: &LinkedComponent,
     function: &Function,
     attempt: &Attempt,
-) -> wasmtime::Result<Option<Val>> {
+) -> wasmtime::Result<Result<Json, Failure>> {
     apply_limits(store, attempt)?;
+    match &component.code {
+        Runnable::Compiled(component) => call_compiled(store, component, function, attempt).await,
+        // Boxed, so that other attempts' futures stay small.
+        Runnable::Script(script) => Box::pin(script.call(store, function, attempt)).await,
+    }
+}
+
+async fn call_compiled(
+    store: &mut Store<Guest>,
+    component: &CompiledComponent,
+    function: &Function,
+    attempt: &Attempt,
+) -> wasmtime::Result<Result<Json, Failure>> {
     let linked = linked_for(component, attempt)?;
     let args = arguments(function, attempt)?;
 
@@ -142,7 +160,8 @@ async fn instantiate_and_call(
     // wasmtime overwrites this placeholder.
     let mut returned = returns_a_value.then_some(Val::Bool(false));
     export.call_async(&mut *store, &args, returned.as_mut_slice()).await?;
-    Ok(returned)
+    drop(args);
+    Ok(convert::returned(returned, function, attempt.payload_limit())?)
 }
 
 fn apply_limits(store: &mut Store<Guest>, attempt: &Attempt) -> wasmtime::Result<()> {
@@ -158,7 +177,7 @@ fn apply_limits(store: &mut Store<Guest>, attempt: &Attempt) -> wasmtime::Result
 }
 
 /// A fallback gets no writing interface, even if the checker should have let one through.
-fn linked_for<'a>(component: &'a LinkedComponent, attempt: &Attempt) -> Result<&'a InstancePre<Guest>, Failure> {
+fn linked_for<'a>(component: &'a CompiledComponent, attempt: &Attempt) -> Result<&'a InstancePre<Guest>, Failure> {
     if !attempt.context.spec.is_fallback {
         return Ok(&component.as_step);
     }
@@ -183,17 +202,6 @@ fn arguments(function: &Function, attempt: &Attempt) -> Result<Vec<Val>, Failure
 /// What the host holds during a call of `function` with `args`, which wasmtime takes one element at a time.
 pub fn memory_for_arguments(function: &Function, args: &Json) -> u64 {
     args.size() + convert::elements(args, &function.input) * size_of::<Val>() as u64
-}
-
-fn read_returned(returned: Option<Val>, function: &Function, payload_limit: u64) -> Ending {
-    match convert::returned(returned, function, payload_limit) {
-        Ok(Ok(output)) => match check_output(&output, payload_limit) {
-            Ok(()) => Ending::Returned(Ok(output)),
-            Err(refusal) => Ending::CutShort(refusal),
-        },
-        Ok(Err(failure)) => Ending::Returned(Err(failure)),
-        Err(refusal) => Ending::CutShort(refusal),
-    }
 }
 
 fn check_output(output: &Json, limit: u64) -> Result<(), Failure> {

@@ -230,7 +230,10 @@ pub(crate) fn elements(value: &Json, ty: &Type) -> u64 {
 
 /// Refuses a value whose `json` parts are far above `limit`, since parsing them takes many times their size.
 pub(crate) fn check_json(val: &Val, ty: &Type, limit: u64) -> Result<(), Failure> {
-    let size = json_bytes(val, ty) as u64;
+    check_json_size(json_bytes(val, ty) as u64, limit)
+}
+
+pub(crate) fn check_json_size(size: u64, limit: u64) -> Result<(), Failure> {
     if size / INDENTATION_ALLOWANCE > limit {
         let message = format!("the guest gave {size} bytes of JSON, and `limits.payload` allows {limit}");
         return Err(Failure::defect("output-too-large", message));

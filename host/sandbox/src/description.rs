@@ -24,17 +24,26 @@ pub struct Description {
     pub(crate) imports: Vec<(String, Option<Vec<Arc<Function>>>)>,
     pub(crate) exports: Vec<Arc<Function>>,
     pub(crate) types: BTreeMap<String, Type>,
+    /// For a script, the digest of its engine.
+    pub(crate) engine: Option<String>,
 }
 
 impl Description {
     /// The signature of the component with `digest`, on a host that offers `interfaces`.
     pub fn signature(self, digest: String, interfaces: &Interfaces) -> Signature {
-        let mut signature = Signature { digest, functions: self.exports, types: self.types, ..Signature::default() };
-        for (name, functions) in self.imports {
+        let Self { imports, exports, types, engine } = self;
+        let mut signature = Signature { digest, functions: exports, types, engine, ..Signature::default() };
+        for (name, functions) in imports {
             match (interfaces.classify(&name), functions) {
                 (Import::Unknown, _) | (_, None) => signature.unknown_imports.push(name),
                 (Import::Pure, _) => {}
-                (Import::Effect(effect), _) => signature.effects.push(effect),
+                (Import::Effect(mut effect), _) => {
+                    // A script's author never sees the WIT.
+                    if signature.engine.is_some() {
+                        effect.import = effect.name().into();
+                    }
+                    signature.effects.push(effect);
+                }
                 (Import::Embedded(effect), Some(functions)) => {
                     signature.effects.push(effect);
                     signature.embedded.extend(functions);
@@ -51,7 +60,8 @@ impl Description {
         let imports = imports.collect();
         let exports = functions(&self.exports);
         let named = self.types.iter().map(|(name, ty)| (name.clone(), table.number_of(ty))).collect();
-        serde_json::to_string(&Flat { types: table.shapes, imports, exports, named }).expect("its keys are all text")
+        let flat = Flat { types: table.shapes, imports, exports, named, engine: self.engine.clone() };
+        serde_json::to_string(&flat).expect("its keys are all text")
     }
 
     pub fn from_json(json: &str) -> Result<Self> {
@@ -63,7 +73,7 @@ impl Description {
         let functions = |list: Vec<FlatFunction>| -> Result<Vec<_>> {
             list.into_iter().map(|function| types.function(function)).collect()
         };
-        let mut description = Self { exports: functions(flat.exports)?, ..Self::default() };
+        let mut description = Self { exports: functions(flat.exports)?, engine: flat.engine, ..Self::default() };
         for (name, list) in flat.imports {
             description.imports.push((name, list.map(functions).transpose()?));
         }
@@ -81,6 +91,8 @@ struct Flat {
     imports: Vec<(String, Option<Vec<FlatFunction>>)>,
     exports: Vec<FlatFunction>,
     named: BTreeMap<String, usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    engine: Option<String>,
 }
 
 /// A [`Type`] whose parts are earlier entries of the list.

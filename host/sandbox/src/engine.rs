@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::effect::Class;
@@ -12,6 +13,8 @@ use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
 use crate::binary::{as_component, invalid_component};
 use crate::effects::Interfaces;
 use crate::guest::Guest;
+use crate::merge::merge_table_users;
+use crate::script::{LinkedEngine, LinkedScript, LoadedScript};
 
 /// One slot of the pool holds a memory and this many tables.
 const TABLES_PER_SLOT: u32 = 4;
@@ -56,7 +59,13 @@ fn pool_config(slots: u32) -> PoolingAllocationConfig {
 /// Compiles a component to a native artifact. Time and memory are unbounded, so a server does this in a child process.
 pub fn compile(bytes: &[u8]) -> Result<Vec<u8>, Diagnostic> {
     let component = as_component(bytes)?;
-    let compiled = Engine::new(&engine_config(None)).and_then(|engine| engine.precompile_component(&component));
+    let compiled = Engine::new(&engine_config(None)).and_then(|engine| {
+        // If the merged form does not compile, the original says why.
+        match merge_table_users(&component).map(|merged| engine.precompile_component(&merged)) {
+            Some(Ok(artifact)) => Ok(artifact),
+            Some(Err(_)) | None => engine.precompile_component(&component),
+        }
+    });
     compiled.map_err(|why| {
         invalid_component(
             format!("it does not compile: {why:#}"),
@@ -71,15 +80,25 @@ pub struct Sandbox {
     interfaces: Interfaces,
 }
 
-/// A compiled component whose imports are resolved, ready to be instantiated.
+/// A component or a script that is ready to be instantiated.
 pub struct LinkedComponent {
-    pub(crate) as_step: InstancePre<Guest>,
-    /// Linked without any writing interface, which fails for a component that imports one.
-    pub(crate) as_fallback: Result<InstancePre<Guest>, String>,
-    /// By function name. Several interfaces may export a function of one name.
-    exports: HashMap<String, Vec<Export>>,
+    pub(crate) code: Runnable,
     weight: u32,
     size: u64,
+}
+
+pub(crate) enum Runnable {
+    Compiled(CompiledComponent),
+    Script(LinkedScript),
+}
+
+/// Native code whose imports are resolved.
+pub(crate) struct CompiledComponent {
+    pub as_step: InstancePre<Guest>,
+    /// Linked without any writing interface, which fails for a component that imports one.
+    pub as_fallback: Result<InstancePre<Guest>, String>,
+    /// By function name. Several interfaces may export a function of one name.
+    exports: HashMap<String, Vec<Export>>,
 }
 
 struct Export {
@@ -87,11 +106,19 @@ struct Export {
     index: ComponentExportIndex,
 }
 
-impl LinkedComponent {
+impl CompiledComponent {
     pub(crate) fn export_index(&self, function: &Function) -> Option<&ComponentExportIndex> {
         let exports = self.exports.get(&function.name)?;
         let export = exports.iter().find(|export| export.interface == function.interface)?;
         Some(&export.index)
+    }
+}
+
+impl LinkedComponent {
+    pub fn of_script(engine: Arc<LinkedEngine>, script: LoadedScript) -> Self {
+        let weight = engine.weight;
+        let script = LinkedScript::new(engine, script);
+        Self { weight, size: script.size(), code: Runnable::Script(script) }
     }
 
     /// How many slots an instance takes.
@@ -99,7 +126,7 @@ impl LinkedComponent {
         self.weight
     }
 
-    /// The size of its native code and data.
+    /// The size of its native code and data, or of a script's snapshot.
     pub fn size(&self) -> u64 {
         self.size
     }
@@ -116,15 +143,7 @@ impl Sandbox {
 
     /// Maps and links the artifact at `path`, which [`crate::Artifacts`] has verified.
     pub(crate) fn link(&self, path: &Path, signature: &Signature) -> Result<LinkedComponent, Diagnostic> {
-        // SAFETY: the file is this host's own compiler output, in a folder that only the host writes, and
-        // its checksum has just been verified. It is replaced by renaming, never changed in place.
-        #[expect(unsafe_code, reason = "wasmtime has no safe way to load native code")]
-        let component = unsafe { Component::deserialize_file(&self.engine, path) }.map_err(|why| {
-            invalid_component(
-                format!("it cannot be loaded: {why:#}"),
-                "use fewer or smaller memories, tables and modules",
-            )
-        })?;
+        let component = map_artifact(&self.engine, path)?;
         let link =
             |widest_class| self.interfaces.linker(&self.engine, signature, widest_class)?.instantiate_pre(&component);
         let as_step = link(Class::Writes).map_err(|why| {
@@ -137,14 +156,24 @@ impl Sandbox {
         let as_fallback = link(Class::Reads).map_err(|why| format!("{why:#}"));
 
         let image = component.image_range();
+        let exports = index_exports(&component, signature);
         Ok(LinkedComponent {
-            exports: index_exports(&component, signature),
-            as_step,
-            as_fallback,
+            code: Runnable::Compiled(CompiledComponent { as_step, as_fallback, exports }),
             weight: slots_needed(&component),
             size: (image.end.addr() - image.start.addr()) as u64,
         })
     }
+}
+
+/// Maps the native code at `path`, which [`crate::Artifacts`] has verified.
+pub(crate) fn map_artifact(engine: &Engine, path: &Path) -> Result<Component, Diagnostic> {
+    // SAFETY: the file is this host's own compiler output, in a folder that only the host writes, and
+    // its checksum has been verified. It is replaced by renaming, never changed in place.
+    #[expect(unsafe_code, reason = "wasmtime has no safe way to load native code")]
+    let mapped = unsafe { Component::deserialize_file(engine, path) };
+    mapped.map_err(|why| {
+        invalid_component(format!("it cannot be loaded: {why:#}"), "use fewer or smaller memories, tables and modules")
+    })
 }
 
 /// Looks up each exported function once, so that no attempt has to.
@@ -160,7 +189,7 @@ fn index_exports(component: &Component, signature: &Signature) -> HashMap<String
     exports
 }
 
-fn slots_needed(component: &Component) -> u32 {
+pub(crate) fn slots_needed(component: &Component) -> u32 {
     let Some(required) = component.resources_required() else { return MAX_WEIGHT };
     let slots_for_tables = required.num_tables.div_ceil(TABLES_PER_SLOT);
     required.num_memories.max(slots_for_tables).max(1)

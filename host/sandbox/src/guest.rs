@@ -13,10 +13,11 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::context::Attempt;
 use crate::effects::{fetch, kv, stages};
+use crate::log::Log;
 
 /// Streams, pollables, header sets and the like that an instance may hold at once.
 const MAX_HOST_RESOURCES: usize = 1000;
-const MAX_RANDOM_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_RANDOM_BYTES: u64 = 1 << 20;
 pub(crate) const MAX_HEADER_BYTES: usize = 32 << 10;
 /// How long a guest may keep its thread through host calls, which burn no fuel.
 const MAX_TIME_WITHOUT_YIELD: Duration = Duration::from_millis(1);
@@ -42,7 +43,7 @@ impl Guest {
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(MAX_HEADER_BYTES);
         Self {
-            memory: MemoryLimit { used: 0, limit: attempt.context.spec.limits.memory },
+            memory: MemoryLimit::new(attempt.context.spec.limits.memory),
             kv: kv::KeyView::new(attempt.context.spec.callee.isolation()),
             stages: stages::AddedSteps::default(),
             wasi: None,
@@ -55,16 +56,17 @@ impl Guest {
     }
 }
 
+/// WASI with nothing behind it: no directories, sockets, name look-ups, environment or input.
+pub(crate) fn isolated_wasi(log: &Log) -> WasiCtx {
+    let mut wasi = WasiCtx::builder();
+    wasi.stdout(log.clone()).stderr(log.clone()).max_random_size(MAX_RANDOM_BYTES);
+    wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
+    wasi.build()
+}
+
 impl WasiView for Guest {
-    /// WASI with nothing behind it: no directories, sockets, name look-ups, environment or input.
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let log = &self.attempt.log;
-        let ctx = self.wasi.get_or_insert_with(|| {
-            let mut wasi = WasiCtx::builder();
-            wasi.stdout(log.clone()).stderr(log.clone()).max_random_size(MAX_RANDOM_BYTES);
-            wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-            Box::new(wasi.build())
-        });
+        let ctx = self.wasi.get_or_insert_with(|| Box::new(isolated_wasi(&self.attempt.log)));
         WasiCtxView { ctx, table: &mut self.table }
     }
 }
@@ -89,6 +91,10 @@ pub(crate) struct OutOfMemory {
 }
 
 impl MemoryLimit {
+    pub(crate) fn new(limit: u64) -> Self {
+        Self { used: 0, limit }
+    }
+
     /// Whether a memory or table may grow, within its own declared `maximum`. Sizes are in units of `unit_bytes`.
     ///
     /// Past the limit it traps, so that the cause is named. A refused growth would surface as some abort in the guest.

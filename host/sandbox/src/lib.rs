@@ -14,6 +14,8 @@ mod engine;
 mod guest;
 mod inspect;
 mod log;
+mod merge;
+mod script;
 mod secrets;
 mod tls;
 mod trap;
@@ -28,5 +30,8 @@ pub use self::effects::embedded::{CallContext, Embedded, HostFunction};
 pub use self::effects::{Interfaces, WIT};
 pub use self::engine::{LinkedComponent, Sandbox, compile, engine_config};
 pub use self::inspect::{describe, digest, inspect};
+pub use self::script::{
+    Language, LinkedEngine, LoadedScript, Loader, Script, compile_engine, engine_file, find_engine, users_engine_dir,
+};
 pub use self::secrets::SecretStore;
 pub use self::tls::client_config;

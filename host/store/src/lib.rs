@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 pub use self::memory::{Fault, MemoryDatabase, MemoryStore};
 pub use self::model::{
-    Assembly, Cached, Cause, Commit, CommitError, ComponentRow, Error, FORMAT, Filter, FlowRow, Installation, Notice,
-    Outstanding, Piece, Receipt, Result, Retention, RunId, RunWrite, StoredRun, StoredVisit, Usage,
+    Assembly, Cached, Cause, Commit, CommitError, ComponentRow, ENGINES, Error, FORMAT, Filter, FlowRow, Installation,
+    Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, RunWrite, StoredRun, StoredVisit, Usage,
 };
 pub use self::postgres::Database;
 use self::postgres::Postgres;

@@ -114,6 +114,12 @@ impl Checker<'_> {
         let body = fields.get("body").map(|node| {
             if is_markup { self.printed(node, Escaping::Markup, &site) } else { self.expr(node, &Type::Json, &site) }
         });
+        if content_type.as_deref().is_some_and(|ty| body::is_json(&body::media_type(ty)))
+            && matches!(body, Some(Expr::Text(..)))
+        {
+            let help = "write the body as a map, such as `{ reply: \"{output}\" }`";
+            self.problems.add(Code::InvalidValue, fields.span("body"), "a value could break out of this JSON", help);
+        }
         let needs = self.response_needs;
         if needs != Needs::Output {
             self.report_idle_keys(fields, &["timeout"], "in a response that reads no `output`", "remove it");

@@ -5,7 +5,7 @@ use url::Url;
 use super::Checker;
 use super::expr::{Site, Typed};
 use crate::diagnostic::{Code, Problems, Span};
-use crate::document::{Fields, Node};
+use crate::document::{Fields, Kind, Node, Scalar};
 use crate::expression::Root;
 use crate::flow::expr::{Escaping, Expr};
 use crate::flow::http::{BODY_KEYS, BYTES_KEY, HttpCall};
@@ -118,7 +118,7 @@ impl Checker<'_> {
                 self.problems.add(Code::TypeMismatch, node.span, format!("`{key}` is a map"), "write `{ name: value }`")
             }
         }
-        expr
+        as_written(expr, node)
     }
 
     fn request_body(&mut self, fields: Fields<'_>, http: &HttpCall, site: &Site) -> Option<(&'static str, Expr)> {
@@ -152,6 +152,23 @@ impl Checker<'_> {
             self.problems.add(Code::TypeMismatch, node.span, message, "put it under `json` or `form`");
         }
         (if ty == Type::Bytes { BYTES_KEY } else { "body" }, expr)
+    }
+}
+
+/// Gives unquoted numbers such as `0x1F` back their spelling, since they are sent as text.
+fn as_written(expr: Expr, node: &Node) -> Expr {
+    match (expr, &node.kind) {
+        (Expr::Constant(_), Kind::Scalar(Scalar { spelling: Some(spelling), value, .. })) if value.is_number() => {
+            Expr::Constant(Json::from(&**spelling))
+        }
+        (Expr::List(items), Kind::List(nodes)) => {
+            Expr::List(items.into_iter().zip(nodes).map(|(item, node)| as_written(item, node)).collect())
+        }
+        (Expr::Map(fields), Kind::Map(entries)) => {
+            let fields = fields.into_iter().zip(entries);
+            Expr::Map(fields.map(|((name, value), entry)| (name, as_written(value, &entry.value))).collect())
+        }
+        (expr, _) => expr,
     }
 }
 

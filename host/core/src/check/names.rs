@@ -57,7 +57,10 @@ impl NamesAt<'_> {
             },
             ["item", ..] => match &self.site.item {
                 Some(ty) => start(Root::Item, ty.clone(), 1),
-                None => missing("has no value outside a fan-out", "add `forEach` to this step; its `if` sees no item"),
+                None => missing(
+                    "has no value outside a fan-out",
+                    "it needs `forEach`, and `if` is for the whole step: leave items out with `.filter(…)`",
+                ),
             },
             ["run", ..] => self.of_run(words),
             ["signals", name, "url"] if checker.signals.contains_key(*name) => {

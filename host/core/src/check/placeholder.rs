@@ -1,7 +1,7 @@
 //! Checks one placeholder or condition, and notes what must have happened before it.
 
 use super::Checker;
-use super::expr::{Site, Typed};
+use super::expr::{Place, Site, Typed};
 use super::format::{ADD_FORMAT_2, Format};
 use super::names::NamesAt;
 use super::paths::{Fact, Need};
@@ -149,6 +149,15 @@ impl Checker<'_> {
         self.computed_bytes <= MAX_COMPUTED_BYTES
     }
 
+    /// Whether two steps are in different branches of one `parallel`.
+    fn run_side_by_side(&self, one: usize, other: usize) -> bool {
+        let branches = |step: usize| {
+            std::iter::successors(self.declared[step].branch, |branch| self.declared[branch.parent].branch)
+        };
+        branches(one)
+            .any(|ours| branches(other).any(|theirs| ours.parent == theirs.parent && ours.number != theirs.number))
+    }
+
     fn note_reference(&mut self, reference: &Reference, parsed: &Parsed<'_>, positions: &Positions, site: &Site) {
         let span = positions.of(reference.span.moved_by(parsed.offset));
         let fact = match (&reference.root, &reference.field) {
@@ -163,6 +172,13 @@ impl Checker<'_> {
             Root::RunId => self.response_needs = self.response_needs.max(Needs::RunId),
             Root::Output => self.response_needs = Needs::Output,
             _ => {}
+        }
+        if let (Some(Fact::Output(read)), Place::Step(reader)) = (&fact, site.place)
+            && reference.is_guarded
+            && self.run_side_by_side(*read, reader)
+        {
+            let message = format!("{} reads a step of another branch, so its value depends on timing", shown(parsed));
+            self.problems.add(Code::ValueMayBeMissing, span, message, "read it after the `parallel` step");
         }
         if let Some(fact) = fact.filter(|_| !reference.is_guarded) {
             let path = &parsed.text[reference.span.start..reference.span.end];

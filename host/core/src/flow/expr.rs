@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fmt::Debug;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::expression::{self, Allowance, Budget, Cause, Fault, Scope, Term};
 use crate::failure::{EXPRESSION, Failure};
@@ -191,6 +191,7 @@ impl<'a> Renderer<'a> {
 
     fn join(&mut self, parts: &[Expr], escaping: Escaping) -> Result<String, Failure> {
         let mut text = String::new();
+        let mut in_url = Vec::new();
         for (position, part) in parts.iter().enumerate() {
             let value = self.render(part)?;
             let printed = value::print(&value);
@@ -201,7 +202,8 @@ impl<'a> Renderer<'a> {
             let length_before = text.len();
             match escaping {
                 Escaping::Url if position > 0 => {
-                    check_part_of_url(placeholder, &value, &text, parts.get(position + 1))?;
+                    check_part_of_url(placeholder, &value)?;
+                    in_url.push((text.len(), &**placeholder));
                     text.extend(utf8_percent_encode(&printed, ESCAPED_IN_URL));
                 }
                 Escaping::Markup => text += &html_escape::encode_quoted_attribute(&printed),
@@ -209,6 +211,7 @@ impl<'a> Renderer<'a> {
             }
             self.count(placeholder, (text.len() - length_before - printed.len()) as u64)?;
         }
+        check_segments(&text, &in_url)?;
         Ok(text)
     }
 
@@ -236,26 +239,36 @@ impl<'a> Renderer<'a> {
 }
 
 /// Refuses a value that would make the URL name something else than was meant, however it is encoded.
-fn check_part_of_url(
-    placeholder: &Placeholder,
-    value: &Json,
-    before: &str,
-    after: Option<&Expr>,
-) -> Result<(), Failure> {
-    let is_whole_segment = || {
-        let begins_another = |next: &Expr| {
-            next.as_constant().and_then(Json::as_str).is_some_and(|next| next.starts_with(['/', '?', '#']))
-        };
-        before.ends_with('/') && !before.contains('?') && after.is_none_or(begins_another)
-    };
+fn check_part_of_url(placeholder: &Placeholder, value: &Json) -> Result<(), Failure> {
     let is_refused = match value {
         Json::Null | Json::Array(_) | Json::Object(_) => true,
-        Json::String(text) => matches!(&**text, "." | "..") || (text.is_empty() && is_whole_segment()),
+        Json::String(text) => matches!(&**text, "." | ".."),
         Json::Bool(_) | Json::Number(_) => false,
     };
     if is_refused {
         let message = format!("{} is {}, which cannot be a part of a URL", placeholder.shown(), value::describe(value));
         return Err(Failure::permanent(EXPRESSION, message));
+    }
+    Ok(())
+}
+
+/// Refuses a segment of the path that has a placeholder and names no resource of its own. `placeholders` have their offsets.
+fn check_segments(url: &str, placeholders: &[(usize, &Placeholder)]) -> Result<(), Failure> {
+    if placeholders.is_empty() {
+        return Ok(());
+    }
+    let mut start = 0;
+    for segment in url.split(['?', '#']).next().unwrap_or_default().split('/') {
+        let end = start + segment.len();
+        let next = placeholders.get(placeholders.partition_point(|(offset, _)| *offset < start));
+        if let Some((_, placeholder)) = next.filter(|(offset, _)| *offset <= end)
+            && matches!(&*percent_decode_str(segment).decode_utf8_lossy(), "" | "." | "..")
+        {
+            let shown = if segment.is_empty() { "an empty one".into() } else { quote(segment) };
+            let message = format!("{} makes a segment that cannot be a part of a URL: {shown}", placeholder.shown());
+            return Err(Failure::permanent(EXPRESSION, message));
+        }
+        start = end + 1;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! A webhook trigger, and what it makes of a request.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -75,21 +76,34 @@ pub struct Request {
     headers: Json,
     body: Json,
     raw: Vec<u8>,
+    /// `raw` as text and as bytes, each made once, since an expression may name them in a loop.
+    raw_text: OnceLock<Option<Json>>,
+    raw_bytes: OnceLock<Json>,
 }
 
 impl Request {
     /// `headers` is as [`body::headers`] gives it. A body that says it is JSON, and is not, is refused.
     pub fn new(method: &str, query: &str, headers: Json, raw: Vec<u8>) -> Result<Self, String> {
-        let media_type = body::media_type(headers["content-type"].as_str().unwrap_or_default());
+        let content_type = headers["content-type"].as_str().unwrap_or_default();
+        let media_type = body::media_type(content_type);
         let json = body::may_be_json(&media_type, &raw).then(|| body::parse_json(&raw));
         let body = match json {
             _ if raw.is_empty() => Json::Null,
             Some(Ok(json)) => json,
             Some(Err(why)) if body::is_json(&media_type) => return Err(format!("the body is not JSON: {why}")),
             _ if media_type == body::FORM => body::parse_form(&raw),
-            _ => body::text(&raw),
+            _ => body::text(&raw, content_type),
         };
-        Ok(Self { method: method.into(), query: body::parse_form(query.as_bytes()), headers, body, raw })
+        let query = body::parse_form(query.as_bytes());
+        Ok(Self {
+            method: method.into(),
+            query,
+            headers,
+            body,
+            raw,
+            raw_text: OnceLock::new(),
+            raw_bytes: OnceLock::new(),
+        })
     }
 
     fn part(&self, name: &str) -> Option<Json> {
@@ -98,8 +112,8 @@ impl Request {
             "query" => self.query.clone(),
             "headers" => self.headers.clone(),
             "body" => self.body.clone(),
-            "raw" => str::from_utf8(&self.raw).ok()?.into(),
-            _ => BASE64_STANDARD.encode(&self.raw).into(),
+            "raw" => self.raw_text.get_or_init(|| str::from_utf8(&self.raw).ok().map(Json::from)).clone()?,
+            _ => self.raw_bytes.get_or_init(|| BASE64_STANDARD.encode(&self.raw).into()).clone(),
         })
     }
 }
@@ -161,7 +175,10 @@ impl Delivery<'_> {
         let body = response.body.as_ref().map(|body| self.render(body)).transpose()?.unwrap_or_else(|| "".into());
         let own_type = if body.as_str().is_some() { body::TEXT } else { body::JSON };
         let content_type = response.content_type.clone().unwrap_or_else(|| own_type.into());
-        Ok(Reply { status: status as u16, content_type, body: print(&body) })
+        // Only the flow's own text may pass for JSON.
+        let is_computed = response.body.as_ref().is_some_and(|body| body.as_constant().is_none());
+        let is_json = is_computed && body::is_json(&body::media_type(&content_type));
+        Ok(Reply { status: status as u16, content_type, body: if is_json { body.to_string() } else { print(&body) } })
     }
 }
 
@@ -169,4 +186,18 @@ pub(crate) const STATUS_RULE: &str = "a hook answers with 200 to 299, or 400 to 
 
 pub(crate) fn is_status_of_response(status: u64) -> bool {
     matches!(status, 200..300 | 400..600)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn naming_the_raw_body_again_copies_nothing() {
+        let request = Request::new("POST", "", Json::Null, vec![b'x'; 1000]).unwrap();
+        for part in ["raw", "bytes"] {
+            let [first, second] = [request.part(part).unwrap(), request.part(part).unwrap()];
+            assert_eq!(first.as_str().unwrap().as_ptr(), second.as_str().unwrap().as_ptr());
+        }
+    }
 }

@@ -158,14 +158,11 @@ impl Step {
         self.condition.as_ref().map(|_| &self.next)
     }
 
-    /// The failures that its `fallback`, `onError` or `tolerate` deals with.
+    /// The failures that its `fallback` or `onError` deals with.
     pub fn handling(&self) -> Handling {
         let mut handling = self.on_error.as_ref().map_or(Handling::default(), Route::handling);
         if let Some(fallback) = self.call().and_then(|call| call.fallback.as_ref()) {
             handling = handling.or(Handling::of(&fallback.classes));
-        }
-        if let Kind::FanOut(_, FanOut { tolerance: Some(_), .. }) = &self.kind {
-            handling = handling.or(Handling::of(FailureClass::ALL));
         }
         handling
     }
@@ -188,7 +185,7 @@ pub struct Handling {
 }
 
 impl Handling {
-    fn of(classes: &[FailureClass]) -> Self {
+    pub(crate) fn of(classes: &[FailureClass]) -> Self {
         Self { classes: classes.iter().fold(0, |bits, class| bits | 1 << *class as u8), doubt: false }
     }
 

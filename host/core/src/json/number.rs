@@ -84,6 +84,27 @@ impl Number {
         Some(format!("{sign}{whole}{}{fraction}", if decimals == 0 { "" } else { "." }))
     }
 
+    /// Its whole part, and a float that rounds as its fraction does. `None` if it is far beyond 64 bits.
+    pub(crate) fn whole_and_fraction(&self) -> Option<(i128, f64)> {
+        let float = self.to_f64();
+        if float.abs() > 1e30 {
+            return None;
+        }
+        let Some(text) = self.verbatim() else { return Some((float as i128, float.fract())) };
+        let Decimal { sign, exponent, digits } = Decimal::read(text);
+        if sign == 0 {
+            return Some((0, 0.0));
+        }
+        let whole_digits = usize::try_from(exponent).unwrap_or(0);
+        let whole: String = digits.chars().chain(std::iter::repeat('0')).take(whole_digits).collect();
+        let fraction = match digits.as_bytes().get(whole_digits) {
+            None => 0.0,
+            Some(b'5'..) if exponent >= 0 => 0.75,
+            Some(_) => 0.25,
+        };
+        Some((i128::from(sign) * whole.parse().unwrap_or(0), f64::from(sign) * fraction))
+    }
+
     /// The nearest number that `serde_json` can hold.
     pub fn rounded(&self) -> serde_json::Number {
         match self.0 {

@@ -5,11 +5,11 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::call::CallSite;
 use super::cursor::error_value;
-use super::state::{Items, Phase, Task, Work};
+use super::state::{Frame, Items, Phase, Task, Work};
 use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
 use super::{Spawn, Urgency};
-use crate::failure::Failure;
-use crate::flow::{Call, Callee, FanOut, Step};
+use crate::failure::{Failure, FailureClass};
+use crate::flow::{Call, Callee, FanOut, Handling, Step};
 use crate::history::StepStatus;
 use crate::json::Json;
 use crate::units::show_size;
@@ -91,7 +91,9 @@ impl Walk<'_> {
             }
             let id = items.active[position];
             let index = self.task(id).visit.item.unwrap_or(0);
-            let item_context = WalkContext { item: list.get(index as usize), ..*context };
+            let tolerated = Handling::of(if items.tolerated > 0 { FailureClass::ALL } else { &[] });
+            let handled = context.handled.or(tolerated);
+            let item_context = WalkContext { item: list.get(index as usize), handled, ..*context };
             let site = CallSite::of_step(id, step, call, &item_context);
             let progress = match call.callee {
                 Callee::Mail => self.advance_mail_item(site, fan_out),
@@ -150,6 +152,7 @@ impl Walk<'_> {
     fn advance_item(&mut self, site: CallSite<'_>, items: &mut Items, fan_out: &FanOut) -> Progress {
         let mut child = items.children.remove(&site.task);
         let progress = self.advance_call(site, &mut child);
+        let has_unwound = child.as_deref().is_some_and(Frame::is_irreversible);
         items.children.extend(child.map(|frame| (site.task, frame)));
         match progress {
             Progress::Done(success) if fan_out.tolerance.is_some() => {
@@ -163,6 +166,17 @@ impl Walk<'_> {
                     self.set_status(&failed, StepStatus::Failed);
                 }
                 Progress::done(Some(result))
+            }
+            Progress::Failed(mut failed) if !failed.failure.in_doubt => {
+                // It could only begin again and repeat its writes, so it neither parks nor goes on with an item that has.
+                if has_unwound && !self.task(site.task).dismissed {
+                    self.task_mut(site.task).dismissed = true;
+                }
+                failed.dismissed |= has_unwound;
+                if fan_out.tolerance.is_some() && items.tolerated == 0 {
+                    failed.failure.message += " (`tolerate` allows no more items to fail)";
+                }
+                Progress::Failed(failed)
             }
             progress => progress,
         }

@@ -73,6 +73,21 @@ impl HostBuilder {
         self
     }
 
+    /// The folder that holds `javascript.wasm` and `python.wasm`, the engines that run scripts. By default that is
+    /// `STEPBOX_ENGINES`, else `engines` beside the program, else where `stepbox engines install` puts them.
+    pub fn engine_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.engine_dir = Some(folder.into());
+        self
+    }
+
+    /// For Stepbox's own command line, whose tenants are all one user's. They share their native code, and that of the
+    /// engines is kept under `cache`. It is no part of the stable API.
+    #[doc(hidden)]
+    pub fn single_user(mut self, cache: PathBuf) -> Self {
+        self.settings.single_user_cache = Some(cache);
+        self
+    }
+
     /// Adds a tenant. [`Host::set_tenant`] adds one later.
     pub fn tenant(mut self, name: impl Into<String>, policy: Policy) -> Self {
         self.tenants.push((name.into(), policy));
@@ -118,9 +133,9 @@ impl HostBuilder {
         self
     }
 
-    /// Names a `stepbox` binary of this version, which then reads and compiles components, with no access to files
-    /// or the network, within 4 GiB and five minutes. Without one that is done in this process, with no bounds:
-    /// name one if uploads are untrusted.
+    /// Names a `stepbox` binary of this version, which then reads and compiles components and runs the top level of
+    /// scripts, with no access to files or the network, within 4 GiB and five minutes. Without one that is done in this
+    /// process, where compiling has no bounds: name one if uploads are untrusted.
     pub fn compiler(mut self, program: impl Into<PathBuf>) -> Self {
         self.settings.compiler = Some(program.into());
         self

@@ -116,8 +116,11 @@ fn component(ComponentRow { name, version, digest, size, at, .. }: ComponentRow)
 }
 
 impl Tenant {
-    /// Compiles a component and stores it as the newest under `name`. No guest code runs, and no deployed flow
-    /// changes. `bytes` are `.wasm` or `.wat`: a component, or a core module that carries its WIT.
+    /// Compiles a component and stores it as the newest under `name`. No deployed flow changes. `bytes` are `.wasm` or
+    /// `.wat`: a component, or a core module that carries its WIT. None of its code runs.
+    ///
+    /// Or they are a script, whose top level runs now, without effects. For the text of one file, give `name` its
+    /// extension: `prices.ts` is stored as `prices`. For several files, give a tar archive with the script first.
     pub async fn upload(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Result<Component> {
         self.state.catalog.upload(name, bytes.into().into(), UploadKind::Plain).await.map(component)
     }

@@ -115,7 +115,7 @@ impl Hook {
     /// Starts the hook's flow with a POST, and returns the run's id once it is on disk. A repeated delivery gives the
     /// first one's run. For a trigger that has `if` or `respond`, use [`Hook::receive`].
     pub async fn deliver(&self, headers: Vec<(String, String)>, body: &[u8]) -> Result<String> {
-        let (loaded, decision) = self.decide(HookRequest::post(headers, body)).await?;
+        let (loaded, decision, _) = self.decide(HookRequest::post(headers, body)).await?;
         let run = decision.run.ok_or_else(|| Error::Conflict("the trigger's `if` passes over this request".into()))?;
         Ok(self.start(loaded, run).await?.id().into())
     }
@@ -123,14 +123,14 @@ impl Hook {
     /// Verifies a request, starts a run with it if the trigger says so, and gives the answer to it. That comes once
     /// the run is on disk or, if the response reads the run's output, once the run has completed.
     pub async fn receive(&self, request: HookRequest) -> Result<HookAnswer> {
-        let (loaded, Decision { run, response }) = self.decide(request).await?;
+        let (loaded, Decision { run, response }, unsigned) = self.decide(request).await?;
         let Some((response, request)) = response else {
             let Some(run) = run else { return Ok(HookAnswer::plain(200, None)) };
             return Ok(HookAnswer::plain(202, Some(self.start(loaded, run).await?.id().into())));
         };
         if response.needs == Needs::Request {
             // First, since a request that is refused must have started nothing.
-            let answer = self.answer(response, request, None, None).await?;
+            let answer = self.answer(response, request, None, None).await.map_err(|why| unsigned.unwrap_or(why))?;
             let Some(run) = run else { return Ok(answer) };
             return Ok(HookAnswer { run: Some(self.start(loaded, run).await?.id().into()), ..answer });
         }
@@ -185,8 +185,8 @@ impl Hook {
         }
     }
 
-    /// Nothing is stored yet.
-    async fn decide(&self, request: HookRequest) -> Result<(Arc<LoadedFlow>, Decision)> {
+    /// Nothing is stored yet. For an unsigned handshake, it also gives the error that stands for any other.
+    async fn decide(&self, request: HookRequest) -> Result<(Arc<LoadedFlow>, Decision, Option<Error>)> {
         let env = &self.tenant.state.env;
         let loaded = self.newest_flow().await?;
         let trigger = delivery::trigger_of(&loaded.flow, &self.name).ok_or_else(no_hook)?;
@@ -194,7 +194,7 @@ impl Hook {
             return Err(Error::Invalid("a hook without `respond` takes only POST".into()));
         }
         let is_mapped = matches!(trigger.intake, Intake::Mapped(_));
-        let incoming = self.within_limits(request)?;
+        let mut incoming = self.within_limits(request)?;
         let size = incoming.body.len() as u64;
 
         let access = env.access();
@@ -206,7 +206,6 @@ impl Hook {
         };
         let (name, now) = (self.name.clone(), env.clock().now());
         let decide = move || {
-            let mut unsigned = None;
             if let Some(verification) = &verification
                 && let Err(why) = signature::verify(verification, &keys, &incoming.headers, &incoming.body, now)
             {
@@ -215,16 +214,18 @@ impl Hook {
                 if is_signed || !incoming.is_get {
                     return Err(Error::BadSignature(why));
                 }
-                unsigned = Some(Error::BadSignature(why));
+                incoming.unsigned = Some(Error::BadSignature(why));
             }
             let trigger = delivery::trigger_of(&loaded.flow, &name).ok_or_else(no_hook)?;
-            let mut decision = delivery::decide(trigger, &loaded.flow, &policy, incoming)?;
+            // A failed expression quotes the flow and its values, which a stranger is not to see.
+            let unsigned = incoming.unsigned.clone();
+            let decided = delivery::decide(trigger, &loaded.flow, &policy, incoming);
+            let mut decision = decided.map_err(|why| unsigned.clone().unwrap_or(why))?;
             if let Some(NewRun { input, key }) = &mut decision.run {
-                unsigned.map_or(Ok(()), Err)?;
                 *input =
                     start::admit_any_size(&loaded, input.clone(), &Start { key: key.clone(), ..Start::default() })?;
             }
-            Ok((loaded, decision))
+            Ok((loaded, decision, unsigned))
         };
         // Expressions can take long however small the request is.
         if is_mapped { env.account.cpu.run(decide).await? } else { env.account.cpu.run_on(size, decide).await? }
@@ -245,7 +246,7 @@ impl Hook {
         if size > MAX_HEADER_BYTES {
             return Err(Error::Invalid(format!("the headers are {size} bytes, and a hook takes {MAX_HEADER_BYTES}")));
         }
-        Ok(Incoming { is_get, query, headers: body::headers(headers), body })
+        Ok(Incoming { is_get, query, headers: body::headers(headers), body, unsigned: None })
     }
 
     async fn start(&self, loaded: Arc<LoadedFlow>, run: NewRun) -> Result<RunHandle> {

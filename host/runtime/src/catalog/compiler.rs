@@ -1,34 +1,118 @@
-//! The child process that reads and compiles components, so that a hostile one cannot harm the host.
+//! Reads and compiles uploads, in turns by tenant. With `HostBuilder::compiler` that is done in a child process, so that
+//! a hostile upload cannot harm the host.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
+use stepbox_sandbox::{Description, LoadedScript, Loader, Script};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
+use crate::account::cpu::blocking;
+use crate::account::fair::FairSemaphore;
+use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
+/// A component up to this size compiles in moments, and so must not wait for a larger one.
+const SMALL_COMPONENT: u64 = 1 << 20;
 
-/// Returns the component's native code.
-pub(super) async fn compile(program: &Path, component: &[u8]) -> Result<Vec<u8>> {
-    run(program, &["compile"], component).await
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Component { size: u64 },
+    Engine,
 }
 
-/// Returns the JSON of the component's description.
-pub(super) async fn describe(program: &Path, component: &[u8]) -> Result<String> {
-    let json = run(program, &["compile", "--inspect"], component).await?;
-    String::from_utf8(json).map_err(|why| Error::Setup(format!("the compiler's answer is not text: {why}")))
+/// Each line goes round the tenants, and a tenant has one place in each at most.
+pub(crate) struct Compiler {
+    large_compilations: FairSemaphore,
+    small_compilations: FairSemaphore,
+    inspections: FairSemaphore,
+    script_loads: FairSemaphore,
 }
 
-/// The child reads the component, and writes its answer or else a diagnostic as JSON.
-async fn run(program: &Path, args: &[&str], component: &[u8]) -> Result<Vec<u8>> {
+impl Compiler {
+    pub(super) fn new() -> Self {
+        Self {
+            large_compilations: FairSemaphore::new(1, 0),
+            small_compilations: FairSemaphore::new(2, 0),
+            inspections: FairSemaphore::new(2, 0),
+            script_loads: FairSemaphore::new(2, 0),
+        }
+    }
+
+    /// Gives native code. `component` is read only once it is this tenant's turn, so that those who wait hold no bytes.
+    pub(super) async fn compile(
+        &self,
+        env: &TenantEnv,
+        kind: Kind,
+        component: impl Future<Output = Result<Arc<[u8]>>>,
+    ) -> Result<Vec<u8>> {
+        let is_small = matches!(kind, Kind::Component { size } if size <= SMALL_COMPONENT);
+        let line = if is_small { &self.small_compilations } else { &self.large_compilations };
+        let mut permit = line.acquire(env.id, 1, 1).await;
+        let component = component.await?;
+        let began = Instant::now();
+        let compiled = match (&env.settings().compiler, kind) {
+            (Some(program), Kind::Engine) => run(program, &["--engine".as_ref()], &component).await,
+            (Some(program), Kind::Component { .. }) => run(program, &[], &component).await,
+            (None, Kind::Engine) => in_this_process(move || stepbox_sandbox::compile_engine(&component)).await,
+            (None, Kind::Component { .. }) => in_this_process(move || stepbox_sandbox::compile(&component)).await,
+        };
+        permit.cost = began.elapsed();
+        compiled
+    }
+
+    /// Reads the WIT of `component`, as the JSON of a [`Description`]. With a child process, this one parses none of it.
+    pub(super) async fn describe(&self, env: &TenantEnv, component: Arc<[u8]>) -> Result<String> {
+        let Some(program) = &env.settings().compiler else {
+            let describe = move || stepbox_sandbox::describe(&component).map(|wit| Description::to_json(&wit));
+            return env.account.cpu.run(describe).await?.map_err(Error::refused);
+        };
+        let _permit = self.inspections.acquire(env.id, 1, 1).await;
+        let json = run(program, &["--inspect".as_ref()], &component).await?;
+        String::from_utf8(json).map_err(|why| Error::Setup(format!("the compiler's answer is not text: {why}")))
+    }
+
+    /// Runs the top level of the script in `archive`, on the engine whose native code is in the file `engine`.
+    pub(super) async fn load_script(
+        &self,
+        env: &TenantEnv,
+        engine: PathBuf,
+        archive: impl Future<Output = Result<Arc<[u8]>>>,
+    ) -> Result<LoadedScript> {
+        let mut permit = self.script_loads.acquire(env.id, 1, 1).await;
+        let archive = archive.await?;
+        let began = Instant::now();
+        let loaded = match &env.settings().compiler {
+            Some(program) => {
+                let answer = run(program, &["--script".as_ref(), engine.as_ref()], &archive).await;
+                let unreadable = || Error::Setup("the compiler's answer is not a loaded script".into());
+                answer.and_then(|bytes| LoadedScript::from_bytes(&bytes).ok_or_else(unreadable))
+            }
+            None => in_this_process(move || Loader::open(&engine)?.load(Script::from_archive(&archive)?)).await,
+        };
+        permit.cost = began.elapsed();
+        loaded
+    }
+}
+
+async fn in_this_process<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Diagnostic> + Send + 'static,
+) -> Result<T> {
+    blocking(work).await?.map_err(Error::refused)
+}
+
+/// `stepbox compile` reads the component, and writes its answer or else a diagnostic as JSON.
+async fn run(program: &Path, args: &[&OsStr], component: &[u8]) -> Result<Vec<u8>> {
     let cannot_run =
         |why: std::io::Error| Error::Unavailable(format!("the compiler `{}` cannot be run: {why}", program.display()));
     let mut command = Command::new(program);
-    command.args(args).env_clear();
+    command.arg("compile").args(args).env_clear();
     if let Some(path) = std::env::var_os("PATH") {
         command.env("PATH", path);
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use stepbox_core::check::component_problems;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::{NAME_RULE, is_name, quote};
-use stepbox_sandbox::{Artifacts, Description, LinkedComponent};
+use stepbox_sandbox::{Artifacts, Description, Language, LinkedComponent, LoadedScript, Script};
 use stepbox_store::ComponentRow;
 
 use super::code::CodeCache;
+use super::compiler::Kind;
 use crate::account::cpu::blocking;
 use crate::cache::LoadingCache;
 use crate::env::TenantEnv;
@@ -16,6 +17,24 @@ use crate::error::{Error, Result};
 
 /// Signatures that are kept in memory.
 const MAX_SIGNATURES: u64 = 1000;
+
+/// An upload that may be stored.
+pub(super) struct CheckedUpload {
+    pub name: String,
+    /// For a script, the archive that names its engine.
+    pub bytes: Arc<[u8]>,
+    pub signature: Arc<Signature>,
+    /// What the signature was read from.
+    pub description: Arc<str>,
+    pub loaded: Option<LoadedScript>,
+}
+
+/// What a component's code is made of, if the disk has none.
+pub(super) enum Source {
+    Store,
+    Upload(Arc<[u8]>),
+    LoadedScript(LoadedScript),
+}
 
 pub(crate) struct Components {
     env: Arc<TenantEnv>,
@@ -55,23 +74,79 @@ impl Components {
         Ok(uploads.into_iter().next())
     }
 
-    /// The signature of an upload and the description that it came from, if it may be stored under `name`.
-    pub(super) async fn check_upload(&self, name: &str, bytes: &Arc<[u8]>) -> Result<(Arc<Signature>, Arc<str>)> {
+    /// `file` is the component's name, with an extension if `bytes` are the text of a script.
+    pub(super) async fn check_upload(&self, file: &str, bytes: Arc<[u8]>) -> Result<CheckedUpload> {
+        let name = match file.rsplit_once('.') {
+            Some((stem, _)) if Language::of_file(file).is_some() => stem,
+            _ => file,
+        };
         if !is_name(name) {
-            return Err(Error::Invalid(format!("{} cannot name a component: {NAME_RULE}", quote(name))));
+            return Err(Error::Invalid(format!("{} cannot name a component: {NAME_RULE}", quote(file))));
         }
         let limit = self.env.policy().limits.component;
         if bytes.len() as u64 > limit {
             let message = format!("component `{name}` is {} bytes, and `limits.component` allows {limit}", bytes.len());
             return Err(Error::TooLarge(message));
         }
-        let description = Arc::<str>::from(self.code.describe(&self.env, bytes.clone()).await?);
-        let signature = self.signature_from(self.digest_of(bytes.clone()).await?, description.clone()).await?;
+        let bytes = self.with_engine(file, bytes).await?;
+        let digest = self.digest_of(bytes.clone()).await?;
+        let (description, loaded) = self.describe(&digest, bytes.clone()).await?;
+        let description = Arc::<str>::from(description);
+        let signature = self.signature_from(digest, description.clone()).await?;
         let problems = component_problems(name, &signature, None);
         if !problems.is_empty() {
             return Err(Error::Refused(problems));
         }
-        Ok((signature, description))
+        Ok(CheckedUpload { name: name.into(), bytes, signature, description, loaded })
+    }
+
+    /// Makes of a script the archive that is stored, which pins this host's engine. Anything else stays as it is.
+    async fn with_engine(&self, file: &str, bytes: Arc<[u8]>) -> Result<Arc<[u8]>> {
+        let mut script = if Script::is_archive(&bytes) {
+            self.read_archive(bytes).await?
+        } else if Language::of_file(file).is_some()
+            && let Some(script) = Script::of_one_file(file, bytes.to_vec())
+        {
+            script
+        } else {
+            return Ok(bytes);
+        };
+        script.engine = Some(self.code.engines.current(&self.env, script.language).await?);
+        self.env.account.cpu.run(move || script.to_archive()).await?.map(Arc::from).map_err(Error::refused)
+    }
+
+    async fn read_archive(&self, archive: Arc<[u8]>) -> Result<Script> {
+        self.env.account.cpu.run(move || Script::from_archive(&archive)).await?.map_err(Error::refused)
+    }
+
+    /// The JSON of a component's description. That of a script is known only once it is loaded.
+    async fn describe(&self, digest: &str, bytes: Arc<[u8]>) -> Result<(String, Option<LoadedScript>)> {
+        if !Script::is_archive(&bytes) {
+            return Ok((self.code.compiler.describe(&self.env, bytes).await?, None));
+        }
+        let loaded = match self.cached_script(digest).await? {
+            Some(loaded) => loaded,
+            None => {
+                let engine = self.read_archive(bytes.clone()).await?.engine.unwrap_or_default();
+                self.load_script(&engine, async { Ok(bytes) }).await?
+            }
+        };
+        Ok((loaded.description.clone(), Some(loaded)))
+    }
+
+    async fn cached_script(&self, digest: &str) -> Result<Option<LoadedScript>> {
+        let artifacts = self.artifacts.clone();
+        let digest = digest.to_owned();
+        blocking(move || artifacts.load_script(&digest)).await
+    }
+
+    async fn load_script(
+        &self,
+        engine: &str,
+        archive: impl Future<Output = Result<Arc<[u8]>>>,
+    ) -> Result<LoadedScript> {
+        let engine = self.code.engines.artifact(&self.env, engine).await?;
+        self.code.compiler.load_script(&self.env, engine, archive).await
     }
 
     pub(crate) async fn signature(&self, digest: &str) -> Result<Arc<Signature>> {
@@ -80,7 +155,7 @@ impl Components {
             let description = match stored {
                 Some(description) => description,
                 None => {
-                    let description = self.code.describe(&self.env, self.stored_bytes(digest).await?).await?;
+                    let description = self.describe(digest, self.stored_bytes(digest).await?).await?.0;
                     self.store_description(digest, &description).await;
                     description
                 }
@@ -95,37 +170,54 @@ impl Components {
         match self.code.get(self.env.id, &signature.digest) {
             Some(linked) => Ok(linked),
             // Boxed, so that each attempt's future is not as large as a compilation's.
-            None => Box::pin(self.link(signature, None)).await,
+            None => Box::pin(self.link(signature, Source::Store)).await,
         }
     }
 
-    /// Loads a component's native code, and first compiles it if the disk has none. One that is not yet stored
-    /// comes as `upload`.
-    pub(super) async fn link(
-        &self,
-        signature: &Arc<Signature>,
-        upload: Option<Arc<[u8]>>,
-    ) -> Result<Arc<LinkedComponent>> {
+    /// Loads a component's native code or a script's snapshot, and first makes it if the disk has none.
+    pub(super) async fn link(&self, signature: &Arc<Signature>, source: Source) -> Result<Arc<LinkedComponent>> {
         let load = async {
-            match self.load_artifact(signature).await {
-                Ok(Some(linked)) => return Ok(linked),
-                // One that is sound but does not load may have come from another version's compiler.
-                Ok(None) | Err(Error::Refused(_)) => {}
-                Err(error) => return Err(error),
+            match &signature.engine {
+                Some(engine) => self.link_script(&signature.digest, engine, source).await,
+                None => self.link_compiled(signature, source).await,
             }
-            let artifact = match upload {
-                Some(bytes) => self.code.compile(&self.env, bytes.len() as u64, async { Ok(bytes) }).await?,
-                None => {
-                    let digest = &signature.digest;
-                    let size = self.all().await?.iter().find(|row| row.digest == *digest).map_or(0, |row| row.size);
-                    self.code.compile(&self.env, size as u64, self.stored_bytes(digest)).await?
-                }
-            };
-            self.store_artifact(&signature.digest, artifact).await?;
-            let loaded = self.load_artifact(signature).await.inspect_err(|_| self.remove_artifact(&signature.digest));
-            loaded?.ok_or_else(|| cannot_cache("it does not read back"))
         };
         self.code.get_or_load(self.env.id, &signature.digest, load).await
+    }
+
+    async fn link_compiled(&self, signature: &Arc<Signature>, source: Source) -> Result<Arc<LinkedComponent>> {
+        match self.load_artifact(signature).await {
+            Ok(Some(linked)) => return Ok(linked),
+            // One that is sound but does not load may have come from another version's compiler.
+            Ok(None) | Err(Error::Refused(_)) => {}
+            Err(error) => return Err(error),
+        }
+        let digest = &signature.digest;
+        let compiler = &self.code.compiler;
+        let artifact = if let Source::Upload(bytes) = source {
+            compiler.compile(&self.env, Kind::Component { size: bytes.len() as u64 }, async { Ok(bytes) }).await?
+        } else {
+            let size = self.all().await?.iter().find(|row| row.digest == *digest).map_or(0, |row| row.size as u64);
+            compiler.compile(&self.env, Kind::Component { size }, self.stored_bytes(digest)).await?
+        };
+        self.store_artifact(digest, artifact).await?;
+        let loaded = self.load_artifact(signature).await.inspect_err(|_| self.remove_artifact(digest));
+        loaded?.ok_or_else(|| Error::cannot_cache("it does not read back"))
+    }
+
+    async fn link_script(&self, digest: &str, engine: &str, source: Source) -> Result<Arc<LinkedComponent>> {
+        let script = match self.cached_script(digest).await? {
+            Some(cached) => cached,
+            None => {
+                let loaded = match source {
+                    Source::LoadedScript(loaded) => loaded,
+                    Source::Store | Source::Upload(_) => self.load_script(engine, self.stored_bytes(digest)).await?,
+                };
+                self.store_artifact(digest, loaded.to_bytes()).await?;
+                loaded
+            }
+        };
+        Ok(Arc::new(LinkedComponent::of_script(self.code.engines.linked(&self.env, engine).await?, script)))
     }
 
     /// For a component that has just been stored.
@@ -186,7 +278,7 @@ impl Components {
     async fn store_artifact(&self, digest: &str, artifact: Vec<u8>) -> Result<()> {
         let artifacts = self.artifacts.clone();
         let digest = digest.to_owned();
-        blocking(move || artifacts.store(&digest, &artifact)).await?.map_err(cannot_cache)
+        blocking(move || artifacts.store(&digest, &artifact)).await?.map_err(Error::cannot_cache)
     }
 
     fn remove_artifact(&self, digest: &str) {
@@ -194,8 +286,4 @@ impl Components {
             tracing::debug!(digest, %error, "native code stays behind in the cache");
         }
     }
-}
-
-fn cannot_cache(why: impl std::fmt::Display) -> Error {
-    Error::Unavailable(format!("native code cannot be cached: {why}"))
 }

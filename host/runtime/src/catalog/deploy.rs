@@ -11,7 +11,7 @@ use stepbox_core::text::quote;
 use stepbox_store::{ComponentRow, Filter};
 
 use super::code::CodeCache;
-use super::components::Components;
+use super::components::{CheckedUpload, Components, Source};
 use super::flows::{Flows, LoadedFlow, Pins, no_flow};
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
@@ -52,14 +52,20 @@ impl Catalog {
 
     /// Compiles a component, and makes it the newest under `name` unless it already is.
     pub(crate) async fn upload(&self, name: &str, bytes: Arc<[u8]>, kind: UploadKind) -> Result<ComponentRow> {
-        let (signature, description) = self.components.check_upload(name, &bytes).await?;
+        let checked = self.components.check_upload(name, bytes).await?;
+        let CheckedUpload { name, bytes, signature, description, loaded } = checked;
+        let name = name.as_str();
         let for_deploy = kind == UploadKind::ForDeploy;
         let is_same = |upload: &ComponentRow| upload.covers(&signature.digest, for_deploy);
         if !self.components.newest(name).await?.as_ref().is_some_and(is_same) {
             self.quotas.refresh_if_old().await;
             self.quotas.check_storage(bytes.len() as u64)?;
         }
-        self.components.link(&signature, Some(bytes.clone())).await?;
+        let source = match loaded {
+            Some(script) => Source::LoadedScript(script),
+            None => Source::Upload(bytes.clone()),
+        };
+        self.components.link(&signature, source).await?;
 
         let _changing = self.changing.lock().await;
         let upload = match self.components.newest(name).await? {

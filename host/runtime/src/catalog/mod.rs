@@ -4,5 +4,6 @@ pub(crate) mod code;
 mod compiler;
 pub(crate) mod components;
 pub(crate) mod deploy;
+mod engines;
 pub(crate) mod flows;
 pub(crate) mod upgrade;

@@ -23,6 +23,8 @@ pub(crate) struct Incoming {
     /// By name in lower case.
     pub headers: Json,
     pub body: Vec<u8>,
+    /// For a GET without the signature that the policy asks for, the refusal of all but a handshake.
+    pub unsigned: Option<Error>,
 }
 
 pub(crate) struct Decision {
@@ -74,13 +76,18 @@ fn whole_request(name: &str, dedupe: Option<&str>, flow: &Flow, incoming: Incomi
 }
 
 fn mapped_request(name: &str, mapping: &Mapping, flow: &Flow, policy: &Policy, incoming: Incoming) -> Result<Decision> {
-    let Incoming { is_get, query, headers, body } = incoming;
+    let Incoming { is_get, query, headers, body, unsigned } = incoming;
     let request = Request::new(if is_get { "GET" } else { "POST" }, &query, headers, body).map_err(Error::Invalid)?;
     let delivery = Delivery { request: &request, policy, run_id: None, output: None };
     let response = delivery.choose(&mapping.responses).map_err(refused)?;
 
     // A GET is mostly a handshake, or a program that follows links.
     let needs_run = response.is_some_and(|response| response.needs > Needs::Request);
+    if let Some(refusal) = unsigned
+        && response.is_none_or(|_| needs_run)
+    {
+        return Err(refusal);
+    }
     let starts_run = match &mapping.condition {
         _ if is_get && !needs_run => false,
         condition => delivery.holds(condition.as_ref()).map_err(refused)?,
@@ -102,7 +109,11 @@ fn new_run(name: &str, mapping: &Mapping, flow: &Flow, delivery: &Delivery<'_>) 
     let input = flow.defaults.fill(&delivery.render(&mapping.input).map_err(refused)?);
     let input = value::conform_known_fields(&input, &flow.input).map_err(|why| {
         let message = format!("the request does not fit the input of flow `{}`: {why}", flow.name);
-        Error::refused(diagnostic(Code::TypeMismatch, message, "pass over such requests with the trigger's `if`"))
+        Error::refused(diagnostic(
+            Code::TypeMismatch,
+            message,
+            "convert its values in the trigger's `input`, as with `int(…)`, or pass over such requests with `if`",
+        ))
     })?;
     Ok(NewRun { input, key })
 }

@@ -22,7 +22,7 @@ use wasmtime::component::{HasSelf, Linker};
 use wasmtime_wasi_http::p2::bindings::{LinkOptions, http as wasi_http};
 use wasmtime_wasi_http::{WasiHttp, WasiHttpView};
 
-use self::bindings::stepbox::host;
+pub(crate) use self::bindings::stepbox::host;
 use self::embedded::Embedded;
 use crate::guest::Guest;
 
@@ -196,12 +196,26 @@ impl From<Failure> for host::types::Failure {
     }
 }
 
+impl From<host::types::Failure> for Failure {
+    fn from(failure: host::types::Failure) -> Self {
+        let class = match failure.kind {
+            host::types::FailureKind::Temporary => FailureClass::Temporary,
+            host::types::FailureKind::Defect => FailureClass::Defect,
+            host::types::FailureKind::Permanent => FailureClass::Permanent,
+        };
+        let mut converted = Self::new(class, failure.code, failure.message);
+        converted.detail = failure.detail;
+        converted.retry_after_ms = failure.retry_after_ms;
+        converted
+    }
+}
+
 /// A defect, since an operator can grant it and then resume the run.
-fn denied(message: impl Into<String>) -> Failure {
+pub(crate) fn denied(message: impl Into<String>) -> Failure {
     Failure::defect("denied", message)
 }
 
-fn invalid(message: impl Into<String>) -> Failure {
+pub(crate) fn invalid(message: impl Into<String>) -> Failure {
     Failure::permanent("invalid", message)
 }
 

@@ -264,7 +264,7 @@ impl MemoryDatabase {
     }
 
     pub fn tenants(&self) -> Vec<String> {
-        self.tenants.keys().map(ToString::to_string).collect()
+        self.tenants.keys().map(ToString::to_string).filter(|name| name != crate::model::ENGINES).collect()
     }
 }
 

@@ -18,3 +18,6 @@ pub use self::notice::Notice;
 pub use self::piece::{Assembly, Piece};
 pub use self::rows::{ComponentRow, Filter, FlowRow, Installation, Outstanding, Retention, StoredRun, StoredVisit};
 pub(crate) use self::rows::{MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT};
+
+/// In place of a tenant, the owner of the components that are engines of scripts. No tenant can have this name.
+pub const ENGINES: &str = ".engines";

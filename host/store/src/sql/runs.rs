@@ -158,7 +158,9 @@ impl<B: Backend> RunStore for B {
     }
 
     async fn tenants(&self) -> Result<Vec<String>> {
-        self.read(query!("SELECT tenant FROM usage ORDER BY tenant")).await?.all()
+        self.read(query!("SELECT tenant FROM usage WHERE tenant <> ?1 ORDER BY tenant", crate::model::ENGINES))
+            .await?
+            .all()
     }
 }
 

@@ -11,6 +11,7 @@ mod load;
 mod neighbours;
 mod report;
 mod scale;
+mod scripts;
 mod throughput;
 
 use self::builds::Builds;
@@ -18,13 +19,14 @@ use self::builds::Builds;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 11] = [
+const PARTS: [&str; 12] = [
     "attempt",
     "growth",
     "fairness",
     "neighbours",
     "stepbox",
     "expressions",
+    "scripts",
     "postgres",
     "peers",
     "waiting",
@@ -68,8 +70,8 @@ async fn main() {
     let mut parts: Vec<&str> = args.into_iter().filter(|arg| *arg != "--short").collect();
     assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
     if parts.is_empty() {
-        // Two parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
-        let is_compared = |part: &&str| !["peers", "neighbours"].contains(part);
+        // Some parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
+        let is_compared = |part: &&str| !["peers", "neighbours", "scripts"].contains(part);
         parts = PARTS.into_iter().filter(|part| is_compared(part) || !plan.builds.has_baseline()).collect();
     }
 
@@ -87,6 +89,9 @@ async fn main() {
         neighbours::run(&plan).await;
     }
     throughput::run(&plan, &parts).await;
+    if parts.contains(&"scripts") {
+        scripts::run(&plan).await.print();
+    }
     if parts.contains(&"waiting") {
         scale::waiting(&plan).await.print();
     }

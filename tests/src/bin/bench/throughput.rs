@@ -31,7 +31,7 @@ struct Throughput<'a> {
     database_costs: Report,
 }
 
-/// Measures those of the parts `stepbox`, `expressions`, `postgres` and `peers` that are in `parts`.
+/// Measures those of the parts `stepbox`, `expressions`, `scripts`, `postgres` and `peers` that are in `parts`.
 pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
     let mut throughput = Throughput {
         plan,
@@ -51,6 +51,11 @@ pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
         }
         if parts.contains(&"expressions") {
             throughput.without_guests().await;
+        }
+        if parts.contains(&"scripts") {
+            for (name, guest) in [("pure, TypeScript script", "ts-add"), ("pure, Python script", "py-add")] {
+                throughput.with_script(name, guest).await;
+            }
         }
         if parts.contains(&"postgres") {
             for (name, guest) in &WORKLOADS[..3] {
@@ -72,6 +77,17 @@ impl Throughput<'_> {
         for (build, server) in take_turns(&servers, self.plan.full_or_short(1, 5)) {
             let one_client = measure(server, 1, self.seconds).await;
             let many_clients = measure(server, 64, self.seconds).await;
+            self.add(build, format!("SQLite, {workload}"), one_client, many_clients);
+        }
+    }
+
+    /// A baseline may lack scripts.
+    async fn with_script(&mut self, workload: &str, guest: &str) {
+        let build = &self.plan.builds.all()[0];
+        let server = warm_server(build, guest, None).await;
+        for _ in 0..self.plan.full_or_short(1, 5) {
+            let one_client = measure(&server, 1, self.seconds).await;
+            let many_clients = measure(&server, 64, self.seconds).await;
             self.add(build, format!("SQLite, {workload}"), one_client, many_clients);
         }
     }

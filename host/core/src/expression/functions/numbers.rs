@@ -128,7 +128,10 @@ pub(super) fn to_integer(args: Args<'_>, round: fn(f64) -> f64) -> Outcome {
     let number = args.number(0)?;
     match exact(number)? {
         Some(whole) => integer(whole),
-        None => integer(round(number.to_f64()) as i128).or_else(|_| beyond_integers(number)),
+        None => match number.whole_and_fraction() {
+            Some((whole, fraction)) => integer(whole + round(fraction) as i128).or_else(|_| beyond_integers(number)),
+            None => beyond_integers(number),
+        },
     }
 }
 

@@ -21,7 +21,7 @@ const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 /// The interface through which a request came.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::effects) enum Interface {
+pub(crate) enum Interface {
     HttpRead,
     HttpWrite,
     /// `wasi:http`, with the guest's timeouts.

@@ -10,31 +10,44 @@ pub(crate) mod step;
 mod timeouts;
 
 use bytes::Bytes;
+use stepbox_core::failure::Failure;
 
 pub(crate) use self::client::Client;
-pub(super) use self::exchange::{Interface, exchange};
+pub(crate) use self::exchange::Interface;
+pub(super) use self::exchange::exchange;
 pub(super) use self::request::Request;
 pub(super) use self::timeouts::{CONNECT_TIMEOUT, READ_TIMEOUT};
 use super::host::http_types::{Headers, Response};
 use super::{HostResult, host};
+use crate::context::Attempt;
 use crate::guest::Guest;
 
 impl host::http_read::Host for Guest {
     async fn get(&mut self, url: String, headers: Headers) -> HostResult<Response> {
-        let request = Request::new("GET", &url, as_bytes(&headers), Bytes::new())?;
-        Ok(to_guest(exchange(&self.attempt, request, Interface::HttpRead).await?))
+        Ok(send(&self.attempt, "GET", &url, &headers, Vec::new(), Interface::HttpRead).await?)
     }
 }
 
 impl host::http_write::Host for Guest {
     async fn send(&mut self, method: String, url: String, headers: Headers, body: Vec<u8>) -> HostResult<Response> {
-        let request = Request::new(&method, &url, as_bytes(&headers), body.into())?;
-        Ok(to_guest(exchange(&self.attempt, request, Interface::HttpWrite).await?))
+        Ok(send(&self.attempt, &method, &url, &headers, body, Interface::HttpWrite).await?)
     }
 }
 
-fn as_bytes(headers: &Headers) -> impl Iterator<Item = (&str, &[u8])> {
-    headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()))
+pub(crate) async fn send(
+    attempt: &Attempt,
+    method: &str,
+    url: &str,
+    headers: &Headers,
+    body: Vec<u8>,
+    interface: Interface,
+) -> Result<Response, Failure> {
+    let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let request = Request::new(method, url, headers, body.into())?;
+    if interface == Interface::HttpRead && !(request.has_safe_method() && request.body.is_empty()) {
+        return Err(super::denied("`http-read` sends only a GET or a HEAD, with no body"));
+    }
+    Ok(to_guest(exchange(attempt, request, interface).await?))
 }
 
 fn to_guest(response: http::Response<Bytes>) -> Response {

@@ -10,16 +10,20 @@ use stepbox_core::body;
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::flow::http::{BYTES_KEY, HttpCall};
 use stepbox_core::json::Json;
+use stepbox_core::text::cut;
 use stepbox_core::types::Type;
 use stepbox_core::value::{self, MAX_DEPTH};
 use url::form_urlencoded::Serializer;
 
 use super::{Interface, Request, exchange};
+use crate::access::Access;
 use crate::context::Attempt;
 use crate::effects::invalid;
 
 /// How much of a refusal's body its failure keeps.
 const MAX_DETAIL_BYTES: usize = 2 << 10;
+/// How much of it the message has.
+const MAX_REASON_BYTES: usize = 200;
 
 /// The response, if its status counts as a success.
 pub(crate) async fn send(call: &HttpCall, attempt: &Attempt) -> Result<Response<Bytes>, Failure> {
@@ -28,7 +32,14 @@ pub(crate) async fn send(call: &HttpCall, attempt: &Attempt) -> Result<Response<
     let interface = if call.is_read() { Interface::HttpRead } else { Interface::HttpWrite };
     let response = exchange(attempt, request, interface).await?;
     let status = response.status().as_u16();
-    if status < 400 || call.accept.contains(&status) { Ok(response) } else { Err(refusal(&target, &response)) }
+    if !call.is_read() && matches!(status, 301 | 307 | 308) {
+        let message = format!("{target} was answered {status} with no `Location`, so the write was not made");
+        return Err(Failure::permanent("redirected", message));
+    }
+    if status < 400 || call.accept.contains(&status) {
+        return Ok(response);
+    }
+    Err(refusal(&target, &response, &attempt.context.access))
 }
 
 fn request(call: &HttpCall, args: &Json) -> Result<Request, Failure> {
@@ -57,16 +68,24 @@ fn request(call: &HttpCall, args: &Json) -> Result<Request, Failure> {
 }
 
 /// Classed as the guests' helpers do. A server answers 409 while an earlier request with its key is under way.
-fn refusal(target: &str, response: &Response<Bytes>) -> Failure {
+fn refusal(target: &str, response: &Response<Bytes>, access: &Access) -> Failure {
     let status = response.status().as_u16();
     let class = match status {
         408 | 409 | 425 | 429 | 500.. => FailureClass::Temporary,
         _ => FailureClass::Permanent,
     };
-    let mut failure = Failure::new(class, format!("http-{status}"), format!("{target} was answered {status}"));
-    if !response.body().is_empty() {
-        let shown = &response.body()[..response.body().len().min(MAX_DETAIL_BYTES)];
-        failure = failure.with_detail(String::from_utf8_lossy(shown));
+    // Masked before it is cut, since half of a secret would not be recognised.
+    let mut body = String::from_utf8_lossy(&response.body()[..response.body().len().min(8 * MAX_DETAIL_BYTES)]).into();
+    access.mask(&mut body);
+    let mut message = format!("{target} was answered {status}");
+    let reason = body.split_whitespace().collect::<Vec<_>>().join(" ");
+    // A page's first lines say nothing.
+    if !reason.is_empty() && !reason.starts_with('<') {
+        message += &format!(": {}", cut(reason, MAX_REASON_BYTES));
+    }
+    let mut failure = Failure::new(class, format!("http-{status}"), message);
+    if !body.is_empty() {
+        failure = failure.with_detail(cut(body, MAX_DETAIL_BYTES));
     }
     match header_text(response, &header::RETRY_AFTER).and_then(|seconds| seconds.trim().parse().ok()) {
         Some(seconds) => failure.retry_after(Duration::from_secs(seconds)),
@@ -78,6 +97,10 @@ fn header_text<'r>(response: &'r Response<Bytes>, name: &header::HeaderName) -> 
     response.headers().get(name)?.to_str().ok()
 }
 
+fn content_type(response: &Response<Bytes>) -> &str {
+    header_text(response, &header::CONTENT_TYPE).unwrap_or_default()
+}
+
 /// An error means that the body is not what the step says it is.
 pub(crate) fn output(call: &HttpCall, response: &Response<Bytes>) -> Result<Json, Failure> {
     let status = response.status().as_u16();
@@ -86,7 +109,7 @@ pub(crate) fn output(call: &HttpCall, response: &Response<Bytes>) -> Result<Json
     let body = match &call.body_type {
         None => untyped_body(response),
         Some(_) if call.accept.contains(&status) => Json::Null,
-        Some(ty) => typed_body(response.body(), ty).map_err(refuse)?,
+        Some(ty) => typed_body(response, ty).map_err(refuse)?,
     };
     if body.depth() >= MAX_DEPTH {
         return Err(refuse(format!("its body nests deeper than the limit of {}", MAX_DEPTH - 1)));
@@ -103,14 +126,15 @@ fn untyped_body(response: &Response<Bytes>) -> Json {
     if content.is_empty() {
         return Json::Null;
     }
-    let media_type = body::media_type(header_text(response, &header::CONTENT_TYPE).unwrap_or_default());
+    let media_type = body::media_type(content_type(response));
     let json = body::may_be_json(&media_type, content).then(|| body::parse_json(content).ok());
-    json.flatten().unwrap_or_else(|| body::text(content))
+    json.flatten().unwrap_or_else(|| body::text(content, content_type(response)))
 }
 
-fn typed_body(content: &[u8], ty: &Type) -> Result<Json, String> {
+fn typed_body(response: &Response<Bytes>, ty: &Type) -> Result<Json, String> {
+    let content = response.body();
     let body = match ty {
-        Type::String => return Ok(body::text(content)),
+        Type::String => return Ok(body::text(content, content_type(response))),
         Type::Bytes => return Ok(BASE64_STANDARD.encode(content).into()),
         _ if content.is_empty() => Json::Null,
         _ => body::parse_json(content).map_err(|why| format!("its body is not JSON: {why}"))?,

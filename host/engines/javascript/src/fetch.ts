@@ -1,0 +1,194 @@
+// `fetch` and its classes. The host makes the whole exchange in one call, so there are no streams.
+
+import { Failure, performWithBytes, toBytes } from "./host";
+import { native, notOffered } from "./native";
+
+type HeadersInit = Iterable<[string, string]> | Record<string, string>;
+
+export class Headers {
+  #entries: [string, string][] = [];
+
+  constructor(init?: HeadersInit) {
+    const entries = init && Symbol.iterator in init ? init : Object.entries(init ?? {});
+    for (const [name, value] of entries) this.append(name, value);
+  }
+
+  #all(name: string): string[] {
+    return this.#entries.filter(([known]) => known === name.toLowerCase()).map(([, value]) => value);
+  }
+
+  append(name: string, value: string): void {
+    this.#entries.push([name.toLowerCase(), String(value).trim()]);
+  }
+
+  set(name: string, value: string): void {
+    this.delete(name);
+    this.append(name, value);
+  }
+
+  delete(name: string): void {
+    this.#entries = this.#entries.filter(([known]) => known !== name.toLowerCase());
+  }
+
+  has(name: string): boolean {
+    return this.#all(name).length > 0;
+  }
+
+  get(name: string): string | null {
+    return this.has(name) ? this.#all(name).join(", ") : null;
+  }
+
+  getSetCookie(): string[] {
+    return this.#all("set-cookie");
+  }
+
+  *entries(): Generator<[string, string]> {
+    for (const name of [...new Set(this.#entries.map(([name]) => name))].sort()) {
+      const values = name === "set-cookie" ? this.#all(name) : [this.#all(name).join(", ")];
+      for (const value of values) yield [name, value];
+    }
+  }
+
+  keys(): Iterable<string> {
+    return this.entries().map(([name]) => name);
+  }
+
+  values(): Iterable<string> {
+    return this.entries().map(([, value]) => value);
+  }
+
+  forEach(visit: (value: string, name: string, headers: Headers) => void): void {
+    for (const [name, value] of this) visit(value, name, this);
+  }
+
+  [Symbol.iterator](): Generator<[string, string]> {
+    return this.entries();
+  }
+}
+
+const CONTENT = Symbol("content");
+
+class Message {
+  readonly headers: Headers;
+  readonly [CONTENT]?: Uint8Array;
+  bodyUsed = false;
+
+  constructor(body: unknown, headers?: HeadersInit) {
+    this.headers = new Headers(headers);
+    if (body === null || body === undefined) return;
+    const isForm = body instanceof URLSearchParams;
+    if (Object.getPrototypeOf(body) === Object.prototype) throw new TypeError("a body is no object: use `JSON.stringify`");
+    this[CONTENT] = toBytes(isForm ? String(body) : body);
+    if ((isForm || typeof body === "string") && !this.headers.has("content-type")) {
+      this.headers.set("content-type", `${isForm ? "application/x-www-form-urlencoded" : "text/plain"};charset=UTF-8`);
+    }
+  }
+
+  get body(): null {
+    return this[CONTENT] ? notOffered("a body as a stream") : null;
+  }
+
+  async bytes(): Promise<Uint8Array> {
+    this.bodyUsed = true;
+    return this[CONTENT]?.slice() ?? new Uint8Array();
+  }
+
+  async arrayBuffer(): Promise<ArrayBufferLike> {
+    return (await this.bytes()).buffer;
+  }
+
+  async text(): Promise<string> {
+    return native.decode(await this.bytes()).replace(/^\uFEFF/, "");
+  }
+
+  async json(): Promise<unknown> {
+    return JSON.parse(await this.text());
+  }
+
+  blob(): never {
+    notOffered("`Blob`");
+  }
+
+  formData(): never {
+    notOffered("`FormData`");
+  }
+}
+
+interface RequestInit {
+  method?: string;
+  headers?: HeadersInit;
+  body?: unknown;
+  redirect?: string;
+  signal?: AbortSignal | null;
+}
+
+export class Request extends Message {
+  readonly url: string;
+  readonly method: string;
+  readonly signal?: AbortSignal | null;
+
+  constructor(input: string | URL | Request, init: RequestInit = {}) {
+    const original = input instanceof Request ? input : undefined;
+    super(init.body ?? original?.[CONTENT], init.headers ?? original?.headers);
+    if ((init.redirect ?? "follow") !== "follow") notOffered(`\`redirect: "${init.redirect}"\``);
+    this.url = original?.url ?? String(input);
+    this.method = (init.method ?? original?.method ?? "GET").toUpperCase();
+    this.signal = init.signal ?? original?.signal;
+    if (this[CONTENT] && ["GET", "HEAD"].includes(this.method)) throw new TypeError(`a ${this.method} has no body`);
+  }
+
+  clone(): Request {
+    return new Request(this);
+  }
+}
+
+interface ResponseInit {
+  status?: number;
+  statusText?: string;
+  headers?: HeadersInit;
+}
+
+export class Response extends Message {
+  readonly status: number;
+  readonly statusText: string;
+  url = "";
+
+  constructor(body?: unknown, init: ResponseInit = {}) {
+    super(body, init.headers);
+    this.status = init.status ?? 200;
+    this.statusText = init.statusText ?? "";
+  }
+
+  static json(value: unknown, init: ResponseInit = {}): Response {
+    const headers = new Headers(init.headers);
+    if (!headers.has("content-type")) headers.set("content-type", "application/json");
+    return new Response(JSON.stringify(value), { ...init, headers });
+  }
+
+  get ok(): boolean {
+    return this.status >= 200 && this.status < 300;
+  }
+
+  clone(): Response {
+    return Object.assign(new Response(this[CONTENT], this), { url: this.url });
+  }
+}
+
+function operationFor(method: string, effects: Set<string>): string {
+  const isRead = method === "GET" || method === "HEAD";
+  if (isRead && effects.has("http-read")) return "http-read.send";
+  if (effects.has("http-write")) return "http-write.send";
+  const line = `import { fetch } from "stepbox:http-${isRead ? "read" : "write"}"`;
+  throw new Failure("defect", "denied", `to send a ${method}, the script needs the line \`${line}\``);
+}
+
+/** A `fetch` that may use these effects. */
+export function fetchThrough(effects: Set<string>) {
+  return async function fetch(input: string | URL | Request, init?: RequestInit): Promise<Response> {
+    const request = new Request(input, init);
+    request.signal?.throwIfAborted();
+    const args = [request.method, request.url, [...request.headers]];
+    const [head, body] = performWithBytes<ResponseInit>(operationFor(request.method, effects), args, request[CONTENT]);
+    return Object.assign(new Response(body, head), { url: request.url });
+  };
+}

@@ -1,0 +1,34 @@
+// What scripts find beside the language's own objects.
+
+import "core-js/stable/url";
+import "core-js/stable/url-search-params";
+import "core-js/stable/structured-clone";
+import "./encoding";
+import "./intl";
+import { Event, EventTarget } from "event-target-shim";
+import { AbortController, AbortSignal } from "./abort";
+import { console } from "./console";
+import { CryptoKey, crypto } from "./crypto";
+import { fetchThrough, Headers, Request, Response } from "./fetch";
+import { TIMERS } from "./loop";
+import { defineAll, native } from "./native";
+
+/** The effects that the script imports. */
+export const importedEffects = new Set<string>();
+
+defineAll(Math, { random: native.random });
+defineAll(globalThis, {
+  ...TIMERS,
+  AbortController,
+  AbortSignal,
+  CryptoKey,
+  Event,
+  EventTarget,
+  Headers,
+  Request,
+  Response,
+  console,
+  crypto,
+  fetch: fetchThrough(importedEffects),
+  self: globalThis,
+});

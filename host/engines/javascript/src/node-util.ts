@@ -1,0 +1,3 @@
+// In place of Node.js's `util`, in which object-inspect looks for a symbol.
+
+export const inspect = {};

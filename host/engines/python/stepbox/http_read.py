@@ -1,0 +1,1 @@
+"""Importing this lets `requests`, `httpx` and `urllib` send GET and HEAD where the policy allows. Class: reads."""

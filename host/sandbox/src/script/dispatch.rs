@@ -1,0 +1,181 @@
+//! An engine's one way to the world. Each operation is allowed here only if the script imports its effect, whatever the
+//! engine believes, and is then done by the same code as for any other guest.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use stepbox_core::effect::{Class, EffectKind};
+use stepbox_core::failure::Failure;
+use stepbox_core::text::quote;
+
+use super::engine::{Reply, Request};
+use crate::effects::http::{self, Interface};
+use crate::effects::{denied, host, invalid};
+use crate::guest::{Guest, MAX_RANDOM_BYTES};
+
+/// JSON, and bytes beside it.
+type Answer = (Value, Vec<u8>);
+
+pub(super) async fn perform(guest: &mut Guest, (operation, arguments, bytes): Request) -> Reply {
+    let (interface, function) = operation.split_once('.').unwrap_or(("", &operation));
+    let call = Call { function, arguments: &arguments, bytes };
+    match dispatch(guest, interface, call).await {
+        Ok((value, bytes)) => Ok((value.to_string(), bytes)),
+        Err(failure) => Err(json!(failure).to_string()),
+    }
+}
+
+struct Call<'a> {
+    function: &'a str,
+    arguments: &'a str,
+    bytes: Vec<u8>,
+}
+
+impl Call<'_> {
+    fn arguments<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        serde_json::from_str(self.arguments).map_err(|why| {
+            Failure::defect("type-mismatch", format!("the arguments do not fit {}: {why}", quote(self.function)))
+        })
+    }
+
+    fn argument<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        self.arguments().map(|(only,)| only)
+    }
+
+    fn unknown(&self) -> Failure {
+        denied(format!("the host has no function {}", quote(self.function)))
+    }
+}
+
+fn plain(value: impl serde::Serialize) -> Answer {
+    (json!(value), Vec::new())
+}
+
+async fn dispatch(guest: &mut Guest, interface: &str, call: Call<'_>) -> Result<Answer, Failure> {
+    if interface == "context" {
+        return context(guest, call);
+    }
+    guest.attempt.check_payload("the JSON of the arguments", call.arguments.len())?;
+    guest.attempt.context.host.before_handling(call.arguments.len() as u64).await;
+    if interface.is_empty() {
+        return pure(call).await;
+    }
+    match imported_effect(guest, interface)? {
+        EffectKind::KvRead => kv_read(guest, call).await,
+        EffectKind::KvWrite => kv_write(guest, call).await,
+        EffectKind::HttpRead => send(guest, call, Interface::HttpRead).await,
+        EffectKind::HttpWrite => send(guest, call, Interface::HttpWrite).await,
+        EffectKind::FilesRead => files_read(guest, call).await,
+        EffectKind::FilesWrite => files_write(guest, call).await,
+        EffectKind::Mail => {
+            let (to, subject, body) = call.arguments()?;
+            Ok(plain(host::mail::Host::send(guest, to, subject, body).await?))
+        }
+        EffectKind::Secrets => Ok(plain(host::secrets::Host::get(guest, call.argument()?).await?)),
+        EffectKind::Stages => Ok(plain(host::stages::Host::append(guest, call.argument()?).await?)),
+        EffectKind::Embedded { .. } => Err(call.unknown()),
+    }
+}
+
+/// A fallback gets no writing effect, even if the checker should have let one through.
+fn imported_effect(guest: &Guest, name: &str) -> Result<EffectKind, Failure> {
+    let spec = &guest.attempt.context.spec;
+    let imports = spec.callee.export().map_or(&[][..], |export| &export.signature.effects);
+    match imports.iter().find(|effect| effect.name() == name) {
+        None => Err(denied(format!("the script does not import {}", quote(name)))),
+        Some(effect) if spec.is_fallback && effect.class() == Class::Writes => {
+            Err(Failure::defect("fallback-writes", format!("a fallback may not use `{name}`")))
+        }
+        Some(effect) => Ok(effect.kind.clone()),
+    }
+}
+
+fn context(guest: &Guest, call: Call<'_>) -> Result<Answer, Failure> {
+    let context = &guest.attempt.context;
+    match call.function {
+        "log" => {
+            guest.attempt.log.line(&call.argument::<String>()?);
+            Ok(plain(()))
+        }
+        "run-id" => Ok(plain(&context.run)),
+        "step" => Ok(plain(&context.spec.step)),
+        "attempt" => Ok(plain(context.spec.number)),
+        "idempotency-key" => Ok(plain(&context.spec.idempotency_key)),
+        _ => Err(call.unknown()),
+    }
+}
+
+async fn pure(call: Call<'_>) -> Result<Answer, Failure> {
+    match call.function {
+        "sleep" => {
+            tokio::time::sleep(Duration::from_millis(call.argument::<u32>()?.into())).await;
+            Ok(plain(()))
+        }
+        "random-bytes" => {
+            let count: u64 = call.argument()?;
+            if count > MAX_RANDOM_BYTES {
+                return Err(invalid(format!("one call gives at most {MAX_RANDOM_BYTES} random bytes")));
+            }
+            let mut bytes = vec![0; count as usize];
+            rand::rng().fill(&mut bytes[..]);
+            Ok((Value::Null, bytes))
+        }
+        _ => Err(call.unknown()),
+    }
+}
+
+async fn kv_read(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> {
+    use host::kv_read::Host;
+    match call.function {
+        "get" => {
+            let value = guest.get(call.argument()?).await?;
+            Ok((value.is_some().into(), value.unwrap_or_default()))
+        }
+        "keys" => {
+            let (prefix, after, limit) = call.arguments()?;
+            Ok(plain(guest.keys(prefix, after, limit).await?))
+        }
+        _ => Err(call.unknown()),
+    }
+}
+
+async fn kv_write(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> {
+    use host::kv_write::Host;
+    match call.function {
+        "set" => Ok(plain(guest.set(call.argument()?, call.bytes).await?)),
+        "delete" => Ok(plain(guest.delete(call.argument()?).await?)),
+        // Counters go as text, which JavaScript does not round.
+        "add" => {
+            let (key, delta): (String, String) = call.arguments()?;
+            let delta = delta.parse().map_err(|_| invalid(format!("{} is not an `s64`", quote(&delta))))?;
+            Ok(plain(guest.add(key, delta).await?.to_string()))
+        }
+        _ => Err(call.unknown()),
+    }
+}
+
+async fn send(guest: &mut Guest, call: Call<'_>, interface: Interface) -> Result<Answer, Failure> {
+    let (method, url, headers): (String, String, Vec<(String, String)>) = call.arguments()?;
+    let response = http::send(&guest.attempt, &method, &url, &headers, call.bytes, interface).await?;
+    Ok((json!({ "status": response.status, "headers": response.headers }), response.body))
+}
+
+async fn files_read(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> {
+    use host::files_read::Host;
+    match call.function {
+        "read" => Ok((Value::Null, guest.read(call.argument()?).await?)),
+        "entries" => Ok(plain(guest.entries(call.argument()?).await?)),
+        _ => Err(call.unknown()),
+    }
+}
+
+async fn files_write(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> {
+    use host::files_write::Host;
+    match call.function {
+        "write" => Ok(plain(guest.write(call.argument()?, call.bytes).await?)),
+        "remove" => Ok(plain(guest.remove(call.argument()?).await?)),
+        _ => Err(call.unknown()),
+    }
+}

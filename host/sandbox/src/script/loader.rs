@@ -1,0 +1,188 @@
+//! Runs a script's top level: once, in a sandbox, within limits, and with no effect.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use stepbox_core::diagnostic::Diagnostic;
+use stepbox_core::failure::Failure;
+use stepbox_core::text::quote;
+use wasmtime::component::{ComponentNamedList, Instance, InstancePre, Lift, Lower, ResourceTable, WasmList};
+use wasmtime::{Engine, Store, Trap};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::archive::Script;
+use super::engine::{HOST_INTERFACE, Reply, Request, now, pure_linker, random, unusable_engine};
+use super::functions;
+use super::snapshot::{self, Snapshot};
+use crate::binary::invalid_component;
+use crate::engine::{engine_config, map_artifact};
+use crate::guest::{MemoryLimit, OutOfMemory, isolated_wasi};
+use crate::log::Log;
+
+/// For reading the files, and again for the top level. It lasts for some ten seconds.
+const FUEL: u64 = 40_000_000_000;
+const MAX_MEMORY: u64 = 256 << 20;
+/// Fuel does not bound the time that is spent in calls to the host.
+const MAX_TIME: Duration = Duration::from_secs(120);
+
+const ONCE: &str = "the top level runs once, when the script is uploaded: move this into a function";
+
+/// A script whose top level has run.
+#[derive(Debug)]
+pub struct LoadedScript {
+    /// The JSON of a [`crate::Description`].
+    pub description: String,
+    pub(super) snapshot: Snapshot,
+}
+
+impl LoadedScript {
+    /// The number of pages, and then the description and each patch after its length. Numbers are little-endian `u32`s.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = self.snapshot.pages.to_le_bytes().to_vec();
+        for part in [self.description.as_bytes()].into_iter().chain(self.snapshot.patches.iter().map(Vec::as_slice)) {
+            bytes.extend((part.len() as u32).to_le_bytes());
+            bytes.extend(part);
+        }
+        bytes
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (pages, mut rest) = bytes.split_first_chunk()?;
+        let mut parts = Vec::new();
+        while let Some((length, tail)) = rest.split_first_chunk() {
+            let (part, tail) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+            parts.push(part.to_vec());
+            rest = tail;
+        }
+        let mut parts = parts.into_iter();
+        let description = String::from_utf8(parts.next()?).ok()?;
+        Some(Self { description, snapshot: Snapshot { pages: u32::from_le_bytes(*pages), patches: parts.collect() } })
+    }
+}
+
+/// The host's side of an instance that loads a script.
+struct Loading {
+    memory: MemoryLimit,
+    wasi: WasiCtx,
+    table: ResourceTable,
+}
+
+impl WasiView for Loading {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}
+
+/// Loads scripts into one engine. Once it is open it needs no file.
+pub struct Loader {
+    instances: InstancePre<Loading>,
+}
+
+impl Loader {
+    /// `artifact` is an engine's native code, which [`crate::Artifacts`] has verified.
+    pub fn open(artifact: &Path) -> Result<Self, Diagnostic> {
+        let engine = Engine::new(&engine_config(None)).map_err(unusable_engine)?;
+        let component = map_artifact(&engine, artifact)?;
+        let link = || {
+            let mut linker = pure_linker(&engine)?;
+            let mut host = linker.instance(HOST_INTERFACE)?;
+            host.func_wrap("now", now)?;
+            host.func_wrap("random", random)?;
+            host.func_wrap("perform", |_, (operation, ..): Request| Ok((perform_at_top_level(&operation),)))?;
+            linker.instantiate_pre(&component)
+        };
+        Ok(Self { instances: link().map_err(unusable_engine)? })
+    }
+
+    pub fn load(&self, script: Script) -> Result<LoadedScript, Diagnostic> {
+        // On a thread of its own, since the caller's may belong to another runtime.
+        let load = || {
+            // WASI's timers need a runtime to be made. It is never driven, since nothing here may wait.
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(unusable_engine)?;
+            let _entered = runtime.enter();
+            let loaded = self.compile_and_run(script).now_or_never();
+            loaded.unwrap_or_else(|| Err(invalid_component("its top level waits", ONCE)))
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, load).map_err(unusable_engine)?;
+            thread.join().map_err(|_| unusable_engine("loading it panicked"))?
+        })
+    }
+
+    async fn compile_and_run(&self, script: Script) -> Result<LoadedScript, Diagnostic> {
+        let refuse = |message: String| invalid_component(message, "fix the script");
+        // In an instance of its own, so that the snapshot holds no syntax trees.
+        let mut compiling = self.instantiate().await?;
+        let files: Vec<_> = script.files.into_iter().collect();
+        let compiled: Result<(String, Vec<u8>), String> = compiling.call("compile", (script.entry, files)).await?;
+        let (effects, program) = compiled.map_err(refuse)?;
+        drop(compiling);
+
+        let mut loaded = self.instantiate().await?;
+        let functions: Result<String, String> = loaded.call("load", (program,)).await?;
+        let description = functions::describe(&effects, &functions.map_err(refuse)?, script.engine).map_err(refuse)?;
+
+        let mut fresh = self.instantiate().await?;
+        let snapshot = Snapshot::of_changes(fresh.memory().await?, loaded.memory().await?);
+        Ok(LoadedScript { description: description.to_json(), snapshot })
+    }
+
+    async fn instantiate(&self) -> Result<LoadingInstance, Diagnostic> {
+        let log = Log::new(0);
+        let state =
+            Loading { memory: MemoryLimit::new(MAX_MEMORY), wasi: isolated_wasi(&log), table: ResourceTable::new() };
+        let mut store = Store::new(self.instances.engine(), state);
+        store.limiter(|state| &mut state.memory);
+        store.set_fuel(FUEL).map_err(unusable_engine)?;
+        store.set_hostcall_fuel(MAX_MEMORY as usize);
+        store.set_max_component_handles(crate::attempt::MAX_HANDLES);
+        let deadline = Instant::now() + MAX_TIME;
+        store.call_hook(move |_, _| if Instant::now() < deadline { Ok(()) } else { Err(Trap::OutOfFuel.into()) });
+        let instance = self.instances.instantiate_async(&mut store).await.map_err(unusable_engine)?;
+        Ok(LoadingInstance { store, instance })
+    }
+}
+
+struct LoadingInstance {
+    store: Store<Loading>,
+    instance: Instance,
+}
+
+impl LoadingInstance {
+    async fn call<P, R>(&mut self, name: &str, params: P) -> Result<R, Diagnostic>
+    where
+        P: ComponentNamedList + Lower + Send + Sync,
+        R: Lift + Send + Sync + 'static,
+    {
+        let function = self.instance.get_typed_func::<P, (R,)>(&mut self.store, name).map_err(unusable_engine)?;
+        let (result,) = function.call_async(&mut self.store, params).await.map_err(|error| explain(&error))?;
+        Ok(result)
+    }
+
+    async fn memory(&mut self) -> Result<&[u8], Diagnostic> {
+        let memory: WasmList<u8> = self.call(snapshot::READ, ()).await?;
+        Ok(memory.as_le_slice(&self.store))
+    }
+}
+
+fn explain(error: &wasmtime::Error) -> Diagnostic {
+    let message = if let Some(out_of_memory) = error.downcast_ref::<OutOfMemory>() {
+        format!("it cannot be loaded: {out_of_memory}")
+    } else if error.downcast_ref::<Trap>() == Some(&Trap::OutOfFuel) {
+        format!("it does not load within a fuel of {FUEL} and {} seconds", MAX_TIME.as_secs())
+    } else {
+        format!("it crashed while it was loaded: {}", error.root_cause())
+    };
+    invalid_component(message, "do less at its top level, which runs when the script is uploaded")
+}
+
+/// What the top level logs belongs to no attempt, and is dropped.
+fn perform_at_top_level(operation: &str) -> Reply {
+    if operation == "context.log" {
+        return Ok(("null".into(), Vec::new()));
+    }
+    let failure = Failure::defect("denied", format!("{} is not offered here; {ONCE}", quote(operation)));
+    Err(serde_json::json!(failure).to_string())
+}
