@@ -26,10 +26,10 @@ test: host engines examples guests $(SERVERS)
 
 PYTHON_SOURCES := guest-examples/sales host/cli/templates/python tests/guests/python tests/servers tests/bench \
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
-TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript/src tests/guests/typescript tests/bench/peers tests/browser host/server/console \
+TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/bench/peers tests/browser host/server/console \
   host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts tests/guests/scripts
 
-lint: engines examples guests
+lint: host engines examples guests
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -41,7 +41,10 @@ lint: engines examples guests
 	$(PY)/ruff check --config .ci/ruff.toml --no-cache $(PYTHON_SOURCES)
 	$(PY)/ruff format --config .ci/ruff.toml --no-cache --check $(PYTHON_SOURCES)
 	$(call mypy,guest-examples/sales,guest-examples/sales/wit)
-	$(call mypy,host/cli/templates/python,host/cli/templates/common/wit)
+	rm -rf target/lint && target/debug/stepbox new target/lint/step --lang python >/dev/null
+	cd target/lint/step && $(PY)/componentize-py -q -d wit -w step bindings bindings
+	cd target/lint/step && MYPYPATH=bindings:../../engines-work/python/packages $(PY)/mypy --strict --python-version 3.14 \
+	  --follow-imports=silent *.py runtime
 	cd target/engines-work/python && rm -rf bindings && $(PY)/componentize-py -q -d $(CURDIR)/host/engines/engine.wit -w engine bindings bindings
 	cd target/engines-work/python && MYPYPATH=src:bindings:packages $(PY)/mypy --strict --python-version 3.14 --follow-imports=silent \
 	  -p stepbox -p stepbox_engine

@@ -37,6 +37,7 @@ fn scaffolds(language: &str) {
     let cli = Cli::default();
     assert!(cli.run(&["new", "my-step", "--lang", language]).exits(0).out.contains("make"));
     let folder = cli.path("my-step");
+    let trial = add_trial(language, &folder);
     std::os::unix::fs::symlink(root(".tools/node/node_modules"), folder.join("node_modules")).unwrap();
     let path = format!(
         "{}:{}:{}",
@@ -54,6 +55,38 @@ fn scaffolds(language: &str) {
     has!(first, { "greeting": "Hello, Ada!" });
     assert_ne!(first["id"], second["id"]);
     assert!(run(r#"{"name": ""}"#).exits(1).err.contains("no-name"));
+    for expected in trial {
+        let failed = Said::of(
+            cli.command(&["call", "my-step.wasm", "greet", "--input", r#"{"name": "?"}"#, "--json"])
+                .env_remove("STEPBOX_CACHE")
+                .current_dir(&folder),
+        );
+        assert!(failed.out.contains(expected), "{}", failed.out);
+    }
+}
+
+/// Makes the new step use what its template adds to the language, for the name `?`. Gives parts of how it then fails.
+fn add_trial(language: &str, folder: &std::path::Path) -> &'static [&'static str] {
+    let insert = |file: &str, before: &str, line: &str| {
+        let text = std::fs::read_to_string(folder.join(file)).unwrap();
+        std::fs::write(folder.join(file), text.replace(before, &format!("{line}\n{before}"))).unwrap();
+    };
+    match language {
+        "python" => {
+            insert("requirements.txt", "tzdata", "requests");
+            insert("app.py", "class WitWorld", "import asyncio, datetime, zoneinfo, requests");
+            let trial = "        if name == '?':
+            day = datetime.datetime.strptime(b'2030'.decode('utf-8-sig'), '%Y').replace(tzinfo=zoneinfo.ZoneInfo('Asia/Tokyo'))
+            requests.request(asyncio.run(asyncio.sleep(0, f'AT{day:%z}')), 'http://127.0.0.1')";
+            insert("app.py", "        if not name.strip()", trial);
+            &["to send a AT+0900, import `stepbox:host/http-write`"]
+        }
+        "typescript" => {
+            insert("src/step.ts", "  if (!name.trim())", r#"  if (name === "?") (1).toLocaleString("de");"#);
+            &["`toLocaleString` is not offered", "src/step.ts:7"]
+        }
+        _ => &[],
+    }
 }
 
 macro_rules! languages {

@@ -34,7 +34,8 @@ const JAVASCRIPT: &str = r#"
 
 #[tokio::test]
 async fn javascript_has_the_webs_objects_and_says_what_it_lacks() {
-    let lab = Lab::local().await;
+    // These expressions read the data of many locales in one attempt.
+    let lab = Lab::new("limits.fuel = 100_000_000_000").await;
     upload(&lab, "s.ts", JAVASCRIPT).await;
     assert_values(
         &lab,

@@ -19,20 +19,29 @@ macro_rules! files {
 /// `.in` keeps tools from taking a template for a file of this package, and is dropped.
 const COMMON: &[(&str, &str)] = files!("common": "wit/world.wit", "flow.yaml", "README.md", ".gitignore.in");
 
+/// What a built Python component needs just as the engine of scripts does.
+const FROM_PYTHON_ENGINE: &[(&str, &str)] = &[
+    ("runtime/event_loop.py", include_str!("../../engines/python/stepbox_engine/event_loop.py")),
+    ("runtime/http_clients.py", include_str!("../../engines/python/stepbox_engine/http_clients.py")),
+];
+
 fn language_files(language: Language) -> &'static [(&'static str, &'static str)] {
     match language {
         Language::Rust => files!("rust": "Makefile", "Cargo.toml.in", "src/lib.rs", "src/failures.rs"),
-        Language::Python => files!("python": "Makefile", "app.py", "helpers.py", "pyrightconfig.json"),
-        Language::Typescript => {
-            files!("typescript": "Makefile", "package.json", "tsconfig.json", "src/step.ts", "src/failures.ts")
-        }
+        Language::Python => files!("python":
+            "Makefile", "app.py", "helpers.py", "runtime/__init__.py", "runtime/transport.py", "requirements.txt", "pyrightconfig.json"
+        ),
+        Language::Typescript => files!("typescript":
+            "Makefile", "package.json", "tsconfig.json", "add-lines.js", "src/step.ts", "src/failures.ts", "src/missing.ts"
+        ),
         Language::C => files!("c": "Makefile", "step.c", "failures.h", "compile_flags.txt"),
     }
 }
 
 fn component_project(language: Language) -> Vec<(String, &'static str)> {
     let contract = ("wit/deps/stepbox-host/host.wit", stepbox_sandbox::WIT);
-    let files = COMMON.iter().chain(language_files(language)).copied().chain([contract]);
+    let shared = if language == Language::Python { FROM_PYTHON_ENGINE } else { &[] };
+    let files = COMMON.iter().chain(language_files(language)).chain(shared).copied().chain([contract]);
     files.map(|(path, text)| (path.into(), text)).collect()
 }
 

@@ -3,6 +3,7 @@ import random
 import wit_world
 from wit_world.imports import context
 
+import runtime  # noqa: F401
 from helpers import permanent, step
 
 

@@ -97,6 +97,20 @@ for (const service of Object.keys(SERVICES)) wrap(Intl, service, service);
 for (const prototype of [Number.prototype, BigInt.prototype]) wrap(prototype, "toLocaleString", "NumberFormat");
 for (const name of ["toLocaleString", "toLocaleDateString", "toLocaleTimeString"]) wrap(Date.prototype, name, "DateTimeFormat");
 
+/** Reading a locale's date formats takes most of a second, so the top level does that for those that `source` names. */
+export function preloadLocales(source: string): void {
+  const calls = /(toLocale(?:Date|Time)?String|DateTimeFormat)\(\s*["']([\w-]+)["']([^)]*)/g;
+  for (const [, method, locale, options] of source.matchAll(calls)) {
+    const isOfNumber = method === "toLocaleString" && !/time|date|year|month|day|hour/i.test(options);
+    try {
+      if (isOfNumber) new Intl.NumberFormat(locale);
+      else new Intl.DateTimeFormat(locale);
+    } catch {
+      // The call itself will say what is wrong with the locale.
+    }
+  }
+}
+
 const caseMapper = (map: () => string) =>
   function (this: string, locales?: Intl.LocalesArgument): string {
     if (/^(tr|az|lt|el)\b/.test(String(locales))) notOffered(`changing case for \`${locales}\``);

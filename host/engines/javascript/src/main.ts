@@ -4,6 +4,7 @@ import "./globals";
 import { compile, type Program } from "./compile";
 import { show } from "./console";
 import { Failure } from "./host";
+import { preloadLocales } from "./intl";
 import { dropTimers, settle, trackRejection } from "./loop";
 import { ENGINE, read, resolve, useModulesOf } from "./modules";
 import { native } from "./native";
@@ -58,6 +59,7 @@ function refusing<T>(work: () => T): T {
 
 function load(program: Program): object[] {
   useModulesOf(program);
+  for (const [, source] of program.modules) preloadLocales(source);
   const exports: Record<string, unknown> = settle(native.evaluate(`import(${JSON.stringify(`./${program.entry}`)})`, ENGINE) as never);
   dropTimers();
   const signatures = new Map(program.signatures);

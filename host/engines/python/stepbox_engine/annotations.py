@@ -108,7 +108,9 @@ def _of_generic(origin: Any, args: tuple[Any, ...]) -> Form:
         item = form_of(args[0])
         collect = list if origin in _SEQUENCES else origin
         # In a flow, a list of `u8` is bytes.
-        return Form("json" if item.type == "u8" else {"list": item.type}, lambda values: collect(map(item.read, values)))
+        return Form(
+            "json" if item.type == "u8" else {"list": item.type}, lambda values: collect(map(item.read, values))
+        )
     if origin in (dict, collections.abc.Mapping):
         read_key = int if args[0] is int else form_of(args[0]).read
         item = form_of(args[-1])

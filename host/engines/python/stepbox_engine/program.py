@@ -13,7 +13,18 @@ from . import transport
 from .errors import Refusal
 from .importer import PACKAGES, Files, Finder
 
-EFFECT_MODULES = "kv_read kv_write http_read http_write files_read files_write mail secrets stages".split()
+EFFECT_MODULES = [
+    "kv_read",
+    "kv_write",
+    "http_read",
+    "http_write",
+    "files_read",
+    "files_write",
+    "mail",
+    "secrets",
+    "stages",
+]
+BUILT_IN_PACKAGES = {"certifi", "charset_normalizer", "httpx", "idna", "requests", "urllib3"}
 # The name of the entry's module where its file's name is taken, or is no identifier.
 SPARE_NAME = "__script__"
 
@@ -51,7 +62,9 @@ def compile_script(entry: str, files: dict[str, bytes]) -> tuple[list[str], byte
         needed.extend((module, f"{path}:{line}") for module, line in _needed_modules(tree))
         files[f"{path}c"] = marshal.dumps(compile(tree, path, "exec", dont_inherit=True))
     effects = [module.replace("_", "-") for module in EFFECT_MODULES if f"stepbox.{module}" in imported]
-    compressed = {path: zlib.compress(contents, 1) for path, contents in files.items()}
+    # The engine's own `requests` and the like are loaded already, and go through the host.
+    used = [path for path in files if path.removeprefix(PACKAGES).partition("/")[0] not in BUILT_IN_PACKAGES]
+    compressed = {path: zlib.compress(files[path], 1) for path in used}
     return effects, marshal.dumps((entry, effects, needed, compressed))
 
 

@@ -16,21 +16,31 @@ from wit_world.imports import host
 
 from stepbox._host import perform
 
-from . import event_loop, transport
+from . import event_loop, http_clients, transport
 from .importer import Files, Finder
 from .program import EFFECT_MODULES
 
 # A script that imports these pays nothing for them. Any other module adds to its own snapshot.
 PRELOADED = """
-    base64 bisect calendar collections configparser contextlib copy csv dataclasses datetime decimal difflib email.message
-    email.mime.multipart email.mime.text email.parser email.policy email.utils encodings.ascii encodings.cp1252
-    encodings.cp437 encodings.idna encodings.latin_1 encodings.utf_16 encodings.utf_8_sig fractions functools gzip hashlib
-    heapq hmac html html.parser importlib.resources ipaddress itertools logging math mimetypes netrc operator pathlib pprint
-    secrets statistics string struct textwrap tomllib unicodedata urllib.parse urllib.request uuid xml.etree.ElementTree
-    zipfile zoneinfo _strptime __future__
-""".split()
+    base64 bisect calendar collections configparser contextlib copy csv dataclasses datetime decimal difflib
+    email.message email.mime.multipart email.mime.text email.parser email.policy email.utils encodings.ascii
+    encodings.cp1252 encodings.cp437 encodings.idna encodings.latin_1 encodings.utf_16 encodings.utf_8_sig fractions
+    functools gzip hashlib heapq hmac html html.parser importlib.resources ipaddress itertools logging math
+    mimetypes netrc operator pathlib pprint secrets statistics string struct textwrap tomllib unicodedata
+    urllib.parse urllib.request uuid xml.etree.ElementTree zipfile zoneinfo _strptime __future__
+"""
 # They need a terminal, a display or an installation, and would only add to the engine's size.
-LEFT_OUT = {"test", "idlelib", "tkinter", "turtledemo", "ensurepip", "venv", "pydoc_data", "site-packages", "__pycache__"}
+LEFT_OUT = {
+    "test",
+    "idlelib",
+    "tkinter",
+    "turtledemo",
+    "ensurepip",
+    "venv",
+    "pydoc_data",
+    "site-packages",
+    "__pycache__",
+}
 
 
 class Log(io.TextIOBase):
@@ -107,14 +117,14 @@ def _read_library(roots: list[str]) -> Files:
 
 
 def prepare_interpreter() -> None:
-    transport.install()
+    http_clients.install(transport.send)
     event_loop.install()
     import requests
 
     roots = [os.path.dirname(os.path.dirname(module.__file__ or "")) for module in (importlib, requests)]
     files = _read_library(roots)
     library = Library(files, roots)
-    for name in [*PRELOADED, *(f"stepbox.{module}" for module in EFFECT_MODULES)]:
+    for name in [*PRELOADED.split(), *(f"stepbox.{module}" for module in EFFECT_MODULES)]:
         importlib.import_module(name)
     # Packages that are loaded already must find their data in memory too.
     for module in list(sys.modules.values()):

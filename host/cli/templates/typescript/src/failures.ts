@@ -32,13 +32,19 @@ function retryAfterMs(headers: Headers | [string, string][]): number | undefined
   return /^\d+$/.test(seconds) ? Math.min(Number(seconds) * 1000, 2 ** 32 - 1) : undefined;
 }
 
+/** Replaces the lines of the bundle with those of your own files, which add-lines.js has listed. */
+function inSources(stack: string): string {
+  const places: string[] = Reflect.get(globalThis, "sourceLines") ?? [];
+  return stack.replace(/[^\s@]*step\.js:(\d+):\d+/g, (inBundle, line) => places[line - 1] || inBundle);
+}
+
 /** Logs an exception unless it is a failure, which has a `kind`, or a host call's error, which has a `payload`. */
 function logAndRethrow(thrown: unknown): never {
   const { kind, payload, stack } = Object(thrown);
   if (kind === undefined && payload === undefined) {
     // The host takes the last line that is not indented for the message.
     const message = String(thrown).replaceAll("\n", " ");
-    const indentedStack = (stack ?? "").replace(/^/gm, "  ");
+    const indentedStack = inSources(stack ?? "").replace(/^/gm, "  ");
     console.error(`Uncaught ${message}\n${indentedStack}`);
   }
   throw thrown;

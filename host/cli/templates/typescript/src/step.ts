@@ -1,3 +1,4 @@
+import "./missing";
 import type * as World from "my:step/step";
 import { log } from "stepbox:host/context@1.0.0";
 import { permanent, step } from "./failures";
