@@ -39,19 +39,21 @@ async fn a_deploy_takes_a_scripts_local_files_and_no_others() {
         "app/main.ts",
         "import { n } from '../lib';\nimport data from './data.json';\nexport const run = () => n + data.n;",
     );
-    cli.write("lib/index.ts", "// import './key.pem'\nexport const n: number = 1;")
+    cli.write("lib/index.ts", "// import './key.json'\nexport const n: number = 1;")
         .write("app/data.json", r#"{"n": 2}"#);
     cli.write("app/main.py", "from pkg import (\n    a,\n)\ndef run():\n    import lone\n    return a.n + lone.n");
-    cli.write("app/pkg/__init__.py", "").write("app/pkg/a.py", "from .b import n").write("app/pkg/b.py", "n = 1");
+    cli.write("app/pkg/__init__.py", "")
+        .write("app/pkg/a.py", "from .b import n")
+        .write("app/pkg/b.py", "'''\nimport unused\n'''\nn = 1");
     cli.write("app/lone.py", "n = 2");
-    for unused in ["lib/key.pem", "app/unused.py"] {
-        cli.write(unused, "x ".repeat(100_000));
+    for unused in ["lib/key.json", "app/unused.py"] {
+        cli.write(unused, "# ".repeat(500_000));
     }
     for extension in ["ts", "py"] {
         cli.write("flow.yaml", FLOW.replace("EXTENSION", extension));
         server.command(&["deploy", "flow.yaml"]).exits(0);
         has!(server.run("f", json!({})).await, { "output": 3 });
-        assert!(server.get("/v1/components/s").await["versions"][0]["size"].as_u64().unwrap() < 20_000);
+        assert!(server.get("/v1/components/s").await["versions"][0]["size"].as_u64().unwrap() < 1_000_000);
     }
 }
 
@@ -93,7 +95,7 @@ fn a_native_package_is_refused_by_name_before_a_run() {
     cli.write("package.json", r#"{ "dependencies": { "graceful-fs": "4.2.11" } }"#);
     cli.write("a.ts", "import 'graceful-fs';");
     cli.write("requirements.txt", "ujson").write("a.py", "def run():\n    import ujson");
-    for (file, name) in [("a.ts", "`graceful-fs` is native"), ("a.py", "`ujson` is native")] {
+    for (file, name) in [("a.ts", "`graceful-fs` needs `"), ("a.py", "`ujson` is native")] {
         has!(cli.run(&["inspect", file, "--json"]).exits(2).json()["diagnostics"], [{ "message": format!("~{name}") }]);
     }
 }

@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::signature;
 use serde_json::{Value, json};
-use stepbox_tests::{Lab, Mock, has};
+use stepbox_tests::{Behaviour, FaultyServer, Lab, Mock, has};
 
 use crate::scripts::{call, upload};
 
@@ -55,6 +55,9 @@ async fn javascript_has_the_webs_objects_and_says_what_it_lacks() {
         (1).toLocaleString("sw-KE") => !the locale `sw-KE` is not offered
         new Date().toLocaleString("en", { timeZone: "Mars/Olympus" }) => !RangeError
         await crypto.subtle.generateKey() => !is not offered
+        new Date(0).toLocaleTimeString("en-US") => "12:00:00 AM"
+        new Date(0).toLocaleDateString("th-TH") => !the calendar `buddhist` is not offered
+        (function deep(n) { return n && 1 + deep(n - 1); })(1200) => 1200
         typeof native => "undefined"
         "#,
     )
@@ -124,7 +127,10 @@ async fn python_has_its_standard_library_and_says_what_it_lacks() {
         [hashlib.sha256(b"abc").hexdigest()[:8], gzip.decompress(gzip.compress(b"a")).decode(), shlex.split("a 'b c'")] => ["ba7816bf","a",["a","b c"]]
         open("/etc/passwd") => !FileNotFoundError
         threading.Thread().start() => !RuntimeError
+        [importlib.import_module("email.utils").make_msgid()[0], uuid.uuid1().version, argparse.ArgumentParser().prog] => ["<",1,"s.py"]
         ctypes => !not offered
+        ssl.create_default_context() => !not offered
+        locale.setlocale(locale.LC_ALL, "de_DE.UTF-8") => !not offered
         "#,
     )
     .await;
@@ -150,4 +156,56 @@ def post(url: str):
     has!(mock.seen(), [{}, {}, { "query": "a=1" }, {}]);
     let closed = json!({ "url": mock.url });
     has!(call(&lab, "post", closed).await["error"], { "code": "denied", "message": "~from stepbox import http_write" });
+}
+
+#[tokio::test]
+async fn clients_follow_redirects_and_retry_by_their_own_rules() {
+    let mock = Mock::start().await;
+    let lab = Lab::new(&mock.policy()).await;
+    let python = "
+import requests, urllib3
+from stepbox import http_write
+def log_in(url: str):
+    session = requests.Session()
+    session.mount('http://', requests.adapters.HTTPAdapter(max_retries=urllib3.Retry(2, status_forcelist=[503])))
+    response = session.post(url)
+    return [response.status_code, response.url, requests.get(url, allow_redirects=False).status_code]
+";
+    let javascript = r#"
+        import "stepbox:http-write";
+        export async function logIn(url) {
+          const response = await fetch(url, { method: "POST", body: "x" });
+          return [response.status, response.url, (await fetch(url, { redirect: "manual" })).status];
+        }"#;
+    mock.script("/home", 503, json!({}));
+    for (file, source) in [("s.py", python), ("s.js", javascript)] {
+        upload(&lab, file, source).await;
+        for _ in 0..2 {
+            mock.script_raw("/login", 302, &[("location", "/home"), ("set-cookie", "sid=1")], b"");
+        }
+        let args = json!({ "url": mock.at("/login") });
+        has!(call(&lab, "log-in", args.clone()).await, { "output": [200, mock.at("/home"), 302] });
+
+        // A client would go on with a GET, and seem to have made its write.
+        mock.script_raw("/login", 301, &[("location", "/home")], b"");
+        has!(call(&lab, "log-in", args).await["error"], { "code": "redirected" });
+    }
+    has!(mock.seen()[1..3], vec![json!({ "method": "GET", "path": "/home", "headers": { "cookie": "sid=1" } }); 2]);
+}
+
+#[tokio::test]
+async fn a_write_whose_answer_is_lost_does_not_pass_for_one_that_was_never_sent() {
+    let server = FaultyServer::start(|_, _| Behaviour::hang_up()).await;
+    let lab = Lab::new(&server.policy()).await;
+    let source = "
+import httpx
+from stepbox import http_write
+def post(url: str):
+    try:
+        httpx.post(url)
+    except httpx.ConnectError:
+        return 'it would be sent again'
+";
+    upload(&lab, "s.py", source).await;
+    has!(call(&lab, "post", json!({ "url": server.url })).await, { "status": "parked", "error": { "inDoubt": true } });
 }

@@ -76,6 +76,37 @@ def wrong() -> str:
 }
 
 #[tokio::test]
+async fn typescripts_own_types_arrive_as_what_they_say() {
+    let lab = Lab::local().await;
+    let source = "
+        interface Order { at: Date; n: number }
+        type Page<T> = { items: T[] };
+        export const run = (a: Pick<Order, 'at'>, b: Page<Partial<Order>>, c: Map<string, Date>, d: Record<string, Date>, e: Set<string>) =>
+          [a.at, b.items[0].at, c.get('k'), d.k].map((date) => date.getDate()).concat(e.size);";
+    upload(&lab, "s.ts", source).await;
+    let args = |day: &str| json!({ "a": { "at": day }, "b": { "items": [{ "at": day }] }, "c": { "k": day }, "d": { "k": day }, "e": ["x", "x"] });
+    has!(call(&lab, "run", args("2030-02-03T09:00:00Z")).await, { "output": [3, 3, 3, 3, 1] });
+    for unclear in ["2030-02-30", "04/03/2030"] {
+        has!(call(&lab, "run", args(unclear)).await["error"], { "message": "~is not a date" });
+    }
+}
+
+#[tokio::test]
+async fn no_part_of_a_result_is_lost_on_its_way_out() {
+    let lab = Lab::local().await;
+    let source = "
+        interface Twice { x: number }
+        interface Twice { y: number }
+        export const merged = (): [Twice, { a: { x: 1 } } & { a: { y: 2 } }] => [{ x: 1, y: 2 }, { a: { x: 1, y: 2 } }];
+        export const opaque = () => [Uint8Array.of(1).buffer, new Map([[1, 2]]).values(), new URLSearchParams('a=b')];
+        export const invalid = () => new Date(NaN);";
+    upload(&lab, "s.ts", source).await;
+    has!(call(&lab, "merged", json!({})).await, { "output": [{ "x": 1, "y": 2 }, { "a": { "x": 1, "y": 2 } }] });
+    has!(call(&lab, "opaque", json!({})).await, { "output": ["AQ==", [2], [["a", "b"]]] });
+    has!(call(&lab, "invalid", json!({})).await["error"], { "message": "~an invalid date" });
+}
+
+#[tokio::test]
 async fn a_script_reaches_no_effect_that_it_did_not_import() {
     let mock = Mock::start().await;
     let lab = Lab::new(&mock.policy()).await;
@@ -225,7 +256,9 @@ async fn a_script_that_cannot_load_is_refused_with_its_cause() {
         ("s.py", "\ndef f(:", "s.py:2: SyntaxError"),
         ("s.py", "import time\ntime.sleep(1000)", "its top level waits"),
         ("s.py", "def f():\n    import numpy", "s.py:2: No module named 'numpy'"),
-        ("s.py", "import ssl", "`_ssl` is not offered"),
+        ("s.js", "const kept = new Uint8Array(70 << 20).fill(1);", "the limit is 64"),
+        ("s.py", "import os\nos.write(2, b'a')", "opens a stream"),
+        ("s.py", "import ctypes", "`_ctypes` is not offered"),
     ] {
         let refused = refusal(&lab, file, source).await;
         assert!(refused.contains(cause), "{source}: {refused}");
@@ -248,7 +281,7 @@ async fn an_exception_names_the_authors_file_and_line_however_the_file_was_saved
     }
     for (file, source) in [("s.js", "export const run = () => run() + 1;"), ("s.py", "def run(): return run()")] {
         upload(&lab, file, source).await;
-        has!(call(&lab, "run", json!({})).await["error"], { "class": "defect", "code": "trap" });
+        has!(call(&lab, "run", json!({})).await["error"], { "code": "trap", "message": format!("~{file}:1: R") });
     }
 }
 
@@ -277,6 +310,8 @@ async fn a_server_loads_scripts_in_its_confined_child_and_counts_no_engine_again
         server.send("PUT /v1/flows/f", flow).await.is(200);
         has!(server.run("f", json!({})).await["steps"], [{ "output": 1.5 }]);
     }
+    let large = "const kept = new Uint8Array(2 << 20).fill(1);";
+    assert!(server.send("PUT /v1/components/large.js", large).await.text.contains("limits.storage"));
     let refused = server.send("PUT /v1/components/s.py", "import time\ntime.sleep(9)").await.is(422);
     has!(refused["diagnostics"], [{ "message": "its top level waits" }]);
 

@@ -144,6 +144,11 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
         drop(progress);
         tenant.deploy(&one_step_flow(&name, &args.function)).await?;
         let run = tenant.start("call", &input).await?.finished().await?;
+        // The trace of a built component is mostly of its runtime.
+        let trace = run.error.as_ref().and_then(|error| error.detail.as_ref()).filter(|_| signature.engine.is_some());
+        if let Some(trace) = trace.filter(|_| !output.json) {
+            note(trace);
+        }
         Ok(print_call_outcome(&run, output))
     })
     .await

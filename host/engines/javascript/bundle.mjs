@@ -14,7 +14,9 @@ for (const service of SERVICES) {
   for (const locale of LOCALES) {
     const path = `node_modules/@formatjs/intl-${service.toLowerCase()}/locale-data/${locale}.js`;
     if (!existsSync(path)) continue;
-    scripts.set(`${service}/${locale}`, transformSync(readFileSync(path, "utf8"), { minify: true, charset: "utf8" }).code);
+    const { code } = transformSync(readFileSync(path, "utf8"), { minify: true, charset: "utf8" });
+    // CLDR has a narrow space before AM and PM, which browsers and Node.js replace.
+    scripts.set(`${service}/${locale}`, service === "DateTimeFormat" ? code.replaceAll("\u202f", " ") : code);
   }
 }
 runInNewContext(readFileSync("node_modules/@formatjs/intl-datetimeformat/add-all-tz.js", "utf8"), {

@@ -18,7 +18,7 @@ static const char assets[] = {
 #embed "assets.bin"
 };
 
-// Frames of WebAssembly also take the host's stack, which must not run out first.
+// Frames of WebAssembly also take the host's stack of 2 MiB, which must not run out first.
 #define STACK_BYTES (480 << 10)
 // Collecting cycles writes to every object, and so would copy all pages of the snapshot. Most attempts end before this.
 #define BYTES_BEFORE_COLLECTING (16 << 20)

@@ -22,11 +22,16 @@ const TABLES_PER_SLOT: u32 = 4;
 const MAX_WEIGHT: u32 = 8;
 const MAX_TABLE_ELEMENTS: usize = 200_000;
 const MAX_CORE_INSTANCES: u32 = 200;
+/// An interpreter takes most of a kilobyte for each call of its own language.
+const GUEST_STACK_BYTES: usize = 2 << 20;
+/// What is left for the host's functions when a guest calls them from its deepest.
+const HOST_STACK_BYTES: usize = 1536 << 10;
 
 /// The settings that decide what native code looks like, and with `slots` also the pool.
 pub fn engine_config(slots: Option<u32>) -> Config {
     let mut config = Config::new();
     config.consume_fuel(true);
+    config.max_wasm_stack(GUEST_STACK_BYTES).async_stack_size(GUEST_STACK_BYTES + HOST_STACK_BYTES);
     if let Some(slots) = slots {
         // Even the smallest pool must hold the heaviest component.
         config.allocation_strategy(pool_config(slots.max(MAX_WEIGHT)));

@@ -1,7 +1,4 @@
 //! Gathers a JavaScript or TypeScript script.
-//!
-//! Imports are found by their looks, so some are not real. That only adds a file, since the engine parses the script
-//! and follows just those that are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
@@ -19,9 +16,12 @@ const ESBUILD: &str = "esbuild@0.28.2";
 /// One CommonJS module that has each package under the name that imports it.
 const PACKAGES: &str = "node_modules/index.js";
 
+/// An import, or a comment or a string, which is matched so that nothing within it passes for one.
 static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
+    let passed_over = r#"//.*|/\*(?s:.*?)\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`(?:\\(?s:.)|[^`\\])*`"#;
     let of_types = r#"\b(?:import|export)\s+type\s[^"';=]*?\bfrom"#;
-    Regex::new(&format!(r#"(?:({of_types})|\bfrom|\bimport\s*\(?)\s*["']([^"'\n]+)["']"#)).expect("it is valid")
+    Regex::new(&format!(r#"(?:({of_types})|\bfrom|\bimport\s*\(?)\s*["']([^"'\n]+)["']|{passed_over}"#))
+        .expect("it is valid")
 });
 
 /// The entry's path in the archive, and all files.
@@ -34,7 +34,7 @@ pub(super) fn gather(path: &Path, sources: &mut Sources<'_>) -> Result<(String, 
     while let Some(file) = unread.pop() {
         let text = String::from_utf8_lossy(&found[&file]).into_owned();
         for import in IMPORT.captures_iter(&text) {
-            let specifier = &import[2];
+            let Some(specifier) = import.get(2).map(|found| found.as_str()) else { continue };
             if !matches!(specifier.split('/').next(), Some("." | "..")) {
                 if import.get(1).is_none() {
                     imported_packages.insert(specifier.to_owned());
@@ -64,7 +64,7 @@ fn resolve(importer: &Path, specifier: &str, sources: &mut Sources<'_>) -> Optio
     let as_typescript = as_typescript.or_else(|| path.strip_suffix(".mjs").map(|stem| format!("{stem}.mts")));
     let completed = [".ts", ".js", "/index.ts", "/index.js"].map(|ending| format!("{path}{ending}"));
     let candidates = [path].into_iter().chain(as_typescript).chain(completed).map(PathBuf::from);
-    // A comment may name any file, and only code and JSON may leave this machine.
+    // Only code and JSON can be imported, so nothing else leaves this machine.
     let is_module = |file: &PathBuf| {
         file.extension()
             .is_some_and(|extension| ["js", "mjs", "ts", "mts", "json"].iter().any(|known| extension == *known))
@@ -121,7 +121,8 @@ fn bundle_packages(
     let is_local = |version: &str| version.starts_with(['.', '/']) || version.starts_with("file:");
     let bundle = || install_and_bundle(folder, &index);
     // Nothing tells when a package in a folder of the author's has changed.
-    if specifiers.iter().filter_map(|specifier| version_of(specifier)).any(is_local) {
+    let has_links = String::from_utf8_lossy(&lock()).contains(r#""link": true"#);
+    if has_links || specifiers.iter().filter_map(|specifier| version_of(specifier)).any(is_local) {
         return bundle().map(Some);
     }
     packages::cached(key, bundle).map(Some)
@@ -146,11 +147,13 @@ fn install_and_bundle(folder: &Path, index: &str) -> Result<Vec<u8>, Diagnostic>
 fn name_the_package(refusal: Diagnostic, folder: &Path) -> Diagnostic {
     let place = Regex::new(r"node_modules/((?:@[^/\s]+/)?[^/\s]+)/[^\s:]*:\d").expect("it is valid");
     let Some(package) = place.captures(&refusal.message).map(|found| found[1].to_owned()) else { return refusal };
-    let help = "scripts run in a sandbox, with the web's APIs: choose a package that also works in a browser";
+    let help =
+        &format!("choose a package that also works in a browser; `npm explain {package}` says which brings it in");
     if refusal.message.contains(".node\"") || folder.join("node_modules").join(&package).join("binding.gyp").exists() {
         unusable(format!("the package `{package}` is native"), help)
     } else if refusal.message.contains("built into node") {
-        unusable(format!("the package `{package}` is native, or needs Node.js's own modules"), help)
+        let module = refusal.message.split('"').nth(1).unwrap_or_default();
+        unusable(format!("the package `{package}` needs `{module}` of Node.js"), help)
     } else {
         refusal
     }

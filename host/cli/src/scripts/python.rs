@@ -1,7 +1,4 @@
 //! Gathers a Python script.
-//!
-//! Imports are found by their looks, so some are not real. That only adds a file, since the engine parses the script
-//! and follows just those that are.
 
 use std::io;
 use std::path::Path;
@@ -18,6 +15,10 @@ use super::{Files, Sources, unusable};
 /// The folder of the packages in a script's archive.
 const PACKAGES: &str = "site-packages";
 
+static COMMENT_OR_STRING: LazyLock<Regex> = LazyLock::new(|| {
+    let long = r#""""(?s:\\.|.)*?"""|'''(?s:\\.|.)*?'''"#;
+    Regex::new(&format!(r#"#.*|{long}|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\(?s:.)|[^'\\\n])*'"#)).expect("it is valid")
+});
 static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?:\bfrom[ \t]+(\.*)([^\s.]\S*)?[ \t]+)?\bimport\b[ \t]*(\([^)]*\)|(?:\\\r?\n|[^\n#;])*)")
         .expect("it is valid")
@@ -49,7 +50,7 @@ pub(super) fn gather(path: &Path, sources: &mut Sources<'_>) -> Result<(String, 
 /// Each as the parts of its name. In `from a import b`, `b` may be a module too.
 fn imported_modules(file: &str, text: &str) -> Vec<Vec<String>> {
     let mut modules = Vec::new();
-    for import in IMPORT.captures_iter(text) {
+    for import in IMPORT.captures_iter(&COMMENT_OR_STRING.replace_all(text, "")) {
         let levels_up = import.get(1).map_or(0, |dots| dots.len());
         let mut base: Vec<&str> = if levels_up > 0 { file.split('/').collect() } else { Vec::new() };
         base.truncate(base.len().saturating_sub(levels_up));
@@ -75,7 +76,10 @@ fn files_of_module(parts: &[String]) -> Vec<String> {
 }
 
 fn installed_packages(folder: &Path, requirements: Vec<u8>) -> Result<Files, Diagnostic> {
-    let is_local = |line: &str| line.starts_with(['.', '/']) || line.starts_with("-r") || line.contains("file:");
+    let is_local = |line: &str| {
+        let names_a_file = [".", "/", "-r", "-c", "-e", "--requirement", "--constraint", "--editable"];
+        names_a_file.iter().any(|start| line.trim_start().starts_with(start)) || line.contains("file:")
+    };
     // Nothing tells when a package in a folder of the author's, or another file of requirements, has changed.
     let archive = if String::from_utf8_lossy(&requirements).lines().any(is_local) {
         install(folder)?

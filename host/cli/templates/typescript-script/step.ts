@@ -1,5 +1,5 @@
-// Each exported function can be a step. Its effects are the `stepbox:` modules that this file imports, as in
-// `import { fetch } from "stepbox:http-read"`.
+// Each exported function can be a step. Its effects are the `stepbox:` modules that this file and its local
+// files import, as in `import { fetch } from "stepbox:http-read"`.
 import { permanent } from "stepbox";
 
 export function greet(name: string): { id: string; text: string } {

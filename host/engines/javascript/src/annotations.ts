@@ -22,14 +22,21 @@ const fieldsOf = (type: Type) => (typeof type === "object" && "record" in type ?
 const casesOf = (type: Type) => (typeof type === "object" && "enum" in type ? type.enum : undefined);
 const listOf = (item: Type): Type => (item === "u8" ? "json" : { list: item });
 
-/** The fields of all, of which a later one replaces an earlier. */
+/** The fields of all. One to which they give different types is `json`. */
 function merge(parts: Type[]): Type {
-  return parts.every(fieldsOf) ? { record: [...new Map(parts.flatMap((part) => fieldsOf(part) ?? []))] } : "json";
+  const fields = new Map<string, Type>();
+  for (const [name, type] of parts.flatMap((part) => fieldsOf(part) ?? [])) {
+    const agrees = JSON.stringify(fields.get(name) ?? type) === JSON.stringify(type);
+    fields.set(name, agrees ? type : { optional: "json" });
+  }
+  return parts.every(fieldsOf) ? { record: [...fields] } : "json";
 }
 
 export class Annotations {
   /** The declarations that are being read. A type that contains itself is `json` there. */
   readonly #open = new Set<Node>();
+  /** Those of the generic declaration that is being read. */
+  #typeArguments = new Map<string, Type>();
 
   constructor(readonly names: Names) {}
 
@@ -85,18 +92,27 @@ export class Annotations {
 
   #named(file: string, reference: Node, args: Node[] = []): Type {
     if (reference.type !== "Identifier") return "json";
+    const given = this.#typeArguments.get(reference.name);
+    if (given) return given;
     const imported = this.names.importOf(file, reference.name);
     if (imported?.specifier === "stepbox") return NUMBERS.test(imported.name) ? imported.name : "json";
     const declared = this.names.local(file, reference.name, "type");
-    if (!declared) return imported ? "json" : this.#builtIn(reference.name, this.read(file, args[0]));
+    const types = args.map((argument) => this.read(file, argument));
+    if (!declared) return imported ? "json" : this.#builtIn(reference.name, types[0] ?? "json", types[1] ?? "json");
     if (this.#open.has(declared.node)) return "json";
     this.#open.add(declared.node);
+    const outer = this.#typeArguments;
+    const { typeParameters } = declared.node as { typeParameters?: { params: { name: string }[] } };
+    this.#typeArguments = new Map(typeParameters?.params.map(({ name }, position) => [name, types[position] ?? "json"]));
     const type = this.#declared(declared.file, declared.node);
+    this.#typeArguments = outer;
     this.#open.delete(declared.node);
     return type;
   }
 
-  #builtIn(name: string, argument: Type): Type {
+  #builtIn(name: string, argument: Type, second: Type): Type {
+    const fields = fieldsOf(argument);
+    const keys = casesOf(second);
     switch (name) {
       case "Array":
       case "ReadonlyArray":
@@ -104,6 +120,19 @@ export class Annotations {
       case "Promise":
       case "Readonly":
         return argument;
+      case "Set":
+      case "ReadonlySet":
+        return argument === "u8" ? "json" : { set: argument };
+      case "Map":
+      case "ReadonlyMap":
+        return { map: second };
+      case "Record":
+        return { dictionary: second };
+      case "Partial":
+        return fields ? { record: fields.map(([field, type]) => [field, { optional: type }]) } : argument;
+      case "Pick":
+      case "Omit":
+        return fields && keys ? { record: fields.filter(([field]) => keys.includes(field) === (name === "Pick")) } : "json";
       case "Uint8Array":
         return "bytes";
       case "Date":
@@ -114,12 +143,11 @@ export class Annotations {
   }
 
   #declared(file: string, node: Node): Type {
-    if ("typeParameters" in node && node.typeParameters) return "json";
     switch (node.type) {
       case "TSTypeAliasDeclaration":
         return this.read(file, node.typeAnnotation);
       case "TSInterfaceDeclaration": {
-        const parents = (node.extends ?? []).map((parent) => this.#named(file, parent.expression));
+        const parents = (node.extends ?? []).map((parent) => this.#named(file, parent.expression, parent.typeParameters?.params));
         const hasOwnFields = node.body.body.length > 0 || parents.length === 0;
         return merge(hasOwnFields ? [...parents, this.#record(file, node.body.body)] : parents);
       }

@@ -9,6 +9,8 @@ import { isRelative, isTypeScript, Refusal, type Sources } from "./sources";
 /** Where the command line puts the packages, as one CommonJS module that has each under the name that imports it. */
 export const PACKAGES = "node_modules/index.js";
 
+const DYNAMIC_IMPORT_OR_COMMENT = /\bimport\s*\(\s*["']([^"']+)["']|^\s*\/\/.*/gm;
+
 export interface Program {
   entry: string;
   effects: string[];
@@ -54,8 +56,8 @@ export function compile(sources: Sources, entry: string): Program {
         files.add(imported);
       }
     }
-    for (const [, specifier] of sources.text(file).matchAll(/\bimport\(\s*["']([^"']+)["']/g)) {
-      const imported = sources.resolve(file, specifier);
+    for (const [, specifier] of sources.text(file).matchAll(DYNAMIC_IMPORT_OR_COMMENT)) {
+      const imported = specifier && sources.resolve(file, specifier);
       if (imported) files.add(imported);
     }
   }

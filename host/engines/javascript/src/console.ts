@@ -3,6 +3,9 @@
 import inspect from "object-inspect";
 import { perform } from "./host";
 
+/** Far more than a log keeps, and less than the host takes in one call. */
+const MAX_LINE = 80_000;
+
 export function show(value: unknown): string {
   return typeof value === "string" ? value : inspect(value, { depth: 6 });
 }
@@ -11,7 +14,7 @@ function log(...values: unknown[]): void {
   const [first, ...rest] = values;
   const fill = (mark: string): string => (rest.length === 0 ? mark : show(rest.shift()));
   const start = typeof first === "string" ? first.replace(/%[sdifoO]/g, fill) : show(first);
-  perform("context.log", values.length === 0 ? "" : [start, ...rest.map(show)].join(" "));
+  perform("context.log", values.length === 0 ? "" : [start, ...rest.map(show)].join(" ").slice(0, MAX_LINE).toWellFormed());
 }
 
 const startedAt = new Map<string, number>();

@@ -84,8 +84,11 @@ class Message {
     }
   }
 
-  get body(): null {
-    return this[CONTENT] ? notOffered("a body as a stream") : null;
+  /** Packages test it, and cancel it when they are done. */
+  get body(): object | null {
+    const refuse = () => notOffered("a body as a stream");
+    const readers = { getReader: refuse, pipeTo: refuse, pipeThrough: refuse, tee: refuse, [Symbol.asyncIterator]: refuse };
+    return this[CONTENT] ? { cancel: async () => {}, ...readers } : null;
   }
 
   async bytes(): Promise<Uint8Array> {
@@ -125,12 +128,13 @@ interface RequestInit {
 export class Request extends Message {
   readonly url: string;
   readonly method: string;
+  readonly redirect: string;
   readonly signal?: AbortSignal | null;
 
   constructor(input: string | URL | Request, init: RequestInit = {}) {
     const original = input instanceof Request ? input : undefined;
     super(init.body ?? original?.[CONTENT], init.headers ?? original?.headers);
-    if ((init.redirect ?? "follow") !== "follow") notOffered(`\`redirect: "${init.redirect}"\``);
+    this.redirect = init.redirect ?? original?.redirect ?? "follow";
     this.url = original?.url ?? String(input);
     this.method = (init.method ?? original?.method ?? "GET").toUpperCase();
     this.signal = init.signal ?? original?.signal;
@@ -152,6 +156,7 @@ export class Response extends Message {
   readonly status: number;
   readonly statusText: string;
   url = "";
+  redirected = false;
 
   constructor(body?: unknown, init: ResponseInit = {}) {
     super(body, init.headers);
@@ -170,7 +175,7 @@ export class Response extends Message {
   }
 
   clone(): Response {
-    return Object.assign(new Response(this[CONTENT], this), { url: this.url });
+    return Object.assign(new Response(this[CONTENT], this), { url: this.url, redirected: this.redirected });
   }
 }
 
@@ -182,13 +187,39 @@ function operationFor(method: string, effects: Set<string>): string {
   throw new Failure("defect", "denied", `to send a ${method}, the script needs the line \`${line}\``);
 }
 
+const MAX_REDIRECTS = 5;
+/** Any other header may hold a credential, so a redirect does not take it to another origin. */
+const HARMLESS_HEADERS = /^(accept(-encoding|-language)?|(if-)?range|content-(type|encoding|language))$/;
+
+function send(request: Request, effects: Set<string>): Response {
+  request.signal?.throwIfAborted();
+  const args = [request.method, request.url, [...request.headers]];
+  const [head, body] = performWithBytes<ResponseInit>(operationFor(request.method, effects), args, request[CONTENT]);
+  return Object.assign(new Response(body, head), { url: request.url });
+}
+
+/** The request that a redirect asks for. */
+function redirected(request: Request, status: number, location: string): Request {
+  const url = new URL(location, request.url);
+  const becomesGet = status === 303 ? request.method !== "HEAD" : status === 302 && request.method === "POST";
+  const staysAtOrigin = url.origin === new URL(request.url).origin;
+  const isKept = ([name]: [string, string]) =>
+    (staysAtOrigin || HARMLESS_HEADERS.test(name)) && !(becomesGet && name.startsWith("content-"));
+  const init = { headers: [...request.headers].filter(isKept), signal: request.signal };
+  return new Request(url, becomesGet ? init : { ...init, method: request.method, body: request[CONTENT] });
+}
+
 /** A `fetch` that may use these effects. */
 export function fetchThrough(effects: Set<string>) {
   return async function fetch(input: string | URL | Request, init?: RequestInit): Promise<Response> {
-    const request = new Request(input, init);
-    request.signal?.throwIfAborted();
-    const args = [request.method, request.url, [...request.headers]];
-    const [head, body] = performWithBytes<ResponseInit>(operationFor(request.method, effects), args, request[CONTENT]);
-    return Object.assign(new Response(body, head), { url: request.url });
+    let request = new Request(input, init);
+    for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+      const response = Object.assign(send(request, effects), { redirected: redirects > 0 });
+      const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");
+      if (!location || request.redirect === "manual") return response;
+      if (request.redirect === "error") throw new TypeError("the request was redirected");
+      request = redirected(request, response.status, location);
+    }
+    throw new Failure("permanent", "invalid", `the request still redirects after ${MAX_REDIRECTS} redirects`);
   };
 }

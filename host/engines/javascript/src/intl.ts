@@ -66,15 +66,26 @@ function addZones(format: Zones): void {
   }
 }
 
+/** Only the Gregorian calendar's data is there, and FormatJS would use it in place of any other. */
+function checkCalendar(locales?: Intl.LocalesArgument, options?: Intl.DateTimeFormatOptions): void {
+  const tag = String([locales].flat()[0] ?? "");
+  const calendar = options?.calendar ?? /-ca-(\w+)/.exec(tag)?.[1] ?? (/^th\b/.test(tag) ? "buddhist" : "gregory");
+  if (!["gregory", "iso8601"].includes(calendar)) notOffered(`the calendar \`${calendar}\``);
+}
+
 /** `original`, which takes locales as its first argument, with their data loaded before each call. */
 function withLocale(service: string, original: () => unknown): () => unknown {
+  const prepare = ([locales, options]: never[]): void => {
+    if (service === "DateTimeFormat") checkCalendar(locales, options);
+    loadLocale(service, locales);
+  };
   return new Proxy(original, {
     apply(target, self, args) {
-      loadLocale(service, args[0]);
+      prepare(args as never[]);
       return Reflect.apply(target, self, args);
     },
     construct(target, args, newTarget) {
-      loadLocale(service, args[0]);
+      prepare(args as never[]);
       return Reflect.construct(target, args, newTarget);
     },
   });

@@ -51,8 +51,9 @@ export class Names {
 
   local(file: string, name: string, space: Space): Declared | undefined {
     const all = this.sources.statements(file).flatMap((statement) => declarations(statement, space));
-    const node = all.find(([declared]) => declared === name)?.[1];
-    if (node) return { file, node };
+    const found = all.filter(([declared]) => declared === name);
+    // TypeScript merges interfaces of one name, and one of them alone would lack fields.
+    if (found.length > 0) return found.length === 1 ? { file, node: found[0][1] } : undefined;
     const imported = this.importOf(file, name);
     return imported && this.#from(file, imported.specifier, imported.name, space);
   }
@@ -70,8 +71,7 @@ export class Names {
       return node.type === "Identifier" ? this.local(file, node.name, space) : { file, node };
     }
     if (statement.type !== "ExportNamedDeclaration") return undefined;
-    const node = declarations(statement, space).find(([declared]) => declared === name)?.[1];
-    if (node) return { file, node };
+    if (declarations(statement, space).some(([declared]) => declared === name)) return this.local(file, name, space);
     const binding = statement.specifiers.find(({ exported }) => nameOf(exported) === name);
     if (binding?.type !== "ExportSpecifier") return undefined;
     const original = nameOf(binding.local);

@@ -22,7 +22,7 @@ def _is_authors(frame: traceback.FrameSummary) -> bool:
 
 def _hint(error: BaseException) -> str:
     if isinstance(error, FileNotFoundError):
-        return "; scripts have no files of their own, and read the tenant's with `files_read`"
+        return "; scripts have no files: `files_read` has the tenant's, and `importlib.resources` a package's"
     if isinstance(error, RuntimeError) and "thread" in str(error):
         return "; threads are not offered to scripts"
     return ""
@@ -38,8 +38,12 @@ def summary(error: BaseException) -> str:
         return str(error)
     if isinstance(error, SyntaxError) and error.filename:
         return _clean(f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_authors(frame)]
-    place = f"{frames[-1].filename}:{frames[-1].lineno}: " if frames else ""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if _is_authors(frame)]
+    in_packages = [frame for frame in frames if frame.filename.startswith(PACKAGES)]
+    place = f"{own[-1].filename}:{own[-1].lineno}: " if own else ""
+    if in_packages and isinstance(error, ImportError):
+        place += f"in {in_packages[-1].filename.removeprefix(PACKAGES)}: "
     return _clean(f"{place}{type(error).__name__}: {error}{_hint(error)}")
 
 
@@ -51,6 +55,9 @@ def _trace(error: BaseException) -> str:
 
 def as_failure(error: BaseException) -> str:
     """The failure of the attempt that `error` has ended, as JSON."""
+    # A task group wraps the failures of its tasks.
+    while isinstance(error, BaseExceptionGroup) and error.split(Failure)[1] is None:
+        error = error.exceptions[0]
     if not isinstance(error, Failure):
         error = Failure("defect", "trap", summary(error), _trace(error))
     wait = error.retry_after_ms

@@ -3,6 +3,7 @@
 import http.client
 import importlib.util
 import io
+import urllib.error
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -19,7 +20,9 @@ class Response(NamedTuple):
         """The response on the wire, as a socket would give it."""
         lines = [f"HTTP/1.1 {self.status} {http.client.responses.get(self.status, '')}"]
         lines += [f"{name}: {value}" for name, value in self.headers if name.lower() not in _HOSTS_HEADERS]
-        lines += [f"Content-Length: {len(self.body)}", "Connection: close", "", ""]
+        # The answer to a HEAD has a length, and no body.
+        declared = next((value for name, value in self.headers if name.lower() == "content-length"), 0)
+        lines += [f"Content-Length: {len(self.body) or declared}", "Connection: close", "", ""]
         return io.BytesIO("\r\n".join(lines).encode() + self.body)
 
 
@@ -61,7 +64,8 @@ class Socket:
         method, path, _version = self.sent.readline().decode().split()
         headers = http.client.parse_headers(self.sent)
         body = self._chunks() if headers.get("transfer-encoding") == "chunked" else self.sent.read()
-        return self.send(_request(method, self.origin + path, headers.items(), body, Exception)).makefile(mode)
+        request = _request(method, self.origin + path, headers.items(), body, urllib.error.URLError)
+        return self.send(request).makefile(mode)
 
     def _chunks(self) -> bytes:
         body = bytearray()
@@ -91,18 +95,14 @@ def _install_in_requests(send: Send) -> None:
     import requests
     import urllib3
 
-    def send_request(self: requests.adapters.HTTPAdapter, request: Any, **_options: object) -> requests.Response:
-        body = request.body or b""
-        parts = [body] if isinstance(body, str | bytes) else body
-        body = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
-        headers = [
-            (name, value if isinstance(value, str) else value.decode()) for name, value in request.headers.items()
-        ]
+    def exchange(request: Any, body: bytes) -> urllib3.HTTPResponse:
+        given = request.headers.items()
+        headers = [(name, value if isinstance(value, str) else value.decode()) for name, value in given]
         answer: Any = send(_request(request.method, request.url, headers, body, requests.ConnectionError))
         # `requests` finds cookies only in a response of `http.client`.
         original: Any = http.client.HTTPResponse(answer, method=request.method)
         original.begin()
-        raw = urllib3.HTTPResponse(
+        return urllib3.HTTPResponse(
             original,
             original.msg.items(),
             original.status,
@@ -111,7 +111,33 @@ def _install_in_requests(send: Send) -> None:
             original_response=original,
             request_method=request.method,
         )
-        return self.build_response(request, raw)
+
+    def exchange_with_retries(request: Any, body: bytes, retries: urllib3.Retry) -> urllib3.HTTPResponse:
+        while True:
+            try:
+                response = exchange(request, body)
+            except requests.ConnectionError as error:
+                try:
+                    # The request may have been sent, so it counts as an error in reading.
+                    retries = retries.increment(request.method, request.url, error=urllib3.exceptions.ProtocolError())
+                except urllib3.exceptions.HTTPError:
+                    raise error from None
+                retries.sleep()
+                continue
+            if not retries.is_retry(request.method, response.status, "retry-after" in response.headers):
+                return response
+            try:
+                retries = retries.increment(request.method, request.url, response)
+            except urllib3.exceptions.MaxRetryError as error:
+                if retries.raise_on_status:
+                    raise requests.exceptions.RetryError(error, request=request) from None
+                return response
+            retries.sleep(response)
+
+    def send_request(self: requests.adapters.HTTPAdapter, request: Any, **_options: object) -> requests.Response:
+        parts = [request.body] if isinstance(request.body, str | bytes) else request.body or []
+        body = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
+        return self.build_response(request, exchange_with_retries(request, body, self.max_retries))
 
     requests.adapters.HTTPAdapter.send = send_request  # type: ignore[method-assign, assignment]
 
@@ -121,7 +147,9 @@ def _install_in_httpx(send: Send) -> None:
 
     def exchange(request: httpx.Request, body: bytes) -> httpx.Response:
         headers = request.headers.multi_items()
-        answer = send(_request(request.method, str(request.url), headers, body, httpx.ConnectError))
+        # A `ConnectError` says that nothing was sent, and so invites a retry. A write may have been.
+        error = httpx.ConnectError if request.method in ("GET", "HEAD") else httpx.NetworkError
+        answer = send(_request(request.method, str(request.url), headers, body, error))
         return httpx.Response(answer.status, headers=answer.headers, stream=httpx.ByteStream(answer.body))
 
     class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):

@@ -70,6 +70,7 @@ def compile_script(entry: str, files: dict[str, bytes]) -> tuple[list[str], byte
 
 def run_top_level(program: bytes) -> ModuleType:
     entry, effects, needed, compressed = marshal.loads(program)
+    sys.argv = [entry]
     transport.imported_effects.update(effects)
     finder = Finder(Files(compressed), ["", PACKAGES])
     # After the finders of built-in and frozen modules, and before the engine's library.

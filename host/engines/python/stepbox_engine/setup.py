@@ -16,7 +16,7 @@ from wit_world.imports import host
 
 from stepbox._host import perform
 
-from . import event_loop, http_clients, transport
+from . import event_loop, http_clients, missing, transport
 from .importer import Files, Finder
 from .program import EFFECT_MODULES
 
@@ -42,6 +42,9 @@ LEFT_OUT = {
     "__pycache__",
 }
 
+# Far more than a log keeps, and less than the host takes in one call.
+MAX_LINE = 80_000
+
 
 class Log(io.TextIOBase):
     """Standard output and error. Those of WASI would leave a handle in the snapshot that no later instance has."""
@@ -55,7 +58,7 @@ class Log(io.TextIOBase):
     def write(self, text: str) -> int:
         lines, line_break, self.unfinished_line = (self.unfinished_line + text).rpartition("\n")
         if line_break:
-            perform("context.log", lines.encode(errors="replace").decode())
+            perform("context.log", lines[:MAX_LINE].encode(errors="replace").decode())
         return len(text)
 
     def flush(self) -> None:
@@ -135,6 +138,7 @@ def prepare_interpreter() -> None:
     sys.path.clear()
     sys.path_importer_cache.clear()
     os.environ.clear()
+    missing.install()
     _track_seeds()
     sys.stdout = sys.stderr = LOG
     sys.stdin = io.StringIO()

@@ -72,7 +72,7 @@ pub struct Component {
     pub version: u32,
     /// `sha256:` and the hash of the file.
     pub digest: String,
-    /// Its size in bytes.
+    /// Its size in bytes. That of a script includes what its top level has left in memory.
     pub size: u64,
     /// When it was uploaded.
     pub uploaded_at: Timestamp,

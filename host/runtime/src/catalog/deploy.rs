@@ -8,6 +8,7 @@ use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::history::RunStatus;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::quote;
+use stepbox_sandbox::LoadedScript;
 use stepbox_store::{ComponentRow, Filter};
 
 use super::code::CodeCache;
@@ -55,11 +56,13 @@ impl Catalog {
         let checked = self.components.check_upload(name, bytes).await?;
         let CheckedUpload { name, bytes, signature, description, loaded } = checked;
         let name = name.as_str();
+        // A few bytes of script can leave a large snapshot in each host's cache.
+        let size = bytes.len() as u64 + loaded.as_ref().map_or(0, LoadedScript::size);
         let for_deploy = kind == UploadKind::ForDeploy;
         let is_same = |upload: &ComponentRow| upload.covers(&signature.digest, for_deploy);
         if !self.components.newest(name).await?.as_ref().is_some_and(is_same) {
             self.quotas.refresh_if_old().await;
-            self.quotas.check_storage(bytes.len() as u64)?;
+            self.quotas.check_storage(size)?;
         }
         let source = match loaded {
             Some(script) => Source::LoadedScript(script),
@@ -75,7 +78,7 @@ impl Catalog {
                     name: name.into(),
                     version: newest.map_or(1, |newest| newest.version + 1),
                     digest: signature.digest.clone(),
-                    size: bytes.len() as i64,
+                    size: size as i64,
                     at: self.env.clock().now(),
                     for_deploy,
                 };

@@ -8,6 +8,8 @@ mod component;
 mod graph;
 mod module;
 
+use std::collections::HashSet;
+
 use anyhow::ensure;
 use wasmparser::{ExternalKind, Validator};
 
@@ -40,6 +42,7 @@ fn choose_members(graph: &Graph<'_>) -> anyhow::Result<Vec<u32>> {
 
     let mut members = Vec::new();
     let mut is_shared = false;
+    let mut filled_by_glue = HashSet::new();
     for instance in graph.instantiations() {
         let module = graph.module_of(instance)?;
         // Merging changes the order of instantiation, which only these could tell.
@@ -56,8 +59,86 @@ fn choose_members(graph: &Graph<'_>) -> anyhow::Result<Vec<u32>> {
             members.push(instance);
         } else {
             ensure!(module.data.is_empty() && !tables.contains(&owner), "glue writes to the merged memory or table");
+            for table in tables.into_iter().filter(|table| *table != instance) {
+                ensure!(filled_by_glue.insert(table), "the order of two modules may decide what a table holds");
+            }
         }
     }
     ensure!(is_shared, "its table is not shared");
     Ok(members)
+}
+
+#[cfg(test)]
+mod tests {
+    use wasmtime::component::{Component, Linker};
+    use wasmtime::{Engine, Store};
+
+    use super::*;
+
+    /// `library` writes its function into the table of `main`, at an offset that it imports, and data over that of `main`.
+    const LINKED: &str = r#"(component
+      (import "outside" (func $outside (result u32)))
+      (core module $main
+        (table (export "table") 1000 funcref)
+        (memory (export "memory") 1)
+        (global (export "base") i32 (i32.const 7))
+        (data (i32.const 0) "\01\02")
+        (func (export "run") (result i32) (call_indirect (result i32) (i32.const 8))))
+      (core module $library
+        (import "main" "table" (table 1000 funcref))
+        (import "main" "memory" (memory 1))
+        (import "main" "base" (global $base i32))
+        (import "host" "outside" (func $outside (result i32)))
+        (func $sum (result i32) (i32.add (call $outside) (i32.load16_u (i32.const 0))))
+        (elem (offset (i32.add (global.get $base) (i32.const 1))) func $sum)
+        (data (i32.const 1) "\03")
+        MORE)
+      (core instance $main (instantiate $main))
+      (alias core export $main "run" (core func $run))
+      (core func $outside (canon lower (func $outside)))
+      (core instance (instantiate $library
+        (with "main" (instance $main))
+        (with "host" (instance (export "outside" (func $outside))))))
+      (func (export "run") (result u32) (canon lift (core func $run))))"#;
+
+    fn run(binary: &[u8]) -> u32 {
+        let engine = Engine::default();
+        let mut linker = Linker::new(&engine);
+        linker.root().func_wrap("outside", |_, ()| Ok((1000_u32,))).unwrap();
+        let mut store = Store::new(&engine, ());
+        let instance = linker.instantiate(&mut store, &Component::new(&engine, binary).unwrap()).unwrap();
+        instance.get_typed_func::<(), (u32,)>(&mut store, "run").unwrap().call(&mut store, ()).unwrap().0
+    }
+
+    #[test]
+    fn modules_that_share_a_table_become_one_that_does_the_same() {
+        let original = wat::parse_str(LINKED.replace("MORE", "")).unwrap();
+        let merged = merge(&original).unwrap();
+        assert_eq!(Graph::read(&merged).unwrap().instantiations().count(), 1);
+        assert_eq!([run(&original), run(&merged)], [1000 + 0x0301; 2]);
+    }
+
+    #[test]
+    fn glue_whose_order_matters_is_not_reordered() {
+        let shim = r#"(core module $shim (table (export "t") 1 funcref)) (core instance $shim (instantiate $shim))"#;
+        let fixup = |name| {
+            format!(
+                r#"(core module {name} (import "" "t" (table 1 funcref))) (core instance (instantiate {name} (with "" (instance $shim))))"#
+            )
+        };
+        let merges = |glue: String| {
+            let text =
+                LINKED.replace("MORE", "").replace("(core instance $main", &format!("{glue} (core instance $main"));
+            merge(&wat::parse_str(text).unwrap()).is_ok()
+        };
+        assert!(merges(format!("{shim} {}", fixup("$a"))));
+        assert!(!merges(format!("{shim} {} {}", fixup("$a"), fixup("$b"))));
+    }
+
+    #[test]
+    fn a_component_stays_as_it_is_if_merging_could_change_its_meaning() {
+        for more in ["(func $start) (start $start)", "(func (data.drop 1))", "(func (type 9))"] {
+            assert_eq!(merge_table_users(&wat::parse_str(LINKED.replace("MORE", more)).unwrap()), None, "{more}");
+        }
+    }
 }

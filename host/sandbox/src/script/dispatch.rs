@@ -11,9 +11,12 @@ use stepbox_core::failure::Failure;
 use stepbox_core::text::quote;
 
 use super::engine::{Reply, Request};
-use crate::effects::http::{self, Interface};
+use crate::effects::http::{self, Interface, Redirects};
 use crate::effects::{denied, host, invalid};
 use crate::guest::{Guest, MAX_RANDOM_BYTES};
+
+/// Arguments up to this size are read however small `limits.payload` is, as a long line for the log may be.
+const ALWAYS_TAKEN_BYTES: usize = 1 << 20;
 
 /// JSON, and bytes beside it.
 type Answer = (Value, Vec<u8>);
@@ -54,13 +57,14 @@ fn plain(value: impl serde::Serialize) -> Answer {
 }
 
 async fn dispatch(guest: &mut Guest, interface: &str, call: Call<'_>) -> Result<Answer, Failure> {
-    if interface == "context" {
-        return context(guest, call);
+    if call.arguments.len() > ALWAYS_TAKEN_BYTES {
+        guest.attempt.check_payload("the JSON of the arguments", call.arguments.len())?;
     }
-    guest.attempt.check_payload("the JSON of the arguments", call.arguments.len())?;
     guest.attempt.context.host.before_handling(call.arguments.len() as u64).await;
-    if interface.is_empty() {
-        return pure(call).await;
+    match interface {
+        "context" => return context(guest, call),
+        "" => return pure(call).await,
+        _ => {}
     }
     match imported_effect(guest, interface)? {
         EffectKind::KvRead => kv_read(guest, call).await,
@@ -158,8 +162,11 @@ async fn kv_write(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> 
 
 async fn send(guest: &mut Guest, call: Call<'_>, interface: Interface) -> Result<Answer, Failure> {
     let (method, url, headers): (String, String, Vec<(String, String)>) = call.arguments()?;
-    let response = http::send(&guest.attempt, &method, &url, &headers, call.bytes, interface).await?;
-    Ok((json!({ "status": response.status, "headers": response.headers }), response.body))
+    let response =
+        http::send(&guest.attempt, &method, &url, &headers, call.bytes, interface, Redirects::Return).await?;
+    let reason = ::http::StatusCode::from_u16(response.status).ok().and_then(|status| status.canonical_reason());
+    let head = json!({ "status": response.status, "statusText": reason, "headers": response.headers });
+    Ok((head, response.body))
 }
 
 async fn files_read(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> {

@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::failure::Failure;
 use stepbox_core::text::quote;
+use stepbox_core::units::show_size;
 use wasmtime::component::{ComponentNamedList, Instance, InstancePre, Lift, Lower, ResourceTable, WasmList};
 use wasmtime::{Engine, Store, Trap};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -23,6 +24,8 @@ use crate::log::Log;
 /// For reading the files, and again for the top level. It lasts for some ten seconds.
 const FUEL: u64 = 40_000_000_000;
 const MAX_MEMORY: u64 = 256 << 20;
+/// Each attempt copies it.
+const MAX_SNAPSHOT: u64 = 64 << 20;
 /// Fuel does not bound the time that is spent in calls to the host.
 const MAX_TIME: Duration = Duration::from_secs(120);
 
@@ -37,6 +40,11 @@ pub struct LoadedScript {
 }
 
 impl LoadedScript {
+    /// The size of its snapshot.
+    pub fn size(&self) -> u64 {
+        self.snapshot.size()
+    }
+
     /// The number of pages, and then the description and each patch after its length. Numbers are little-endian `u32`s.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = self.snapshot.pages.to_le_bytes().to_vec();
@@ -124,8 +132,18 @@ impl Loader {
         let functions: Result<String, String> = loaded.call("load", (program,)).await?;
         let description = functions::describe(&effects, &functions.map_err(refuse)?, script.engine).map_err(refuse)?;
 
+        // A handle in the snapshot would mean nothing to a later instance.
+        if !loaded.store.data().table.is_empty() {
+            return Err(invalid_component("its top level opens a stream or a socket", ONCE));
+        }
+
         let mut fresh = self.instantiate().await?;
         let snapshot = Snapshot::of_changes(fresh.memory().await?, loaded.memory().await?);
+        if snapshot.size() > MAX_SNAPSHOT {
+            let (size, limit) = (show_size(snapshot.size()), show_size(MAX_SNAPSHOT));
+            let message = format!("its files and its top level leave {size} in memory, and the limit is {limit}");
+            return Err(invalid_component(message, "use fewer packages, or keep less at the top level"));
+        }
         Ok(LoadedScript { description: description.to_json(), snapshot })
     }
 

@@ -11,7 +11,7 @@ use wasmtime_wasi_http::RequestOptions;
 
 use super::allow_list::find_grant;
 use super::request::parse_header;
-use super::{Client, Request, response};
+use super::{Client, Redirects, Request, response};
 use crate::context::Attempt;
 use crate::effects::invalid;
 use crate::writes::OutsideWrite;
@@ -109,6 +109,9 @@ impl<'a> Exchange<'a> {
 
             if status == StatusCode::MOVED_PERMANENTLY && hop.request.method == Method::POST {
                 return Err(hop.refuse_moved_post(next.as_ref().ok()));
+            }
+            if hop.request.redirects == Redirects::Return {
+                return self.read_body(hop).await;
             }
             if hop.request.is_completed_by(status) {
                 self.completed_write = Some(hop);

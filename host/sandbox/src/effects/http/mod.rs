@@ -15,6 +15,7 @@ use stepbox_core::failure::Failure;
 pub(crate) use self::client::Client;
 pub(crate) use self::exchange::Interface;
 pub(super) use self::exchange::exchange;
+pub(crate) use self::request::Redirects;
 pub(super) use self::request::Request;
 pub(super) use self::timeouts::{CONNECT_TIMEOUT, READ_TIMEOUT};
 use super::host::http_types::{Headers, Response};
@@ -24,13 +25,13 @@ use crate::guest::Guest;
 
 impl host::http_read::Host for Guest {
     async fn get(&mut self, url: String, headers: Headers) -> HostResult<Response> {
-        Ok(send(&self.attempt, "GET", &url, &headers, Vec::new(), Interface::HttpRead).await?)
+        Ok(send(&self.attempt, "GET", &url, &headers, Vec::new(), Interface::HttpRead, Redirects::Follow).await?)
     }
 }
 
 impl host::http_write::Host for Guest {
     async fn send(&mut self, method: String, url: String, headers: Headers, body: Vec<u8>) -> HostResult<Response> {
-        Ok(send(&self.attempt, &method, &url, &headers, body, Interface::HttpWrite).await?)
+        Ok(send(&self.attempt, &method, &url, &headers, body, Interface::HttpWrite, Redirects::Follow).await?)
     }
 }
 
@@ -41,9 +42,10 @@ pub(crate) async fn send(
     headers: &Headers,
     body: Vec<u8>,
     interface: Interface,
+    redirects: Redirects,
 ) -> Result<Response, Failure> {
     let headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let request = Request::new(method, url, headers, body.into())?;
+    let request = Request { redirects, ..Request::new(method, url, headers, body.into())? };
     if interface == Interface::HttpRead && !(request.has_safe_method() && request.body.is_empty()) {
         return Err(super::denied("`http-read` sends only a GET or a HEAD, with no body"));
     }

@@ -45,12 +45,20 @@ const BODY_HEADERS: &[HeaderName] = &[header::CONTENT_TYPE, header::CONTENT_ENCO
 const NEGOTIATION_HEADERS: &[HeaderName] =
     &[header::ACCEPT, header::ACCEPT_ENCODING, header::ACCEPT_LANGUAGE, header::RANGE, header::IF_RANGE];
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Redirects {
+    Follow,
+    /// For scripts, whose HTTP clients follow them with their own cookies and rules.
+    Return,
+}
+
 #[derive(Clone)]
 pub(in crate::effects) struct Request {
     pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Bytes,
+    pub redirects: Redirects,
 }
 
 impl Request {
@@ -60,7 +68,8 @@ impl Request {
         headers: impl Iterator<Item = (&'h str, &'h [u8])>,
         body: Bytes,
     ) -> Result<Self, Failure> {
-        Ok(Self { method: parse_method(method)?, url: parse_url(url)?, headers: parse_headers(headers)?, body })
+        let (method, url, headers) = (parse_method(method)?, parse_url(url)?, parse_headers(headers)?);
+        Ok(Self { method, url, headers, body, redirects: Redirects::Follow })
     }
 
     /// Adds to what the URL has there already.
