@@ -21,8 +21,8 @@ const COMMON: &[(&str, &str)] = files!("common": "wit/world.wit", "flow.yaml", "
 
 /// What a built Python component needs just as the engine of scripts does.
 const FROM_PYTHON_ENGINE: &[(&str, &str)] = &[
-    ("runtime/event_loop.py", include_str!("../../engines/python/stepbox_engine/event_loop.py")),
-    ("runtime/http_clients.py", include_str!("../../engines/python/stepbox_engine/http_clients.py")),
+    ("runtime/event_loop.py", include_str!("../engines/python/stepbox_engine/event_loop.py")),
+    ("runtime/http_clients.py", include_str!("../engines/python/stepbox_engine/http_clients.py")),
 ];
 
 fn language_files(language: Language) -> &'static [(&'static str, &'static str)] {

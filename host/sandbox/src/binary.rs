@@ -36,7 +36,10 @@ pub(crate) fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
 fn assemble(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     match wat::Detect::from_bytes(bytes) {
-        wat::Detect::Unknown => Err(invalid_component("this is not WebAssembly", "give a `.wasm` or `.wat` file")),
+        wat::Detect::Unknown => Err(invalid_component(
+            "this is not WebAssembly",
+            "give a `.wasm` or `.wat` file, or a script whose name ends in `.js`, `.ts` or `.py`",
+        )),
         wat::Detect::WasmText if bytes.len() > MAX_TEXT_BYTES => {
             Err(invalid_component("WebAssembly text is limited to 4 MiB", "give the binary form"))
         }

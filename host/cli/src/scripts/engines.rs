@@ -11,7 +11,7 @@ use super::user_cache;
 use crate::args::Engine;
 use crate::output::{Exit, Output, Result, note};
 
-pub(crate) static SOURCES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../engines");
+pub(crate) static SOURCES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/engines");
 
 pub(crate) fn install(only: Option<Engine>, output: Output) -> Result<Exit> {
     let named = std::env::var_os("STEPBOX_ENGINES").map(PathBuf::from);

@@ -125,7 +125,7 @@ def _of_literals(values: list[object]) -> Form:
 def _of_dataclass(cls: Any) -> Form:
     hints = typing.get_type_hints(cls, include_extras=True)
     fields = dataclasses.fields(cls)
-    required = {field.name for field in fields if field.init and field.default is field.default_factory}  # type: ignore[comparison-overlap]
+    required = {field.name for field in fields if field.init and field.default is field.default_factory}
     given = {field.name for field in fields if field.init}
 
     def build(**values: object) -> object:

@@ -55,7 +55,13 @@ class Resource(Traversable):
     def joinpath(self, *names: Any) -> "Resource":
         return Resource(self.files, posixpath.join(self.path, *names))
 
-    def open(self, mode: str = "r", *args: Any, **kwargs: Any) -> IO[Any]:  # type: ignore[override]
+    def read_bytes(self) -> bytes:
+        return self.files.read(self.path)
+
+    def read_text(self, encoding: str | None = None, errors: str | None = None) -> str:
+        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding or "utf-8", errors).read()
+
+    def open(self, mode: str = "r", *args: Any, **kwargs: Any) -> IO[Any]:
         stream = io.BytesIO(self.files.read(self.path))
         return stream if "b" in mode else io.TextIOWrapper(stream, *args, **kwargs)
 

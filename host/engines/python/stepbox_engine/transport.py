@@ -1,7 +1,5 @@
 """Sends a request through whichever of `http_read` and `http_write` the script imports."""
 
-import functools
-
 from stepbox import Failure, defect
 from stepbox._host import perform_with_bytes
 
@@ -11,7 +9,6 @@ from .http_clients import Request, Response
 imported_effects: set[str] = set()
 
 
-@functools.cache
 def _failure_that_is_also(error_class: type[Exception]) -> type[Failure]:
     """A library's users catch it, and the engine still knows its class and code if they do not."""
     return type("ConnectionFailure", (Failure, error_class), {})
