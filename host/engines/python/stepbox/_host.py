@@ -13,12 +13,12 @@ def perform_with_bytes(operation: str, args: list[object], data: bytes | str = b
 
     data = data.encode() if isinstance(data, str) else memoryview(data).tobytes()
     try:
-        answer, data = host.perform(operation, json.dumps(args), data)
+        answer, content = host.perform(operation, json.dumps(args), data)
     except Err as error:
         failure = json.loads(error.value)
         details = failure.get("detail"), failure.get("retryAfterMs")
         raise Failure(failure["class"], failure["code"], failure["message"], *details) from None
-    return json.loads(answer), data
+    return json.loads(answer), content
 
 
 def perform(operation: str, *args: object) -> Any:
