@@ -229,6 +229,18 @@ bool exports_engine_call(engine_string_t *function, engine_string_t *arguments, 
   return finish(call_hook("call", 2, given), output, failure);
 }
 
+// Growing the memory takes a system call that stalls the host's other threads, and so does shrinking it after the attempt.
+// The allocator keeps freed blocks by size, so this leaves enough of each for a small script.
+static void reserve_memory(void) {
+  enum { BYTES_OF_EACH_SIZE = 256 << 10, SMALLEST = 64, LARGEST = 128 << 10 };
+  for (size_t size = SMALLEST; size <= LARGEST; size *= 2) {
+    void *volatile blocks[BYTES_OF_EACH_SIZE / SMALLEST];
+    // Each block also holds the allocator's own header.
+    for (size_t i = 0; i < BYTES_OF_EACH_SIZE / size; i++) blocks[i] = malloc(size * 3 / 4);
+    for (size_t i = BYTES_OF_EACH_SIZE / size; i > 0; i--) free(blocks[i - 1]);
+  }
+}
+
 // Wizer calls this when the engine is built, and keeps the memory that it leaves.
 [[clang::export_name("wizer-initialize")]] void initialize(void) {
   runtime = JS_NewRuntime();
@@ -244,6 +256,7 @@ bool exports_engine_call(engine_string_t *function, engine_string_t *arguments, 
   JS_SetModuleLoaderFunc(runtime, resolve_module, load_module, NULL);
   JS_SetHostPromiseRejectionTracker(runtime, track_rejection, NULL);
   JS_RunGC(runtime);
+  reserve_memory();
   put_off_collecting();
   random_state = 0;
   has_host = true;

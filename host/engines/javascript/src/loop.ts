@@ -48,6 +48,11 @@ function runNextTimer(): void {
 
 /** What `value` comes to, if it is a promise. A rejection that nobody handles is thrown too, so that no failure is lost. */
 export function settle<T>(value: T | Promise<T>): T {
+  // Most functions are not async, and each page that an attempt touches must be reset.
+  if (typeof (value as Partial<Promise<T>> | undefined)?.then !== "function") {
+    native.runJobs();
+    if (unhandled.size === 0) return value as T;
+  }
   let outcome: (() => T) | undefined;
   Promise.resolve(value).then(
     (result) => {

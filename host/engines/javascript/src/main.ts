@@ -79,7 +79,10 @@ function call(name: string, json: string): string {
   try {
     const { params, keys, takesObject, output, run } = functions.get(name) as Export;
     const given = parse(json);
-    const args = params.map(([, type], position) => fromJson(given[keys[position]], type));
+    const args: unknown[] = [];
+    for (let position = 0; position < keys.length; position++) {
+      args[position] = fromJson(given[keys[position]], params[position][1]);
+    }
     const result = takesObject ? run(Object.fromEntries(params.map(([name], position) => [name, args[position]]))) : run(...args);
     const settled = settle(result);
     return output === "unit" ? "null" : stringify(settled);

@@ -39,7 +39,7 @@ export function forHost(type: Type): Type {
 
 /** An integer that a `number` would round becomes a `bigint`. */
 export function parse(json: string): Record<string, unknown> {
-  if (!/\d{16}/.test(json)) return JSON.parse(json);
+  if (json.length < 16 || !/\d{16}/.test(json)) return JSON.parse(json);
   const keepDigits = (_key: string, value: unknown, context?: { source?: string }): unknown => {
     const isRounded = typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source ?? "");
     return isRounded ? BigInt(context?.source ?? "") : value;
@@ -111,5 +111,6 @@ function toJson(this: Record<string, unknown>, key: string, value: unknown): unk
 }
 
 export function stringify(value: unknown): string {
+  if (Number.isFinite(value) || typeof value === "boolean") return `${value}`;
   return JSON.stringify(value, toJson) ?? "null";
 }

@@ -20,6 +20,7 @@ from .annotations import JSON, Form, form_of, optional
 
 _WORD_BREAK = re.compile(r"(?<=[a-z\d])(?=[A-Z])|_+")
 _SCALARS = frozenset([int, bool, str, type(None)])
+_decode = json.JSONDecoder().raw_decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -91,7 +92,7 @@ class Function:
         return {"name": name, "params": params, "output": self.output.type}
 
     def call(self, arguments: str) -> str:
-        given = json.loads(arguments)
+        given, _end = _decode(arguments)
         values = {}
         for name, key, form, has_default in self.params:
             if given[key] is not None or not has_default:
