@@ -19,12 +19,12 @@ $(ENGINES)/python.wasm: $(call ENGINE_SOURCES,python) .tools/python.installed
 $(ENGINES)/%.wasm:
 	PATH=$(PY):$(CURDIR)/.tools/cargo/bin:$$PATH host/engines/build $* target/engines-work $(ENGINES)
 
-SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed
+SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed .tools/seaweedfs.installed
 
 test: host engines examples guests $(SERVERS)
 	cargo test --locked --workspace
 
-PYTHON_SOURCES := guest-examples/sales host/cli/templates/python tests/guests/python tests/servers tests/bench \
+PYTHON_SOURCES := guest-examples/sales guest-examples/import host/cli/templates/python tests/guests/python tests/servers tests/bench \
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
 TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/bench/peers tests/browser host/server/console \
   host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts tests/guests/scripts
@@ -60,7 +60,7 @@ release:
 
 # `make bench ONLY=attempt` runs one part; tests/src/bin/bench/main.rs lists them.
 # `BASELINE=COMMIT` measures that commit too, side by side, and `SHORT=1` makes it brief.
-bench: release engines examples guests .tools/postgres.installed .tools/wrk.installed $(if $(BASELINE),baseline)
+bench: release engines examples guests .tools/postgres.installed .tools/seaweedfs.installed .tools/wrk.installed $(if $(BASELINE),baseline)
 	$(if $(BASELINE),STEPBOX_BASELINE=$(BASELINE_DIR)/target/release) target/release/bench $(if $(SHORT),--short) $(ONLY)
 
 BASELINE_COMMIT = $(or $(shell git rev-parse --verify --quiet '$(BASELINE)^{commit}'),$(error BASELINE must name a commit))

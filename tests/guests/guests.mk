@@ -6,12 +6,16 @@ OUT := target/guests
 # One crate, built once for each of these features, since a component's imports are its class.
 RUST_GUESTS := conformance probe reads keys stages outside add add-key add-count add-outside
 
-guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm stock.wasm)
+guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm stock.wasm blobs.wasm)
 
 $(OUT)/%.wasm: $(wildcard tests/guests/rust/*/*.* tests/guests/rust/Cargo.* tests/guests/conformance/*) wit/host.wit .tools/rust.installed
 	cd tests/guests/rust && ../../../.ci/guest-cargo cargo build --quiet --locked --release --target $(WASM) --features $*
 	cp $(CARGO_OUT)/guest.wasm $@
 .NOTPARALLEL:
+
+$(OUT)/blobs.wasm: $(wildcard tests/guests/rust/blobs/*/*) $(TEMPLATES)/rust/src/blobs.rs wit/host.wit .tools/rust.installed
+	cd tests/guests/rust && ../../../.ci/guest-cargo cargo build --quiet --locked --release --target $(WASM) --package blobs
+	cp $(CARGO_OUT)/blobs.wasm $@
 
 CONFORMANCE := tests/guests/conformance
 

@@ -7,6 +7,7 @@ mod mock;
 mod nats;
 mod postgres;
 mod process;
+mod s3;
 mod server;
 pub mod simulation;
 
@@ -21,6 +22,7 @@ pub use self::mock::{Mock, Seen};
 pub use self::nats::Nats;
 pub use self::postgres::Postgres;
 pub use self::process::{Cli, Helper, Process, Said};
+pub use self::s3::S3;
 pub use self::server::{Reply, Server, client, tokens};
 
 /// How long a test waits for what should happen at once. It only bounds a failure.
@@ -93,6 +95,28 @@ pub fn incompressible(seed: u64, length: usize) -> String {
     let mut text = BASE64_STANDARD.encode(bytes);
     text.truncate(length);
     text
+}
+
+/// Every file under `folder`, which need not be there.
+pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+/// A file for `guest-examples/import`, of at least `bytes`. Every hundredth row is to be rejected.
+pub fn customers_csv(bytes: usize) -> String {
+    let mut csv = String::from("id,name,email,balance\r\n");
+    for id in 1.. {
+        let at = if id % 100 == 0 { " at " } else { "@" };
+        csv += &format!(
+            "{id},\"Customer {id:08}, Sons & Daughters Ltd\",customer.{id:08}{at}example.com,{}.50\r\n",
+            id % 9973
+        );
+        if csv.len() >= bytes {
+            break;
+        }
+    }
+    csv
 }
 
 /// Waits until `ask` gives something.

@@ -231,12 +231,12 @@ fn forwarding_guest(world: &str, interface: &str, function: &str) -> Vec<u8> {
 #[tokio::test]
 async fn added_steps_keep_their_digits() {
     let world = "package a:b; world w {
-        use stepbox:host/types@1.0.0.{failure, json};
-        import stepbox:host/stages@1.0.0;
+        use stepbox:host/types@1.1.0.{failure, json};
+        import stepbox:host/stages@1.1.0;
         export call: func(value: json) -> result<_, failure>;
     }";
     let lab = Lab::local().await;
-    lab.tenant.upload("adder", forwarding_guest(world, "stepbox:host/stages@1.0.0", "append")).await.unwrap();
+    lab.tenant.upload("adder", forwarding_guest(world, "stepbox:host/stages@1.1.0", "append")).await.unwrap();
     lab.deploy("flow", "components: { adder: '' }\nsteps: [{ id: a, uses: adder.call, with: { value: '{input}' } }]")
         .await;
     let run = run(&lab, "flow", &format!(r#"[{{"id": "added", "set": {AWKWARD}}}]"#)).await;
@@ -250,8 +250,8 @@ async fn raw_values_are_exact_in_a_start_and_in_an_embedders_function() {
         value: Box<RawValue>,
     }
     let world = "package a:b;
-        interface mirror { use stepbox:host/types@1.0.0.{json}; reflect: func(value: json) -> json; }
-        world w { use stepbox:host/types@1.0.0.{json}; import mirror; export call: func(value: json) -> json; }";
+        interface mirror { use stepbox:host/types@1.1.0.{json}; reflect: func(value: json) -> json; }
+        world w { use stepbox:host/types@1.1.0.{json}; import mirror; export call: func(value: json) -> json; }";
     let mirror = Interface::new("a:b/mirror", Class::Pure)
         .function("reflect", |_: CallContext, arguments: Arguments| async move { Ok(arguments.value) });
     let lab = Lab::with("effects = ['a:b/mirror']", |builder| builder.interface(mirror)).await;

@@ -1,5 +1,5 @@
 //! `tests/fixtures/format-2` has what format 2 added: doubt, links' endings, operations' keys, reruns, large
-//! values and a deleted run.
+//! values, a deleted run, and a fan-out in the middle of a blob.
 
 use serde_json::{Value, json};
 use stepbox::{Error, LinkState, Policy, RunFilter, StartOptions, StepRef, Verdict};
@@ -38,4 +38,10 @@ async fn a_store_of_format_2_opens_whole_and_its_runs_go_on() {
     assert_eq!(lab.finished(large).await["record"]["amount"], json!(["$0", (0..9000).collect::<Value>()]));
     let again = lab.tenant.start_with("refuse", json!({}), StartOptions::default().key("deleted")).await;
     assert!(matches!(again, Err(Error::Conflict(_))));
+
+    let walking = runs[5]["id"].as_str().unwrap();
+    for _ in 0..2 {
+        lab.tenant.signal(walking, "go", json!(null)).await.unwrap();
+    }
+    has!(lab.finished(walking).await["output"], [[{ "n": "a" }, { "n": "b" }], [{ "n": "c" }]]);
 }

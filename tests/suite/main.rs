@@ -2,6 +2,7 @@
 
 mod answers;
 mod api;
+mod blobs;
 mod budgets;
 mod catalog_races;
 mod checker;

@@ -334,7 +334,7 @@ async fn keys_that_may_be_a_triggers_count_for_callers_too_and_the_installation_
     let address = |server: &Postgres| Database { url: server.url.clone(), lease: Duration::from_secs(60) };
     let upgraded_database = old_database(folder.path()).await;
     let moved_database = Postgres::start().await;
-    stepbox_store::migrate(folder.path(), &address(&moved_database)).await.unwrap();
+    stepbox_store::migrate(folder.path(), &address(&moved_database), None).await.unwrap();
     let in_folder = stepbox_store::open(folder.path()).unwrap();
     let upgraded = stepbox_store::connect(&address(&upgraded_database)).await.unwrap();
     let moved = stepbox_store::connect(&address(&moved_database)).await.unwrap();

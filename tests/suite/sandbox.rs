@@ -118,7 +118,7 @@ async fn versions_of_wasi_mix_and_nothing_of_ours_is_needed() {
 /// Each writing interface, with a component whose only user of it is a nested component.
 fn writers() -> Vec<(&'static str, Vec<u8>)> {
     let ours = ["kv-write", "http-write", "files-write", "mail", "stages"]
-        .map(|name| (name, format!("stepbox:host/{name}@1.0.0")));
+        .map(|name| (name, format!("stepbox:host/{name}@1.1.0")));
     let others = [
         ("http-write", "wasi:http/outgoing-handler@0.2.3".into()),
         ("test:guests/outside", "test:guests/outside".into()),
@@ -196,7 +196,7 @@ async fn the_second_lock_holds_with_the_checker_out_of_the_way() {
     let sandbox = Sandbox::new(16, outside()).unwrap();
     let artifacts = Artifacts::new(stepbox_tests::artifacts().join("acme"), &sandbox);
     let interfaces =
-        ["kv-write", "http-write", "files-write", "mail", "stages"].map(|name| format!("stepbox:host/{name}@1.0.0"));
+        ["kv-write", "http-write", "files-write", "mail", "stages"].map(|name| format!("stepbox:host/{name}@1.1.0"));
     let mut guests: Vec<_> = interfaces.iter().map(|name| (importing(name), "f", &**name)).collect();
     guests.push((importing("outside"), "f", "test:guests/outside"));
     guests.push((stepbox_tests::guest_bytes("webhook"), "forward", "wasi:http/outgoing-handler"));

@@ -24,6 +24,10 @@ fn the_schedules_reach_every_fault_and_every_path_of_the_protocol() {
         "skipped step",
         "item of a child flow",
         "exhausted storage",
+        "blob",
+        "batch",
+        "batch read again",
+        "commit after its blob was swept",
     ] {
         assert!(tally.met.get(thing) > Some(&10), "the schedules hardly reach `{thing}`: {tally:?}");
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::{Body, Bytes};
+use axum::body::Body;
+use axum::http::Response;
 use axum::http::{Method, Request, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -29,14 +30,14 @@ pub(crate) struct ApiRequest<'a> {
     method: Method,
     path: Vec<&'a str>,
     query: Vec<(&'a str, String)>,
-    idempotency_key: Option<String>,
+    headers: Vec<(&'a str, String)>,
     body: reqwest::Body,
 }
 
 impl<'a> ApiRequest<'a> {
     /// `path` is the segments after `/v1`.
     pub(crate) fn new(method: Method, path: &[&'a str]) -> Self {
-        Self { method, path: path.into(), query: Vec::new(), idempotency_key: None, body: "".into() }
+        Self { method, path: path.into(), query: Vec::new(), headers: Vec::new(), body: "".into() }
     }
 
     /// Adds a query parameter, unless `value` is `None`.
@@ -47,8 +48,14 @@ impl<'a> ApiRequest<'a> {
         self
     }
 
-    pub(crate) fn idempotency_key(self, idempotency_key: Option<String>) -> Self {
-        Self { idempotency_key, ..self }
+    /// Adds a header, unless `value` is `None`.
+    pub(crate) fn header(mut self, name: &'a str, value: Option<impl ToString>) -> Self {
+        self.headers.extend(value.map(|value| (name, value.to_string())));
+        self
+    }
+
+    pub(crate) fn idempotency_key(self, key: Option<String>) -> Self {
+        self.header("idempotency-key", key)
     }
 
     pub(crate) fn body(self, body: impl Into<reqwest::Body>) -> Self {
@@ -94,42 +101,55 @@ impl Api {
 
     /// Sends a request and reads its JSON response. A problem document becomes a refusal.
     pub(crate) async fn send<T: DeserializeOwned>(&self, request: ApiRequest<'_>) -> Result<T> {
-        let (status, bytes) = self.exchange(request).await.map_err(|why| format!("{why:#}"))?;
-        let not_ours =
-            |_| Refusal::Message(format!("the server answered {status} with something that is not from Stepbox"));
-        if status == StatusCode::NO_CONTENT {
-            return T::deserialize(serde_json::Value::Null).map_err(not_ours);
+        let response = self.open(request).await?;
+        if response.status() == StatusCode::NO_CONTENT {
+            return T::deserialize(serde_json::Value::Null).map_err(|_| not_ours(response.status()));
         }
-        if status.is_success() {
-            return serde_json::from_slice(&bytes).map_err(not_ours);
+        read_json(response).await
+    }
+
+    /// As [`Self::send`], but leaves the body of a success to be read.
+    pub(crate) async fn open(&self, request: ApiRequest<'_>) -> Result<Response<Body>> {
+        let response = self.exchange(request).await.map_err(|why| format!("{why:#}"))?;
+        if response.status().is_success() {
+            return Ok(response);
         }
-        let problem: Problem = serde_json::from_slice(&bytes).map_err(not_ours)?;
+        let problem: Problem = read_json(response).await?;
         match problem.diagnostics {
             Some(diagnostics) => Err(Refusal::diagnostics(diagnostics)),
             None => Err(Refusal::Message(problem.detail)),
         }
     }
 
-    async fn exchange(&self, request: ApiRequest<'_>) -> anyhow::Result<(StatusCode, Bytes)> {
+    async fn exchange(&self, request: ApiRequest<'_>) -> anyhow::Result<Response<Body>> {
         match self {
             Self::Remote { client, url, token } => {
                 let url = request.url(url.clone());
                 let mut builder = client.request(request.method, url).bearer_auth(token.trim());
-                if let Some(key) = request.idempotency_key {
-                    builder = builder.header("idempotency-key", key);
+                for (name, value) in request.headers {
+                    builder = builder.header(name, value);
                 }
-                let response = builder.body(request.body).send().await?;
-                Ok((response.status(), response.bytes().await?))
+                Ok(Response::from(builder.body(request.body).send().await?).map(Body::new))
             }
             Self::Local { router, caller } => {
                 let url = request.url(default_server());
                 let mut builder = Request::builder().method(request.method).uri(url.as_str()).extension(caller.clone());
-                if let Some(key) = request.idempotency_key {
-                    builder = builder.header("idempotency-key", key);
+                for (name, value) in request.headers {
+                    builder = builder.header(name, value);
                 }
-                let response = router.clone().oneshot(builder.body(Body::new(request.body))?).await?;
-                Ok((response.status(), axum::body::to_bytes(response.into_body(), usize::MAX).await?))
+                Ok(router.clone().oneshot(builder.body(Body::new(request.body))?).await?)
             }
         }
     }
+}
+
+fn not_ours(status: StatusCode) -> Refusal {
+    Refusal::Message(format!("the server answered {status} with something that is not from Stepbox"))
+}
+
+async fn read_json<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
+    let status = response.status();
+    let bytes = axum::body::to_bytes(response.into_body(), usize::MAX).await;
+    let bytes = bytes.map_err(|why| format!("{:#}", anyhow::Error::from(why)))?;
+    serde_json::from_slice(&bytes).map_err(|_| not_ours(status))
 }

@@ -88,11 +88,16 @@ pub(crate) enum Command {
         data: PathBuf,
         #[arg(long, value_name = "URL", env = "STEPBOX_DATABASE", hide_env_values = true)]
         database: String,
+        /// Copy its blobs to this folder, or to s3://BUCKET/PREFIX [default: they stay in the data folder]
+        #[arg(long, value_name = "DIR|URL", env = "STEPBOX_BLOBS", hide_env_values = true)]
+        blobs: Option<String>,
     },
-    /// Copy a data folder's store to one file, also while a server runs
+    /// Copy a data folder's store and blobs to one file, also while a server runs
     Backup {
         #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
         data: PathBuf,
+        #[command(flatten)]
+        blobs: BlobLocation,
         file: PathBuf,
     },
     /// Upload a component or a script to a server
@@ -121,11 +126,54 @@ pub(crate) enum Command {
     Start(StartArgs),
     /// List, show and recover runs, on a server or in a data folder
     Runs(RunsArgs),
+    /// Fetch blobs, from a server or a data folder
+    Blobs {
+        #[command(subcommand)]
+        command: BlobsCommand,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Compile the component on standard input to native code, for a host
     #[command(hide = true)]
     Compile(CompileArgs),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum BlobsCommand {
+    /// Write a blob's bytes to standard output, or to a file
+    Get(GetBlobArgs),
+}
+
+#[derive(Args)]
+pub(crate) struct GetBlobArgs {
+    /// Its digest, or its whole handle as JSON
+    pub digest: String,
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Use this data folder and no server [default: .stepbox, unless a server is named]
+    #[arg(long, value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Args)]
+pub(crate) struct BlobLocation {
+    /// Where blobs are kept: a folder, or s3://BUCKET/PREFIX [default: `blobs` in the data folder]
+    #[arg(long = "blobs", value_name = "DIR|URL", env = "STEPBOX_BLOBS", hide_env_values = true)]
+    pub location: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Files {
+    /// Give a file as a blob in this field of the input. `a.b` is a nested field, and `a[]` adds to a list
+    #[arg(long = "file", value_name = "FIELD=PATH", value_parser = field_and_path)]
+    pub fields: Vec<(String, PathBuf)>,
+}
+
+fn field_and_path(text: &str) -> Result<(String, PathBuf), String> {
+    let (field, path) = text.split_once('=').ok_or("expected a field, `=` and a path")?;
+    Ok((field.into(), path.into()))
 }
 
 #[derive(Subcommand)]
@@ -198,6 +246,8 @@ pub(crate) struct RunArgs {
     pub flow: PathBuf,
     #[command(flatten)]
     pub input: Input,
+    #[command(flatten)]
+    pub files: Files,
     /// The tenant's policy [default: grants kv-read, kv-write and stages]
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
@@ -244,6 +294,8 @@ pub(crate) struct CallArgs {
     pub function: String,
     #[command(flatten)]
     pub input: Input,
+    #[command(flatten)]
+    pub files: Files,
     /// The tenant's policy [default: grants kv-read, kv-write and stages]
     #[arg(long, value_name = "FILE")]
     pub policy: Option<PathBuf>,
@@ -259,9 +311,11 @@ pub(crate) struct ServeArgs {
     pub policies: PathBuf,
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub data: PathBuf,
-    /// Keep everything in PostgreSQL, shared with other hosts. The data folder then holds only native code
+    /// Keep everything in PostgreSQL, shared with other hosts. The hosts must share --blobs too
     #[arg(long, value_name = "URL", env = "STEPBOX_DATABASE", hide_env_values = true)]
     pub database: Option<String>,
+    #[command(flatten)]
+    pub blobs: BlobLocation,
     /// With a database: how long after this host's last sign of life others take over its runs
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = stepbox_core::units::duration)]
     pub lease: std::time::Duration,
@@ -304,6 +358,8 @@ pub(crate) struct StartArgs {
     pub flow: String,
     #[command(flatten)]
     pub input: Input,
+    #[command(flatten)]
+    pub files: Files,
     /// The same key again gives the same run
     #[arg(long)]
     pub key: Option<String>,

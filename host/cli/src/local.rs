@@ -4,18 +4,23 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use serde_json::Value;
 use serde_json::json;
 use stepbox::{FlowVersion, Host, HostBuilder, Pin, Run, RunStatus, StartOptions, Tenant};
 use stepbox_core::check::component_problems;
 use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::history::output_of;
 use stepbox_core::json::Json;
+use stepbox_core::signature::Function;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::is_name;
+use stepbox_core::types::Type;
 use stepbox_core::value::conform;
 use stepbox_store::Database;
 
+use crate::api::Api;
 use crate::args::{CallArgs, DEFAULT_DATA_DIR, RunArgs};
+use crate::blobs;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, note, pretty};
 use crate::progress::{Progress, compiling};
 use crate::project::{self, Inspector, Project, TenantPolicy};
@@ -28,7 +33,10 @@ fn artifact_dir(data: &Path) -> PathBuf {
 }
 
 pub(crate) fn host_builder(data: &Path) -> HostBuilder {
-    Host::builder().data_dir(data).artifact_dir(artifact_dir(data))
+    Host::builder()
+        .data_dir(data)
+        .artifact_dir(artifact_dir(data))
+        .blobs(std::env::var("STEPBOX_BLOBS").unwrap_or_default())
 }
 
 /// Runs `work` for one tenant of a host that then shuts down. Ctrl-C shuts it down early.
@@ -100,7 +108,7 @@ pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> R
     let (flow, warnings) = project.check(Some(&tenant.policy), &mut inspector)?;
     draw_diagnostics(&warnings);
     // The host would refuse a wrong input too, but only after compiling.
-    stepbox_core::check::input(&flow, &input)?;
+    stepbox_core::check::input(&flow, &blobs::with_stand_ins(&input, &args.files)?)?;
 
     let mut options = StartOptions::default();
     for (step, class) in &args.fail {
@@ -109,8 +117,9 @@ pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> R
     if let Some(key) = &args.key {
         options = options.key(key);
     }
-    with_host(host_builder(&args.data), tenant, async |_, tenant| {
+    with_host(host_builder(&args.data), tenant, async |host, tenant| {
         deploy(&tenant, &project).await?;
+        let input = blobs::with_uploads(&Api::local(host, tenant.clone()), &input, &args.files).await?;
         let mut progress = Progress::new(&tenant);
         let handle = tenant.start_exact(&flow.name, &input.to_string(), options).await?;
         let run = progress.follow(handle.id()).await?;
@@ -134,15 +143,18 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
     if !problems.is_empty() {
         return Err(Refusal::diagnostics(problems));
     }
-    let input = check_arguments(&name, &signature, &args.function, &input)?;
+    let function = find_function(&name, &signature, &args.function)?;
+    check_arguments(function, &blobs::with_stand_ins(&input, &args.files)?)?;
 
     let scratch = tempfile::tempdir()?;
-    let builder = Host::builder().data_dir(args.data.as_deref().unwrap_or(scratch.path())).artifact_dir(artifacts);
-    with_host(builder, tenant, async |_, tenant| {
+    let builder = args.data.as_deref().map_or_else(|| Host::builder().data_dir(scratch.path()), host_builder);
+    with_host(builder.artifact_dir(artifacts), tenant, async |host, tenant| {
         let progress = compiling(&name, bytes.len());
         tenant.upload_for_deploy(&name, bytes).await?;
         drop(progress);
-        tenant.deploy(&one_step_flow(&name, &args.function)).await?;
+        tenant.deploy(&one_step_flow(&name, &args.function, &function.input)).await?;
+        let input = blobs::with_uploads(&Api::local(host, tenant.clone()), &input, &args.files).await?;
+        let input = check_arguments(function, &input)?;
         let run = tenant.start("call", &input).await?.finished().await?;
         // The trace of a built component is mostly of its runtime.
         let trace = run.error.as_ref().and_then(|error| error.detail.as_ref()).filter(|_| signature.engine.is_some());
@@ -154,11 +166,15 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
     .await
 }
 
-/// `input` as the arguments of `function`, if the component has that function and they fit it.
-fn check_arguments(component: &str, signature: &Signature, function: &str, input: &Json) -> Result<Json> {
+fn find_function<'a>(component: &str, signature: &'a Signature, function: &str) -> Result<&'a Function> {
     let function = signature.function(function).map_err(|(problem, help)| {
         diagnostic(Code::UnknownFunction, format!("component `{component}` {problem}"), help)
     })?;
+    Ok(function)
+}
+
+/// `input` as the arguments of `function`, if it fits them.
+fn check_arguments(function: &Function, input: &Json) -> Result<Json> {
     let arguments = conform(input, &function.input).map_err(|why| {
         diagnostic(
             Code::TypeMismatch,
@@ -170,7 +186,7 @@ fn check_arguments(component: &str, signature: &Signature, function: &str, input
 }
 
 /// The text of a flow named `call`, which passes its input to one function.
-fn one_step_flow(component: &str, function: &str) -> String {
+fn one_step_flow(component: &str, function: &str, input: &Type) -> String {
     let step = json!({
         "id": "call",
         "uses": format!("{component}.{function}"),
@@ -179,7 +195,24 @@ fn one_step_flow(component: &str, function: &str) -> String {
         "forEach": [0],
         "onError": "end",
     });
-    json!({ "name": "call", "components": { component: "" }, "steps": [step] }).to_string()
+    let mut flow = json!({ "name": "call", "components": { component: "" }, "steps": [step] });
+    if input.has_blob() {
+        flow["format"] = json!(2);
+        flow["input"] = declared_type(input);
+    }
+    flow.to_string()
+}
+
+/// A type as a flow writes it, with `json` for all but the way to its blobs.
+fn declared_type(ty: &Type) -> Value {
+    match ty {
+        _ if !ty.has_blob() => json!("json"),
+        Type::Record(fields) => fields.iter().map(|(name, ty)| (name, declared_type(ty))).collect(),
+        Type::List(item) => json!([declared_type(item)]),
+        // A flow has no way to write an option of a record.
+        Type::Option(inner) if matches!(**inner, Type::Record(_)) => declared_type(inner),
+        ty => json!(ty.to_string()),
+    }
 }
 
 fn print_call_outcome(run: &Run, output: Output) -> Exit {
@@ -200,8 +233,8 @@ fn print_call_outcome(run: &Run, output: Output) -> Exit {
     Exit::Failed
 }
 
-pub(crate) async fn backup(data: PathBuf, file: PathBuf, output: Output) -> Result<Exit> {
-    let host = host_builder(&data).read_only().build().await?;
+pub(crate) async fn backup(data: PathBuf, blobs: Option<String>, file: PathBuf, output: Output) -> Result<Exit> {
+    let host = host_builder(&data).blobs(blobs.unwrap_or_default()).read_only().build().await?;
     host.backup(&file).await?;
     output.result(&json!({ "file": file }), || {
         format!("Wrote `{}`. To restore it, copy it to `stepbox.db` in an empty data folder.", file.display())
@@ -209,9 +242,15 @@ pub(crate) async fn backup(data: PathBuf, file: PathBuf, output: Output) -> Resu
     Ok(Exit::Success)
 }
 
-pub(crate) async fn migrate(data: &Path, url: String, output: Output) -> Result<Exit> {
+pub(crate) async fn migrate(data: &Path, url: String, blobs: Option<&str>, output: Output) -> Result<Exit> {
     let database = Database { url, lease: std::time::Duration::from_secs(60) };
-    let runs = stepbox_store::migrate(data, &database).await.map_err(Refusal::message)?;
+    let runs = stepbox_store::migrate(data, &database, blobs).await.map_err(Refusal::message)?;
+    if blobs.is_none() && data.join("blobs").exists() {
+        note(&format!(
+            "Its blobs stay in `{0}`. Every host needs `--blobs {0}`, or a copy of that folder in S3.",
+            data.join("blobs").display()
+        ));
+    }
     output.result(&json!({ "runs": runs }), || {
         format!("Copied the store, with its {runs} runs. Serve with `--database` from now on: a host on `{}` would repeat their work.", data.display())
     });

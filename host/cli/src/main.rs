@@ -3,6 +3,7 @@
 mod api;
 mod args;
 mod author;
+mod blobs;
 mod compile;
 mod confine;
 mod connections;
@@ -29,6 +30,7 @@ use clap::{CommandFactory, Parser};
 use self::args::{Cli, Command, EnginesCommand, Language};
 use self::output::{Exit, Output, Refusal, Result};
 use self::watch::Watched;
+use crate::args::BlobsCommand;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -71,7 +73,7 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Run(args) if args.watch => watch::run(&args, output).await,
         Command::Run(args) => local::run(&args, &mut Watched::default(), output).await,
         Command::Call(args) => local::call(args, output).await,
-        Command::Backup { data, file } => local::backup(data, file, output).await,
+        Command::Backup { data, blobs, file } => local::backup(data, blobs.location, file, output).await,
         Command::Check { flow, policy, interfaces } => author::check(&flow, policy.as_deref(), &interfaces, output),
         Command::Explore(args) => explore::run(&args, output),
         Command::Inspect { component, interfaces } => author::inspect(&component, &interfaces, output),
@@ -83,12 +85,13 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Serve(args) => serve::serve(args).await,
         Command::Token { role, name } => Ok(secrets::token(role, name, output)),
         Command::Hook { name, flow } => secrets::hook(&name, &flow, output),
-        Command::Migrate { data, database } => local::migrate(&data, database, output).await,
+        Command::Migrate { data, database, blobs } => local::migrate(&data, database, blobs.as_deref(), output).await,
         Command::Upload { component, name, server } => remote::upload(&component, name, &server, output).await,
         Command::Deploy { flow, server } => remote::deploy(&flow, &server, output).await,
         Command::Schedules { flow, server } => remote::schedules(&flow, &server, output).await,
         Command::Start(args) => remote::start(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
+        Command::Blobs { command: BlobsCommand::Get(args) } => blobs::get(args, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stepbox", &mut script);

@@ -13,6 +13,7 @@ use stepbox::{FlowInfo, Run};
 
 use crate::api::{Api, ApiRequest};
 use crate::args::{Server, StartArgs};
+use crate::blobs;
 use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, locate, note};
 use crate::project::{self, Project};
@@ -118,11 +119,13 @@ pub(crate) async fn schedules(flow: &str, server: &Server, output: Output) -> Re
 
 pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {
     let input = project::read_json(&args.input.text)?;
+    let api = Api::remote(&args.server)?;
+    let input = blobs::with_uploads(&api, &input, &args.files).await?;
     let request = ApiRequest::new(Method::POST, &["flows", &args.flow, "runs"])
         .query("wait", args.wait.as_ref())
         .idempotency_key(args.key)
         .body(input.to_string());
-    let run: Run = Api::remote(&args.server)?.send(request).await?;
+    let run: Run = api.send(request).await?;
     if args.wait.is_some() {
         return Ok(show::print_outcome(&run, output));
     }

@@ -90,6 +90,9 @@ async fn build_host(args: &ServeArgs, own_url: &str, policies: &BTreeSet<PathBuf
     if let Some(url) = &args.database {
         builder = builder.database(url);
     }
+    if let Some(location) = &args.blobs.location {
+        builder = builder.blobs(location);
+    }
     if args.paused {
         builder = builder.paused();
     }

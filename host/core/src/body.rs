@@ -32,10 +32,13 @@ pub fn parse_json(body: &[u8]) -> serde_json::Result<Json> {
 
 /// By its byte order mark, else by the `charset` of its `Content-Type`, and else as UTF-8.
 pub fn text(body: &[u8], content_type: &str) -> Json {
-    let declared = content_type.parse::<mime::Mime>().ok().and_then(|content_type| {
-        Encoding::for_label_no_replacement(content_type.get_param(mime::CHARSET)?.as_str().as_bytes())
-    });
-    declared.unwrap_or(UTF_8).decode(body).0.into_owned().into()
+    charset(content_type).unwrap_or(UTF_8).decode(body).0.into_owned().into()
+}
+
+/// The encoding that a `Content-Type` names.
+pub fn charset(content_type: &str) -> Option<&'static Encoding> {
+    let content_type: mime::Mime = content_type.parse().ok()?;
+    Encoding::for_label_no_replacement(content_type.get_param(mime::CHARSET)?.as_str().as_bytes())
 }
 
 fn without_byte_order_mark(body: &[u8]) -> &[u8] {

@@ -3,6 +3,7 @@
 //! Nothing here does I/O, reads a clock or draws a random number. This package is internal: its API
 //! may change in any release. Programs use the `stepbox` package.
 
+pub mod blob;
 pub mod body;
 pub mod check;
 pub mod diagnostic;

@@ -48,6 +48,8 @@ pub enum Type {
     String,
     /// `list<u8>`.
     Bytes,
+    /// A handle on stored bytes. See [`crate::blob`].
+    Blob,
     List(Arc<Type>),
     Option(Arc<Type>),
     Tuple(Arc<[Type]>),
@@ -88,6 +90,19 @@ impl Type {
 
     pub fn is_option(&self) -> bool {
         matches!(self, Self::Option(_))
+    }
+
+    /// Whether a value of it can hold a blob.
+    pub fn has_blob(&self) -> bool {
+        match self {
+            Self::Blob => true,
+            Self::List(item) | Self::Option(item) => item.has_blob(),
+            Self::Tuple(items) => items.iter().any(Self::has_blob),
+            Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => {
+                parts.iter().any(|(_, ty)| ty.has_blob())
+            }
+            _ => false,
+        }
     }
 
     pub fn is_integer(&self) -> bool {
@@ -207,6 +222,8 @@ impl Type {
     pub fn find_part(&self, name: &str) -> Option<&Type> {
         match self {
             Self::Json => Some(self),
+            Self::Blob if name == "size" => Some(&Self::Int(Int::U64)),
+            Self::Blob if matches!(name, "blob" | "type") => Some(&Self::String),
             Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => {
                 parts.iter().find(|(part, _)| part == name).map(|(_, ty)| ty)
             }
@@ -223,15 +240,18 @@ impl Type {
             Self::Record(parts) | Self::Variant(parts) | Self::Result(parts) => {
                 suggest(name, parts.iter().map(|(part, _)| part))
             }
+            Self::Blob => "a blob has `size`, `type` and its digest, `blob`; only a step can read its bytes".into(),
             Self::Option(_) => "it is an option: reach its value with `.some`".into(),
             _ => format!("it has the type `{self}`"),
         })
     }
 
-    /// Whether every value of this type is also one of `wanted`. `json` is checked when it is used.
+    /// Whether every value of this type is also one of `wanted`. `json` is checked when it is used, but is never a
+    /// blob: naming a digest must give no access.
     pub fn fits(&self, wanted: &Type) -> bool {
         match (self, wanted) {
-            (Self::Json, _) | (_, Self::Json) => true,
+            (_, Self::Json) => true,
+            (Self::Json, _) => !wanted.has_blob(),
             _ if self == wanted => true,
             (Self::Int(ours), Self::Int(theirs)) => {
                 theirs.range().contains(ours.range().start()) && theirs.range().contains(ours.range().end())
@@ -291,7 +311,7 @@ impl Type {
 
     /// A type whose name is one word.
     pub fn primitive(name: &str) -> Result<Type, String> {
-        let mut primitives = vec![Self::Json, Self::Bool, Self::String, Self::Char, Self::F32, Self::F64];
+        let mut primitives = vec![Self::Json, Self::Bool, Self::String, Self::Char, Self::F32, Self::F64, Self::Blob];
         primitives.extend(Int::ALL.iter().copied().map(Self::Int));
         match primitives.iter().find(|ty| ty.to_string() == name) {
             Some(ty) => Ok(ty.clone()),
@@ -343,6 +363,7 @@ impl fmt::Display for Type {
             Self::Char => f.write_str("char"),
             Self::String => f.write_str("string"),
             Self::Bytes => f.write_str("list<u8>"),
+            Self::Blob => f.write_str("blob"),
             Self::List(item) => write!(f, "list<{item}>"),
             Self::Option(item) => write!(f, "option<{item}>"),
             Self::Tuple(items) => write!(f, "tuple<{}>", joined(items.iter().map(Type::to_string))),

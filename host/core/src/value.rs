@@ -5,6 +5,7 @@ use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use crate::blob::Blob;
 use crate::json::{Array, Json, Number, Object};
 use crate::text::{quote, suggest};
 use crate::types::{Int, Type};
@@ -93,6 +94,7 @@ impl Conformer {
                 Err(_) => Err(Mismatch::new(format!("expected bytes as base64 text, found {}", quote(text)))),
             },
             (Type::Bytes, Json::Array(items)) => encode_bytes(items),
+            (Type::Blob, Json::Object(_)) => Blob::from_json(value).map(|blob| blob.to_json()).map_err(Mismatch::new),
             (Type::List(item), Json::Array(items)) => self.items(items, std::iter::repeat(&**item)),
             (Type::Tuple(types), Json::Array(items)) if types.len() == items.len() => self.items(items, types.iter()),
             (Type::Option(inner), _) if inner.is_option() => self.variant(value, &[("some".into(), (**inner).clone())]),

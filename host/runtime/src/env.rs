@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use stepbox_core::policy::Policy;
 use stepbox_sandbox::Access;
+use stepbox_store::Objects;
 use stepbox_store::{RunId, Store};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +21,7 @@ use crate::settings::Settings;
 pub(crate) struct HostEnv {
     pub settings: Settings,
     pub store: Arc<dyn Store>,
+    pub objects: Objects,
     pub clock: Arc<dyn Clock>,
     pub resources: Resources,
     pub stop: CancellationToken,
@@ -29,10 +31,13 @@ pub(crate) struct HostEnv {
 impl HostEnv {
     pub(crate) async fn new(settings: Settings, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
         let newest_id = store.newest_id().await.map_err(Error::store)?;
+        let objects = Objects::open(settings.blobs.as_deref(), &settings.data_dir).map_err(Error::store)?;
+        store.unpack_blobs(&objects).await.map_err(Error::store)?;
         let resources = Resources::new(settings.working_memory);
         Ok(Arc::new(Self {
             settings,
             store,
+            objects,
             clock,
             resources,
             stop: CancellationToken::new(),

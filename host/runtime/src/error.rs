@@ -75,6 +75,7 @@ impl Error {
             CommitError::Store(error) => Self::store(error),
             CommitError::Conflict | CommitError::Duplicate => Self::Conflict("another run got there first".into()),
             CommitError::TooManyUnfinished => Self::too_many_unfinished(),
+            CommitError::BlobIsMissing { .. } => Self::Invalid(error.to_string()),
             CommitError::PieceIsMissing => Self::Unavailable(error.to_string()),
             CommitError::Fenced => Self::Unavailable("another host has taken the run".into()),
             CommitError::Unknown => {

@@ -40,6 +40,7 @@
 
 mod account;
 mod api;
+mod blobs;
 mod cache;
 mod catalog;
 mod clock;
@@ -64,6 +65,7 @@ mod tenant;
 mod tests;
 mod triggers;
 
+pub use stepbox_core::blob::Blob;
 pub use stepbox_core::diagnostic::{Diagnostic, Severity};
 pub use stepbox_core::effect::Class;
 pub use stepbox_core::failure::{Failure, FailureClass};
@@ -73,6 +75,7 @@ pub use stepbox_core::policy::Role;
 pub use stepbox_sandbox::CallContext;
 
 pub use self::api::attention::{Attention, Cause};
+pub use self::api::blobs::BlobContents;
 pub use self::api::builder::HostBuilder;
 pub use self::api::components::{Component, ComponentInfo, FunctionInfo, Param};
 pub use self::api::delete::Deleted;

@@ -8,6 +8,7 @@ use stepbox_core::history::RunStatus;
 use stepbox_core::policy::Limits;
 use stepbox_store::{Retention, RunId};
 
+use crate::blobs::storage::Blobs;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 use crate::limits::quotas::Quotas;
@@ -28,14 +29,17 @@ pub(crate) async fn sweep_for_ever(env: Arc<TenantEnv>, quotas: Arc<Quotas>) {
     loop {
         let policy = env.policy();
         let limits = &policy.limits;
-        let swept = env.store().sweep(&env.name, &retention(limits, env.clock().now())).await;
+        let mut swept = env.store().sweep(&env.name, &retention(limits, env.clock().now())).await;
+        if let Ok(false) = swept {
+            swept = Blobs::impatient(&env, &quotas).sweep().await.map(|()| false);
+        }
         match &swept {
             Ok(true) => {
                 quotas.refresh().await;
                 continue;
             }
             Ok(false) => {}
-            Err(error) => tracing::error!(tenant = &*env.name, %error, "cannot remove old runs"),
+            Err(error) => tracing::error!(tenant = &*env.name, %error, "cannot remove old runs and blobs"),
         }
 
         let half_of_keep = limits.keep.min(limits.keep_failed.unwrap_or(Duration::MAX)) / 2;
@@ -81,7 +85,11 @@ pub(crate) async fn delete(
     deleting.await.map_err(|_| Error::stopping())?
 }
 
-async fn delete_and_purge(env: &TenantEnv, quotas: &Quotas, runs: &[(RunId, RunStatus)]) -> Result<Vec<RunId>> {
+async fn delete_and_purge(
+    env: &Arc<TenantEnv>,
+    quotas: &Arc<Quotas>,
+    runs: &[(RunId, RunStatus)],
+) -> Result<Vec<RunId>> {
     let store = env.store();
     let cutoff = retention(&env.policy().limits, env.clock().now()).cutoff;
     let mut deleted = Vec::new();
@@ -95,7 +103,8 @@ async fn delete_and_purge(env: &TenantEnv, quotas: &Quotas, runs: &[(RunId, RunS
             while store.purge(&env.name).await? {}
             quotas.refresh().await;
             // Rows leave their pages partly empty, so more pages can come free than bytes.
-            store.shrink(2 * (bytes_before - quotas.usage().bytes).max(0) as u64).await
+            store.shrink(2 * (bytes_before - quotas.usage().bytes).max(0) as u64).await?;
+            Blobs::impatient(env, quotas).delete_discarded().await
         };
         if let Err(error) = purged.await {
             tracing::error!(tenant = &*env.name, %error, "the room of deleted runs is freed later, by a host that is serving");

@@ -94,7 +94,7 @@ impl Sandbox {
         }
 
         let ending = match called {
-            Ok(Ok(Ok(output))) => match check_output(&output, attempt.payload_limit()) {
+            Ok(Ok(Ok(output))) => match check_output(&output, &function.output, &attempt) {
                 Ok(()) => Ending::Returned(Ok(output)),
                 Err(refusal) => Ending::CutShort(refusal),
             },
@@ -204,7 +204,8 @@ pub fn memory_for_arguments(function: &Function, args: &Json) -> u64 {
     args.size() + convert::elements(args, &function.input) * size_of::<Val>() as u64
 }
 
-fn check_output(output: &Json, limit: u64) -> Result<(), Failure> {
+fn check_output(output: &Json, ty: &Type, attempt: &Attempt) -> Result<(), Failure> {
+    let limit = attempt.payload_limit();
     let size = output.size();
     if size > limit {
         let message = format!("the output is {size} bytes, and `limits.payload` allows {limit}");
@@ -214,7 +215,7 @@ fn check_output(output: &Json, limit: u64) -> Result<(), Failure> {
         let message = format!("the output nests deeper than the limit of {MAX_DEPTH}");
         return Err(Failure::defect("output-too-large", message));
     }
-    Ok(())
+    attempt.handles.check_output(output, ty)
 }
 
 /// One attempt of a `notify` step.

@@ -8,6 +8,7 @@ use std::time::Instant;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use stepbox_core::blob::handles_in;
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::kv::{Bytes, Scan};
@@ -15,6 +16,7 @@ use stepbox_core::machine::AttemptSpec;
 use stepbox_core::units::show_size;
 
 use crate::access::Access;
+use crate::blobs::{BlobHost, Handles};
 use crate::log::Log;
 use crate::writes::{OutsideWrite, WriteLog};
 
@@ -41,6 +43,12 @@ pub trait AttemptHost: Send + Sync {
     }
     /// Called before the host parses this many bytes, so that the work can move to a thread that has time for it.
     async fn before_handling(&self, _bytes: u64) {}
+    /// Says that the host holds this many bytes for the attempt, in place of any that it has said before.
+    fn hold_memory(&self, _bytes: u64) {}
+    /// `None` for a host that keeps no blobs.
+    fn blobs(&self) -> Option<&dyn BlobHost> {
+        None
+    }
 }
 
 /// All that one attempt is given.
@@ -58,6 +66,7 @@ pub(crate) struct Attempt {
     pub log: Log,
     pub deadline: Instant,
     pub writes: WriteLog,
+    pub handles: Handles,
     /// What the host keeps in memory for the guest.
     charged_bytes: AtomicU64,
     /// How often each request has been made, by its hash.
@@ -66,7 +75,12 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(context: AttemptContext) -> Arc<Self> {
+        let handles = Handles::default();
+        for blob in handles_in(&context.spec.args, context.spec.callee.input()) {
+            handles.add(&blob);
+        }
         Arc::new(Self {
+            handles,
             log: Log::new(context.access.policy().limits.log),
             deadline: Instant::now() + context.spec.limits.timeout,
             writes: WriteLog::default(),

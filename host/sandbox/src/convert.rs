@@ -1,6 +1,7 @@
 //! Canonical JSON to and from wasmtime's values.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use stepbox_core::blob::Blob;
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
 use stepbox_core::signature::{Fails, Function};
@@ -26,6 +27,7 @@ pub(crate) fn to_val(value: &Json, ty: &Type) -> Option<Val> {
         Type::Char => Val::Char(value.as_str()?.chars().next()?),
         Type::String => Val::String(value.as_str()?.into()),
         Type::Bytes => Val::List(BASE64_STANDARD.decode(value.as_str()?).ok()?.into_iter().map(Val::U8).collect()),
+        Type::Blob => blob_val(&Blob::from_json(value).ok()?),
         Type::List(item) => Val::List(to_vals(value, std::iter::repeat(&**item))?),
         Type::Tuple(types) => Val::Tuple(to_vals(value, types.iter())?),
         Type::Record(fields) => {
@@ -51,6 +53,24 @@ pub(crate) fn to_val(value: &Json, ty: &Type) -> Option<Val> {
             Val::Flags(names.collect::<Option<_>>()?)
         }
     })
+}
+
+fn blob_val(blob: &Blob) -> Val {
+    Val::Record(vec![
+        ("digest".into(), Val::String(blob.digest())),
+        ("size".into(), Val::U64(blob.size())),
+        ("media-type".into(), Val::String(blob.media_type().into())),
+    ])
+}
+
+fn from_blob_val(fields: &[(String, Val)]) -> Result<Blob, Failure> {
+    let blob = match fields {
+        [(_, Val::String(digest)), (_, Val::U64(size)), (_, Val::String(media_type))] => {
+            Blob::parse(digest, *size, media_type)
+        }
+        _ => Err("its type is not the one of `stepbox:host/types`".into()),
+    };
+    blob.map_err(|why| Failure::defect("invalid-output", format!("the guest gave a `blob` that is none: {why}")))
 }
 
 fn to_integer(value: &Json, int: Int) -> Option<Val> {
@@ -101,6 +121,7 @@ pub(crate) fn from_val(val: Val, ty: &Type) -> Result<Json, Failure> {
         (Val::List(items), Type::List(item)) => from_vals(items, std::iter::repeat(&**item))?,
         (Val::List(bytes), _) => from_bytes(&bytes),
         (Val::Tuple(items), Type::Tuple(types)) => from_vals(items, types.iter())?,
+        (Val::Record(fields), Type::Blob) => from_blob_val(&fields)?.to_json(),
         (Val::Record(fields), Type::Record(types)) => {
             let fields = fields.into_iter().zip(types.iter());
             fields.map(|((name, val), (_, ty))| Ok((name, from_val(val, ty)?))).collect::<Result<_, Failure>>()?

@@ -12,6 +12,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::context::Attempt;
+use crate::effects::blobs;
 use crate::effects::{fetch, kv, stages};
 use crate::log::Log;
 
@@ -28,6 +29,7 @@ pub(crate) struct Guest {
     pub memory: MemoryLimit,
     pub kv: kv::KeyView,
     pub stages: stages::AddedSteps,
+    pub blobs: blobs::OpenBlobs,
     /// Made on first use, since most guests never ask.
     wasi: Option<Box<WasiCtx>>,
     http: WasiHttpCtx,
@@ -46,6 +48,7 @@ impl Guest {
             memory: MemoryLimit::new(attempt.context.spec.limits.memory),
             kv: kv::KeyView::new(attempt.context.spec.callee.isolation()),
             stages: stages::AddedSteps::default(),
+            blobs: blobs::OpenBlobs::default(),
             wasi: None,
             http,
             fetch: fetch::Hooks::new(attempt.clone()),

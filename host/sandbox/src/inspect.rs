@@ -246,6 +246,7 @@ impl WitReader<'_> {
     fn convert_definition(&mut self, id: TypeId) -> Result<Type, String> {
         Ok(match &self.resolve.types[id].kind {
             TypeDefKind::Type(wit_parser::Type::String) if self.is_host_type(id, "json") => Type::Json,
+            TypeDefKind::Record(_) if self.is_host_type(id, "blob") => Type::Blob,
             TypeDefKind::Type(ty) => self.convert(ty)?,
             TypeDefKind::List(item) => Type::list(self.convert(item)?),
             TypeDefKind::Option(item) => Type::Option(self.convert(item)?.into()),

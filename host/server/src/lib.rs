@@ -23,6 +23,7 @@
 #![warn(missing_docs)]
 
 mod answer;
+mod blobs;
 mod caller;
 mod catalog;
 mod concurrency;
@@ -62,6 +63,9 @@ struct ApiState {
     explorations: Arc<ConcurrencyLimit>,
     /// Each has a timer, and hears of each of its run's commits.
     streams: Arc<ConcurrencyLimit>,
+    /// Each holds some megabytes of a blob.
+    blob_uploads: Arc<ConcurrencyLimit>,
+    blob_downloads: Arc<ConcurrencyLimit>,
 }
 
 /// Every route under `/v1`, with `/healthz`, `/openapi.json` and the console at `/console/`. Metrics are not
@@ -73,6 +77,8 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(catalog::upload, catalog::show_component, catalog::delete_component))
         .routes(routes!(catalog::list_flows))
         .routes(routes!(catalog::deploy, catalog::show_flow, catalog::delete_flow))
+        .routes(routes!(blobs::upload_blob))
+        .routes(routes!(blobs::download_blob))
         .routes(routes!(runs::start))
         .routes(routes!(runs::list_runs, deletion::delete_runs))
         .routes(routes!(runs::show_run, deletion::delete_run))
@@ -97,6 +103,8 @@ pub fn router(host: Host) -> Router {
         uploads: Arc::new(ConcurrencyLimit::new("uploads", 8)),
         explorations: Arc::new(ConcurrencyLimit::new("explorations", 2)),
         streams: Arc::new(ConcurrencyLimit::new("event streams", 1000)),
+        blob_uploads: Arc::new(ConcurrencyLimit::new("uploads of blobs", 32)),
+        blob_downloads: Arc::new(ConcurrencyLimit::new("downloads of blobs", 128)),
     };
     router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))

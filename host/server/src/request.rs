@@ -105,7 +105,7 @@ pub(crate) async fn read_body(
     }
 }
 
-fn next_frame_deadline(began: Instant, bytes_received: usize) -> Instant {
+pub(crate) fn next_frame_deadline(began: Instant, bytes_received: usize) -> Instant {
     let time_earned = Duration::from_secs_f64(bytes_received as f64 / SLOWEST_BYTES_PER_SECOND);
     let for_whole_body = began + BODY_TIMEOUT + time_earned;
     let for_this_pause = Instant::now() + BODY_TIMEOUT;

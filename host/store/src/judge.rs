@@ -1,15 +1,20 @@
 //! The one validation of a commit. Each backend shows the judge what it holds, and writes what the judge accepts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
 use stepbox_core::stored::ROW_OVERHEAD;
+use stepbox_core::units::after;
 
+use crate::model::{BlobHold, Holder};
 use crate::model::{Cached, Commit, CommitError, Piece, Result, RunWrite, Usage};
 
 /// What a cache entry takes in a store besides its output, with its key and two index entries.
 pub(crate) const CACHE_OVERHEAD: i64 = 150;
+/// A blob outlasts its cache entry by this, so that a run that had the last hit can still commit it.
+const AFTER_CACHE_HIT: Duration = Duration::from_secs(600);
 
 /// The keys at one moment.
 pub(crate) trait KeyView {
@@ -29,6 +34,7 @@ pub(crate) trait View: KeyView {
 
     fn has_piece(&self, tenant: &str, digest: &Digest) -> Result<bool>;
 
+    fn blob_size(&self, tenant: &str, digest: &Digest) -> Result<Option<u64>>;
     fn unfinished(&self, tenant: &str) -> Result<i64>;
 
     /// The size of a cache entry, expired or not.
@@ -51,6 +57,7 @@ pub(crate) struct Changes<'a> {
     pub cache: Vec<&'a Cached>,
     /// Those that the tenant does not have yet.
     pub pieces: Vec<&'a Piece>,
+    pub blob_holds: Vec<BlobHold>,
     /// What it adds to the tenant's usage.
     pub usage: Usage,
 }
@@ -111,7 +118,7 @@ pub(crate) fn reads_are_current(view: &impl KeyView, tenant: &str, transaction: 
     Ok(true)
 }
 
-fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>> {
+fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>, CommitError> {
     let mut usage = Usage::default();
     for run in &commit.runs {
         usage += run.adds;
@@ -149,7 +156,34 @@ fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>> {
             usage.bytes += piece.stored_size();
         }
     }
-    Ok(Changes { values, cache: cache.into_values().collect(), pieces: pieces.into_values().collect(), usage })
+    let cache = cache.into_values().collect();
+    let pieces = pieces.into_values().collect();
+    Ok(Changes { values, cache, pieces, blob_holds: blob_holds(view, commit)?, usage })
+}
+
+/// A sweep may have come first, and no run must name a blob that is gone.
+fn blob_holds(view: &impl View, commit: &Commit) -> Result<Vec<BlobHold>, CommitError> {
+    let mut holds = Vec::new();
+    for run in &commit.runs {
+        for &(digest, size) in &run.checkpoint.blobs {
+            if view.blob_size(&commit.tenant, &digest)? != Some(size) {
+                return Err(CommitError::BlobIsMissing { digest, size });
+            }
+            holds.push(BlobHold { holder: Holder::Run(run.id), digest, expires: None });
+        }
+    }
+    for entry in &commit.cache {
+        for &digest in &entry.blobs {
+            if view.blob_size(&commit.tenant, &digest)?.is_some() {
+                holds.push(BlobHold {
+                    holder: Holder::Cache,
+                    digest,
+                    expires: Some(after(entry.expires, AFTER_CACHE_HIT)),
+                });
+            }
+        }
+    }
+    Ok(holds)
 }
 
 pub(crate) fn size_of_value(value: &Option<Bytes>) -> Option<i64> {

@@ -1,6 +1,6 @@
 //! The journal: runs, their history, keys, components and flows, in SQLite, in PostgreSQL or in memory.
 //!
-//! Each module imports only from those before it: `model`, `traits`, `judge` and `pins`, `sql`,
+//! Each module imports only from those before it: `model`, `objects`, `traits`, `judge` and `pins`, `sql`,
 //! `migration`, and then the backends.
 //!
 //! This package is internal: its API may change in any release. Programs use the `stepbox` package.
@@ -9,6 +9,7 @@ mod judge;
 mod memory;
 mod migration;
 mod model;
+mod objects;
 mod pins;
 mod postgres;
 mod sql;
@@ -18,15 +19,17 @@ mod traits;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use self::memory::{Fault, MemoryDatabase, MemoryStore};
+pub use self::memory::{Fault, MemoryBlobs, MemoryDatabase, MemoryStore};
 pub use self::model::{
     Assembly, Cached, Cause, Commit, CommitError, ComponentRow, ENGINES, Error, FORMAT, Filter, FlowRow, Installation,
     Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, RunWrite, StoredRun, StoredVisit, Usage,
 };
+pub use self::model::{CopyId, Holder, StoredBlob};
+pub use self::objects::{Objects, SEGMENT, Segment};
 pub use self::postgres::Database;
 use self::postgres::Postgres;
 use self::sqlite::Sqlite;
-pub use self::traits::{CatalogStore, ClusterStore, KeyStore, RunStore, Store};
+pub use self::traits::{BlobIndex, CatalogStore, ClusterStore, KeyStore, RunStore, Store};
 
 /// Opens or creates the store in `folder`, and owns it until it is closed.
 pub fn open(folder: &Path) -> Result<Arc<dyn Store>> {
@@ -44,12 +47,20 @@ pub async fn connect(database: &Database) -> Result<Arc<dyn Store>> {
 }
 
 /// Copies the store in `folder` into `database`, which must hold nothing yet. Returns how many runs there are.
-/// The folder is brought up to date first, as by any host that opens it.
-pub async fn migrate(folder: &Path, database: &Database) -> Result<u64> {
+/// The folder is brought up to date first, as by any host that opens it. Its blobs are copied to `blobs`, if that is given.
+pub async fn migrate(folder: &Path, database: &Database, blobs: Option<&str>) -> Result<u64> {
     // Only this way of opening refuses a folder that has no store.
     Sqlite::open_read_only(folder)?;
     let source = Sqlite::open(folder)?;
-    let copied = postgres::import(&source, database).await;
+    let copy = async {
+        let own = Objects::open(None, folder)?;
+        source.unpack_blobs(&own).await?;
+        if blobs.is_some() {
+            source.copy_blobs(&own, &Objects::open(blobs, folder)?).await?;
+        }
+        postgres::import(&source, database).await
+    };
+    let copied = copy.await;
     source.close().await;
     copied
 }

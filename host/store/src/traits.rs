@@ -1,4 +1,4 @@
-//! What every backend offers, in four parts, so that a caller can ask for only the part that it uses.
+//! What every backend offers, in five parts, so that a caller can ask for only the part that it uses.
 
 use std::ops::Range;
 use std::path::Path;
@@ -16,6 +16,8 @@ use crate::model::{
     Commit, ComponentRow, Filter, FlowRow, Installation, Notice, Outstanding, Piece, Receipt, Result, Retention, RunId,
     StoredRun, StoredVisit, Usage,
 };
+use crate::model::{CopyId, Holder, StoredBlob};
+use crate::objects::Objects;
 
 /// Runs, their history, and what tenants use.
 #[async_trait]
@@ -140,6 +142,37 @@ pub trait CatalogStore: Send + Sync {
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()>;
 }
 
+/// Which blobs there are, and who holds them. A run comes to hold one through [`RunStore::commit`]. Each change here can be
+/// made again if its answer was lost.
+#[async_trait]
+pub trait BlobIndex: Send + Sync {
+    async fn blob(&self, tenant: &str, digest: &Digest) -> Result<Option<StoredBlob>>;
+    /// Adds a draft that counts for `size` bytes. It lasts for as long as this host's lease.
+    async fn begin_blob(&self, tenant: &str, copy: CopyId, size: u64, now: Timestamp) -> Result<()>;
+    /// Makes a draft count for `size` bytes. Says whether it is still there.
+    async fn extend_blob(&self, tenant: &str, copy: CopyId, size: u64, now: Timestamp) -> Result<bool>;
+    /// Makes a draft the copy of `digest`, and says whether it was still there. An earlier copy is discarded, so that
+    /// storing a damaged blob again mends it.
+    async fn publish_blob(
+        &self,
+        tenant: &str,
+        copy: CopyId,
+        digest: &Digest,
+        holder: Holder,
+        now: Timestamp,
+    ) -> Result<bool>;
+    /// Discards a draft, even one that a sweep has removed already. A published copy stays.
+    async fn discard_draft(&self, tenant: &str, copy: CopyId) -> Result<()>;
+    /// Ends the holds of `holder`.
+    async fn release_blobs(&self, tenant: &str, holder: Holder) -> Result<()>;
+    /// Ends some of the holds and drafts whose time has passed, or whose host has gone. Says whether there may be more.
+    async fn expire_blobs(&self, tenant: &str, now: Timestamp) -> Result<bool>;
+    /// Some of the copies whose objects are to be deleted.
+    async fn discarded_blobs(&self, tenant: &str) -> Result<Vec<CopyId>>;
+    /// Removes discarded copies whose objects have been deleted, and gives their room back.
+    async fn forget_blobs(&self, tenant: &str, copies: &[CopyId]) -> Result<()>;
+}
+
 /// How hosts share a store. For a store that one host owns, there is nothing to do.
 #[async_trait]
 pub trait ClusterStore: Send + Sync {
@@ -165,9 +198,13 @@ pub trait ClusterStore: Send + Sync {
 }
 
 #[async_trait]
-pub trait Store: RunStore + KeyStore + CatalogStore + ClusterStore {
-    /// Writes a consistent copy to `file`, which must not exist.
-    async fn backup(&self, file: &Path) -> Result<()>;
+pub trait Store: RunStore + KeyStore + CatalogStore + BlobIndex + ClusterStore {
+    /// Writes a consistent copy to `file`, which must not exist. It has the blobs' bytes too.
+    async fn backup(&self, file: &Path, objects: &Objects) -> Result<()>;
+    /// If the store is a backup that has just been restored, moves the blobs' bytes out of it.
+    async fn unpack_blobs(&self, _objects: &Objects) -> Result<()> {
+        Ok(())
+    }
 
     /// Gives up to `bytes` of the room that deleting has freed back to the file system, where the store can.
     async fn shrink(&self, bytes: u64) -> Result<()>;

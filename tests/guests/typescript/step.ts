@@ -1,4 +1,4 @@
-import { get } from "stepbox:host/kv-read@1.0.0";
+import { get } from "stepbox:host/kv-read@1.1.0";
 import type * as World from "test:conformance/step";
 import { checkStatus, defect, permanent, step, temporary } from "./failures";
 

@@ -11,8 +11,10 @@ use stepbox_core::history;
 use stepbox_core::kv::{self, Scan, Transaction, Write};
 use stepbox_core::machine::{AttemptId, AttemptResult};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, ClaimMode, Claims, Input, OutsideWrite, intent_holds};
+use stepbox_store::Holder;
 use stepbox_store::RunId;
 
+use super::blobs::{Writing, blob_of};
 use super::flows::role;
 use super::hosts::{Asker, Host};
 use super::rules::{COUNTER, Deed, SEATS, TOTAL, marker};
@@ -36,10 +38,11 @@ enum Stage {
     Beginning,
     /// All that came before it is on disk.
     Reading,
+    Filing(Writing),
     /// Its intent was sent under this lease.
     Intending(Option<i64>),
     Ending,
-    /// Its write never left the host.
+    /// Its write never left the host, or its blob was swept.
     Refused,
     /// Its result has been sent. It stays listed only while it holds claims.
     Finished,
@@ -130,6 +133,7 @@ impl World<'_> {
             Stage::Claiming => self.claim(host, &mut attempt),
             Stage::Beginning => self.begin(host, &mut attempt),
             Stage::Reading => self.read(host, &mut attempt),
+            Stage::Filing(stage) => self.file(host, run, &mut attempt, stage),
             Stage::Intending(lease_before) => self.write_outside(host, run, &mut attempt, lease_before),
             Stage::Ending | Stage::Refused => Some(self.end(host, run, &mut attempt)),
             Stage::Finished => unreachable!("it cannot move"),
@@ -166,6 +170,10 @@ impl World<'_> {
                 attempt.is_blocked = true;
                 return Some(Input::Intent(attempt.start.spec.id, attempt.write(), Asker::Attempt(attempt.serial)));
             }
+            Some("filer") => {
+                attempt.stage = Stage::Filing(Writing::Unbegun);
+                return None;
+            }
             Some("keys") if self.one_in(3) => {
                 attempt.deed = Deed::SetKey;
                 return None;
@@ -199,6 +207,16 @@ impl World<'_> {
             attempt.deed = Deed::Counted { seen: kv::counter(value.as_deref()).expect("a counter") };
             attempt.kv.reads.insert(COUNTER.into(), value);
         }
+        None
+    }
+
+    fn file(&mut self, host: usize, run: RunId, attempt: &mut Attempt, stage: Writing) -> Option<Input<Asker>> {
+        let holder = *self.driver(host, run).holder.get_or_insert(Holder::Attempts(attempt.serial));
+        attempt.stage = match self.write_blob(host, holder, attempt.serial, stage) {
+            Writing::Published => Stage::Ending,
+            Writing::Swept => Stage::Refused,
+            stage => Stage::Filing(stage),
+        };
         None
     }
 
@@ -248,6 +266,8 @@ impl World<'_> {
                 kv = Transaction::default();
             }
             result
+        } else if role(&spec.callee) == Some("filer") {
+            AttemptResult { attempt: Some(entry), ..AttemptResult::cached(blob_of(attempt.serial).to_json()) }
         } else {
             let output = self.ledger.attempt_succeeded(attempt.deed);
             kv.writes = writes_of(attempt.deed, output).into_iter().collect();

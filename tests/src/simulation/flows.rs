@@ -11,7 +11,8 @@ use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 
 /// Each component, and its effect.
-const COMPONENTS: [(&str, Option<EffectKind>); 5] = [
+const COMPONENTS: [(&str, Option<EffectKind>); 6] = [
+    ("filer", None),
     ("pure", None),
     ("reader", Some(EffectKind::HttpRead)),
     ("keys", Some(EffectKind::KvWrite)),
@@ -27,13 +28,13 @@ pub(super) fn role(callee: &Callee) -> Option<&str> {
     }
 }
 
-fn signature(effect: Option<EffectKind>) -> Arc<Signature> {
+fn signature(name: &str, effect: Option<EffectKind>) -> Arc<Signature> {
     let input = Type::record([("n", Type::Option(Type::Json.into()))]);
     let function = Function {
         interface: None,
         name: "f".into(),
         input,
-        output: Type::Json,
+        output: if name == "filer" { Type::Blob } else { Type::Json },
         fails: Fails::Classified,
         not_callable: None,
     };
@@ -44,7 +45,7 @@ fn signature(effect: Option<EffectKind>) -> Arc<Signature> {
 
 pub(super) fn generate(seed: u64) -> Arc<Flow> {
     let mut random = Rng::with_seed(seed);
-    let theme = [Theme::Mixed, Theme::Mixed, Theme::Keys, Theme::Signals][random.usize(..4)];
+    let theme = [Theme::Mixed, Theme::Mixed, Theme::Keys, Theme::Signals, Theme::Blobs][random.usize(..5)];
     let mut maker = Maker { random, theme, steps: 0, is_format_2: false };
     let child = maker.flow("child", None);
     maker.flow("parent", Some(child))
@@ -56,6 +57,7 @@ enum Theme {
     Mixed,
     Keys,
     Signals,
+    Blobs,
 }
 
 struct Maker {
@@ -91,7 +93,7 @@ impl Maker {
         let context = Context {
             components: COMPONENTS
                 .iter()
-                .map(|(name, effect)| (name.to_string(), Ok(signature(effect.clone()))))
+                .map(|(name, effect)| (name.to_string(), Ok(signature(name, effect.clone()))))
                 .collect(),
             flows: child.iter().map(|child| ("child".into(), Ok(child.clone()))).collect(),
             ..Context::default()
@@ -128,6 +130,7 @@ impl Maker {
         let count = self.random.u32(1..=longest);
         self.steps += count;
         let mut previous_has_output = false;
+        let mut previous_has_blob = false;
         let mut is_target = Vec::new();
         let step = |at: u32| {
             // Mostly forward, so that most runs end by themselves.
@@ -136,7 +139,16 @@ impl Maker {
                 is_target.push(target);
             }
             let target = if target == count { "end".into() } else { format!("s{}", first + target) };
-            let mut step = self.step(&target, scope);
+            let walks_blob = previous_has_blob && !is_target.contains(&at) && self.is_format_2 && !self.one_in(4);
+            let makes_blob = !walks_blob && self.theme == Theme::Blobs && self.one_in(2);
+            let mut step = if makes_blob { self.uses(&["filer"]) } else { self.step(&target, scope) };
+            if walks_blob
+                && ["uses", "http", "flow"].iter().any(|key| !step[key].is_null())
+                && step["uses"] != "grower.f"
+            {
+                self.fan_out(&mut step);
+                step["forEach"] = json!({ "lines": format!("{{steps.s{}}}", first + at - 1) });
+            }
             step["id"] = json!(format!("s{}", first + at));
             if self.newer_one_in(7) {
                 step["if"] = json!(self.pick(&["input.flag", "size(input.items) > 0", "input.items[0] == 0"]));
@@ -147,6 +159,7 @@ impl Maker {
             }
             previous_has_output =
                 step["uses"].is_string() && ["onError", "forEach", "if"].iter().all(|key| step[key].is_null());
+            previous_has_blob = previous_has_output && makes_blob;
             step
         };
         (0..count).map(step).collect()

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use stepbox_core::flow::expr::InPlace;
+use stepbox_core::flow::rows::BatchRequest;
+use stepbox_core::machine::AttemptId;
 use stepbox_core::machine::{Env, Machine};
 use stepbox_core::protocol::{
     Action, CommitOutcome, CommitRequest, Conflict, Drain, Input, KeyLedger, Moment, Next, Protocol, QueuedWrites,
     Waits,
 };
+use stepbox_store::Holder;
 use stepbox_store::{Commit, CommitError, Error, MemoryDatabase, RunId, RunWrite, StoredRun};
 
 use super::attempts::Attempt;
@@ -48,6 +51,9 @@ pub(super) struct Host {
 pub(super) struct Driver {
     protocol: Protocol<Asker>,
     pub attempts: Vec<Attempt>,
+    pub reads: Vec<(AttemptId, BatchRequest)>,
+    /// Set once an attempt begins a blob.
+    pub holder: Option<Holder>,
     is_awake: bool,
     pub timer: Option<Instant>,
 }
@@ -71,7 +77,7 @@ impl Host {
 
 impl Driver {
     pub(super) fn new(protocol: Protocol<Asker>) -> Self {
-        Self { protocol, attempts: Vec::new(), is_awake: true, timer: None }
+        Self { protocol, attempts: Vec::new(), reads: Vec::new(), holder: None, is_awake: true, timer: None }
     }
 
     pub(super) fn send(&mut self, input: Input<Asker>) {
@@ -139,6 +145,7 @@ impl World<'_> {
                 self.ledger.published(run, status);
             }
             Action::StartAttempt(start) => self.start_attempt(host, run, start),
+            Action::ReadBatch(id, request) => self.driver(host, run).reads.push((id, *request)),
             Action::AbortAttempt(id) => self.abort_attempt(host, run, id),
             Action::Release(Asker::Attempt(serial)) => self.release_attempt(host, run, serial),
             Action::Reply(Asker::Request(number), result) => self.request_answered(number, result),
@@ -152,6 +159,7 @@ impl World<'_> {
         for claims in driver.attempts.iter().filter_map(Attempt::held_claims) {
             state.keys.release(claims);
         }
+        self.bucket.releases.extend(driver.holder);
         self.requests_unanswered(host, run);
     }
 
@@ -188,6 +196,10 @@ impl World<'_> {
         } else {
             self.ledger.commit(&mut self.database, self.hosts[host].lease, commit)
         };
+        if let Err(CommitError::BlobIsMissing { .. }) = result {
+            self.setup.meet("commit after its blob was swept");
+        }
+        self.check_named_blobs();
         if loses_answer {
             result = Err(CommitError::Unknown);
             self.requests_may_have_landed(host, Some(run));

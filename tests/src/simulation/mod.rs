@@ -5,6 +5,7 @@
 //! before and after a schedule's commits, it is copied, and the copy goes on after a crash of the committing host.
 
 mod attempts;
+mod blobs;
 mod flows;
 mod hosts;
 mod people;

@@ -7,10 +7,12 @@ use std::rc::Rc;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use stepbox_core::blob::Blob;
 use stepbox_core::explore::Ending;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::{Call, Flow, Kind, Wait};
 use stepbox_core::history::{ExactRun, RunStatus, RunSummary, StepStatus};
+use stepbox_core::json::Digest;
 use stepbox_core::kv::{self, Scan};
 use stepbox_core::machine::{AttemptResult, AttemptSpec, Operation, StepRef, Verdict};
 use stepbox_core::protocol::OutsideWrite;
@@ -129,6 +131,8 @@ pub(super) struct Ledger<'a> {
     total: i64,
     markers: usize,
     has_keyed_run: bool,
+    /// Those in the outputs that the store has.
+    pub named_blobs: BTreeSet<Digest>,
     /// By request, the entry that it is meant for, if any, and the entry that it has answered.
     answers: BTreeMap<usize, (Option<Entry>, Option<Entry>)>,
 }
@@ -176,6 +180,7 @@ impl<'a> Ledger<'a> {
             total: 0,
             markers: 0,
             has_keyed_run: false,
+            named_blobs: BTreeSet::new(),
             answers: BTreeMap::new(),
         }
     }
@@ -371,6 +376,8 @@ impl<'a> Ledger<'a> {
     }
 
     fn store_visit(&mut self, database: &MemoryDatabase, run: RunId, entry: Entry, visit: StoredVisit) {
+        let blob = visit.output.as_ref().and_then(|output| Blob::deserialize(output).ok());
+        self.named_blobs.extend(blob.map(|blob| *blob.hash()));
         let output = visit.attempt_output();
         if visit.status == StepStatus::Skipped {
             self.setup.meet("skipped step");

@@ -14,6 +14,7 @@ use stepbox_core::policy::Policy;
 use stepbox_core::units::until;
 use stepbox_store::{MemoryDatabase, RunId};
 
+use super::blobs::Bucket;
 use super::hosts::{Host, HostStatus};
 use super::people::Request;
 use super::rules::Ledger;
@@ -62,6 +63,7 @@ pub(super) struct World<'a> {
     pub database: MemoryDatabase,
     /// How full the hosts take the tenant's storage to be.
     pub storage: Storage,
+    pub bucket: Bucket,
     pub hosts: Vec<Host>,
     pub ledger: Ledger<'a>,
     pub requests: Vec<Request>,
@@ -85,6 +87,10 @@ enum Move {
         host: usize,
         run: RunId,
         attempt: usize,
+    },
+    ReadBatch {
+        host: usize,
+        run: RunId,
     },
     ApplyCommit {
         host: usize,
@@ -116,6 +122,7 @@ impl<'a> World<'a> {
             now: beginning(),
             database,
             storage: Storage::HasRoom,
+            bucket: Bucket::default(),
             hosts,
             ledger: Ledger::new(setup),
             requests: Vec::new(),
@@ -148,6 +155,7 @@ impl<'a> World<'a> {
         for _ in 0..MAX_MOVES {
             self.inject_fault();
             self.maybe_interfere();
+            self.maybe_sweep();
             self.list_moves(&mut moves);
             if let Some(next) = self.random.choice(&moves) {
                 self.make(*next);
@@ -155,6 +163,7 @@ impl<'a> World<'a> {
                 self.storage = Storage::HasRoom;
             } else if !self.attend_to_resting_runs() && !self.jump_to_next_timer() {
                 self.ledger.check_at_rest(&self.database, &self.requests);
+                self.check_no_blob_is_left_over();
                 self.setup.schedules.set(self.setup.schedules.get() + 1);
                 return;
             }
@@ -183,6 +192,9 @@ impl<'a> World<'a> {
             for (&run, driver) in &state.drivers {
                 if driver.can_step(instant) {
                     moves.push(Move::Drive { host, run });
+                }
+                if !driver.reads.is_empty() {
+                    moves.push(Move::ReadBatch { host, run });
                 }
                 let ready = driver.attempts.iter().enumerate().filter(|(_, attempt)| attempt.can_move(state));
                 moves.extend(ready.map(|(attempt, _)| Move::Attempt { host, run, attempt }));
@@ -223,6 +235,7 @@ impl<'a> World<'a> {
                 self.branch_into_crash(host);
             }
             Move::AnswerCommit { host } => self.answer_commit(host),
+            Move::ReadBatch { host, run } => self.read_batch(host, run),
             Move::Schedule { host } => self.take_up_due_runs(host),
             Move::SendRequest(number) => self.send_request(number),
             Move::Recover { host } => self.recover(host),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use stepbox_core::stored::Contents;
+use stepbox_store::Objects;
 use stepbox_store::{CatalogStore, ClusterStore, CommitError, Database, Error, Fault, KeyStore, MemoryStore, RunStore};
 use stepbox_tests::Postgres;
 use tokio_postgres::error::SqlState;
@@ -111,7 +112,10 @@ async fn a_database_that_is_away_is_an_outage_and_a_wrong_name_is_not() {
     assert_eq!(source::<tokio_postgres::Error>(&error).code(), Some(&SqlState::INVALID_CATALOG_NAME));
 
     let store = connect(server.url.clone()).await.unwrap();
-    assert!(matches!(store.backup(&server.folder.path().join("copy")).await, Err(Error::Unusable(_))));
+    assert!(matches!(
+        store.backup(&server.folder.path().join("copy"), &Objects::open(None, server.folder.path()).unwrap()).await,
+        Err(Error::Unusable(_))
+    ));
     server.crash();
     for error in [store.usage(TENANT).await.unwrap_err(), store_error(store.commit(run(1).commit()).await)] {
         assert!(error.is_outage() && error.source().is_some(), "{error:?}");

@@ -1,6 +1,7 @@
 //! One suite for every backend of the store, written against its traits.
 
 mod backends;
+mod blobs;
 mod catalog;
 mod commits;
 mod errors;

@@ -1,6 +1,7 @@
 //! Hosts that share a store: fencing, claims, hand-overs and notices.
 
 use stepbox_core::history::RunStatus;
+use stepbox_store::Objects;
 use stepbox_store::{CommitError, Notice};
 use stepbox_tests::until;
 
@@ -115,8 +116,9 @@ async fn a_data_folder_is_not_shared_and_can_be_backed_up() {
     store.release(TENANT).await.unwrap();
 
     let folder = tempfile::tempdir().unwrap();
-    store.backup(&folder.path().join("stepbox.db")).await.unwrap();
-    assert!(store.backup(&folder.path().join("stepbox.db")).await.is_err());
+    let objects = Objects::open(None, folder.path()).unwrap();
+    store.backup(&folder.path().join("stepbox.db"), &objects).await.unwrap();
+    assert!(store.backup(&folder.path().join("stepbox.db"), &objects).await.is_err());
     let copy = stepbox_store::open_read_only(folder.path()).unwrap();
     assert_eq!(copy.abandoned(TENANT).await.unwrap(), [id(1)]);
     assert!(copy.commit(run(2).commit()).await.is_err());

@@ -53,6 +53,7 @@ pub(super) fn run(number: i64) -> Run {
         compensations: Vec::new(),
         contents: Vec::new(),
         values: Vec::new(),
+        blobs: Default::default(),
         sizes: Default::default(),
     };
     Run(RunWrite {
@@ -195,7 +196,7 @@ impl Extras for Commit {
     }
 
     fn cache(mut self, key: u8, output: &str, expires: i64) -> Self {
-        self.cache.push(Cached { key: [key; 32], output: output.into(), expires: at(expires) });
+        self.cache.push(Cached { key: [key; 32], output: output.into(), expires: at(expires), blobs: Vec::new() });
         self
     }
 }

@@ -16,6 +16,7 @@ use crate::flow::http::HttpCall;
 use crate::flow::{Call, Callee, Fallback, FallbackSource, Retry};
 use crate::policy::Narrower;
 use crate::text::{quote, suggest};
+use crate::types::Type;
 use crate::units::{show_duration, show_size};
 
 const MAX_RETRIES: u64 = 1_000_000;
@@ -258,6 +259,9 @@ impl<'a> Checker<'a> {
             }
             (None, None, Some(request)) if !fields.has("with") => {
                 let http = standing_in_for(primary, self.resolve_http(request, site.step())?);
+                if http.body_type.as_ref().is_some_and(Type::has_blob) && !http.keeps_blob() {
+                    self.refuse_named_blob(fields.span("http"));
+                }
                 let with = self.http_arguments(request, &http, site)?;
                 let callee = Callee::Http(http.into());
                 self.check_fallback_callee(&callee, fields.span("http"), primary, step_id);

@@ -1,8 +1,10 @@
 //! Checks a value with placeholders against the type that its place wants.
 
 use super::Checker;
+use super::blobs::WHERE_BLOBS_COME_FROM;
 use super::format::Format;
 use super::template::{self, Parsed, Piece, Positions};
+use crate::blob::handles_in;
 use crate::diagnostic::{Code, Span};
 use crate::document::{Entry, Kind, Node, Scalar};
 use crate::expression::{self, Known, Syntax};
@@ -30,6 +32,8 @@ pub(super) struct Site {
     pub place: Place,
     /// The type of `{item}`, in a fan-out.
     pub item: Option<Type>,
+    /// Whether the items are rows of a blob.
+    pub walks_blob: bool,
     /// In a compensation: the type of the output that is being undone.
     pub undoing: Option<Type>,
     /// What the step's `if` has shown.
@@ -38,7 +42,7 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) fn at(place: Place) -> Self {
-        Self { place, item: None, undoing: None, known: Vec::new() }
+        Self { place, item: None, walks_blob: false, undoing: None, known: Vec::new() }
     }
 
     /// The index of its step.
@@ -129,15 +133,24 @@ impl Checker<'_> {
     }
 
     fn check_constant(&mut self, value: &Json, wanted: &Type, span: Span) {
-        if let Err(mismatch) = conform(value, wanted) {
-            let help = format!("give a value of the type {}", wanted.quoted());
-            self.problems.add(Code::TypeMismatch, span, mismatch.to_string(), help);
+        match conform(value, wanted) {
+            Ok(value) if !handles_in(&value, wanted).is_empty() => self.refuse_named_blob(span),
+            Ok(_) => {}
+            Err(mismatch) => {
+                let of_type = format!("give a value of the type {}", wanted.quoted());
+                let help = if *wanted.without_option() == Type::Blob { WHERE_BLOBS_COME_FROM.into() } else { of_type };
+                self.problems.add(Code::TypeMismatch, span, mismatch.to_string(), help);
+            }
         }
     }
 
     pub(super) fn report_mismatch(&mut self, span: Span, wanted: &Type, found: &str) {
         let message = format!("expected {}, found {found}", wanted.quoted());
         let help = match self.format {
+            _ if wanted.has_blob() && !found.contains("blob") => WHERE_BLOBS_COME_FROM,
+            _ if found == "`blob`" => {
+                "a flow does not read a blob: walk it with `forEach`, or pass it to a step that takes one"
+            }
             Format::One => "a flow converts nothing: pass a value of that type, or convert it in a component",
             Format::Two => {
                 "pass a value of that type; `string(…)`, `int(…)` and `double(…)` convert, and `??` opens an option"

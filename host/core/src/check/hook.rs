@@ -53,6 +53,10 @@ impl Checker<'_> {
                 Some(self.expr(node, &wanted, &site))
             }
             Some(node) => self.bare(node.as_str()?, node, &wanted, &site),
+            None if wanted.has_blob() => {
+                let help = "a sender may not name the tenant's blobs; give `input`, with the fields that it may set";
+                self.problems.invalid(fields.span("hook"), "the flow's input has a blob", help)
+            }
             None => self.bare("request.body", fields.get("hook")?, &Type::Json, &site),
         };
         let responses = self.responses(fields);

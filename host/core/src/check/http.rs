@@ -3,18 +3,21 @@
 use url::Url;
 
 use super::Checker;
+use super::blobs::is_files;
 use super::expr::{Site, Typed};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::document::{Fields, Kind, Node, Scalar};
 use crate::expression::Root;
 use crate::flow::expr::{Escaping, Expr};
+use crate::flow::http::BLOB_KEY;
 use crate::flow::http::{BODY_KEYS, BYTES_KEY, HttpCall};
 use crate::json::Json;
 use crate::policy::Policy;
 use crate::text::{is_token, quote, suggest};
 use crate::types::Type;
 
-const KEYS: &[&str] = &["method", "url", "query", "headers", "json", "form", "body", "accept", "type"];
+const KEYS: &[&str] =
+    &["method", "url", "query", "headers", "json", "form", "body", "multipart", "accept", "type", "as"];
 const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 const MAX_METHOD_BYTES: usize = 32;
 
@@ -36,7 +39,23 @@ impl Checker<'_> {
         };
         let accept =
             statuses.iter().filter_map(|status| Some(self.problems.count(status, 400..=599)? as u16)).collect();
-        Some(HttpCall::new(method, accept, fields.get("type").map(|ty| self.read_type(ty))))
+        Some(HttpCall::new(method, accept, self.body_type(fields)))
+    }
+
+    /// What `as` or `type` says of the answer's body.
+    fn body_type(&mut self, fields: Fields<'_>) -> Option<Type> {
+        if let Some(node) = fields.get("as") {
+            self.report_idle_keys(fields, &["type"], "beside `as`", "remove one of the two");
+            let parse =
+                |text: &str| if text == "blob" { Ok(Type::Blob) } else { Err("`as` can only be `blob`".into()) };
+            return self.problems.parsed(node, "for anything else, give `type`", parse);
+        }
+        let node = fields.get("type")?;
+        let ty = self.read_type(node);
+        if ty != Type::Blob && ty.has_blob() {
+            self.refuse_named_blob(node.span);
+        }
+        Some(ty)
     }
 
     /// The arguments of the request under `node`.
@@ -93,25 +112,11 @@ impl Checker<'_> {
     /// A query, a form or headers: a map whose values are scalars, or lists of them.
     fn pairs(&mut self, node: &Node, key: &str, site: &Site) -> Expr {
         let Typed { expr, ty } = self.structured(node, site);
-        let is_flat = |ty: &Type| !matches!(ty.without_option(), Type::Record(_) | Type::List(_) | Type::Tuple(_));
         match ty.without_option() {
             Type::Json if !matches!(&expr, Expr::Constant(value) if !value.is_null()) => {}
             Type::Record(fields) => {
                 for (name, ty) in fields.iter() {
-                    let item = if let Type::List(item) = ty.without_option() { item } else { ty };
-                    let span = node.get(name).map_or(node.span, |value| value.span);
-                    if !is_flat(item) {
-                        let message = format!("a value in `{key}` cannot be {}", ty.quoted());
-                        self.problems.add(
-                            Code::TypeMismatch,
-                            span,
-                            message,
-                            "make text of it, as with `json.encode(…)`",
-                        );
-                    } else if key == "headers" && !is_token(name) {
-                        let message = format!("{} is not a header name", quote(name));
-                        self.problems.add(Code::InvalidValue, span, message, "use letters, digits and `-`");
-                    }
+                    self.check_pair(key, name, ty, node.get(name).map_or(node.span, |value| value.span));
                 }
             }
             _ => {
@@ -121,6 +126,23 @@ impl Checker<'_> {
         as_written(expr, node)
     }
 
+    /// The entry `name` of the map under `key`.
+    fn check_pair(&mut self, key: &str, name: &str, ty: &Type, span: Span) {
+        let item = if let Type::List(item) = ty.without_option() { item } else { ty };
+        if matches!(item.without_option(), Type::Record(_) | Type::List(_) | Type::Tuple(_) | Type::Blob) {
+            let message = format!("a value in `{key}` cannot be {}", ty.quoted());
+            let help = if ty.has_blob() {
+                "send it as `body`, or as a field of `multipart`"
+            } else {
+                "make text of it, as with `json.encode(…)`"
+            };
+            self.problems.add(Code::TypeMismatch, span, message, help);
+        } else if key == "headers" && !is_token(name) {
+            let message = format!("{} is not a header name", quote(name));
+            self.problems.add(Code::InvalidValue, span, message, "use letters, digits and `-`");
+        }
+    }
+
     fn request_body(&mut self, fields: Fields<'_>, http: &HttpCall, site: &Site) -> Option<(&'static str, Expr)> {
         let mut given = BODY_KEYS.into_iter().filter_map(|key| Some((key, fields.get(key)?)));
         let (key, node) = given.next()?;
@@ -128,7 +150,7 @@ impl Checker<'_> {
             return self.problems.invalid(
                 fields.span(second),
                 "a request has one body",
-                "give `json`, `form` or `body`",
+                "give `json`, `form`, `multipart` or `body`",
             );
         }
         if http.is_read() {
@@ -138,17 +160,47 @@ impl Checker<'_> {
         Some(match key {
             "json" => (key, self.expr(node, &Type::Json, site)),
             "form" => (key, self.pairs(node, key, site)),
-            _ => self.text_or_bytes(node, site),
+            "multipart" => (key, self.multipart(node, site)),
+            _ => self.raw_body(node, site),
         })
     }
 
-    fn text_or_bytes(&mut self, node: &Node, site: &Site) -> (&'static str, Expr) {
+    /// The type of each field says whether it is text or files, so that no JSON can pass for a blob.
+    fn multipart(&mut self, node: &Node, site: &Site) -> Expr {
+        let map = |entries: Vec<(&str, Expr)>| {
+            Expr::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
+        };
+        let mut parts = Vec::new();
+        for entry in self.problems.map(Some(node)) {
+            let value = &entry.value;
+            let is_named_file = |node: &Node| node.get("content").is_some();
+            let has_named_files = matches!(&value.kind, Kind::List(items) if items.iter().any(is_named_file));
+            let files = if has_named_files || is_named_file(value) {
+                self.files(value, site)
+            } else {
+                let Typed { expr, ty } = self.structured(value, site);
+                if !ty.has_blob() || !is_files(&ty) {
+                    self.check_pair("multipart", &entry.key, &ty, value.span);
+                    parts.push(map(vec![("text", map(vec![(&entry.key, as_written(expr, value))]))]));
+                    continue;
+                }
+                expr
+            };
+            parts.push(map(vec![("name", Expr::Constant(entry.key.as_str().into())), ("files", files)]));
+        }
+        Expr::List(parts)
+    }
+
+    fn raw_body(&mut self, node: &Node, site: &Site) -> (&'static str, Expr) {
         if let Some(text) = node.as_str().filter(|text| !text.contains(['{', '}'])) {
             return ("body", Expr::Constant(text.into()));
         }
         let Typed { expr, ty } = self.structured(node, site);
+        if ty == Type::Blob {
+            return (BLOB_KEY, expr);
+        }
         if ty != Type::Bytes && (!ty.fits(&Type::String) || matches!(expr, Expr::Map(_))) {
-            let message = format!("`body` is text or bytes, and this is {}", ty.quoted());
+            let message = format!("`body` is text, bytes or a blob, and this is {}", ty.quoted());
             self.problems.add(Code::TypeMismatch, node.span, message, "put it under `json` or `form`");
         }
         (if ty == Type::Bytes { BYTES_KEY } else { "body" }, expr)

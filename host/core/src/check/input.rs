@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Checker;
+use crate::blob::handles_in;
 use crate::diagnostic::{Code, Problems, Span};
 use crate::document::{self, Kind, Node};
 use crate::flow::{Defaults, FieldDefault};
@@ -83,6 +84,10 @@ impl Checker<'_> {
             return self.problems.invalid(span, "this default cannot be read", help);
         };
         match conform(&literal.to_literal(&ty), &ty) {
+            Ok(value) if !handles_in(&value, &ty).is_empty() => {
+                self.refuse_named_blob(span);
+                None
+            }
             Ok(value) => {
                 let replaces_null = !matches!(ty, Type::Json | Type::Option(_));
                 Some((ty, Some(FieldDefault::Value { value, replaces_null })))

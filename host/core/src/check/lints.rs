@@ -183,6 +183,8 @@ impl Linter<'_> {
 /// A defect does not count, since it parks the run.
 fn can_fail_run(step: &Step) -> bool {
     match &step.kind {
+        // A file with a bad header fails the whole step.
+        Kind::FanOut(_, fan_out) if fan_out.rows.is_some() && step.on_error.is_none() => true,
         Kind::FanOut(call, _) if matches!(call.callee, Callee::Mail) => false,
         Kind::FanOut(_, fan_out) if fan_out.tolerance == Some(Tolerance::ALL) => false,
         Kind::Call(call) | Kind::FanOut(call, _) => {

@@ -11,18 +11,22 @@ impl Checker<'_> {
     /// The arguments of the step's call.
     pub(super) fn mail(&mut self, step: Fields<'_>, site: &Site) -> Option<Expr> {
         self.check_mail_is_granted(step.span("notify"));
-        let fields =
-            self.fields_by_format(step.get("notify")?, &["to", "subject", "body"], &["html", "cc", "replyTo"])?;
+        let fields = self.fields_by_format(
+            step.get("notify")?,
+            &["to", "subject", "body"],
+            &["html", "cc", "replyTo", "attachments"],
+        )?;
         let required: &[&str] = if fields.has("html") { &["to", "subject"] } else { &["to", "subject", "body"] };
         for key in required {
             self.problems.required(fields, key);
         }
         let mut args = Vec::new();
-        for key in ["to", "cc", "replyTo", "subject", "body", "html"] {
+        for key in ["to", "cc", "replyTo", "subject", "body", "html", "attachments"] {
             let Some(node) = fields.get(key) else { continue };
             let value = match key {
                 "subject" | "body" => self.printed(node, Escaping::None, site),
                 "html" => self.printed(node, Escaping::Markup, site),
+                "attachments" => self.files(node, site),
                 _ => self.recipients(node, site),
             };
             args.push((key.to_owned(), value));

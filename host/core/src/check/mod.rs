@@ -4,6 +4,7 @@
 //! noting which values it needs, and last follows every path through the whole.
 
 mod allow;
+mod blobs;
 mod call;
 mod choose;
 mod declare;

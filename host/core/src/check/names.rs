@@ -55,6 +55,10 @@ impl NamesAt<'_> {
                 Some(ty) => start(Root::Record, Type::record([(*field, ty.clone())]), 1),
                 None => missing("is never set", suggest_or_subtract(field, checker.record.keys())),
             },
+            ["item", ..] if self.site.walks_blob && self.site.undoing.is_some() => missing(
+                "is rows of a blob, which the run does not keep for a compensation",
+                "let the step return what undoing it needs, and read that from its output",
+            ),
             ["item", ..] => match &self.site.item {
                 Some(ty) => start(Root::Item, ty.clone(), 1),
                 None => missing(

@@ -1,6 +1,7 @@
 //! The second pass: builds each kind of step.
 
 use super::Checker;
+use super::blobs::type_of_item;
 use super::declare::{Declared, Zone};
 use super::expr::{Place, Site, Typed};
 use super::format::Format;
@@ -155,16 +156,22 @@ impl<'a> Checker<'a> {
     }
 
     fn fan_out(&mut self, node: &Node, fields: Fields<'a>, site: &mut Site) -> FanOut {
-        let list = self.typed_expr(node, &Type::List(Type::Json.into()), site);
-        let item = match &list.ty {
-            Type::List(item) => (**item).clone(),
-            _ => Type::Json,
+        site.walks_blob = node.get("lines").is_some() || node.get("csv").is_some();
+        let (list, rows, item) = if site.walks_blob {
+            match self.rows(node, site) {
+                Some((blob, format)) => (blob, Some(format.clone()), type_of_item(&format)),
+                None => (Expr::List(Vec::new()), None, Type::Json),
+            }
+        } else {
+            let Typed { expr, ty } = self.typed_expr(node, &Type::List(Type::Json.into()), site);
+            (expr, None, if let Type::List(item) = &ty { (**item).clone() } else { Type::Json })
         };
         let on_failed = fields.get("onNotifyFailed").and_then(|node| self.flow_for_failed_sends(node, &item));
         site.item = Some(item);
         let concurrency = fields.get("concurrency").and_then(|node| self.problems.count(node, 1..=MAX_CONCURRENCY));
         FanOut {
-            list: list.expr,
+            list,
+            rows,
             concurrency: concurrency.unwrap_or(DEFAULT_CONCURRENCY) as usize,
             tolerance: self.problems.optional(fields, "tolerate", read_tolerance),
             outcome: self.declared[site.step()].sets.first().map(|field| field.to_string()),

@@ -9,6 +9,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::Checker;
+use crate::blob::handles_in;
 use crate::diagnostic::{Code, Problems};
 use crate::document::{Fields, Node};
 use crate::flow::{Cron, JetStream, Overlap, Trigger};
@@ -76,10 +77,14 @@ impl Checker<'_> {
         };
         let expression = fields.get("cron")?.as_str()?.trim().to_owned();
         let cron = Cron { id: cron_id(fields), expression, schedule: schedule?, zone, input, overlap, catch_up };
-        if let Err(why) = conform(&self.input_defaults.fill(&cron.input_at(Timestamp::UNIX_EPOCH)), &self.input) {
-            let message = format!("this trigger's input does not fit the flow: {why}");
-            let help = "give it under `input`; \"{tick}\" is the tick's time";
-            problems.add(Code::TypeMismatch, fields.span("input"), message, help);
+        match conform(&self.input_defaults.fill(&cron.input_at(Timestamp::UNIX_EPOCH)), &self.input) {
+            Ok(input) if !handles_in(&input, &self.input).is_empty() => self.refuse_named_blob(fields.span("input")),
+            Ok(_) => {}
+            Err(why) => {
+                let message = format!("this trigger's input does not fit the flow: {why}");
+                let help = "give it under `input`; \"{tick}\" is the tick's time";
+                problems.add(Code::TypeMismatch, fields.span("input"), message, help);
+            }
         }
         Some(cron)
     }

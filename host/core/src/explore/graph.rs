@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::effect::Class;
 use crate::flow::expr::Expr;
+use crate::flow::rows::RowSyntax;
 use crate::flow::{Callee, FallbackSource, Flow, Kind, Rule, Step, Target, Test, Wait};
 use crate::policy::{Narrower, Policy};
 use crate::text::named_enum;
@@ -112,7 +113,13 @@ fn notes(step: &Step) -> Vec<String> {
         _ => {}
     }
     match &step.kind {
-        Kind::FanOut(_, fan_out) => notes.extend(fan_out.tolerance.map(|tolerance| format!("tolerates {tolerance}"))),
+        Kind::FanOut(_, fan_out) => {
+            if let Some(format) = &fan_out.rows {
+                let rows = if format.syntax == RowSyntax::Lines { "lines" } else { "CSV rows" };
+                notes.push(format!("{rows} of a blob, {} at a time", format.batch.unwrap_or(1)));
+            }
+            notes.extend(fan_out.tolerance.map(|tolerance| format!("tolerates {tolerance}")));
+        }
         Kind::Parallel { fails_fast: true, .. } => notes.push("fails fast".into()),
         _ => {}
     }

@@ -364,6 +364,7 @@ impl State {
         self.yielded = advance.again;
         for command in advance.commands {
             match command {
+                Command::ReadBatch(..) => unreachable!("a run without values has no blob"),
                 Command::Abort(id) => self.in_flight.retain(|spec| spec.id != id),
                 Command::Attempt(spec) => {
                     // One that is stopped before its write ends like one whose write fails.

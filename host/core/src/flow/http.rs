@@ -17,8 +17,10 @@ pub struct HttpCall {
     pub output: Type,
 }
 
-/// The keys that give a request's body. In the arguments, a `body` of the type `list<u8>` is under [`BYTES_KEY`].
-pub const BODY_KEYS: [&str; 3] = ["json", "form", "body"];
+/// The keys that give a request's body. In the arguments, a `body` of the type `list<u8>` is under [`BYTES_KEY`] and a blob
+/// under [`BLOB_KEY`]. `multipart` is there a list of maps, each with `text`, a form, or else `name` and `files`.
+pub const BODY_KEYS: [&str; 4] = ["json", "form", "body", "multipart"];
+pub const BLOB_KEY: &str = "blob";
 pub const BYTES_KEY: &str = "bytes";
 
 impl HttpCall {
@@ -34,6 +36,11 @@ impl HttpCall {
     pub(crate) fn giving_only_body(self) -> Self {
         let output = self.output.find_part("body").cloned().unwrap_or(Type::Json);
         Self { gives_only_body: true, output, ..self }
+    }
+
+    /// Whether the answer's body is stored as a blob.
+    pub fn keeps_blob(&self) -> bool {
+        self.body_type == Some(Type::Blob)
     }
 
     pub fn is_read(&self) -> bool {

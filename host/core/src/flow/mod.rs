@@ -6,6 +6,7 @@ pub mod expr;
 pub mod hook;
 pub mod http;
 mod retry;
+pub mod rows;
 mod trigger;
 
 use std::collections::{BTreeMap, HashMap};
@@ -239,7 +240,9 @@ impl Route {
 /// `forEach`.
 #[derive(Debug)]
 pub struct FanOut {
+    /// With `rows`, this gives a blob.
     pub list: Expr,
+    pub rows: Option<Arc<rows::RowFormat>>,
     pub concurrency: usize,
     pub tolerance: Option<Tolerance>,
     /// The record field for the results of a `notify`.

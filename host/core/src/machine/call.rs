@@ -10,7 +10,10 @@ use std::time::Duration;
 use super::state::{Compensation, Frame, Outcome, Phase, Stage};
 use super::walk::{Progress, Success, Walk, WalkContext};
 use super::{AttemptId, AttemptSpec, Command, Urgency};
+use crate::blob::handles_in;
 use crate::failure::{Failure, FailureClass};
+use crate::flow::Kind;
+use crate::flow::rows::{Batch, RowFormat};
 use crate::flow::{Call, Callee, FallbackSource, Flow, Step};
 use crate::history::{self, StepStatus};
 use crate::json::Json;
@@ -47,6 +50,12 @@ impl<'a> CallSite<'a> {
             Purpose::Compensation(_) => None,
         }
     }
+
+    /// Its step's, if that is a fan-out over a blob.
+    pub(super) fn row_format(&self) -> Option<&'a Arc<RowFormat>> {
+        let Kind::FanOut(_, fan_out) = &self.step()?.kind else { return None };
+        fan_out.rows.as_ref()
+    }
 }
 
 impl Walk<'_> {
@@ -70,8 +79,10 @@ impl Walk<'_> {
                 self.park_for_crash_loop(task.visit.id.clone());
                 Break(Progress::Pending)
             }
-            Phase::Ready if task.falling_back => self.start_fallback(site),
-            Phase::Ready => self.start_attempt(site, child),
+            Phase::Ready => {
+                self.await_rows(id, site.row_format())?;
+                if self.task(id).falling_back { self.start_fallback(site) } else { self.start_attempt(site, child) }
+            }
             Phase::Waiting if stopping => Break(self.cancel(id)),
             Phase::Waiting => {
                 if task.visit.next_attempt_at.is_some_and(|time| !self.is_due(time)) {
@@ -119,14 +130,15 @@ impl Walk<'_> {
 
     fn start_attempt(&mut self, site: CallSite<'_>, child: &mut Option<Box<Frame>>) -> ControlFlow<Progress> {
         let CallSite { task: id, call, context, .. } = site;
-        // A retry has the arguments of the first attempt.
+        let batch = self.task(id).batch.as_deref().and_then(Batch::summary);
+        // A retry has the arguments of the first attempt. Those with a blob's rows are not kept, but made again.
         let args = match self.task(id).visit.with.clone() {
-            Some(args) => args,
-            None => self.arguments(site)?,
+            Some(args) if batch.is_none() => args,
+            _ => self.arguments(site)?,
         };
         let task = self.task_mut(id);
         task.built = task.built.max(args.built_weight());
-        task.visit.with = Some(args.clone());
+        task.visit.with = Some(batch.unwrap_or_else(|| args.clone()));
         task.writes_in_attempt = 0;
         if let Callee::Function(export) = &call.callee {
             task.visit.digest = Some(export.signature.digest.clone());
@@ -235,6 +247,12 @@ impl Walk<'_> {
         outcome: Outcome,
         child: &mut Option<Box<Frame>>,
     ) -> ControlFlow<Progress> {
+        // A child flow's blobs are its run's already.
+        if let Ok(output) = &outcome.result
+            && (self.task(site.task).falling_back || !matches!(site.call.callee, Callee::Flow { .. }))
+        {
+            self.machine.outbox.hold(handles_in(output, site.call.callee.output()));
+        }
         let task = self.task_mut(site.task);
         task.must_rerun = false;
         if task.falling_back {

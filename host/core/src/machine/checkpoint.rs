@@ -1,11 +1,13 @@
 //! A run's state to and from the store.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::batches::Read;
 use super::footprint::{RowSizes, Writes};
 use super::state::{Head, ROOT_FRAME, Tables};
 use super::{Machine, Outbox, Parked, Spawn, Urgency};
@@ -48,6 +50,8 @@ pub struct Checkpoint {
     pub contents: Vec<Content>,
     /// The large values that its documents name, as they are in memory.
     pub values: Vec<(Digest, Json)>,
+    /// The blobs that the run comes to hold, each with the size that its handle states.
+    pub blobs: BTreeSet<(Digest, u64)>,
     pub sizes: RowSizes,
 }
 
@@ -67,6 +71,8 @@ pub struct Savepoint {
     wake: Option<Timestamp>,
     retired: usize,
     spawns: usize,
+    blobs: usize,
+    reads: BTreeMap<u64, Read>,
     urgency: Urgency,
     growth: u64,
 }
@@ -116,6 +122,7 @@ impl Machine {
             compensations,
             contents: contents.into_iter().map(|(digest, text)| Content { digest, text }).collect(),
             values,
+            blobs: self.outbox.blobs.iter().map(|blob| (*blob.hash(), blob.size())).collect(),
             sizes: self.footprint.plan(writes),
         })
     }
@@ -176,7 +183,7 @@ impl Machine {
 
     /// Roughly the memory that it takes, but for the large values that it has committed.
     pub fn weight(&self) -> u64 {
-        HEAD_WEIGHT + self.tables_weight + self.outbox.growth
+        HEAD_WEIGHT + self.tables_weight + self.outbox.growth + self.weight_of_rows()
     }
 
     /// Valid until the next commit.
@@ -192,6 +199,8 @@ impl Machine {
             wake: self.wake,
             retired: self.outbox.retired.len(),
             spawns: self.outbox.spawns.len(),
+            blobs: self.outbox.blobs.len(),
+            reads: self.reads.clone(),
             urgency: self.outbox.urgency,
             growth: self.outbox.growth,
         }
@@ -208,6 +217,8 @@ impl Machine {
         self.wake = to.wake;
         self.outbox.retired.truncate(to.retired);
         self.outbox.spawns.truncate(to.spawns);
+        self.outbox.blobs.truncate(to.blobs);
+        self.reads = to.reads;
         self.outbox.urgency = to.urgency;
         self.outbox.growth = to.growth;
     }

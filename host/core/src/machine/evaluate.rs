@@ -7,6 +7,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::call::{CallSite, Purpose};
 use super::walk::{Progress, Walk, WalkContext};
+use crate::blob::Blob;
 use crate::expression::{Root, Scope};
 use crate::failure::Failure;
 use crate::flow::expr::{Expr, Rendering, render_fields};
@@ -17,7 +18,7 @@ use crate::units::show_size;
 use crate::value;
 
 impl Walk<'_> {
-    fn is_exploring(&self) -> bool {
+    pub(super) fn is_exploring(&self) -> bool {
         self.machine.explorer.is_some()
     }
 
@@ -26,7 +27,9 @@ impl Walk<'_> {
         let CallSite { task, call, purpose, context } = site;
         let limit = self.env.policy.limits.gathered();
         let args = match purpose {
-            Purpose::Step(_) if self.is_exploring() => return self.explore_arguments(task, &call.with),
+            Purpose::Step(_) if self.is_exploring() => {
+                return self.explore_arguments(task, &call.with, site.row_format().is_some());
+            }
             Purpose::Step(step) if step.compensate.is_some() && self.machine.head.undo_bytes > limit => {
                 let message =
                     format!("the arguments of the run's compensations are above the limit of {}", show_size(limit));
@@ -84,6 +87,21 @@ impl Walk<'_> {
         let list = self.or_fail(task, list)?;
         let length = list.as_array().map_or(0, <[Json]>::len);
         Continue((list, fan_out.tolerance.map_or(0, |tolerance| tolerance.of(length))))
+    }
+
+    /// The blob that a fan-out walks. If there is none, the task fails.
+    pub(super) fn fan_out_blob(
+        &mut self,
+        task: u64,
+        fan_out: &FanOut,
+        context: &WalkContext<'_>,
+    ) -> ControlFlow<Progress, Blob> {
+        let handle = self.render(&fan_out.list, context);
+        let handle = self.or_fail(task, handle)?;
+        match Blob::from_json(&handle) {
+            Ok(blob) => Continue(blob),
+            Err(why) => Break(self.fail(task, Failure::permanent("type-mismatch", why))),
+        }
     }
 
     /// What a step that calls nothing comes to.

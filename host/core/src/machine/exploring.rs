@@ -12,8 +12,10 @@ use jiff::Timestamp;
 use super::Machine;
 use super::state::{Cursor, Ending, Frame, Phase, ROOT_FRAME, Work};
 use super::walk::{Progress, Walk};
+use crate::blob::BLOB_MISSING;
 use crate::failure::Failure;
 use crate::flow::expr::Expr;
+use crate::flow::rows::INVALID_ROW;
 use crate::flow::{FanOut, Kind, Target, Tolerance, Wait};
 use crate::json::Json;
 
@@ -56,6 +58,13 @@ impl<T> Options<T> {
     fn add(&mut self, description: impl Into<String>, result: Result<T, Failure>) {
         self.descriptions.push(description.into());
         self.results.push(result);
+    }
+
+    fn add_unreadable_rows_if(&mut self, is_possible: bool) {
+        if is_possible {
+            self.add("has a bad row", Err(Failure::permanent(INVALID_ROW, "a row cannot be read")));
+            self.add("has lost its blob", Err(Failure::defect(BLOB_MISSING, "the blob is missing")));
+        }
     }
 
     fn add_invalid_value_if(&mut self, is_possible: bool) {
@@ -109,10 +118,11 @@ impl Walk<'_> {
     }
 
     /// Stands in for making a call's arguments.
-    pub(super) fn explore_arguments(&mut self, task: u64, with: &Expr) -> ControlFlow<Progress, Json> {
+    pub(super) fn explore_arguments(&mut self, task: u64, with: &Expr, has_rows: bool) -> ControlFlow<Progress, Json> {
         let mut options = Options::new();
         options.add("", Ok(Json::Null));
         options.add_invalid_value_if(with.can_fail());
+        options.add_unreadable_rows_if(has_rows);
         self.ask(task, options)
     }
 
@@ -134,6 +144,7 @@ impl Walk<'_> {
             }
         }
         options.add_invalid_value_if(fan_out.list.can_fail());
+        options.add_unreadable_rows_if(fan_out.rows.is_some());
         self.ask(task, options)
     }
 

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 
+use super::batches::Rest;
 use super::call::CallSite;
 use super::cursor::error_value;
 use super::state::{Frame, Items, Phase, Task, Work};
 use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
 use super::{Spawn, Urgency};
 use crate::failure::{Failure, FailureClass};
+use crate::flow::Tolerance;
+use crate::flow::rows::{Batch, Position, RowFormat};
 use crate::flow::{Call, Callee, FanOut, Handling, Step};
 use crate::history::StepStatus;
 use crate::json::Json;
@@ -37,7 +41,7 @@ impl Walk<'_> {
         self.advance_items(items, step, call, fan_out, context)
     }
 
-    /// Makes the list. The step's own entry in the history, `id`, becomes that of the first item.
+    /// Makes the list, or reads the first batch. The step's own entry in the history, `id`, becomes that of the first item.
     fn begin_items(&mut self, id: u64, fan_out: &FanOut, context: &WalkContext<'_>) -> ControlFlow<Progress, Items> {
         if matches!(self.task(id).phase, Phase::Settled) {
             return Break(self.settled_progress(id));
@@ -45,16 +49,59 @@ impl Walk<'_> {
         if context.stopping {
             return Break(self.cancel(id));
         }
-        let (list, tolerated) = self.fan_out_list(id, fan_out, context)?;
-        if list.as_array().is_some_and(|items| items.is_empty()) {
-            self.succeed(id, list);
+        let (is_empty, tolerated) = match &fan_out.rows {
+            Some(format) if !self.is_exploring() => self.read_first_batch(id, fan_out, format, context)?,
+            _ => {
+                let (list, tolerated) = self.fan_out_list(id, fan_out, context)?;
+                let is_empty = list.as_array().is_some_and(|items| items.is_empty());
+                if !is_empty {
+                    self.machine.tables.lists.insert(id, list);
+                }
+                (is_empty, tolerated)
+            }
+        };
+        if is_empty {
+            self.succeed(id, Vec::<Json>::new().into());
             return Break(self.finish_fan_out(Vec::new(), fan_out, context));
         }
-        self.machine.tables.lists.insert(id, list);
-        let visit = &mut self.task_mut(id).visit;
-        visit.item = Some(0);
-        let children = BTreeMap::new();
-        Continue(Items { first: id, visit: visit.visit, started: 1, active: vec![id], bytes: 0, tolerated, children })
+        let task = self.task_mut(id);
+        task.visit.item = Some(0);
+        Continue(Items {
+            first: id,
+            visit: task.visit.visit,
+            started: 1,
+            active: vec![id],
+            bytes: 0,
+            tolerated,
+            children: BTreeMap::new(),
+            rest: task.batch.as_deref().map(Rest::after),
+        })
+    }
+
+    /// Says whether the blob has no rows, and how many of its items may fail.
+    fn read_first_batch(
+        &mut self,
+        id: u64,
+        fan_out: &FanOut,
+        format: &Arc<RowFormat>,
+        context: &WalkContext<'_>,
+    ) -> ControlFlow<Progress, (bool, u64)> {
+        let batch = match &self.task(id).batch {
+            Some(batch) => Batch::clone(batch),
+            None => {
+                let batch = Batch::unread(self.fan_out_blob(id, fan_out, context)?, Position::START);
+                self.task_mut(id).batch = Some(batch.clone().into());
+                batch
+            }
+        };
+        let needs_count = matches!(fan_out.tolerance, Some(share @ Tolerance::Share(1..)) if share != Tolerance::ALL);
+        let rows = self.read_batch(id, batch, format, needs_count)?;
+        let tolerated = match fan_out.tolerance {
+            None => 0,
+            Some(Tolerance::ALL) => u64::MAX,
+            Some(tolerance) => tolerance.of(rows.count.unwrap_or(0) as usize),
+        };
+        Continue((rows.extent.rows == 0, tolerated))
     }
 
     fn advance_items(
@@ -78,7 +125,7 @@ impl Walk<'_> {
             // Those under way come first, so that a failure among them holds new ones back.
             if position == items.active.len() {
                 let under_way = items.active.len() - failures.len();
-                let has_room = items.started < list.len() as u64 && under_way < fan_out.concurrency && built <= limit;
+                let has_room = items.has_next(list.len()) && under_way < fan_out.concurrency && built <= limit;
                 let failures_that_hold_back = if matches!(call.callee, Callee::Mail) { MAX_MAILS_IN_DOUBT } else { 1 };
                 let is_held_back = failures.len() >= failures_that_hold_back;
                 if !has_room || is_held_back || context.stopping {
@@ -93,9 +140,18 @@ impl Walk<'_> {
             let index = self.task(id).visit.item.unwrap_or(0);
             let tolerated = Handling::of(if items.tolerated > 0 { FailureClass::ALL } else { &[] });
             let handled = context.handled.or(tolerated);
-            let item_context = WalkContext { item: list.get(index as usize), handled, ..*context };
+            if let Some(Rest::Unknown) = items.rest
+                && index + 1 == items.started
+            {
+                items.rest = self.task(id).batch.as_deref().map(Rest::after);
+            }
+            let rows = self.machine.rows_of(id).cloned();
+            let item_context = WalkContext { item: rows.as_ref().or(list.get(index as usize)), handled, ..*context };
             let site = CallSite::of_step(id, step, call, &item_context);
+            let is_unread = self.task(id).batch.as_ref().is_some_and(|batch| batch.extent.is_none());
             let progress = match call.callee {
+                // No later item can be found without it, so its failure is never taken as its result.
+                _ if is_unread => self.advance_call(site, &mut None),
                 Callee::Mail => self.advance_mail_item(site, fan_out),
                 _ => self.advance_item(site, items, fan_out),
             };
@@ -119,7 +175,7 @@ impl Walk<'_> {
                 Progress::Failed(failed) => failures.push(failed),
                 Progress::Pending => {
                     any_pending = true;
-                    built += self.task(id).built;
+                    built += self.task(id).built + rows.as_ref().map_or(0, Json::weight);
                 }
                 Progress::Stopped => any_stopped = true,
             }
@@ -129,7 +185,7 @@ impl Walk<'_> {
             Progress::Pending
         } else if let Some(failed) = StepFailure::worst(failures) {
             Progress::Failed(failed)
-        } else if any_stopped || items.started < list.len() as u64 {
+        } else if any_stopped || items.has_next(list.len()) {
             Progress::Stopped
         } else {
             let results = self.machine.tables.results.remove_range(items.result_keys());
@@ -138,7 +194,12 @@ impl Walk<'_> {
     }
 
     fn start_item(&mut self, items: &mut Items, step: &Step, call: &Call, context: &WalkContext<'_>) {
-        let id = self.add_task(Task::new(context.label(&step.id), items.visit, Some(items.started)));
+        let mut task = Task::new(context.label(&step.id), items.visit, Some(items.started));
+        if let Some(Rest::Next(batch)) = items.rest.take() {
+            task.batch = Some(batch);
+            items.rest = Some(Rest::Unknown);
+        }
+        let id = self.add_task(task);
         items.started += 1;
         items.active.push(id);
         let limit = self.env.policy.limits.gathered();
@@ -186,6 +247,7 @@ impl Walk<'_> {
     fn advance_mail_item(&mut self, site: CallSite<'_>, fan_out: &FanOut) -> Progress {
         let CallSite { task: id, call, context, .. } = site;
         if matches!(self.task(id).phase, Phase::Ready)
+            && context.item.is_some()
             && self.render(&call.with, context).is_ok_and(|mail| has_empty_recipients(&mail))
         {
             return self.succeed(id, "skipped".into());

@@ -5,6 +5,7 @@
 //! and says what to commit and which attempts to start. Walking again changes nothing, so a cancel, a
 //! timer and a restart need no code path of their own: each alters the state, and the next walk follows.
 
+mod batches;
 mod call;
 mod checkpoint;
 mod condition;
@@ -44,8 +45,10 @@ pub use self::resolve::Verdict;
 pub use self::state::KeyOwner;
 use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
 use self::walk::{Parked, Progress, Walk, WalkContext};
+use crate::blob::{Blob, handles_in};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::expr::LongWork;
+use crate::flow::rows::BatchRequest;
 use crate::flow::{Callee, Flow};
 use crate::history::{Attempt, RunStatus};
 use crate::json::Json;
@@ -54,6 +57,8 @@ use crate::trace::TraceContext;
 
 /// A run commits once it has gathered this much, which bounds both its commits and what nobody is charged for.
 const MAX_UNCOMMITTED: u64 = 512 << 10;
+/// What holding one more blob counts for in that.
+const HOLD_WEIGHT: u64 = 1 << 10;
 
 /// The world outside the run, at one moment.
 #[derive(Debug, Clone, Copy)]
@@ -119,6 +124,8 @@ pub enum Command {
     Attempt(Arc<AttemptSpec>),
     /// The attempt's outcome is no longer wanted, and it has begun no outside write.
     Abort(AttemptId),
+    /// To be answered with [`Machine::batch_was_read`].
+    ReadBatch(AttemptId, Box<BatchRequest>),
 }
 
 /// One attempt to make.
@@ -228,6 +235,8 @@ pub struct Machine {
     flow: Option<Arc<Flow>>,
     /// By frame, the flows that have had steps added.
     grown: BTreeMap<u64, Arc<Flow>>,
+    /// By task.
+    reads: BTreeMap<u64, batches::Read>,
     outbox: Outbox,
     footprint: Footprint,
     /// As of the last commit.
@@ -248,6 +257,8 @@ struct Outbox {
     /// Tasks that can no longer change, and have left the state for the history.
     retired: Vec<(u64, Box<Task>)>,
     spawns: Vec<Spawn>,
+    /// The handles that have come into the run, whose blobs it is to hold.
+    blobs: Vec<Blob>,
     urgency: Urgency,
     /// Roughly the memory that the run has gathered since its last commit.
     growth: u64,
@@ -264,7 +275,7 @@ pub enum Spawn {
 
 impl Outbox {
     fn new() -> Self {
-        Self { retired: Vec::new(), spawns: Vec::new(), urgency: Urgency::Eventually, growth: 0 }
+        Self { retired: Vec::new(), spawns: Vec::new(), blobs: Vec::new(), urgency: Urgency::Eventually, growth: 0 }
     }
 
     fn grow(&mut self, bytes: u64) {
@@ -272,6 +283,11 @@ impl Outbox {
         if self.growth >= MAX_UNCOMMITTED {
             self.raise_urgency(Urgency::Now);
         }
+    }
+
+    fn hold(&mut self, blobs: Vec<Blob>) {
+        self.grow(HOLD_WEIGHT * blobs.len() as u64);
+        self.blobs.extend(blobs);
     }
 
     fn raise_urgency(&mut self, urgency: Urgency) {
@@ -286,10 +302,12 @@ impl Machine {
         let mut tables = Tables::default();
         let input = input.into();
         let input_weight = input.weight();
+        let blobs = if refusal.is_some() { Vec::new() } else { handles_in(&input, &flow.input) };
         let root = Frame::open(ROOT_FRAME, &flow, input, &mut tables, now);
         let head = Head::new(flow.name.clone(), start, root, now);
         let mut machine = Self { flow: Some(flow), ..Self::unbound(head, tables) };
         machine.outbox.grow(input_weight);
+        machine.outbox.hold(blobs);
         if refusal.is_some() {
             machine.head.status = RunStatus::Failed;
             machine.head.error = refusal;
@@ -306,6 +324,7 @@ impl Machine {
             tables,
             flow: None,
             grown: BTreeMap::new(),
+            reads: BTreeMap::new(),
             outbox: Outbox::new(),
             footprint: Footprint::default(),
             tables_weight: 0,

@@ -3,6 +3,7 @@
 use super::operations::{Rejection, StepRef, conflict};
 use super::state::{Outcome, Phase, Task};
 use super::{Env, Machine, Storage};
+use crate::blob::handles_in;
 use crate::json::Json;
 use crate::text::{quote, suggest};
 use crate::types::Type;
@@ -28,7 +29,7 @@ impl Machine {
         wait: Option<&StepRef>,
         env: &Env<'_>,
     ) -> Result<String, Rejection> {
-        let payload = self.conform_payload(name, payload)?;
+        let payload = self.admit_payload(name, payload)?;
         match wait {
             None => self.queue_signal(name, payload, env)?,
             Some(wait) => {
@@ -42,7 +43,11 @@ impl Machine {
 
     pub(super) fn signal_by_link(&mut self, token: &str, payload: &Json, env: &Env<'_>) -> Result<String, Rejection> {
         let (name, _) = self.open_link(token).map_err(|state| Rejection::NotFound(state.describe().into()))?;
-        let payload = self.conform_payload(&name, payload)?;
+        let blobs_before = self.outbox.blobs.len();
+        let payload = self.admit_payload(&name, payload)?;
+        if self.outbox.blobs.len() > blobs_before {
+            return Err(Rejection::Invalid("a link cannot give a blob; send this signal with a token".into()));
+        }
         match self.tables.signals.get(&name).and_then(|mailbox| mailbox.link_owner) {
             Some(owner) => self.answer_wait(owner, payload),
             None => self.queue_signal(&name, payload, env)?,
@@ -62,14 +67,17 @@ impl Machine {
         self.tables.signals.get_mut(name)?.queue.pop_front()
     }
 
-    fn conform_payload(&self, name: &str, payload: &Json) -> Result<Json, Rejection> {
+    /// The payload in its canonical form. The run holds its blobs from here on.
+    fn admit_payload(&mut self, name: &str, payload: &Json) -> Result<Json, Rejection> {
         let Some((_, ty)) = self.signals().find(|(known, _)| *known == name) else {
             let help = suggest(name, self.signals().map(|(known, _)| known));
             return Err(Rejection::NotFound(format!("the flow waits for no signal {}; {help}", quote(name))));
         };
         self.ensure_unfinished()?;
-        value::conform(payload, ty)
-            .map_err(|why| Rejection::Invalid(format!("the payload does not fit signal `{name}`: {why}")))
+        let payload = value::conform(payload, ty)
+            .map_err(|why| Rejection::Invalid(format!("the payload does not fit signal `{name}`: {why}")))?;
+        self.outbox.hold(handles_in(&payload, ty));
+        Ok(payload)
     }
 
     fn answer_wait(&mut self, id: u64, payload: Json) {

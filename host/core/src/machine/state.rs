@@ -8,8 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::Start;
+use super::batches::Rest;
 use super::table::{Rows, Table};
 use crate::failure::{Failure, FailureClass};
+use crate::flow::rows::Batch;
 use crate::flow::{Addition, Flow, Target};
 use crate::history::{Action, Attempt, ExactVisit, RunStatus, StepStatus, Unsettled};
 use crate::json::{Json, Object};
@@ -301,9 +303,17 @@ pub(super) struct Items {
     /// By task, the frames of the active items that are child flows.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub children: BTreeMap<u64, Box<Frame>>,
+    /// There if it walks a blob, and so has no list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rest: Option<Rest>,
 }
 
 impl Items {
+    /// Whether a further item is known to follow. `listed` is the length of its list.
+    pub(super) fn has_next(&self, listed: usize) -> bool {
+        self.started < listed as u64 || matches!(self.rest, Some(Rest::Next(_)))
+    }
+
     /// Where its results are in [`Tables::results`].
     pub(super) fn result_keys(&self) -> Range<(u64, u64)> {
         (self.first, 0)..(self.first + 1, 0)
@@ -354,6 +364,9 @@ pub(super) struct Task {
     /// Whether its step's `if` has held. That is asked once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub condition_held: bool,
+    /// Where its rows are, if it is an item of a fan-out over a blob.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Box<Batch>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -432,6 +445,7 @@ impl Task {
             awaits: None,
             built: 0,
             condition_held: false,
+            batch: None,
         })
     }
 

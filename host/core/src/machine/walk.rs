@@ -325,6 +325,7 @@ impl<'a> Walk<'a> {
     /// The outside writes that the task began are listed as unsettled.
     fn settle_without_output(&mut self, id: u64, status: StepStatus) -> Progress {
         self.task_mut(id).enter(Phase::Settled, status, None);
+        self.machine.reads.remove(&id);
         self.machine.list_unsettled_writes(id);
         self.settled_progress(id)
     }
@@ -344,6 +345,7 @@ impl<'a> Walk<'a> {
     /// Moves a task that can no longer change out of the state.
     pub(super) fn retire(&mut self, id: u64) {
         let Some(mut task) = self.machine.tables.tasks.remove(&id) else { return };
+        self.machine.reads.remove(&id);
         if task.visit.status == StepStatus::Parked {
             task.visit.status = StepStatus::Failed;
         }

@@ -72,6 +72,7 @@ pub struct Limits {
     pub working_memory: u64,
     pub storage: u64,
     pub component: u64,
+    pub blob: u64,
     pub keep: Duration,
     /// `None` keeps failed runs for ever.
     pub keep_failed: Option<Duration>,
@@ -91,6 +92,7 @@ impl Default for Limits {
             working_memory: 256 << 20,
             storage: 10 << 30,
             component: 100 << 20,
+            blob: 1 << 30,
             keep: Duration::from_secs(30 * 86_400),
             keep_failed: None,
             rate: None,

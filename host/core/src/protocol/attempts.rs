@@ -46,6 +46,11 @@ impl<R> Protocol<R> {
                 Command::Attempt(spec) => {
                     self.start_attempt(InFlightAttempt { spec, has_written: false, conflicts: None }, step);
                 }
+                Command::ReadBatch(id, request) => {
+                    if self.drain.is_none() {
+                        step.actions.push(Action::ReadBatch(id, request));
+                    }
+                }
                 Command::Abort(id) => {
                     if self.attempts.remove(&id).is_some() {
                         step.actions.push(Action::AbortAttempt(id));

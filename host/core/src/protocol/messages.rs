@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use super::keys::Claims;
 use super::request::{CacheEntry, CommitRequest};
+use crate::flow::rows::{BatchRequest, BatchResult};
 use crate::history::{ExactVisit, RunStatus};
 use crate::kv::Transaction;
 use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection, Requester};
@@ -17,6 +18,8 @@ use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection
 #[derive(Debug, Clone)]
 pub enum Input<R> {
     AttemptFinished(AttemptId, Box<AttemptOutcome>),
+    /// The answer to an [`Action::ReadBatch`].
+    BatchRead(AttemptId, Box<BatchResult>),
     /// An attempt wants to write outside. It is released once that intent is on disk.
     Intent(AttemptId, OutsideWrite, R),
     /// An intended write never left the host.
@@ -64,7 +67,7 @@ pub enum CommitOutcome {
     },
     /// Another host has taken the run. Nothing was written.
     Fenced,
-    /// The store will never take this commit: it is damaged, or another run has the idempotency key.
+    /// The store will never take this commit: it is damaged, another run has the idempotency key, or a blob is not there.
     Refused,
     /// The answer was lost, so the commit may or may not be on disk.
     Unknown,
@@ -92,6 +95,8 @@ pub enum Action<R> {
     StartAttempt(AttemptStart),
     /// The attempt has begun no outside write, and its result is no longer wanted.
     AbortAttempt(AttemptId),
+    /// Reads rows of a blob. It changes nothing, so the run may be let go without its answer.
+    ReadBatch(AttemptId, Box<BatchRequest>),
     /// Lets the attempt that sent an intent or a flush go on.
     Release(R),
     /// Answers an operation.

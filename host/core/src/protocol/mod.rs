@@ -189,7 +189,8 @@ impl<R> Protocol<R> {
             return self.advance(step);
         }
         let waits_in_memory = next_timer.is_some_and(|wait| wait < SHORT_WAIT || self.waits == Waits::InMemory);
-        if self.attempts.is_empty() && !waits_in_memory {
+        let awaits_rows = self.drain.is_none() && self.machine.is_reading_batch();
+        if self.attempts.is_empty() && !waits_in_memory && !awaits_rows {
             return self.leave(step);
         }
         let next_commit = self.uncommitted.due_in(step.now.instant);
@@ -199,6 +200,10 @@ impl<R> Protocol<R> {
     fn handle(&mut self, input: Input<R>, step: &mut Step<'_, R>) -> Next {
         match input {
             Input::AttemptFinished(id, outcome) => self.finish_attempt(id, outcome, step),
+            Input::BatchRead(id, result) => {
+                self.machine.batch_was_read(id, *result);
+                self.advance(step)
+            }
             Input::Intent(id, write, waiter) => self.intend(id, write, waiter, step),
             Input::Withdrawal(id, write) => self.withdraw(id, write, step),
             Input::Flush(waiter) => {

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::history::RunStatus;
+use crate::json::Digest;
 use crate::kv::Transaction;
 use crate::machine::{AttemptId, Checkpoint, Machine, Spawn};
 
@@ -23,6 +24,8 @@ pub struct CacheEntry {
     pub key: [u8; 32],
     pub output: String,
     pub expires: Timestamp,
+    /// Those that the output names. They are kept for as long as the entry.
+    pub blobs: Vec<Digest>,
 }
 
 /// A run as the store has it.

@@ -135,6 +135,8 @@ export class Annotations {
         return fields && keys ? { record: fields.filter(([field]) => keys.includes(field) === (name === "Pick")) } : "json";
       case "Uint8Array":
         return "bytes";
+      case "Blob":
+        return "blob";
       case "Date":
         return "date";
       default:

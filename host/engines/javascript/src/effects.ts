@@ -1,6 +1,7 @@
 // The modules that a script imports from the host. stepbox.d.ts describes them.
 
-import { fetchThrough, type Response } from "./fetch";
+import { Blob, BlobWriter, fromHandle, type Handle, toAttachment, toHandle } from "./blob";
+import { downloadThrough, fetchThrough, type Response } from "./fetch";
 import { Failure, perform, performWithBytes, toBytes } from "./host";
 import { native } from "./native";
 import { stringify } from "./values";
@@ -31,6 +32,7 @@ const failing = (failureClass: Failure["class"]) => (code: string, message: stri
 
 /** `stepbox`, which is pure. */
 export const PURE = {
+  BlobWriter,
   Failure,
   temporary: failing("temporary"),
   permanent: failing("permanent"),
@@ -63,19 +65,24 @@ export const EFFECTS: Record<string, object> = {
       return typeof delta === "number" && Number.isSafeInteger(Number(sum)) ? Number(sum) : BigInt(sum);
     },
   },
-  "http-read": { fetch: fetchThrough(new Set(["http-read"])) },
-  "http-write": { fetch: fetchThrough(new Set(["http-write"])) },
+  "http-read": { fetch: fetchThrough(new Set(["http-read"])), download: downloadThrough(new Set(["http-read"])) },
+  "http-write": { fetch: fetchThrough(new Set(["http-write"])), download: downloadThrough(new Set(["http-write"])) },
   "files-read": {
     readBytes,
+    readBlob: (path: string) => fromHandle(perform<Handle>("files-read.read-blob", path)),
     read: (path: string) => new TextDecoder().decode(readBytes(path)),
     entries: (directory: string) => perform<string[]>("files-read.entries", directory),
   },
   "files-write": {
-    write: (path: string, contents: unknown) => void performWithBytes("files-write.write", [path], toBytes(contents)),
+    write(path: string, contents: unknown): void {
+      if (contents instanceof Blob) perform("files-write.write-blob", path, toHandle(contents));
+      else performWithBytes("files-write.write", [path], toBytes(contents));
+    },
     remove: (path: string) => void perform("files-write.remove", path),
   },
   mail: {
-    send: (to: string | string[], subject: string, body: string) => void perform("mail.send", [to].flat(), subject, body),
+    send: (to: string | string[], subject: string, body: string, attachments: Blob[] = []) =>
+      void perform("mail.send", [to].flat(), subject, body, attachments.map(toAttachment)),
   },
   secrets: { get: (name: string) => perform<string>("secrets.get", name) },
   stages: { append: (steps: object[]) => void perform("stages.append", stringify(steps)) },

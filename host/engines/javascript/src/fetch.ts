@@ -1,5 +1,7 @@
-// `fetch` and its classes. The host makes the whole exchange in one call, so there are no streams.
+// `fetch` and its classes. The host makes the whole exchange in one call.
 
+import type { ReadableStream } from "web-streams-polyfill";
+import { Blob, FormData, fromHandle, type Handle, toAttachment, toHandle } from "./blob";
 import { Failure, performWithBytes, toBytes } from "./host";
 import { native, notOffered } from "./native";
 
@@ -70,7 +72,8 @@ const CONTENT = Symbol("content");
 
 class Message {
   readonly headers: Headers;
-  readonly [CONTENT]?: Uint8Array;
+  readonly [CONTENT]?: Uint8Array | Blob | FormData;
+  #stream?: ReadableStream<Uint8Array>;
   bodyUsed = false;
 
   constructor(body: unknown, headers?: HeadersInit) {
@@ -78,22 +81,29 @@ class Message {
     if (body === null || body === undefined) return;
     const isForm = body instanceof URLSearchParams;
     if (Object.getPrototypeOf(body) === Object.prototype) throw new TypeError("a body is no object: use `JSON.stringify`");
-    this[CONTENT] = toBytes(isForm ? String(body) : body);
+    this[CONTENT] = body instanceof Blob || body instanceof FormData ? body : toBytes(isForm ? String(body) : body);
     if ((isForm || typeof body === "string") && !this.headers.has("content-type")) {
       this.headers.set("content-type", `${isForm ? "application/x-www-form-urlencoded" : "text/plain"};charset=UTF-8`);
     }
   }
 
-  /** Packages test it, and cancel it when they are done. */
-  get body(): object | null {
-    const refuse = () => notOffered("a body as a stream");
-    const readers = { getReader: refuse, pipeTo: refuse, pipeThrough: refuse, tee: refuse, [Symbol.asyncIterator]: refuse };
-    return this[CONTENT] ? { cancel: async () => {}, ...readers } : null;
+  #asBlob(): Blob {
+    const content = this[CONTENT];
+    if (content instanceof FormData) notOffered("reading a `FormData` as bytes");
+    const type = this.headers.get("content-type") ?? (content instanceof Blob ? content.type : "");
+    return new Blob(content ? [content] : [], { type });
+  }
+
+  get body(): ReadableStream<Uint8Array> | null {
+    if (!this[CONTENT]) return null;
+    this.#stream ??= this.#asBlob().stream();
+    return this.#stream;
   }
 
   async bytes(): Promise<Uint8Array> {
     this.bodyUsed = true;
-    return this[CONTENT]?.slice() ?? new Uint8Array();
+    const content = this[CONTENT];
+    return content instanceof Uint8Array ? content.slice() : this.#asBlob().bytes();
   }
 
   async arrayBuffer(): Promise<ArrayBufferLike> {
@@ -108,12 +118,13 @@ class Message {
     return JSON.parse(await this.text());
   }
 
-  blob(): never {
-    notOffered("`Blob`");
+  async blob(): Promise<Blob> {
+    this.bodyUsed = true;
+    return this.#asBlob();
   }
 
   formData(): never {
-    notOffered("`FormData`");
+    notOffered("reading a body as `FormData`");
   }
 }
 
@@ -179,10 +190,10 @@ export class Response extends Message {
   }
 }
 
-function operationFor(method: string, effects: Set<string>): string {
+function effectFor(method: string, effects: Set<string>): string {
   const isRead = method === "GET" || method === "HEAD";
-  if (isRead && effects.has("http-read")) return "http-read.send";
-  if (effects.has("http-write")) return "http-write.send";
+  if (isRead && effects.has("http-read")) return "http-read";
+  if (effects.has("http-write")) return "http-write";
   const line = `import { fetch } from "stepbox:http-${isRead ? "read" : "write"}"`;
   throw new Failure("defect", "denied", `to send a ${method}, the script needs the line \`${line}\``);
 }
@@ -191,11 +202,26 @@ const MAX_REDIRECTS = 5;
 /** Any other header may hold a credential, so a redirect does not take it to another origin. */
 const HARMLESS_HEADERS = /^(accept(-encoding|-language)?|(if-)?range|content-(type|encoding|language))$/;
 
-function send(request: Request, effects: Set<string>): Response {
+/** The body as the host takes it, unless it is bytes. */
+function storedContent(content?: Uint8Array | Blob | FormData): object | undefined {
+  if (content instanceof Blob) return toHandle(content);
+  if (!(content instanceof FormData)) return undefined;
+  return [...content].map(([name, value]) => [name, typeof value === "string" ? value.toWellFormed() : toAttachment(value)]);
+}
+
+function send(request: Request, effects: Set<string>, operation: "send" | "download"): Response {
   request.signal?.throwIfAborted();
-  const args = [request.method, request.url, [...request.headers]];
-  const [head, body] = performWithBytes<ResponseInit>(operationFor(request.method, effects), args, request[CONTENT]);
-  return Object.assign(new Response(body, head), { url: request.url });
+  const content = request[CONTENT];
+  const effect = effectFor(request.method, effects);
+  const args = [request.method, request.url, [...request.headers], storedContent(content)];
+  const bytes = content instanceof Uint8Array ? content : undefined;
+  const [head, body] = performWithBytes<ResponseInit & { blob?: Handle }>(`${effect}.${operation}`, args, bytes);
+  return Object.assign(new Response(head.blob ? fromHandle(head.blob) : body, head), { url: request.url });
+}
+
+/** As `fetch`, but the host stores the answer's body as a blob, and follows redirects itself. */
+export function downloadThrough(effects: Set<string>) {
+  return async (input: string | URL | Request, init?: RequestInit): Promise<Response> => send(new Request(input, init), effects, "download");
 }
 
 /** The request that a redirect asks for. */
@@ -214,7 +240,7 @@ export function fetchThrough(effects: Set<string>) {
   return async function fetch(input: string | URL | Request, init?: RequestInit): Promise<Response> {
     let request = new Request(input, init);
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
-      const response = Object.assign(send(request, effects), { redirected: redirects > 0 });
+      const response = Object.assign(send(request, effects, "send"), { redirected: redirects > 0 });
       const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");
       if (!location || request.redirect === "manual") return response;
       if (request.redirect === "error") throw new TypeError("the request was redirected");

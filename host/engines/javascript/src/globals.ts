@@ -6,7 +6,9 @@ import "core-js/stable/structured-clone";
 import "./encoding";
 import "./intl";
 import { Event, EventTarget } from "event-target-shim";
+import { ReadableStream, TransformStream, WritableStream } from "web-streams-polyfill";
 import { AbortController, AbortSignal } from "./abort";
+import { Blob, File, FormData } from "./blob";
 import { console } from "./console";
 import { CryptoKey, crypto } from "./crypto";
 import { fetchThrough, Headers, Request, Response } from "./fetch";
@@ -21,12 +23,18 @@ defineAll(globalThis, {
   ...TIMERS,
   AbortController,
   AbortSignal,
+  Blob,
   CryptoKey,
   Event,
   EventTarget,
+  File,
+  FormData,
   Headers,
+  ReadableStream,
   Request,
   Response,
+  TransformStream,
+  WritableStream,
   console,
   crypto,
   fetch: fetchThrough(importedEffects),

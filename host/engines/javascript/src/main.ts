@@ -10,14 +10,15 @@ import { ENGINE, read, resolve, useModulesOf } from "./modules";
 import { native } from "./native";
 import type { Signature } from "./signatures";
 import { Refusal, Sources } from "./sources";
-import { forHost, fromJson, parse, stringify } from "./values";
+import { forHost, fromJson, hasBlob, parse, stringify } from "./values";
 
 interface Export extends Signature {
   keys: string[];
+  returnsBlobs: boolean;
   run: CallableFunction;
 }
 
-const NODE_GLOBALS = /^(require|module|exports|process|Buffer|__dirname|Blob|FormData|ReadableStream) is not defined/;
+const NODE_GLOBALS = /^(require|module|exports|process|Buffer|__dirname) is not defined/;
 
 /** By their names in flows. */
 const functions = new Map<string, Export>();
@@ -69,7 +70,7 @@ function load(program: Program): object[] {
     const signature = signatures.get(exported) ?? "it is not declared in the script's own files; export a function that calls it";
     if (typeof signature === "string") return [{ name, notCallable: signature }];
     const keys = signature.params.map(([param]) => kebabCase(param));
-    functions.set(name, { ...signature, keys, run });
+    functions.set(name, { ...signature, keys, returnsBlobs: hasBlob(signature.output), run });
     const params = signature.params.map(([, type], position) => [keys[position], forHost(type)]);
     return [{ name, params, output: forHost(signature.output) }];
   });
@@ -77,7 +78,7 @@ function load(program: Program): object[] {
 
 function call(name: string, json: string): string {
   try {
-    const { params, keys, takesObject, output, run } = functions.get(name) as Export;
+    const { params, keys, takesObject, output, returnsBlobs, run } = functions.get(name) as Export;
     const given = parse(json);
     const args: unknown[] = [];
     for (let position = 0; position < keys.length; position++) {
@@ -85,7 +86,7 @@ function call(name: string, json: string): string {
     }
     const result = takesObject ? run(Object.fromEntries(params.map(([name], position) => [name, args[position]]))) : run(...args);
     const settled = settle(result);
-    return output === "unit" ? "null" : stringify(settled);
+    return output === "unit" ? "null" : stringify(settled, returnsBlobs);
   } catch (thrown) {
     throw stringify(failureOf(thrown));
   }

@@ -1,5 +1,6 @@
 // Types of parameters and results, and values to and from their JSON.
 
+import { Blob, fromHandle, type Handle, toHandle } from "./blob";
 import { Response } from "./fetch";
 
 /**
@@ -87,6 +88,8 @@ function primitiveFromJson(value: unknown, type: string): unknown {
       return Number(value);
     case "bytes":
       return Uint8Array.fromBase64(value as string);
+    case "blob":
+      return fromHandle(value as Handle);
     case "date":
       return dateFromJson(value as string);
     default:
@@ -105,12 +108,25 @@ function toJson(this: Record<string, unknown>, key: string, value: unknown): unk
   if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
   if (Symbol.iterator in value) return [...(value as Iterable<unknown>)];
   if (Symbol.asyncIterator in value || value instanceof Response) throw new TypeError("the result holds something that must be read first");
+  if (value instanceof Blob) throw new TypeError("the result holds a `Blob`, which the function's return type must name, in TypeScript");
   if (value instanceof Promise) throw new TypeError("the result holds a promise: `await` it");
   if (value instanceof Error) return { ...value, name: value.name, message: value.message };
   return value;
 }
 
-export function stringify(value: unknown): string {
+/** Whether the host finds a blob in a value of this type. Only there is one kept. */
+export function hasBlob(type: Type): boolean {
+  if (typeof type === "string") return type === "blob";
+  if ("map" in type || "dictionary" in type || "enum" in type) return false;
+  if ("record" in type) return type.record.some(([, field]) => hasBlob(field));
+  return ("tuple" in type ? type.tuple : Object.values(type)).some(hasBlob);
+}
+
+function toJsonWithBlobs(this: Record<string, unknown>, key: string, value: unknown): unknown {
+  return value instanceof Blob ? toHandle(value) : toJson.call(this, key, value);
+}
+
+export function stringify(value: unknown, withBlobs = false): string {
   if (Number.isFinite(value) || typeof value === "boolean") return `${value}`;
-  return JSON.stringify(value, toJson) ?? "null";
+  return JSON.stringify(value, withBlobs ? toJsonWithBlobs : toJson) ?? "null";
 }

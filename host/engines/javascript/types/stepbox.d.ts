@@ -39,6 +39,14 @@ declare module "stepbox" {
   /** Throws for a status of 400 or above: temporarily for 408, 409, 425, 429 and 5xx, honouring `Retry-After`. */
   export function checkStatus(response: Response): Response;
 
+  /** Makes a blob in pieces, without holding it in memory. `new WritableStream(writer)` writes to it. */
+  export class BlobWriter {
+    constructor(type?: string);
+    write(content: string | Uint8Array | Blob): void;
+    finish(): Blob;
+    abort(): void;
+  }
+
   export const context: {
     runId(): string;
     step(): string;
@@ -69,30 +77,35 @@ declare module "stepbox:kv-write" {
 /** GET and HEAD, where the policy allows. Class: reads. */
 declare module "stepbox:http-read" {
   export const fetch: typeof globalThis.fetch;
+  /** As `fetch`, but the host stores the answer's body, so that its `blob()` can be of any size. */
+  export const download: typeof globalThis.fetch;
 }
 
 /** Any method, where the policy allows. Class: writes. */
 declare module "stepbox:http-write" {
   export const fetch: typeof globalThis.fetch;
+  /** As `fetch`, but the host stores the answer's body, so that its `blob()` can be of any size. */
+  export const download: typeof globalThis.fetch;
 }
 
 /** Files under the tenant's mounts, named `mount/relative/path`. Class: reads. */
 declare module "stepbox:files-read" {
   export function read(path: string): string;
   export function readBytes(path: string): Uint8Array;
+  export function readBlob(path: string): Blob;
   export function entries(directory: string): string[];
 }
 
 /** Class: writes. */
 declare module "stepbox:files-write" {
   /** Replaces the file atomically. */
-  export function write(path: string, contents: string | Uint8Array): void;
+  export function write(path: string, contents: string | Uint8Array | Blob): void;
   export function remove(path: string): void;
 }
 
 /** Mail through the tenant's SMTP relay. Class: writes. */
 declare module "stepbox:mail" {
-  export function send(to: string | string[], subject: string, body: string): void;
+  export function send(to: string | string[], subject: string, body: string, attachments?: File[]): void;
 }
 
 /** The secrets that the tenant's policy marks as readable. Class: reads. */

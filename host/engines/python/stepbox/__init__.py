@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Annotated, Literal, Protocol
 
 from . import context
+from ._blobs import Blob, BlobWriter
 
-__all__ = ["Failure", "check_status", "context", "defect", "permanent", "temporary"]
+__all__ = ["Blob", "BlobWriter", "Failure", "check_status", "context", "defect", "permanent", "temporary"]
 
 # `int` is an `s64`, and `float` an `f64`.
 u8 = Annotated[int, "stepbox:u8"]

@@ -12,6 +12,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from stepbox._blobs import Blob, from_handle
+
 
 def _unchanged(value: Any) -> Any:
     return value
@@ -33,6 +35,7 @@ _PLAIN: dict[object, Form] = {
     float: Form("f64", float),
     str: Form("string"),
     bytes: Form("bytes", base64.b64decode),
+    Blob: Form("blob", from_handle),
     datetime.datetime: Form("string", datetime.datetime.fromisoformat),
     datetime.date: Form("string", datetime.date.fromisoformat),
     decimal.Decimal: Form("string", decimal.Decimal),
@@ -47,6 +50,18 @@ def optional(form: Form) -> Form:
     if isinstance(form.type, dict) and "option" in form.type:
         return form
     return Form({"option": form.type}, lambda value: None if value is None else form.read(value))
+
+
+def has_blob(flow_type: Any) -> bool:
+    """Whether the host finds a blob in a value of this type. Only there is one kept."""
+    match flow_type:
+        case {"list": item} | {"option": item}:
+            return has_blob(item)
+        case {"tuple": items}:
+            return any(map(has_blob, items))
+        case {"record": fields}:
+            return any(has_blob(field) for _name, field in fields)
+    return bool(flow_type == "blob")
 
 
 def form_of(annotation: Any) -> Form:

@@ -16,7 +16,9 @@ from collections.abc import Callable, Iterable, Mapping
 from types import CoroutineType, ModuleType
 from typing import Any, NamedTuple
 
-from .annotations import JSON, Form, form_of, optional
+from stepbox._blobs import Blob, BlobWriter, to_handle
+
+from .annotations import JSON, Form, form_of, has_blob, optional
 
 _WORD_BREAK = re.compile(r"(?<=[a-z\d])(?=[A-Z])|_+")
 _SCALARS = frozenset([int, bool, str, type(None)])
@@ -28,16 +30,22 @@ def _kebab_case(name: str) -> str:
     return _WORD_BREAK.sub("-", name).strip("-").lower() or name
 
 
-def _to_json(value: Any) -> object:
+def _to_json(value: Any, with_blobs: bool) -> object:
     if type(value) in _SCALARS:
         return value
     match value:
         case enum.Enum():
-            return _to_json(value.value)
+            return _to_json(value.value, with_blobs)
         case float() if not math.isfinite(value):
             return json.dumps(value)
         case str() | int() | float():
             return value
+        case Blob() if with_blobs:
+            return to_handle(value)
+        case Blob():
+            raise TypeError("the result holds a `Blob`, which the function's return annotation must name")
+        case BlobWriter():
+            raise TypeError("the result holds a `BlobWriter`: return its `finish()`")
         case bytes() | bytearray():
             return base64.b64encode(value).decode()
         case datetime.date() | datetime.time():
@@ -45,13 +53,13 @@ def _to_json(value: Any) -> object:
         case decimal.Decimal() | uuid.UUID():
             return str(value)
         case Mapping():
-            return {_to_json(key): _to_json(item) for key, item in value.items()}
+            return {_to_json(key, with_blobs): _to_json(item, with_blobs) for key, item in value.items()}
         case tuple() if hasattr(value, "_fields"):
-            return _to_json(dict(zip(value._fields, value, strict=True)))
+            return _to_json(dict(zip(value._fields, value, strict=True)), with_blobs)
         case _ if dataclasses.is_dataclass(value):
-            return {field.name: _to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
+            return _to_json({field.name: getattr(value, field.name) for field in dataclasses.fields(value)}, with_blobs)
         case Iterable():
-            return [_to_json(item) for item in value]
+            return [_to_json(item, with_blobs) for item in value]
     raise TypeError(f"the result holds a `{type(value).__name__}`, which has no JSON form")
 
 
@@ -102,7 +110,7 @@ class Function:
             result = asyncio.run(result)
         if type(result) is int:
             return repr(result)
-        text = _encode(_to_json(result))
+        text = _encode(_to_json(result, has_blob(self.output.type)))
         return text if text.isascii() else text.encode(errors="replace").decode()
 
 

@@ -27,7 +27,8 @@ def _operation_for(method: str) -> str:
 def send(request: Request) -> Response:
     operation = _operation_for(request.method)
     try:
-        head, body = perform_with_bytes(operation, [request.method, request.url, request.headers], request.body)
+        args: list[object] = [request.method, request.url, request.headers, None]
+        head, body = perform_with_bytes(operation, args, request.body)
     except Failure as failure:
         if failure.kind != "temporary":
             raise

@@ -68,9 +68,9 @@ impl Host {
         Ok(metrics.encode())
     }
 
-    /// Writes a consistent copy of the store, components included, to a new file. Runs go on meanwhile.
+    /// Writes a consistent copy of the store, components and blobs included, to a new file. Runs go on meanwhile.
     pub async fn backup(&self, file: impl AsRef<Path>) -> Result<()> {
-        self.0.env.store.backup(file.as_ref()).await.map_err(Error::store)
+        self.0.env.store.backup(file.as_ref(), &self.0.env.objects).await.map_err(Error::store)
     }
 
     /// Stops without leaving anything in doubt: attempts that have begun an outside write finish, within their

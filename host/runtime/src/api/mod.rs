@@ -1,6 +1,7 @@
 //! The library's public types. They are handles on the parts, and hold no state of their own.
 
 pub(crate) mod attention;
+pub(crate) mod blobs;
 pub(crate) mod builder;
 pub(crate) mod components;
 pub(crate) mod delete;

@@ -1,16 +1,21 @@
 //! What an attempt under way asks of its run and of the store.
 
 use std::sync::Arc;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
 use stepbox_core::effect::Isolation;
 use stepbox_core::failure::Failure;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
 use stepbox_core::machine::AttemptSpec;
 use stepbox_core::protocol::{AttemptStart, OutsideWrite, intent_holds};
 use stepbox_sandbox::AttemptHost;
+use stepbox_sandbox::BlobHost;
 
+use super::blobs::AttemptBlobs;
 use super::contract::{Aborted, RunLink};
+use crate::account::memory::Reservation;
 use crate::account::{SMALL, cpu};
 use crate::env::TenantEnv;
 use crate::kv::Keys;
@@ -42,6 +47,9 @@ pub(super) struct RunningAttempt {
     has_unflushed_writes: AtomicBool,
     has_unflushed_outputs: AtomicBool,
     has_written: AtomicBool,
+    /// Made on first use.
+    blobs: OnceLock<AttemptBlobs>,
+    memory: Mutex<Option<Reservation>>,
 }
 
 /// An intent that the run has been told of. It is withdrawn on drop, unless its write has begun.
@@ -96,6 +104,14 @@ impl AttemptHost for RunningAttempt {
         self.parts.before_handling(bytes).await;
     }
 
+    fn hold_memory(&self, bytes: u64) {
+        *self.memory.lock() = Some(self.parts.env.account.memory.charge(None, bytes));
+    }
+
+    fn blobs(&self) -> Option<&dyn BlobHost> {
+        Some(self.blobs.get_or_init(|| AttemptBlobs::new(self.run.blobs.clone())))
+    }
+
     async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {
         let store = self.parts.env.store();
         let write = self.masked_write(effect, target);
@@ -125,7 +141,14 @@ impl RunningAttempt {
             has_unflushed_writes: start.has_unflushed_writes.into(),
             has_unflushed_outputs: start.has_unflushed_outputs.into(),
             has_written: false.into(),
+            blobs: OnceLock::new(),
+            memory: Mutex::default(),
         }
+    }
+
+    /// Why a blob that it needed could not be read.
+    pub(super) fn blob_fault(&self) -> Option<&Failure> {
+        self.blobs.get()?.fault.get()
     }
 
     /// Whether it has begun an outside write.

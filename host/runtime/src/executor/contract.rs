@@ -7,6 +7,7 @@ use stepbox_core::machine::{AttemptId, AttemptResult};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, Input, OutsideWrite};
 use tokio::sync::{mpsc, oneshot};
 
+use super::blobs::RunBlobs;
 use crate::account::memory::Reservation;
 use crate::error::Result;
 use crate::kv::ConflictLock;
@@ -51,6 +52,7 @@ pub(crate) struct RunLink {
     pub run_id: Arc<str>,
     pub attempt: AttemptId,
     pub mailbox: Mailbox,
+    pub blobs: Arc<RunBlobs>,
 }
 
 impl RunLink {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use sha2::{Digest, Sha256};
+use stepbox_core::blob::handles_in;
 use stepbox_core::check;
 use stepbox_core::diagnostic::Severity;
 use stepbox_core::effect::{EffectKind, Isolation};
@@ -130,7 +131,8 @@ impl SandboxExecutor {
         }
         let cache = match (cache_key, spec.cache, &result.result) {
             (Some(key), Some(keep), Ok(output)) if attempt.has_room() => {
-                Some(CacheEntry { key, output: output.to_string(), expires: after(env.clock().now(), keep) })
+                let blobs = handles_in(output, spec.callee.output()).iter().map(|blob| *blob.hash()).collect();
+                Some(CacheEntry { key, output: output.to_string(), expires: after(env.clock().now(), keep), blobs })
             }
             _ => None,
         };
@@ -167,6 +169,11 @@ impl SandboxExecutor {
             let began = clock.instant();
             let mut outcome = self.call(attempt, target).await?;
 
+            if let Some(fault) = attempt.blob_fault() {
+                outcome.result = Err(fault.clone());
+                outcome.kv = Transaction::default();
+                outcome.added = None;
+            }
             let timed_out = outcome.cut_short && outcome.result.as_ref().is_err_and(|why| why.code == "timeout");
             if timed_out && !attempt.has_written() && self.parts.outages.any_since(began) {
                 // The store may have taken its time, and it has done nothing.

@@ -1,16 +1,25 @@
 //! The tasks that make one run's attempts.
 
 use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 use std::time::Instant;
 
 use futures_util::FutureExt;
+use stepbox_core::failure::Failure;
+use stepbox_core::flow::rows::BatchRequest;
 use stepbox_core::machine::AttemptId;
 use stepbox_core::protocol::AttemptStart;
+use stepbox_core::protocol::Input;
 use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 use tracing::{Instrument, Span};
 
 use super::context::RunContext;
+use crate::executor::blobs::RunBlobs;
+use crate::executor::contract::Mailbox;
 use crate::executor::contract::{FinishedAttempt, Message, RunLink};
 use crate::kv::ConflictLock;
 
@@ -21,6 +30,8 @@ pub(super) struct AttemptTasks {
     under_way: HashMap<AttemptId, Option<AbortHandle>>,
     /// Of attempts that have finished, until their keys are committed.
     conflict_locks: HashMap<AttemptId, ConflictLock>,
+    /// Dropping it aborts them.
+    reads: JoinSet<()>,
 }
 
 impl AttemptTasks {
@@ -48,6 +59,20 @@ impl AttemptTasks {
         let cpu = runs.env.account.cpu.clone();
         let task = tokio::spawn(async move { report(cpu.pace(used, Box::pin(attempt)).await) });
         self.under_way.insert(id, Some(task.abort_handle()));
+    }
+
+    /// Reads a batch, which comes to the run as a message.
+    pub(super) fn read_batch(&mut self, id: AttemptId, request: BatchRequest, blobs: Arc<RunBlobs>, mailbox: Mailbox) {
+        while self.reads.try_join_next().is_some() {}
+        let cpu = blobs.blobs.env.account.cpu.clone();
+        let read = async move {
+            let read = AssertUnwindSafe(blobs.batches.read(&blobs.blobs, request)).catch_unwind().await;
+            let panicked =
+                |_| Err(Failure::defect("host-error", "the host panicked while it read a blob; its log has the cause"));
+            // Without a driver, nobody wants the rows.
+            let _ = mailbox.send(Message::Input(Input::BatchRead(id, read.unwrap_or_else(panicked).into())));
+        };
+        self.reads.spawn(async move { cpu.pace(Duration::ZERO, Box::pin(read)).await });
     }
 
     pub(super) fn abort(&mut self, id: AttemptId) {

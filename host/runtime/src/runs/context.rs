@@ -11,6 +11,7 @@ use super::alarm::Alarm;
 use super::degraded::DegradedSteps;
 use super::live::LiveRuns;
 use crate::account::memory::Lane;
+use crate::blobs::storage::Blobs;
 use crate::catalog::deploy::Catalog;
 use crate::catalog::flows::LoadedFlow;
 use crate::env::TenantEnv;
@@ -43,6 +44,10 @@ impl RunContext {
         let id = self.env.host.next_run_id(now);
         let start = Start { id: id.to_string(), version: flow.version.version, seed: rand::random(), ..start };
         (id, Machine::start(flow.flow.clone(), input, start, now))
+    }
+
+    pub(super) fn blobs(&self) -> Blobs {
+        Blobs { env: self.env.clone(), quotas: self.quotas.clone(), outages: Some(self.outages.clone()) }
     }
 
     /// Whether one more run may be held in memory. Without a scheduler, none could wait in the store for memory.

@@ -30,6 +30,7 @@ use crate::account::cpu::{self, SLICE};
 use crate::account::memory::Lane;
 use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
+use crate::executor::blobs::RunBlobs;
 use crate::executor::contract::{Message, Reply, RunLink};
 use crate::retry::Backoff;
 use crate::settings::Mode;
@@ -99,6 +100,7 @@ struct Driver {
     committer: Committer,
     publisher: Publisher,
     residence: Residence,
+    blobs: Arc<RunBlobs>,
     has_seen_shutdown: bool,
     /// Why the last commit failed, if it did.
     commit_error: Option<CommitError>,
@@ -116,6 +118,7 @@ impl Driver {
             publisher: Publisher::new(&runs, id, protocol.machine()),
             committer: Committer::new(id, flow),
             residence: Residence::new(&runs.env, &protocol),
+            blobs: Arc::new(RunBlobs::new(runs.blobs())),
             runs,
             attempts: AttemptTasks::default(),
             inbox,
@@ -223,6 +226,9 @@ impl Driver {
             Action::Publish(commit) => self.publisher.publish(&self.runs, self.protocol.machine(), commit),
             Action::StartAttempt(start) => self.start_attempt(start),
             Action::AbortAttempt(id) => self.attempts.abort(id),
+            Action::ReadBatch(id, request) => {
+                self.attempts.read_batch(id, *request, self.blobs.clone(), self.inbox.sender.clone());
+            }
             Action::Release(reply) => answer(reply, Ok(())),
             Action::Reply(reply, result) => answer(reply, result.map_err(|error| self.operation_error(error))),
         }
@@ -231,7 +237,8 @@ impl Driver {
     fn start_attempt(&mut self, start: AttemptStart) {
         let span = self.publisher.spans.attempt(&start.spec);
         let run_id = self.protocol.machine().id().into();
-        let link = RunLink { run_id, attempt: start.spec.id, mailbox: self.inbox.sender.clone() };
+        let link =
+            RunLink { run_id, attempt: start.spec.id, mailbox: self.inbox.sender.clone(), blobs: self.blobs.clone() };
         self.attempts.start(&self.runs, start, link, span);
     }
 
@@ -270,6 +277,7 @@ impl Driver {
         }
         match error {
             CommitError::Store(error) if !error.is_outage() => Err(Error::store(error)),
+            CommitError::BlobIsMissing { .. } => Err(Error::commit(error)),
             // A scheduler takes it up again, on this host or another.
             _ => Ok(()),
         }

@@ -96,6 +96,7 @@ async fn park_unreadable(
         compensations: Vec::new(),
         contents: Vec::new(),
         values: Vec::new(),
+        blobs: Default::default(),
         sizes: Default::default(),
     };
     Ok(Some((status, checkpoint)))

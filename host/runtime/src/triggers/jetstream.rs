@@ -9,11 +9,13 @@ use async_nats::jetstream::{AckKind, Message};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::TryStreamExt;
 use serde_json::json;
+use stepbox_core::blob::handles_in;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::JetStream;
 use stepbox_core::json::Json;
 use stepbox_core::machine::{KeyOwner, Start};
 use stepbox_core::trace::TraceContext;
+use stepbox_store::CommitError;
 
 use super::consumer::{ACK_WAIT, Claim, ConsumerSpec, NatsResult};
 use crate::catalog::flows::LoadedFlow;
@@ -149,7 +151,16 @@ impl Subscription<'_> {
             let input = Json::from_slice(json).map_err(|why| Error::Invalid(format!("it is not JSON: {why}")))?;
             start::admit(&runs, &flow, input, &Start::default())
         };
-        self.runs.env.account.cpu.run_on(message.payload.len() as u64, read).await?
+        let env = &self.runs.env;
+        let input = env.account.cpu.run_on(message.payload.len() as u64, read).await??;
+        // The start would be refused too, but the message would then come again for ever.
+        for blob in handles_in(&input, &self.flow.flow.input) {
+            let stored = env.store().blob(&env.name, blob.hash()).await.map_err(Error::store)?;
+            if stored.is_none_or(|stored| stored.size != blob.size()) {
+                return Err(Error::commit(CommitError::BlobIsMissing { digest: *blob.hash(), size: blob.size() }));
+            }
+        }
+        Ok(input)
     }
 
     /// What is kept of a message that can never be an input.

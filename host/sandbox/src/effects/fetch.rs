@@ -8,6 +8,7 @@ use stepbox_core::failure::Failure;
 use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
+use super::http::Body;
 use super::http::{CONNECT_TIMEOUT, Interface, READ_TIMEOUT, Request, exchange};
 use super::invalid;
 use crate::context::Attempt;
@@ -93,7 +94,7 @@ async fn send(
     let (head, body) = request.into_parts();
     let body = read_request_body(attempt, body).await?;
     let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
-    let request = Request::new(head.method.as_str(), &head.uri.to_string(), headers, body)?;
+    let request = Request::new(head.method.as_str(), &head.uri.to_string(), headers, Body::of_bytes(body))?;
 
     let Ok(_permit) = in_flight.0.acquire().await else {
         return Err(Failure::temporary("unreachable", "the attempt has ended"));

@@ -1,13 +1,16 @@
 //! `files-read` and `files-write`: the tenant's mounts, through cap-std, which no path or link can leave.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::Dir;
+use stepbox_core::blob::Blob;
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::text::{is_name, quote};
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
+use super::blobs;
 use super::{HostResult, denied, host, invalid, run_blocking};
 use crate::context::Attempt;
 use crate::guest::Guest;
@@ -16,6 +19,8 @@ use crate::writes::OutsideWrite;
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_ENTRIES: usize = 100_000;
 
+const CHUNK_BYTES: usize = 256 << 10;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
     Read,
@@ -23,6 +28,7 @@ enum Mode {
 }
 
 /// A guest's `mount/relative/path`, allowed by the policy.
+#[derive(Clone)]
 struct MountedPath {
     /// The guest's own path, for messages.
     quoted: String,
@@ -119,13 +125,17 @@ impl MountedPath {
     }
 }
 
-fn read_at_most(mount: &Dir, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+fn open_file(mount: &Dir, path: &Path) -> io::Result<std::fs::File> {
     // Opening a pipe would block the thread for good.
     if !mount.metadata(path)?.is_file() {
         return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
     }
+    Ok(mount.open(path)?.into_std())
+}
+
+fn read_at_most(mount: &Dir, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     let mut contents = Vec::new();
-    mount.open(path)?.take(max_bytes).read_to_end(&mut contents)?;
+    open_file(mount, path)?.take(max_bytes).read_to_end(&mut contents)?;
     Ok(contents)
 }
 
@@ -142,7 +152,7 @@ fn list_sorted(mount: &Dir, path: &Path) -> io::Result<Vec<String>> {
 }
 
 /// Writes a temporary file and renames it over `path`, making any folders that are missing.
-fn replace_atomically(mount: &Dir, path: &Path, contents: &[u8]) -> io::Result<()> {
+fn replace_atomically(mount: &Dir, path: &Path, mut contents: impl Read) -> io::Result<()> {
     let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
         return Err(ErrorKind::IsADirectory.into());
     };
@@ -154,7 +164,7 @@ fn replace_atomically(mount: &Dir, path: &Path, contents: &[u8]) -> io::Result<(
         opened => opened?,
     };
     let mut file = cap_tempfile::TempFile::new(&folder)?;
-    file.write_all(contents)?;
+    io::copy(&mut contents, &mut file)?;
     file.as_file().sync_all()?;
     file.replace(name)
 }
@@ -165,7 +175,42 @@ fn sync_parent(mount: &Dir, path: &Path) -> io::Result<()> {
     mount.open(parent)?.sync_all()
 }
 
+pub(crate) async fn read_into_blob(attempt: &Attempt, path: &str) -> Result<Blob, Failure> {
+    let source = MountedPath::new(attempt, path, Mode::Read)?;
+    let mut file = tokio::fs::File::from_std(source.clone().run(open_file).await?);
+    let mut writer = attempt.begin_blob(mime_guess::from_path(path).first_raw().unwrap_or_default())?;
+    let mut chunk = vec![0; CHUNK_BYTES];
+    loop {
+        match file.read(&mut chunk).await.map_err(|why| source.explain(&why))? {
+            0 => return attempt.finish_blob(writer).await,
+            length => writer.write(&chunk[..length]).await?,
+        }
+    }
+}
+
+pub(crate) async fn write_from_blob(attempt: &Attempt, path: String, blob: &Blob) -> Result<(), Failure> {
+    let target = MountedPath::new(attempt, &path, Mode::Write)?;
+    let mut reader = attempt.read_blob(blob)?;
+    // It first goes into a file without a name, so that no write begins unless all of it can be read.
+    let spool = target.clone().run(|mount, _| cap_tempfile::TempFile::new_anonymous(mount)).await?;
+    let mut spool = tokio::fs::File::from_std(spool.into_std());
+    let mut offset = 0;
+    while offset < blob.size() {
+        let bytes = reader.read(offset).await?;
+        spool.write_all(&bytes).await.map_err(|why| target.explain(&why))?;
+        offset += bytes.len() as u64;
+    }
+    spool.flush().await.map_err(|why| target.explain(&why))?;
+    spool.rewind().await.map_err(|why| target.explain(&why))?;
+    let spool = spool.into_std().await;
+    let write = attempt.begin_write(EffectKind::FilesWrite.name(), path).await?;
+    target.change(write, move |mount, path| replace_atomically(mount, path, spool)).await
+}
+
 impl host::files_read::Host for Guest {
+    async fn read_blob(&mut self, path: String) -> HostResult<host::types::Blob> {
+        Ok(blobs::to_guest(&read_into_blob(&self.attempt, &path).await?))
+    }
     async fn read(&mut self, path: String) -> HostResult<Vec<u8>> {
         let file = MountedPath::new(&self.attempt, &path, Mode::Read)?;
         // One byte more than is allowed shows that the file is too large.
@@ -186,7 +231,11 @@ impl host::files_write::Host for Guest {
         self.attempt.check_payload("the file", contents.len())?;
         let file = MountedPath::new(&self.attempt, &path, Mode::Write)?;
         let write = self.attempt.begin_write(EffectKind::FilesWrite.name(), path).await?;
-        Ok(file.change(write, move |mount, path| replace_atomically(mount, path, &contents)).await?)
+        Ok(file.change(write, move |mount, path| replace_atomically(mount, path, &contents[..])).await?)
+    }
+
+    async fn write_blob(&mut self, path: String, contents: host::types::Blob) -> HostResult<()> {
+        Ok(write_from_blob(&self.attempt, path, &blobs::from_guest(&contents)?).await?)
     }
 
     async fn remove(&mut self, path: String) -> HostResult<()> {
@@ -234,7 +283,7 @@ mod tests {
 
         // The folder moves away between the rename and the sync.
         let changed = file.change(write, |mount, path| {
-            replace_atomically(mount, path, b"new")?;
+            replace_atomically(mount, path, &b"new"[..])?;
             mount.rename("a", mount, "b")
         });
         let failure = changed.await.unwrap_err();

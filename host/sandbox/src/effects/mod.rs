@@ -1,9 +1,10 @@
 //! Every interface that a component may import: its class, and how it is linked.
 
+pub(crate) mod blobs;
 mod context;
 pub(crate) mod embedded;
 pub(crate) mod fetch;
-mod files;
+pub(crate) mod files;
 pub(crate) mod http;
 pub(crate) mod kv;
 pub(crate) mod mail;
@@ -35,16 +36,17 @@ mod bindings {
         inline: "
             package stepbox:linked;
             world all {
-                import stepbox:host/context@1.0.0;
-                import stepbox:host/kv-read@1.0.0;
-                import stepbox:host/kv-write@1.0.0;
-                import stepbox:host/http-read@1.0.0;
-                import stepbox:host/http-write@1.0.0;
-                import stepbox:host/files-read@1.0.0;
-                import stepbox:host/files-write@1.0.0;
-                import stepbox:host/mail@1.0.0;
-                import stepbox:host/secrets@1.0.0;
-                import stepbox:host/stages@1.0.0;
+                import stepbox:host/context@1.1.0;
+                import stepbox:host/blobs@1.1.0;
+                import stepbox:host/kv-read@1.1.0;
+                import stepbox:host/kv-write@1.1.0;
+                import stepbox:host/http-read@1.1.0;
+                import stepbox:host/http-write@1.1.0;
+                import stepbox:host/files-read@1.1.0;
+                import stepbox:host/files-write@1.1.0;
+                import stepbox:host/mail@1.1.0;
+                import stepbox:host/secrets@1.1.0;
+                import stepbox:host/stages@1.1.0;
             }
         ",
         imports: { default: async },
@@ -72,6 +74,7 @@ macro_rules! stepbox_interface {
 
 const BUILT_IN: &[BuiltIn] = &[
     stepbox_interface!(context, "context", None),
+    stepbox_interface!(blobs, "blobs", None),
     stepbox_interface!(kv_read, "kv-read", Some(EffectKind::KvRead)),
     stepbox_interface!(kv_write, "kv-write", Some(EffectKind::KvWrite)),
     stepbox_interface!(http_read, "http-read", Some(EffectKind::HttpRead)),

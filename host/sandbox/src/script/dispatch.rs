@@ -4,15 +4,19 @@
 use std::time::Duration;
 
 use rand::RngExt;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use stepbox_core::blob::Blob;
 use stepbox_core::effect::{Class, EffectKind};
 use stepbox_core::failure::Failure;
 use stepbox_core::text::quote;
 
 use super::engine::{Reply, Request};
 use crate::effects::http::{self, Interface, Redirects};
+use crate::effects::http::{Body, FormValue};
 use crate::effects::{denied, host, invalid};
+use crate::effects::{files, mail};
 use crate::guest::{Guest, MAX_RANDOM_BYTES};
 
 /// Arguments up to this size are read however small `limits.payload` is, as a long line for the log may be.
@@ -63,6 +67,7 @@ async fn dispatch(guest: &mut Guest, interface: &str, call: Call<'_>) -> Result<
     guest.attempt.context.host.before_handling(call.arguments.len() as u64).await;
     match interface {
         "context" => return context(guest, call),
+        "blobs" => return blobs(guest, call).await,
         "" => return pure(call).await,
         _ => {}
     }
@@ -74,8 +79,8 @@ async fn dispatch(guest: &mut Guest, interface: &str, call: Call<'_>) -> Result<
         EffectKind::FilesRead => files_read(guest, call).await,
         EffectKind::FilesWrite => files_write(guest, call).await,
         EffectKind::Mail => {
-            let (to, subject, body) = call.arguments()?;
-            Ok(plain(host::mail::Host::send(guest, to, subject, body).await?))
+            let (to, subject, body, attachments) = call.arguments()?;
+            Ok(plain(mail::send_for_guest(&guest.attempt, to, subject, body, attachments).await?))
         }
         EffectKind::Secrets => Ok(plain(host::secrets::Host::get(guest, call.argument()?).await?)),
         EffectKind::Stages => Ok(plain(host::stages::Host::append(guest, call.argument()?).await?)),
@@ -130,6 +135,23 @@ async fn pure(call: Call<'_>) -> Result<Answer, Failure> {
     }
 }
 
+async fn blobs(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> {
+    match call.function {
+        "read" => {
+            let (blob, offset, length) = call.arguments()?;
+            Ok((Value::Null, guest.read_blob_range(&blob, offset, length).await?))
+        }
+        "create" => Ok(plain(guest.create_blob(&call.argument::<String>()?)?)),
+        "write" => Ok(plain(guest.append_to_blob(call.argument()?, &call.bytes).await?)),
+        "finish" => Ok(plain(guest.finish_blob(call.argument()?).await?)),
+        "drop" => {
+            guest.drop_blob(call.argument()?);
+            Ok(plain(()))
+        }
+        _ => Err(call.unknown()),
+    }
+}
+
 async fn kv_read(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> {
     use host::kv_read::Host;
     match call.function {
@@ -160,12 +182,37 @@ async fn kv_write(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure> 
     }
 }
 
+/// A request's body, if that is not the call's bytes.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Content {
+    Blob(Blob),
+    Form(Vec<(String, FormValue)>),
+}
+
+/// `send` leaves redirects to the script's own client. `upload` and `download` follow them.
 async fn send(guest: &mut Guest, call: Call<'_>, interface: Interface) -> Result<Answer, Failure> {
-    let (method, url, headers): (String, String, Vec<(String, String)>) = call.arguments()?;
-    let response =
-        http::send(&guest.attempt, &method, &url, &headers, call.bytes, interface, Redirects::Return).await?;
+    let (method, url, headers, content): (String, String, Vec<(String, String)>, Option<Content>) = call.arguments()?;
+    let unknown = call.unknown();
+    let body = match content {
+        None => Body::of_bytes(call.bytes),
+        Some(Content::Blob(blob)) => Body::of_blob(blob),
+        Some(Content::Form(fields)) => Body::of_form(fields),
+    };
+    let request = http::request(&method, &url, &headers, body)?;
+    let attempt = &guest.attempt;
+    let (response, blob) = match call.function {
+        "send" => {
+            (http::send(attempt, http::Request { redirects: Redirects::Return, ..request }, interface).await?, None)
+        }
+        "upload" => (http::send(attempt, request, interface).await?, None),
+        "download" => {
+            http::download(attempt, request, interface).await.map(|(response, blob)| (response, Some(blob)))?
+        }
+        _ => return Err(unknown),
+    };
     let reason = ::http::StatusCode::from_u16(response.status).ok().and_then(|status| status.canonical_reason());
-    let head = json!({ "status": response.status, "statusText": reason, "headers": response.headers });
+    let head = json!({ "status": response.status, "statusText": reason, "headers": response.headers, "blob": blob });
     Ok((head, response.body))
 }
 
@@ -173,6 +220,7 @@ async fn files_read(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failure
     use host::files_read::Host;
     match call.function {
         "read" => Ok((Value::Null, guest.read(call.argument()?).await?)),
+        "read-blob" => Ok(plain(files::read_into_blob(&guest.attempt, &call.argument::<String>()?).await?)),
         "entries" => Ok(plain(guest.entries(call.argument()?).await?)),
         _ => Err(call.unknown()),
     }
@@ -182,6 +230,10 @@ async fn files_write(guest: &mut Guest, call: Call<'_>) -> Result<Answer, Failur
     use host::files_write::Host;
     match call.function {
         "write" => Ok(plain(guest.write(call.argument()?, call.bytes).await?)),
+        "write-blob" => {
+            let (path, blob) = call.arguments()?;
+            Ok(plain(files::write_from_blob(&guest.attempt, path, &blob).await?))
+        }
         "remove" => Ok(plain(guest.remove(call.argument()?).await?)),
         _ => Err(call.unknown()),
     }

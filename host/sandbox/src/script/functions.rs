@@ -54,7 +54,7 @@ pub(super) fn describe(effects: &str, functions: &str, engine: Option<String>) -
     }
     let imported = GRANTS.iter().filter(|grant| effects.iter().any(|effect| effect == *grant));
     Ok(Description {
-        imports: imported.map(|effect| (format!("stepbox:host/{effect}@1.0.0"), Some(Vec::new()))).collect(),
+        imports: imported.map(|effect| (format!("stepbox:host/{effect}@1.1.0"), Some(Vec::new()))).collect(),
         exports: functions.into_iter().map(convert_function).collect(),
         types: Default::default(),
         engine,

@@ -13,6 +13,7 @@ use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
 use stepbox_core::protocol::StoredVersion;
 use stepbox_core::stored::{Contents, Needs};
 
+use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::run::{Run, read_history};
 use super::tenant::Tenant;
@@ -21,6 +22,7 @@ use crate::model::{
     Assembly, Commit, CommitError, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, Outstanding, Piece, Result,
     Retention, RunId, RunWrite, StoredRun, StoredVisit, Usage, run_key,
 };
+use crate::model::{CopyId, StoredBlob};
 
 /// A shared store with no clock, threads or I/O: the same calls always give the same answers. A clone shares its runs
 /// with the original until one of them writes.
@@ -132,6 +134,9 @@ impl MemoryDatabase {
             };
         }
         tenant.pieces.extend(changes.pieces.into_iter().map(|piece| (piece.digest, piece.clone())));
+        for hold in changes.blob_holds {
+            tenant.blobs.hold(hold);
+        }
         for entry in changes.cache {
             tenant.cache.insert(entry.key, Arc::new(entry.clone()));
         }
@@ -291,6 +296,25 @@ impl MemoryDatabase {
     }
 }
 
+/// Blobs.
+impl MemoryDatabase {
+    pub fn blob(&self, tenant: &str, digest: &Digest) -> Option<StoredBlob> {
+        self.tenants.get(tenant)?.blobs.find(digest)
+    }
+
+    pub fn change_blobs<T>(&mut self, tenant: &str, change: impl FnOnce(&mut MemoryBlobs) -> T) -> T {
+        self.tenants.entry(tenant.into()).or_default().change_blobs(change)
+    }
+
+    pub fn expire_blobs(&mut self, tenant: &str, now: Timestamp) -> bool {
+        self.tenants.get_mut(tenant).is_some_and(|tenant| tenant.blobs.expire(now, &self.hosts))
+    }
+
+    pub fn discarded_blobs(&self, tenant: &str) -> Vec<CopyId> {
+        self.tenants.get(tenant).map(|tenant| tenant.blobs.discarded()).unwrap_or_default()
+    }
+}
+
 /// Components and flows.
 impl MemoryDatabase {
     pub(super) fn catalog(&self, tenant: &str) -> Arc<Catalog> {
@@ -338,6 +362,10 @@ impl View for MemoryDatabase {
 
     fn has_piece(&self, tenant: &str, digest: &Digest) -> Result<bool> {
         Ok(self.tenants.get(tenant).is_some_and(|tenant| tenant.pieces.contains_key(digest)))
+    }
+
+    fn blob_size(&self, tenant: &str, digest: &Digest) -> Result<Option<u64>> {
+        Ok(self.blob(tenant, digest).map(|blob| blob.size))
     }
 
     fn unfinished(&self, tenant: &str) -> Result<i64> {

@@ -15,12 +15,16 @@ use stepbox_core::machine::KeyOwner;
 use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
+use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::database::MemoryDatabase;
 use crate::model::{
     Cause, Commit, CommitError, CommitResult, ComponentRow, Error, Filter, FlowRow, Installation, Notice, Outstanding,
     Piece, Receipt, Result, Retention, RunId, StoredRun, StoredVisit, Usage,
 };
+use crate::model::{CopyId, Holder, StoredBlob};
+use crate::objects::Objects;
+use crate::traits::BlobIndex;
 use crate::traits::{CatalogStore, ClusterStore, KeyStore, RunStore, Store};
 
 /// How a call is made to fail.
@@ -190,6 +194,10 @@ impl MemoryStore {
             }
             Ok(changed)
         })
+    }
+
+    fn change_blobs<T>(&self, tenant: &str, change: impl FnOnce(&mut MemoryBlobs, i64) -> T) -> Result<T> {
+        self.write(|cluster, host| Ok(cluster.database.change_blobs(tenant, |blobs| change(blobs, host))))
     }
 
     fn commit_now(&self, commit: Commit) -> CommitResult {
@@ -392,6 +400,52 @@ impl CatalogStore for MemoryStore {
 }
 
 #[async_trait]
+impl BlobIndex for MemoryStore {
+    async fn blob(&self, tenant: &str, digest: &Digest) -> Result<Option<StoredBlob>> {
+        self.read(|database, _| database.blob(tenant, digest)).await
+    }
+
+    async fn begin_blob(&self, tenant: &str, copy: CopyId, size: u64, now: Timestamp) -> Result<()> {
+        self.change_blobs(tenant, |blobs, host| blobs.begin(host, copy, size, now))
+    }
+
+    async fn extend_blob(&self, tenant: &str, copy: CopyId, size: u64, now: Timestamp) -> Result<bool> {
+        self.change_blobs(tenant, |blobs, _| blobs.extend(copy, size, now))
+    }
+
+    async fn publish_blob(
+        &self,
+        tenant: &str,
+        copy: CopyId,
+        digest: &Digest,
+        holder: Holder,
+        now: Timestamp,
+    ) -> Result<bool> {
+        self.change_blobs(tenant, |blobs, host| blobs.publish(host, copy, digest, holder, now))
+    }
+
+    async fn discard_draft(&self, tenant: &str, copy: CopyId) -> Result<()> {
+        self.change_blobs(tenant, |blobs, _| blobs.discard_draft(copy))
+    }
+
+    async fn release_blobs(&self, tenant: &str, holder: Holder) -> Result<()> {
+        self.change_blobs(tenant, |blobs, _| blobs.release(holder))
+    }
+
+    async fn expire_blobs(&self, tenant: &str, now: Timestamp) -> Result<bool> {
+        self.write(|cluster, _| Ok(cluster.database.expire_blobs(tenant, now)))
+    }
+
+    async fn discarded_blobs(&self, tenant: &str) -> Result<Vec<CopyId>> {
+        self.read(|database, _| database.discarded_blobs(tenant)).await
+    }
+
+    async fn forget_blobs(&self, tenant: &str, copies: &[CopyId]) -> Result<()> {
+        self.change_blobs(tenant, |blobs, _| blobs.forget(copies))
+    }
+}
+
+#[async_trait]
 impl ClusterStore for MemoryStore {
     fn is_shared(&self) -> bool {
         true
@@ -432,7 +486,7 @@ impl ClusterStore for MemoryStore {
 
 #[async_trait]
 impl Store for MemoryStore {
-    async fn backup(&self, _file: &Path) -> Result<()> {
+    async fn backup(&self, _file: &Path, _objects: &Objects) -> Result<()> {
         Err(Error::Unusable("a store in memory cannot be backed up".into()))
     }
 

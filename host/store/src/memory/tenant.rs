@@ -8,9 +8,11 @@ use stepbox_core::json::Digest;
 use stepbox_core::kv::Bytes;
 use stepbox_core::stored::RUN_OVERHEAD;
 
+use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::run::Run;
 use crate::judge::CACHE_OVERHEAD;
+use crate::model::Holder;
 use crate::model::{Cached, MAX_SWEPT, Piece, Retention, RunId, Usage};
 
 #[derive(Debug, Clone, Default)]
@@ -21,6 +23,7 @@ pub(super) struct Tenant {
     /// The keys that outlive their runs, each with the time at which that ended.
     keys_of_deleted_runs: BTreeMap<String, Timestamp>,
     pub pieces: BTreeMap<Digest, Piece>,
+    pub blobs: MemoryBlobs,
     pub values: BTreeMap<String, Bytes>,
     pub cache: BTreeMap<[u8; 32], Arc<Cached>>,
     pub catalog: Arc<Catalog>,
@@ -35,10 +38,19 @@ impl Tenant {
         self.runs.values_mut().filter(move |run| run.owner == Some(host)).map(Arc::make_mut)
     }
 
+    /// Keeps the usage in step with what `change` does.
+    pub(super) fn change_blobs<T>(&mut self, change: impl FnOnce(&mut MemoryBlobs) -> T) -> T {
+        self.usage.bytes -= self.blobs.bytes();
+        let changed = change(&mut self.blobs);
+        self.usage.bytes += self.blobs.bytes();
+        changed
+    }
+
     /// Says whether the run was there and could be deleted.
     pub(super) fn delete(&mut self, id: RunId, key_cutoff: Timestamp) -> bool {
         let Some((_, run)) = self.runs.extract_if(id..=id, |_, run| run.can_be_deleted()).next() else { return false };
         self.usage.bytes -= run.bytes;
+        self.blobs.release(Holder::Run(id));
         match (&run.stored_key, run.summary.ended_at) {
             (Some(key), Some(ended)) if ended >= key_cutoff => {
                 self.usage.bytes += size_of_kept_key(key);

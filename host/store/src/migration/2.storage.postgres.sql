@@ -21,3 +21,16 @@ CREATE TABLE signatures (
     tenant text COLLATE "C" NOT NULL, digest text COLLATE "C" NOT NULL, wit text NOT NULL,
     PRIMARY KEY (tenant, digest)
 );
+
+CREATE TABLE blobs (
+    tenant text COLLATE "C" NOT NULL, copy bigint NOT NULL, digest bytea, size bigint NOT NULL, host bigint,
+    expires bigint NOT NULL,
+    PRIMARY KEY (tenant, copy)
+);
+CREATE UNIQUE INDEX blobs_by_digest ON blobs (tenant, digest);
+
+CREATE TABLE blob_holds (
+    tenant text COLLATE "C" NOT NULL, holder bigint NOT NULL, digest bytea NOT NULL, host bigint, expires bigint,
+    PRIMARY KEY (tenant, holder, digest)
+);
+CREATE INDEX blob_holds_by_digest ON blob_holds (tenant, digest);

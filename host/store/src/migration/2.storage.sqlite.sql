@@ -1,4 +1,4 @@
--- The tables of format 2 for large values and signatures.
+-- The tables of format 2 for large values, signatures and blobs.
 
 -- A table WITHOUT ROWID keeps whole rows in its inner pages, so large ones made every look-up in it slow.
 CREATE TABLE new_visits (
@@ -29,3 +29,17 @@ CREATE INDEX holdings_by_digest ON holdings (tenant, digest);
 
 -- What the compiler's process has read off each component. Those of format 1 get theirs when they are first used.
 CREATE TABLE signatures (tenant TEXT NOT NULL, digest TEXT NOT NULL, wit TEXT NOT NULL, PRIMARY KEY (tenant, digest)) STRICT;
+
+-- One copy of a blob's bytes: see `model/blob.rs`. A draft has no digest yet. One to be deleted has none, and `expires` 0.
+CREATE TABLE blobs (
+    tenant TEXT NOT NULL, copy INTEGER NOT NULL, digest BLOB, size INTEGER NOT NULL, host INTEGER, expires INTEGER NOT NULL,
+    PRIMARY KEY (tenant, copy)
+) STRICT, WITHOUT ROWID;
+CREATE UNIQUE INDEX blobs_by_digest ON blobs (tenant, digest);
+
+-- A blob is stored for as long as it has a hold. Only those of runs have no `expires`.
+CREATE TABLE blob_holds (
+    tenant TEXT NOT NULL, holder INTEGER NOT NULL, digest BLOB NOT NULL, host INTEGER, expires INTEGER,
+    PRIMARY KEY (tenant, holder, digest)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX blob_holds_by_digest ON blob_holds (tenant, digest);

@@ -17,7 +17,8 @@ pub(crate) const OLDEST_READABLE: i64 = 1;
 /// Gives one SQLite connection the tables and columns that today's queries read and format 1 lacks. The file stays as it is.
 pub(crate) const FORMAT_1_VIEWS: &str = "CREATE TEMP VIEW components AS \
     SELECT tenant, name, version, digest, size, at, 0 AS for_deploy FROM main.components; \
-    CREATE TEMP VIEW signatures AS SELECT '' AS tenant, '' AS digest, '' AS wit WHERE FALSE";
+    CREATE TEMP VIEW signatures AS SELECT '' AS tenant, '' AS digest, '' AS wit WHERE FALSE; \
+    CREATE TEMP VIEW blobs AS SELECT '' AS tenant, 0 AS copy, NULL AS digest, 0 AS size WHERE FALSE";
 
 /// `from` is 0 for an empty store.
 pub(crate) async fn upgrade(store: &impl Transaction, from: i64) -> Result<()> {

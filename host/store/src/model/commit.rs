@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stepbox_core::blob::show_digest;
 use stepbox_core::history::RunStatus;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::Transaction;
@@ -23,7 +24,7 @@ use super::layout::Layout;
 use super::piece::{self, Piece};
 use super::run_key;
 
-/// What it takes in a store to say that a run holds a piece.
+/// What it takes in a store to say that a run holds a piece or a blob.
 const HOLDING_OVERHEAD: i64 = 120;
 /// What the row of a piece has besides its bytes.
 const PIECE_KEY: u64 = 100;
@@ -112,6 +113,12 @@ impl Commit {
         self.staging.iter().flat_map(move |staging| holds().map(|digest| (staging.holder, digest)))
     }
 
+    /// The blobs that its runs and its cache entries name.
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Digest> {
+        let of_runs = self.runs.iter().flat_map(|run| &run.checkpoint.blobs).map(|(digest, _)| digest);
+        of_runs.chain(self.cache.iter().flat_map(|entry| &entry.blobs))
+    }
+
     /// The idempotency keys of the runs that it starts, as they are stored.
     pub(crate) fn new_keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.runs.iter().filter(|run| run.is_new).filter_map(RunWrite::stored_key)
@@ -150,7 +157,8 @@ impl RunWrite {
     /// run is known to hold already.
     pub fn new(id: RunId, mut change: RunChange, held: &BTreeSet<Digest>) -> Self {
         let pieces = piece::cut(&std::mem::take(&mut change.checkpoint.contents), held);
-        let bytes = change.checkpoint.sizes.growth(|size| size) + HOLDING_OVERHEAD * pieces.len() as i64;
+        let holdings = pieces.len() + change.checkpoint.blobs.len();
+        let bytes = change.checkpoint.sizes.growth(|size| size) + HOLDING_OVERHEAD * holdings as i64;
         Self {
             id,
             is_new: change.replaces.is_none(),
@@ -163,10 +171,10 @@ impl RunWrite {
     }
 
     fn cost(&self) -> usize {
-        let Checkpoint { state, parts, visits, compensations, .. } = &self.checkpoint;
+        let Checkpoint { state, parts, visits, compensations, blobs, .. } = &self.checkpoint;
         let history: usize = visits.iter().chain(compensations).map(|(_, visit)| visit.len()).sum();
         let parts_size: usize = parts.iter().filter_map(|part| part.row.as_ref()).map(String::len).sum();
-        let rows = 1 + parts.len() + visits.len() + compensations.len() + self.holds.len();
+        let rows = 1 + parts.len() + visits.len() + compensations.len() + self.holds.len() + blobs.len();
         state.len() + parts_size + history + ROW_COST * rows
     }
 
@@ -203,6 +211,8 @@ pub enum CommitError {
     /// A piece that was to be written ahead of it is not there. Sending it again may work.
     #[error("a large value could not be written; the disk may be full, or the database away")]
     PieceIsMissing,
+    #[error("the tenant has no blob `{}` of {size} bytes; an upload that no run has used is kept for a day", show_digest(.digest))]
+    BlobIsMissing { digest: Digest, size: u64 },
     /// The stored run is not the one that the commit builds on: another host has taken it, or it has been removed.
     #[error("another host has taken the run")]
     Fenced,
@@ -222,7 +232,9 @@ impl CommitError {
             Self::Unknown => CommitOutcome::Unknown,
             Self::Store(error) if error.is_outage() => CommitOutcome::Unavailable { retry_after: next_pause() },
             Self::PieceIsMissing => CommitOutcome::Unavailable { retry_after: next_pause() },
-            Self::Store(_) | Self::Duplicate | Self::TooManyUnfinished => CommitOutcome::Refused,
+            Self::Store(_) | Self::Duplicate | Self::TooManyUnfinished | Self::BlobIsMissing { .. } => {
+                CommitOutcome::Refused
+            }
         }
     }
 }

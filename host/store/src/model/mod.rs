@@ -1,5 +1,6 @@
 //! What goes into a store and comes out of it, whatever the backend.
 
+mod blob;
 mod commit;
 mod error;
 mod id;
@@ -9,6 +10,8 @@ mod piece;
 mod rows;
 pub(crate) mod run_key;
 
+pub(crate) use self::blob::{BLOB_OVERHEAD, BlobHold, UNUSED_BLOBS_STAY};
+pub use self::blob::{CopyId, Holder, StoredBlob};
 pub use self::commit::{Cached, Commit, CommitError, Receipt, RunWrite, Usage};
 pub(crate) use self::commit::{CommitResult, MAX_PIECES, Reply, Staging};
 pub use self::error::{Cause, Error, FORMAT, Result};

@@ -8,6 +8,7 @@ use stepbox_core::kv::{Bytes, Scan, Write};
 use super::notices::notify;
 use super::wire::{Columns, Statement};
 use crate::judge::{Changes, KeyView, Revision, View, first_key_of, judge, size_of_value};
+use crate::model::Holder;
 use crate::model::{Cached, Commit, CommitError, Notice, Result, RunId, RunWrite, Usage};
 use crate::sql::keys::{FetchedKeys, scan_query};
 use crate::sql::{Rows, ToValue};
@@ -23,6 +24,8 @@ const REVISIONS: &str = "SELECT id, revision FROM runs WHERE id = ANY ($1) AND s
 const UNFINISHED: &str = "SELECT tenant, unfinished FROM usage WHERE tenant = ANY ($1)";
 const PIECES: &str = "SELECT tenant, digest FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, digest) \
     JOIN pieces USING (tenant, digest)";
+const BLOB_SIZES: &str = "SELECT tenant, digest, size FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, digest) \
+    JOIN blobs USING (tenant, digest)";
 const VALUE_SIZES: &str = "SELECT tenant, key, octet_length(value) FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, key) \
     JOIN kv USING (tenant, key)";
 const TAKEN_KEYS: &str =
@@ -53,6 +56,10 @@ const PUT_PIECES: &str = "INSERT INTO pieces SELECT * FROM unnest($1::text[], $2
 const PUT_HOLDINGS: &str =
     "INSERT INTO holdings SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[]) ON CONFLICT DO NOTHING";
 const DROP_HOLDINGS: &str = "DELETE FROM holdings WHERE (tenant, holder, digest) IN (SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[]))";
+const PUT_BLOB_HOLDS: &str = "INSERT INTO blob_holds (tenant, holder, digest, expires) SELECT tenant, holder, digest, max(expires) \
+    FROM unnest($1::text[], $2::int8[], $3::bytea[], $4::int8[]) AS new (tenant, holder, digest, expires) GROUP BY 1, 2, 3 \
+    ON CONFLICT (tenant, holder, digest) DO UPDATE SET expires = greatest(blob_holds.expires, excluded.expires)";
+const DROP_BLOB_HOLDS: &str = "DELETE FROM blob_holds WHERE (tenant, holder, digest) IN (SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[]))";
 const ADD_USAGE: &str = "INSERT INTO usage SELECT * FROM unnest($1::text[], $2::int8[], $3::int8[]) ON CONFLICT (tenant) DO UPDATE \
     SET bytes = usage.bytes + excluded.bytes, unfinished = usage.unfinished + excluded.unfinished RETURNING tenant, bytes, unfinished";
 
@@ -69,6 +76,7 @@ pub(super) enum Question<'a> {
     ValueSizes,
     CachedSizes,
     Pieces,
+    BlobSizes,
     Unfinished,
     Scan(&'a str, &'a Scan),
 }
@@ -79,6 +87,7 @@ fn is_contended(commit: &Commit) -> bool {
         || !commit.cache.is_empty()
         || commit.new_keys().next().is_some()
         || commit.holdings().next().is_some()
+        || commit.blobs().next().is_some()
         || commit.max_unfinished.is_some()
 }
 
@@ -98,6 +107,7 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
     let mut value_sizes = Columns::default();
     let mut cached = Columns::default();
     let mut pieces = Columns::default();
+    let mut blobs = Columns::default();
     let mut limited = Columns::default();
     for commit in commits {
         let tenant = &*commit.tenant;
@@ -117,6 +127,9 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
         for (_, digest) in commit.holdings() {
             pieces.push(row![tenant, digest[..]]);
         }
+        for digest in commit.blobs() {
+            blobs.push(row![tenant, digest[..]]);
+        }
         if commit.max_unfinished.is_some() {
             limited.push(row![tenant]);
         }
@@ -134,6 +147,7 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
         (Question::ValueSizes, value_sizes.statement(VALUE_SIZES)),
         (Question::CachedSizes, cached.statement(CACHED)),
         (Question::Pieces, pieces.statement(PIECES)),
+        (Question::BlobSizes, blobs.statement(BLOB_SIZES)),
         (Question::Unfinished, limited.statement(UNFINISHED)),
     ] {
         if let Some(statement) = statement {
@@ -190,6 +204,7 @@ struct BatchView<'a> {
     cached_sizes: HashMap<(String, Vec<u8>), i64>,
     value_sizes: HashMap<(String, Vec<u8>), i64>,
     pieces: HashSet<(String, Digest)>,
+    blob_sizes: HashMap<(String, Digest), u64>,
     unfinished: HashMap<String, i64>,
     fetched: FetchedKeys,
     written: WrittenValues<'a>,
@@ -206,6 +221,7 @@ impl<'a> BatchView<'a> {
                 Question::CachedSizes => view.cached_sizes.extend(rows.all::<((String, Vec<u8>), i64)>()?),
                 Question::ValueSizes => view.value_sizes.extend(rows.all::<((String, Vec<u8>), i64)>()?),
                 Question::Pieces => view.pieces.extend(rows.all::<(String, Digest)>()?),
+                Question::BlobSizes => view.blob_sizes.extend(rows.all::<((String, Digest), u64)>()?),
                 Question::Unfinished => view.unfinished.extend(rows.all::<(String, i64)>()?),
                 Question::Values => {
                     for (tenant, key, value) in rows.all()? {
@@ -292,6 +308,10 @@ impl View for BatchView<'_> {
         Ok(self.pieces.contains(&(tenant.into(), *digest)))
     }
 
+    fn blob_size(&self, tenant: &str, digest: &Digest) -> Result<Option<u64>> {
+        Ok(self.blob_sizes.get(&(tenant.into(), *digest)).copied())
+    }
+
     fn unfinished(&self, tenant: &str) -> Result<i64> {
         Ok(self.unfinished.get(tenant).copied().unwrap_or(0))
     }
@@ -312,6 +332,8 @@ struct Writes<'a> {
     pieces: Columns,
     holdings: Columns,
     ended_holdings: Columns,
+    blob_holds: Columns,
+    used_uploads: Columns,
     cache: BTreeMap<(&'a str, [u8; 32]), &'a Cached>,
     usage: BTreeMap<&'a str, Usage>,
     settled: BTreeMap<&'a str, Vec<RunId>>,
@@ -331,6 +353,10 @@ impl<'a> Writes<'a> {
         }
         for (holder, digest) in commit.ended_holdings() {
             self.ended_holdings.push(row![tenant, holder, digest[..]]);
+        }
+        for hold in &changes.blob_holds {
+            self.blob_holds.push(row![tenant, hold.holder.number(), hold.digest[..], hold.expires]);
+            self.used_uploads.push(row![tenant, Holder::Upload.number(), hold.digest[..]]);
         }
         for id in commit.settled_runs() {
             self.settled.entry(tenant).or_default().push(id);
@@ -414,6 +440,8 @@ impl<'a> Writes<'a> {
             self.pieces.statement(PUT_PIECES),
             self.holdings.statement(PUT_HOLDINGS),
             self.ended_holdings.statement(DROP_HOLDINGS),
+            self.blob_holds.statement(PUT_BLOB_HOLDS),
+            self.used_uploads.statement(DROP_BLOB_HOLDS),
             values.statement(PUT_VALUES),
             dropped_values.statement(DROP_VALUES),
             cache.statement(PUT_CACHE),

@@ -26,6 +26,8 @@ const TABLES: &[&str] = &[
     "pieces",
     "holdings",
     "signatures",
+    "blobs",
+    "blob_holds",
 ];
 /// How far reading may get ahead of writing.
 const ROWS_IN_FLIGHT: usize = 16;

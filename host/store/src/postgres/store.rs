@@ -17,6 +17,7 @@ use super::writer::{Job, Writer};
 use super::{notices, schema};
 use crate::judge::CACHE_OVERHEAD;
 use crate::model::{Commit, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
+use crate::objects::Objects;
 use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, free_usage, in_own_task, query};
 use crate::traits::{ClusterStore, Store};
 
@@ -119,10 +120,22 @@ impl Backend for Postgres {
     }
 
     async fn remove(&self, tenant: &str, queries: Vec<Query>) -> Result<Vec<Rows>> {
-        // A commit that has pieces takes the same lock.
+        // A commit that has pieces or blobs takes the same lock.
         let lock = query!("SELECT pg_advisory_xact_lock(hashtext('stepbox'), hashtext(?1))", tenant);
         let statements = statements([lock].into_iter().chain(queries));
         Ok(self.connection().await?.transact(BEGIN_WRITE, &statements, STATEMENT_TIMEOUT).await?.split_off(1))
+    }
+
+    async fn change_blobs(&self, tenant: &str, queries: Vec<Query>) -> Result<Vec<Rows>> {
+        self.remove(tenant, queries).await
+    }
+
+    fn blob_host(&self) -> i64 {
+        self.host_number()
+    }
+
+    fn live_hosts(&self) -> String {
+        "SELECT id FROM hosts".into()
     }
 
     async fn change_catalog(
@@ -242,7 +255,7 @@ impl ClusterStore for Postgres {
 
 #[async_trait]
 impl Store for Postgres {
-    async fn backup(&self, _file: &Path) -> Result<()> {
+    async fn backup(&self, _file: &Path, _objects: &Objects) -> Result<()> {
         Err(Error::Unusable("back up PostgreSQL with its own tools, such as `pg_dump`".into()))
     }
 

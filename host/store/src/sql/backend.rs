@@ -44,6 +44,13 @@ pub(crate) trait Backend: Send + Sync {
     /// the tenant's pieces or removes anything else of its.
     fn remove(&self, tenant: &str, queries: Vec<Query>) -> impl Future<Output = Result<Vec<Rows>>> + Send;
 
+    /// Runs `queries` in one transaction, and returns the rows of each. Meanwhile no host changes the tenant's blobs or
+    /// their holds.
+    fn change_blobs(&self, tenant: &str, queries: Vec<Query>) -> impl Future<Output = Result<Vec<Rows>>> + Send;
+    /// The number under which this host holds drafts and attempts' blobs.
+    fn blob_host(&self) -> i64;
+    /// Selects the numbers of the hosts that are alive.
+    fn live_hosts(&self) -> String;
     /// Runs `reads`, and writes what `decide` makes of their answers. No host changes the tenant's catalog in between.
     fn change_catalog(
         &self,

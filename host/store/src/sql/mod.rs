@@ -2,6 +2,7 @@
 
 mod backend;
 mod batch;
+mod blobs;
 mod catalog;
 pub(crate) mod keys;
 mod queue;

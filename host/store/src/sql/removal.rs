@@ -10,6 +10,7 @@ use stepbox_core::history::RunStatus;
 use stepbox_core::stored::RUN_OVERHEAD;
 
 use super::backend::{Backend, free_usage};
+use super::blobs::{holds_where, release_holds};
 use super::row::Rows;
 use super::value::{Query, query};
 use crate::model::{MAX_SWEPT, Result, Retention, RunId};
@@ -17,8 +18,9 @@ use crate::model::{MAX_SWEPT, Result, Retention, RunId};
 /// Whether a row of `runs` is a run.
 pub(crate) const IS_NOT_DELETED: &str = "status NOT IN ('deleting', 'deleted')";
 /// Whether a run is too large to be removed in one go.
-const IS_LARGE: &str =
-    "(bytes > 16384 OR EXISTS (SELECT 1 FROM holdings WHERE holdings.tenant = runs.tenant AND holder = runs.id))";
+const IS_LARGE: &str = "(bytes > 16384 \
+    OR EXISTS (SELECT 1 FROM holdings WHERE holdings.tenant = runs.tenant AND holder = runs.id) \
+    OR EXISTS (SELECT 1 FROM blob_holds WHERE blob_holds.tenant = runs.tenant AND holder = runs.id))";
 /// How many entries of history, how many parts and how many holdings one transaction removes.
 const MAX_PURGED_ROWS: u32 = 200;
 const MAX_PURGED_HOLDINGS: u32 = 64;
@@ -122,10 +124,12 @@ fn purge_step<B: Backend>(tenant: &str) -> Vec<Query> {
     let mut queries = vec![remove_some("visits", "run, place"), remove_some("parts", "run, name, key")];
     queries.extend(release(&deleting.with_sql(holdings_where(&format!("holder IN ({ids})")))));
 
+    queries.extend(release_holds(&deleting.with_sql(holds_where(&format!("holder IN ({ids})")))));
     let is_empty = format!(
         "id IN ({ids}) AND NOT EXISTS (SELECT 1 FROM visits WHERE run = runs.id) \
          AND NOT EXISTS (SELECT 1 FROM parts WHERE run = runs.id) \
-         AND NOT EXISTS (SELECT 1 FROM holdings WHERE holdings.tenant = ?1 AND holder = runs.id)"
+         AND NOT EXISTS (SELECT 1 FROM holdings WHERE holdings.tenant = ?1 AND holder = runs.id) \
+         AND NOT EXISTS (SELECT 1 FROM blob_holds WHERE blob_holds.tenant = ?1 AND holder = runs.id)"
     );
     let kept_bytes = format!("coalesce({RUN_OVERHEAD} + 2 * octet_length(key), 0)");
     // The rows that go get a status of their own first, since `ids` selects others once any row has changed.

@@ -9,6 +9,7 @@ use stepbox_core::kv::{Bytes, Scan};
 
 use super::connection::run;
 use crate::judge::{Changes, KeyView, Revision, View, judge};
+use crate::model::Holder;
 use crate::model::{Commit, CommitError, CommitResult, Result, RunWrite, Usage};
 use crate::sql::{ADD_USAGE, IS_NOT_DELETED, keys};
 
@@ -20,6 +21,8 @@ const PUT_VISIT: &str =
     "INSERT INTO visits VALUES (?1, ?2, ?3, NULL) ON CONFLICT (run, place) DO UPDATE SET visit = excluded.visit";
 const PUT_VALUE: &str =
     "INSERT INTO kv VALUES (?1, ?2, ?3) ON CONFLICT (tenant, key) DO UPDATE SET value = excluded.value";
+const PUT_BLOB_HOLD: &str = "INSERT INTO blob_holds VALUES (?1, ?2, ?3, NULL, ?4) \
+    ON CONFLICT (tenant, holder, digest) DO UPDATE SET expires = max(expires, excluded.expires)";
 static RUN_EXISTS: LazyLock<String> =
     LazyLock::new(|| format!("SELECT 1 FROM runs WHERE id = ?1 AND {IS_NOT_DELETED}"));
 
@@ -87,6 +90,11 @@ impl View for Batch<'_> {
         Ok(piece.exists(params![tenant, digest])?)
     }
 
+    fn blob_size(&self, tenant: &str, digest: &Digest) -> Result<Option<u64>> {
+        let mut size = self.db.prepare_cached("SELECT size FROM blobs WHERE tenant = ?1 AND digest = ?2")?;
+        Ok(size.query_row(params![tenant, digest], |row| row.get(0)).optional()?.map(i64::cast_unsigned))
+    }
+
     fn unfinished(&self, tenant: &str) -> Result<i64> {
         let mut stored = self.db.prepare_cached("SELECT unfinished FROM usage WHERE tenant = ?1")?;
         let stored = stored.query_row([tenant], |row| row.get(0)).optional()?.unwrap_or(0);
@@ -128,6 +136,12 @@ fn apply(db: &Connection, commit: &Commit, changes: &Changes<'_>) -> Result<()> 
     for (holder, digest) in commit.ended_holdings() {
         let sql = "DELETE FROM holdings WHERE tenant = ?1 AND holder = ?2 AND digest = ?3";
         execute(db, sql, params![tenant, holder, digest])?;
+    }
+    for hold in &changes.blob_holds {
+        let expires = hold.expires.map(|time| time.as_microsecond());
+        execute(db, PUT_BLOB_HOLD, params![tenant, hold.holder.number(), hold.digest, expires])?;
+        let sql = "DELETE FROM blob_holds WHERE tenant = ?1 AND holder = ?2 AND digest = ?3";
+        execute(db, sql, params![tenant, Holder::Upload.number(), hold.digest])?;
     }
     for (key, value) in &changes.values {
         match value {

@@ -1,5 +1,6 @@
 //! A SQLite file in a data folder, which one host owns.
 
+mod backup;
 mod batch;
 mod connection;
 mod disk;

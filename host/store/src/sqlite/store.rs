@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::oneshot;
 
+use super::backup;
 use super::connection::{connect, run, run_in_transaction, values};
 use super::disk::{Disk, SHRINK_STEP, give_up_reserve};
 use super::readers::Readers;
@@ -16,7 +17,9 @@ use super::schema::{self, FILE};
 use super::writer::{self, Job};
 use crate::judge::CACHE_OVERHEAD;
 use crate::migration::OLDEST_READABLE;
+use crate::model::CopyId;
 use crate::model::{Cause, Commit, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
+use crate::objects::{Objects, SEGMENT};
 use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, Value, free_usage, query};
 use crate::traits::{ClusterStore, Store};
 
@@ -26,6 +29,8 @@ pub(crate) struct Sqlite {
     writer: Option<mpsc::Sender<Job>>,
     /// Held from the reads of a change of the catalog until it is written. No other process can make one.
     catalog: Arc<tokio::sync::Mutex<()>>,
+    /// Tells this process from those that had the folder before.
+    opened_at: Timestamp,
 }
 
 impl Sqlite {
@@ -41,7 +46,12 @@ impl Sqlite {
             .name("stepbox-writer".into())
             .spawn(move || writer::run(disk, lock, &jobs))
             .map_err(|why| unusable_folder(folder, why))?;
-        Ok(Self { readers: Readers::new(path), writer: Some(writer), catalog: Arc::default() })
+        Ok(Self {
+            readers: Readers::new(path),
+            writer: Some(writer),
+            catalog: Arc::default(),
+            opened_at: Timestamp::now(),
+        })
     }
 
     pub(crate) fn open_read_only(folder: &Path) -> Result<Self> {
@@ -54,7 +64,7 @@ impl Sqlite {
             let message = "the store has an older format; a host that owns it will bring it up to date";
             return Err(Error::Unusable(message.into()));
         }
-        Ok(Self { readers, writer: None, catalog: Arc::default() })
+        Ok(Self { readers, writer: None, catalog: Arc::default(), opened_at: Timestamp::now() })
     }
 
     /// Without a writer the job is dropped, and with it the sender of its answer, which tells the caller.
@@ -78,6 +88,19 @@ impl Sqlite {
 
     pub(crate) async fn columns_of(&self, table: &str) -> Result<Vec<String>> {
         self.read(query!("SELECT name FROM pragma_table_info(?1) ORDER BY cid", table)).await?.all()
+    }
+
+    /// Copies what `from` has of the store's blobs.
+    pub(crate) async fn copy_blobs(&self, from: &Objects, to: &Objects) -> Result<()> {
+        let blobs = self.read(query!("SELECT tenant, copy, size FROM blobs WHERE digest IS NOT NULL")).await?;
+        for (tenant, copy, size) in blobs.all::<(String, i64, u64)>()? {
+            for number in 0..size.div_ceil(SEGMENT) {
+                if let Some(segment) = from.get(&tenant, CopyId(copy), number).await? {
+                    to.put(&tenant, CopyId(copy), number, segment).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Sends every row of `table`, as fast as they are taken.
@@ -151,6 +174,18 @@ impl Backend for Sqlite {
 
     async fn remove(&self, _tenant: &str, queries: Vec<Query>) -> Result<Vec<Rows>> {
         self.on_writer(move |disk| disk.remove(&queries)).await
+    }
+
+    async fn change_blobs(&self, _tenant: &str, queries: Vec<Query>) -> Result<Vec<Rows>> {
+        self.on_writer(move |disk| run_in_transaction(&mut disk.connection, &queries)).await
+    }
+
+    fn blob_host(&self) -> i64 {
+        self.opened_at.as_microsecond()
+    }
+
+    fn live_hosts(&self) -> String {
+        self.blob_host().to_string()
     }
 
     async fn change_catalog(
@@ -245,14 +280,21 @@ impl ClusterStore for Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn backup(&self, file: &Path) -> Result<()> {
-        let file = file.to_owned();
-        let back_up = move |connection: &mut Connection| {
-            write_backup(connection, &file).map_err(|why| {
-                Error::Unusable(Cause::new(format!("the backup `{}` cannot be written: {why}", file.display()), why))
-            })
+    async fn backup(&self, file: &Path, objects: &Objects) -> Result<()> {
+        let unwritable = |why: std::io::Error| {
+            Error::Unusable(Cause::new(format!("the backup `{}` cannot be written: {why}", file.display()), why))
         };
-        self.readers.on_another_thread(back_up).await
+        let path = file.to_owned();
+        let copy = move |connection: &mut Connection| Ok(backup::write_journal(connection, &path));
+        let backup = self.readers.on_another_thread(copy).await?.map_err(unwritable)?;
+        backup.add_blobs(self, objects).await
+    }
+
+    async fn unpack_blobs(&self, objects: &Objects) -> Result<()> {
+        if self.writer.is_some() && backup::unpack_blobs(self, objects).await? {
+            self.shrink(u64::MAX).await?;
+        }
+        Ok(())
     }
 
     async fn shrink(&self, bytes: u64) -> Result<()> {
@@ -271,23 +313,4 @@ impl Store for Sqlite {
         // The writer answers by dropping the sender.
         let _ = wait.await;
     }
-}
-
-fn write_backup(connection: &Connection, file: &Path) -> std::io::Result<()> {
-    // SQLite would take a relative name that begins with `file:` for a URI.
-    let file = std::path::absolute(file)?;
-    let mut options = File::options();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let copy = options.write(true).create_new(true).open(&file)?;
-    let written = match connection.execute("VACUUM INTO ?1", [file.to_string_lossy()]) {
-        Ok(_) => copy.sync_all(),
-        Err(why) => Err(std::io::Error::other(why)),
-    };
-    if written.is_err()
-        && let Err(error) = fs::remove_file(&file)
-    {
-        tracing::warn!(%error, file = %file.display(), "cannot remove the incomplete backup");
-    }
-    written
 }

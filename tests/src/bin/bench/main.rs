@@ -3,6 +3,7 @@
 //! If `STEPBOX_BASELINE` names the `target/release` folder of another build, each row is measured on both builds in turn.
 
 mod attempt;
+mod blobs;
 mod builds;
 mod embedder;
 mod fairness;
@@ -19,7 +20,7 @@ use self::builds::Builds;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 12] = [
+const PARTS: [&str; 13] = [
     "attempt",
     "growth",
     "fairness",
@@ -27,6 +28,7 @@ const PARTS: [&str; 12] = [
     "stepbox",
     "expressions",
     "scripts",
+    "blobs",
     "postgres",
     "peers",
     "waiting",
@@ -71,7 +73,7 @@ async fn main() {
     assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
     if parts.is_empty() {
         // Some parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
-        let is_compared = |part: &&str| !["peers", "neighbours", "scripts"].contains(part);
+        let is_compared = |part: &&str| !["peers", "neighbours", "scripts", "blobs"].contains(part);
         parts = PARTS.into_iter().filter(|part| is_compared(part) || !plan.builds.has_baseline()).collect();
     }
 
@@ -91,6 +93,9 @@ async fn main() {
     throughput::run(&plan, &parts).await;
     if parts.contains(&"scripts") {
         scripts::run(&plan).await.print();
+    }
+    if parts.contains(&"blobs") {
+        blobs::run(&plan).await.print();
     }
     if parts.contains(&"waiting") {
         scale::waiting(&plan).await.print();

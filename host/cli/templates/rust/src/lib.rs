@@ -1,3 +1,4 @@
+// mod blobs;
 mod failures;
 
 wit_bindgen::generate!({ generate_all });

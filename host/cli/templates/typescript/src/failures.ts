@@ -1,5 +1,5 @@
 // Ways to fail: throw one of these.
-import type { Failure } from "stepbox:host/types@1.0.0";
+import type { Failure } from "stepbox:host/types@1.1.0";
 
 /** May pass by itself, so it is retried. */
 export const temporary = (code: string, message: string): Failure => ({ kind: "temporary", code, message });

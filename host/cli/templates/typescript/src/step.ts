@@ -1,6 +1,6 @@
 import "./missing";
 import type * as World from "my:step/step";
-import { log } from "stepbox:host/context@1.0.0";
+import { log } from "stepbox:host/context@1.1.0";
 import { permanent, step } from "./failures";
 
 export const greet: typeof World.greet = step((name) => {

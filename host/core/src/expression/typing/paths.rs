@@ -42,9 +42,10 @@ impl Typer<'_> {
                 parts.push(Part::Some);
                 ty = ty.without_option().clone();
             }
-            // Only records and tuples always have all of their parts.
-            let is_there = matches!((&ty, &selector.key), (Type::Record(_) | Type::Tuple(_), Key::Name(_)))
-                || is_known(self, position + if is_plain_option(&ty) { 1 } else { 2 });
+            // Only records, tuples and blobs always have all of their parts.
+            let is_there =
+                matches!((&ty, &selector.key), (Type::Record(_) | Type::Tuple(_) | Type::Blob, Key::Name(_)))
+                    || is_known(self, position + if is_plain_option(&ty) { 1 } else { 2 });
             self.can_fail |= !is_there && !is_variable && presence == Presence::Required;
             let part;
             (part, ty) = self.select(&ty, selector, syntax.span, presence)?;

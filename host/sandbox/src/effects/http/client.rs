@@ -7,9 +7,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::Response;
-use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::capture_connection;
@@ -19,6 +17,7 @@ use stepbox_core::failure::Failure;
 use wasmtime_wasi_http::RequestOptions;
 
 use super::Request;
+use super::body::WireBody;
 use super::connector::Connector;
 use super::timeouts::{CONNECT_TIMEOUT, READ_TIMEOUT, within};
 use crate::access::Access;
@@ -30,7 +29,7 @@ const READ_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// Common servers close an idle connection after 2 to 5 seconds, so writes give theirs up sooner.
 const WRITE_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-type Pool = legacy::Client<HttpsConnector<Connector>, Full<Bytes>>;
+type Pool = legacy::Client<HttpsConnector<Connector>, WireBody>;
 
 pub(crate) struct Client {
     reads: Pool,
@@ -68,7 +67,7 @@ impl Client {
     pub(super) async fn send(
         &self,
         request: &Request,
-        mut wire: http::Request<Full<Bytes>>,
+        mut wire: http::Request<WireBody>,
         timeouts: RequestOptions,
         mut write: Option<&mut OutsideWrite<'_>>,
     ) -> Result<Response<Incoming>, Failure> {

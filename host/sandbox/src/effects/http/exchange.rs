@@ -10,6 +10,7 @@ use stepbox_core::policy::{Header, HttpAccess, HttpRule};
 use wasmtime_wasi_http::RequestOptions;
 
 use super::allow_list::find_grant;
+use super::request::Keep;
 use super::request::parse_header;
 use super::{Client, Redirects, Request, response};
 use crate::context::Attempt;
@@ -43,7 +44,7 @@ pub(in crate::effects) async fn exchange(
     request: Request,
     interface: Interface,
 ) -> Result<Response<Bytes>, Failure> {
-    attempt.check_payload("the request's body", request.body.len())?;
+    attempt.check_payload("the request's body", request.body.len_in_memory())?;
     let mut exchange = Exchange { attempt, interface, completed_write: None };
     let result = exchange.follow_redirects(request).await;
 
@@ -137,7 +138,7 @@ impl<'a> Exchange<'a> {
         }
         let grant = find_grant(rules, &request, may_write)?;
         let client = Client::for_entry(&context.access, grant.entry).await?;
-        let mut wire = request.to_wire()?;
+        let mut wire = request.to_wire(request.body.to_wire(self.attempt).await?)?;
         self.add_policy_headers(&rules[grant.entry], wire.headers_mut()).await?;
         let timeouts = self.interface.timeouts();
 
@@ -180,7 +181,8 @@ impl<'a> Exchange<'a> {
     }
 
     fn idempotency_key(&self, request: &Request) -> Result<HeaderValue, Failure> {
-        let parts = [request.method.as_str().as_bytes(), request.url.as_str().as_bytes(), &request.body];
+        let mut parts = vec![request.method.as_str().as_bytes(), request.url.as_str().as_bytes()];
+        parts.extend(request.body.identity());
         let key = self.attempt.idempotency_key(&parts)?;
         HeaderValue::try_from(key)
             .map_err(|_| Failure::defect("invalid", "the idempotency key is not valid in a header"))
@@ -223,6 +225,9 @@ impl<'a> Exchange<'a> {
         request: &Request,
         response: Response<Incoming>,
     ) -> Result<Response<Bytes>, Failure> {
+        if request.keep == Keep::AsBlob || (request.keep == Keep::SuccessAsBlob && response.status().as_u16() < 400) {
+            return Box::pin(response::read_into_blob(self.attempt, request, response)).await;
+        }
         let timeout = self.interface.timeouts().between_bytes_timeout;
         let response = response::read_whole(self.attempt, request, response, timeout).await?;
         if let Interface::Wasi(_) = self.interface {

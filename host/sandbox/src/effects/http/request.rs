@@ -1,15 +1,14 @@
 //! A guest's request: what it may hold, what a redirect makes of it, and what goes on the wire.
 
 use base64::Engine;
-use bytes::Bytes;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode, Uri};
-use http_body_util::Full;
 use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use stepbox_core::failure::Failure;
 use stepbox_core::text::{cut, quote};
 use url::{Position, Url};
 
+use super::body::{Body, WireBody};
 use crate::effects::{denied, invalid};
 use crate::guest::MAX_HEADER_BYTES;
 
@@ -52,24 +51,40 @@ pub(crate) enum Redirects {
     Return,
 }
 
+/// What becomes of the answer's body.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Keep {
+    InMemory,
+    /// The response then has no body, and the [`stepbox_core::blob::Blob`] among its extensions.
+    AsBlob,
+    /// Likewise if its status is below 400.
+    SuccessAsBlob,
+}
+
 #[derive(Clone)]
-pub(in crate::effects) struct Request {
+pub(crate) struct Request {
     pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
-    pub body: Bytes,
+    pub body: Body,
     pub redirects: Redirects,
+    pub keep: Keep,
 }
 
 impl Request {
-    pub(in crate::effects) fn new<'h>(
+    pub(crate) fn new<'h>(
         method: &str,
         url: &str,
         headers: impl Iterator<Item = (&'h str, &'h [u8])>,
-        body: Bytes,
+        body: Body,
     ) -> Result<Self, Failure> {
-        let (method, url, headers) = (parse_method(method)?, parse_url(url)?, parse_headers(headers)?);
-        Ok(Self { method, url, headers, body, redirects: Redirects::Follow })
+        let (method, url, mut headers) = (parse_method(method)?, parse_url(url)?, parse_headers(headers)?);
+        if let Some(media_type) = body.media_type.as_ref().and_then(|media_type| HeaderValue::try_from(media_type).ok())
+            && (body.is_multipart || !headers.contains_key(header::CONTENT_TYPE))
+        {
+            headers.insert(header::CONTENT_TYPE, media_type);
+        }
+        Ok(Self { method, url, headers, body, redirects: Redirects::Follow, keep: Keep::InMemory })
     }
 
     /// Adds to what the URL has there already.
@@ -124,7 +139,7 @@ impl Request {
         }
         if self.is_completed_by(status) || (status == StatusCode::SEE_OTHER && self.method == Method::GET) {
             next.method = Method::GET;
-            next.body = Bytes::new();
+            next.body = Body::default();
             for name in BODY_HEADERS {
                 next.headers.remove(name);
             }
@@ -133,7 +148,7 @@ impl Request {
     }
 
     /// The request as it is sent, with the headers that the host adds where the guest gave none.
-    pub(super) fn to_wire(&self) -> Result<http::Request<Full<Bytes>>, Failure> {
+    pub(super) fn to_wire(&self, body: WireBody) -> Result<http::Request<WireBody>, Failure> {
         let url = &self.url;
         // A login goes in a header, and a fragment is never sent.
         let uri: Uri = format!("{}://{}", url.scheme(), &url[Position::BeforeHost..Position::AfterQuery])
@@ -148,12 +163,12 @@ impl Request {
             let password: Vec<u8> = percent_decode_str(url.password().unwrap_or_default()).collect();
             headers.entry(header::AUTHORIZATION).or_insert(basic_auth(&username, &password));
         }
-        // hyper gives an empty body no length, and strict servers answer these methods 411 without one.
-        if self.body.is_empty() && matches!(self.method, Method::POST | Method::PUT | Method::PATCH) {
-            headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
+        // hyper gives no length to a stream or an empty body, and strict servers answer these methods 411 without one.
+        if !self.body.is_empty() || matches!(self.method, Method::POST | Method::PUT | Method::PATCH) {
+            headers.insert(header::CONTENT_LENGTH, self.body.len().into());
         }
 
-        let mut request = http::Request::new(Full::new(self.body.clone()));
+        let mut request = http::Request::new(body);
         *request.method_mut() = self.method.clone();
         *request.uri_mut() = uri;
         *request.headers_mut() = headers;

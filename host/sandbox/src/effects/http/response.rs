@@ -1,6 +1,7 @@
-//! Reads a response whole, and puts it in the form that a guest can use.
+//! Reads a response, whole or into a blob, and puts it in the form that a guest can use.
 
 use std::io::Read;
+use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -8,13 +9,18 @@ use flate2::read::MultiGzDecoder;
 use http::header::{self, HeaderMap, HeaderName};
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
+use hyper::body::Body;
 use hyper::body::Incoming;
+use stepbox_core::blob::check_media_type;
 use stepbox_core::failure::Failure;
 
 use super::Request;
 use super::timeouts::{READ_TIMEOUT, within};
 use crate::context::Attempt;
 use crate::effects::{run_blocking, unreachable};
+
+/// Decoding makes a piece up to a thousand times as large.
+const GZIP_PIECE_BYTES: usize = 1 << 10;
 
 pub(super) async fn read_whole(
     attempt: &Attempt,
@@ -34,11 +40,7 @@ pub(super) async fn read_whole(
         }
     }
 
-    // A guest that chose encodings decodes them itself, and a part of a gzip stream cannot be decoded.
-    let must_decode = is_gzip(&head.headers)
-        && !request.headers.contains_key(header::ACCEPT_ENCODING)
-        && head.status != StatusCode::PARTIAL_CONTENT
-        && !body.is_empty();
+    let must_decode = must_decode(request, &head) && !body.is_empty();
     let mut body = Bytes::from(body);
     // One byte more than is allowed shows that the body is too large.
     if must_decode && let Some(decoded) = gunzip(body.clone(), attempt.payload_limit() + 1).await? {
@@ -49,6 +51,55 @@ pub(super) async fn read_whole(
     }
     convert_retry_after_to_seconds(&mut head.headers, SystemTime::now());
     Ok(Response::from_parts(head, body))
+}
+
+/// The response has the blob among its extensions, and no body.
+pub(super) async fn read_into_blob(
+    attempt: &Attempt,
+    request: &Request,
+    response: Response<Incoming>,
+) -> Result<Response<Bytes>, Failure> {
+    let (mut head, mut stream) = response.into_parts();
+    let limit = attempt.context.access.policy().limits.blob;
+    if stream.size_hint().lower() > limit {
+        let message =
+            format!("the answer to {} is larger than the {limit} bytes that `limits.blob` allows", request.target());
+        return Err(Failure::permanent("too-large", message));
+    }
+    let media_type =
+        head.headers.get(header::CONTENT_TYPE).and_then(|value| check_media_type(value.to_str().ok()?).ok());
+    let mut writer = attempt.begin_blob(&media_type.unwrap_or_default())?;
+    let mut decoder = (must_decode(request, &head) && !stream.is_end_stream())
+        .then(|| flate2::write::MultiGzDecoder::new(Vec::new()));
+    let not_gzip =
+        |why| Failure::temporary("unreachable", format!("the answer to {} is not valid gzip: {why}", request.target()));
+
+    while let Some(frame) = stream.frame().await {
+        let Ok(chunk) = frame.map_err(|why| unreachable(&why, &request.peer()))?.into_data() else { continue };
+        let Some(decoder) = &mut decoder else {
+            writer.write(&chunk).await?;
+            continue;
+        };
+        for piece in chunk.chunks(GZIP_PIECE_BYTES) {
+            decoder.write_all(piece).map_err(not_gzip)?;
+            writer.write(&std::mem::take(decoder.get_mut())).await?;
+        }
+    }
+    if let Some(decoder) = decoder {
+        writer.write(&decoder.finish().map_err(not_gzip)?).await?;
+        head.headers.remove(header::CONTENT_ENCODING);
+        head.headers.remove(header::CONTENT_LENGTH);
+    }
+    head.extensions.insert(attempt.finish_blob(writer).await?);
+    convert_retry_after_to_seconds(&mut head.headers, SystemTime::now());
+    Ok(Response::from_parts(head, Bytes::new()))
+}
+
+/// A guest that chose encodings decodes them itself, and a part of a gzip stream cannot be decoded.
+fn must_decode(request: &Request, head: &http::response::Parts) -> bool {
+    is_gzip(&head.headers)
+        && !request.headers.contains_key(header::ACCEPT_ENCODING)
+        && head.status != StatusCode::PARTIAL_CONTENT
 }
 
 /// Whether gzip is the body's only encoding.

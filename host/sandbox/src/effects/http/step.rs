@@ -5,9 +5,11 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::Response;
-use http::header::{self, HeaderValue};
+use http::header::{self};
+use stepbox_core::blob::{Blob, OCTET_STREAM};
 use stepbox_core::body;
 use stepbox_core::failure::{Failure, FailureClass};
+use stepbox_core::flow::http::BLOB_KEY;
 use stepbox_core::flow::http::{BYTES_KEY, HttpCall};
 use stepbox_core::json::Json;
 use stepbox_core::text::cut;
@@ -15,6 +17,8 @@ use stepbox_core::types::Type;
 use stepbox_core::value::{self, MAX_DEPTH};
 use url::form_urlencoded::Serializer;
 
+use super::body::{Body, FormValue};
+use super::request::Keep;
 use super::{Interface, Request, exchange};
 use crate::access::Access;
 use crate::context::Attempt;
@@ -27,14 +31,18 @@ const MAX_REASON_BYTES: usize = 200;
 
 /// The response, if its status counts as a success.
 pub(crate) async fn send(call: &HttpCall, attempt: &Attempt) -> Result<Response<Bytes>, Failure> {
-    let request = request(call, &attempt.context.spec.args)?;
+    let request = request(call, attempt)?;
     let target = request.target();
     let interface = if call.is_read() { Interface::HttpRead } else { Interface::HttpWrite };
-    let response = exchange(attempt, request, interface).await?;
+    let mut response = exchange(attempt, request, interface).await?;
     let status = response.status().as_u16();
     if !call.is_read() && matches!(status, 301 | 307 | 308) {
         let message = format!("{target} was answered {status} with no `Location`, so the write was not made");
         return Err(Failure::permanent("redirected", message));
+    }
+    if status < 400 && call.keeps_blob() {
+        let blob = super::take_blob(attempt, &mut response).await?;
+        response.extensions_mut().insert(blob);
     }
     if status < 400 || call.accept.contains(&status) {
         return Ok(response);
@@ -42,29 +50,55 @@ pub(crate) async fn send(call: &HttpCall, attempt: &Attempt) -> Result<Response<
     Err(refusal(&target, &response, &attempt.context.access))
 }
 
-fn request(call: &HttpCall, args: &Json) -> Result<Request, Failure> {
-    let pairs = |key: &str| body::pairs(&args[key]).map_err(|why| invalid(format!("in `{key}`: {why}")));
-    let (content_type, content) = if let Some(json) = args.get("json") {
-        (Some(body::JSON), json.to_string().into_bytes())
-    } else if args.get("form").is_some() {
-        (Some(body::FORM), Serializer::new(String::new()).extend_pairs(pairs("form")?).finish().into_bytes())
-    } else if let Some(bytes) = args[BYTES_KEY].as_str() {
-        let bytes = BASE64_STANDARD.decode(bytes).map_err(|_| invalid("the body is not bytes"))?;
-        (Some("application/octet-stream"), bytes)
-    } else if let Some(text) = args.get("body") {
-        (Some(body::TEXT), value::print(text).into_bytes())
-    } else {
-        (None, Vec::new())
-    };
-
-    let headers = pairs("headers")?;
+fn request(call: &HttpCall, attempt: &Attempt) -> Result<Request, Failure> {
+    let args = &attempt.context.spec.args;
+    let headers = pairs(args, "headers")?;
     let headers = headers.iter().map(|(name, value)| (*name, value.as_bytes()));
-    let mut request = Request::new(&call.method, args["url"].as_str().unwrap_or_default(), headers, content.into())?;
-    if let Some(content_type) = content_type {
-        request.headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+    let mut request =
+        Request::new(&call.method, args["url"].as_str().unwrap_or_default(), headers, body_of(attempt, args)?)?;
+    request.add_to_query(&pairs(args, "query")?)?;
+    if call.keeps_blob() {
+        request.keep = Keep::SuccessAsBlob;
     }
-    request.add_to_query(&pairs("query")?)?;
     Ok(request)
+}
+
+fn pairs<'a>(args: &'a Json, key: &str) -> Result<Vec<(&'a str, String)>, Failure> {
+    body::pairs(&args[key]).map_err(|why| invalid(format!("in `{key}`: {why}")))
+}
+
+fn body_of(attempt: &Attempt, args: &Json) -> Result<Body, Failure> {
+    let (media_type, content) = if let Some(json) = args.get("json") {
+        (body::JSON, json.to_string().into_bytes())
+    } else if args.get("form").is_some() {
+        (body::FORM, Serializer::new(String::new()).extend_pairs(pairs(args, "form")?).finish().into_bytes())
+    } else if let Some(bytes) = args[BYTES_KEY].as_str() {
+        (OCTET_STREAM, BASE64_STANDARD.decode(bytes).map_err(|_| invalid("the body is not bytes"))?)
+    } else if let Some(text) = args.get("body") {
+        (body::TEXT, value::print(text).into_bytes())
+    } else if let Some(handle) = args.get(BLOB_KEY) {
+        return Ok(Body::of_blob(attempt.given_blob(handle)?));
+    } else if let Some(parts) = args["multipart"].as_array() {
+        return multipart(attempt, parts);
+    } else {
+        return Ok(Body::default());
+    };
+    let mut body = Body::of_bytes(content);
+    body.media_type = Some(media_type.into());
+    Ok(body)
+}
+
+fn multipart(attempt: &Attempt, parts: &[Json]) -> Result<Body, Failure> {
+    let mut fields = Vec::new();
+    for part in parts {
+        let texts = body::pairs(&part["text"]).map_err(|why| invalid(format!("in `multipart`: {why}")))?;
+        fields.extend(texts.into_iter().map(|(name, text)| (name.to_owned(), FormValue::Text(text))));
+        let name = part["name"].as_str().unwrap_or_default();
+        let mut files = Vec::new();
+        attempt.given_files(&part["files"], name, &mut files)?;
+        fields.extend(files.into_iter().map(|file| (name.to_owned(), FormValue::File(file))));
+    }
+    Ok(Body::of_form(fields))
 }
 
 /// Classed as the guests' helpers do. A server answers 409 while an earlier request with its key is under way.
@@ -109,6 +143,7 @@ pub(crate) fn output(call: &HttpCall, response: &Response<Bytes>) -> Result<Json
     let body = match &call.body_type {
         None => untyped_body(response),
         Some(_) if call.accept.contains(&status) => Json::Null,
+        Some(Type::Blob) => response.extensions().get().map_or(Json::Null, Blob::to_json),
         Some(ty) => typed_body(response, ty).map_err(refuse)?,
     };
     if body.depth() >= MAX_DEPTH {

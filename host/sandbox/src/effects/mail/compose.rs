@@ -7,17 +7,20 @@ use email_encoding::headers::{quoted_string, rfc2047};
 use lettre::Address;
 use lettre::message::header::{self, HeaderName, HeaderValue, Headers};
 use lettre::message::{Body, Mailbox, MultiPart, SinglePart};
+use stepbox_core::blob::OCTET_STREAM;
 use stepbox_core::failure::Failure;
 use stepbox_core::text::{cut, quote};
 
 use super::MAX_RECIPIENTS;
 use super::address::parse_mailbox;
 use super::partial::Fingerprint;
+use crate::blobs::Attachment;
 use crate::context::hash_parts;
 use crate::effects::invalid;
 
 const MAX_ADDRESS_BYTES: usize = 512;
 const MAX_SUBJECT_BYTES: usize = 2000;
+const MAX_FILE_NAME_BYTES: usize = 255;
 /// A line may have 998 bytes, and plain text can be folded only at a space. A longer subject or name is written as
 /// encoded words, which can be folded anywhere. A name may double in size by escaping, and shares its line.
 const MAX_PLAIN_SUBJECT_BYTES: usize = 900;
@@ -35,6 +38,8 @@ pub(super) struct Draft {
     /// In plain text. A mail has this, `html` or both.
     pub body: Option<String>,
     pub html: Option<String>,
+    /// With their bytes.
+    pub attachments: Vec<(Attachment, Vec<u8>)>,
 }
 
 /// A mail that is ready to be sent.
@@ -60,7 +65,8 @@ pub(super) fn compose(from: &str, draft: Draft) -> Result<Mail, Failure> {
     let parse_all = |texts: &[String]| texts.iter().map(|text| parse_recipient(text)).collect::<Result<Vec<_>, _>>();
     let (to, cc, reply_to) = (parse_all(&draft.to)?, parse_all(&draft.cc)?, parse_all(&draft.reply_to)?);
     let texts = [&draft.id, &draft.subject].into_iter().chain(&draft.body).chain(&draft.html);
-    let fingerprint = hash_parts(texts.chain(&draft.to).chain(&draft.cc).map(String::as_bytes));
+    let digests = draft.attachments.iter().map(|(attachment, _)| &attachment.content.hash()[..]);
+    let fingerprint = hash_parts(texts.chain(&draft.to).chain(&draft.cc).map(String::as_bytes).chain(digests));
 
     let mut headers = addressing_headers(&from, [("To", &to), ("Cc", &cc), ("Reply-To", &reply_to)], draft.subject)
         .map_err(|why| invalid(format!("the mail cannot be made: {why}")))?;
@@ -69,7 +75,12 @@ pub(super) fn compose(from: &str, draft: Draft) -> Result<Mail, Failure> {
     headers.set(header::MIME_VERSION_1_0);
 
     // The part's own headers follow those of the mail.
-    let content = [headers.to_string().into_bytes(), formatted_part(draft.body, draft.html)].concat();
+    let mut content = if draft.attachments.is_empty() {
+        formatted_part(draft.body, draft.html)
+    } else {
+        with_attachments(draft.body, draft.html, draft.attachments)?.formatted()
+    };
+    content.splice(..0, headers.to_string().into_bytes());
     let mut recipients: Vec<Address> = to.into_iter().map(|mailbox| mailbox.email).collect();
     for mailbox in cc {
         if !recipients.contains(&mailbox.email) {
@@ -79,17 +90,51 @@ pub(super) fn compose(from: &str, draft: Draft) -> Result<Mail, Failure> {
     Ok(Mail { sender: from.email, recipients, content, fingerprint })
 }
 
+fn text_body(content: &str) -> Body {
+    Body::new(with_crlf_line_ends(content))
+}
+
+fn text_part(content_type: header::ContentType, content: &str) -> SinglePart {
+    SinglePart::builder().header(content_type).body(text_body(content))
+}
+
+fn alternatives(text: &str, html: &str) -> MultiPart {
+    let plain = MultiPart::alternative().singlepart(text_part(header::ContentType::TEXT_PLAIN, text));
+    plain.singlepart(text_part(header::ContentType::TEXT_HTML, html))
+}
+
+fn with_attachments(
+    text: Option<String>,
+    html: Option<String>,
+    attachments: Vec<(Attachment, Vec<u8>)>,
+) -> Result<MultiPart, Failure> {
+    let mixed = MultiPart::mixed();
+    let mut mixed = match (text, html) {
+        (Some(text), Some(html)) => mixed.multipart(alternatives(&text, &html)),
+        (None, Some(html)) => mixed.singlepart(text_part(header::ContentType::TEXT_HTML, &html)),
+        (text, None) => mixed.singlepart(text_part(header::ContentType::TEXT_PLAIN, &text.unwrap_or_default())),
+    };
+    for (Attachment { name, content }, bytes) in attachments {
+        let name = cut(name, MAX_FILE_NAME_BYTES).replace(char::is_control, " ");
+        // MIME allows these two no Base64, and without that a relay may change their bytes.
+        let is_composite =
+            ["multipart/", "message/"].iter().any(|kind| content.media_type().to_ascii_lowercase().starts_with(kind));
+        let content_type = header::ContentType::parse(if is_composite { OCTET_STREAM } else { content.media_type() });
+        let body = Body::new_with_encoding(bytes, header::ContentTransferEncoding::Base64);
+        let (Ok(content_type), Ok(body)) = (content_type, body) else {
+            return Err(invalid(format!("{} cannot be attached", quote(&name))));
+        };
+        mixed = mixed.singlepart(lettre::message::Attachment::new(name).body(body, content_type));
+    }
+    Ok(mixed)
+}
+
 /// The headers that describe the content, an empty line, and the content.
 fn formatted_part(text: Option<String>, html: Option<String>) -> Vec<u8> {
-    let body = |content: &str| Body::new(with_crlf_line_ends(content));
-    let part = |content_type, content: &str| SinglePart::builder().header(content_type).body(body(content));
     let (content_type, content) = match (text, html) {
-        (Some(text), Some(html)) => {
-            let plain = MultiPart::alternative().singlepart(part(header::ContentType::TEXT_PLAIN, &text));
-            return plain.singlepart(part(header::ContentType::TEXT_HTML, &html)).formatted();
-        }
-        (None, Some(html)) => (header::ContentType::TEXT_HTML, body(&html)),
-        (text, None) => (header::ContentType::TEXT_PLAIN, body(&text.unwrap_or_default())),
+        (Some(text), Some(html)) => return alternatives(&text, &html).formatted(),
+        (None, Some(html)) => (header::ContentType::TEXT_HTML, text_body(&html)),
+        (text, None) => (header::ContentType::TEXT_PLAIN, text_body(&text.unwrap_or_default())),
     };
     // lettre would end a single part with a line break that the text does not have.
     let mut headers = Headers::new();

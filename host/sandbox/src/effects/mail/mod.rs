@@ -9,26 +9,83 @@ use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::json::Json;
 use stepbox_core::text::cut;
+use stepbox_core::units::show_size;
 use stepbox_core::value;
 
 use self::compose::Draft;
 pub(crate) use self::partial::PartialDeliveries;
 use self::smtp::{Refusal, Session};
+use super::blobs;
 use super::{HostResult, denied, host, run_blocking};
+use crate::blobs::Attachment;
 use crate::context::Attempt;
 use crate::guest::Guest;
 
 const MAX_RECIPIENTS: usize = 100;
+const MAX_ATTACHMENTS: usize = 100;
+/// It is held as it is, as Base64, and in the whole mail.
+const COPIES_OF_AN_ATTACHMENT: u64 = 4;
 const MAX_TARGET_BYTES: usize = 300;
 /// Of each answer to a refused recipient, so that a failure's message has room for the others.
 const MAX_REASON_BYTES: usize = 200;
 
 impl host::mail::Host for Guest {
     async fn send(&mut self, to: Vec<String>, subject: String, body: String) -> HostResult<()> {
-        self.attempt.require(&EffectKind::Mail)?;
-        let id = self.attempt.idempotency_key(&[to.join("\n").as_bytes(), subject.as_bytes(), body.as_bytes()])?;
-        Ok(send(&self.attempt, Draft { id, to, subject, body: Some(body), ..Draft::default() }).await?)
+        Ok(send_for_guest(&self.attempt, to, subject, body, Vec::new()).await?)
     }
+
+    async fn send_with_attachments(
+        &mut self,
+        to: Vec<String>,
+        subject: String,
+        body: String,
+        attachments: Vec<host::types::Attachment>,
+    ) -> HostResult<()> {
+        let attachments = attachments.into_iter().map(blobs::attachment_from_guest).collect::<Result<_, _>>()?;
+        Ok(send_for_guest(&self.attempt, to, subject, body, attachments).await?)
+    }
+}
+
+pub(crate) async fn send_for_guest(
+    attempt: &Attempt,
+    to: Vec<String>,
+    subject: String,
+    body: String,
+    attachments: Vec<Attachment>,
+) -> Result<(), Failure> {
+    attempt.require(&EffectKind::Mail)?;
+    let recipients = to.join("\n");
+    let mut parts = vec![recipients.as_bytes(), subject.as_bytes(), body.as_bytes()];
+    parts.extend(attachments.iter().map(|attachment| &attachment.content.hash()[..]));
+    let id = attempt.idempotency_key(&parts)?;
+    let attachments = load(attempt, attachments).await?;
+    send(attempt, Draft { id, to, subject, body: Some(body), attachments, ..Draft::default() }).await
+}
+
+/// A mail is composed in memory, which bounds its attachments.
+async fn load(attempt: &Attempt, attachments: Vec<Attachment>) -> Result<Vec<(Attachment, Vec<u8>)>, Failure> {
+    let size = attachments.iter().map(|attachment| attachment.content.size()).fold(0, u64::saturating_add);
+    let limit = attempt.context.access.policy().limits.gathered();
+    if attachments.len() > MAX_ATTACHMENTS || size > limit {
+        let message = format!(
+            "a mail has at most {MAX_ATTACHMENTS} attachments, of {} in all (16 times `limits.payload`); this one has {}, of {}",
+            show_size(limit),
+            attachments.len(),
+            show_size(size)
+        );
+        return Err(Failure::permanent("too-large", message));
+    }
+    attempt.context.host.hold_memory(COPIES_OF_AN_ATTACHMENT * size);
+    let mut loaded = Vec::new();
+    for attachment in attachments {
+        let mut reader = attempt.read_blob(&attachment.content)?;
+        let mut bytes = Vec::with_capacity(attachment.content.size() as usize);
+        while (bytes.len() as u64) < attachment.content.size() {
+            bytes.extend_from_slice(&reader.read(bytes.len() as u64).await?);
+        }
+        loaded.push((attachment, bytes));
+    }
+    Ok(loaded)
 }
 
 pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
@@ -39,6 +96,8 @@ pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
         Json::Null => Vec::new(),
         address => vec![value::print(address)],
     };
+    let mut attachments = Vec::new();
+    attempt.given_files(&spec.args["attachments"], "attachment", &mut attachments)?;
     let draft = Draft {
         id: spec.idempotency_key.clone(),
         to: addresses("to"),
@@ -47,6 +106,7 @@ pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
         subject: text("subject").unwrap_or_default(),
         body: text("body"),
         html: text("html"),
+        attachments: load(attempt, attachments).await?,
     };
     send(attempt, draft).await
 }
