@@ -126,7 +126,7 @@ pub(crate) enum Command {
     Start(StartArgs),
     /// List, show and recover runs, on a server or in a data folder
     Runs(RunsArgs),
-    /// Fetch blobs, from a server or a data folder
+    /// Fetch and upload blobs
     Blobs {
         #[command(subcommand)]
         command: BlobsCommand,
@@ -142,6 +142,12 @@ pub(crate) enum Command {
 pub(crate) enum BlobsCommand {
     /// Write a blob's bytes to standard output, or to a file
     Get(GetBlobArgs),
+    /// Upload a file to a server, and print its handle, as for a signal
+    Put {
+        file: PathBuf,
+        #[command(flatten)]
+        server: Server,
+    },
 }
 
 #[derive(Args)]

@@ -1,4 +1,4 @@
-//! `--file`, and `stepbox blobs get`.
+//! `--file`, and `stepbox blobs`.
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -14,7 +14,7 @@ use stepbox_core::json::Json;
 use tokio_util::io::ReaderStream;
 
 use crate::api::{Api, ApiRequest};
-use crate::args::{DEFAULT_DATA_DIR, Files, GetBlobArgs};
+use crate::args::{DEFAULT_DATA_DIR, Files, GetBlobArgs, Server};
 use crate::local;
 use crate::output::{Exit, Output, Refusal, Result};
 
@@ -80,6 +80,12 @@ async fn upload(api: &Api, path: &Path) -> Result<Blob> {
         .header("content-length", metadata.is_file().then_some(metadata.len()))
         .body(reqwest::Body::wrap_stream(ReaderStream::with_capacity(file, CHUNK_BYTES)));
     api.send(request).await
+}
+
+pub(crate) async fn put(path: &Path, server: &Server, output: Output) -> Result<Exit> {
+    let blob = upload(&Api::remote(server)?, path).await?;
+    output.result(&blob, || blob.to_json().to_string());
+    Ok(Exit::Success)
 }
 
 pub(crate) async fn get(args: GetBlobArgs, output: Output) -> Result<Exit> {

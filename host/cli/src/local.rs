@@ -4,15 +4,13 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use serde_json::Value;
-use serde_json::json;
+use serde_json::{Value, json};
 use stepbox::{FlowVersion, Host, HostBuilder, Pin, Run, RunStatus, StartOptions, Tenant};
 use stepbox_core::check::component_problems;
 use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::history::output_of;
 use stepbox_core::json::Json;
-use stepbox_core::signature::Function;
-use stepbox_core::signature::Signature;
+use stepbox_core::signature::{Function, Signature};
 use stepbox_core::text::is_name;
 use stepbox_core::types::Type;
 use stepbox_core::value::conform;
@@ -20,12 +18,11 @@ use stepbox_store::Database;
 
 use crate::api::Api;
 use crate::args::{CallArgs, DEFAULT_DATA_DIR, RunArgs};
-use crate::blobs;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, note, pretty};
 use crate::progress::{Progress, compiling};
 use crate::project::{self, Inspector, Project, TenantPolicy};
 use crate::watch::Watched;
-use crate::{scripts, show};
+use crate::{blobs, scripts, show};
 
 /// The folder of native code: the one that the environment names for all data folders, or else one in `data`.
 fn artifact_dir(data: &Path) -> PathBuf {
@@ -160,6 +157,9 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
         let trace = run.error.as_ref().and_then(|error| error.detail.as_ref()).filter(|_| signature.engine.is_some());
         if let Some(trace) = trace.filter(|_| !output.json) {
             note(trace);
+        }
+        if function.output.has_blob() && args.data.is_none() && !output.json {
+            note("Without `--data`, the blobs that it returns are thrown away.");
         }
         Ok(print_call_outcome(&run, output))
     })

@@ -92,6 +92,7 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Start(args) => remote::start(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
         Command::Blobs { command: BlobsCommand::Get(args) } => blobs::get(args, output).await,
+        Command::Blobs { command: BlobsCommand::Put { file, server } } => blobs::put(&file, &server, output).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "stepbox", &mut script);

@@ -13,12 +13,11 @@ use stepbox::{FlowInfo, Run};
 
 use crate::api::{Api, ApiRequest};
 use crate::args::{Server, StartArgs};
-use crate::blobs;
 use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, locate, note};
 use crate::project::{self, Project};
-use crate::show;
 use crate::watch::Watched;
+use crate::{blobs, show};
 
 const UPLOAD_CHUNK_SIZE: usize = 64 << 10;
 

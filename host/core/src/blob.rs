@@ -3,6 +3,8 @@
 //! Only a value of the type `blob` is a handle. The checker lets no other value into a place of that type, so a run can
 //! reach only the blobs that its input, its signals and its attempts have given it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::json::{Digest, Json};
@@ -156,5 +158,22 @@ fn gather_handles(value: &Json, ty: &Type, handles: &mut Vec<Blob>) {
             }
         }
         _ => {}
+    }
+}
+
+/// Whether `value` has, anywhere, the JSON of a handle that is not one by `ty`.
+pub(crate) fn names_other_blobs(value: &Json, ty: &Type) -> bool {
+    let handles: BTreeSet<Digest> = handles_in(value, ty).iter().map(|blob| blob.digest).collect();
+    names_blob_outside(value, &handles)
+}
+
+fn names_blob_outside(value: &Json, handles: &BTreeSet<Digest>) -> bool {
+    match value {
+        Json::Array(items) => items.iter().any(|item| names_blob_outside(item, handles)),
+        Json::Object(fields) => {
+            Blob::from_json(value).is_ok_and(|blob| !handles.contains(&blob.digest))
+                || fields.iter().any(|(_, field)| names_blob_outside(field, handles))
+        }
+        _ => false,
     }
 }

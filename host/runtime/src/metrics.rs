@@ -69,7 +69,8 @@ impl Metrics {
     }
 
     pub(crate) fn counters(&self, tenant: &str) -> Counters {
-        use {FailureClass::*, RunStatus::*};
+        use FailureClass::*;
+        use RunStatus::*;
         let outcome = |class: Option<FailureClass>| class.map_or("succeeded", FailureClass::as_str);
         Counters {
             started: self.started.get_or_create_owned(&labels(tenant, None)),

@@ -31,7 +31,7 @@ pub(crate) async fn sweep_for_ever(env: Arc<TenantEnv>, quotas: Arc<Quotas>) {
         let limits = &policy.limits;
         let mut swept = env.store().sweep(&env.name, &retention(limits, env.clock().now())).await;
         if let Ok(false) = swept {
-            swept = Blobs::impatient(&env, &quotas).sweep().await.map(|()| false);
+            swept = Blobs::without_retries(&env, &quotas).sweep().await.map(|()| false);
         }
         match &swept {
             Ok(true) => {
@@ -104,7 +104,7 @@ async fn delete_and_purge(
             quotas.refresh().await;
             // Rows leave their pages partly empty, so more pages can come free than bytes.
             store.shrink(2 * (bytes_before - quotas.usage().bytes).max(0) as u64).await?;
-            Blobs::impatient(env, quotas).delete_discarded().await
+            Blobs::without_retries(env, quotas).delete_discarded().await
         };
         if let Err(error) = purged.await {
             tracing::error!(tenant = &*env.name, %error, "the room of deleted runs is freed later, by a host that is serving");

@@ -71,6 +71,13 @@ pub(crate) struct Attachment {
     pub content: Blob,
 }
 
+impl Attachment {
+    /// What tells it from any other.
+    pub(crate) fn identity(&self) -> [&[u8]; 2] {
+        [self.name.as_bytes(), self.content.hash()]
+    }
+}
+
 impl Attempt {
     fn blob_host(&self) -> Result<&dyn BlobHost, Failure> {
         self.context.host.blobs().ok_or_else(|| denied("this host keeps no blobs"))

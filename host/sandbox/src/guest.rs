@@ -12,8 +12,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::context::Attempt;
-use crate::effects::blobs;
-use crate::effects::{fetch, kv, stages};
+use crate::effects::{blobs, fetch, kv, stages};
 use crate::log::Log;
 
 /// Streams, pollables, header sets and the like that an instance may hold at once.

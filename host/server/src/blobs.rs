@@ -47,6 +47,12 @@ pub(crate) async fn upload_blob(
         let detail = format!("the body is larger than the {limit} bytes that `limits.blob` allows");
         return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
     }
+    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return Err(Problem::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "a blob is stored as it is sent, so send no `Content-Encoding`",
+        ));
+    }
     let is_slow = Arc::new(AtomicBool::new(false));
     let contents = StreamReader::new(timed(body, is_slow.clone()));
     let blob = match tenant.upload_blob(&media_type_of(&headers)?, contents).await {

@@ -8,8 +8,7 @@ use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
 use stepbox_core::stored::ROW_OVERHEAD;
 use stepbox_core::units::after;
 
-use crate::model::{BlobHold, Holder};
-use crate::model::{Cached, Commit, CommitError, Piece, Result, RunWrite, Usage};
+use crate::model::{BlobHold, Cached, Commit, CommitError, Holder, Piece, Result, RunWrite, Usage};
 
 /// What a cache entry takes in a store besides its output, with its key and two index entries.
 pub(crate) const CACHE_OVERHEAD: i64 = 150;

@@ -21,10 +21,10 @@ use std::sync::Arc;
 
 pub use self::memory::{Fault, MemoryBlobs, MemoryDatabase, MemoryStore};
 pub use self::model::{
-    Assembly, Cached, Cause, Commit, CommitError, ComponentRow, ENGINES, Error, FORMAT, Filter, FlowRow, Installation,
-    Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, RunWrite, StoredRun, StoredVisit, Usage,
+    Assembly, Cached, Cause, Commit, CommitError, ComponentRow, CopyId, ENGINES, Error, FORMAT, Filter, FlowRow,
+    Holder, Installation, Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, RunWrite, StoredBlob,
+    StoredRun, StoredVisit, Usage,
 };
-pub use self::model::{CopyId, Holder, StoredBlob};
 pub use self::objects::{Objects, SEGMENT, Segment};
 pub use self::postgres::Database;
 use self::postgres::Postgres;

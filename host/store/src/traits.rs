@@ -13,10 +13,9 @@ use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
 use crate::model::{
-    Commit, ComponentRow, Filter, FlowRow, Installation, Notice, Outstanding, Piece, Receipt, Result, Retention, RunId,
-    StoredRun, StoredVisit, Usage,
+    Commit, ComponentRow, CopyId, Filter, FlowRow, Holder, Installation, Notice, Outstanding, Piece, Receipt, Result,
+    Retention, RunId, StoredBlob, StoredRun, StoredVisit, Usage,
 };
-use crate::model::{CopyId, Holder, StoredBlob};
 use crate::objects::Objects;
 
 /// Runs, their history, and what tenants use.
@@ -201,7 +200,11 @@ pub trait ClusterStore: Send + Sync {
 pub trait Store: RunStore + KeyStore + CatalogStore + BlobIndex + ClusterStore {
     /// Writes a consistent copy to `file`, which must not exist. It has the blobs' bytes too.
     async fn backup(&self, file: &Path, objects: &Objects) -> Result<()>;
-    /// If the store is a backup that has just been restored, moves the blobs' bytes out of it.
+    /// Whether the store is a backup that still has the blobs' bytes in it.
+    async fn has_packed_blobs(&self) -> Result<bool> {
+        Ok(false)
+    }
+    /// Moves those out, unless the store is open for reading only.
     async fn unpack_blobs(&self, _objects: &Objects) -> Result<()> {
         Ok(())
     }

@@ -4,15 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use stepbox_core::check;
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::flow::{Addition, Flow};
-use stepbox_core::history;
 use stepbox_core::kv::{self, Scan, Transaction, Write};
 use stepbox_core::machine::{AttemptId, AttemptResult};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, ClaimMode, Claims, Input, OutsideWrite, intent_holds};
-use stepbox_store::Holder;
-use stepbox_store::RunId;
+use stepbox_core::{check, history};
+use stepbox_store::{Holder, RunId};
 
 use super::blobs::{Writing, blob_of};
 use super::flows::role;

@@ -5,14 +5,12 @@ use std::time::{Duration, Instant};
 
 use stepbox_core::flow::expr::InPlace;
 use stepbox_core::flow::rows::BatchRequest;
-use stepbox_core::machine::AttemptId;
-use stepbox_core::machine::{Env, Machine};
+use stepbox_core::machine::{AttemptId, Env, Machine};
 use stepbox_core::protocol::{
     Action, CommitOutcome, CommitRequest, Conflict, Drain, Input, KeyLedger, Moment, Next, Protocol, QueuedWrites,
     Waits,
 };
-use stepbox_store::Holder;
-use stepbox_store::{Commit, CommitError, Error, MemoryDatabase, RunId, RunWrite, StoredRun};
+use stepbox_store::{Commit, CommitError, Error, Holder, MemoryDatabase, RunId, RunWrite, StoredRun};
 
 use super::attempts::Attempt;
 use super::world::{TENANT, World};

@@ -65,6 +65,7 @@ async fn files_go_into_a_run_and_come_back_locally_and_on_a_server() {
     has!(output, handles);
     assert_eq!(cli.run(&["blobs", "get", &output[1].to_string(), "--data", "local"]).exits(0).out, "b");
     has!(server.command(&[&["start", "flow", "--wait", "1m"], &files[..]].concat()).exits(0).json(), handles);
+    has!(server.command(&["blobs", "put", "a.csv"]).exits(0).json(), handles[0]);
     server.command(&["blobs", "get", &digest_of("a"), "-o", "out.csv"]).exits(0);
     assert_eq!(std::fs::read(cli.path("out.csv")).unwrap(), b"a");
     assert!(
@@ -89,7 +90,9 @@ async fn a_backup_and_a_move_to_a_cluster_take_the_blobs_along() {
         .write("acme.toml", "");
     cli.run(&["run", "flow.yaml", "--policy", "acme.toml", "--file", "file=a.txt"]).exits(0);
     std::fs::create_dir(cli.path("restored")).unwrap();
+    assert!(cli.run(&["backup", "restored/stepbox.db", "--blobs", "elsewhere"]).exits(2).err.contains("is not there"));
     cli.run(&["backup", "restored/stepbox.db"]).exits(0);
+    assert!(cli.run(&["blobs", "get", &digest_of(&text), "--data", "restored"]).exits(2).err.contains("still packed"));
     std::fs::remove_dir_all(cli.path(".stepbox")).unwrap();
 
     let (database, s3) = (Postgres::start().await, S3::start().await);
@@ -98,4 +101,27 @@ async fn a_backup_and_a_move_to_a_cluster_take_the_blobs_along() {
     assert!(std::fs::metadata(cli.path("restored/stepbox.db")).unwrap().len() < 1 << 20);
     let server = Server::start("", &["--database", &database.url, "--blobs", &s3.url]).await;
     assert!(server.command(&["blobs", "get", &digest_of(&text)]).exits(0).out == text);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_refusal_by_s3_is_no_outage_and_tells_the_tenant_nothing_of_the_bucket() {
+    let mock = stepbox_tests::Mock::start().await;
+    mock.answer_with(400);
+    let settings = "access_key_id=KEY&secret_access_key=SECRET";
+    let url = format!("s3://hidden/?endpoint={}&allow_http=true&{settings}", mock.url);
+    let lab = stepbox_tests::Lab::with(&mock.policy(), |builder| builder.blobs(url)).await;
+    let step = lab.call("blobs.make", json!({ "text": "x", "times": 1 }), "").await;
+    has!(step, { "status": "parked", "error": { "message": "~the host's log has the cause" } });
+    assert!(!step.to_string().contains("hidden"));
+
+    for url in [
+        format!("s3:/b?{settings}"),
+        format!("s3://b?endpoint={}&{settings}", mock.url),
+        format!("s3://b?{settings}&SECRET"),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let refusal =
+            stepbox::Host::builder().data_dir(folder.path()).blobs(url).build().await.unwrap_err().to_string();
+        assert!(refusal.contains("cannot be used") && !refusal.contains("SECRET"), "{refusal}");
+    }
 }

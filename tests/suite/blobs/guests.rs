@@ -96,3 +96,32 @@ async fn a_script_that_only_uses_blobs_is_pure_and_must_declare_those_that_it_re
         has!(lab.call(&format!("{guest}.unannotated"), json!({}), "").await["error"], { "class": "defect", "message": "~must name" });
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn python_honours_a_charset_loses_no_late_write_and_is_in_doubt_if_a_blob_is_lost_after_a_write() {
+    let mock = Mock::start().await;
+    let lab = Lab::new(&mock.policy()).await;
+    let script = "
+import io, requests
+from stepbox import Blob, BlobWriter, http_write
+def charset() -> list[str]:
+    blob = Blob.of('Zoë', 'text/csv; charset=windows-1252')
+    return [blob.read_bytes().hex(), blob.read_text(), Blob.of('Zoë'.encode('utf-16')).open().read()]
+def unflushed() -> Blob:
+    writer = BlobWriter()
+    text = io.TextIOWrapper(writer, 'utf-8')
+    text.write('lost')
+    return writer.finish()
+def charge(url: str, file: Blob) -> str:
+    requests.post(url)
+    return file.read_text()";
+    lab.tenant.upload("s.py", script).await.unwrap();
+    let file = upload(&lab, "x").await;
+    std::fs::remove_file(&objects(&lab)[0]).unwrap();
+    let call = async |keys: &str| {
+        run_with(&lab, &file, &format!("- {{ id: a, uses: {keys} }}\ncomponents: {{ s: s.py }}")).await
+    };
+    has!(call("s.charset").await["steps"][0]["output"], ["5a6feb", "Zoë", "Zoë"]);
+    has!(call("s.unflushed").await["error"], { "message": "~after `finish()`" });
+    has!(call("s.charge, with: { url: '{vars.api}', file: '{input.file}' }").await["error"], { "inDoubt": true });
+}

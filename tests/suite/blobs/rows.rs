@@ -23,7 +23,8 @@ async fn a_csv_file_gives_the_same_rows_however_it_was_saved() {
     let rows =
         json!([[{ "id": "1", "name": "Zoë" }, { "id": "2", "name": "a \"b\"\nc" }], [{ "id": "3", "name": "" }]]);
     let marked = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
-    let saved: [(Vec<u8>, &str); 12] = [
+    let saved: [(Vec<u8>, &str); 13] = [
+        (format!("Customers \"2030\n\n{clean}").into(), "skip: 1"),
         (clean.into(), ""),
         (marked.clone().into(), ""),
         (clean.replace('\n', "\r").into(), ""),
@@ -41,6 +42,7 @@ async fn a_csv_file_gives_the_same_rows_however_it_was_saved() {
         let run = walk(&lab, &bytes, &format!("csv: FILE, batch: 2, {keys}"), "").await;
         assert_eq!(run["output"], rows, "{:?}: {}", String::from_utf8_lossy(&bytes), run["error"]);
     }
+    has!(walk(&lab, "a,,,b\n1,,x,2", "csv: FILE", "").await["output"], [{ "column-3": "x", "b": "2" }]);
     for empty in ["", "\u{feff}", "id,name", "id,name\r\n\r\n"] {
         has!(walk(&lab, empty, "csv: FILE", "").await, { "output": [] });
     }
@@ -50,12 +52,15 @@ async fn a_csv_file_gives_the_same_rows_however_it_was_saved() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_bad_row_is_named_by_its_line_and_only_a_fault_that_ends_with_it_is_tolerated() {
     let lab = Lab::local().await;
-    let cases: [(&[u8], &str, bool); 7] = [
-        (b"a,b\n\"1\n\",2\n3\n4,5", "line 4 has 1 fields, and the header has 2", true),
+    let cases: [(&[u8], &str, bool); 10] = [
+        (b"a,b\n1,2\n\"Big\" Al,2\n4,5", "line 3 has text after a closing quote", true),
+        (b"a,b\n1,\"x\n2,y\n3,\"z\"\n4,5", "line 2 has a quote that is not closed before the quote in line 4", false),
+        (b"a;b, net\n1;2,50", "has ';' in a name", false),
+        (b"a,b\n\"1\n\",2\n3\n4,5", "line 4 has 1 field, and the header has 2", true),
         (b"a,b\n1,2\n3,4,5\n4,5", "line 3 has 3 fields", true),
         (b"a,b\n1,2\n\xe9,2\n4,5", "line 3 is not UTF-8; set `encoding`", true),
         (b"a,b\n1,2\n3,\"4\n5,6\n", "line 3 has a quote that is never closed", false),
-        (b"a;b\n1;2", "line 1 has no comma, but has ';'", false),
+        (b"a;b\n1;2", "line 1 is the header, and has ';'", false),
         (b"a,a\n1,2", "two columns called `a`", false),
         (b"a\0,\0b\0\n\0", "UTF-16", false),
     ];
@@ -70,6 +75,8 @@ async fn a_bad_row_is_named_by_its_line_and_only_a_fault_that_ends_with_it_is_to
         }
     }
     let one_bad_in_four = "a,b\n1,2\n3\n4,5\n6,7";
+    let run = walk(&lab, one_bad_in_four, "csv: FILE, batch: 10", "tolerate: 1").await;
+    has!(run["output"], [{ "ok": [{ "a": "1" }] }, { "err": { "message": "~line 3" } }, { "ok": [{ "a": "4" }, { "a": "6" }] }]);
     has!(walk(&lab, one_bad_in_four, "csv: FILE", "tolerate: 25%").await, { "status": "completed" });
     has!(walk(&lab, one_bad_in_four, "csv: FILE", "tolerate: 24%").await, { "status": "failed" });
 }
@@ -130,4 +137,19 @@ async fn a_fan_out_over_a_lost_blob_parks_and_can_be_cancelled() {
     has!(run, { "status": "parked", "error": { "code": "blob-missing", "step": "a" } });
     lab.tenant.cancel(run["id"].as_str().unwrap()).await.unwrap();
     has!(lab.finished(run["id"].as_str().unwrap()).await, { "status": "cancelled" });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_mail_merge_skips_an_empty_address_and_fails_a_column_that_is_not_there() {
+    let relay = stepbox_tests::FaultyRelay::start().await;
+    let lab = Lab::new(&relay.policy()).await;
+    let file = upload(&lab, "email,name\nada@example.com,Ada\n,Bob").await;
+    for (column, results) in
+        [("email", json!(["sent", "skipped"])), ("Email", json!(["~did you mean `email`", "~failed"]))]
+    {
+        let step = format!(
+            "- {{ id: a, forEach: {{ csv: '{{input.file}}' }}, notify: {{ to: '{{item.{column}}}', subject: s, body: b }}, outcome: sends }}"
+        );
+        has!(run_with(&lab, &file, &step).await["record"]["sends"], results);
+    }
 }

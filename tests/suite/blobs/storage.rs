@@ -10,6 +10,7 @@ use crate::stores::on_both;
 
 on_both! {
     a_blob_is_stored_once_counted_and_deleted_with_the_last_run_that_names_it
+    one_uploaders_run_does_not_take_the_blob_from_another
     what_no_run_has_committed_is_deleted
     a_cache_entry_keeps_its_blob
     a_blob_past_a_limit_is_refused_and_leaves_nothing
@@ -23,8 +24,7 @@ async fn a_blob_is_stored_once_counted_and_deleted_with_the_last_run_that_names_
     lab.deploy("flow", "input: { file: blob }\nsteps: [{ id: a, set: {} }]").await;
     let before = stored(&lab).await;
     let text = incompressible(1, 5 << 20);
-    let uploads = futures_util::future::join_all((0..4).map(|_| upload(&lab, &text))).await;
-    let file = &uploads[0];
+    let file = &upload(&lab, &text).await;
     has_objects(&lab, 3).await;
     until("it is counted once", async || {
         (5 << 20..(5 << 20) + 10_000).contains(&(stored(&lab).await - before)).then_some(())
@@ -45,6 +45,16 @@ async fn a_blob_is_stored_once_counted_and_deleted_with_the_last_run_that_names_
     assert!(matches!(lab.tenant.blob(&digest_of(&text)).await, Err(Error::NotFound(_))));
     has_objects(&lab, 0).await;
     assert_eq!(stored(&lab).await, before);
+}
+
+async fn one_uploaders_run_does_not_take_the_blob_from_another(lab: Lab) {
+    let uploads = futures_util::future::join_all((0..4).map(|_| upload(&lab, "shared"))).await;
+    has_objects(&lab, 1).await;
+    for file in &uploads {
+        let run = run_with(&lab, file, "- { id: a, set: {} }").await;
+        lab.tenant.delete_run(run["id"].as_str().unwrap()).await.unwrap();
+    }
+    assert_eq!(contents(&lab, &uploads[0]).await, b"shared");
 }
 
 async fn what_no_run_has_committed_is_deleted(lab: Lab) {

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use stepbox_core::stored::Contents;
-use stepbox_store::Objects;
-use stepbox_store::{CatalogStore, ClusterStore, CommitError, Database, Error, Fault, KeyStore, MemoryStore, RunStore};
+use stepbox_store::{
+    CatalogStore, ClusterStore, CommitError, Database, Error, Fault, KeyStore, MemoryStore, Objects, RunStore,
+};
 use stepbox_tests::Postgres;
 use tokio_postgres::error::SqlState;
 

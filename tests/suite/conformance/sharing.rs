@@ -1,8 +1,7 @@
 //! Hosts that share a store: fencing, claims, hand-overs and notices.
 
 use stepbox_core::history::RunStatus;
-use stepbox_store::Objects;
-use stepbox_store::{CommitError, Notice};
+use stepbox_store::{CommitError, Notice, Objects};
 use stepbox_tests::until;
 
 use super::backends::{Backend, Place};

@@ -14,6 +14,7 @@ use crate::text::quote;
 use crate::types::Type;
 
 const MAX_BATCH: u64 = 100_000;
+const MAX_SKIPPED_LINES: u64 = 1000;
 
 pub(super) const WHERE_BLOBS_COME_FROM: &str = "a blob comes from an input, signal or output of the type `blob`, or from \
     `as: blob`; neither `json` nor a literal can name one";
@@ -23,13 +24,23 @@ pub(super) fn is_files(ty: &Type) -> bool {
     match ty.without_option() {
         Type::Blob | Type::Unit => true,
         Type::List(item) => is_files(item),
-        ty => ty.fits(&Type::record([("name", Type::String), ("content", Type::Option(Type::Blob.into()))])),
+        ty => {
+            ty.has_blob()
+                && ty.fits(&Type::record([("name", Type::String), ("content", Type::Option(Type::Blob.into()))]))
+        }
     }
 }
 
 impl Checker<'_> {
     pub(super) fn refuse_named_blob(&mut self, span: Span) {
         self.problems.add(Code::TypeMismatch, span, "this would name a blob by its digest", WHERE_BLOBS_COME_FROM);
+    }
+
+    pub(super) fn refuse_printed_blob(&mut self, ty: &Type, span: Span) {
+        if *ty.without_option() == Type::Blob {
+            let help = "only a step can read its bytes; for the handle, write `.blob`, `.size` or `json.encode(…)`";
+            self.problems.add(Code::TypeMismatch, span, "a blob cannot be a part of text", help);
+        }
     }
 
     /// What [`is_files`] accepts. The items of a list that is written out may differ in type.
@@ -49,19 +60,23 @@ impl Checker<'_> {
     pub(super) fn rows(&mut self, node: &Node, site: &Site) -> Option<(Expr, Arc<RowFormat>)> {
         self.require_format_2(node.first_key_span(), "a fan-out over a blob");
         let is_csv = node.get("csv").is_some();
-        let keys: &[&str] =
-            if is_csv { &["csv", "batch", "encoding", "delimiter"] } else { &["lines", "batch", "encoding"] };
+        let keys: &[&str] = if is_csv {
+            &["csv", "batch", "skip", "encoding", "delimiter"]
+        } else {
+            &["lines", "batch", "skip", "encoding"]
+        };
         let fields = self.problems.fields(node, keys)?;
         let blob = self.expr(fields.get(keys[0])?, &Type::Blob, site);
 
         let problems = &mut self.problems;
         let batch = fields.get("batch").and_then(|node| problems.count(node, 1..=MAX_BATCH)).map(|rows| rows as u32);
+        let skip = fields.get("skip").and_then(|node| problems.count(node, 0..=MAX_SKIPPED_LINES)).unwrap_or(0);
         let help = "name one such as `utf-8`, `windows-1252` or `shift_jis`";
         let encoding = fields.get("encoding").and_then(|node| problems.parsed(node, help, parse_encoding));
         let help = "write `\";\"`, `\"|\"` or `tab`";
         let delimiter = fields.get("delimiter").and_then(|node| problems.parsed(node, help, parse_delimiter));
         let syntax = if is_csv { RowSyntax::Csv { delimiter } } else { RowSyntax::Lines };
-        Some((blob, RowFormat { syntax, batch, encoding }.into()))
+        Some((blob, RowFormat { syntax, batch, skip, encoding }.into()))
     }
 }
 

@@ -1,9 +1,7 @@
 //! The first pass: finds every step, and the type of what it gives.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::expr::{Place, Site};
 use super::names::error_type;
 use super::placeholder::known_under;
 use super::{Checker, MAX_STEPS};
@@ -373,54 +371,5 @@ impl<'a> Checker<'a> {
         }
         let outputs: Vec<Type> = members().filter(|step| step.next().is_none()).map(Declared::last_output).collect();
         Type::common(&outputs)
-    }
-
-    /// Gives each record field the type that all of its writes have, or else `json`.
-    pub(super) fn infer_record_types(&mut self) {
-        let fields = self.declared.iter().flat_map(|step| &step.sets);
-        self.record = fields.map(|field| (field.to_string(), Type::Json)).collect();
-        // These values are checked again when their steps are built, so nothing is reported here.
-        let problems = std::mem::take(&mut self.problems);
-        for _ in 0..self.format.rounds_of_inference() {
-            let inferred = self.types_of_fields();
-            // A round can find more only where the last found something.
-            let is_settled = inferred == self.record;
-            self.record = inferred;
-            self.problems = Problems::default();
-            self.computed_bytes = 0;
-            if is_settled {
-                break;
-            }
-        }
-        self.problems = problems;
-        self.needs.clear();
-    }
-
-    /// By what is known so far of the fields that their values read.
-    fn types_of_fields(&mut self) -> BTreeMap<String, Type> {
-        let mut inferred = BTreeMap::<&str, Type>::new();
-        for index in 0..self.declared.len() {
-            for (field, ty) in self.types_set_by(index) {
-                inferred.entry(field).and_modify(|known| *known = Type::common([&*known, &ty])).or_insert(ty);
-            }
-        }
-        self.record.keys().map(|field| (field.clone(), inferred.remove(field.as_str()).unwrap_or(Type::Json))).collect()
-    }
-
-    /// Where the values of a step are filled in, once its `if` has held.
-    pub(super) fn site_in(&self, index: usize) -> Site {
-        Site { known: self.declared[index].known.clone(), ..Site::at(Place::Step(index)) }
-    }
-
-    /// The record fields that a step sets, each with the type of its value.
-    fn types_set_by(&mut self, index: usize) -> Vec<(&'a str, Type)> {
-        let step = &self.declared[index];
-        let entries = step.fields.get("set").map_or(&[][..], Node::entries);
-        if entries.is_empty() {
-            // The `outcome` of a `notify` is its output.
-            return step.sets.iter().map(|field| (*field, step.output.clone())).collect();
-        }
-        let site = self.site_in(index);
-        entries.iter().map(|entry| (entry.key.as_str(), self.typed_expr(&entry.value, &Type::Json, &site).ty)).collect()
     }
 }

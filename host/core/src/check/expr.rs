@@ -96,7 +96,9 @@ impl Checker<'_> {
         if let Kind::Scalar(Scalar { spelling: Some(spelling), .. }) = &node.kind {
             return Expr::Constant(Json::from(&**spelling));
         }
-        match self.expr(node, &Type::Json, site) {
+        let Typed { expr, ty } = self.typed_expr(node, &Type::Json, site);
+        self.refuse_printed_blob(&ty, node.span);
+        match expr {
             Expr::Text(parts, _) => Expr::Text(parts, escaping),
             Expr::List(_) | Expr::Map(_) if escaping != Escaping::None => {
                 self.report_mismatch(node.span, &Type::String, "a list or a map");
@@ -148,6 +150,9 @@ impl Checker<'_> {
         let message = format!("expected {}, found {found}", wanted.quoted());
         let help = match self.format {
             _ if wanted.has_blob() && !found.contains("blob") => WHERE_BLOBS_COME_FROM,
+            _ if *wanted == Type::Blob => {
+                "name the blob itself, such as a response's `.body`; if it may be null, test that with `if`"
+            }
             _ if found == "`blob`" => {
                 "a flow does not read a blob: walk it with `forEach`, or pass it to a step that takes one"
             }
@@ -200,7 +205,12 @@ impl Checker<'_> {
         match piece {
             Piece::Literal(text) => Expr::Constant(text.into()),
             Piece::Placeholder(parsed) => {
-                self.placeholder(&parsed, positions, &Type::Json, site).unwrap_or(Typed::UNKNOWN).expr
+                let typed = self.placeholder(&parsed, positions, &Type::Json, site).unwrap_or(Typed::UNKNOWN);
+                self.refuse_printed_blob(
+                    &typed.ty,
+                    positions.of(Span { start: parsed.offset, end: parsed.offset + parsed.text.len() }),
+                );
+                typed.expr
             }
         }
     }

@@ -53,7 +53,9 @@ impl Checker<'_> {
 
     /// One address, a list of them, or null.
     fn recipients(&mut self, node: &Node, site: &Site) -> Expr {
-        let recipients = self.typed_expr(node, &Type::Option(Type::Json.into()), site);
+        // Every row has every column, so one that is missing is a slip, and no empty recipient.
+        let wanted = if site.walks_blob { Type::Json } else { Type::Option(Type::Json.into()) };
+        let recipients = self.typed_expr(node, &wanted, site);
         let is_optional = |ty: Type| recipients.ty.fits(&Type::Option(ty.into()));
         if !is_optional(Type::String) && !is_optional(Type::list(Type::String)) {
             self.report_mismatch(node.span, &Type::String, &recipients.ty.quoted());

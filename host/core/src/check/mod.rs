@@ -19,6 +19,7 @@ mod names;
 mod narrow;
 mod paths;
 mod placeholder;
+mod record;
 mod step;
 mod template;
 mod triggers;

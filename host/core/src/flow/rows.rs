@@ -18,6 +18,8 @@ pub struct RowFormat {
     pub syntax: RowSyntax,
     /// How many rows an item has at most. Without it, an item is one row and not a list.
     pub batch: Option<u32>,
+    /// How many lines at the start are passed over, such as a title.
+    pub skip: u64,
     /// A byte order mark overrides it. Without it, the blob's `charset` applies, or else UTF-8.
     pub encoding: Option<&'static Encoding>,
 }

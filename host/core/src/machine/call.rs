@@ -10,11 +10,10 @@ use std::time::Duration;
 use super::state::{Compensation, Frame, Outcome, Phase, Stage};
 use super::walk::{Progress, Success, Walk, WalkContext};
 use super::{AttemptId, AttemptSpec, Command, Urgency};
-use crate::blob::handles_in;
+use crate::blob::{handles_in, names_other_blobs};
 use crate::failure::{Failure, FailureClass};
-use crate::flow::Kind;
 use crate::flow::rows::{Batch, RowFormat};
-use crate::flow::{Call, Callee, FallbackSource, Flow, Step};
+use crate::flow::{Call, Callee, FallbackSource, Flow, Kind, Step};
 use crate::history::{self, StepStatus};
 use crate::json::Json;
 use crate::policy::{AttemptLimits, Narrower};
@@ -226,6 +225,7 @@ impl Walk<'_> {
             Progress::Pending => return Break(Progress::Pending),
             Progress::Stopped => return Break(self.cancel(id)),
             Progress::Failed(failed) => Err(failed.failure),
+
             Progress::Done(Success { output, .. }) => {
                 // Nothing that `finally` does is undone.
                 if context.ending.is_none() {
@@ -234,7 +234,14 @@ impl Walk<'_> {
                 let result = output.unwrap_or_default();
                 // This adds a null for each field of its record that the child did not set.
                 let complete = flow.output.is_none().then(|| value::conform(&result, &flow.result).ok());
-                Ok(complete.flatten().unwrap_or(result))
+                let result = complete.flatten().unwrap_or(result);
+                // The parent was checked against the child's type as it was, which added steps can change.
+                if self.machine.grown.get(&frame.id).is_some_and(|grown| names_other_blobs(&result, &grown.result)) {
+                    let message = format!("with its added steps, flow `{name}` names a blob that it was not given");
+                    Err(Failure::defect("invalid-output", message))
+                } else {
+                    Ok(result)
+                }
             }
         };
         self.finish_without_sandbox(id, Outcome::of(result));
@@ -247,10 +254,7 @@ impl Walk<'_> {
         outcome: Outcome,
         child: &mut Option<Box<Frame>>,
     ) -> ControlFlow<Progress> {
-        // A child flow's blobs are its run's already.
-        if let Ok(output) = &outcome.result
-            && (self.task(site.task).falling_back || !matches!(site.call.callee, Callee::Flow { .. }))
-        {
+        if let Ok(output) = &outcome.result {
             self.machine.outbox.hold(handles_in(output, site.call.callee.output()));
         }
         let task = self.task_mut(site.task);

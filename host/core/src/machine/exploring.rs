@@ -62,7 +62,7 @@ impl<T> Options<T> {
 
     fn add_unreadable_rows_if(&mut self, is_possible: bool) {
         if is_possible {
-            self.add("has a bad row", Err(Failure::permanent(INVALID_ROW, "a row cannot be read")));
+            self.add("has a bad header or row", Err(Failure::permanent(INVALID_ROW, "a row cannot be read")));
             self.add("has lost its blob", Err(Failure::defect(BLOB_MISSING, "the blob is missing")));
         }
     }

@@ -11,9 +11,8 @@ use super::state::{Frame, Items, Phase, Task, Work};
 use super::walk::{Progress, StepFailure, Success, Walk, WalkContext};
 use super::{Spawn, Urgency};
 use crate::failure::{Failure, FailureClass};
-use crate::flow::Tolerance;
 use crate::flow::rows::{Batch, Position, RowFormat};
-use crate::flow::{Call, Callee, FanOut, Handling, Step};
+use crate::flow::{Call, Callee, FanOut, Handling, Step, Tolerance};
 use crate::history::StepStatus;
 use crate::json::Json;
 use crate::units::show_size;
@@ -21,6 +20,13 @@ use crate::value::tagged;
 
 /// A mail in doubt does not keep the others from being sent, until there are so many that the relay must be at fault.
 const MAX_MAILS_IN_DOUBT: usize = 100;
+
+/// What is known of a fan-out's items before the first begins.
+struct Outlook {
+    is_empty: bool,
+    /// How many may fail.
+    tolerated: u64,
+}
 
 impl Walk<'_> {
     pub(super) fn advance_fan_out(
@@ -49,7 +55,7 @@ impl Walk<'_> {
         if context.stopping {
             return Break(self.cancel(id));
         }
-        let (is_empty, tolerated) = match &fan_out.rows {
+        let Outlook { is_empty, tolerated } = match &fan_out.rows {
             Some(format) if !self.is_exploring() => self.read_first_batch(id, fan_out, format, context)?,
             _ => {
                 let (list, tolerated) = self.fan_out_list(id, fan_out, context)?;
@@ -57,7 +63,7 @@ impl Walk<'_> {
                 if !is_empty {
                     self.machine.tables.lists.insert(id, list);
                 }
-                (is_empty, tolerated)
+                Outlook { is_empty, tolerated }
             }
         };
         if is_empty {
@@ -78,14 +84,13 @@ impl Walk<'_> {
         })
     }
 
-    /// Says whether the blob has no rows, and how many of its items may fail.
     fn read_first_batch(
         &mut self,
         id: u64,
         fan_out: &FanOut,
         format: &Arc<RowFormat>,
         context: &WalkContext<'_>,
-    ) -> ControlFlow<Progress, (bool, u64)> {
+    ) -> ControlFlow<Progress, Outlook> {
         let batch = match &self.task(id).batch {
             Some(batch) => Batch::clone(batch),
             None => {
@@ -101,7 +106,7 @@ impl Walk<'_> {
             Some(Tolerance::ALL) => u64::MAX,
             Some(tolerance) => tolerance.of(rows.count.unwrap_or(0) as usize),
         };
-        Continue((rows.extent.rows == 0, tolerated))
+        Continue(Outlook { is_empty: rows.extent.rows == 0, tolerated })
     }
 
     fn advance_items(
@@ -256,7 +261,9 @@ impl Walk<'_> {
             Progress::Done(_) => self.succeed(id, "sent".into()),
             Progress::Failed(StepFailure { failure, .. }) if !failure.in_doubt => {
                 if let Some(child) = &fan_out.on_failed {
-                    let item = context.item.cloned().unwrap_or_default();
+                    // A batch with a bad row, or one from before a restart, is given by its place.
+                    let item =
+                        context.item.cloned().or_else(|| self.task(id).batch.as_deref()?.summary()).unwrap_or_default();
                     let input = Json::from_iter([("item", item), ("error", failure.message.as_str().into())]);
                     self.machine.outbox.spawns.push(Spawn::Child { path: context.path_to(child), input });
                     self.machine.outbox.raise_urgency(Urgency::Now);

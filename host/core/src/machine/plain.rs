@@ -133,6 +133,7 @@ impl Walk<'_> {
         };
         if let Some(payload) = self.machine.take_signal(id, name) {
             self.machine.wait_has_ended(id, name, LinkEnding::Answered);
+            self.machine.check_blobs_of_signal(context.frame, name, &payload)?;
             return Ok(self.succeed(id, payload));
         }
         if !self.wait_is_over(id) {

@@ -3,7 +3,8 @@
 use super::operations::{Rejection, StepRef, conflict};
 use super::state::{Outcome, Phase, Task};
 use super::{Env, Machine, Storage};
-use crate::blob::handles_in;
+use crate::blob::{handles_in, names_other_blobs};
+use crate::failure::Failure;
 use crate::json::Json;
 use crate::text::{quote, suggest};
 use crate::types::Type;
@@ -65,6 +66,16 @@ impl Machine {
             return None;
         }
         self.tables.signals.get_mut(name)?.queue.pop_front()
+    }
+
+    /// A payload was admitted by the type that the run's own flow gives its signal. An added wait may state another.
+    pub(super) fn check_blobs_of_signal(&self, frame: u64, name: &str, payload: &Json) -> Result<(), Failure> {
+        let Some(stated) = self.grown.get(&frame).and_then(|grown| grown.signals.get(name)) else { return Ok(()) };
+        let admitted = self.flow.as_ref().and_then(|flow| flow.signals.get(name)).unwrap_or(&Type::Json);
+        if stated != admitted && *stated != Type::Json && names_other_blobs(payload, admitted) {
+            return Err(Failure::defect("denied", format!("an added step cannot take a blob from signal `{name}`")));
+        }
+        Ok(())
     }
 
     /// The payload in its canonical form. The run holds its blobs from here on.

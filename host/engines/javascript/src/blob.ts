@@ -123,8 +123,8 @@ export function toHandle(blob: Blob): Handle {
 export class BlobWriter {
   readonly #number: number;
 
-  constructor(type = "") {
-    this.#number = perform<number>("blobs.create", type);
+  constructor(type: string | { type?: string } = "") {
+    this.#number = perform<number>("blobs.create", typeof type === "string" ? type : (type.type ?? ""));
   }
 
   write(content: unknown): void {

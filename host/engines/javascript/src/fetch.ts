@@ -1,6 +1,6 @@
 // `fetch` and its classes. The host makes the whole exchange in one call.
 
-import type { ReadableStream } from "web-streams-polyfill";
+import { ReadableStream } from "web-streams-polyfill";
 import { Blob, FormData, fromHandle, type Handle, toAttachment, toHandle } from "./blob";
 import { Failure, performWithBytes, toBytes } from "./host";
 import { native, notOffered } from "./native";
@@ -68,11 +68,19 @@ export class Headers {
   }
 }
 
+type Content = Uint8Array | Blob | FormData | ReadableStream<Uint8Array>;
+
 const CONTENT = Symbol("content");
+
+/** Reads a body that is a stream into memory. */
+async function drain(message: Message): Promise<void> {
+  const content = message[CONTENT];
+  if (content instanceof ReadableStream) message[CONTENT] = await new Blob(await Array.fromAsync(content)).bytes();
+}
 
 class Message {
   readonly headers: Headers;
-  readonly [CONTENT]?: Uint8Array | Blob | FormData;
+  [CONTENT]?: Content;
   #stream?: ReadableStream<Uint8Array>;
   bodyUsed = false;
 
@@ -81,7 +89,7 @@ class Message {
     if (body === null || body === undefined) return;
     const isForm = body instanceof URLSearchParams;
     if (Object.getPrototypeOf(body) === Object.prototype) throw new TypeError("a body is no object: use `JSON.stringify`");
-    this[CONTENT] = body instanceof Blob || body instanceof FormData ? body : toBytes(isForm ? String(body) : body);
+    this[CONTENT] = body instanceof Blob || body instanceof FormData || body instanceof ReadableStream ? body : toBytes(isForm ? String(body) : body);
     if ((isForm || typeof body === "string") && !this.headers.has("content-type")) {
       this.headers.set("content-type", `${isForm ? "application/x-www-form-urlencoded" : "text/plain"};charset=UTF-8`);
     }
@@ -95,13 +103,14 @@ class Message {
   }
 
   get body(): ReadableStream<Uint8Array> | null {
-    if (!this[CONTENT]) return null;
+    if (!this[CONTENT] || this[CONTENT] instanceof ReadableStream) return this[CONTENT] ?? null;
     this.#stream ??= this.#asBlob().stream();
     return this.#stream;
   }
 
   async bytes(): Promise<Uint8Array> {
     this.bodyUsed = true;
+    await drain(this);
     const content = this[CONTENT];
     return content instanceof Uint8Array ? content.slice() : this.#asBlob().bytes();
   }
@@ -120,6 +129,7 @@ class Message {
 
   async blob(): Promise<Blob> {
     this.bodyUsed = true;
+    await drain(this);
     return this.#asBlob();
   }
 
@@ -203,7 +213,7 @@ const MAX_REDIRECTS = 5;
 const HARMLESS_HEADERS = /^(accept(-encoding|-language)?|(if-)?range|content-(type|encoding|language))$/;
 
 /** The body as the host takes it, unless it is bytes. */
-function storedContent(content?: Uint8Array | Blob | FormData): object | undefined {
+function storedContent(content?: Content): object | undefined {
   if (content instanceof Blob) return toHandle(content);
   if (!(content instanceof FormData)) return undefined;
   return [...content].map(([name, value]) => [name, typeof value === "string" ? value.toWellFormed() : toAttachment(value)]);
@@ -221,7 +231,11 @@ function send(request: Request, effects: Set<string>, operation: "send" | "downl
 
 /** As `fetch`, but the host stores the answer's body as a blob, and follows redirects itself. */
 export function downloadThrough(effects: Set<string>) {
-  return async (input: string | URL | Request, init?: RequestInit): Promise<Response> => send(new Request(input, init), effects, "download");
+  return async (input: string | URL | Request, init?: RequestInit): Promise<Response> => {
+    const request = new Request(input, init);
+    await drain(request);
+    return send(request, effects, "download");
+  };
 }
 
 /** The request that a redirect asks for. */
@@ -239,6 +253,7 @@ function redirected(request: Request, status: number, location: string): Request
 export function fetchThrough(effects: Set<string>) {
   return async function fetch(input: string | URL | Request, init?: RequestInit): Promise<Response> {
     let request = new Request(input, init);
+    if (request[CONTENT] instanceof ReadableStream) await drain(request);
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       const response = Object.assign(send(request, effects, "send"), { redirected: redirects > 0 });
       const location = [301, 302, 303, 307, 308].includes(response.status) && response.headers.get("location");

@@ -108,7 +108,7 @@ function toJson(this: Record<string, unknown>, key: string, value: unknown): unk
   if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
   if (Symbol.iterator in value) return [...(value as Iterable<unknown>)];
   if (Symbol.asyncIterator in value || value instanceof Response) throw new TypeError("the result holds something that must be read first");
-  if (value instanceof Blob) throw new TypeError("the result holds a `Blob`, which the function's return type must name, in TypeScript");
+  if (value instanceof Blob) throw new TypeError("the result holds a `Blob`, which the function's return type must name, outside a `Record` or `Map`");
   if (value instanceof Promise) throw new TypeError("the result holds a promise: `await` it");
   if (value instanceof Error) return { ...value, name: value.name, message: value.message };
   return value;

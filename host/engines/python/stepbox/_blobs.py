@@ -1,6 +1,8 @@
 """Blobs as file objects."""
 
+import codecs
 import io
+import re
 from collections.abc import Buffer
 from dataclasses import dataclass
 from typing import Any, Literal, overload
@@ -9,6 +11,13 @@ from ._host import perform, perform_with_bytes
 
 # What one call to the host moves.
 _CHUNK_BYTES = 256 << 10
+# Python ignores an error in flushing a wrapper as it is dropped, so the engine looks here once the function has returned.
+late_writes: list[ValueError] = []
+
+
+def _charset(media_type: str) -> str | None:
+    found = re.search(r';\s*charset="?([^";\s]+)', media_type, re.IGNORECASE)
+    return codecs.lookup(found[1]).name if found else None
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,7 @@ class Blob:
 
     @classmethod
     def of(cls, contents: str | bytes, type: str = "") -> "Blob":
-        """Stores text as UTF-8, or bytes."""
+        """Stores text or bytes, as `BlobWriter` does."""
         writer = BlobWriter(type)
         writer.write(contents)
         return writer.finish()
@@ -30,22 +39,30 @@ class Blob:
     def open(self, mode: Literal["rb"]) -> io.BufferedReader: ...
     @overload
     def open(
-        self, mode: Literal["r"] = "r", encoding: str = ..., errors: str | None = None, newline: str | None = None
+        self, mode: Literal["r"] = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
     ) -> io.TextIOWrapper: ...
     def open(
-        self, mode: str = "r", encoding: str = "utf-8-sig", errors: str | None = None, newline: str | None = None
+        self, mode: str = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
     ) -> io.BufferedReader | io.TextIOWrapper:
-        """As the built-in `open`. The file can seek."""
+        """As the built-in `open`. The file can seek. Text is read by its byte order mark or `charset`, or as UTF-8."""
         if mode not in ("r", "rt", "rb"):
             raise ValueError("a blob never changes: open it with `r` or `rb`, and make a new one with `BlobWriter`")
         file = io.BufferedReader(_Reader(self), _CHUNK_BYTES)
-        return file if mode == "rb" else io.TextIOWrapper(file, encoding, errors, newline)
+        if mode == "rb":
+            return file
+        return io.TextIOWrapper(file, encoding or self._encoding(file.peek(3)), errors, newline)
+
+    def _encoding(self, start: bytes) -> str:
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        return "utf-8-sig" if start.startswith(codecs.BOM_UTF8) else _charset(self.type) or "utf-8"
 
     def read_bytes(self) -> bytes:
         return self.open("rb").read(self.size)
 
-    def read_text(self, encoding: str = "utf-8-sig") -> str:
-        return self.read_bytes().decode(encoding)
+    def read_text(self, encoding: str | None = None) -> str:
+        data = self.read_bytes()
+        return data.decode(encoding or self._encoding(data))
 
 
 def from_handle(handle: dict[str, Any]) -> Blob:
@@ -84,10 +101,11 @@ class _Reader(io.RawIOBase):
 
 
 class BlobWriter(io.BufferedIOBase):
-    """A file that takes bytes, and text as UTF-8. `finish` gives the blob, also after the file has been closed."""
+    """A file that takes bytes, and text in the type's `charset` or as UTF-8. `finish` works after `close` too."""
 
     def __init__(self, type: str = "") -> None:
         self._number = perform("blobs.create", type)
+        self._encode = codecs.getincrementalencoder(_charset(type) or "utf-8")().encode
         self._unsent = bytearray()
         self._size = 0
         self._blob: Blob | None = None
@@ -100,8 +118,9 @@ class BlobWriter(io.BufferedIOBase):
 
     def write(self, contents: str | Buffer) -> int:
         if self._blob:
-            raise ValueError("the blob has been finished")
-        data = memoryview(contents.encode() if isinstance(contents, str) else contents).cast("B")
+            late_writes.append(ValueError("a blob was written to after `finish()`: first close any wrapper around it"))
+            raise late_writes[-1]
+        data = memoryview(self._encode(contents) if isinstance(contents, str) else contents).cast("B")
         for start in range(0, len(data), _CHUNK_BYTES):
             self._unsent += data[start : start + _CHUNK_BYTES]
             if len(self._unsent) >= _CHUNK_BYTES:

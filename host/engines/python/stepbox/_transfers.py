@@ -27,7 +27,12 @@ class Response[T]:
 def _field(name: str, value: str | Blob | tuple[str, Blob]) -> object:
     if isinstance(value, Blob):
         value = (name, value)
-    return {"name": value[0], "content": to_handle(value[1])} if isinstance(value, tuple) else str(value)
+    match value:
+        case (str(file_name), Blob() as blob):
+            return {"name": file_name, "content": to_handle(blob)}
+        case str() | int() | float():
+            return str(value)
+    raise TypeError(f"the field `{name}` must be text, a `Blob` or `(file_name, blob)`")
 
 
 def exchange(operation: str, method: str, url: str, headers: Mapping[str, str] | None, body: Body) -> Response[Any]:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import CoroutineType, ModuleType
 from typing import Any, NamedTuple
 
-from stepbox._blobs import Blob, BlobWriter, to_handle
+from stepbox._blobs import Blob, BlobWriter, late_writes, to_handle
 
 from .annotations import JSON, Form, form_of, has_blob, optional
 
@@ -43,7 +43,7 @@ def _to_json(value: Any, with_blobs: bool) -> object:
         case Blob() if with_blobs:
             return to_handle(value)
         case Blob():
-            raise TypeError("the result holds a `Blob`, which the function's return annotation must name")
+            raise TypeError("the result holds a `Blob`, which the function's return annotation must name, outside a dict")
         case BlobWriter():
             raise TypeError("the result holds a `BlobWriter`: return its `finish()`")
         case bytes() | bytearray():
@@ -108,6 +108,8 @@ class Function:
         result = self.run(**values)
         if isinstance(result, CoroutineType):
             result = asyncio.run(result)
+        if late_writes:
+            raise late_writes[0]
         if type(result) is int:
             return repr(result)
         text = _encode(_to_json(result, has_blob(self.output.type)))

@@ -13,6 +13,7 @@ use crate::blobs::reader::Reader;
 use crate::blobs::storage::Blobs;
 use crate::blobs::writer::Writer;
 use crate::error::{Error, Result};
+use crate::settings::Mode;
 
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -43,13 +44,17 @@ impl Tenant {
     pub async fn blob(&self, digest: &str) -> Result<BlobContents> {
         let env = &self.state.env;
         let hash = parse_digest(digest).map_err(Error::Invalid)?;
+        if env.settings().mode == Mode::ReadOnly && env.store().has_packed_blobs().await.map_err(Error::store)? {
+            let message = "this store is a backup whose blobs are still packed; `stepbox serve --paused` unpacks them";
+            return Err(Error::Conflict(message.into()));
+        }
         let stored = env.account.read(env.store().blob(&env.name, &hash)).await.map_err(Error::store)?;
         let size = stored.ok_or_else(|| Error::NotFound(format!("there is no blob `{digest}`")))?.size;
         Ok(BlobContents { reader: Reader::new(self.blobs(), hash, size), size })
     }
 
     fn blobs(&self) -> Blobs {
-        Blobs::impatient(&self.state.env, &self.state.quotas)
+        Blobs::without_retries(&self.state.env, &self.state.quotas)
     }
 }
 

@@ -9,7 +9,7 @@ use stepbox_core::json::Json;
 use tokio::sync::Mutex;
 
 use super::lines::too_long;
-use super::rows::Rows;
+use super::rows::{Row, Rows};
 use super::storage::Blobs;
 use crate::account::memory::Lane;
 
@@ -35,7 +35,7 @@ impl BatchReader {
         let _memory =
             blobs.env.account.memory.reserve(Lane::Attempts, WEIGHT_PER_BYTE * payload.min(batch.blob.size())).await;
 
-        // After an error it may stand within a record, so it is put back only at the end.
+        // After an error it is opened anew, in case the blob has been mended.
         let mut open = match last.take().filter(|open| open.blob == batch.blob && open.format == format) {
             Some(open) => open,
             None => {
@@ -46,14 +46,19 @@ impl BatchReader {
         open.rows.lines.max_bytes = payload;
         let start = if batch.start == Position::START { open.first_row } else { batch.start };
         let (extent, item) = open.read_batch(start, batch.extent.map(|extent| extent.rows)).await?;
-        let count = if counts { Some(1 + open.count_batches(extent.next).await?) } else { None };
+        let count = if counts {
+            Some(1 + open.count_batches(extent.next, blobs.env.policy().limits.visits).await?)
+        } else {
+            None
+        };
         *last = Some(open);
         Ok(BatchRows { extent, item: item.map(|item| item.compacted()), count })
     }
 }
 
 impl OpenBlob {
-    /// Unless its length is known, a batch ends early where another row would take it past `limits.payload`.
+    /// Unless its length is known, a batch ends early where another row would take it past `limits.payload`. A bad row is
+    /// a batch by itself, so that it costs no other.
     async fn read_batch(
         &mut self,
         start: Position,
@@ -67,25 +72,24 @@ impl OpenBlob {
         let mut size = "[".len() as u64;
         loop {
             let before = self.rows.lines.position;
-            let row = match self.rows.next().await {
-                Ok(Some(row)) => row,
+            let row = self.rows.next().await;
+            if let Ok(Some(Row { value: Ok(value), .. })) = &row {
+                size += value.size() + ",".len() as u64;
+            }
+            let is_good = matches!(row, Ok(Some(Row { value: Ok(_), .. })));
+            let can_grow = extent.rows < length && values.last().is_none_or(Result::is_ok);
+            let row = match row {
                 Ok(None) => break,
-                // The batch before a fault is whole, and the next one meets that fault again.
-                Err(_) if extent.rows == length => {
+                Ok(Some(row)) if extent.rows == 0 && size > limit => return Err(too_long(row.line, limit)),
+                Ok(Some(row)) if extent.rows == 0 || (can_grow && is_good && size <= limit) => row,
+                // A batch must not come out shorter than when it was first read.
+                Err(failure) if extent.rows == 0 || (can_grow && known_length.is_some()) => return Err(failure),
+                // The next batch begins with it, and meets any fault again.
+                Ok(Some(_)) | Err(_) => {
                     extent.next = Some(before);
-                    self.rows.restart_record();
                     break;
                 }
-                Err(failure) => return Err(failure),
             };
-            size += row.value.as_ref().map_or(self.rows.lines.position.offset - before.offset, Json::size) + 1;
-            if extent.rows == 0 && size > limit {
-                return Err(too_long(row.line, limit));
-            }
-            if extent.rows == length || size > limit {
-                extent.next = Some(before);
-                break;
-            }
             if extent.rows == 0 {
                 extent.first_line = row.line;
             }
@@ -97,9 +101,10 @@ impl OpenBlob {
         Ok((extent, values.map(|mut values| if is_list { values.into() } else { values.pop().unwrap_or_default() })))
     }
 
-    async fn count_batches(&mut self, mut next: Option<Position>) -> Result<u64, Failure> {
+    /// It stops at `limit`, since no run gets further.
+    async fn count_batches(&mut self, mut next: Option<Position>, limit: u64) -> Result<u64, Failure> {
         let mut count = 0;
-        while let Some(start) = next {
+        while let Some(start) = next.filter(|_| count < limit) {
             next = self.read_batch(start, None).await?.0.next;
             count += 1;
         }

@@ -3,6 +3,7 @@
 pub(crate) mod batches;
 mod lines;
 pub(crate) mod reader;
+mod records;
 mod rows;
 pub(crate) mod storage;
 pub(crate) mod writer;

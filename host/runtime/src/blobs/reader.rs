@@ -44,7 +44,7 @@ impl Reader {
         let (store, tenant) = (blobs.env.store(), &*blobs.env.name);
         loop {
             if let Some(stored) = self.stored {
-                match blobs.ask(|| blobs.objects().read(tenant, stored, offset)).await {
+                match blobs.with_retries(|| blobs.objects().read(tenant, stored, offset)).await {
                     Ok(Some(bytes)) => return Ok(bytes),
                     // If the same bytes have been stored again, that copy has replaced this one.
                     Ok(None) => {}
@@ -52,7 +52,8 @@ impl Reader {
                     Err(error) => return Err(error.into()),
                 }
             }
-            let current = blobs.ask(|| store.blob(tenant, &digest)).await?.filter(|stored| stored.size == self.size);
+            let current =
+                blobs.with_retries(|| store.blob(tenant, &digest)).await?.filter(|stored| stored.size == self.size);
             if current.is_none() || current == self.stored {
                 return Err(BlobError::Missing(digest));
             }

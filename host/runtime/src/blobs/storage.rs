@@ -64,7 +64,7 @@ impl From<BlobError> for Error {
 
 impl Blobs {
     /// For requests and sweeps.
-    pub(crate) fn impatient(env: &Arc<TenantEnv>, quotas: &Arc<Quotas>) -> Self {
+    pub(crate) fn without_retries(env: &Arc<TenantEnv>, quotas: &Arc<Quotas>) -> Self {
         Self { env: env.clone(), quotas: quotas.clone(), outages: None }
     }
 
@@ -72,7 +72,7 @@ impl Blobs {
         &self.env.host.objects
     }
 
-    pub(super) async fn ask<T, F: Future<Output = stepbox_store::Result<T>>>(
+    pub(super) async fn with_retries<T, F: Future<Output = stepbox_store::Result<T>>>(
         &self,
         request: impl Fn() -> F,
     ) -> stepbox_store::Result<T> {
@@ -109,7 +109,11 @@ impl Blobs {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let blobs = self.clone();
         let work = async move {
-            if let Err(error) = async { discard.await.and(blobs.delete_discarded().await) }.await {
+            let discard_and_delete = async {
+                discard.await?;
+                blobs.delete_discarded().await
+            };
+            if let Err(error) = discard_and_delete.await {
                 tracing::debug!(tenant = &*blobs.env.name, %error, "unused blobs are left to a later sweep");
             }
         };

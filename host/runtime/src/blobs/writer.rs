@@ -78,7 +78,7 @@ impl Writer {
         let digest = std::mem::take(&mut self.hasher).finalize().into();
         let (blobs, env) = (&self.blobs, &self.blobs.env);
         let publish = || env.store().publish_blob(&env.name, self.copy, &digest, self.holder, env.clock().now());
-        if !blobs.ask(publish).await? {
+        if !blobs.with_retries(publish).await? {
             return Err(swept());
         }
         self.has_draft = false;
@@ -121,8 +121,8 @@ impl Writer {
         self.size += length;
         let (copy, size) = (self.copy, self.size);
         if !std::mem::replace(&mut self.has_draft, true) {
-            blobs.ask(|| env.store().begin_blob(&env.name, copy, size, env.clock().now())).await?;
-        } else if !blobs.ask(|| env.store().extend_blob(&env.name, copy, size, env.clock().now())).await? {
+            blobs.with_retries(|| env.store().begin_blob(&env.name, copy, size, env.clock().now())).await?;
+        } else if !blobs.with_retries(|| env.store().extend_blob(&env.name, copy, size, env.clock().now())).await? {
             return Err(swept());
         }
         blobs.quotas.refresh().await;
@@ -154,7 +154,7 @@ async fn put(
         }
         blobs.objects().put(&blobs.env.name, copy, number, segment.clone()).await
     };
-    blobs.ask(put).await
+    blobs.with_retries(put).await
 }
 
 impl Drop for Writer {

@@ -1,8 +1,7 @@
 //! What an attempt under way asks of its run and of the store.
 
-use std::sync::Arc;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use stepbox_core::effect::Isolation;
@@ -10,8 +9,7 @@ use stepbox_core::failure::Failure;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
 use stepbox_core::machine::AttemptSpec;
 use stepbox_core::protocol::{AttemptStart, OutsideWrite, intent_holds};
-use stepbox_sandbox::AttemptHost;
-use stepbox_sandbox::BlobHost;
+use stepbox_sandbox::{AttemptHost, BlobHost};
 
 use super::blobs::AttemptBlobs;
 use super::contract::{Aborted, RunLink};

@@ -171,6 +171,7 @@ impl SandboxExecutor {
 
             if let Some(fault) = attempt.blob_fault() {
                 outcome.result = Err(fault.clone());
+                outcome.cut_short = true;
                 outcome.kv = Transaction::default();
                 outcome.added = None;
             }

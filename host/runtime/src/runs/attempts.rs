@@ -4,23 +4,19 @@ use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::rows::BatchRequest;
 use stepbox_core::machine::AttemptId;
-use stepbox_core::protocol::AttemptStart;
-use stepbox_core::protocol::Input;
-use tokio::task::AbortHandle;
-use tokio::task::JoinSet;
+use stepbox_core::protocol::{AttemptStart, Input};
+use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, Span};
 
 use super::context::RunContext;
 use crate::executor::blobs::RunBlobs;
-use crate::executor::contract::Mailbox;
-use crate::executor::contract::{FinishedAttempt, Message, RunLink};
+use crate::executor::contract::{FinishedAttempt, Mailbox, Message, RunLink};
 use crate::kv::ConflictLock;
 
 /// Dropping it aborts them all.

@@ -8,8 +8,7 @@ use stepbox_core::failure::Failure;
 use tokio::sync::Semaphore;
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 
-use super::http::Body;
-use super::http::{CONNECT_TIMEOUT, Interface, READ_TIMEOUT, Request, exchange};
+use super::http::{Body, CONNECT_TIMEOUT, Interface, READ_TIMEOUT, Request, exchange};
 use super::invalid;
 use crate::context::Attempt;
 

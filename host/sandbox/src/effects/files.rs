@@ -10,8 +10,7 @@ use stepbox_core::failure::Failure;
 use stepbox_core::text::{is_name, quote};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
-use super::blobs;
-use super::{HostResult, denied, host, invalid, run_blocking};
+use super::{HostResult, blobs, denied, host, invalid, run_blocking};
 use crate::context::Attempt;
 use crate::guest::Guest;
 use crate::writes::OutsideWrite;

@@ -13,10 +13,8 @@ use stepbox_core::failure::Failure;
 use stepbox_core::text::quote;
 
 use super::engine::{Reply, Request};
-use crate::effects::http::{self, Interface, Redirects};
-use crate::effects::http::{Body, FormValue};
-use crate::effects::{denied, host, invalid};
-use crate::effects::{files, mail};
+use crate::effects::http::{self, Body, FormValue, Interface, Redirects};
+use crate::effects::{denied, files, host, invalid, mail};
 use crate::guest::{Guest, MAX_RANDOM_BYTES};
 
 /// Arguments up to this size are read however small `limits.payload` is, as a long line for the log may be.

@@ -28,11 +28,12 @@ enum State {
 struct Term {
     host: Option<i64>,
     expires: Option<Timestamp>,
+    is_repeated: bool,
 }
 
 impl Term {
     fn starting(now: Timestamp, host: Option<i64>) -> Self {
-        Self { host, expires: Some(after(now, UNUSED_BLOBS_STAY)) }
+        Self { host, expires: Some(after(now, UNUSED_BLOBS_STAY)), is_repeated: false }
     }
 
     fn is_over(self, now: Timestamp, live_hosts: &BTreeSet<i64>) -> bool {
@@ -66,7 +67,9 @@ impl MemoryBlobs {
             Some((State::Published(_), _)) => {}
             Some((State::Discarded, _)) | None => return false,
         }
-        self.holds.insert((*digest, holder), Term::starting(now, holder.ends_with_lease().then_some(host)));
+        let is_repeated = self.holds.contains_key(&(*digest, holder));
+        let term = Term::starting(now, holder.ends_with_lease().then_some(host));
+        self.holds.insert((*digest, holder), Term { is_repeated, ..term });
         true
     }
 
@@ -94,9 +97,14 @@ impl MemoryBlobs {
     }
 
     pub(super) fn hold(&mut self, hold: BlobHold) {
+        let is_first_use =
+            matches!(hold.holder, Holder::Run(_)) && !self.holds.contains_key(&(hold.digest, hold.holder));
+        let upload = (hold.digest, Holder::Upload);
+        if is_first_use && self.holds.get(&upload).is_some_and(|term| !term.is_repeated) {
+            self.holds.remove(&upload);
+        }
         let term = self.holds.entry((hold.digest, hold.holder)).or_default();
         term.expires = term.expires.max(hold.expires);
-        self.holds.remove(&(hold.digest, Holder::Upload));
     }
 
     pub(super) fn expire(&mut self, now: Timestamp, live_hosts: &BTreeSet<i64>) -> bool {

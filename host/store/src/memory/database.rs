@@ -19,10 +19,9 @@ use super::run::{Run, read_history};
 use super::tenant::Tenant;
 use crate::judge::{self, KeyView, Revision, View};
 use crate::model::{
-    Assembly, Commit, CommitError, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, Outstanding, Piece, Result,
-    Retention, RunId, RunWrite, StoredRun, StoredVisit, Usage, run_key,
+    Assembly, Commit, CommitError, CopyId, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, Outstanding, Piece, Result,
+    Retention, RunId, RunWrite, StoredBlob, StoredRun, StoredVisit, Usage, run_key,
 };
-use crate::model::{CopyId, StoredBlob};
 
 /// A shared store with no clock, threads or I/O: the same calls always give the same answers. A clone shares its runs
 /// with the original until one of them writes.

@@ -19,13 +19,11 @@ use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::database::MemoryDatabase;
 use crate::model::{
-    Cause, Commit, CommitError, CommitResult, ComponentRow, Error, Filter, FlowRow, Installation, Notice, Outstanding,
-    Piece, Receipt, Result, Retention, RunId, StoredRun, StoredVisit, Usage,
+    Cause, Commit, CommitError, CommitResult, ComponentRow, CopyId, Error, Filter, FlowRow, Holder, Installation,
+    Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, StoredBlob, StoredRun, StoredVisit, Usage,
 };
-use crate::model::{CopyId, Holder, StoredBlob};
 use crate::objects::Objects;
-use crate::traits::BlobIndex;
-use crate::traits::{CatalogStore, ClusterStore, KeyStore, RunStore, Store};
+use crate::traits::{BlobIndex, CatalogStore, ClusterStore, KeyStore, RunStore, Store};
 
 /// How a call is made to fail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]

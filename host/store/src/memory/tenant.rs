@@ -12,8 +12,7 @@ use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::run::Run;
 use crate::judge::CACHE_OVERHEAD;
-use crate::model::Holder;
-use crate::model::{Cached, MAX_SWEPT, Piece, Retention, RunId, Usage};
+use crate::model::{Cached, Holder, MAX_SWEPT, Piece, Retention, RunId, Usage};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Tenant {

@@ -31,6 +31,7 @@ CREATE UNIQUE INDEX blobs_by_digest ON blobs (tenant, digest);
 
 CREATE TABLE blob_holds (
     tenant text COLLATE "C" NOT NULL, holder bigint NOT NULL, digest bytea NOT NULL, host bigint, expires bigint,
+    repeated bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (tenant, holder, digest)
 );
 CREATE INDEX blob_holds_by_digest ON blob_holds (tenant, digest);

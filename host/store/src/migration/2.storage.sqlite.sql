@@ -40,6 +40,7 @@ CREATE UNIQUE INDEX blobs_by_digest ON blobs (tenant, digest);
 -- A blob is stored for as long as it has a hold. Only those of runs have no `expires`.
 CREATE TABLE blob_holds (
     tenant TEXT NOT NULL, holder INTEGER NOT NULL, digest BLOB NOT NULL, host INTEGER, expires INTEGER,
+    repeated INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (tenant, holder, digest)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX blob_holds_by_digest ON blob_holds (tenant, digest);

@@ -32,7 +32,8 @@ pub struct StoredBlob {
 pub enum Holder {
     /// Until the run is deleted.
     Run(RunId),
-    /// Until a run holds it, or for a day.
+    /// For a day. It ends earlier when a run comes to hold the blob, unless that has been uploaded again meanwhile: the
+    /// other uploader may still want it.
     Upload,
     /// Until the last cache entry that names it has expired.
     Cache,
@@ -57,7 +58,7 @@ impl Holder {
     }
 }
 
-/// A hold that a commit adds. It ends the hold of the blob's upload.
+/// A hold that a commit adds.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct BlobHold {
     pub holder: Holder,

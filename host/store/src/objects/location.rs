@@ -5,10 +5,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -23,7 +23,7 @@ pub(super) enum Location {
 impl Location {
     pub(super) fn parse(location: Option<&str>, data_dir: &Path) -> Result<Self> {
         match location {
-            Some(url) if url.contains("://") => match connect(url) {
+            Some(url) if url.contains("://") || url.starts_with("s3:") => match connect(url) {
                 Ok(bucket) => Ok(Self::S3(bucket)),
                 // The URL may hold a secret, so it is not shown.
                 Err(why) => Err(Error::Unusable(format!("the URL for blobs cannot be used: {why}").into())),
@@ -68,7 +68,23 @@ fn connect(url: &str) -> Result<PrefixStore<AmazonS3>, Box<dyn std::error::Error
     let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
     for (name, value) in url.query_pairs() {
-        builder = builder.with_config(name.parse()?, value);
+        let key =
+            name.parse().map_err(|_| "its query has a setting that is not known; write a `&` in a value as `%26`")?;
+        builder = builder.with_config(key, value);
     }
+    check_endpoint(&builder)?;
     Ok(PrefixStore::new(builder.build()?, object_store::path::Path::from_url_path(url.path())?))
+}
+
+/// The client would find these faults only in each request, where they look like an outage.
+fn check_endpoint(builder: &AmazonS3Builder) -> Result<(), &'static str> {
+    let Some(endpoint) = builder.get_config_value(&AmazonS3ConfigKey::Endpoint) else { return Ok(()) };
+    let allow_http = builder.get_config_value(&AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp));
+    match Url::parse(&endpoint).as_ref().map(Url::scheme) {
+        Ok("http") if allow_http.as_deref() == Some("false") => {
+            Err("an endpoint with `http://` needs AWS_ALLOW_HTTP=true")
+        }
+        Ok("http" | "https") => Ok(()),
+        _ => Err("the endpoint must begin with `https://`"),
+    }
 }

@@ -10,8 +10,9 @@ use std::path::Path;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::ObjectStoreExt;
+use object_store::Error::{Generic, JoinError};
 use object_store::path::Path as Key;
+use object_store::{ObjectStoreExt, RetryError};
 
 use self::location::Location;
 use self::segment::Window;
@@ -28,11 +29,15 @@ fn key(tenant: &str, copy: CopyId, segment: u64) -> Key {
     prefix(tenant, copy).join(segment.to_string())
 }
 
+/// The error's own words go only to the log. They can have the bucket's address and key id, which no tenant is to see.
 fn explain(error: object_store::Error) -> Error {
-    use object_store::Error::{Generic, JoinError};
-    let is_outage = matches!(error, Generic { .. } | JoinError { .. });
-    let cause = Cause::new(format!("the storage of blobs has failed: {error}"), error);
-    if is_outage { Error::Unavailable(cause) } else { Error::Unusable(cause) }
+    tracing::error!(%error, "the storage of blobs has failed");
+    let mut causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    let status = causes.find_map(|cause| cause.downcast_ref::<RetryError>()?.status()).map(|status| status.as_u16());
+    let is_outage =
+        matches!(error, Generic { .. } | JoinError { .. }) && matches!(status, None | Some(408 | 429 | 500..));
+    let message = "the storage of blobs has failed; the host's log has the cause";
+    if is_outage { Error::Unavailable(message.into()) } else { Error::Unusable(message.into()) }
 }
 
 impl Objects {

@@ -8,7 +8,6 @@ use stepbox_core::kv::{Bytes, Scan, Write};
 use super::notices::notify;
 use super::wire::{Columns, Statement};
 use crate::judge::{Changes, KeyView, Revision, View, first_key_of, judge, size_of_value};
-use crate::model::Holder;
 use crate::model::{Cached, Commit, CommitError, Notice, Result, RunId, RunWrite, Usage};
 use crate::sql::keys::{FetchedKeys, scan_query};
 use crate::sql::{Rows, ToValue};
@@ -59,7 +58,10 @@ const DROP_HOLDINGS: &str = "DELETE FROM holdings WHERE (tenant, holder, digest)
 const PUT_BLOB_HOLDS: &str = "INSERT INTO blob_holds (tenant, holder, digest, expires) SELECT tenant, holder, digest, max(expires) \
     FROM unnest($1::text[], $2::int8[], $3::bytea[], $4::int8[]) AS new (tenant, holder, digest, expires) GROUP BY 1, 2, 3 \
     ON CONFLICT (tenant, holder, digest) DO UPDATE SET expires = greatest(blob_holds.expires, excluded.expires)";
-const DROP_BLOB_HOLDS: &str = "DELETE FROM blob_holds WHERE (tenant, holder, digest) IN (SELECT * FROM unnest($1::text[], $2::int8[], $3::bytea[]))";
+/// For the runs that do not hold their blobs yet.
+const END_UPLOAD_HOLDS: &str = "DELETE FROM blob_holds WHERE holder = 0 AND repeated = 0 AND (tenant, digest) IN ( \
+    SELECT tenant, digest FROM unnest($1::text[], $2::int8[], $3::bytea[]) AS new (tenant, holder, digest) WHERE holder > 0 \
+    AND NOT EXISTS (SELECT 1 FROM blob_holds AS old WHERE (old.tenant, old.holder, old.digest) = (new.tenant, new.holder, new.digest)))";
 const ADD_USAGE: &str = "INSERT INTO usage SELECT * FROM unnest($1::text[], $2::int8[], $3::int8[]) ON CONFLICT (tenant) DO UPDATE \
     SET bytes = usage.bytes + excluded.bytes, unfinished = usage.unfinished + excluded.unfinished RETURNING tenant, bytes, unfinished";
 
@@ -356,7 +358,7 @@ impl<'a> Writes<'a> {
         }
         for hold in &changes.blob_holds {
             self.blob_holds.push(row![tenant, hold.holder.number(), hold.digest[..], hold.expires]);
-            self.used_uploads.push(row![tenant, Holder::Upload.number(), hold.digest[..]]);
+            self.used_uploads.push(row![tenant, hold.holder.number(), hold.digest[..]]);
         }
         for id in commit.settled_runs() {
             self.settled.entry(tenant).or_default().push(id);
@@ -440,8 +442,8 @@ impl<'a> Writes<'a> {
             self.pieces.statement(PUT_PIECES),
             self.holdings.statement(PUT_HOLDINGS),
             self.ended_holdings.statement(DROP_HOLDINGS),
+            self.used_uploads.statement(END_UPLOAD_HOLDS),
             self.blob_holds.statement(PUT_BLOB_HOLDS),
-            self.used_uploads.statement(DROP_BLOB_HOLDS),
             values.statement(PUT_VALUES),
             dropped_values.statement(DROP_VALUES),
             cache.statement(PUT_CACHE),

@@ -44,10 +44,11 @@ impl<B: Backend> BlobIndex for B {
     ) -> Result<bool> {
         let discard_earlier =
             format!("{DISCARD} WHERE tenant = ?1 AND digest = ?3 AND EXISTS (SELECT 1 FROM blobs WHERE {DRAFT})");
-        let hold = "INSERT INTO blob_holds \
+        let hold = "INSERT INTO blob_holds (tenant, holder, digest, host, expires) \
             SELECT tenant, CAST(?3 AS bigint), digest, CAST(?4 AS bigint), CAST(?5 AS bigint) \
             FROM blobs WHERE tenant = ?1 AND copy = ?2 AND digest IS NOT NULL \
-            ON CONFLICT (tenant, holder, digest) DO UPDATE SET host = excluded.host, expires = excluded.expires RETURNING holder";
+            ON CONFLICT (tenant, holder, digest) DO UPDATE SET host = excluded.host, expires = excluded.expires, repeated = 1 \
+            RETURNING holder";
         let host = holder.ends_with_lease().then(|| self.blob_host());
         let queries = vec![
             query!(discard_earlier, tenant, copy.0, digest[..]),

@@ -15,10 +15,9 @@ use super::queue::stage_pieces;
 use super::removal::{self, IS_NOT_DELETED};
 use super::row::Rows;
 use super::value::{Query, query};
-use crate::model::run_key;
 use crate::model::{
     Commit, Filter, MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, Piece, Receipt, Result, Retention, RunId,
-    StoredRun, StoredVisit, Usage,
+    StoredRun, StoredVisit, Usage, run_key,
 };
 use crate::traits::RunStore;
 

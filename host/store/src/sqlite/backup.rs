@@ -102,13 +102,7 @@ async fn current_segment(
     let mut tried = None;
     while let Some(blob) = live.blob(tenant, digest).await? {
         if tried.replace(blob.copy) == Some(blob.copy) {
-            tracing::warn!(
-                tenant,
-                blob = show_digest(digest),
-                number,
-                "a segment is missing, so the backup lacks it too"
-            );
-            break;
+            return Err(missing_blob(tenant, digest));
         }
         if let Some(segment) = objects.get(tenant, blob.copy, number).await? {
             return Ok(Some(segment));
@@ -117,11 +111,21 @@ async fn current_segment(
     Ok(None)
 }
 
-/// Says whether there were any. If it is cut short, the next host begins again.
-pub(super) async fn unpack_blobs(store: &impl Backend, objects: &Objects) -> Result<bool> {
-    if store.read(query!("SELECT 1 FROM sqlite_schema WHERE name = 'packed_segments'")).await?.is_empty() {
-        return Ok(false);
-    }
+pub(super) fn missing_blob(tenant: &str, digest: &Digest) -> Error {
+    let message = format!(
+        "the blob `{}` of tenant `{tenant}` is not there. If blobs are kept elsewhere, give `--blobs`; if it is lost, upload it \
+         again or delete its runs",
+        show_digest(digest)
+    );
+    Error::Unusable(message.into())
+}
+
+pub(super) async fn has_packed_blobs(store: &impl Backend) -> Result<bool> {
+    Ok(!store.read(query!("SELECT 1 FROM sqlite_schema WHERE name = 'packed_segments'")).await?.is_empty())
+}
+
+/// If it is cut short, the next host begins again.
+pub(super) async fn unpack_blobs(store: &impl Backend, objects: &Objects) -> Result<()> {
     let next = "SELECT rowid, tenant, copy, number, bytes FROM packed_segments WHERE rowid > ?1 ORDER BY rowid LIMIT 1";
     let mut last = 0;
     while let Some(row) = store.read(query!(next, last)).await?.first()? {
@@ -129,6 +133,5 @@ pub(super) async fn unpack_blobs(store: &impl Backend, objects: &Objects) -> Res
         objects.put(&tenant, CopyId(copy), number, Segment(bytes.into())).await?;
         last = rowid;
     }
-    store.write(vec![query!("DROP TABLE packed_segments")]).await?;
-    Ok(true)
+    store.write(vec![query!("DROP TABLE packed_segments")]).await
 }

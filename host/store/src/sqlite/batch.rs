@@ -9,7 +9,6 @@ use stepbox_core::kv::{Bytes, Scan};
 
 use super::connection::run;
 use crate::judge::{Changes, KeyView, Revision, View, judge};
-use crate::model::Holder;
 use crate::model::{Commit, CommitError, CommitResult, Result, RunWrite, Usage};
 use crate::sql::{ADD_USAGE, IS_NOT_DELETED, keys};
 
@@ -21,8 +20,11 @@ const PUT_VISIT: &str =
     "INSERT INTO visits VALUES (?1, ?2, ?3, NULL) ON CONFLICT (run, place) DO UPDATE SET visit = excluded.visit";
 const PUT_VALUE: &str =
     "INSERT INTO kv VALUES (?1, ?2, ?3) ON CONFLICT (tenant, key) DO UPDATE SET value = excluded.value";
-const PUT_BLOB_HOLD: &str = "INSERT INTO blob_holds VALUES (?1, ?2, ?3, NULL, ?4) \
+const PUT_BLOB_HOLD: &str = "INSERT INTO blob_holds (tenant, holder, digest, expires) VALUES (?1, ?2, ?3, ?4) \
     ON CONFLICT (tenant, holder, digest) DO UPDATE SET expires = max(expires, excluded.expires)";
+/// If `?2` is a run that does not hold the blob yet.
+const END_UPLOAD_HOLD: &str = "DELETE FROM blob_holds WHERE tenant = ?1 AND holder = 0 AND digest = ?3 AND repeated = 0 \
+    AND ?2 > 0 AND NOT EXISTS (SELECT 1 FROM blob_holds WHERE tenant = ?1 AND holder = ?2 AND digest = ?3)";
 static RUN_EXISTS: LazyLock<String> =
     LazyLock::new(|| format!("SELECT 1 FROM runs WHERE id = ?1 AND {IS_NOT_DELETED}"));
 
@@ -138,10 +140,9 @@ fn apply(db: &Connection, commit: &Commit, changes: &Changes<'_>) -> Result<()> 
         execute(db, sql, params![tenant, holder, digest])?;
     }
     for hold in &changes.blob_holds {
+        execute(db, END_UPLOAD_HOLD, params![tenant, hold.holder.number(), hold.digest])?;
         let expires = hold.expires.map(|time| time.as_microsecond());
         execute(db, PUT_BLOB_HOLD, params![tenant, hold.holder.number(), hold.digest, expires])?;
-        let sql = "DELETE FROM blob_holds WHERE tenant = ?1 AND holder = ?2 AND digest = ?3";
-        execute(db, sql, params![tenant, Holder::Upload.number(), hold.digest])?;
     }
     for (key, value) in &changes.values {
         match value {

@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags};
+use stepbox_core::json::Digest;
 use tokio::sync::oneshot;
 
 use super::backup;
@@ -17,8 +18,7 @@ use super::schema::{self, FILE};
 use super::writer::{self, Job};
 use crate::judge::CACHE_OVERHEAD;
 use crate::migration::OLDEST_READABLE;
-use crate::model::CopyId;
-use crate::model::{Cause, Commit, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
+use crate::model::{Cause, Commit, CopyId, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
 use crate::objects::{Objects, SEGMENT};
 use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, Value, free_usage, query};
 use crate::traits::{ClusterStore, Store};
@@ -90,13 +90,15 @@ impl Sqlite {
         self.read(query!("SELECT name FROM pragma_table_info(?1) ORDER BY cid", table)).await?.all()
     }
 
-    /// Copies what `from` has of the store's blobs.
+    /// Copies the store's blobs, but for those that are only in `to`.
     pub(crate) async fn copy_blobs(&self, from: &Objects, to: &Objects) -> Result<()> {
-        let blobs = self.read(query!("SELECT tenant, copy, size FROM blobs WHERE digest IS NOT NULL")).await?;
-        for (tenant, copy, size) in blobs.all::<(String, i64, u64)>()? {
+        let blobs = self.read(query!("SELECT tenant, digest, copy, size FROM blobs WHERE digest IS NOT NULL")).await?;
+        for (tenant, digest, (copy, size)) in blobs.all::<(String, Digest, (i64, u64))>()? {
             for number in 0..size.div_ceil(SEGMENT) {
                 if let Some(segment) = from.get(&tenant, CopyId(copy), number).await? {
                     to.put(&tenant, CopyId(copy), number, segment).await?;
+                } else if to.get(&tenant, CopyId(copy), number).await?.is_none() {
+                    return Err(backup::missing_blob(&tenant, &digest));
                 }
             }
         }
@@ -290,8 +292,13 @@ impl Store for Sqlite {
         backup.add_blobs(self, objects).await
     }
 
+    async fn has_packed_blobs(&self) -> Result<bool> {
+        backup::has_packed_blobs(self).await
+    }
+
     async fn unpack_blobs(&self, objects: &Objects) -> Result<()> {
-        if self.writer.is_some() && backup::unpack_blobs(self, objects).await? {
+        if self.writer.is_some() && self.has_packed_blobs().await? {
+            backup::unpack_blobs(self, objects).await?;
             self.shrink(u64::MAX).await?;
         }
         Ok(())

@@ -126,8 +126,13 @@ impl Body {
             streams.push(match part {
                 Part::Bytes(bytes) => stream::iter([Ok(bytes.clone())]).boxed(),
                 Part::Blob(blob) => {
-                    attempt.read_blob(blob)?.read(0).await?;
-                    stream::try_unfold((attempt.read_blob(blob)?, 0), next_chunk).boxed()
+                    let mut reader = attempt.read_blob(blob)?;
+                    reader.read(0).await?;
+                    // A form may have many, and each reader keeps what it has read.
+                    if self.is_multipart {
+                        reader = attempt.read_blob(blob)?;
+                    }
+                    stream::try_unfold((reader, 0), next_chunk).boxed()
                 }
             });
         }

@@ -10,8 +10,7 @@ use stepbox_core::policy::{Header, HttpAccess, HttpRule};
 use wasmtime_wasi_http::RequestOptions;
 
 use super::allow_list::find_grant;
-use super::request::Keep;
-use super::request::parse_header;
+use super::request::{Keep, parse_header};
 use super::{Client, Redirects, Request, response};
 use crate::context::Attempt;
 use crate::effects::invalid;

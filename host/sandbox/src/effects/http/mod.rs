@@ -19,13 +19,10 @@ pub(crate) use self::client::Client;
 pub(crate) use self::exchange::Interface;
 pub(super) use self::exchange::exchange;
 use self::request::Keep;
-pub(crate) use self::request::Redirects;
-pub(crate) use self::request::Request;
+pub(crate) use self::request::{Redirects, Request};
 pub(super) use self::timeouts::{CONNECT_TIMEOUT, READ_TIMEOUT};
-use super::blobs;
-use super::host::http_types::{BlobResponse, Content};
-use super::host::http_types::{Headers, Response};
-use super::{HostResult, host};
+use super::host::http_types::{BlobResponse, Content, Headers, Response};
+use super::{HostResult, blobs, host};
 use crate::context::Attempt;
 use crate::guest::Guest;
 

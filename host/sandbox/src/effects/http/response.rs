@@ -1,7 +1,6 @@
 //! Reads a response, whole or into a blob, and puts it in the form that a guest can use.
 
-use std::io::Read;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -9,8 +8,7 @@ use flate2::read::MultiGzDecoder;
 use http::header::{self, HeaderMap, HeaderName};
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Body;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use stepbox_core::blob::check_media_type;
 use stepbox_core::failure::Failure;
 
@@ -35,7 +33,10 @@ pub(super) async fn read_whole(
     while let Some(frame) = within(between_bytes_timeout, READ_TIMEOUT, request, stream.frame()).await? {
         let frame = frame.map_err(|why| unreachable(&why, &request.peer()))?;
         if let Some(chunk) = frame.data_ref() {
-            attempt.check_payload(&what, body.len() + chunk.len())?;
+            attempt.check_payload(&what, body.len() + chunk.len()).map_err(|mut failure| {
+                failure.message += "; `as: blob` or `download` keeps a larger one";
+                failure
+            })?;
             body.extend_from_slice(chunk);
         }
     }

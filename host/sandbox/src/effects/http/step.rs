@@ -9,10 +9,9 @@ use http::header::{self};
 use stepbox_core::blob::{Blob, OCTET_STREAM};
 use stepbox_core::body;
 use stepbox_core::failure::{Failure, FailureClass};
-use stepbox_core::flow::http::BLOB_KEY;
-use stepbox_core::flow::http::{BYTES_KEY, HttpCall};
+use stepbox_core::flow::http::{BLOB_KEY, BYTES_KEY, HttpCall};
 use stepbox_core::json::Json;
-use stepbox_core::text::cut;
+use stepbox_core::text::{cut, quote};
 use stepbox_core::types::Type;
 use stepbox_core::value::{self, MAX_DEPTH};
 use url::form_urlencoded::Serializer;
@@ -75,6 +74,7 @@ fn body_of(attempt: &Attempt, args: &Json) -> Result<Body, Failure> {
     } else if let Some(bytes) = args[BYTES_KEY].as_str() {
         (OCTET_STREAM, BASE64_STANDARD.decode(bytes).map_err(|_| invalid("the body is not bytes"))?)
     } else if let Some(text) = args.get("body") {
+        refuse_handle("body", text)?;
         (body::TEXT, value::print(text).into_bytes())
     } else if let Some(handle) = args.get(BLOB_KEY) {
         return Ok(Body::of_blob(attempt.given_blob(handle)?));
@@ -88,9 +88,23 @@ fn body_of(attempt: &Attempt, args: &Json) -> Result<Body, Failure> {
     Ok(body)
 }
 
+/// Sending its JSON in place of the file would look like a success.
+fn refuse_handle(key: &str, value: &Json) -> Result<(), Failure> {
+    let first = value.as_array().and_then(|items| items.first()).unwrap_or(value);
+    if Blob::from_json(first).is_ok() {
+        let message =
+            format!("{} has the type `json`, so it cannot send a blob; declare that value as `blob`", quote(key));
+        return Err(Failure::defect("type-mismatch", message));
+    }
+    Ok(())
+}
+
 fn multipart(attempt: &Attempt, parts: &[Json]) -> Result<Body, Failure> {
     let mut fields = Vec::new();
     for part in parts {
+        for (name, value) in part["text"].as_object().into_iter().flat_map(|fields| fields.iter()) {
+            refuse_handle(name, value)?;
+        }
         let texts = body::pairs(&part["text"]).map_err(|why| invalid(format!("in `multipart`: {why}")))?;
         fields.extend(texts.into_iter().map(|(name, text)| (name.to_owned(), FormValue::Text(text))));
         let name = part["name"].as_str().unwrap_or_default();

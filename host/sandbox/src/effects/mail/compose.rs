@@ -65,8 +65,8 @@ pub(super) fn compose(from: &str, draft: Draft) -> Result<Mail, Failure> {
     let parse_all = |texts: &[String]| texts.iter().map(|text| parse_recipient(text)).collect::<Result<Vec<_>, _>>();
     let (to, cc, reply_to) = (parse_all(&draft.to)?, parse_all(&draft.cc)?, parse_all(&draft.reply_to)?);
     let texts = [&draft.id, &draft.subject].into_iter().chain(&draft.body).chain(&draft.html);
-    let digests = draft.attachments.iter().map(|(attachment, _)| &attachment.content.hash()[..]);
-    let fingerprint = hash_parts(texts.chain(&draft.to).chain(&draft.cc).map(String::as_bytes).chain(digests));
+    let files = draft.attachments.iter().flat_map(|(attachment, _)| attachment.identity());
+    let fingerprint = hash_parts(texts.chain(&draft.to).chain(&draft.cc).map(String::as_bytes).chain(files));
 
     let mut headers = addressing_headers(&from, [("To", &to), ("Cc", &cc), ("Reply-To", &reply_to)], draft.subject)
         .map_err(|why| invalid(format!("the mail cannot be made: {why}")))?;

@@ -15,8 +15,7 @@ use stepbox_core::value;
 use self::compose::Draft;
 pub(crate) use self::partial::PartialDeliveries;
 use self::smtp::{Refusal, Session};
-use super::blobs;
-use super::{HostResult, denied, host, run_blocking};
+use super::{HostResult, blobs, denied, host, run_blocking};
 use crate::blobs::Attachment;
 use crate::context::Attempt;
 use crate::guest::Guest;
@@ -56,7 +55,7 @@ pub(crate) async fn send_for_guest(
     attempt.require(&EffectKind::Mail)?;
     let recipients = to.join("\n");
     let mut parts = vec![recipients.as_bytes(), subject.as_bytes(), body.as_bytes()];
-    parts.extend(attachments.iter().map(|attachment| &attachment.content.hash()[..]));
+    parts.extend(attachments.iter().flat_map(Attachment::identity));
     let id = attempt.idempotency_key(&parts)?;
     let attachments = load(attempt, attachments).await?;
     send(attempt, Draft { id, to, subject, body: Some(body), attachments, ..Draft::default() }).await
