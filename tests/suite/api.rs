@@ -15,6 +15,8 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/attention", "operator viewer"),
     ("GET /v1/flows/{name}/graph", "operator viewer"),
     ("GET /v1/flows/{name}/endings", "operator viewer"),
+    ("POST /v1/blobs", "operator"),
+    ("GET /v1/blobs/{digest}", "operator viewer"),
     ("GET /v1/components", "operator viewer author"),
     ("GET /v1/components/{name}", "operator viewer author"),
     ("PUT /v1/components/{name}", "author"),
@@ -54,8 +56,9 @@ async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
 
     server.deploy("add", "[{ id: a, uses: add.add-one, with: { n: 1 } }, { id: b, wait: { signal: add, timeout: 1ms, onTimeout: end } }]").await;
     let id = server.run("add", json!({})).await["id"].as_str().unwrap().to_owned();
+    let digest = server.send("POST /v1/blobs", "contents").await.is(200)["blob"].as_str().unwrap().to_owned();
     for (pattern, roles) in ROUTES {
-        let route = pattern.replace("{name}", "add").replace("{id}", &id);
+        let route = pattern.replace("{name}", "add").replace("{id}", &id).replace("{digest}", &digest);
         let body = if route.ends_with("resolve") { r#"{"verdict": "retry"}"# } else { "" };
         for refused in
             [Reply::of(server.request(&route)).await.unwrap(), server.send_as("acme-nobody", &route, body).await]
@@ -72,7 +75,8 @@ async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
                 "{route}"
             );
         } else {
-            assert!(!theirs.text.contains(&id) && !theirs.text.contains("sha256:"), "{route}: {}", theirs.text);
+            assert!(!theirs.text.contains(&id) && !theirs.text.contains(&digest), "{route}: {}", theirs.text);
+            assert!(route == "POST /v1/blobs" || !theirs.text.contains("sha256:"), "{route}: {}", theirs.text);
         }
         for role in ["viewer", "author", "operator", "admin"] {
             let status = server.send_as(&format!("acme-{role}"), &route, body).await.status;

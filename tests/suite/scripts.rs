@@ -125,7 +125,7 @@ def attempt(how: str, url: str):
     if how == 'dynamic':
         importlib.import_module('stepbox.kv_write').set('k', 'v')
     elif how == 'evaluated':
-        eval('perform')('http-write.send', 'POST', url, [])
+        eval('perform')('http-write.send', 'POST', url, [], None)
     else:
         requests.get(url)
 ";
@@ -140,7 +140,7 @@ def attempt(how: str, url: str):
 from stepbox import http_read
 from stepbox._host import perform
 def post(url: str):
-    perform('http-read.send', 'POST', url, [])
+    perform('http-read.send', 'POST', url, [], None)
 ";
     has!(upload(&lab, "s.py", reader).await, { "class": "reads", "effects": ["http-read"] });
     has!(call(&lab, "post", json!({ "url": mock.url })).await["error"], { "code": "denied" });

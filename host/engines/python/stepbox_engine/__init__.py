@@ -6,7 +6,7 @@ import json
 import wit_world
 from componentize_py_types import Err
 
-from . import errors, program, setup
+from . import errors, memory, program, setup
 from .functions import Function, exported_functions
 
 _functions: dict[str, Function] = {}
@@ -42,5 +42,5 @@ class WitWorld(wit_world.WitWorld):
 
 
 setup.prepare_interpreter()
-gc.collect()
-gc.freeze()
+memory.warm_up()
+memory.fill_gaps()

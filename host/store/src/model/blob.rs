@@ -10,7 +10,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use stepbox_core::json::Digest;
 
-use super::RunId;
+use super::id::RunId;
 
 /// What a copy takes besides its bytes: a folder, the end of its last block on disk, and its rows.
 pub(crate) const BLOB_OVERHEAD: i64 = 8 << 10;

@@ -1,0 +1,38 @@
+"""Leaves the engine's memory so that a script changes few pages of it, since each must be copied back after an attempt."""
+
+import gc
+
+from .functions import Function
+
+# Enough for the interpreter to specialise an instruction, after which it no longer writes to it.
+WARM_UP_CALLS = 20
+# The allocator's smallest block, which an `object` takes.
+BLOCK_BYTES = 16
+# A gap of this many blocks is large enough to leave open.
+BLOCKS_IN_A_ROW = 16_384
+MAX_FILLERS = 1 << 19
+
+_fillers: list[object] = [None] * MAX_FILLERS
+
+
+def warm_up() -> None:
+    def sample(count: int, names: list[str]) -> int:
+        return count + len(names)
+
+    for _ in range(WARM_UP_CALLS):
+        function = Function(sample)
+        function.describe("sample")
+        function.call('{"count":1,"names":["a"]}')
+
+
+def fill_gaps() -> None:
+    """The allocator uses its smallest gaps first, and those lie all over the heap. Without them, new objects lie together."""
+    gc.collect()
+    in_a_row = 0
+    for position in range(MAX_FILLERS):
+        _fillers[position] = object()
+        follows_last = id(_fillers[position]) == id(_fillers[position - 1]) + BLOCK_BYTES
+        in_a_row = in_a_row + 1 if follows_last else 0
+        if in_a_row == BLOCKS_IN_A_ROW:
+            break
+    gc.freeze()
