@@ -1,11 +1,20 @@
 """Leaves the engine's memory so that a script changes few pages of it, since each must be copied back after an attempt."""
 
 import gc
+import json
+import sys
 
-from .functions import Function
+from . import program
+from .functions import exported_functions
 
+SAMPLE = b"""
+from stepbox import u32
+
+def total(count: u32, names: list[str]) -> u32:
+    return count + len(names)
+"""
 # Enough for the interpreter to specialise an instruction, after which it no longer writes to it.
-WARM_UP_CALLS = 20
+WARM_UP_CALLS = 100
 # The allocator's smallest block, which an `object` takes.
 BLOCK_BYTES = 16
 # A gap of this many blocks is large enough to leave open.
@@ -16,13 +25,15 @@ _fillers: list[object] = [None] * MAX_FILLERS
 
 
 def warm_up() -> None:
-    def sample(count: int, names: list[str]) -> int:
-        return count + len(names)
-
+    """Loads and calls a script, as often as it takes for the engine's own code to settle."""
+    _effects, compiled = program.compile_script("sample.py", {"sample.py": SAMPLE})
+    finders = sys.meta_path.copy()
     for _ in range(WARM_UP_CALLS):
-        function = Function(sample)
-        function.describe("sample")
-        function.call('{"count":1,"names":["a"]}')
+        for name, function in exported_functions(program.run_top_level(compiled)).items():
+            json.dumps(function.describe(name))
+            function.call('{"count":1,"names":["a"]}')
+        del sys.modules["sample"]
+        sys.meta_path[:] = finders
 
 
 def fill_gaps() -> None:
