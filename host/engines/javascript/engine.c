@@ -229,6 +229,26 @@ bool exports_engine_call(engine_string_t *function, engine_string_t *arguments, 
   return finish(call_hook("call", 2, given), output, failure);
 }
 
+static void *allocate_small(size_t size) { return js_malloc_rt(runtime, size); }
+
+// Takes blocks of `size` for good, until they come one after another and so are new.
+static void fill_gaps(void *(*allocate)(size_t), size_t size, size_t bytes_in_a_row) {
+  uintptr_t first = 0, last = 0;
+  while (last - first < bytes_in_a_row) {
+    uintptr_t block = (uintptr_t)allocate(size);
+    if (block < last || block > last + 2 * size + 16) first = block;
+    last = block;
+  }
+}
+
+// Both QuickJS and the C library use freed blocks first, and those lie all over the heap. Each page that an attempt
+// writes must be copied back, so without them it costs less.
+static void fill_all_gaps(void) {
+  enum { LARGEST_IN_ARENAS = 504, MOST_OF_AN_ARENA = 2900, LARGEST = 16 << 10, MOST_OF_A_PAGE = 47 << 10 };
+  for (size_t size = 8; size <= LARGEST_IN_ARENAS; size += 8) fill_gaps(allocate_small, size, MOST_OF_AN_ARENA);
+  for (size_t size = 64; size <= LARGEST; size *= 2) fill_gaps(malloc, size * 5 / 8, MOST_OF_A_PAGE);
+}
+
 // Growing the memory takes a system call that stalls the host's other threads, and so does shrinking it after the attempt.
 // The allocator keeps freed blocks by size, so this leaves enough of each for a small script.
 static void reserve_memory(void) {
@@ -256,6 +276,7 @@ static void reserve_memory(void) {
   JS_SetModuleLoaderFunc(runtime, resolve_module, load_module, NULL);
   JS_SetHostPromiseRejectionTracker(runtime, track_rejection, NULL);
   JS_RunGC(runtime);
+  fill_all_gaps();
   reserve_memory();
   put_off_collecting();
   random_state = 0;
