@@ -48,7 +48,8 @@ lint: host engines examples guests
 	cd target/engines-work/python && rm -rf bindings && $(PY)/componentize-py -q -d $(CURDIR)/host/engines/engine.wit -w engine bindings bindings
 	cd target/engines-work/python && MYPYPATH=src:bindings:packages $(PY)/mypy --strict --python-version 3.14 --follow-imports=silent \
 	  -p stepbox -p stepbox_engine
-	MYPYPATH=host/engines/python $(PY)/mypy --strict --python-version 3.14 --cache-dir target/mypy host/cli/templates/python-script
+	MYPYPATH=host/engines/python $(PY)/mypy --strict --python-version 3.14 --cache-dir target/mypy host/cli/templates/python-script \
+	  guest-examples/import
 	$(NODE)/tsc -p target/engines-work/javascript
 	$(NODE)/tsc --strict --noEmit --target esnext --lib esnext,webworker --types '' host/engines/javascript/types/*.ts \
 	  host/cli/templates/typescript-script/*.ts

@@ -5,13 +5,13 @@ import io
 import re
 from collections.abc import Buffer
 from dataclasses import dataclass
-from typing import Any, Literal, overload
+from typing import Any, BinaryIO, Literal, overload
 
 from ._host import perform, perform_with_bytes
 
 # What one call to the host moves.
 _CHUNK_BYTES = 256 << 10
-# Python ignores an error in flushing a wrapper as it is dropped, so the engine looks here once the function has returned.
+# Python ignores an error in flushing a wrapper as it is dropped, so the engine looks here after the function.
 late_writes: list[ValueError] = []
 
 
@@ -36,14 +36,18 @@ class Blob:
         return writer.finish()
 
     @overload
-    def open(self, mode: Literal["rb"]) -> io.BufferedReader: ...
+    def open(self, mode: Literal["rb"]) -> BinaryIO: ...
     @overload
     def open(
-        self, mode: Literal["r"] = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
+        self,
+        mode: Literal["r"] = "r",
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
     ) -> io.TextIOWrapper: ...
     def open(
         self, mode: str = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
-    ) -> io.BufferedReader | io.TextIOWrapper:
+    ) -> BinaryIO | io.TextIOWrapper:
         """As the built-in `open`. The file can seek. Text is read by its byte order mark or `charset`, or as UTF-8."""
         if mode not in ("r", "rt", "rb"):
             raise ValueError("a blob never changes: open it with `r` or `rb`, and make a new one with `BlobWriter`")

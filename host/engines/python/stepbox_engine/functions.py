@@ -43,7 +43,7 @@ def _to_json(value: Any, with_blobs: bool) -> object:
         case Blob() if with_blobs:
             return to_handle(value)
         case Blob():
-            raise TypeError("the result holds a `Blob`, which the function's return annotation must name, outside a dict")
+            raise TypeError("the result holds a `Blob`, which the return annotation must name, outside a dict")
         case BlobWriter():
             raise TypeError("the result holds a `BlobWriter`: return its `finish()`")
         case bytes() | bytearray():

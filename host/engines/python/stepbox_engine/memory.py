@@ -1,4 +1,4 @@
-"""Leaves the engine's memory so that a script changes few pages of it, since each must be copied back after an attempt."""
+"""Leaves the engine's memory so that a script changes few pages, since each is copied back after an attempt."""
 
 import gc
 import json
@@ -37,7 +37,7 @@ def warm_up() -> None:
 
 
 def fill_gaps() -> None:
-    """The allocator uses its smallest gaps first, and those lie all over the heap. Without them, new objects lie together."""
+    """The allocator uses its smallest gaps first, all over the heap. Without them, new objects lie together."""
     gc.collect()
     in_a_row = 0
     for position in range(MAX_FILLERS):
