@@ -20,6 +20,8 @@ const CONTENTS: u8 = 3;
 #[derive(Clone, Default)]
 pub(super) struct Bucket {
     objects: BTreeSet<CopyId>,
+    /// Those that were written after a sweep had discarded their draft. Only their writer knows of them, and it may die.
+    late: BTreeSet<CopyId>,
     sweep: Sweep,
     /// The drivers that have ended, whose holds are yet to be released.
     pub releases: Vec<Holder>,
@@ -60,6 +62,9 @@ impl World<'_> {
             }
             Writing::Drafted => {
                 self.bucket.objects.insert(copy);
+                if !self.database.change_blobs(TENANT, |blobs| blobs.clone().extend(copy, blob.size(), now)) {
+                    self.bucket.late.insert(copy);
+                }
                 Writing::Written
             }
             _ if self.database.change_blobs(TENANT, |blobs| blobs.publish(lease, copy, blob.hash(), holder, now)) => {
@@ -67,6 +72,7 @@ impl World<'_> {
                 Writing::Published
             }
             _ => {
+                self.bucket.objects.remove(&copy);
                 self.database.change_blobs(TENANT, |blobs| blobs.discard_draft(copy));
                 Writing::Swept
             }
@@ -139,6 +145,10 @@ impl World<'_> {
         for _ in 0..self.bucket.releases.len() + 6 {
             self.step_sweep(Duration::from_secs(2 * 86_400));
         }
-        assert_eq!(self.bucket.objects, self.check_named_blobs(), "the bytes of a blob were never deleted");
+        assert_eq!(
+            &self.bucket.objects - &self.bucket.late,
+            self.check_named_blobs(),
+            "the bytes of a blob were never deleted"
+        );
     }
 }

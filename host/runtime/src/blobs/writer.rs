@@ -23,6 +23,8 @@ pub(crate) struct Writer {
     copy: CopyId,
     /// Whether the store may have a draft of it.
     has_draft: bool,
+    /// Whether the store has been asked to publish it, and has not said no.
+    may_be_published: bool,
     hasher: Sha256,
     /// Of the segments so far.
     size: u64,
@@ -43,6 +45,7 @@ impl Writer {
             holder,
             copy: CopyId(rand::random()),
             has_draft: false,
+            may_be_published: false,
             hasher: Sha256::new(),
             size: 0,
             buffer: Vec::new(),
@@ -78,7 +81,9 @@ impl Writer {
         let digest = std::mem::take(&mut self.hasher).finalize().into();
         let (blobs, env) = (&self.blobs, &self.blobs.env);
         let publish = || env.store().publish_blob(&env.name, self.copy, &digest, self.holder, env.clock().now());
+        self.may_be_published = true;
         if !blobs.with_retries(publish).await? {
+            self.may_be_published = false;
             return Err(swept());
         }
         self.has_draft = false;
@@ -164,10 +169,15 @@ impl Drop for Writer {
         }
         self.dropped.cancel();
         let (env, copy, in_flight) = (self.blobs.env.clone(), self.copy, std::mem::take(&mut self.in_flight));
+        let may_be_published = self.may_be_published;
         self.blobs.clean_up(async move {
             for write in in_flight {
                 // Whether it landed or not, it is deleted next.
                 let _ = write.await;
+            }
+            if !may_be_published {
+                // A sweep may have deleted the draft before those landed, and be about to forget it. If this fails, the next sweep tries.
+                let _ = env.host.objects.delete(&env.name, copy).await;
             }
             env.store().discard_draft(&env.name, copy).await
         });
