@@ -88,7 +88,8 @@ impl Commit {
     pub(crate) fn add_padding(&mut self, layout: Layout) {
         for run in &mut self.runs {
             let sizes = &run.checkpoint.sizes;
-            run.adds.bytes += sizes.growth(|size| layout.padding(size)) + sizes.run.growth(|_| layout.run_padding());
+            let rows: i64 = sizes.rows.iter().map(|row| row.growth(|size| layout.padding(size))).sum();
+            run.adds.bytes += rows + sizes.run.growth(|size| layout.run_padding(size));
             for piece in &mut run.pieces {
                 piece.padding = layout.padding(piece.bytes.len() as u64 + PIECE_KEY);
             }

@@ -8,6 +8,8 @@ const SQLITE_PAGE: u64 = 4088;
 const SQLITE_MOST_LOCAL: u64 = 4061;
 const SQLITE_LEAST_LOCAL: u64 = 489;
 const SQLITE_OVERFLOW_PAGE: u64 = 4092;
+/// A run has this much more in indexes than another row.
+const SQLITE_RUN_IN_INDEXES: u64 = 100;
 
 const POSTGRES_PAGE: u64 = 8168;
 /// Of a longer row, PostgreSQL moves the longest value into a TOAST table.
@@ -40,11 +42,11 @@ impl Layout {
         }
     }
 
-    /// What a run's own row has on top of that.
-    pub(crate) fn run_padding(self) -> u64 {
+    /// Likewise for a run's own row.
+    pub(crate) fn run_padding(self, size: u64) -> u64 {
         match self {
-            Self::Sqlite => 0,
-            Self::Postgres => POSTGRES_RUN,
+            Self::Sqlite => self.padding(size.saturating_sub(SQLITE_RUN_IN_INDEXES)),
+            Self::Postgres => self.padding(size) + POSTGRES_RUN,
         }
     }
 }
