@@ -12,6 +12,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use serde::Serialize;
+use stepbox_core::blob::OCTET_STREAM;
 use stepbox_core::body::{FORM, media_type};
 use tokio::time::Instant;
 use tokio_util::io::StreamReader;
@@ -120,7 +121,7 @@ pub(crate) async fn download_blob(
         .map(|range| [(header::CONTENT_RANGE, format!("bytes {}-{}/{size}", range.start, range.end - 1))]);
     let range = range.unwrap_or(0..size);
     let headers = [
-        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
+        (header::CONTENT_TYPE, OCTET_STREAM.to_owned()),
         (header::CONTENT_DISPOSITION, "attachment".into()),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
         (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'".into()),

@@ -80,6 +80,7 @@ class Function:
             self._read_signature()
         except (NameError, TypeError, ValueError) as error:
             self.problem = f"its signature cannot be read: {error}"
+        self.returns_blobs = has_blob(self.output.type)
 
     def _read_signature(self) -> None:
         hints = typing.get_type_hints(inspect.unwrap(self.run), include_extras=True)
@@ -112,7 +113,7 @@ class Function:
             raise late_writes[0]
         if type(result) is int:
             return repr(result)
-        text = _encode(_to_json(result, has_blob(self.output.type)))
+        text = _encode(_to_json(result, self.returns_blobs))
         return text if text.isascii() else text.encode(errors="replace").decode()
 
 

@@ -49,8 +49,8 @@ impl Tenant {
             return Err(Error::Conflict(message.into()));
         }
         let stored = env.account.read(env.store().blob(&env.name, &hash)).await.map_err(Error::store)?;
-        let size = stored.ok_or_else(|| Error::NotFound(format!("there is no blob `{digest}`")))?.size;
-        Ok(BlobContents { reader: Reader::new(self.blobs(), hash, size), size })
+        let stored = stored.ok_or_else(|| Error::NotFound(format!("there is no blob `{digest}`")))?;
+        Ok(BlobContents { reader: Reader::of_stored(self.blobs(), hash, stored), size: stored.size })
     }
 
     fn blobs(&self) -> Blobs {

@@ -25,6 +25,11 @@ impl Reader {
         Self { blobs, digest, size, stored: None, window: Bytes::new(), window_start: 0, memory }
     }
 
+    /// For a blob that has just been looked up.
+    pub(crate) fn of_stored(blobs: Blobs, digest: Digest, stored: StoredBlob) -> Self {
+        Self { stored: Some(stored), ..Self::new(blobs, digest, stored.size) }
+    }
+
     /// Some bytes from `offset` on. There are none only at the end.
     pub(crate) async fn read(&mut self, offset: u64) -> Result<Bytes, BlobError> {
         if offset >= self.size {

@@ -17,6 +17,8 @@ use crate::objects::{Objects, SEGMENT, Segment};
 use crate::sql::{Backend, query};
 use crate::traits::BlobIndex;
 
+pub(super) const PUBLISHED_BLOBS: &str = "SELECT tenant, digest, copy, size FROM blobs WHERE digest IS NOT NULL";
+
 /// A file that is removed again unless it is completed.
 pub(super) struct Backup {
     path: PathBuf,
@@ -76,7 +78,7 @@ impl Backup {
 }
 
 /// A tenant, a digest, and the copy with its size.
-type Listed = (String, Digest, (i64, u64));
+pub(super) type Listed = (String, Digest, (i64, u64));
 
 fn begin_packing(file: &Connection) -> Result<Vec<Listed>> {
     file.execute_batch("BEGIN")?;
@@ -84,7 +86,7 @@ fn begin_packing(file: &Connection) -> Result<Vec<Listed>> {
     if !file.table_exists(None, "blobs")? || file.table_exists(None, "packed_segments")? {
         return Ok(Vec::new());
     }
-    let blobs = run(file, &query!("SELECT tenant, digest, copy, size FROM blobs WHERE digest IS NOT NULL"))?;
+    let blobs = run(file, &query!(PUBLISHED_BLOBS))?;
     if !blobs.is_empty() {
         file.execute_batch("CREATE TABLE packed_segments (tenant TEXT, copy INTEGER, number INTEGER, bytes BLOB)")?;
     }

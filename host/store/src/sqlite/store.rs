@@ -7,7 +7,6 @@ use std::sync::{Arc, mpsc};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use rusqlite::{Connection, OpenFlags};
-use stepbox_core::json::Digest;
 use tokio::sync::oneshot;
 
 use super::backup;
@@ -92,8 +91,8 @@ impl Sqlite {
 
     /// Copies the store's blobs, but for those that are only in `to`.
     pub(crate) async fn copy_blobs(&self, from: &Objects, to: &Objects) -> Result<()> {
-        let blobs = self.read(query!("SELECT tenant, digest, copy, size FROM blobs WHERE digest IS NOT NULL")).await?;
-        for (tenant, digest, (copy, size)) in blobs.all::<(String, Digest, (i64, u64))>()? {
+        let blobs = self.read(query!(backup::PUBLISHED_BLOBS)).await?;
+        for (tenant, digest, (copy, size)) in blobs.all::<backup::Listed>()? {
             for number in 0..size.div_ceil(SEGMENT) {
                 if let Some(segment) = from.get(&tenant, CopyId(copy), number).await? {
                     to.put(&tenant, CopyId(copy), number, segment).await?;
