@@ -24,10 +24,10 @@ SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-serv
 test: host engines examples guests $(SERVERS)
 	cargo test --locked --workspace
 
-PYTHON_SOURCES := guest-examples/sales guest-examples/import host/cli/templates/python tests/guests/python tests/servers tests/bench \
+PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plugins host/cli/templates/python tests/guests/python tests/servers tests/bench \
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
 TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/bench/peers tests/browser host/server/console \
-  host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts tests/guests/scripts
+  host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts guest-examples/plugins/scripts tests/guests/scripts
 
 lint: host engines examples guests
 	cargo fmt --all --check
@@ -49,7 +49,7 @@ lint: host engines examples guests
 	cd target/engines-work/python && MYPYPATH=src:bindings:packages $(PY)/mypy --strict --python-version 3.14 --follow-imports=silent \
 	  -p stepbox -p stepbox_engine
 	MYPYPATH=host/engines/python $(PY)/mypy --strict --python-version 3.14 --cache-dir target/mypy host/cli/templates/python-script \
-	  guest-examples/import
+	  guest-examples/import guest-examples/plugins
 	$(NODE)/tsc -p target/engines-work/javascript
 	$(NODE)/tsc --strict --noEmit --target esnext --lib esnext,webworker --types '' host/engines/javascript/types/*.ts \
 	  host/cli/templates/typescript-script/*.ts

@@ -54,7 +54,7 @@ TYPESCRIPT_NEEDS := wit/host.wit $(TEMPLATES)/typescript/src/failures.ts .tools/
 C_NEEDS := wit/host.wit $(TEMPLATES)/c/failures.h .tools/python.installed .tools/wit-bindgen.installed
 
 BUILD := guest-examples/build
-RUST_EXAMPLES := pricing list_price inventory payments invoices planner ledger
+RUST_EXAMPLES := pricing list_price inventory payments invoices planner ledger standard_discount tiered_discount careless_discount nosy_discount
 
 rust-examples: .tools/rust.installed
 	cd guest-examples && ../.ci/guest-cargo cargo build --locked --release --target $(WASM)

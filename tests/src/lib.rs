@@ -25,6 +25,10 @@ pub use self::process::{Cli, Helper, Process, Said};
 pub use self::s3::S3;
 pub use self::server::{Reply, Server, client, tokens};
 
+/// For `--host-token` and `--secret-key`.
+pub const HOST_TOKEN: &str = "the-token-of-this-hosts-own-operator";
+pub const SECRET_KEY: &str = "a-key-of-at-least-thirty-two-characters";
+
 /// How long a test waits for what should happen at once. It only bounds a failure.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -101,6 +105,12 @@ pub fn incompressible(seed: u64, length: usize) -> String {
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+/// Whether any file under `folder` has `text`.
+pub fn is_on_disk(folder: &Path, text: &str) -> bool {
+    let has_text = |bytes: Vec<u8>| bytes.windows(text.len()).any(|window| window == text.as_bytes());
+    files_under(folder).iter().filter_map(|file| std::fs::read(file).ok()).any(has_text)
 }
 
 /// A file for `guest-examples/import`, of at least `bytes`. Every hundredth row is to be rejected.

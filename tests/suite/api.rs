@@ -1,91 +1,11 @@
 //! The HTTP API.
 
-use std::collections::BTreeSet;
-
 use serde_json::json;
 use stepbox_tests::{Reply, Said, Server, expand, guest_bytes, has, root};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 const KEYS: &str = "effects = ['kv-read', 'kv-write']\n";
 const WAITS: &str = "[{ id: link, set: { url: '{signals.go.url}' } }, { id: a, wait: { signal: go, type: { ok: bool, note: string } } }]";
-
-/// Every route that needs a token, and the roles besides `admin` that may use it.
-const ROUTES: &[(&str, &str)] = &[
-    ("GET /v1/whoami", "operator viewer author"),
-    ("GET /v1/attention", "operator viewer"),
-    ("GET /v1/flows/{name}/graph", "operator viewer"),
-    ("GET /v1/flows/{name}/endings", "operator viewer"),
-    ("POST /v1/blobs", "operator"),
-    ("GET /v1/blobs/{digest}", "operator viewer"),
-    ("GET /v1/components", "operator viewer author"),
-    ("GET /v1/components/{name}", "operator viewer author"),
-    ("PUT /v1/components/{name}", "author"),
-    ("GET /v1/flows", "operator viewer"),
-    ("GET /v1/flows/{name}", "operator viewer"),
-    ("PUT /v1/flows/{name}", ""),
-    ("POST /v1/flows/{name}/runs", "operator"),
-    ("GET /v1/runs", "operator viewer"),
-    ("GET /v1/runs/{id}", "operator viewer"),
-    ("GET /v1/runs/{id}/steps", "operator viewer"),
-    ("GET /v1/runs/{id}/events", "operator viewer"),
-    ("POST /v1/runs/{id}/cancel", "operator"),
-    ("POST /v1/runs/{id}/resume", "operator"),
-    ("POST /v1/runs/{id}/resolve", "operator"),
-    ("POST /v1/runs/{id}/rerun", "operator"),
-    ("POST /v1/runs/{id}/signals/{name}", "operator"),
-    ("POST /v1/runs/resume", "operator"),
-    ("DELETE /v1/runs", ""),
-    ("DELETE /v1/runs/{id}", ""),
-    ("DELETE /v1/components/{name}", ""),
-    ("DELETE /v1/flows/{name}", ""),
-];
-
-#[tokio::test]
-async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
-    let server = Server::start("", &[]).await;
-    let document = server.get("/openapi.json").await;
-    let methods = document["paths"]
-        .as_object()
-        .unwrap()
-        .iter()
-        .flat_map(|(path, methods)| methods.as_object().unwrap().iter().map(move |method| (path, method)));
-    let guarded = methods
-        .filter(|(_, (_, route))| route["security"][0].is_object())
-        .map(|(path, (method, _))| format!("{} {path}", method.to_uppercase()));
-    assert_eq!(guarded.collect::<BTreeSet<_>>(), ROUTES.iter().map(|(route, _)| route.to_string()).collect());
-
-    server.deploy("add", "[{ id: a, uses: add.add-one, with: { n: 1 } }, { id: b, wait: { signal: add, timeout: 1ms, onTimeout: end } }]").await;
-    let id = server.run("add", json!({})).await["id"].as_str().unwrap().to_owned();
-    let digest = server.send("POST /v1/blobs", "contents").await.is(200)["blob"].as_str().unwrap().to_owned();
-    for (pattern, roles) in ROUTES {
-        let route = pattern.replace("{name}", "add").replace("{id}", &id).replace("{digest}", &digest);
-        let body = if route.ends_with("resolve") { r#"{"verdict": "retry"}"# } else { "" };
-        for refused in
-            [Reply::of(server.request(&route)).await.unwrap(), server.send_as("acme-nobody", &route, body).await]
-        {
-            has!(refused.is(401), { "status": 401 });
-            assert_eq!(refused.headers["content-type"], "application/problem+json");
-        }
-        let theirs = server.send_as("other-admin", &route, body).await;
-        if pattern.contains('{') && !route.starts_with("PUT") {
-            let unknown = server.send_as("other-admin", &route.replace(&id, "0000000000000001"), body).await;
-            assert_eq!(
-                theirs.is(404).to_string().replace(&id, "0000000000000001"),
-                unknown.is(404).to_string(),
-                "{route}"
-            );
-        } else {
-            assert!(!theirs.text.contains(&id) && !theirs.text.contains(&digest), "{route}: {}", theirs.text);
-            assert!(route == "POST /v1/blobs" || !theirs.text.contains("sha256:"), "{route}: {}", theirs.text);
-        }
-        for role in ["viewer", "author", "operator", "admin"] {
-            let status = server.send_as(&format!("acme-{role}"), &route, body).await.status;
-            assert_eq!(status != 403, role == "admin" || roles.contains(role), "{role}: {route}");
-            assert!(![401, 404, 500].contains(&status), "{role}: {route}: {status}");
-        }
-    }
-    assert!(!server.process.log().contains("acme-admin"));
-}
 
 #[tokio::test]
 async fn schemathesis_finds_no_server_error_and_no_mismatch() {

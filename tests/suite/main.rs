@@ -1,5 +1,6 @@
 //! Black-box tests of the library and the binary. They are one program, since each takes long to link.
 
+mod administration;
 mod answers;
 mod api;
 mod blobs;
@@ -31,15 +32,19 @@ mod guarantees;
 mod hooks;
 mod http_steps;
 mod http_wire;
+mod labels;
 mod languages;
 mod layers;
 mod literals;
 mod lost_answers;
 mod mail_wire;
 mod migration;
+mod plugin_commands;
+mod plugins;
 mod postgres_setup;
 mod recovery;
 mod released;
+mod roles;
 mod sandbox;
 mod script_commands;
 mod script_languages;
@@ -51,6 +56,7 @@ mod storage;
 mod store;
 mod stores;
 mod telemetry;
+mod tenants;
 mod trigger_changes;
 mod triggers;
 mod upgrades;

@@ -28,6 +28,9 @@ fn the_schedules_reach_every_fault_and_every_path_of_the_protocol() {
         "batch",
         "batch read again",
         "commit after its blob was swept",
+        "look-up of a plug-in",
+        "owner's code",
+        "queued run",
     ] {
         assert!(tally.met.get(thing) > Some(&10), "the schedules hardly reach `{thing}`: {tally:?}");
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
+use axum::body::Bytes;
 use axum::http::{Method, Request, Response, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -44,6 +45,11 @@ impl<'a> ApiRequest<'a> {
         if let Some(value) = value {
             self.query.push((name, value.to_string()));
         }
+        self
+    }
+
+    pub(crate) fn labels(mut self, labels: &[(String, String)]) -> Self {
+        self.query.extend(labels.iter().map(|(name, value)| ("label", format!("{name}={value}"))));
         self
     }
 
@@ -107,6 +113,11 @@ impl Api {
         read_json(response).await
     }
 
+    /// As [`Self::send`], for an answer that is not JSON.
+    pub(crate) async fn fetch(&self, request: ApiRequest<'_>) -> Result<Bytes> {
+        read_bytes(self.open(request).await?).await
+    }
+
     /// As [`Self::send`], but leaves the body of a success to be read.
     pub(crate) async fn open(&self, request: ApiRequest<'_>) -> Result<Response<Body>> {
         let response = self.exchange(request).await.map_err(|why| format!("{why:#}"))?;
@@ -121,6 +132,10 @@ impl Api {
     }
 
     async fn exchange(&self, request: ApiRequest<'_>) -> anyhow::Result<Response<Body>> {
+        // A URL would drop such a segment, and so name something else.
+        if let Some(segment) = request.path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
+            anyhow::bail!("`{segment}` cannot be a part of a URL");
+        }
         match self {
             Self::Remote { client, url, token } => {
                 let url = request.url(url.clone());
@@ -148,7 +163,10 @@ fn not_ours(status: StatusCode) -> Refusal {
 
 async fn read_json<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
     let status = response.status();
+    serde_json::from_slice(&read_bytes(response).await?).map_err(|_| not_ours(status))
+}
+
+async fn read_bytes(response: Response<Body>) -> Result<Bytes> {
     let bytes = axum::body::to_bytes(response.into_body(), usize::MAX).await;
-    let bytes = bytes.map_err(|why| format!("{:#}", anyhow::Error::from(why)))?;
-    serde_json::from_slice(&bytes).map_err(|_| not_ours(status))
+    Ok(bytes.map_err(|why| format!("{:#}", anyhow::Error::from(why)))?)
 }

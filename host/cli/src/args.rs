@@ -7,6 +7,16 @@ use std::str::FromStr;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use stepbox::{Class, FailureClass, Role};
 
+use crate::given::GivenPlugins;
+use crate::manage::accounts::{AuditArgs, UsageArgs};
+use crate::manage::components::ComponentsCommand;
+use crate::manage::credentials::{SecretsCommand, TokensCommand};
+use crate::manage::flows::FlowsCommand;
+use crate::manage::keys::KeysCommand;
+use crate::manage::plugins::PluginsCommand;
+use crate::manage::tenants::TenantsArgs;
+use crate::target::Target;
+
 /// Runs workflow steps as sandboxed WebAssembly components.
 #[derive(Parser)]
 #[command(
@@ -34,6 +44,8 @@ pub(crate) enum Command {
         policy: Option<PathBuf>,
         #[command(flatten)]
         interfaces: Interfaces,
+        #[command(flatten)]
+        plugins: GivenPlugins,
     },
     /// Show every way that a run of a flow can end, without running anything
     Explore(ExploreArgs),
@@ -51,12 +63,15 @@ pub(crate) enum Command {
     New {
         /// The folder to create; its last part names the step
         name: PathBuf,
-        /// [default with --script: typescript]
-        #[arg(long, required_unless_present = "script")]
+        /// [default with --script or --like: typescript]
+        #[arg(long, required_unless_present_any = ["script", "like"])]
         lang: Option<Language>,
         /// Begin a script, which needs no build
         #[arg(long)]
         script: bool,
+        /// Begin a plug-in that has the functions of this component or script
+        #[arg(long, value_name = "COMPONENT")]
+        like: Option<PathBuf>,
     },
     /// Manage the engines that run scripts
     Engines {
@@ -126,6 +141,57 @@ pub(crate) enum Command {
     Start(StartArgs),
     /// List, show and recover runs, on a server or in a data folder
     Runs(RunsArgs),
+    /// List, show, roll back, pause and delete deployed flows
+    Flows {
+        #[command(subcommand)]
+        command: FlowsCommand,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// List, fetch and delete uploaded components
+    Components {
+        #[command(subcommand)]
+        command: ComponentsCommand,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Upload, try and look after owners' plug-ins
+    Plugins {
+        #[command(subcommand)]
+        command: PluginsCommand,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// List, read, set and delete keys
+    Keys {
+        #[command(subcommand)]
+        command: KeysCommand,
+        /// The keys of an owner's plug-in, and not the tenant's
+        #[arg(long, value_name = "NAME/OWNER", global = true)]
+        plugin: Option<String>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Make, list and revoke the tokens in a server's store
+    Tokens {
+        #[command(subcommand)]
+        command: TokensCommand,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Set, list and delete the secrets in a server's store
+    Secrets {
+        #[command(subcommand)]
+        command: SecretsCommand,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Add, show and delete a server's tenants, with the host token
+    Tenants(TenantsArgs),
+    /// Sum the attempts, fuel and time of a period
+    Usage(UsageArgs),
+    /// Show who has uploaded, deployed, changed or deleted what
+    Audit(AuditArgs),
     /// Fetch and upload blobs
     Blobs {
         #[command(subcommand)]
@@ -248,6 +314,13 @@ pub(crate) struct Input {
 }
 
 #[derive(Args)]
+pub(crate) struct Labels {
+    /// A label by which the run can be found
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = stepbox_core::label::parse)]
+    pub pairs: Vec<(String, String)>,
+}
+
+#[derive(Args)]
 pub(crate) struct RunArgs {
     pub flow: PathBuf,
     #[command(flatten)]
@@ -265,6 +338,10 @@ pub(crate) struct RunArgs {
     /// Make a step's attempts fail: temporary, defect or permanent
     #[arg(long, value_name = "STEP=CLASS", value_parser = name_and_class::<FailureClass>)]
     pub fail: Vec<(String, FailureClass)>,
+    #[command(flatten)]
+    pub labels: Labels,
+    #[command(flatten)]
+    pub plugins: GivenPlugins,
     /// Run again whenever the flow or one of its files is saved
     #[arg(long, conflicts_with = "key")]
     pub watch: bool,
@@ -314,7 +391,13 @@ pub(crate) struct CallArgs {
 pub(crate) struct ServeArgs {
     /// One TOML file for each tenant. SIGHUP reads it again
     #[arg(long, value_name = "DIR")]
-    pub policies: PathBuf,
+    pub policies: Option<PathBuf>,
+    /// The token for /v1/tenants, whose holder writes policies
+    #[arg(long, env = "STEPBOX_HOST_TOKEN", hide_env_values = true)]
+    pub host_token: Option<String>,
+    /// The key that stored secrets are encrypted under. Old keys may follow, with commas between
+    #[arg(long, value_name = "KEY", env = "STEPBOX_SECRET_KEY", hide_env_values = true, value_delimiter = ',')]
+    pub secret_key: Vec<String>,
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     pub data: PathBuf,
     /// Keep everything in PostgreSQL, shared with other hosts. The hosts must share --blobs too
@@ -358,6 +441,12 @@ pub(crate) struct Server {
     pub token: Option<String>,
 }
 
+impl Server {
+    pub(crate) fn is_named(&self) -> bool {
+        self.server.is_some() || self.token.is_some()
+    }
+}
+
 #[derive(Args)]
 pub(crate) struct StartArgs {
     /// The name of a deployed flow
@@ -369,6 +458,8 @@ pub(crate) struct StartArgs {
     /// The same key again gives the same run
     #[arg(long)]
     pub key: Option<String>,
+    #[command(flatten)]
+    pub labels: Labels,
     /// Wait this long for the run to end or park
     #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "5m")]
     pub wait: Option<String>,
@@ -410,8 +501,18 @@ pub(crate) enum RunsCommand {
     },
     /// Show a run and its history
     Show { id: String },
-    /// Stop a run and unwind it
-    Cancel { id: String },
+    /// Stop a run and unwind it; without an id, all that match
+    Cancel {
+        #[arg(conflicts_with_all = ["Filters", "dry_run"], required_unless_present = "Filters")]
+        id: Option<String>,
+        /// Only say what the filters would cancel
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Take a failed run off what needs a person
+    Dismiss { id: String },
     /// Try the step of a parked or failed run again; without an id, of all that match
     Resume {
         #[arg(conflicts_with = "Filters", required_unless_present_any = ["Filters", "dry_run"])]
@@ -512,6 +613,9 @@ pub(crate) struct Filters {
     /// A time, or how long ago, such as 2h
     #[arg(long)]
     pub since: Option<String>,
+    /// Runs that have this label. With several, put the rarest first
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = stepbox_core::label::parse)]
+    pub labels: Vec<(String, String)>,
     /// Only runs with unsettled writes
     #[arg(long)]
     pub unsettled: bool,

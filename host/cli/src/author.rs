@@ -8,18 +8,27 @@ use stepbox::{ComponentInfo, Policy, Schedule};
 use stepbox_core::check::component_problems;
 use stepbox_core::diagnostic::Code;
 
+use crate::given::GivenPlugins;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics};
 use crate::project::{self, Inspector, Project};
 use crate::watch::Watched;
 use crate::{args, show};
 
-pub(crate) fn check(flow: &Path, policy: Option<&Path>, interfaces: &args::Interfaces, output: Output) -> Result<Exit> {
+pub(crate) fn check(
+    flow: &Path,
+    policy: Option<&Path>,
+    interfaces: &args::Interfaces,
+    plugins: &GivenPlugins,
+    output: Output,
+) -> Result<Exit> {
     let policy = match policy {
         Some(path) => project::read_policy(path)?,
         None => local_policy_granting(interfaces)?,
     };
     let project = Project::read(flow, Some(&policy))?;
-    let (flow, warnings) = project.check(Some(&policy), &mut Inspector::offering(interfaces)?)?;
+    let mut inspector = Inspector::offering(interfaces)?;
+    let (flow, warnings) = project.check(Some(&policy), &mut inspector)?;
+    plugins.check(&flow, &mut inspector, &mut Watched::default())?;
     let schedules: Vec<_> = flow.schedules().map(|cron| Schedule::of(cron, cron.next(Timestamp::now()))).collect();
     let mut document = json!({ "diagnostics": warnings });
     if !schedules.is_empty() {

@@ -95,8 +95,7 @@ pub(crate) async fn get(args: GetBlobArgs, output: Output) -> Result<Exit> {
     if args.output.is_none() && output.json {
         return Err(Refusal::message("with `--json`, give `--output`"));
     }
-    let names_server = args.server.server.is_some() || args.server.token.is_some();
-    let apis = if names_server && args.data.is_none() {
+    let apis = if args.server.is_named() && args.data.is_none() {
         vec![Api::remote(&args.server)?]
     } else {
         let data = args.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));

@@ -18,6 +18,7 @@ use stepbox_store::Database;
 
 use crate::api::Api;
 use crate::args::{CallArgs, DEFAULT_DATA_DIR, RunArgs};
+use crate::given;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, note, pretty};
 use crate::progress::{Progress, compiling};
 use crate::project::{self, Inspector, Project, TenantPolicy};
@@ -104,6 +105,7 @@ pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> R
     let mut inspector = Inspector::for_local_host(&artifact_dir(&args.data));
     let (flow, warnings) = project.check(Some(&tenant.policy), &mut inspector)?;
     draw_diagnostics(&warnings);
+    let plugins = args.plugins.check(&flow, &mut inspector, seen)?;
     // The host would refuse a wrong input too, but only after compiling.
     stepbox_core::check::input(&flow, &blobs::with_stand_ins(&input, &args.files)?)?;
 
@@ -111,11 +113,15 @@ pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> R
     for (step, class) in &args.fail {
         options = options.fail(step, *class);
     }
+    for (name, value) in &args.labels.pairs {
+        options = options.label(name, value);
+    }
     if let Some(key) = &args.key {
         options = options.key(key);
     }
     with_host(host_builder(&args.data), tenant, async |host, tenant| {
         deploy(&tenant, &project).await?;
+        given::give(&tenant, plugins).await?;
         let input = blobs::with_uploads(&Api::local(host, tenant.clone()), &input, &args.files).await?;
         let mut progress = Progress::new(&tenant);
         let handle = tenant.start_exact(&flow.name, &input.to_string(), options).await?;

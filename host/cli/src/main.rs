@@ -4,12 +4,15 @@ mod api;
 mod args;
 mod author;
 mod blobs;
+mod bulk;
 mod compile;
 mod confine;
 mod connections;
-mod delete;
 mod explore;
+mod given;
+mod like;
 mod local;
+mod manage;
 mod output;
 mod progress;
 mod project;
@@ -20,6 +23,7 @@ mod scripts;
 mod secrets;
 mod serve;
 mod show;
+mod target;
 mod telemetry;
 mod watch;
 
@@ -74,11 +78,16 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Run(args) => local::run(&args, &mut Watched::default(), output).await,
         Command::Call(args) => local::call(args, output).await,
         Command::Backup { data, blobs, file } => local::backup(data, blobs.location, file, output).await,
-        Command::Check { flow, policy, interfaces } => author::check(&flow, policy.as_deref(), &interfaces, output),
+        Command::Check { flow, policy, interfaces, plugins } => {
+            author::check(&flow, policy.as_deref(), &interfaces, &plugins, output)
+        }
         Command::Explore(args) => explore::run(&args, output),
         Command::Inspect { component, interfaces } => author::inspect(&component, &interfaces, output),
         Command::Explain { code } => author::explain(code.as_deref(), output),
-        Command::New { name, lang, script } => {
+        Command::New { name, lang, like: Some(like), .. } => {
+            scaffold::new_plugin(&name, lang.unwrap_or(Language::Typescript), &like, output)
+        }
+        Command::New { name, lang, script, like: None } => {
             scaffold::new(&name, lang.unwrap_or(Language::Typescript), script, output)
         }
         Command::Engines { command: EnginesCommand::Install { engine } } => scripts::install_engines(engine, output),
@@ -91,6 +100,15 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Schedules { flow, server } => remote::schedules(&flow, &server, output).await,
         Command::Start(args) => remote::start(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
+        Command::Flows { command, target } => manage::flows::run(command, target, output).await,
+        Command::Components { command, target } => manage::components::run(command, target, output).await,
+        Command::Plugins { command, target } => manage::plugins::run(command, target, output).await,
+        Command::Keys { command, plugin, target } => manage::keys::run(command, plugin, target, output).await,
+        Command::Tokens { command, server } => manage::credentials::tokens(command, &server, output).await,
+        Command::Secrets { command, server } => manage::credentials::secrets(command, &server, output).await,
+        Command::Tenants(args) => manage::tenants::run(args, output).await,
+        Command::Usage(args) => manage::accounts::usage(args, output).await,
+        Command::Audit(args) => manage::accounts::audit(args, output).await,
         Command::Blobs { command: BlobsCommand::Get(args) } => blobs::get(args, output).await,
         Command::Blobs { command: BlobsCommand::Put { file, server } } => blobs::put(&file, &server, output).await,
         Command::Completions { shell } => {

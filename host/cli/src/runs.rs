@@ -14,15 +14,14 @@ use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, note};
 use crate::progress::Progress;
 use crate::project::{self, Project, TenantPolicy};
-use crate::{delete, local, show};
+use crate::{bulk, local, show};
 
 /// The most runs that the API gives in one page.
 pub(crate) const MAX_PAGE_SIZE: u32 = 1000;
 const NOTHING_IS_NEWER: &str = "Nothing is newer, so the code stays as it is.";
 
 pub(crate) async fn run(args: RunsArgs, output: Output) -> Result<Exit> {
-    let names_server = args.server.server.is_some() || args.server.token.is_some();
-    if names_server && args.data.is_none() {
+    if args.server.is_named() && args.data.is_none() {
         on_server(&args, output).await
     } else {
         in_data_folder(&args, output).await
@@ -90,9 +89,9 @@ impl RunsCommand {
     fn id(&self) -> Option<&str> {
         match self {
             Self::List { .. } => None,
-            Self::Resume { id, .. } | Self::Delete { id, .. } => id.as_deref(),
+            Self::Cancel { id, .. } | Self::Resume { id, .. } | Self::Delete { id, .. } => id.as_deref(),
             Self::Show { id }
-            | Self::Cancel { id }
+            | Self::Dismiss { id }
             | Self::Resolve { id, .. }
             | Self::Rerun { id }
             | Self::Signal { id, .. } => Some(id),
@@ -108,6 +107,7 @@ pub(crate) fn with_filters<'a>(request: ApiRequest<'a>, filters: &Filters) -> Ap
         .query("code", filters.code.as_ref())
         .query("key", filters.key.as_ref())
         .query("since", filters.since.as_ref())
+        .labels(&filters.labels)
         .query("unsettled", filters.unsettled.then_some(true))
 }
 
@@ -142,11 +142,15 @@ async fn find_run(tenants: &[Api], id: &str, wait: Option<&str>) -> Result<Run> 
 async fn list(tenants: &[Api], filters: &Filters, limit: u32, cursor: Option<&str>, output: Output) -> Result<()> {
     let mut runs = Vec::new();
     let mut has_more = false;
+    let mut count = 0;
+    let mut is_capped = false;
     for api in tenants {
         let request = ApiRequest::new(Method::GET, &["runs"]);
         let request = with_filters(request, filters).query("limit", Some(limit)).query("cursor", cursor);
         let page: RunPage = api.send(request).await?;
         has_more |= page.cursor.is_some();
+        count += page.count;
+        is_capped |= page.count_is_capped;
         runs.extend(page.runs);
     }
     // Ids sort by the time at which their runs started.
@@ -156,9 +160,14 @@ async fn list(tenants: &[Api], filters: &Filters, limit: u32, cursor: Option<&st
     runs.truncate(page_size);
 
     let next_cursor = if has_more { runs.last().map(|run| &run.id) } else { None };
-    output.result(&json!({ "runs": runs, "cursor": next_cursor }), || show::runs(&runs));
+    let mut document = json!({ "runs": runs, "cursor": next_cursor, "count": count });
+    if is_capped {
+        document["countIsCapped"] = json!(true);
+    }
+    output.result(&document, || show::runs(&runs));
     if let Some(cursor) = next_cursor {
-        note(&format!("There are more: add `--cursor {cursor}`."));
+        let over = if is_capped { "More than " } else { "" };
+        note(&format!("{over}{count} match. There are more: add `--cursor {cursor}`."));
     }
     Ok(())
 }
@@ -166,7 +175,16 @@ async fn list(tenants: &[Api], filters: &Filters, limit: u32, cursor: Option<&st
 /// With `progress`, this process drives the run, and so stays until that is at rest.
 async fn operate(api: &Api, args: &RunsArgs, mut progress: Option<Progress>, output: Output) -> Result<Exit> {
     if let RunsCommand::Delete { id, dry_run, filters } = &args.command {
-        return delete::run(api, id.as_deref(), filters, *dry_run, output).await;
+        return bulk::delete(api, id.as_deref(), filters, *dry_run, output).await;
+    }
+    if let RunsCommand::Cancel { id: None, dry_run, filters } = &args.command {
+        let cancelled = bulk::cancel(api, filters, *dry_run, args.idempotency_key.as_deref(), output).await?;
+        if !dry_run && let Some(progress) = &mut progress {
+            for id in &cancelled {
+                progress.follow(id).await?;
+            }
+        }
+        return Ok(Exit::Success);
     }
     if let RunsCommand::Resume { id: None, upgrade, dry_run, filters, .. } = &args.command {
         let resumed = resume_all(api, filters, *upgrade, *dry_run, args.idempotency_key.as_deref()).await?;
@@ -203,14 +221,16 @@ async fn operate(api: &Api, args: &RunsArgs, mut progress: Option<Progress>, out
     let has_waited = progress.is_some() || args.wait.is_some();
     let is_cancelled_as_asked =
         matches!(args.command, RunsCommand::Cancel { .. }) && run.status == RunStatus::Cancelled;
-    if has_waited && !is_cancelled_as_asked { Ok(exit) } else { Ok(Exit::Success) }
+    let is_dismissed = matches!(args.command, RunsCommand::Dismiss { .. });
+    if has_waited && !is_cancelled_as_asked && !is_dismissed { Ok(exit) } else { Ok(Exit::Success) }
 }
 
 /// The request for a command that changes one run.
 fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
     let post = |id, action| ApiRequest::new(Method::POST, &["runs", id, action]);
     let request = match command {
-        RunsCommand::Cancel { id } => post(id, "cancel"),
+        RunsCommand::Cancel { id: Some(id), .. } => post(id, "cancel"),
+        RunsCommand::Dismiss { id } => post(id, "dismiss"),
         RunsCommand::Rerun { id } => post(id, "rerun"),
         RunsCommand::Resume { id: Some(id), upgrade, .. } => post(id, "resume").query("upgrade", Some(upgrade)),
         RunsCommand::Resolve { id, verdict, step, visit, item, compensation, attempt } => {
@@ -237,6 +257,7 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
         RunsCommand::List { .. }
         | RunsCommand::Show { .. }
         | RunsCommand::Delete { .. }
+        | RunsCommand::Cancel { id: None, .. }
         | RunsCommand::Resume { id: None, .. } => {
             unreachable!("these do not answer with a run")
         }

@@ -6,8 +6,11 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::args::Language;
+use crate::like;
 use crate::output::{Exit, Output, Result};
+use crate::project::{self, Inspector};
 use crate::scripts::ENGINE_SOURCES;
+use crate::watch::Watched;
 
 /// The path and the text of each named file in one folder of templates.
 macro_rules! files {
@@ -64,7 +67,7 @@ fn script_project(language: Language) -> Result<Vec<(String, &'static str)>> {
     Ok(files)
 }
 
-pub(crate) fn new(folder: &Path, language: Language, is_script: bool, output: Output) -> Result<Exit> {
+fn write_project<T: AsRef<str>>(folder: &Path, files: Vec<(String, T)>) -> Result<()> {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     if !stepbox_core::text::is_name(&name) || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
         return Err(format!(
@@ -75,11 +78,58 @@ pub(crate) fn new(folder: &Path, language: Language, is_script: bool, output: Ou
     if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(format!("`{}` is not empty", folder.display()).into());
     }
-    for (path, text) in if is_script { script_project(language)? } else { component_project(language) } {
+    for (path, text) in files {
         let path = folder.join(path.trim_end_matches(".in"));
-        write_file(&path, &text.replace("STEP-NAME", &name))
+        write_file(&path, &text.as_ref().replace("STEP-NAME", &name))
             .map_err(|why| format!("`{}` cannot be written: {why}", path.display()))?;
     }
+    Ok(())
+}
+
+/// A project whose functions are those of `like`, with their types, and no bodies yet.
+pub(crate) fn new_plugin(folder: &Path, language: Language, like: &Path, output: Output) -> Result<Exit> {
+    let bytes = project::read_component(like, None, &mut Watched::default())?;
+    let signature = Inspector::offering(&Default::default())?.signature(like, &bytes)?;
+    let functions: Vec<_> = signature
+        .functions
+        .iter()
+        .filter(|function| function.not_callable.is_none())
+        .map(|function| &**function)
+        .collect();
+    if functions.is_empty() {
+        return Err(format!("`{}` has no function that a step can call", like.display()).into());
+    }
+    let (usual, own, code) = match language {
+        Language::Typescript => {
+            (script_project(language)?, vec![("step.ts", like::typescript::source(&functions))], "step.ts".into())
+        }
+        Language::Python => {
+            (script_project(language)?, vec![("step.py", like::python::source(&functions))], "step.py".into())
+        }
+        Language::Rust => {
+            let (world, source) = like::rust::world_and_source(&functions)?;
+            let built = format!("{}.wasm", folder.file_name().unwrap_or_default().display());
+            (component_project(language), vec![("wit/world.wit", world), ("src/lib.rs", source)], built)
+        }
+        Language::C => return Err("`--like` begins a plug-in in `typescript`, `python` or `rust`".to_owned().into()),
+    };
+    let is_kept =
+        |path: &str| !["flow.yaml", "README.md"].contains(&path) && !own.iter().any(|(replaced, _)| *replaced == path);
+    let mut files: Vec<_> =
+        usual.into_iter().filter(|(path, _)| is_kept(path)).map(|(path, text)| (path, text.to_owned())).collect();
+    files.extend(own.into_iter().map(|(path, text)| (path.to_owned(), text)));
+    write_project(folder, files)?;
+
+    let build = (language == Language::Rust).then_some("make");
+    output.result(&json!({ "folder": folder, "build": build, "code": code }), || {
+let build = build.map(|command| format!("    {command}\n")).unwrap_or_default();
+let call = format!("stepbox call {code} {} --input JSON", functions[0].name);
+format!("Created `{0}`. Fill its functions in. Then:\n\n    cd {0}\n{build}    {call}\n    stepbox plugins upload NAME OWNER {code}", folder.display()) });
+    Ok(Exit::Success)
+}
+
+pub(crate) fn new(folder: &Path, language: Language, is_script: bool, output: Output) -> Result<Exit> {
+    write_project(folder, if is_script { script_project(language)? } else { component_project(language) })?;
     let build = if is_script { None } else { Some("make") };
     output.result(&json!({ "folder": folder, "build": build }), || {
         let run = if is_script { "stepbox run --watch" } else { "make\n    stepbox run" };

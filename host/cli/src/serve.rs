@@ -37,10 +37,17 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     let listener = listen(args.listen)?;
     let metrics_listener = args.metrics_listen.map(listen).transpose()?;
     let own_url = format!("http://{}", listener.local_addr()?);
-    let policies = policy_files(&args.policies)?;
-    let host = build_host(&args, &own_url, &policies).await?;
-    if policies.is_empty() {
-        explain_how_to_add_a_tenant(&args.policies);
+    let host_token = args.host_token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+    let policies = policy_files(args.policies.as_deref())?;
+    let host = build_host(&args, &own_url, &policies, host_token).await?;
+    if host.tenants().is_empty() && host_token.is_none() {
+        let Some(folder) = &args.policies else {
+            host.shutdown().await;
+            return Err("give `--policies DIR`, or set STEPBOX_HOST_TOKEN to add tenants through the API"
+                .to_owned()
+                .into());
+        };
+        explain_how_to_add_a_tenant(folder);
     }
     if let Some(listener) = metrics_listener {
         tracing::info!(address = %listener.local_addr()?, "serving metrics");
@@ -49,14 +56,14 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     }
     let router = stepbox_server::router(host.clone()).route("/", get(Redirect::temporary("console/")));
     let serving = tokio::spawn(connections::serve(listener, router, host.clone()));
-    tracing::info!(url = %own_url, tenants = policies.len(), paused = args.paused, "listening");
+    tracing::info!(url = %own_url, tenants = host.tenants().len(), paused = args.paused, "listening");
 
     // One reload may wait for a removed tenant's writes, and the next must not wait for that.
     let named = RefCell::new(tenant_names(&policies));
     let mut reloads = FuturesUnordered::new();
     loop {
         tokio::select! {
-            _ = hangups.recv() => reloads.push(reload_policies(&host, &args.policies, &named)),
+            _ = hangups.recv() => reloads.push(reload_policies(&host, args.policies.as_deref(), &named)),
             Some(()) = reloads.next() => {}
             () = &mut stop => break,
         }
@@ -77,7 +84,12 @@ fn raise_open_file_limit() {
     }
 }
 
-async fn build_host(args: &ServeArgs, own_url: &str, policies: &BTreeSet<PathBuf>) -> Result<Host> {
+async fn build_host(
+    args: &ServeArgs,
+    own_url: &str,
+    policies: &BTreeSet<PathBuf>,
+    host_token: Option<&str>,
+) -> Result<Host> {
     let public_url = args.public_url.as_ref().map_or(own_url, |url| url.as_str());
     let mut builder = local::host_builder(&args.data)
         .lease(args.lease)
@@ -92,6 +104,12 @@ async fn build_host(args: &ServeArgs, own_url: &str, policies: &BTreeSet<PathBuf
     }
     if let Some(location) = &args.blobs.location {
         builder = builder.blobs(location);
+    }
+    if let Some(token) = host_token {
+        builder = builder.host_token(token);
+    }
+    for key in args.secret_key.iter().map(|key| key.trim()).filter(|key| !key.is_empty()) {
+        builder = builder.secret_key(key);
     }
     if args.paused {
         builder = builder.paused();
@@ -154,7 +172,8 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// The TOML files in `folder`, but for hidden ones.
-fn policy_files(folder: &Path) -> std::result::Result<BTreeSet<PathBuf>, String> {
+fn policy_files(folder: Option<&Path>) -> std::result::Result<BTreeSet<PathBuf>, String> {
+    let Some(folder) = folder else { return Ok(BTreeSet::new()) };
     let unreadable = |why| format!("the policy folder `{}` cannot be read: {why}", folder.display());
     let mut files = BTreeSet::new();
     for entry in std::fs::read_dir(folder).map_err(unreadable)? {
@@ -172,7 +191,7 @@ fn tenant_names(files: &BTreeSet<PathBuf>) -> BTreeSet<String> {
 }
 
 /// `named` are the tenants of the last reload. The host does not list those that it is still waiting to add.
-async fn reload_policies(host: &Host, folder: &Path, named: &RefCell<BTreeSet<String>>) {
+async fn reload_policies(host: &Host, folder: Option<&Path>, named: &RefCell<BTreeSet<String>>) {
     let files = match policy_files(folder) {
         Ok(files) => files,
         Err(error) => {

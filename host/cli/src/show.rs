@@ -1,5 +1,8 @@
 //! Runs and components, for people.
 
+use std::collections::BTreeMap;
+
+use stepbox::PluginChoice;
 use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, Schedule, StepStatus, Visit};
 use stepbox_core::history::{input_of, record_of, result_of};
 use stepbox_core::text::{cut, list};
@@ -13,7 +16,7 @@ pub(crate) enum EntryKind {
     Compensation,
 }
 
-fn attempt_line(label: &str, what: &str, attempt: &Attempt) -> String {
+pub(crate) fn attempt_line(label: &str, what: &str, attempt: &Attempt) -> String {
     let cost = format!("{:.2} ms, {} fuel", attempt.ms, attempt.fuel);
     let log: String = attempt.log.lines().map(|line| format!("\n    │ {line}")).collect();
     match &attempt.error {
@@ -107,7 +110,9 @@ fn headline(run: &Run) -> String {
 /// The command that moves the run on, if it needs a person.
 fn advice(run: &Run) -> Option<String> {
     let id = &run.id;
-    if run.status.has_ended() {
+    if run.status == RunStatus::Queued {
+        Some(format!("Its flow is paused: stepbox flows unpause {}", run.flow))
+    } else if run.status.has_ended() {
         let write = run.unsettled.first()?;
         let step = step_flags(&write.step, write.visit, write.item, write.compensation);
         Some(format!("To settle that: stepbox runs resolve {id}{step} --succeeded | --failed"))
@@ -165,6 +170,15 @@ pub(crate) fn run(run: &Run) -> String {
     if let Some(key) = &run.key {
         lines.push(format!("Key: {key}"));
     }
+    if !run.labels.is_empty() {
+        lines.push(format!("Labels: {}", labels(&run.labels)));
+    }
+    for PluginChoice { name, owner, version, digest, .. } in &run.plugins {
+        lines.push(match (version, digest) {
+            (Some(version), Some(digest)) => format!("Plug-in `{name}/{owner}`: version {version}, {digest}"),
+            _ => format!("Plug-in `{name}/{owner}`: none, so its `like`"),
+        });
+    }
     if let Some(origin) = &run.origin {
         lines.push(format!("From run {origin}"));
     }
@@ -199,15 +213,30 @@ pub(crate) fn runs(runs: &[RunSummary]) -> String {
         return "No run matches.".into();
     }
     let width = runs.iter().map(|run| run.flow.len()).fold("FLOW".len(), usize::max);
-    let mut table = format!("{:16}  {:width$}  {:9}  {:20}  ERROR", "ID", "FLOW", "STATUS", "STARTED");
+    let mut table = format!("{:16}  {:width$}  {:9}  {:20}  NOTES", "ID", "FLOW", "STATUS", "STARTED");
     for run in runs {
-        table += &format!("\n{}  {:width$}  {:9}  {:.0}  ", run.id, run.flow, run.status, run.started_at);
-        if let Some(error) = &run.error {
-            let step = error.step.as_deref().unwrap_or_default();
-            table += &format!("{step}: {}", cut(error.message.replace('\n', " "), 100));
-        }
+        table += &format!("\n{}  {:width$}  {:9}  {:.0}  {}", run.id, run.flow, run.status, run.started_at, notes(run));
     }
     table
+}
+
+/// Its error, what it waits for, its key and its labels.
+fn notes(run: &RunSummary) -> String {
+    let mut notes = Vec::new();
+    if let Some(error) = &run.error {
+        let step = error.step.as_deref().unwrap_or_default();
+        notes.push(format!("{step}: {}", cut(error.message.replace('\n', " "), 100)));
+    }
+    notes.extend(run.dismissed_at.map(|_| "dismissed".into()));
+    notes.extend((!run.awaiting.is_empty()).then(|| format!("waits for {}", list(&run.awaiting))));
+    notes.extend(run.wakes_at.map(|time| format!("wakes at {time:.0}")));
+    notes.extend(run.key.as_ref().map(|key| format!("key {key}")));
+    notes.extend((!run.labels.is_empty()).then(|| labels(&run.labels)));
+    notes.join("; ")
+}
+
+fn labels(labels: &BTreeMap<String, String>) -> String {
+    labels.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
 }
 
 /// A line for each.

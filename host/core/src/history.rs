@@ -2,6 +2,7 @@
 
 mod exact;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -29,8 +30,8 @@ named_enum! {
         Failed = "failed",
         /// A cancel unwound it.
         Cancelled = "cancelled",
-    }
-}
+/// It is stored, and has not begun: its flow is paused.
+Queued = "queued", } }
 
 impl RunStatus {
     /// Whether the run is completed, failed or cancelled.
@@ -101,6 +102,15 @@ pub struct Run {
     pub origin: Option<String>,
     /// What people did to it, oldest first.
     pub actions: Vec<Action>,
+    /// Its labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// When a person dismissed its failure from what needs attention.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissed_at: Option<Timestamp>,
+    /// The code that it has taken for each plug-in and owner.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<PluginChoice>,
     /// How many entries its whole history has.
     pub step_count: u64,
     /// The newest 1,000 entries of its history, oldest first.
@@ -135,6 +145,33 @@ pub struct RunSummary {
     pub ended_at: Option<Timestamp>,
     /// Why it failed or parked, or else the latest failure that `onError` routed.
     pub error: Option<Failure>,
+    /// Its labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// When a person dismissed its failure from what needs attention.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissed_at: Option<Timestamp>,
+    /// The signals that it waits for now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaiting: Vec<String>,
+    /// When its next timer is due, if it is waiting for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wakes_at: Option<Timestamp>,
+}
+
+/// The code that a run has taken for one owner's plug-in. It keeps that to its end.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct PluginChoice {
+    /// The plug-in's name.
+    pub name: String,
+    /// Whose it is.
+    pub owner: String,
+    /// Which of the owner's uploads it is. `None` if the owner had none that fits, so that `like` runs.
+    pub version: Option<u32>,
+    /// The digest of that upload.
+    pub digest: Option<String>,
 }
 
 /// One visit to a step, or one item of a fan-out.
@@ -151,6 +188,12 @@ pub struct Visit {
     pub item: Option<u64>,
     /// The component that it called.
     pub digest: Option<String>,
+    /// As `NAME/OWNER`, the plug-in that its attempts called, unless `like` stood in for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<String>,
+    /// Likewise for its fallback.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback_plugin: Option<String>,
     /// Its arguments.
     pub with: Option<Arc<Value>>,
     /// Its output.
@@ -238,7 +281,7 @@ pub struct Unsettled {
 pub struct Action {
     /// When.
     pub at: Timestamp,
-    /// What: `cancel`, `resume`, `resolve`, `rerun` or `signal`, and its particulars.
+    /// What: `cancel`, `resume`, `resolve`, `rerun`, `dismiss` or `signal`, and its particulars.
     pub action: String,
     /// Whose token did it.
     pub by: Option<String>,

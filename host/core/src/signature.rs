@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::effect::{Class, Effect};
+use crate::text::cut;
 use crate::text::{list, quote, suggest};
 use crate::types::Type;
+
+const MAX_SHAPE: usize = 1000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Signature {
@@ -61,6 +64,12 @@ impl Function {
             Some(interface) => format!("{interface}.{}", self.name),
             None => self.name.clone(),
         }
+    }
+
+    /// Its name, parameters and output, for a message.
+    pub fn shape(&self) -> String {
+        let params: Vec<_> = self.params().iter().map(|(name, ty)| format!("{name}: {ty}")).collect();
+        cut(format!("{}({}) -> {}", self.name, params.join(", "), self.output), MAX_SHAPE)
     }
 
     /// Whether `name` is its name alone, or its name after the full name of its interface.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use stepbox_core::protocol::{Drain, Input};
 use stepbox_core::units::after;
+use stepbox_store::Registry;
 use stepbox_store::{Notice, Outstanding};
 
 use crate::env::HostEnv;
@@ -43,6 +44,8 @@ pub(crate) fn addressee(notice: &Notice) -> Option<&str> {
         Notice::Settled { tenant, .. }
         | Notice::Wanted { tenant, .. }
         | Notice::Flow { tenant, .. }
+        | Notice::Plugin { tenant, .. }
+        | Notice::Registered { tenant, .. }
         | Notice::Removed { tenant } => Some(tenant),
         Notice::Due | Notice::Missed => None,
     }
@@ -60,13 +63,33 @@ pub(crate) fn act_on(notice: &Notice, runs: &RunContext) {
             runs.live.send_if_live(*run, Input::Drain(drain));
         }
         Notice::Flow { name, .. } => runs.catalog.flows.forget(name),
+        Notice::Plugin { path, .. } => runs.catalog.plugins.forget(path),
+        Notice::Registered { kind, name, .. } => follow_registry(runs, *kind, name),
         Notice::Removed { .. } => runs.catalog.components.forget_signatures(),
         // The host looks for all its tenants at once.
         Notice::Due => {}
         Notice::Missed => {
             runs.events.wake_all_watchers();
             runs.catalog.flows.forget_all();
+            runs.catalog.plugins.forget_all();
+            runs.env.pauses_changed.notify_one();
+            follow_registry(runs, Registry::Tokens, "");
+            follow_registry(runs, Registry::Secrets, "");
             runs.catalog.components.forget_signatures();
         }
+    }
+}
+
+fn follow_registry(runs: &RunContext, kind: Registry, name: &str) {
+    let env = &runs.env;
+    match kind {
+        Registry::Pauses => runs.catalog.flows.forget_pause(name),
+        Registry::Tokens => env.tokens_changed.send_replace(()),
+        Registry::Secrets => {
+            let access = env.access();
+            env.spawn_until_stopped(async move { access.learn_secrets(None).await });
+        }
+        // The host sees to that.
+        Registry::Policy => {}
     }
 }

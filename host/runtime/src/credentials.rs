@@ -34,13 +34,7 @@ pub(crate) struct Credentials {
 impl Credentials {
     /// Puts those of `policy` in place of the tenant's, unless another tenant has one of them.
     pub(crate) fn set(&mut self, tenant: &str, policy: &Arc<Policy>) -> Result<()> {
-        for hash in policy.hashes() {
-            let token_owner = self.tokens.get(hash).map(|token| &token.tenant);
-            let hook_owner = self.hooks.get(hash).map(|hook| &hook.tenant);
-            if let Some(other) = token_owner.or(hook_owner).filter(|owner| *owner != tenant) {
-                return Err(Error::Conflict(format!("tenants `{tenant}` and `{other}` have a token in common")));
-            }
-        }
+        self.check(tenant, policy)?;
         self.remove(tenant);
         for token in &policy.tokens {
             let holder = TokenHolder { tenant: tenant.into(), name: token.name.clone(), role: token.role };
@@ -51,6 +45,17 @@ impl Credentials {
             self.hooks.insert(hook.sha256, holder);
         }
         self.policies.insert(tenant.into(), policy.clone());
+        Ok(())
+    }
+
+    pub(crate) fn check(&self, tenant: &str, policy: &Policy) -> Result<()> {
+        for hash in policy.hashes() {
+            let token_owner = self.tokens.get(hash).map(|token| &token.tenant);
+            let hook_owner = self.hooks.get(hash).map(|hook| &hook.tenant);
+            if let Some(other) = token_owner.or(hook_owner).filter(|owner| *owner != tenant) {
+                return Err(Error::Conflict(format!("tenants `{tenant}` and `{other}` have a token in common")));
+            }
+        }
         Ok(())
     }
 

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use stepbox_core::policy::Policy;
 use stepbox_sandbox::Access;
+use stepbox_sandbox::SecretStore;
 use stepbox_store::{Objects, RunId, Store};
 use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -16,11 +19,16 @@ use crate::account::{Account, Resources};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
+use crate::vault::Vault;
+
+const BLOBS_DELETED_AT_ONCE: usize = 8;
 
 pub(crate) struct HostEnv {
     pub settings: Settings,
     pub store: Arc<dyn Store>,
     pub objects: Objects,
+    pub vault: Arc<Vault>,
+    secrets: Option<SecretStore>,
     pub clock: Arc<dyn Clock>,
     pub resources: Resources,
     pub stop: CancellationToken,
@@ -32,16 +40,32 @@ impl HostEnv {
         let newest_id = store.newest_id().await.map_err(Error::store)?;
         let objects = Objects::open(settings.blobs.as_deref(), &settings.data_dir).map_err(Error::store)?;
         store.unpack_blobs(&objects).await.map_err(Error::store)?;
+        let vault = Arc::new(Vault::new(&settings.secret_keys)?);
+        let secrets = vault.behind(settings.secrets.clone(), store.clone());
         let resources = Resources::new(settings.working_memory);
         Ok(Arc::new(Self {
             settings,
             store,
             objects,
+            vault,
+            secrets,
             clock,
             resources,
             stop: CancellationToken::new(),
             newest_id: newest_id.into(),
         }))
+    }
+
+    /// Deletes their objects and then their rows. Says whether there were any.
+    pub(crate) async fn delete_some_discarded_blobs(&self, tenant: &str) -> stepbox_store::Result<bool> {
+        let copies = self.store.discarded_blobs(tenant).await?;
+        if copies.is_empty() {
+            return Ok(false);
+        }
+        let delete = |copy| self.objects.delete(tenant, copy);
+        stream::iter(copies.clone()).map(Ok).try_for_each_concurrent(BLOBS_DELETED_AT_ONCE, delete).await?;
+        self.store.forget_blobs(tenant, &copies).await?;
+        Ok(true)
     }
 
     pub(crate) fn next_run_id(&self, now: Timestamp) -> RunId {
@@ -59,6 +83,10 @@ pub(crate) struct TenantEnv {
     pub account: Account,
     access: RwLock<Arc<Access>>,
     pub policy_changed: Notify,
+    /// Told when one of its tokens may have been revoked.
+    pub tokens_changed: watch::Sender<()>,
+    /// Notified when runs may be waiting for a flow that is no longer paused.
+    pub pauses_changed: Notify,
     /// Notified when a sweep may find more than the last one did.
     pub retention_changed: Notify,
     pub stop: CancellationToken,
@@ -70,7 +98,7 @@ impl TenantEnv {
     pub(crate) async fn new(host: Arc<HostEnv>, name: &str, policy: Arc<Policy>) -> Arc<Self> {
         let id = TenantId::unique();
         let account = Account::new(&host.resources, id, policy.limits.working_memory);
-        let access = Access::new(name.into(), policy, host.settings.secrets.clone());
+        let access = Access::new(name.into(), policy, host.secrets.clone());
         access.learn_secrets(None).await;
         Arc::new(Self {
             name: name.into(),
@@ -78,6 +106,8 @@ impl TenantEnv {
             account,
             access: RwLock::new(access.into()),
             policy_changed: Notify::new(),
+            tokens_changed: watch::Sender::default(),
+            pauses_changed: Notify::new(),
             retention_changed: Notify::new(),
             stop: host.stop.child_token(),
             tasks: TaskTracker::new(),
@@ -109,11 +139,12 @@ impl TenantEnv {
     pub(crate) async fn set_policy(&self, policy: Arc<Policy>) {
         let keeps = |policy: &Policy| (policy.limits.keep, policy.limits.keep_failed);
         let changes_retention = keeps(&policy) != keeps(&self.policy());
-        let access = Access::new(self.name.to_string(), policy, self.host.settings.secrets.clone());
+        let access = Access::new(self.name.to_string(), policy, self.host.secrets.clone());
         access.learn_secrets(Some(&self.access())).await;
         self.account.memory.set_limit(access.policy().limits.working_memory);
         *self.access.write() = access.into();
         self.policy_changed.notify_one();
+        self.tokens_changed.send_replace(());
         if changes_retention {
             self.retention_changed.notify_one();
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::machine::Rejection;
+use stepbox_core::text::{NAME_RULE, is_name, quote};
 use stepbox_store::CommitError;
 
 /// The result of a call to the library.
@@ -116,4 +117,12 @@ impl Error {
     pub(crate) fn unreadable(error: serde_json::Error) -> Self {
         Self::store(error.into())
     }
+}
+
+/// `what` is the kind of thing that `name` is to name, with its article.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    if !is_name(name) {
+        return Err(Error::Invalid(format!("{} cannot name {what}: {NAME_RULE}", quote(name))));
+    }
+    Ok(())
 }

@@ -4,11 +4,15 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
 use stepbox_core::policy::Policy;
-use stepbox_core::text::{NAME_RULE, is_name, quote};
+use stepbox_core::text::quote;
 use stepbox_sandbox::Interfaces;
+use stepbox_store::Registry;
 use stepbox_store::{Database, Notice, Store};
+use tokio::sync::Semaphore;
 use tokio::sync::{Notify, OwnedMutexGuard, RwLockReadGuard, mpsc};
 use tokio_util::sync::DropGuard;
 
@@ -17,27 +21,66 @@ use crate::clock::SystemClock;
 use crate::cluster;
 use crate::credentials::Credentials;
 use crate::env::HostEnv;
+use crate::error::check_name;
 use crate::error::{Error, Result};
 use crate::settings::{Mode, Settings};
 use crate::tenant::{SharedParts, TenantState};
 
 /// For how many seconds a value that nothing holds stays in memory, at least. It goes within twice that.
 const UNUSED_VALUES_STAY: u32 = 30;
+const TOKEN_READS_AT_ONCE: usize = 4;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Source {
+    /// The embedder, or a file.
+    Configured,
+    Stored(StoredPolicy),
+}
+
+/// A tenant's policy as the registry has it.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredPolicy {
+    /// `None` while the tenant is being erased.
+    pub text: Option<String>,
+    /// Tells the tenant from an erased one of the same name.
+    pub since: Timestamp,
+}
+
+/// The tenants whose stored policies may have changed. `None` stands for all.
+pub(crate) type StaleTenants = mpsc::UnboundedReceiver<Option<String>>;
+
+/// A lock for each name.
+#[derive(Default)]
+pub(crate) struct Turns(Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>);
+
+impl Turns {
+    pub(crate) async fn take(&self, name: &str) -> OwnedMutexGuard<()> {
+        let lock = self.0.lock().entry(name.into()).or_default().clone();
+        // Tokio could otherwise put a task off before it has taken its place in line.
+        tokio::task::coop::unconstrained(lock.lock_owned()).await
+    }
+}
 
 pub(crate) struct HostState {
     pub env: Arc<HostEnv>,
     pub shared: SharedParts,
     pub tenants: RwLock<BTreeMap<String, Arc<TenantState>>>,
     pub credentials: RwLock<Credentials>,
+    /// Anyone can send a token, so looking for one may take only a part of what the store serves at once.
+    pub token_reads: Semaphore,
+    /// Where each tenant's policy comes from.
+    pub sources: Mutex<HashMap<String, Source>>,
+    /// By name. A stored policy is read and applied in one turn.
+    pub syncing: Turns,
     /// By name. Changes of one tenant go in order, and wait for no other tenant's.
-    changing: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    changing: Turns,
     /// Each change holds it for reading, and a shutdown for writing.
     changes_under_way: tokio::sync::RwLock<()>,
     _stop_on_drop: DropGuard,
 }
 
 impl HostState {
-    pub(crate) async fn open(settings: Settings, interfaces: Interfaces) -> Result<Arc<Self>> {
+    pub(crate) async fn open(settings: Settings, interfaces: Interfaces) -> Result<(Arc<Self>, StaleTenants)> {
         let store = open_store(&settings).await?;
         let shared = SharedParts::new(&settings, interfaces)?;
         let env = HostEnv::new(settings, store, Arc::new(SystemClock)).await?;
@@ -45,21 +88,25 @@ impl HostState {
             shared,
             tenants: RwLock::default(),
             credentials: RwLock::default(),
-            changing: Mutex::default(),
+            token_reads: Semaphore::new(TOKEN_READS_AT_ONCE),
+            sources: Mutex::default(),
+            syncing: Turns::default(),
+            changing: Turns::default(),
             changes_under_way: Default::default(),
             _stop_on_drop: env.stop.clone().drop_guard(),
             env,
         });
         let stop = &host.env.stop;
         let may_be_due = Arc::new(Notify::new());
+        let (stale, stale_tenants) = mpsc::unbounded_channel();
         if let Some(notices) = host.env.store.notices() {
-            tokio::spawn(follow_notices(Arc::downgrade(&host), notices, may_be_due.clone()));
+            tokio::spawn(follow_notices(Arc::downgrade(&host), notices, may_be_due.clone(), stale));
             if host.env.settings.mode == Mode::All {
                 tokio::spawn(stop.clone().run_until_cancelled_owned(look_for_work(Arc::downgrade(&host), may_be_due)));
             }
         }
         tokio::spawn(stop.clone().run_until_cancelled_owned(drop_unused_values(Arc::downgrade(&host))));
-        Ok(host)
+        Ok((host, stale_tenants))
     }
 
     pub(crate) fn tenant(&self, name: &str) -> Result<Arc<TenantState>> {
@@ -68,9 +115,7 @@ impl HostState {
     }
 
     pub(crate) async fn set_tenant(&self, name: &str, policy: Arc<Policy>) -> Result<Arc<TenantState>> {
-        if !is_name(name) {
-            return Err(Error::Invalid(format!("{} cannot name a tenant: {NAME_RULE}", quote(name))));
-        }
+        check_name("a tenant", name)?;
         // Before any wait, so that a revoked token stops working at once.
         self.credentials.write().set(name, &policy)?;
         let _turn = self.turn_to_change(name).await;
@@ -97,10 +142,7 @@ impl HostState {
     }
 
     async fn turn_to_change(&self, name: &str) -> (OwnedMutexGuard<()>, RwLockReadGuard<'_, ()>) {
-        let lock = self.changing.lock().entry(name.into()).or_default().clone();
-        // Tokio could otherwise put a task off before it has taken its place in line.
-        let turn = tokio::task::coop::unconstrained(lock.lock_owned()).await;
-        (turn, self.changes_under_way.read().await)
+        (self.changing.take(name).await, self.changes_under_way.read().await)
     }
 
     pub(crate) async fn shutdown(&self) {
@@ -131,8 +173,19 @@ async fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
 }
 
 /// Holds the host weakly, so that dropping its last handle still stops it.
-async fn follow_notices(host: Weak<HostState>, mut notices: mpsc::UnboundedReceiver<Notice>, may_be_due: Arc<Notify>) {
+async fn follow_notices(
+    host: Weak<HostState>,
+    mut notices: mpsc::UnboundedReceiver<Notice>,
+    may_be_due: Arc<Notify>,
+    stale: mpsc::UnboundedSender<Option<String>>,
+) {
     while let Some(notice) = notices.recv().await {
+        // A host that does not follow stored policies has dropped the receiver.
+        let _ = match &notice {
+            Notice::Registered { tenant, kind: Registry::Policy, .. } => stale.send(Some(tenant.clone())),
+            Notice::Missed => stale.send(None),
+            _ => Ok(()),
+        };
         if matches!(notice, Notice::Due | Notice::Missed) {
             may_be_due.notify_one();
         }

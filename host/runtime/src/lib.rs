@@ -40,6 +40,7 @@
 
 mod account;
 mod api;
+mod audit;
 mod blobs;
 mod cache;
 mod catalog;
@@ -55,42 +56,57 @@ mod kv;
 mod limits;
 mod mask;
 mod metrics;
+mod registry;
 mod retention;
 mod retry;
 mod runs;
 mod scheduler;
 mod settings;
+mod tenancy;
 mod tenant;
 #[cfg(test)]
 mod tests;
 mod triggers;
+mod vault;
 
 pub use stepbox_core::blob::Blob;
 pub use stepbox_core::diagnostic::{Diagnostic, Severity};
 pub use stepbox_core::effect::Class;
 pub use stepbox_core::failure::{Failure, FailureClass};
-pub use stepbox_core::history::{Action, Attempt, Run, RunStatus, RunSummary, StepStatus, Unsettled, Visit};
+pub use stepbox_core::history::{
+    Action, Attempt, PluginChoice, Run, RunStatus, RunSummary, StepStatus, Unsettled, Visit,
+};
 pub use stepbox_core::machine::{LinkState, StepRef, Verdict};
 pub use stepbox_core::policy::Role;
 pub use stepbox_sandbox::CallContext;
 
 pub use self::api::attention::{Attention, Cause};
+pub use self::api::audit::AuditPage;
 pub use self::api::blobs::BlobContents;
 pub use self::api::builder::HostBuilder;
+pub use self::api::cancel::Cancelled;
 pub use self::api::components::{Component, ComponentInfo, FunctionInfo, Param};
 pub use self::api::delete::Deleted;
 pub use self::api::flows::{FlowInfo, Schedule};
 pub use self::api::hook::{Hook, HookAnswer, HookRequest};
 pub use self::api::host::Host;
 pub use self::api::interface::Interface;
+pub use self::api::keys::{KeyPage, Keys};
 pub use self::api::links::SignalLink;
 pub use self::api::list::{RunFilter, RunPage};
+pub use self::api::plugins::{Plugin, PluginInfo, PluginPage};
 pub use self::api::policy::Policy;
 pub use self::api::resume::Resumed;
+pub use self::api::secrets::Secret;
 #[doc(hidden)]
 pub use self::api::serving;
 pub use self::api::start::{RunHandle, StartOptions};
 pub use self::api::tenant::Tenant;
+pub use self::api::tenants::TenantInfo;
+pub use self::api::tokens::{Identity, NewToken, Token, TokenPage};
+pub use self::api::trials::{PluginAttempt, PluginAttemptPage, Trial};
+pub use self::api::usage::{Usage, UsageFilter, UsageGroup, UsageRow};
+pub use self::audit::AuditEntry;
 pub use self::catalog::deploy::Pin;
 pub use self::catalog::flows::FlowVersion;
 pub use self::catalog::upgrade::ComponentUpgrade;

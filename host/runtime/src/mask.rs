@@ -18,6 +18,9 @@ pub(crate) fn masked(mut run: ExactRun, access: &Access) -> ExactRun {
     if let Some(error) = &mut run.error {
         access.mask_failure(error);
     }
+    for value in run.labels.values_mut() {
+        access.mask(value);
+    }
     for write in &mut run.unsettled {
         access.mask(&mut write.target);
     }
@@ -28,6 +31,9 @@ pub(crate) fn masked(mut run: ExactRun, access: &Access) -> ExactRun {
 }
 
 pub(crate) fn mask_summary(run: &mut RunSummary, access: &Access) {
+    for value in run.labels.values_mut() {
+        access.mask(value);
+    }
     if let Some(error) = &mut run.error {
         access.mask_failure(error);
     }

@@ -27,6 +27,8 @@ fn retention(limits: &Limits, now: Timestamp) -> Retention {
 
 pub(crate) async fn sweep_for_ever(env: Arc<TenantEnv>, quotas: Arc<Quotas>) {
     loop {
+        // A host may have queued a run and died before it could look again.
+        env.pauses_changed.notify_one();
         let policy = env.policy();
         let limits = &policy.limits;
         let mut swept = env.store().sweep(&env.name, &retention(limits, env.clock().now())).await;
@@ -110,6 +112,11 @@ async fn delete_and_purge(
             tracing::error!(tenant = &*env.name, %error, "the room of deleted runs is freed later, by a host that is serving");
             env.retention_changed.notify_one();
         }
+    }
+    if !deleted.is_empty()
+        && let Err(error) = store.scrub().await
+    {
+        tracing::debug!(tenant = &*env.name, %error, "deleted runs stay in the store's log until that is overwritten");
     }
     env.account.memory.drop_unused_values();
     Ok(deleted)

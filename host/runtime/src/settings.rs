@@ -34,6 +34,9 @@ pub(crate) struct Settings {
     pub compiler: Option<PathBuf>,
     pub mode: Mode,
     pub secrets: Option<SecretStore>,
+    pub secret_keys: Vec<String>,
+    /// Its SHA-256.
+    pub host_token: Option<[u8; 32]>,
     pub classifier: Option<Classifier>,
     pub trace_linker: Option<TraceLinker>,
 }
@@ -55,6 +58,8 @@ impl Default for Settings {
             compiler: None,
             mode: Mode::All,
             secrets: None,
+            secret_keys: Vec::new(),
+            host_token: None,
             classifier: None,
             trace_linker: None,
         }

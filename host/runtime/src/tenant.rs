@@ -18,6 +18,7 @@ use crate::limits::quotas::Quotas;
 use crate::metrics::Metrics;
 use crate::retry::Outages;
 use crate::runs::context::RunContext;
+use crate::runs::pauses;
 use crate::settings::{Mode, Settings};
 use crate::{retention, scheduler, triggers};
 
@@ -45,6 +46,7 @@ pub(crate) struct TenantState {
     pub quotas: Arc<Quotas>,
     pub catalog: Arc<Catalog>,
     pub runs: Arc<RunContext>,
+    pub executor: Arc<SandboxExecutor>,
 }
 
 impl TenantState {
@@ -68,6 +70,7 @@ impl TenantState {
             code: shared.code.clone(),
             slots: shared.slots.clone(),
             gates: Gates::default(),
+            owner_slots: Default::default(),
             counters: counters.clone(),
         });
         let runs = Arc::new(RunContext {
@@ -76,7 +79,7 @@ impl TenantState {
             quotas: quotas.clone(),
             keys,
             outages,
-            executor,
+            executor: executor.clone(),
             counters,
             events: EventHub::new(env.stop.clone()),
             degraded: Default::default(),
@@ -85,10 +88,11 @@ impl TenantState {
         });
         if env.settings().mode == Mode::All {
             scheduler::start(&runs).await?;
+            env.spawn_until_stopped(pauses::wake_for_ever(runs.clone()));
             env.spawn_until_stopped(retention::sweep_for_ever(env.clone(), quotas.clone()));
             env.spawn_until_stopped(triggers::supervisor::supervise(runs.clone()));
         }
-        Ok(Self { env, quotas, catalog, runs })
+        Ok(Self { env, quotas, catalog, runs, executor })
     }
 
     /// Waits until the tenant's drivers have put their runs down, and leaves those to other hosts.

@@ -39,8 +39,8 @@ impl Access {
     /// masked under the `earlier` policy stay masked.
     pub async fn learn_secrets(&self, earlier: Option<&Access>) {
         if let Some(earlier) = earlier {
-            let values = earlier.secrets.masker.read().values.clone();
-            self.secrets.masker.write().add(values);
+            let masker = earlier.secrets.masker.read().clone();
+            *self.secrets.masker.write() = masker;
         }
         for name in self.policy.secrets.keys() {
             // One that is missing is reported to the attempt that needs it.
@@ -55,7 +55,7 @@ impl Access {
 
     /// Whether there is anything to mask.
     pub fn has_secrets(&self) -> bool {
-        !self.secrets.masker.read().values.is_empty()
+        !self.secrets.masker.read().is_empty()
     }
 
     pub fn mask(&self, text: &mut String) {

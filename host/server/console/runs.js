@@ -5,7 +5,7 @@ import { canOperate, get } from "./api.js";
 import { badge, empty, h, link, list, plural, time, to } from "./dom.js";
 import { labelled } from "./form.js";
 
-const STATUSES = ["running", "waiting", "parked", "completed", "failed", "cancelled"];
+const STATUSES = ["queued", "running", "waiting", "parked", "completed", "failed", "cancelled"];
 
 function filters(query) {
   const text = (name, placeholder) => h("input", { name, value: query[name], placeholder, id: `filter-${name}` });

@@ -11,8 +11,11 @@ use stepbox_core::text::quote;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::ApiState;
+use crate::answer::download;
+use crate::caller::Operate;
 use crate::caller::{Administer, Read, ReadComponents, Upload};
 use crate::problem::{ApiResult, Problem};
+use crate::request::NoOptions;
 use crate::request::{self, Path, Query};
 
 #[derive(Serialize, ToSchema)]
@@ -33,6 +36,8 @@ pub(crate) struct ComponentDetails {
 #[derive(Serialize, ToSchema)]
 pub(crate) struct FlowList {
     flows: Vec<FlowVersion>,
+    /// The names of those that are paused.
+    paused: Vec<String>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -41,6 +46,24 @@ pub(crate) struct FlowList {
 pub(crate) struct VersionQuery {
     /// The newest, if it is left out.
     pub version: Option<u32>,
+}
+
+impl VersionQuery {
+    /// `versions` are newest first.
+    pub(crate) fn choose<T>(&self, versions: Vec<T>, number_of: impl Fn(&T) -> u32) -> ApiResult<T> {
+        let found = versions.into_iter().find(|version| self.version.is_none_or(|wanted| wanted == number_of(version)));
+        found.ok_or_else(|| {
+            Problem::new(StatusCode::NOT_FOUND, format!("it has no version {}", self.version.unwrap_or(0)))
+        })
+    }
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Rollback {
+    /// The version to restore. It must be named, so that a request which comes twice does not undo itself.
+    pub version: u32,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -94,6 +117,20 @@ pub(crate) async fn show_component(
     component_details(&tenant, newest).await
 }
 
+/// Download a component. A script comes as a tar archive.
+#[utoipa::path(get, path = "/v1/components/{name}/code", params(("name" = String, Path), VersionQuery),
+    responses((status = 200, description = "Its bytes.", body = String, content_type = "application/octet-stream")))]
+pub(crate) async fn download_component(
+    ReadComponents(tenant): ReadComponents,
+    State(api): State<ApiState>,
+    Path(name): Path<String>,
+    Query(query): Query<VersionQuery>,
+) -> ApiResult {
+    let _permit = api.uploads.try_acquire(&tenant)?;
+    let component = query.choose(tenant.component_versions(&name).await?, |component| component.version)?;
+    download(&tenant, tenant.download(&component.digest).await?).await
+}
+
 /// Delete every version of a component. 409 while a flow pins one.
 #[utoipa::path(delete, path = "/v1/components/{name}", params(("name" = String, Path)), responses((status = 204, description = "It is gone.")))]
 pub(crate) async fn delete_component(
@@ -107,7 +144,7 @@ pub(crate) async fn delete_component(
 /// List every deployed version.
 #[utoipa::path(get, path = "/v1/flows", responses((status = 200, description = "By name, newest first.", body = FlowList)))]
 pub(crate) async fn list_flows(Read(tenant): Read) -> ApiResult<Json<FlowList>> {
-    Ok(Json(FlowList { flows: tenant.flows().await? }))
+    Ok(Json(FlowList { flows: tenant.flows().await?, paused: tenant.paused_flows().await? }))
 }
 
 /// Check a flow, pin its components and children, and make it the newest version.
@@ -177,4 +214,36 @@ pub(crate) async fn show_flow(
 pub(crate) async fn delete_flow(Administer(tenant): Administer, Path(name): Path<String>) -> ApiResult<StatusCode> {
     tenant.delete_flow(&name).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Deploy an earlier version again, with its pins.
+#[utoipa::path(post, path = "/v1/flows/{name}/rollback", params(("name" = String, Path), Rollback), responses((status = 200, description = "The newest version.", body = FlowInfo)))]
+pub(crate) async fn roll_back_flow(
+    Administer(tenant): Administer,
+    Path(name): Path<String>,
+    Query(to): Query<Rollback>,
+) -> ApiResult<Json<FlowInfo>> {
+    Ok(Json(tenant.roll_back_flow(&name, to.version).await?))
+}
+
+/// Stop a flow's triggers, and queue its starts.
+#[utoipa::path(post, path = "/v1/flows/{name}/pause", params(("name" = String, Path)), responses((status = 200, description = "The flow.", body = FlowInfo)))]
+pub(crate) async fn pause_flow(
+    Operate(tenant): Operate,
+    Path(name): Path<String>,
+    _: Query<NoOptions>,
+) -> ApiResult<Json<FlowInfo>> {
+    tenant.pause_flow(&name).await?;
+    Ok(Json(tenant.flow(&name, None).await?))
+}
+
+/// Let a paused flow's queued runs begin, and its triggers go on.
+#[utoipa::path(post, path = "/v1/flows/{name}/unpause", params(("name" = String, Path)), responses((status = 200, description = "The flow.", body = FlowInfo)))]
+pub(crate) async fn unpause_flow(
+    Operate(tenant): Operate,
+    Path(name): Path<String>,
+    _: Query<NoOptions>,
+) -> ApiResult<Json<FlowInfo>> {
+    tenant.unpause_flow(&name).await?;
+    Ok(Json(tenant.flow(&name, None).await?))
 }

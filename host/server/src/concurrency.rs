@@ -6,33 +6,56 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use parking_lot::Mutex;
 use stepbox::Tenant;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::problem::{ApiResult, Problem};
 
-/// Limits how many requests of one kind each tenant may have in progress.
+/// Limits how many requests of one kind each tenant, or each owner of a plug-in, may have in progress.
 pub(crate) struct ConcurrencyLimit {
     /// What the requests are called in a refusal, such as `uploads`.
     kind: &'static str,
-    per_tenant: usize,
-    semaphores: Mutex<HashMap<String, Arc<Semaphore>>>,
+    limit: usize,
+    /// Only those that have any.
+    under_way: Mutex<HashMap<String, usize>>,
+}
+
+/// A request counts until this is dropped.
+pub(crate) struct Permit {
+    limit: Arc<ConcurrencyLimit>,
+    holder: String,
 }
 
 impl ConcurrencyLimit {
-    pub(crate) fn new(kind: &'static str, per_tenant: usize) -> Self {
-        Self { kind, per_tenant, semaphores: Mutex::default() }
+    pub(crate) fn new(kind: &'static str, limit: usize) -> Arc<Self> {
+        Arc::new(Self { kind, limit, under_way: Mutex::default() })
     }
 
-    /// Refuses with 429 if the tenant is at its limit. The request counts until the permit is dropped.
-    pub(crate) fn try_acquire(&self, tenant: &Tenant) -> ApiResult<OwnedSemaphorePermit> {
-        self.semaphore_of(tenant).try_acquire_owned().map_err(|_| {
-            let detail = format!("the tenant already has {} {} under way", self.per_tenant, self.kind);
-            Problem::new(StatusCode::TOO_MANY_REQUESTS, detail)
-        })
+    /// Refuses with 429 if the tenant is at its limit.
+    pub(crate) fn try_acquire(self: &Arc<Self>, tenant: &Tenant) -> ApiResult<Permit> {
+        self.acquire_for("tenant", tenant.name().into())
     }
 
-    fn semaphore_of(&self, tenant: &Tenant) -> Arc<Semaphore> {
-        let mut semaphores = self.semaphores.lock();
-        semaphores.entry(tenant.name().into()).or_insert_with(|| Arc::new(Semaphore::new(self.per_tenant))).clone()
+    pub(crate) fn try_acquire_for_owner(self: &Arc<Self>, tenant: &Tenant, owner: &str) -> ApiResult<Permit> {
+        self.acquire_for("owner", format!("{}/{owner}", tenant.name()))
+    }
+
+    fn acquire_for(self: &Arc<Self>, who: &str, holder: String) -> ApiResult<Permit> {
+        let mut under_way = self.under_way.lock();
+        let count = under_way.entry(holder.clone()).or_default();
+        if *count == self.limit {
+            let detail = format!("the {who} already has {} {} under way", self.limit, self.kind);
+            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, detail));
+        }
+        *count += 1;
+        Ok(Permit { limit: self.clone(), holder })
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut under_way = self.limit.under_way.lock();
+        match under_way.get_mut(&self.holder) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => _ = under_way.remove(&self.holder),
+        }
     }
 }

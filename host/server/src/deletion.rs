@@ -8,8 +8,9 @@ use stepbox::Deleted;
 use utoipa::ToSchema;
 
 use crate::caller::Administer;
-use crate::problem::{ApiResult, Problem};
+use crate::problem::ApiResult;
 use crate::request::{self, Path, Query};
+use crate::request::{LabelParams, Labelled, NoOptions};
 use crate::runs::Filters;
 
 #[derive(Deserialize, ToSchema)]
@@ -18,11 +19,6 @@ pub(crate) struct DeleteOptions {
     /// Only say what would be deleted.
     dry_run: Option<bool>,
 }
-
-/// Someone who asks for a dry run where there is none must be refused, and not obeyed in part.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct NoOptions {}
 
 /// Delete a run that has ended. 409 if it has not, or has unsettled writes.
 #[utoipa::path(delete, path = "/v1/runs/{id}", params(("id" = String, Path)), responses((status = 204, description = "It is gone.")))]
@@ -38,17 +34,14 @@ pub(crate) async fn delete_run(
 }
 
 /// Delete one page of the ended runs that match. It takes at least one filter.
-#[utoipa::path(delete, path = "/v1/runs", params(Filters), request_body = Option<DeleteOptions>,
+#[utoipa::path(delete, path = "/v1/runs", params(Filters, LabelParams), request_body = Option<DeleteOptions>,
     responses((status = 200, description = "What became of each.", body = Deleted)))]
 pub(crate) async fn delete_runs(
     Administer(tenant): Administer,
-    Query(filters): Query<Filters>,
+    filters: Labelled<Filters>,
     body: Body,
 ) -> ApiResult<Json<Deleted>> {
     let options: DeleteOptions = request::read_options(body, &tenant).await?.0;
-    // A script whose variable was empty must not delete everything.
-    if !filters.narrows() {
-        return Err(Problem::bad_request("give a filter; `status=completed,failed,cancelled` matches every ended run"));
-    }
-    Ok(Json(tenant.delete_runs(&filters.parse()?, options.dry_run.unwrap_or(false)).await?))
+    let filter = filters.parse_narrowing("completed,failed,cancelled")?;
+    Ok(Json(tenant.delete_runs(&filter, options.dry_run.unwrap_or(false)).await?))
 }

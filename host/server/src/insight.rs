@@ -14,6 +14,8 @@ use stepbox_core::explore::{BUDGET, Exploration, explore_while};
 use utoipa::ToSchema;
 
 use crate::ApiState;
+use crate::answer::respond_with;
+use crate::caller::ReadValues;
 use crate::caller::{AnyRole, Read};
 use crate::catalog::VersionQuery;
 use crate::form::Form;
@@ -24,6 +26,9 @@ use crate::request::{Path, Query};
 pub(crate) struct Identity {
     tenant: String,
     role: Role,
+    /// `plugins/NAME/OWNER`, if the token is for that alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    only: Option<String>,
 }
 
 // Generated clients know the schema by its released name.
@@ -38,14 +43,14 @@ pub(crate) struct FlowGraph {
 
 /// Say which tenant and role the token has.
 #[utoipa::path(get, path = "/v1/whoami", responses((status = 200, description = "The tenant and the role.", body = Identity)))]
-pub(crate) async fn whoami(AnyRole(tenant, role): AnyRole) -> Json<Identity> {
-    Json(Identity { tenant: tenant.name().into(), role })
+pub(crate) async fn whoami(AnyRole(caller): AnyRole) -> Json<Identity> {
+    Json(Identity { tenant: caller.tenant.name().into(), role: caller.role, only: caller.only })
 }
 
 /// List what needs a person, grouped by cause.
 #[utoipa::path(get, path = "/v1/attention", responses((status = 200, description = "The groups.", body = Attention)))]
-pub(crate) async fn attention(Read(tenant): Read) -> ApiResult<Json<Attention>> {
-    Ok(Json(tenant.attention().await?))
+pub(crate) async fn attention(ReadValues(tenant, links): ReadValues) -> ApiResult {
+    respond_with(&tenant, tenant.attention().await?, links).await
 }
 
 /// Show a flow's steps and routes, and the forms of its input and signals.

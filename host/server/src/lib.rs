@@ -1,6 +1,6 @@
 //! The HTTP API of Stepbox, as an axum router.
 //!
-//! By default a request's bearer token is looked up in the tenants' policies. To use your own
+//! By default a request's bearer token is looked up in the tenants' policies and in the store. To use your own
 //! authentication, put a [`Caller`] in the request's extensions, and no token is asked for:
 //!
 //! ```no_run
@@ -22,23 +22,29 @@
 
 #![warn(missing_docs)]
 
+mod accounts;
 mod answer;
 mod blobs;
 mod caller;
 mod catalog;
 mod concurrency;
 mod console;
+mod credentials;
 mod deletion;
 mod events;
 mod form;
 mod hooks;
 mod insight;
+mod keys;
 mod links;
 mod openapi;
 mod operations;
+mod plugins;
 mod problem;
+mod redaction;
 mod request;
 mod runs;
+mod tenants;
 
 use std::sync::Arc;
 
@@ -66,6 +72,9 @@ struct ApiState {
     /// Each holds some megabytes of a blob.
     blob_uploads: Arc<ConcurrencyLimit>,
     blob_downloads: Arc<ConcurrencyLimit>,
+    /// Uploads, downloads, tries and lists of attempts: of one owner, and of all together.
+    owners_requests: Arc<ConcurrencyLimit>,
+    plugin_requests: Arc<ConcurrencyLimit>,
 }
 
 /// Every route under `/v1`, with `/healthz`, `/openapi.json` and the console at `/console/`. Metrics are not
@@ -96,15 +105,40 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(insight::attention))
         .routes(routes!(insight::graph))
         .routes(routes!(insight::endings))
+        .routes(routes!(catalog::download_component))
+        .routes(routes!(catalog::roll_back_flow))
+        .routes(routes!(catalog::pause_flow))
+        .routes(routes!(catalog::unpause_flow))
+        .routes(routes!(operations::cancel_runs))
+        .routes(routes!(operations::dismiss))
+        .routes(routes!(plugins::list_plugins))
+        .routes(routes!(plugins::list_owners))
+        .routes(routes!(plugins::upload_plugin, plugins::show_plugin, plugins::delete_plugin))
+        .routes(routes!(plugins::download_plugin))
+        .routes(routes!(plugins::roll_back_plugin))
+        .routes(routes!(plugins::try_plugin))
+        .routes(routes!(plugins::plugin_attempts))
+        .routes(routes!(keys::list_keys))
+        .routes(routes!(keys::get_key, keys::set_key, keys::delete_key))
+        .routes(routes!(credentials::create_token, credentials::list_tokens))
+        .routes(routes!(credentials::revoke_token))
+        .routes(routes!(credentials::list_secrets))
+        .routes(routes!(credentials::set_secret, credentials::delete_secret))
+        .routes(routes!(accounts::usage))
+        .routes(routes!(accounts::audit))
+        .routes(routes!(tenants::list_tenants))
+        .routes(routes!(tenants::store_tenant, tenants::show_tenant, tenants::delete_tenant))
         .split_for_parts();
     let document = axum::body::Bytes::from(openapi::complete(document));
     let state = ApiState {
         host,
-        uploads: Arc::new(ConcurrencyLimit::new("uploads", 8)),
-        explorations: Arc::new(ConcurrencyLimit::new("explorations", 2)),
-        streams: Arc::new(ConcurrencyLimit::new("event streams", 1000)),
-        blob_uploads: Arc::new(ConcurrencyLimit::new("uploads of blobs", 32)),
-        blob_downloads: Arc::new(ConcurrencyLimit::new("downloads of blobs", 128)),
+        uploads: ConcurrencyLimit::new("uploads", 8),
+        explorations: ConcurrencyLimit::new("explorations", 2),
+        streams: ConcurrencyLimit::new("event streams", 1000),
+        blob_uploads: ConcurrencyLimit::new("uploads of blobs", 32),
+        blob_downloads: ConcurrencyLimit::new("downloads of blobs", 128),
+        owners_requests: ConcurrencyLimit::new("requests for plug-ins", 4),
+        plugin_requests: ConcurrencyLimit::new("requests for plug-ins", 64),
     };
     router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))

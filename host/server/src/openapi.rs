@@ -15,6 +15,10 @@ pub(crate) fn complete(routes: OpenApi) -> String {
         json!({ "title": "Stepbox", "version": env!("CARGO_PKG_VERSION"), "license": { "name": "Apache-2.0" } });
     document["components"]["securitySchemes"] = json!({ "token": { "type": "http", "scheme": "bearer" } });
     if let Some(paths) = document["paths"].as_object_mut() {
+        // OpenAPI cannot say that a key may hold slashes.
+        if let Some(methods) = paths.shift_remove("/v1/keys/{*key}") {
+            paths.insert("/v1/keys/{key}".into(), methods);
+        }
         for (path, methods) in paths {
             if path.starts_with("/v1/")
                 && let Some(methods) = methods.as_object_mut()

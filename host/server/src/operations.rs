@@ -6,6 +6,7 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
+use stepbox::Cancelled;
 use stepbox::serving::Serving;
 use stepbox::{ComponentUpgrade, Resumed, Run, StepRef, Tenant, Verdict};
 use stepbox_core::history::ExactRun;
@@ -15,7 +16,9 @@ use crate::ApiState;
 use crate::answer::respond;
 use crate::caller::Operate;
 use crate::problem::{ApiResult, Problem};
+use crate::redaction::Links;
 use crate::request::{self, Path, Query};
+use crate::request::{LabelParams, Labelled};
 use crate::runs::{Filters, Wait, run_after_waiting, start_response};
 
 #[derive(Deserialize, IntoParams)]
@@ -37,6 +40,13 @@ pub(crate) struct BulkOptions {
     /// First take the newest code for each component.
     upgrade: Option<bool>,
     /// Only say what would be resumed.
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct CancelOptions {
+    /// Only say what would be cancelled.
     dry_run: Option<bool>,
 }
 
@@ -148,7 +158,28 @@ enum VerdictKind {
 pub(crate) async fn cancel(Once(tenant): Once, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
     let wait = wait.duration()?;
     tenant.cancel(&id).await?;
-    run_after_waiting(&tenant, &id, wait).await
+    run_after_waiting(&tenant, &id, wait, Links::Shown).await
+}
+
+/// Cancel one page of the unfinished runs that match. It takes at least one filter.
+#[utoipa::path(post, path = "/v1/runs/cancel", params(Filters, LabelParams, IdempotencyKey), request_body = Option<CancelOptions>,
+    responses((status = 200, description = "What became of each.", body = Cancelled)))]
+pub(crate) async fn cancel_runs(
+    Once(tenant): Once,
+    filters: Labelled<Filters>,
+    body: Body,
+) -> ApiResult<Json<Cancelled>> {
+    let options: CancelOptions = request::read_options(body, &tenant).await?.0;
+    let filter = filters.parse_narrowing("queued,running,waiting,parked")?;
+    Ok(Json(tenant.cancel_runs(&filter, options.dry_run.unwrap_or(false)).await?))
+}
+
+/// Take a failed run off what needs a person.
+#[utoipa::path(post, path = "/v1/runs/{id}/dismiss", params(("id" = String, Path), Wait, IdempotencyKey), responses((status = 200, description = "The run after it.", body = Run)))]
+pub(crate) async fn dismiss(Once(tenant): Once, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
+    let wait = wait.duration()?;
+    tenant.dismiss(&id).await?;
+    run_after_waiting(&tenant, &id, wait, Links::Shown).await
 }
 
 /// Try the step of a parked or failed run again.
@@ -163,19 +194,15 @@ pub(crate) async fn resume(
     if options.dry_run.unwrap_or(false) {
         let upgrades = tenant.resume_dry_run(&id, upgrade).await?;
         let preview = Serving(&tenant).run(&id).await?.map(|run| ResumePreview { run, upgrades }).await?;
-        return respond(StatusCode::OK, preview).await;
+        return respond(StatusCode::OK, preview, Links::Shown).await;
     }
     tenant.resume(&id, upgrade).await?;
-    run_after_waiting(&tenant, &id, wait).await
+    run_after_waiting(&tenant, &id, wait, Links::Shown).await
 }
 
 /// Resume one page of the parked and failed runs that match.
-#[utoipa::path(post, path = "/v1/runs/resume", params(Filters, IdempotencyKey), request_body = Option<BulkOptions>, responses((status = 200, description = "What became of each.", body = Resumed)))]
-pub(crate) async fn resume_all(
-    Once(tenant): Once,
-    Query(filters): Query<Filters>,
-    body: Body,
-) -> ApiResult<Json<Resumed>> {
+#[utoipa::path(post, path = "/v1/runs/resume", params(Filters, LabelParams, IdempotencyKey), request_body = Option<BulkOptions>, responses((status = 200, description = "What became of each.", body = Resumed)))]
+pub(crate) async fn resume_all(Once(tenant): Once, filters: Labelled<Filters>, body: Body) -> ApiResult<Json<Resumed>> {
     let options: BulkOptions = request::read_options(body, &tenant).await?.0;
     let upgrade = options.upgrade.unwrap_or(false);
     let dry_run = options.dry_run.unwrap_or(false);
@@ -203,7 +230,7 @@ pub(crate) async fn resolve(
         None => tenant.resolve(&id, None, verdict).await?,
     }
     drop(memory);
-    run_after_waiting(&tenant, &id, wait).await
+    run_after_waiting(&tenant, &id, wait, Links::Shown).await
 }
 
 /// Start a new, linked run with the input of one that has ended.
@@ -231,5 +258,5 @@ pub(crate) async fn signal(
         None => tenant.signal_exact(&id, &name, &payload).await?,
     }
     drop((payload, memory));
-    run_after_waiting(&tenant, &id, wait).await
+    run_after_waiting(&tenant, &id, wait, Links::Shown).await
 }

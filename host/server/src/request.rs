@@ -8,11 +8,16 @@ use axum::http::header::AsHeaderName;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
+use jiff::Timestamp;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stepbox::Tenant;
 use stepbox::serving::{Reservation, Serving};
 use stepbox_core::json::check_syntax;
+use stepbox_core::{label, units};
 use tokio::time::Instant;
+use url::form_urlencoded;
+use utoipa::IntoParams;
 
 use crate::problem::{ApiResult, Problem};
 
@@ -47,6 +52,67 @@ macro_rules! extractor {
 extractor!(Path);
 extractor!(Query);
 
+/// As [`Query`], and with each `label=NAME=VALUE`, of which there may be several.
+pub(crate) struct Labelled<T>(pub T, pub Vec<(String, String)>);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Labelled<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> ApiResult<Self> {
+        let mut labels = Vec::new();
+        let mut others = form_urlencoded::Serializer::new(String::new());
+        for (name, value) in form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()) {
+            if name == "label" {
+                labels.push(label::parse(&value).map_err(Problem::bad_request)?);
+            } else {
+                others.append_pair(&name, &value);
+            }
+        }
+        let without_labels =
+            if labels.is_empty() { Ok(parts.uri.clone()) } else { format!("/?{}", others.finish()).parse() };
+        let without_labels =
+            without_labels.map_err(|why| Problem::bad_request(format!("the query cannot be read: {why}")))?;
+        match axum::extract::Query::try_from_uri(&without_labels) {
+            Ok(axum::extract::Query(value)) => Ok(Self(value, labels)),
+            Err(rejection) => Err(Problem::bad_request(rejection.body_text())),
+        }
+    }
+}
+
+/// Describes the parameters that [`Labelled`] reads.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+#[expect(dead_code, reason = "it is only for the OpenAPI document")]
+pub(crate) struct LabelParams {
+    /// `NAME=VALUE`. It may be given several times.
+    label: Option<Vec<String>>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Paging {
+    /// From the page before.
+    pub cursor: Option<String>,
+    /// 100 by default, and 1,000 at most.
+    pub limit: Option<u32>,
+}
+
+/// Someone who asks for a dry run where there is none must be refused, and not obeyed in part.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NoOptions {}
+
+/// The parameter `name`: a time, or a duration that means so long ago.
+pub(crate) fn parse_time(name: &str, text: &str) -> ApiResult<Timestamp> {
+    if let Ok(ago) = units::duration(text)
+        && let Ok(time) = Timestamp::now().checked_sub(ago)
+    {
+        return Ok(time);
+    }
+    units::time(text).map_err(|why| Problem::bad_request(format!("`{name}`: {why}, nor a duration")))
+}
+
 /// A header's value, if it is there and is visible ASCII.
 pub(crate) fn header_text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str> {
     headers.get(name)?.to_str().ok()
@@ -61,8 +127,18 @@ pub(crate) fn idempotency_key(headers: &HeaderMap) -> ApiResult<Option<&str>> {
 
 /// Reads a body of at most `limit` bytes. A refusal says that `limit_name` sets the limit.
 pub(crate) async fn read_body(
-    mut body: Body,
+    body: Body,
     tenant: &Tenant,
+    limit: u64,
+    limit_name: &str,
+) -> ApiResult<(Vec<u8>, Memory)> {
+    read_body_for(Some(tenant), body, limit, limit_name).await
+}
+
+/// Only the host's own operator has no tenant to charge.
+pub(crate) async fn read_body_for(
+    tenant: Option<&Tenant>,
+    mut body: Body,
     limit: u64,
     limit_name: &str,
 ) -> ApiResult<(Vec<u8>, Memory)> {
@@ -78,7 +154,10 @@ pub(crate) async fn read_body(
     let mut bytes = Vec::new();
     let mut memory: Memory = None;
     loop {
-        if memory.is_none() && stated_size.unwrap_or(bytes.len() as u64) > Serving::SMALL_BODY {
+        if let Some(tenant) = tenant
+            && memory.is_none()
+            && stated_size.unwrap_or(bytes.len() as u64) > Serving::SMALL_BODY
+        {
             let waited_from = Instant::now();
             memory = Some(Serving(tenant).reserve(COPIES_OF_A_BODY * stated_size.unwrap_or(limit)).await?);
             began += waited_from.elapsed();

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stepbox::serving::Serving;
 use stepbox::{Run, RunFilter, RunHandle, RunPage, RunStatus, StartOptions, Tenant, Visit};
@@ -13,9 +12,11 @@ use stepbox_core::units;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::answer::respond;
-use crate::caller::{Operate, Read};
+use crate::caller::{Operate, ReadValues};
 use crate::problem::{ApiResult, Problem};
+use crate::redaction::Links;
 use crate::request::{self, Path, Query};
+use crate::request::{LabelParams, Labelled};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
@@ -58,20 +59,32 @@ pub(crate) struct Filters {
     limit: Option<u32>,
 }
 
-impl Filters {
-    /// Whether it leaves out any run.
-    pub(crate) fn narrows(&self) -> bool {
-        let given = [&self.status, &self.flow, &self.step, &self.code, &self.key, &self.since];
-        given.iter().any(|filter| filter.is_some()) || self.unsettled == Some(true)
+impl Labelled<Filters> {
+    pub(crate) fn parse(self) -> ApiResult<RunFilter> {
+        let mut filter = self.0.parse()?;
+        filter.labels = self.1;
+        Ok(filter)
     }
 
-    pub(crate) fn parse(self) -> ApiResult<RunFilter> {
+    /// A script whose variable was empty must not act on everything. `statuses` are those that do match all.
+    pub(crate) fn parse_narrowing(self, statuses: &str) -> ApiResult<RunFilter> {
+        let Self(filters, labels) = &self;
+        let given = [&filters.status, &filters.flow, &filters.step, &filters.code, &filters.key, &filters.since];
+        if given.iter().all(|filter| filter.is_none()) && filters.unsettled != Some(true) && labels.is_empty() {
+            return Err(Problem::bad_request(format!("give a filter; `status={statuses}` matches all that it can")));
+        }
+        self.parse()
+    }
+}
+
+impl Filters {
+    fn parse(self) -> ApiResult<RunFilter> {
         let mut filter = RunFilter::default();
         if let Some(list) = &self.status {
             filter.status = parse_statuses(list)?;
         }
         if let Some(text) = &self.since {
-            filter.since = Some(parse_since(text)?);
+            filter.since = Some(request::parse_time("since", text)?);
         }
         filter.flow = self.flow;
         filter.step = self.step;
@@ -88,16 +101,6 @@ fn parse_statuses(list: &str) -> ApiResult<Vec<RunStatus>> {
     list.split(',')
         .map(|status| status.trim().parse().map_err(|why| Problem::bad_request(format!("`status`: {why}"))))
         .collect()
-}
-
-/// A time, or a duration that means so long ago.
-fn parse_since(text: &str) -> ApiResult<Timestamp> {
-    if let Ok(ago) = units::duration(text)
-        && let Ok(time) = Timestamp::now().checked_sub(ago)
-    {
-        return Ok(time);
-    }
-    units::time(text).map_err(|why| Problem::bad_request(format!("`since`: {why}, nor a duration")))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -119,34 +122,37 @@ pub(crate) struct StepPage {
 }
 
 /// The run once it has ended or parked, or else as it stands after `wait`.
-pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> ApiResult {
+pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration, links: Links) -> ApiResult {
     if !wait.is_zero() {
         // However the wait ends, the run is read, and that reports what is wrong.
         let _ = tokio::time::timeout(wait, Serving(tenant).until_at_rest(id)).await;
     }
-    respond(StatusCode::OK, Serving(tenant).run(id).await?).await
+    respond(StatusCode::OK, Serving(tenant).run(id).await?, links).await
 }
 
 /// 200 if the new run ends or parks within `wait`, and 202 if it is still going.
 pub(crate) async fn start_response(handle: RunHandle, wait: Duration) -> ApiResult {
     let run = handle.answer_within(wait).await?;
     let is_at_rest = run.value.status.has_ended() || run.value.status == RunStatus::Parked;
-    respond(if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED }, run).await
+    respond(if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED }, run, Links::Shown).await
 }
 
 /// Start a run of the flow's newest version. The body is its input.
 #[utoipa::path(post, path = "/v1/flows/{name}/runs", request_body = Option<serde_json::Value>,
-    params(("name" = String, Path), Wait, ("Idempotency-Key" = Option<String>, Header, description = "Gives the same run again, or 409 with another flow or input.")),
+    params(("name" = String, Path), Wait, LabelParams, ("Idempotency-Key" = Option<String>, Header, description = "Gives the same run again, or 409 with another flow or input.")),
     responses((status = 200, description = "It has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]
 pub(crate) async fn start(
     Operate(tenant): Operate,
     Path(name): Path<String>,
-    Query(wait): Query<Wait>,
+    Labelled(wait, labels): Labelled<Wait>,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult {
     let wait = wait.duration()?;
     let mut options = StartOptions::default();
+    for (name, value) in labels {
+        options = options.label(name, value);
+    }
     if let Some(key) = request::idempotency_key(&headers)? {
         options = options.key(key);
     }
@@ -167,24 +173,32 @@ pub(crate) async fn start(
 }
 
 /// List runs, newest first.
-#[utoipa::path(get, path = "/v1/runs", params(Filters), responses((status = 200, description = "One page.", body = RunPage)))]
-pub(crate) async fn list_runs(Read(tenant): Read, Query(filters): Query<Filters>) -> ApiResult {
-    respond(StatusCode::OK, Serving(&tenant).runs(&filters.parse()?).await?).await
+#[utoipa::path(get, path = "/v1/runs", params(Filters, LabelParams), responses((status = 200, description = "One page.", body = RunPage)))]
+pub(crate) async fn list_runs(ReadValues(tenant, links): ReadValues, filters: Labelled<Filters>) -> ApiResult {
+    respond(StatusCode::OK, Serving(&tenant).runs(&filters.parse()?).await?, links).await
 }
 
 /// Show a run and the newest of its history.
 #[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path), Wait), responses((status = 200, description = "The run.", body = Run)))]
-pub(crate) async fn show_run(Read(tenant): Read, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
-    run_after_waiting(&tenant, &id, wait.duration()?).await
+pub(crate) async fn show_run(
+    ReadValues(tenant, links): ReadValues,
+    Path(id): Path<String>,
+    Query(wait): Query<Wait>,
+) -> ApiResult {
+    run_after_waiting(&tenant, &id, wait.duration()?, links).await
 }
 
 /// Page through a run's whole history, oldest first.
 #[utoipa::path(get, path = "/v1/runs/{id}/steps", params(("id" = String, Path), PageQuery), responses((status = 200, description = "One page.", body = StepPage)))]
-pub(crate) async fn steps(Read(tenant): Read, Path(id): Path<String>, Query(page): Query<PageQuery>) -> ApiResult {
+pub(crate) async fn steps(
+    ReadValues(tenant, links): ReadValues,
+    Path(id): Path<String>,
+    Query(page): Query<PageQuery>,
+) -> ApiResult {
     let from = page.cursor.unwrap_or(0);
     let limit = page.limit.unwrap_or(u32::MAX).max(1);
     let steps = Serving(&tenant).steps(&id, from, limit).await?;
     let next = from.saturating_add(steps.value.len() as u64);
     let cursor = Serving(&tenant).has_step(&id, next).await?.then_some(next);
-    respond(StatusCode::OK, steps.map(move |steps| StepPage { steps, cursor }).await?).await
+    respond(StatusCode::OK, steps.map(move |steps| StepPage { steps, cursor }).await?, links).await
 }

@@ -21,15 +21,15 @@ use std::sync::Arc;
 
 pub use self::memory::{Fault, MemoryBlobs, MemoryDatabase, MemoryStore};
 pub use self::model::{
-    Assembly, Cached, Cause, Commit, CommitError, ComponentRow, CopyId, ENGINES, Error, FORMAT, Filter, FlowRow,
-    Holder, Installation, Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, RunWrite, StoredBlob,
-    StoredRun, StoredVisit, Usage,
+    Assembly, Cached, Cause, Commit, CommitError, ComponentRow, CopyId, CostQuery, CostRow, Dimension, ENGINES, Error,
+    FORMAT, Filter, FlowRow, Holder, Installation, Notice, Outstanding, PLUGIN_MARK, Piece, Receipt, Registry, Result,
+    Retention, RunId, RunWrite, StoredBlob, StoredRun, StoredVisit, Usage,
 };
 pub use self::objects::{Objects, SEGMENT, Segment};
 pub use self::postgres::Database;
 use self::postgres::Postgres;
 use self::sqlite::Sqlite;
-pub use self::traits::{BlobIndex, CatalogStore, ClusterStore, KeyStore, RunStore, Store};
+pub use self::traits::{AdminStore, BlobIndex, CatalogStore, ClusterStore, KeyStore, RunStore, Store};
 
 /// Opens or creates the store in `folder`, and owns it until it is closed.
 pub fn open(folder: &Path) -> Result<Arc<dyn Store>> {

@@ -47,25 +47,33 @@ impl Listing {
     pub(crate) fn check_removing_component(&self, name: &str) -> Result<()> {
         let (removed, kept): (Vec<_>, Vec<_>) = self.components.iter().partition(|component| component.name == name);
         let has = |components: &[&ComponentRow], digest: &str| components.iter().any(|row| row.digest == digest);
-        for flow in &self.flows {
-            let pins: Pins = serde_json::from_str(&flow.pins)?;
+        self.refuse_if_pinned(&format!("component `{name}`"), |_, pins| {
             // By name too, since `resume --upgrade` may have moved a run to a later upload.
-            if pins.components.contains_key(name)
+            pins.components.contains_key(name)
                 || pins.components.values().any(|digest| has(&removed, digest) && !has(&kept, digest))
-            {
-                return conflict(format!("version {} of flow `{}` pins component `{name}`", flow.version, flow.name));
-            }
-        }
-        Ok(())
+        })
     }
 
     pub(crate) fn check_removing_flow(&self, name: &str) -> Result<()> {
-        for parent in self.flows.iter().filter(|flow| flow.name != name) {
-            let pins: Pins = serde_json::from_str(&parent.pins)?;
-            if pins.flows.values().any(|(child, _)| child == name) {
-                return conflict(format!("version {} of flow `{}` pins flow `{name}`", parent.version, parent.name));
+        self.refuse_if_pinned(&format!("flow `{name}`"), |parent, pins| {
+            parent.name != name && pins.flows.values().any(|(child, _)| child == name)
+        })
+    }
+
+    /// The refusal names each flow, by its newest version that pins `what`.
+    fn refuse_if_pinned(&self, what: &str, pins_it: impl Fn(&FlowRow, &Pins) -> bool) -> Result<()> {
+        let mut newest = BTreeMap::new();
+        for flow in &self.flows {
+            if pins_it(flow, &serde_json::from_str(&flow.pins)?) {
+                newest.entry(&flow.name).or_insert(flow.version);
             }
         }
-        Ok(())
+        let flows: Vec<_> =
+            newest.iter().map(|(name, version)| format!("version {version} of flow `{name}`")).collect();
+        match flows.split_last() {
+            None => Ok(()),
+            Some((only, [])) => conflict(format!("{only} pins {what}")),
+            Some((last, others)) => conflict(format!("{} and {last} pin {what}", others.join(", "))),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What every backend offers, in five parts, so that a caller can ask for only the part that it uses.
+//! What every backend offers, in six parts, so that a caller can ask for only the part that it uses.
 
 use std::ops::Range;
 use std::path::Path;
@@ -16,6 +16,7 @@ use crate::model::{
     Commit, ComponentRow, CopyId, Filter, FlowRow, Holder, Installation, Notice, Outstanding, Piece, Receipt, Result,
     Retention, RunId, StoredBlob, StoredRun, StoredVisit, Usage,
 };
+use crate::model::{CostQuery, CostRow, Registry};
 use crate::objects::Objects;
 
 /// Runs, their history, and what tenants use.
@@ -56,7 +57,16 @@ pub trait RunStore: Send + Sync {
     /// Newest first.
     async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>>;
 
-    /// Groups the newest 10,000 runs of `status`, or else with unsettled writes, by flow and error. Gives the size
+    /// How many runs `filter` matches, up to its limit.
+    async fn count_matching(&self, tenant: &str, filter: &Filter) -> Result<u64>;
+
+    /// The flows that have runs which were stored as paused, and have not been woken since.
+    async fn flows_with_paused_runs(&self, tenant: &str) -> Result<Vec<String>>;
+
+    /// Makes the oldest few of those runs of `flow` due, and says whether there were any.
+    async fn wake_paused(&self, tenant: &str, flow: &str) -> Result<bool>;
+
+    /// Groups the newest 10,000 runs of `status` that are not dismissed, or else with unsettled writes, by flow and error. Gives the size
     /// and the newest run of each of the 100 newest groups.
     async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>>;
 
@@ -109,8 +119,15 @@ pub trait KeyStore: Send + Sync {
 pub trait CatalogStore: Send + Sync {
     async fn installation(&self) -> Result<Installation>;
 
-    /// Every version of one component, or of all, by name and then newest first.
+    /// Every version of one component, or of all that are no plug-ins, by name and then newest first.
     async fn components(&self, tenant: &str, name: Option<&str>) -> Result<Vec<ComponentRow>>;
+
+    /// The newest version of each of up to `limit` components whose names begin with `prefix` and sort after `after`.
+    async fn newest_components(&self, tenant: &str, prefix: &str, after: &str, limit: u32)
+    -> Result<Vec<ComponentRow>>;
+
+    /// The size of a component with this digest.
+    async fn component_size(&self, tenant: &str, digest: &str) -> Result<Option<u64>>;
 
     /// Makes `row` the newest version of its name, unless that has the same digest, and returns it as it is stored.
     /// The store gives it the next number, whatever `row.version` says.
@@ -121,6 +138,9 @@ pub trait CatalogStore: Send + Sync {
 
     /// Removes every version, and any bytes that no component has, such as those of a broken-off upload.
     async fn remove_component(&self, tenant: &str, name: &str) -> Result<()>;
+
+    /// Removes one version of a plug-in, unless a flow pins its code.
+    async fn remove_version(&self, tenant: &str, name: &str, version: u32) -> Result<()>;
 
     /// What has been read off the WIT of the component with this digest.
     async fn signature(&self, tenant: &str, digest: &str) -> Result<Option<String>>;
@@ -172,6 +192,51 @@ pub trait BlobIndex: Send + Sync {
     async fn forget_blobs(&self, tenant: &str, copies: &[CopyId]) -> Result<()>;
 }
 
+/// The registry, the audit log and the costs.
+#[async_trait]
+pub trait AdminStore: Send + Sync {
+    async fn registered(&self, tenant: &str, kind: Registry, name: &str) -> Result<Option<String>>;
+
+    /// Up to `limit` names that sort after `after`, with their values.
+    async fn list_registered(
+        &self,
+        tenant: &str,
+        kind: Registry,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<(String, String)>>;
+
+    /// Every tenant that has `name`, with its value.
+    async fn find_registered(&self, kind: Registry, name: &str) -> Result<Vec<(String, String)>>;
+
+    /// Sets or removes an entry, if it still has the value `seen`, and tells all hosts. Otherwise it is a `Conflict`.
+    async fn register(
+        &self,
+        tenant: &str,
+        kind: Registry,
+        name: &str,
+        seen: Option<&str>,
+        value: Option<&str>,
+    ) -> Result<()>;
+
+    /// Sets or removes an entry of the audit log. It works on a full disk, since deleting must.
+    async fn put_audit_entry(&self, tenant: &str, id: RunId, entry: Option<&str>) -> Result<()>;
+
+    /// Newest first.
+    async fn audit_entries(&self, tenant: &str, before: Option<RunId>, limit: u32) -> Result<Vec<(RunId, String)>>;
+
+    /// In the order of their values.
+    async fn costs(&self, tenant: &str, query: &CostQuery) -> Result<Vec<CostRow>>;
+
+    /// Removes some of all that a tenant has, and says whether there was anything. Its blobs are only discarded, and its
+    /// policy stays. Nothing is removed unless that policy is still `marker`, since a slow host must not erase a new tenant
+    /// of the same name.
+    async fn erase(&self, tenant: &str, marker: &str) -> Result<bool>;
+
+    /// Likewise removes its policy and its usage, once all else is gone.
+    async fn forget_tenant(&self, tenant: &str, marker: &str) -> Result<()>;
+}
+
 /// How hosts share a store. For a store that one host owns, there is nothing to do.
 #[async_trait]
 pub trait ClusterStore: Send + Sync {
@@ -197,7 +262,7 @@ pub trait ClusterStore: Send + Sync {
 }
 
 #[async_trait]
-pub trait Store: RunStore + KeyStore + CatalogStore + BlobIndex + ClusterStore {
+pub trait Store: RunStore + KeyStore + CatalogStore + BlobIndex + AdminStore + ClusterStore {
     /// Writes a consistent copy to `file`, which must not exist. It has the blobs' bytes too.
     async fn backup(&self, file: &Path, objects: &Objects) -> Result<()>;
     /// Whether the store is a backup that still has the blobs' bytes in it.
@@ -211,6 +276,11 @@ pub trait Store: RunStore + KeyStore + CatalogStore + BlobIndex + ClusterStore {
 
     /// Gives up to `bytes` of the room that deleting has freed back to the file system, where the store can.
     async fn shrink(&self, bytes: u64) -> Result<()>;
+
+    /// Empties the store's own log, where it can, so that what has been deleted is not there either.
+    async fn scrub(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Waits for what is queued, and gives up the folder or the lease.
     async fn close(&self);

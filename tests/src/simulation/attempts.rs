@@ -7,7 +7,7 @@ use serde_json::json;
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::flow::{Addition, Flow};
 use stepbox_core::kv::{self, Scan, Transaction, Write};
-use stepbox_core::machine::{AttemptId, AttemptResult};
+use stepbox_core::machine::{AttemptId, AttemptResult, PluginVersion};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, ClaimMode, Claims, Input, OutsideWrite, intent_holds};
 use stepbox_core::{check, history};
 use stepbox_store::{Holder, RunId};
@@ -104,10 +104,21 @@ impl World<'_> {
 
     pub(super) fn abort_attempt(&mut self, host: usize, run: RunId, id: AttemptId) {
         self.setup.meet("aborted attempt");
+        self.driver(host, run).look_ups.retain(|look_up| *look_up != id);
         self.release_claims_of(host, run, id);
         for attempt in self.driver(host, run).attempts.extract_if(.., |attempt| attempt.start.spec.id == id) {
             assert!(attempt.deed != Deed::WroteOutside, "an attempt was aborted after it wrote");
         }
+    }
+
+    /// Owners upload all the time, so no two look-ups need agree.
+    pub(super) fn look_up_plugin(&mut self, host: usize, run: RunId) {
+        self.setup.meet("look-up of a plug-in");
+        let version = self.ledger.next_serial() as u32;
+        let found = (!self.one_in(4)).then(|| PluginVersion { version, digest: format!("sha256:{version}") });
+        let driver = self.driver(host, run);
+        let id = driver.look_ups.pop().expect("a look-up is under way");
+        driver.send(Input::PluginFound(id, found));
     }
 
     pub(super) fn release_attempt(&mut self, host: usize, run: RunId, serial: u64) {
@@ -256,7 +267,7 @@ impl World<'_> {
             self.now += Duration::from_secs(self.random.u64(0..10));
         }
         let fails = attempt.stage == Stage::Refused || self.one_in(if spec.is_compensation { 10 } else { 4 });
-        let entry = history::attempt(self.now, Duration::ZERO, 1, String::new());
+        let entry = history::attempt(self.now, Duration::ZERO, attempt.serial, String::new());
         let mut kv = std::mem::take(&mut attempt.kv);
         let result = if fails {
             let result = self.failure(entry, attempt);

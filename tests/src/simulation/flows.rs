@@ -24,7 +24,7 @@ const COMPONENTS: [(&str, Option<EffectKind>); 6] = [
 pub(super) fn role(callee: &Callee) -> Option<&str> {
     match callee {
         Callee::Http(http) => Some(if http.is_read() { "reader" } else { "outside" }),
-        callee => callee.component(),
+        callee => callee.plugin().map(|plugin| plugin.like.as_str()).or(callee.component()),
     }
 }
 
@@ -109,6 +109,10 @@ impl Maker {
             }
             if self.is_format_2 {
                 flow["format"] = json!(2);
+                flow["plugins"] = json!({
+                    "own-pure": { "like": "pure", "owner": "{size(input.items)}", "effects": [] },
+                    "own-keys": { "like": "keys", "owner": "someone", "effects": ["kv-write"] },
+                });
             }
             if self.newer_one_in(3) {
                 flow["output"] = json!({ "share": "{10 / size(input.items)}" });
@@ -231,6 +235,9 @@ impl Maker {
                 _ => {}
             }
         }
+        if ["pure", "keys"].contains(&component) && self.newer_one_in(3) {
+            call["uses"] = json!(format!("own-{component}.f"));
+        }
         if self.one_in(if component != "outside" || idempotent { 2 } else { 20 }) {
             call["retry"] = json!({ "count": self.random.u32(1..=3), "every": "10s", "jitter": true });
         }
@@ -247,9 +254,10 @@ impl Maker {
         } else {
             self.uses(&["pure", "pure", "reader", "keys", "keys", "keys", "outside", "outside", "outside"])
         };
-        let is_pure = step["uses"] == "pure.f";
+        let is_pure = step["uses"] == "pure.f" || step["uses"] == "own-pure.f";
         if self.one_in(if is_pure { 2 } else { 30 }) {
-            let component = if self.one_in(10) { "keys.f" } else { "pure.f" };
+            let pure = if self.newer_one_in(2) { "own-pure.f" } else { "pure.f" };
+            let component = if self.one_in(10) { "keys.f" } else { pure };
             step["fallback"] =
                 if self.one_in(2) { json!({ "value": "instead" }) } else { json!({ "uses": component }) };
         }

@@ -50,6 +50,8 @@ pub(super) struct Driver {
     protocol: Protocol<Asker>,
     pub attempts: Vec<Attempt>,
     pub reads: Vec<(AttemptId, BatchRequest)>,
+    /// Those that wait to hear which version of a plug-in they have.
+    pub look_ups: Vec<AttemptId>,
     /// Set once an attempt begins a blob.
     pub holder: Option<Holder>,
     is_awake: bool,
@@ -75,7 +77,15 @@ impl Host {
 
 impl Driver {
     pub(super) fn new(protocol: Protocol<Asker>) -> Self {
-        Self { protocol, attempts: Vec::new(), reads: Vec::new(), holder: None, is_awake: true, timer: None }
+        Self {
+            protocol,
+            attempts: Vec::new(),
+            reads: Vec::new(),
+            look_ups: Vec::new(),
+            holder: None,
+            is_awake: true,
+            timer: None,
+        }
     }
 
     pub(super) fn send(&mut self, input: Input<Asker>) {
@@ -141,6 +151,9 @@ impl World<'_> {
             Action::Publish(_) => {
                 let status = self.driver(host, run).protocol.machine().status();
                 self.ledger.published(run, status);
+            }
+            Action::StartAttempt(start) if start.spec.is_look_up() => {
+                self.driver(host, run).look_ups.push(start.spec.id)
             }
             Action::StartAttempt(start) => self.start_attempt(host, run, start),
             Action::ReadBatch(id, request) => self.driver(host, run).reads.push((id, *request)),
@@ -256,6 +269,9 @@ impl World<'_> {
         }
         let mut machine = restore(&self.database, &stored);
         machine.bind(self.setup.flow.clone()).expect("a stored run finds its flow");
+        if !self.is_paused {
+            machine.dequeue(self.now);
+        }
         let protocol = Protocol::resume(machine, stored.revision, Ok(()), Waits::InStore);
         self.hosts[host].drivers.insert(run, Driver::new(protocol));
         true

@@ -55,13 +55,26 @@ impl World<'_> {
         let input =
             json!({ "flag": self.random.bool(), "items": vec![0; self.random.usize(0..=2)], "padding": padding });
         let key = self.one_in(4).then(|| "one key".to_owned());
-        let start = Start { id: id.to_string(), key, ..Start::default() };
+        // A host may not have heard of an unpause yet.
+        let is_queued = self.is_paused || self.one_in(30);
+        if is_queued {
+            self.setup.meet("queued run");
+        }
+        let start = Start { id: id.to_string(), key, is_queued, ..Start::default() };
         let machine = Machine::start(self.setup.flow.clone(), input, start, self.now);
         let mut driver = Driver::new(Protocol::start(machine, Waits::InStore, self.instant()));
         if self.one_in(20) {
             driver.send(Input::Drain(Drain::Postpone));
         }
         self.hosts[host].drivers.insert(id, driver);
+    }
+
+    pub(super) fn maybe_pause_or_unpause(&mut self) {
+        if self.is_paused && self.one_in(20) {
+            self.is_paused = false;
+        } else if self.fault_one_in(300) {
+            self.is_paused = true;
+        }
     }
 
     /// Now and then, someone cancels or signals a run that is not waiting for them.

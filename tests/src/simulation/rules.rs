@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use jiff::Timestamp;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use stepbox_core::blob::Blob;
 use stepbox_core::explore::Ending;
@@ -16,7 +16,7 @@ use stepbox_core::json::Digest;
 use stepbox_core::kv::{self, Scan};
 use stepbox_core::machine::{AttemptResult, AttemptSpec, Operation, StepRef, Verdict};
 use stepbox_core::protocol::OutsideWrite;
-use stepbox_store::{Commit, CommitError, MemoryDatabase, RunId};
+use stepbox_store::{Commit, CommitError, CostQuery, MemoryDatabase, RunId};
 
 use super::flows::role;
 use super::hosts::restore;
@@ -69,8 +69,16 @@ struct StoredVisit {
     status: StepStatus,
     with: Option<StoredArguments>,
     output: Option<Value>,
-    attempts: Vec<IgnoredAny>,
+    attempts: Vec<StoredAttempt>,
+    fallback: Option<StoredAttempt>,
+    plugin: Option<String>,
+    digest: Option<String>,
     error: Option<Failure>,
+}
+
+#[derive(Deserialize)]
+struct StoredAttempt {
+    fuel: u64,
 }
 
 #[derive(Deserialize)]
@@ -106,6 +114,8 @@ struct RunFacts {
     status: Option<RunStatus>,
     has_timer: bool,
     history: BTreeMap<Entry, Rc<StoredVisit>>,
+    /// By `NAME/OWNER`, the digest that the history first had.
+    plugins: BTreeMap<String, String>,
     /// How often the world has seen each entry's write.
     writes: BTreeMap<Entry, u32>,
     /// The entries with a write whose outcome no attempt has reported, and how many such writes each has.
@@ -131,6 +141,8 @@ pub(super) struct Ledger<'a> {
     total: i64,
     markers: usize,
     has_keyed_run: bool,
+    /// That of each attempt that a history has ever had. No two attempts burn the same.
+    recorded_fuel: BTreeSet<u64>,
     /// Those in the outputs that the store has.
     pub named_blobs: BTreeSet<Digest>,
     /// By request, the entry that it is meant for, if any, and the entry that it has answered.
@@ -180,6 +192,7 @@ impl<'a> Ledger<'a> {
             total: 0,
             markers: 0,
             has_keyed_run: false,
+            recorded_fuel: BTreeSet::new(),
             named_blobs: BTreeSet::new(),
             answers: BTreeMap::new(),
         }
@@ -378,6 +391,7 @@ impl<'a> Ledger<'a> {
     fn store_visit(&mut self, database: &MemoryDatabase, run: RunId, entry: Entry, visit: StoredVisit) {
         let blob = visit.output.as_ref().and_then(|output| Blob::deserialize(output).ok());
         self.named_blobs.extend(blob.map(|blob| *blob.hash()));
+        self.recorded_fuel.extend(visit.attempts.iter().chain(&visit.fallback).map(|attempt| attempt.fuel));
         let output = visit.attempt_output();
         if visit.status == StepStatus::Skipped {
             self.setup.meet("skipped step");
@@ -385,6 +399,12 @@ impl<'a> Ledger<'a> {
         }
         if visit.id.contains('/') && visit.item.is_some() {
             self.setup.meet("item of a child flow");
+        }
+        if let (Some(plugin), Some(digest)) = (&visit.plugin, &visit.digest) {
+            self.setup.meet("owner's code");
+            let first =
+                self.runs.entry(run).or_default().plugins.entry(plugin.clone()).or_insert_with(|| digest.clone());
+            assert_eq!(first, digest, "a run has used two versions of plug-in {plugin}");
         }
         let history = &mut self.runs.entry(run).or_default().history;
         if let Some(before) = history.get(&entry) {
@@ -548,6 +568,15 @@ impl<'a> Ledger<'a> {
         }
         assert_eq!(database.usage(TENANT).unfinished, unfinished, "the count of unfinished runs is off");
         self.check_shared_keys(database);
+        self.check_costs(database);
+    }
+
+    /// Each attempt that a history has is billed once, and no other.
+    fn check_costs(&self, database: &MemoryDatabase) {
+        let recorded: u64 = self.recorded_fuel.iter().sum();
+        let query = CostQuery { time: Timestamp::MIN..Timestamp::MAX, only: Vec::new(), by: Vec::new() };
+        let billed: u64 = database.costs(TENANT, &query).iter().map(|(_, cost)| cost.fuel).sum();
+        assert_eq!(billed, recorded, "the fuel that is billed is not what the histories have");
     }
 }
 

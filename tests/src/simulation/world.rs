@@ -63,6 +63,8 @@ pub(super) struct World<'a> {
     pub database: MemoryDatabase,
     /// How full the hosts take the tenant's storage to be.
     pub storage: Storage,
+    /// Whether the flow is paused.
+    pub is_paused: bool,
     pub bucket: Bucket,
     pub hosts: Vec<Host>,
     pub ledger: Ledger<'a>,
@@ -92,6 +94,10 @@ enum Move {
         host: usize,
         run: RunId,
     },
+    LookUpPlugin {
+        host: usize,
+        run: RunId,
+    },
     ApplyCommit {
         host: usize,
     },
@@ -102,6 +108,7 @@ enum Move {
         host: usize,
     },
     SendRequest(usize),
+    WakeQueuedRuns,
     /// A host that has crashed, frozen or stopped comes back.
     Recover {
         host: usize,
@@ -122,6 +129,7 @@ impl<'a> World<'a> {
             now: beginning(),
             database,
             storage: Storage::HasRoom,
+            is_paused: random.u32(0..6) == 0,
             bucket: Bucket::default(),
             hosts,
             ledger: Ledger::new(setup),
@@ -154,11 +162,14 @@ impl<'a> World<'a> {
         let mut moves = Vec::new();
         for _ in 0..MAX_MOVES {
             self.inject_fault();
+            self.maybe_pause_or_unpause();
             self.maybe_interfere();
             self.maybe_sweep();
             self.list_moves(&mut moves);
             if let Some(next) = self.random.choice(&moves) {
                 self.make(*next);
+            } else if self.is_paused {
+                self.is_paused = false;
             } else if self.storage != Storage::HasRoom {
                 self.storage = Storage::HasRoom;
             } else if !self.attend_to_resting_runs() && !self.jump_to_next_timer() {
@@ -193,6 +204,9 @@ impl<'a> World<'a> {
                 if driver.can_step(instant) {
                     moves.push(Move::Drive { host, run });
                 }
+                if !driver.look_ups.is_empty() {
+                    moves.push(Move::LookUpPlugin { host, run });
+                }
                 if !driver.reads.is_empty() {
                     moves.push(Move::ReadBatch { host, run });
                 }
@@ -216,6 +230,9 @@ impl<'a> World<'a> {
         }
         if any_is_up {
             moves.extend((self.starts_left > 0).then_some(Move::StartRun));
+            if !self.is_paused && !self.database.flows_with_paused_runs(TENANT).is_empty() {
+                moves.push(Move::WakeQueuedRuns);
+            }
             let unsent = self.requests.iter().enumerate().filter(|(_, request)| request.is_unsent());
             moves.extend(unsent.map(|(number, _)| Move::SendRequest(number)));
         }
@@ -236,6 +253,8 @@ impl<'a> World<'a> {
             }
             Move::AnswerCommit { host } => self.answer_commit(host),
             Move::ReadBatch { host, run } => self.read_batch(host, run),
+            Move::LookUpPlugin { host, run } => self.look_up_plugin(host, run),
+            Move::WakeQueuedRuns => _ = self.database.wake_paused(TENANT, &self.setup.flow.name),
             Move::Schedule { host } => self.take_up_due_runs(host),
             Move::SendRequest(number) => self.send_request(number),
             Move::Recover { host } => self.recover(host),

@@ -1,5 +1,6 @@
 //! One suite for every backend of the store, written against its traits.
 
+mod admin;
 mod backends;
 mod blobs;
 mod catalog;

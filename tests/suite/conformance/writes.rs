@@ -43,6 +43,8 @@ pub(super) fn run(number: i64) -> Run {
         "id": id(number).to_string(), "flow": "flow", "version": 1, "status": "running", "startedAt": at(number),
     });
     let checkpoint = Checkpoint {
+        tags: Default::default(),
+        costs: Vec::new(),
         summary: serde_json::from_value(summary).unwrap(),
         key_owner: KeyOwner::Caller,
         wake: None,

@@ -71,6 +71,7 @@ impl<'a> Checker<'a> {
         let limits = self.limits_or_defaults(fields.get("limits"), &callee);
         Call {
             with,
+            owner: self.owner_of(&callee, site),
             limits,
             retry,
             classify: self.classify(fields.get("classify"), &callee),
@@ -265,14 +266,19 @@ impl<'a> Checker<'a> {
                 let with = self.http_arguments(request, &http, site)?;
                 let callee = Callee::Http(http.into());
                 self.check_fallback_callee(&callee, fields.span("http"), primary, step_id);
-                FallbackSource::Call { limits: self.limits_or_defaults(fields.get("limits"), &callee), callee, with }
+                FallbackSource::Call {
+                    limits: self.limits_or_defaults(fields.get("limits"), &callee),
+                    callee,
+                    with,
+                    owner: None,
+                }
             }
             (None, Some(uses), None) => {
                 let callee = self.resolve_function(uses)?;
                 self.check_fallback_callee(&callee, uses.span, primary, step_id);
                 let with = self.arguments(fields.get("with").or(step.get("with")), uses.span, callee.input(), site);
                 let limits = self.limits_or_defaults(fields.get("limits"), &callee);
-                FallbackSource::Call { callee, with, limits }
+                FallbackSource::Call { owner: self.owner_of(&callee, site), callee, with, limits }
             }
             _ => {
                 let help =

@@ -280,14 +280,24 @@ impl<'a> Checker<'a> {
     pub(super) fn resolve_function(&mut self, node: &Node) -> Option<Callee> {
         let text = self.problems.text(node)?;
         let (component, name) = text.split_once('.').unwrap_or((text, ""));
-        let Some(signature) = self.components.get(component) else {
-            let message = format!("there is no component {} under `components`", quote(component));
-            self.problems.add(Code::UnknownFunction, node.span, message, suggest(component, self.components.keys()));
-            return None;
+        let (signature, plugin) = match (self.components.get(component), self.plugins.get(component)) {
+            (Some(signature), _) => (signature.as_ref()?, None),
+            (None, Some(declared)) => {
+                let plugin = &declared.as_ref()?.plugin;
+                (&plugin.like_signature, Some(plugin))
+            }
+            (None, None) => {
+                let message = format!("there is no component {} under `components`", quote(component));
+                let help = suggest(component, self.components.keys().chain(self.plugins.keys()));
+                self.problems.add(Code::UnknownFunction, node.span, message, help);
+                return None;
+            }
         };
-        let signature = signature.as_ref()?;
         match signature.function(name) {
-            Ok(function) => Some(Callee::Function(Export::new(component.into(), signature.clone(), function.clone()))),
+            Ok(function) => Some(Callee::Function(match plugin {
+                Some(plugin) => Export::of_plugin(plugin.clone(), function),
+                None => Export::new(component.into(), signature.clone(), function.clone()),
+            })),
             Err((problem, help)) => {
                 self.problems.add(Code::UnknownFunction, node.span, format!("component `{component}` {problem}"), help);
                 None

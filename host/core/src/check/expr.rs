@@ -20,6 +20,8 @@ pub(super) enum Place {
     Step(usize),
     /// The flow's `output`.
     Output,
+    /// What is filled in as a run starts, such as its `labels`.
+    Start,
     /// A hook, before there is a run.
     Request,
     /// A hook's `respond`.

@@ -97,7 +97,10 @@ impl Checker<'_> {
             self.problems.add(Code::EffectNotGranted, span, message, help);
         }
         let Some(url) = url else { return };
-        if !policy.http.iter().any(|rule| rule.has_origin(&url) && if http.is_read() { rule.read } else { rule.write })
+        if !policy
+            .http
+            .iter()
+            .any(|rule| rule.origin.covers(&url) && if http.is_read() { rule.read } else { rule.write })
         {
             let origin = url.origin().ascii_serialization();
             let message = format!("the policy allows no {} to {}", http.method, quote(&origin));

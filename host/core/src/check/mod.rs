@@ -13,12 +13,14 @@ mod format;
 mod hook;
 mod http;
 mod input;
+mod labels;
 mod lints;
 mod mail;
 mod names;
 mod narrow;
 mod paths;
 mod placeholder;
+mod plugins;
 mod record;
 mod step;
 mod template;
@@ -69,6 +71,8 @@ const KEYS: &[&str] = &[
     "triggers",
     "allow",
     "output",
+    "plugins",
+    "labels",
 ];
 
 /// What a flow is checked against.
@@ -166,6 +170,7 @@ struct Checker<'a> {
     /// `None` for one that is named but faulty, which has been reported.
     components: BTreeMap<String, Option<Arc<Signature>>>,
     children: BTreeMap<String, Option<Arc<Flow>>>,
+    plugins: BTreeMap<String, Option<plugins::DeclaredPlugin<'a>>>,
     input: Type,
     input_defaults: Defaults,
     /// The type of `output`, or else of the record. It is known once the paths have been followed.
@@ -202,6 +207,7 @@ impl<'a> Checker<'a> {
             format: Format::One,
             components: BTreeMap::new(),
             children: BTreeMap::new(),
+            plugins: BTreeMap::new(),
             input: Type::Json,
             input_defaults: Defaults::default(),
             result: Type::Json,
@@ -229,9 +235,10 @@ impl<'a> Checker<'a> {
             return self.problems.invalid(top.get("format")?.span, "this format is not known", help);
         };
         self.format = format;
-        self.require_format_2_for(top, &["output"]);
+        self.require_format_2_for(top, &["output", "plugins", "labels"]);
         let name = self.problems.needed(top, "name", Problems::name);
         self.read_components(top);
+        self.read_plugins(top);
         self.read_children(top, name);
         if let Some(node) = top.get("input") {
             (self.input, self.input_defaults) = self.read_input(node);
@@ -246,6 +253,8 @@ impl<'a> Checker<'a> {
         let paths = self.follow_paths(&steps, &first, &finally);
         self.result = output.as_ref().map_or(&paths.record, |output| &output.ty).clone();
         let triggers = self.triggers(top.get("triggers"), name.unwrap_or_default());
+        let labels = self.labels(top);
+        let contracts = self.contracts(&steps, top);
         let warnings = self.lints(&steps, &paths, deadline);
         self.report_warnings(warnings, top.get("allow"), &mut steps);
 
@@ -267,6 +276,8 @@ impl<'a> Checker<'a> {
             components: available(&self.components),
             makes_links: self.makes_links || children.values().any(|child| child.makes_links),
             children,
+            contracts,
+            labels,
             depth,
             width,
             input: self.input.clone(),
@@ -358,7 +369,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// The entries under `components` or `flows`, up to their limit.
+    /// The entries under `components`, `plugins` or `flows`, up to their limit.
     fn parts_under(&mut self, top: Fields<'a>, key: &str) -> Vec<&'a Entry> {
         if top.get(key).is_some_and(|node| node.entries().len() > MAX_PARTS) {
             let message = format!("`{key}` holds more than {MAX_PARTS}");

@@ -40,6 +40,10 @@ impl Names for NamesAt<'_> {
             (["vars", name, ..], _) => self.variable(name),
             (_, Place::Step(_) | Place::Output) => self.in_run(words),
             (_, Place::Request | Place::Response) => self.in_hook(words),
+            (["input", ..], Place::Start) => self.in_run(words),
+            (_, Place::Start) => {
+                invalid("is not known here", "this is filled in as the run starts; read `input` or `vars`")
+            }
         }
     }
 }

@@ -36,7 +36,7 @@ impl Checker<'_> {
 
 /// What it imports. An interface that sends any request can be held to reads, which is how `fetch` gets `http-read`.
 fn offered_effects(export: &Export) -> Vec<Effect> {
-    let imported = &export.signature.effects;
+    let imported = &export.effects;
     let sends_any_request = imported.iter().filter(|effect| effect.kind == EffectKind::HttpWrite);
     let as_reads = sends_any_request.map(|effect| Effect { kind: EffectKind::HttpRead, import: effect.import.clone() });
     imported.iter().cloned().chain(as_reads).collect()

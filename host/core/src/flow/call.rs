@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use super::expr::Expr;
 use super::http::HttpCall;
+use super::plugin::Plugin;
 use super::{Flow, Retry};
 use crate::effect::{Class, Effect, EffectKind, Isolation};
 use crate::failure::FailureClass;
 use crate::policy::Narrower;
+use crate::signature::Fails;
 use crate::signature::{Function, Signature};
 use crate::types::Type;
 
@@ -18,6 +20,8 @@ use crate::types::Type;
 pub struct Call {
     pub callee: Callee,
     pub with: Expr,
+    /// For a plug-in, whose it is.
+    pub owner: Option<Expr>,
     pub limits: Narrower,
     pub retry: Option<Retry>,
     /// By code, the class that a failure is given in place of its own.
@@ -45,12 +49,30 @@ pub struct Export {
     pub effects: Arc<[Effect]>,
     pub is_narrowed: bool,
     pub isolation: Isolation,
+    /// If it is there, `component` is the plug-in's name, and the signature and the function are those of its `like`.
+    pub plugin: Option<Arc<Plugin>>,
 }
 
 impl Export {
     pub fn new(component: String, signature: Arc<Signature>, function: Arc<Function>) -> Self {
         let effects = Arc::from(signature.effects.clone());
-        Self { isolation: Isolation::of(&effects), effects, is_narrowed: false, component, signature, function }
+        Self {
+            isolation: Isolation::of(&effects),
+            effects,
+            is_narrowed: false,
+            component,
+            signature,
+            function,
+            plugin: None,
+        }
+    }
+
+    /// A plug-in may fail in any way, whatever `function` of its `like` does.
+    pub(crate) fn of_plugin(plugin: Arc<Plugin>, function: &Function) -> Self {
+        let function = Arc::new(Function { fails: Fails::Classified, ..function.clone() });
+        let export = Self::new(plugin.name.clone(), plugin.like_signature.clone(), function)
+            .narrowed_to(plugin.effects.to_vec());
+        Self { plugin: Some(plugin), ..export }
     }
 
     pub(crate) fn narrowed_to(self, effects: Vec<Effect>) -> Self {
@@ -83,6 +105,10 @@ impl Callee {
         }
     }
 
+    pub fn plugin(&self) -> Option<&Arc<Plugin>> {
+        self.export()?.plugin.as_ref()
+    }
+
     pub fn component(&self) -> Option<&str> {
         self.export().map(|export| &*export.component)
     }
@@ -97,9 +123,13 @@ impl Callee {
     /// Its widest effect, and what has it, in words.
     pub fn widest(&self) -> Option<(String, Effect)> {
         match self {
-            Self::Function(Export { component, effects, .. }) => {
+            Self::Function(Export { component, effects, plugin, .. }) => {
                 let effect = effects.iter().max_by_key(|effect| (effect.class(), effect.writes_outside()))?;
-                Some((format!("component `{component}` imports `{}`", effect.import), effect.clone()))
+                let holder = match plugin {
+                    Some(_) => format!("plug-in `{component}` may have `{}`", effect.name()),
+                    None => format!("component `{component}` imports `{}`", effect.import),
+                };
+                Some((holder, effect.clone()))
             }
             Self::Http(http) => Some((format!("`http` sends a {}", http.method), http.effect())),
             Self::Mail => Some(("`notify` sends mail".into(), Effect::notify())),
@@ -141,5 +171,5 @@ pub struct Fallback {
 #[derive(Debug)]
 pub enum FallbackSource {
     Value(Expr),
-    Call { callee: Callee, with: Expr, limits: Narrower },
+    Call { callee: Callee, with: Expr, owner: Option<Expr>, limits: Narrower },
 }

@@ -5,6 +5,8 @@ mod defaults;
 pub mod expr;
 pub mod hook;
 pub mod http;
+mod labels;
+pub mod plugin;
 mod retry;
 pub mod rows;
 mod trigger;
@@ -42,6 +44,9 @@ pub struct Flow {
     pub additions: Vec<Addition>,
     pub components: BTreeMap<String, Arc<Signature>>,
     pub children: BTreeMap<String, Arc<Flow>>,
+    /// What it and its children ask of their plug-ins. Its own come first.
+    pub contracts: Vec<Arc<plugin::Contract>>,
+    pub(crate) labels: Vec<(String, Expr)>,
     pub input: Type,
     pub defaults: Defaults,
     /// As `input`, with the fields that have defaults as options.
@@ -84,6 +89,10 @@ impl Flow {
             Trigger::Cron(cron) => Some(&**cron),
             Trigger::Hook(_) | Trigger::JetStream(_) => None,
         })
+    }
+
+    pub fn contracts_of<'f>(&'f self, plugin: &'f str) -> impl Iterator<Item = &'f Arc<plugin::Contract>> {
+        self.contracts.iter().filter(move |contract| contract.plugin.name == plugin)
     }
 
     pub fn class(&self) -> Class {

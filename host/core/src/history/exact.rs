@@ -10,9 +10,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::PluginChoice;
 use super::{Action, Attempt, Run, RunStatus, StepStatus, Unsettled, Visit};
 use crate::failure::Failure;
 use crate::json::Json;
+use crate::label::Labels;
 use crate::stored::{Contents, Row};
 
 /// The value that a public field was made from.
@@ -117,6 +119,12 @@ pub struct ExactRun {
     pub awaiting: Vec<String>,
     pub origin: Option<String>,
     pub actions: Vec<Action>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dismissed_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plugins: Vec<PluginChoice>,
     pub step_count: u64,
     pub steps: Vec<ExactVisit>,
 }
@@ -162,6 +170,9 @@ impl From<ExactRun> for Run {
             awaiting: run.awaiting,
             origin: run.origin,
             actions: run.actions,
+            labels: run.labels,
+            dismissed_at: run.dismissed_at,
+            plugins: run.plugins,
             step_count: run.step_count,
             steps: run.steps.into_iter().map(Into::into).collect(),
             original_input: Original::new(Some(&run.input)),
@@ -189,6 +200,9 @@ impl From<Run> for ExactRun {
             awaiting: run.awaiting,
             origin: run.origin,
             actions: run.actions,
+            labels: run.labels,
+            dismissed_at: run.dismissed_at,
+            plugins: run.plugins,
             step_count: run.step_count,
             steps: run.steps.into_iter().map(Into::into).collect(),
         }
@@ -203,6 +217,10 @@ pub struct ExactVisit {
     pub visit: u32,
     pub item: Option<u64>,
     pub digest: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback_plugin: Option<String>,
     pub with: Option<Json>,
     pub output: Option<Json>,
     pub status: StepStatus,
@@ -283,6 +301,8 @@ impl From<ExactVisit> for Visit {
             visit: visit.visit,
             item: visit.item,
             digest: visit.digest,
+            plugin: visit.plugin,
+            fallback_plugin: visit.fallback_plugin,
             with: visit.with.as_ref().map(rounded),
             output: visit.output.as_ref().map(rounded),
             status: visit.status,
@@ -305,6 +325,8 @@ impl From<Visit> for ExactVisit {
             visit: visit.visit,
             item: visit.item,
             digest: visit.digest,
+            plugin: visit.plugin,
+            fallback_plugin: visit.fallback_plugin,
             with: visit.with.map(|with| visit.original_with.of(&with)),
             output: visit.output.map(|output| visit.original_output.of(&output)),
             status: visit.status,

@@ -155,8 +155,9 @@ impl Walk<'_> {
             let ceiling = self.env.policy.ceiling(call.callee.component());
             let limits = ceiling.narrowed(call.limits).narrowed(self.retry_budget_left(site));
             let may_grow = site.step().filter(|step| step.may_append).map(|step| (self.flow(context), step.id.clone()));
+            let owner = self.owner_of_call(site);
             let spec = self.attempt_spec(id, &call.callee, args, limits);
-            self.dispatch(AttemptSpec { cache: call.cache, may_grow, ..spec });
+            self.dispatch(AttemptSpec { cache: call.cache, may_grow, ..spec }, owner);
         }
         Continue(())
     }
@@ -199,10 +200,16 @@ impl Walk<'_> {
             is_compensation: task.is_compensation,
             cache: None,
             may_grow: None,
+            plugin: None,
         }
     }
 
-    fn dispatch(&mut self, spec: AttemptSpec) {
+    /// `owner` is there if it calls a plug-in.
+    fn dispatch(&mut self, mut spec: AttemptSpec, owner: Option<Result<String, Failure>>) {
+        match self.plugin_call(spec.id.task, &spec.callee, owner) {
+            Ok(plugin) => spec.plugin = plugin,
+            Err(failure) => return self.finish_without_sandbox(spec.id.task, Outcome::of(Err(failure))),
+        }
         self.task_mut(spec.id.task).phase = Phase::Attempting(spec.id.serial);
         self.advance.commands.push(Command::Attempt(spec.into()));
     }
@@ -346,11 +353,12 @@ impl Walk<'_> {
         let CallSite { task: id, call, context, .. } = site;
         let fallback = call.fallback.as_ref().expect("only a call with a fallback falls back");
         match &fallback.source {
-            FallbackSource::Call { callee, with, limits } => match self.render_as(with, callee.input(), context) {
+            FallbackSource::Call { callee, with, owner, limits } => match self.render_as(with, callee.input(), context)
+            {
                 Ok(args) => {
                     let limits = self.env.policy.ceiling(callee.component()).narrowed(*limits);
                     let spec = self.attempt_spec(id, callee, args, limits);
-                    self.dispatch(spec);
+                    self.dispatch(spec, self.owner_of_fallback(owner.as_ref(), context));
                 }
                 Err(failure) => self.finish_without_sandbox(id, Outcome::of(Err(failure))),
             },

@@ -15,10 +15,12 @@ use crate::failure::Failure;
 use crate::flow::Flow;
 use crate::history::{ExactRun, ExactVisit, RunStatus, RunSummary};
 use crate::json::{Digest, Json};
+use crate::label::Tag;
+use crate::metering::{Cost, Meter};
 use crate::stored::{Content, Contents, Encoder, MAX_INLINE, RUN_OVERHEAD};
 
 /// The tables that [`Machine::view`] reads.
-pub const SHOWN_TABLES: &[&str] = &["inputs", "records", "flow_outputs", "unsettled", "actions"];
+pub const SHOWN_TABLES: &[&str] = &["inputs", "records", "flow_outputs", "unsettled", "actions", "plugins"];
 
 /// What a run takes in memory, besides its tables.
 const HEAD_WEIGHT: u64 = 2 << 10;
@@ -51,6 +53,9 @@ pub struct Checkpoint {
     pub values: Vec<(Digest, Json)>,
     /// The blobs that the run comes to hold, each with the size that its handle states.
     pub blobs: BTreeSet<(Digest, u64)>,
+    /// What the run is to be found by, besides what earlier commits gave.
+    pub tags: BTreeSet<Tag>,
+    pub costs: Vec<(Meter, Cost)>,
     pub sizes: RowSizes,
 }
 
@@ -71,6 +76,9 @@ pub struct Savepoint {
     retired: usize,
     spawns: usize,
     blobs: usize,
+    tags: usize,
+    pins: usize,
+    costs: usize,
     reads: BTreeMap<u64, Read>,
     urgency: Urgency,
     growth: u64,
@@ -122,8 +130,22 @@ impl Machine {
             contents: contents.into_iter().map(|(digest, text)| Content { digest, text }).collect(),
             values,
             blobs: self.outbox.blobs.iter().map(|blob| (*blob.hash(), blob.size())).collect(),
+            tags: self.new_tags(),
+            costs: self.outbox.costs.clone(),
             sizes: self.footprint.plan(writes),
         })
+    }
+
+    fn new_tags(&self) -> BTreeSet<Tag> {
+        let mut tags: BTreeSet<Tag> = self.outbox.tags.iter().cloned().collect();
+        // A failed run may be resumed.
+        if !matches!(self.head.status, RunStatus::Completed | RunStatus::Cancelled) {
+            tags.extend(self.outbox.pins.iter().cloned());
+        }
+        if self.head.status == RunStatus::Queued {
+            tags.insert(Tag::paused(&self.head.flow));
+        }
+        tags
     }
 
     /// A small state is stored whole. From its first large one on, a run's tables are stored row by row, so that a
@@ -147,7 +169,9 @@ impl Machine {
     fn size_of_own_row(&self, state: &str) -> u64 {
         // The key is in an index too.
         let key = 2 * self.head.key.as_ref().map_or(0, String::len);
-        RUN_OVERHEAD + (state.len() + key) as u64 + self.head.error.as_ref().map_or(0, Failure::size)
+        // Lists read the labels from a column of their own.
+        let labels: usize = self.head.labels.iter().map(|(name, value)| name.len() + value.len()).sum();
+        RUN_OVERHEAD + (state.len() + key + labels) as u64 + self.head.error.as_ref().map_or(0, Failure::size)
     }
 
     pub fn summary(&self) -> RunSummary {
@@ -161,6 +185,10 @@ impl Machine {
             started_at: head.started_at,
             ended_at: head.ended_at,
             error: head.error.clone(),
+            labels: head.labels.clone(),
+            dismissed_at: head.dismissed_at,
+            awaiting: head.awaiting.clone(),
+            wakes_at: self.wake.filter(|_| head.status == RunStatus::Waiting),
         }
     }
 
@@ -199,6 +227,9 @@ impl Machine {
             retired: self.outbox.retired.len(),
             spawns: self.outbox.spawns.len(),
             blobs: self.outbox.blobs.len(),
+            tags: self.outbox.tags.len(),
+            pins: self.outbox.pins.len(),
+            costs: self.outbox.costs.len(),
             reads: self.reads.clone(),
             urgency: self.outbox.urgency,
             growth: self.outbox.growth,
@@ -217,6 +248,9 @@ impl Machine {
         self.outbox.retired.truncate(to.retired);
         self.outbox.spawns.truncate(to.spawns);
         self.outbox.blobs.truncate(to.blobs);
+        self.outbox.tags.truncate(to.tags);
+        self.outbox.pins.truncate(to.pins);
+        self.outbox.costs.truncate(to.costs);
         self.reads = to.reads;
         self.outbox.urgency = to.urgency;
         self.outbox.growth = to.growth;
@@ -325,6 +359,9 @@ impl Machine {
             awaiting: head.awaiting.clone(),
             origin: head.origin.clone(),
             actions: self.tables.actions.iter().map(|(_, action)| action.clone()).collect(),
+            labels: head.labels.clone(),
+            dismissed_at: head.dismissed_at,
+            plugins: self.tables.plugins.iter().map(|(_, choice)| choice.clone()).collect(),
             step_count: head.entries,
             steps,
         }

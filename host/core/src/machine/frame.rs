@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::call::{CallSite, Purpose};
+use super::plugins::owner_from;
 use super::state::{Closing, Compensation, Cursor, Ending, Frame, Task, VisitKey};
 use super::walk::{ParkedCall, Progress, StepFailure, Walk, WalkContext};
 use crate::failure::{Failure, FailureClass};
@@ -112,6 +113,8 @@ impl Walk<'_> {
         // The write has happened, so arguments that cannot be made fail the compensation and not the step.
         let args = self.render_after(&step.id, output, &call.with, context);
         let args = args.and_then(|args| self.conform(&args, call.callee.input()));
+        let owner = call.owner.as_ref().filter(|_| !self.is_exploring());
+        let plugin_owner = owner.map(|owner| owner_from(self.render_after(&step.id, output, owner, context)));
         self.machine.head.undo_bytes += args.as_ref().map_or(0, Json::size);
         let visit = &self.task(id).visit;
         let compensation = Compensation {
@@ -122,6 +125,7 @@ impl Walk<'_> {
             task: id,
             entry: VisitKey { label: visit.id.clone(), visit: visit.visit, item: visit.item },
             args,
+            plugin_owner,
         };
         let serial = self.machine.head.next_serial();
         self.machine.tables.undo.insert(serial, compensation.into());

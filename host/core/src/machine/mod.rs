@@ -20,6 +20,8 @@ mod links;
 mod operations;
 mod parallel;
 mod plain;
+mod plugins;
+mod queue;
 mod receipts;
 mod reopen;
 mod resolve;
@@ -41,6 +43,7 @@ use self::footprint::Footprint;
 pub use self::footprint::{Resize, RowSizes};
 pub use self::links::LinkState;
 pub use self::operations::{Operation, Rejection, Requester, StepRef, Upgrade};
+pub use self::plugins::{PluginCall, PluginCode, PluginVersion};
 pub use self::resolve::Verdict;
 pub use self::state::KeyOwner;
 use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
@@ -52,6 +55,8 @@ use crate::flow::rows::BatchRequest;
 use crate::flow::{Callee, Flow};
 use crate::history::{Attempt, RunStatus};
 use crate::json::Json;
+use crate::label::{Labels, Tag};
+use crate::metering::{Cost, Meter, period_of};
 use crate::policy::{AttemptLimits, Policy};
 use crate::trace::TraceContext;
 
@@ -101,12 +106,15 @@ pub struct Start {
     /// Steps whose attempts are made to fail.
     pub rehearse: BTreeMap<String, FailureClass>,
     pub trace: TraceContext,
+    pub labels: Labels,
+    /// Whether its flow is paused, so that it is only stored.
+    pub is_queued: bool,
     /// Why its input was refused. The run then starts as failed, so that the input is kept with the cause.
     pub refusal: Option<Failure>,
 }
 
 /// Names one attempt. A result under any other id is stale.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AttemptId {
     task: u64,
     serial: u64,
@@ -145,6 +153,14 @@ pub struct AttemptSpec {
     pub cache: Option<Duration>,
     /// The flow that the attempt may add steps to, and its own step in it.
     pub may_grow: Option<(Arc<Flow>, String)>,
+    pub plugin: Option<PluginCall>,
+}
+
+impl AttemptSpec {
+    /// Whether it only looks for a plug-in.
+    pub fn is_look_up(&self) -> bool {
+        self.plugin.as_ref().is_some_and(|call| matches!(call.code, PluginCode::Unknown(_)))
+    }
 }
 
 /// How an attempt ended.
@@ -193,6 +209,11 @@ impl AttemptResult {
 #[expect(clippy::large_enum_variant, reason = "an event is only ever an argument, and a box would cost each attempt")]
 pub enum Event {
     Finished(AttemptResult),
+    /// Answers the look-up of the plug-in `NAME/OWNER`. `None` if its owner has none that fits.
+    PluginFound {
+        path: String,
+        found: Option<PluginVersion>,
+    },
     /// The attempt wants to write outside. It may once the next commit is on disk.
     Intends {
         effect: String,
@@ -259,6 +280,12 @@ struct Outbox {
     spawns: Vec<Spawn>,
     /// The handles that have come into the run, whose blobs it is to hold.
     blobs: Vec<Blob>,
+    /// What the store is to find the run by from now on.
+    tags: Vec<Tag>,
+    /// Likewise, but needless if the run has ended.
+    pins: Vec<Tag>,
+    /// Of the attempts that have finished.
+    costs: Vec<(Meter, Cost)>,
     urgency: Urgency,
     /// Roughly the memory that the run has gathered since its last commit.
     growth: u64,
@@ -275,7 +302,16 @@ pub enum Spawn {
 
 impl Outbox {
     fn new() -> Self {
-        Self { retired: Vec::new(), spawns: Vec::new(), blobs: Vec::new(), urgency: Urgency::Eventually, growth: 0 }
+        Self {
+            retired: Vec::new(),
+            spawns: Vec::new(),
+            blobs: Vec::new(),
+            tags: Vec::new(),
+            pins: Vec::new(),
+            costs: Vec::new(),
+            urgency: Urgency::Eventually,
+            growth: 0,
+        }
     }
 
     fn grow(&mut self, bytes: u64) {
@@ -308,6 +344,7 @@ impl Machine {
         let mut machine = Self { flow: Some(flow), ..Self::unbound(head, tables) };
         machine.outbox.grow(input_weight);
         machine.outbox.hold(blobs);
+        machine.outbox.tags = machine.head.labels.iter().map(|(name, value)| Tag::label(name, value)).collect();
         if refusal.is_some() {
             machine.head.status = RunStatus::Failed;
             machine.head.error = refusal;
@@ -389,6 +426,7 @@ impl Machine {
                 }
                 task.phase = Phase::Finished(Outcome { result, met_conflict, grown });
             }
+            Event::PluginFound { path, found } => self.take_plugin(attempt_id, path, found),
             Event::Intends { effect, target } => {
                 task.begin_write(effect, target, now);
                 self.outbox.raise_urgency(Urgency::Soon);
@@ -398,9 +436,27 @@ impl Machine {
         Ok(())
     }
 
+    /// Has the next commit carry the cost of an attempt whose result has just been applied.
+    pub fn charge(&mut self, spec: &AttemptSpec, started_at: Timestamp, cost: Cost, has_failed: bool) {
+        let own = spec.plugin.as_ref().filter(|call| call.own().is_some());
+        let component = match spec.callee.plugin() {
+            Some(plugin) if own.is_none() => &plugin.like,
+            _ => spec.callee.component().unwrap_or_default(),
+        };
+        let owner = own.map(|call| call.owner.clone()).unwrap_or_default();
+        let meter =
+            Meter { period: period_of(started_at), flow: self.head.flow.clone(), component: component.into(), owner };
+        self.outbox.costs.push((meter, cost));
+        self.outbox.tags.extend(own.filter(|_| has_failed).map(|call| Tag::failed_plugin(&call.path)));
+    }
+
     pub fn advance(&mut self, env: &Env<'_>) -> Advance {
         let mut advance = Advance { commands: Vec::new(), again: false };
         if self.head.status.has_ended() {
+            return advance;
+        }
+        if self.head.status == RunStatus::Queued {
+            self.outbox.raise_urgency(Urgency::Now);
             return advance;
         }
         let Some(flow) = self.flow.clone() else { return advance };

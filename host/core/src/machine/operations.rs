@@ -21,7 +21,7 @@ pub enum Operation {
     Cancel,
     Resume {
         upgrade: Option<Upgrade>,
-        /// Whether it is one of many, in which case a run that has been rerun is left alone.
+        /// Whether it is one of many, in which case a run that has been rerun or dismissed is left alone.
         in_bulk: bool,
     },
     /// Without `step`, it applies to the first parked one.
@@ -29,6 +29,8 @@ pub enum Operation {
         verdict: Verdict,
         step: Option<StepRef>,
     },
+    /// Takes a failed run off what needs a person.
+    Dismiss,
     /// Starts this new run, in the same commit that records it on its original.
     Rerun(Box<Machine>),
     /// With `wait`, it is refused unless that wait is open.
@@ -174,11 +176,13 @@ impl Machine {
     /// Returns what was done, in words, as does each operation.
     fn carry_out(&mut self, operation: Operation, env: &Env<'_>) -> Result<String, Rejection> {
         match operation {
+            Operation::Cancel if self.head.status == RunStatus::Queued => Ok(self.cancel_queued(env.now)),
             Operation::Cancel if self.flow.is_none() => self.cancel_without_flow(env),
             Operation::Cancel => self.cancel(),
             Operation::Resume { upgrade, in_bulk } => self.resume(upgrade, in_bulk, env),
             Operation::Resolve { verdict, step } => self.resolve(&verdict, step.as_ref(), env),
             Operation::Rerun(run) => self.rerun(run),
+            Operation::Dismiss => self.dismiss(env),
             Operation::Signal { name, payload, wait } => {
                 self.bound_flow()?;
                 self.signal(&name, &payload, wait.as_ref(), env)
@@ -206,7 +210,8 @@ impl Machine {
         Ok(())
     }
 
-    pub(crate) fn can_cancel(&self) -> Result<(), Rejection> {
+    /// Whether `cancel` would be accepted.
+    pub fn can_cancel(&self) -> Result<(), Rejection> {
         self.ensure_unfinished()?;
         if !self.head.cancel && self.head.root.as_ref().is_some_and(|root| root.closing.is_some()) {
             return Err(conflict("the run is already ending; if it is parked, resume or resolve it"));
@@ -288,6 +293,9 @@ impl Machine {
         if in_bulk && let Some(rerun) = &self.head.rerun {
             return Err(conflict(format!("it has been run again as {rerun}")));
         }
+        if in_bulk && self.head.dismissed_at.is_some() {
+            return Err(conflict("it has been dismissed"));
+        }
         let action = match upgrade {
             None => "resume".to_owned(),
             Some(upgrade) => format!("resume{}", self.take_upgrade(upgrade)?),
@@ -300,6 +308,7 @@ impl Machine {
         self.reopen(&flow, which, env);
         self.head.status = RunStatus::Running;
         self.head.ended_at = None;
+        self.head.dismissed_at = None;
         self.head.crashes = 0;
         Ok(action)
     }
@@ -314,6 +323,14 @@ impl Machine {
         let changes = upgrade.digests.iter().map(describe).collect();
         self.head.upgrades.extend(upgrade.digests);
         Ok(changes)
+    }
+
+    fn dismiss(&mut self, env: &Env<'_>) -> Result<String, Rejection> {
+        if self.head.status != RunStatus::Failed {
+            return Err(conflict(format!("the run is {}, and only a failed one can be dismissed", self.head.status)));
+        }
+        self.head.dismissed_at.get_or_insert(env.now);
+        Ok("dismiss".into())
     }
 
     pub fn can_rerun(&self) -> Result<(), Rejection> {

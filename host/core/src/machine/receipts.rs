@@ -20,6 +20,7 @@ impl Receipt {
                 format!("resolve {} {} {output}", describe(step), verdict.name())
             }
             Operation::Rerun(_) => "rerun".to_owned(),
+            Operation::Dismiss => "dismiss".to_owned(),
             Operation::Signal { name, payload, wait } => {
                 format!("signal {name:?} {} {}", describe(wait), payload.with_sorted_keys())
             }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::state::{Compensation, Mailbox, Outcome, Phase, Receipt, Stage, Task};
 use crate::failure::Failure;
+use crate::history::PluginChoice;
 use crate::history::{Action, Unsettled};
 use crate::json::Json;
 use crate::stored::Row;
@@ -81,6 +82,13 @@ impl Row for Action {
 impl Row for Receipt {
     fn own_weight(&self) -> u64 {
         (self.key.len() + self.fingerprint.len()) as u64
+    }
+}
+
+impl Row for PluginChoice {
+    fn own_weight(&self) -> u64 {
+        (size_of::<Self>() + 2 * (self.name.len() + self.owner.len()) + self.digest.as_ref().map_or(0, String::len))
+            as u64
     }
 }
 

@@ -13,8 +13,10 @@ use super::table::{Rows, Table};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::rows::Batch;
 use crate::flow::{Addition, Flow, Target};
+use crate::history::PluginChoice;
 use crate::history::{Action, Attempt, ExactVisit, RunStatus, StepStatus, Unsettled};
 use crate::json::{Json, Object};
+use crate::label::Labels;
 use crate::units::after;
 
 /// The frame of the flow that the run was started with.
@@ -85,6 +87,10 @@ pub(super) struct Head {
     pub rehearse: BTreeMap<String, FailureClass>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub upgrades: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dismissed_at: Option<Timestamp>,
     /// The latest run that repeats this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun: Option<String>,
@@ -97,12 +103,12 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn new(flow: String, start: Start, root: Frame, now: Timestamp) -> Self {
-        let Start { id, version, key, key_owner, origin, seed, rehearse, trace, refusal: _ } = start;
+        let Start { id, version, key, key_owner, origin, seed, rehearse, trace, labels, is_queued, refusal: _ } = start;
         Self {
             id,
             flow,
             version,
-            status: RunStatus::Running,
+            status: if is_queued { RunStatus::Queued } else { RunStatus::Running },
             started_at: now,
             entries: 0,
             serial: 0,
@@ -122,6 +128,8 @@ impl Head {
             undo_bytes: 0,
             rehearse,
             upgrades: BTreeMap::new(),
+            labels,
+            dismissed_at: None,
             rerun: None,
             spilled: false,
             root: Some(root),
@@ -174,6 +182,8 @@ tables! {
     actions: u64 => Action,
     /// Of the operations that came with an idempotency key, oldest first.
     receipts: u64 => Receipt,
+    /// By `NAME/OWNER`.
+    plugins: String => PluginChoice,
 }
 
 impl Tables {
@@ -367,6 +377,9 @@ pub(super) struct Task {
     /// Where its rows are, if it is an item of a fan-out over a blob.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<Box<Batch>>,
+    /// Whose plug-in it calls.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plugin_owner: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -417,6 +430,8 @@ impl Task {
             visit,
             item,
             digest: None,
+            plugin: None,
+            fallback_plugin: None,
             with: None,
             output: None,
             status: StepStatus::Running,
@@ -446,6 +461,7 @@ impl Task {
             built: 0,
             condition_held: false,
             batch: None,
+            plugin_owner: None,
         })
     }
 
@@ -528,6 +544,9 @@ pub(super) struct Compensation {
     pub task: u64,
     pub entry: VisitKey,
     pub args: Result<Json, Failure>,
+    /// Whose plug-in it calls, if it calls one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plugin_owner: Option<Result<String, Failure>>,
 }
 
 /// What people know an entry of the history by. It is stored as a list of its three fields.

@@ -14,9 +14,7 @@ const PATH_ESCAPES: &[&str] = &["%2f", "%5c", "%25", "..;", "%2e"];
 /// One `[[http]]` entry.
 #[derive(Debug, Clone)]
 pub struct HttpRule {
-    /// For a wildcard, the origin without its `*.`.
-    pub origin: Url,
-    pub subdomains: bool,
+    pub origin: Origin,
     pub read: bool,
     pub write: bool,
     /// Empty means any.
@@ -59,9 +57,17 @@ pub enum Header {
     Secret { name: String, prefix: String },
 }
 
-impl HttpRule {
-    /// Reads `https://api.example.com` or `https://*.example.com`, and says whether it was a wildcard.
-    pub(super) fn parse_origin(text: &str) -> Result<(Url, bool), String> {
+/// A scheme, a host and a port, or all the subdomains of one.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Origin {
+    /// For a wildcard, without its `*.`.
+    pub url: Url,
+    pub subdomains: bool,
+}
+
+impl Origin {
+    /// Reads `https://api.example.com` or `https://*.example.com`.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let not_an_origin = || format!("{} is not an origin", quote(text));
         let is_wildcard = text.contains("://*.");
         let url = Url::parse(&text.replacen("://*.", "://", 1)).map_err(|_| not_an_origin())?;
@@ -73,21 +79,30 @@ impl HttpRule {
         if !is_http || !is_only_an_origin || has_misplaced_wildcard {
             return Err(not_an_origin());
         }
-        Ok((url, is_wildcard))
+        Ok(Self { url, subdomains: is_wildcard })
     }
 
-    pub fn has_origin(&self, url: &Url) -> bool {
-        let host_matches = match (url.host(), self.origin.host()) {
+    pub fn covers(&self, url: &Url) -> bool {
+        let host_matches = match (url.host(), self.url.host()) {
             (Some(Host::Domain(name)), Some(Host::Domain(parent))) if self.subdomains => {
                 name.strip_suffix(parent).is_some_and(|front| front.len() > 1 && front.ends_with('.'))
             }
             (host, allowed) => host == allowed,
         };
         host_matches
-            && url.scheme() == self.origin.scheme()
-            && url.port_or_known_default() == self.origin.port_or_known_default()
+            && url.scheme() == self.url.scheme()
+            && url.port_or_known_default() == self.url.port_or_known_default()
     }
+}
 
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let origin = self.url.origin().ascii_serialization();
+        f.write_str(&if self.subdomains { origin.replacen("://", "://*.", 1) } else { origin })
+    }
+}
+
+impl HttpRule {
     /// Checks a request to this entry's origin.
     pub fn check(&self, access: HttpAccess, method: &str, url: &Url) -> Result<(), HttpRefusal> {
         let has_effect = match access {
@@ -119,7 +134,7 @@ impl HttpRule {
 
     /// Whether its name may resolve to an address that is not public.
     pub fn allows_private(&self) -> bool {
-        self.private || (!self.subdomains && self.origin.host_str() == Some("localhost"))
+        self.private || (!self.origin.subdomains && self.origin.url.host_str() == Some("localhost"))
     }
 }
 
@@ -182,7 +197,7 @@ mod tests {
     #[test]
     fn a_wildcard_covers_subdomains_only() {
         let rule = rule("origin = 'https://*.example.com'");
-        let covers = |url: &str| rule.has_origin(&url.parse().unwrap());
+        let covers = |url: &str| rule.origin.covers(&url.parse().unwrap());
         assert!(covers("https://a.b.EXAMPLE.com:443/x"));
         for url in ["https://example.com", "https://badexample.com", "http://a.example.com", "https://a.example.com:1"]
         {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Proxy, is_public};
+pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Origin, Proxy, is_public};
 pub use self::verify::{Algorithm, Encoding, PlainHmac, Scheme, Verification};
 use crate::text::named_enum;
 use crate::units::Rate;
@@ -199,7 +199,7 @@ pub struct Secret {
 pub enum SecretSource {
     Env(String),
     File(PathBuf),
-    /// A key in the embedder's own store.
+    /// A key in the embedder's own store, or else in the host's.
     Store(String),
 }
 

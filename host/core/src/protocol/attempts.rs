@@ -12,6 +12,8 @@ use crate::failure::keys_kept_changing;
 use crate::history;
 use crate::kv::Transaction;
 use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Command, Event};
+use crate::machine::{PluginVersion, Stale};
+use crate::metering::Cost;
 
 /// An attempt fails once it has lost this many conflicts, and has been losing them for longer than its timeout.
 const MAX_CONFLICTS: u32 = 20;
@@ -101,6 +103,15 @@ impl<R> Protocol<R> {
         self.advance(step)
     }
 
+    pub(super) fn take_plugin(&mut self, id: AttemptId, found: Option<PluginVersion>, step: &mut Step<'_, R>) -> Next {
+        // The answer to a look-up that was aborted may have crossed the abort.
+        let path = self.attempts.remove(&id).and_then(|attempt| Some(attempt.spec.plugin.as_ref()?.path.clone()));
+        match path.map(|path| self.machine.apply(id, Event::PluginFound { path, found }, step.now.env.now)) {
+            Some(Ok(())) => self.advance(step),
+            Some(Err(Stale)) | None => Next::Step,
+        }
+    }
+
     pub(super) fn finish_attempt(
         &mut self,
         id: AttemptId,
@@ -145,7 +156,12 @@ impl<R> Protocol<R> {
         if let Some(entry) = &mut result.attempt {
             entry.conflicts += attempt.conflict_count();
         }
+        let cost = result.attempt.as_ref().map(|entry| (entry.started_at, Cost::of(entry)));
+        let has_failed = result.result.is_err();
         let is_current = self.machine.apply(attempt.spec.id, Event::Finished(result), step.now.env.now).is_ok();
+        if is_current && let Some((started_at, cost)) = cost {
+            self.machine.charge(&attempt.spec, started_at, cost, has_failed);
+        }
         self.uncommitted.has_outputs |= is_current;
         is_current
     }

@@ -13,6 +13,7 @@ use super::request::{CacheEntry, CommitRequest};
 use crate::flow::rows::{BatchRequest, BatchResult};
 use crate::history::{ExactVisit, RunStatus};
 use crate::kv::Transaction;
+use crate::machine::PluginVersion;
 use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection, Requester};
 
 #[derive(Debug, Clone)]
@@ -20,6 +21,8 @@ pub enum Input<R> {
     AttemptFinished(AttemptId, Box<AttemptOutcome>),
     /// The answer to an [`Action::ReadBatch`].
     BatchRead(AttemptId, Box<BatchResult>),
+    /// Answers an attempt that only looks for a plug-in. `None` if the owner has none that fits.
+    PluginFound(AttemptId, Option<PluginVersion>),
     /// An attempt wants to write outside. It is released once that intent is on disk.
     Intent(AttemptId, OutsideWrite, R),
     /// An intended write never left the host.

@@ -204,6 +204,7 @@ impl<R> Protocol<R> {
                 self.machine.batch_was_read(id, *result);
                 self.advance(step)
             }
+            Input::PluginFound(id, found) => self.take_plugin(id, found, step),
             Input::Intent(id, write, waiter) => self.intend(id, write, waiter, step),
             Input::Withdrawal(id, write) => self.withdraw(id, write, step),
             Input::Flush(waiter) => {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use sha2::{Digest, Sha256};
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_sandbox::Interfaces;
 
@@ -14,6 +15,7 @@ use super::policy::Policy;
 use crate::error::{Error, Result};
 use crate::host::HostState;
 use crate::settings::{Mode, Settings};
+use crate::tenancy;
 
 /// Sets up a [`Host`].
 ///
@@ -113,7 +115,20 @@ impl HostBuilder {
     where
         F: Future<Output = Option<String>> + Send + 'static,
     {
-        self.settings.secrets = Some(Arc::new(move |tenant, key| find(tenant, key).boxed()));
+        self.settings.secrets = Some(Arc::new(move |tenant, key| find(tenant, key).map(Ok).boxed()));
+        self
+    }
+
+    /// The key under which [`crate::Tenant::set_secret`] encrypts: at least 32 random characters, and the same on every
+    /// host. To change it, give the new key first and then the old one, which is used only to decrypt.
+    pub fn secret_key(mut self, key: impl Into<String>) -> Self {
+        self.settings.secret_keys.push(key.into());
+        self
+    }
+
+    /// The bearer token for `/v1/tenants`. Its holder writes policies, and so can reach all that the host can.
+    pub fn host_token(mut self, token: &str) -> Self {
+        self.settings.host_token = Some(Sha256::digest(token).into());
         self
     }
 
@@ -200,15 +215,16 @@ impl HostBuilder {
         for interface in self.interfaces {
             interfaces.register(&interface.name, interface.embedded).map_err(Error::Setup)?;
         }
-        let host = HostState::open(self.settings, interfaces).await?;
+        let (host, stale_tenants) = HostState::open(self.settings, interfaces).await?;
         if host.env.settings.mode == Mode::ReadOnly {
             for name in host.env.store.tenants().await.map_err(Error::store)? {
                 host.set_tenant(&name, Policy::local().0).await?;
             }
         }
         for (name, policy) in self.tenants {
-            host.set_tenant(&name, policy.0).await?;
+            tenancy::configure(&host, &name, policy.0).await?;
         }
+        tenancy::follow_store(&host, stale_tenants).await?;
         Ok(Host(host))
     }
 }

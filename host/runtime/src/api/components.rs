@@ -115,6 +115,11 @@ fn component(ComponentRow { name, version, digest, size, at, .. }: ComponentRow)
     Component { name, version, digest, size: size as u64, uploaded_at: at }
 }
 
+/// For the audit log.
+pub(super) fn describe_upload(row: &ComponentRow) -> Option<String> {
+    Some(format!("version {}, {}", row.version, row.digest))
+}
+
 impl Tenant {
     /// Compiles a component and stores it as the newest under `name`. No deployed flow changes. `bytes` are `.wasm` or
     /// `.wat`: a component, or a core module that carries its WIT. None of its code runs.
@@ -122,13 +127,24 @@ impl Tenant {
     /// Or they are a script, whose top level runs now, without effects. For the text of one file, give `name` its
     /// extension: `prices.ts` is stored as `prices`. For several files, give a tar archive with the script first.
     pub async fn upload(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Result<Component> {
-        self.state.catalog.upload(name, bytes.into().into(), UploadKind::Plain).await.map(component)
+        self.upload_as(UploadKind::Plain, name, bytes.into()).await
     }
 
     /// As [`Tenant::upload`], for a component that one flow is about to be deployed with. `resume` with `upgrade`
     /// then gives it only to the runs of flows that pin it, and not to those of any flow that uses the same name.
     pub async fn upload_for_deploy(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Result<Component> {
-        self.state.catalog.upload(name, bytes.into().into(), UploadKind::ForDeploy).await.map(component)
+        self.upload_as(UploadKind::ForDeploy, name, bytes.into()).await
+    }
+
+    async fn upload_as(&self, kind: UploadKind, name: &str, bytes: Vec<u8>) -> Result<Component> {
+        let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+        let upload = self.state.catalog.upload(name, bytes.into(), kind);
+        self.auditor().record("upload", format!("components/{stem}"), upload, describe_upload).await.map(component)
+    }
+
+    /// The bytes of the component or plug-in with `digest`. Those of a script are a tar archive of its files.
+    pub async fn download(&self, digest: &str) -> Result<Vec<u8>> {
+        Ok(self.state.env.account.read(self.state.catalog.components.stored_bytes(digest)).await?.to_vec())
     }
 
     /// Every upload, by name and then newest first.
@@ -150,6 +166,6 @@ impl Tenant {
 
     /// Deletes every upload under `name`, unless a deployed flow pins one.
     pub async fn delete_component(&self, name: &str) -> Result<()> {
-        self.state.catalog.delete_component(name).await
+        self.audited("delete", format!("components/{name}"), self.state.catalog.delete_component(name)).await
     }
 }

@@ -34,8 +34,11 @@ impl Tenant {
     pub async fn delete_run(&self, id: &str) -> Result<()> {
         let run = parse_id(id)?;
         let status = stored::version(&self.state.env, run).await?.status;
-        let deleted = retention::delete(&self.state.env, &self.state.quotas, vec![(run, status)]).await?;
-        if deleted.is_empty() { Err(self.why_not_deleted(run).await) } else { Ok(()) }
+        let delete = async {
+            let deleted = retention::delete(&self.state.env, &self.state.quotas, vec![(run, status)]).await?;
+            if deleted.is_empty() { Err(self.why_not_deleted(run).await) } else { Ok(()) }
+        };
+        self.audited("delete", format!("runs/{id}"), delete).await
     }
 
     /// Deletes one page of the runs that `filter` matches, as [`Tenant::delete_run`] would. Without a status, it
@@ -45,19 +48,24 @@ impl Tenant {
         if filter.status.is_empty() {
             filter.status = RunStatus::ALL.iter().copied().filter(|status| status.has_ended()).collect();
         }
-        let page = self.runs(&filter).await?;
+        let page = self.uncounted_runs(&filter).await?;
         let ended = page.runs.iter().filter(|run| run.status.has_ended());
         let ended: Vec<_> = ended.map(|run| Ok((parse_id(&run.id)?, run.status))).collect::<Result<_>>()?;
         let mut ids: BTreeSet<RunId> = ended.iter().map(|(id, _)| *id).collect();
         if dry_run {
             // Those of this page that have unsettled writes are all on the first page of such runs.
             filter.unsettled = true;
-            for run in self.runs(&filter).await?.runs {
+            for run in self.uncounted_runs(&filter).await?.runs {
                 ids.remove(&parse_id(&run.id)?);
             }
-        } else {
-            let deleted = retention::delete(&self.state.env, &self.state.quotas, ended).await?;
-            ids = deleted.into_iter().collect();
+        } else if !ended.is_empty() {
+            let delete = retention::delete(&self.state.env, &self.state.quotas, ended);
+            ids = self
+                .auditor()
+                .record("delete", "runs".into(), delete, |ids| describe_deleted(ids))
+                .await?
+                .into_iter()
+                .collect();
         }
 
         let mut done = Deleted { cursor: page.cursor, ..Deleted::default() };
@@ -85,4 +93,10 @@ impl Tenant {
             "the run has unsettled writes; find out what happened, then use `resolve`".into()
         })
     }
+}
+
+/// The filter is left out of the audit log, since a label may be just what was to be erased.
+fn describe_deleted(ids: &[RunId]) -> Option<String> {
+    let (oldest, newest) = ids.iter().min().zip(ids.iter().max())?;
+    Some(format!("{} of the runs from {oldest} to {newest}", ids.len()))
 }

@@ -11,6 +11,7 @@ use super::policy::Policy;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::host::HostState;
+use crate::tenancy;
 use crate::tenant::TenantState;
 
 /// Runs flows for its tenants. Clones share one host.
@@ -37,15 +38,16 @@ impl Host {
     /// Adds a tenant, or changes its policy. The new policy applies to every attempt that starts from now on,
     /// and a token that it lacks stops working before this waits for anything.
     pub async fn set_tenant(&self, name: &str, policy: Policy) -> Result<Tenant> {
-        Ok(self.handle(self.0.set_tenant(name, policy.0).await?))
+        Ok(self.handle(tenancy::configure(&self.0, name, policy.0).await?))
     }
 
     /// Stops a tenant's runs as [`Host::shutdown`] does. Its data stays, and its runs go on if it is added again.
     pub async fn remove_tenant(&self, name: &str) -> Result<()> {
-        self.0.remove_tenant(name).await
+        tenancy::unconfigure(&self.0, name).await
     }
 
-    /// The tenant whose policy lists `token`, acting under the token's name, and the token's role.
+    /// The tenant whose policy lists `token`, acting under the token's name, and the token's role. [`Host::identify`]
+    /// knows stored tokens too.
     pub fn authenticate(&self, token: &str) -> Option<(Tenant, Role)> {
         let hash: [u8; 32] = Sha256::digest(token).into();
         let credentials = self.0.credentials.read();

@@ -1,21 +1,30 @@
 //! The library's public types. They are handles on the parts, and hold no state of their own.
 
 pub(crate) mod attention;
+pub(crate) mod audit;
 pub(crate) mod blobs;
 pub(crate) mod builder;
+pub(crate) mod cancel;
 pub(crate) mod components;
 pub(crate) mod delete;
 pub(crate) mod flows;
 pub(crate) mod hook;
 pub(crate) mod host;
 pub(crate) mod interface;
+pub(crate) mod keys;
 pub(crate) mod links;
 pub(crate) mod list;
 pub(crate) mod operations;
 mod payload;
+pub(crate) mod plugins;
 pub(crate) mod policy;
 pub(crate) mod resume;
 pub(crate) mod runs;
+pub(crate) mod secrets;
 pub mod serving;
 pub(crate) mod start;
 pub(crate) mod tenant;
+pub(crate) mod tenants;
+pub(crate) mod tokens;
+pub(crate) mod trials;
+pub(crate) mod usage;

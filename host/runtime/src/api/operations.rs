@@ -43,6 +43,11 @@ impl Tenant {
         self.operate(id, Operation::Resolve { verdict, step }).await
     }
 
+    /// Takes a failed run off [`Tenant::attention`], and out of [`Tenant::resume_all`]. It stays failed, and can still be resumed.
+    pub async fn dismiss(&self, id: &str) -> Result<()> {
+        self.operate(id, Operation::Dismiss).await
+    }
+
     /// Delivers a signal. One that comes early waits for its step.
     pub async fn signal(&self, id: &str, name: &str, payload: Value) -> Result<()> {
         self.send_signal(id, name, payload.into(), None).await
@@ -95,11 +100,12 @@ impl Tenant {
         let runs = &self.state.runs;
         let run = original.view(Vec::new());
         let flow = self.state.catalog.flows.newest(&run.flow).await?;
-        let start = Start { origin: Some(run.id.clone()), ..Start::default() };
+        let start = Start { origin: Some(run.id.clone()), labels: run.labels.clone(), ..Start::default() };
         let context = runs.clone();
         let size = run.input.size();
         let admit = move || Ok::<_, Error>((start::admit(&context, &flow, run.input, &start)?, flow, start));
-        let (input, flow, start) = runs.env.account.cpu.run_on(size, admit).await??;
+        let (input, flow, mut start) = runs.env.account.cpu.run_on(size, admit).await??;
+        start::prepare(runs, &flow, &input, &mut start).await?;
         runs.quotas.refresh_if_old().await;
         runs.quotas.admit_start()?;
         let (_, machine) = runs.new_run(&flow, input, start);

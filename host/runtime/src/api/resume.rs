@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::runs::stored::{self, parse_id};
 
 /// Enough for their commits to share an fsync.
-const RESUMED_AT_ONCE: usize = 32;
+pub(super) const OPERATED_AT_ONCE: usize = 32;
 
 /// What [`Tenant::resume_all`] did with one page of runs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -57,17 +57,17 @@ impl Tenant {
         self.resume_one(id, ResumeRequest { upgrade, dry_run: true, in_bulk: false }).await
     }
 
-    /// Resumes one page of the parked and failed runs that `filter` matches, but none that has been rerun. A dry run
-    /// only says what it would do.
+    /// Resumes one page of the parked and failed runs that `filter` matches, but none that has been rerun or dismissed.
+    /// A dry run only says what it would do.
     pub async fn resume_all(&self, filter: &RunFilter, upgrade: bool, dry_run: bool) -> Result<Resumed> {
         let mut filter = filter.clone();
         if filter.status.is_empty() {
             filter.status = vec![RunStatus::Parked, RunStatus::Failed];
         }
-        let page = self.runs(&filter).await?;
+        let page = self.uncounted_runs(&filter).await?;
         let request = ResumeRequest { upgrade, dry_run, in_bulk: true };
         let resumes: Vec<_> = page.runs.iter().map(|run| self.resume_one(&run.id, request)).collect();
-        let results: Vec<_> = stream::iter(resumes).buffered(RESUMED_AT_ONCE).collect().await;
+        let results: Vec<_> = stream::iter(resumes).buffered(OPERATED_AT_ONCE).collect().await;
 
         let mut done = Resumed { cursor: page.cursor, ..Resumed::default() };
         for (run, result) in page.runs.into_iter().zip(results) {

@@ -30,6 +30,19 @@ impl Serving<'_> {
     /// A body up to this size needs no reservation.
     pub const SMALL_BODY: u64 = SMALL;
 
+    /// The most that a stored secret may have.
+    pub const MAX_SECRET_BYTES: u64 = super::secrets::MAX_SECRET_BYTES as u64;
+
+    /// Hears when one of the tenant's tokens may have been revoked.
+    pub fn watch_tokens(self) -> tokio::sync::watch::Receiver<()> {
+        self.0.state.env.tokens_changed.subscribe()
+    }
+
+    /// Waits a while for room for an answer of `bytes`.
+    pub async fn reserve_answer(self, bytes: u64) -> Result<Reservation> {
+        self.reserve_in(Lane::Answers, bytes).await
+    }
+
     /// As [`Tenant::run`].
     pub async fn run(self, id: &str) -> Result<Answer<ExactRun>> {
         stored::masked_run(&self.0.state.env, parse_id(id)?).await
@@ -83,7 +96,7 @@ impl Serving<'_> {
     pub async fn runs(self, filter: &RunFilter) -> Result<Answer<RunPage>> {
         let env = &self.0.state.env;
         let page = self.0.runs(filter).await?;
-        let size = size_of_errors(&page);
+        let size = size_of_errors_and_labels(&page);
         if size <= SMALL {
             return Ok(Answer::small(page));
         }
@@ -125,7 +138,10 @@ impl Serving<'_> {
 }
 
 /// Nothing else can make a page large.
-fn size_of_errors(page: &RunPage) -> u64 {
+fn size_of_errors_and_labels(page: &RunPage) -> u64 {
+    let labels: usize =
+        page.runs.iter().flat_map(|run| &run.labels).map(|(name, value)| name.len() + value.len()).sum();
     let errors = page.runs.iter().filter_map(|run| run.error.as_ref());
-    errors.map(|error| (error.message.len() + error.detail.as_ref().map_or(0, String::len)) as u64).sum()
+    errors.map(|error| (error.message.len() + error.detail.as_ref().map_or(0, String::len)) as u64).sum::<u64>()
+        + labels as u64
 }

@@ -29,6 +29,7 @@ pub struct StartOptions {
     key: Option<String>,
     trace: TraceContext,
     rehearse: BTreeMap<String, FailureClass>,
+    labels: BTreeMap<String, String>,
 }
 
 impl StartOptions {
@@ -58,9 +59,15 @@ impl StartOptions {
         self
     }
 
+    /// A label by which the run can be found, in place of any that the flow gives under that name. A value has up to 256 bytes.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(name.into(), value.into());
+        self
+    }
+
     fn into_start(self) -> Start {
-        let Self { key, trace, rehearse } = self;
-        Start { key, trace, rehearse, ..Start::default() }
+        let Self { key, trace, rehearse, labels } = self;
+        Start { key, trace, rehearse, labels, ..Start::default() }
     }
 }
 

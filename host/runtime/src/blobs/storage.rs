@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use stepbox_core::blob::{BLOB_DAMAGED, BLOB_MISSING, show_digest};
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Digest;
@@ -12,8 +11,6 @@ use crate::env::TenantEnv;
 use crate::error::Error;
 use crate::limits::quotas::Quotas;
 use crate::retry::Outages;
-
-const DELETED_AT_ONCE: usize = 8;
 
 /// One tenant's blobs, as one kind of caller uses them.
 #[derive(Clone)]
@@ -84,17 +81,10 @@ impl Blobs {
 
     /// Deletes the blobs that have been discarded, and gives their room back.
     pub(crate) async fn delete_discarded(&self) -> stepbox_store::Result<()> {
-        let (store, tenant) = (self.env.store(), &*self.env.name);
-        loop {
-            let copies = store.discarded_blobs(tenant).await?;
-            if copies.is_empty() {
-                return Ok(());
-            }
-            let delete = |copy| self.objects().delete(tenant, copy);
-            stream::iter(copies.clone()).map(Ok).try_for_each_concurrent(DELETED_AT_ONCE, delete).await?;
-            store.forget_blobs(tenant, &copies).await?;
+        while self.env.host.delete_some_discarded_blobs(&self.env.name).await? {
             self.quotas.refresh().await;
         }
+        Ok(())
     }
 
     /// Also discards what crashes have left, and what has had its time.

@@ -15,8 +15,8 @@ use crate::cache::LoadingCache;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 
-/// Signatures that are kept in memory.
-const MAX_SIGNATURES: u64 = 1000;
+/// How much of their descriptions the signatures that are kept in memory may have.
+const SIGNATURE_BYTES: u64 = 32 << 20;
 
 /// An upload that may be stored.
 pub(super) struct CheckedUpload {
@@ -40,14 +40,14 @@ pub(crate) struct Components {
     env: Arc<TenantEnv>,
     code: Arc<CodeCache>,
     artifacts: Artifacts,
-    /// By digest.
-    signatures: LoadingCache<String, Arc<Signature>>,
+    /// By digest, with the sizes of their descriptions.
+    signatures: LoadingCache<String, (Arc<Signature>, usize)>,
 }
 
 impl Components {
     pub(crate) fn new(env: Arc<TenantEnv>, code: Arc<CodeCache>) -> Self {
         let artifacts = Artifacts::new(env.settings().artifacts_of(&env.name), &code.sandbox);
-        Self { env, code, artifacts, signatures: LoadingCache::of_entries(MAX_SIGNATURES) }
+        Self { env, code, artifacts, signatures: LoadingCache::weighted(SIGNATURE_BYTES, |(_, size)| *size as u64) }
     }
 
     /// Every upload, by name and then newest first.
@@ -62,7 +62,8 @@ impl Components {
 
     /// As [`Self::versions_of`], but there is at least one.
     pub(crate) async fn uploads(&self, name: &str) -> Result<Vec<ComponentRow>> {
-        let uploads = self.versions_of(name).await?;
+        // Plug-ins are stored under what is no name.
+        let uploads = if is_name(name) { self.versions_of(name).await? } else { Vec::new() };
         if uploads.is_empty() {
             return Err(Error::NotFound(format!("no component {} has been uploaded", quote(name))));
         }
@@ -150,6 +151,9 @@ impl Components {
     }
 
     pub(crate) async fn signature(&self, digest: &str) -> Result<Arc<Signature>> {
+        if let Some((signature, _)) = self.signatures.get(digest) {
+            return Ok(signature);
+        }
         let load = async {
             let stored = self.env.store().signature(&self.env.name, digest).await.map_err(Error::store)?;
             let description = match stored {
@@ -160,9 +164,10 @@ impl Components {
                     description
                 }
             };
-            self.signature_from(digest.into(), description.into()).await
+            let size = description.len();
+            Ok((self.signature_from(digest.into(), description.into()).await?, size))
         };
-        self.signatures.get_or_load(digest.into(), load).await
+        Ok(Box::pin(self.signatures.get_or_load(digest.into(), load)).await?.0)
     }
 
     /// A stored component, ready to run.
@@ -197,7 +202,7 @@ impl Components {
         let artifact = if let Source::Upload(bytes) = source {
             compiler.compile(&self.env, Kind::Component { size: bytes.len() as u64 }, async { Ok(bytes) }).await?
         } else {
-            let size = self.all().await?.iter().find(|row| row.digest == *digest).map_or(0, |row| row.size as u64);
+            let size = self.size_of(digest).await?.unwrap_or(0);
             compiler.compile(&self.env, Kind::Component { size }, self.stored_bytes(digest)).await?
         };
         self.store_artifact(digest, artifact).await?;
@@ -223,7 +228,7 @@ impl Components {
     /// For a component that has just been stored.
     pub(super) async fn remember(&self, signature: Arc<Signature>, description: &str) {
         self.store_description(&signature.digest, description).await;
-        self.signatures.insert(signature.digest.clone(), signature);
+        self.signatures.insert(signature.digest.clone(), (signature, description.len()));
     }
 
     async fn store_description(&self, digest: &str, description: &str) {
@@ -232,8 +237,15 @@ impl Components {
         }
     }
 
-    /// Drops all that is cached of a component that has been deleted.
-    pub(super) fn forget(&self, digest: &str) {
+    async fn size_of(&self, digest: &str) -> Result<Option<u64>> {
+        self.env.store().component_size(&self.env.name, digest).await.map_err(Error::store)
+    }
+
+    /// Drops all that is cached of an upload that was deleted or refused, unless another has the same code.
+    pub(super) async fn forget(&self, digest: &str) {
+        if !matches!(self.size_of(digest).await, Ok(None)) {
+            return;
+        }
         self.signatures.forget(digest);
         self.code.forget(self.env.id, digest);
         self.remove_artifact(digest);
@@ -243,7 +255,7 @@ impl Components {
         self.signatures.clear();
     }
 
-    async fn stored_bytes(&self, digest: &str) -> Result<Arc<[u8]>> {
+    pub(crate) async fn stored_bytes(&self, digest: &str) -> Result<Arc<[u8]>> {
         let Some(bytes) = self.env.store().component_bytes(&self.env.name, digest).await.map_err(Error::store)? else {
             return Err(Error::NotFound(format!("no component with the digest {} has been uploaded", quote(digest))));
         };

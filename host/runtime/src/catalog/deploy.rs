@@ -14,6 +14,7 @@ use stepbox_store::{ComponentRow, Filter};
 use super::code::CodeCache;
 use super::components::{CheckedUpload, Components, Source};
 use super::flows::{Flows, LoadedFlow, Pins, no_flow};
+use super::plugins::{PluginId, Plugins};
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 use crate::limits::quotas::Quotas;
@@ -40,6 +41,7 @@ pub(crate) struct Catalog {
     quotas: Arc<Quotas>,
     pub components: Arc<Components>,
     pub flows: Arc<Flows>,
+    pub plugins: Plugins,
     /// One change at a time.
     changing: tokio::sync::Mutex<()>,
 }
@@ -48,12 +50,54 @@ impl Catalog {
     pub(crate) fn new(env: Arc<TenantEnv>, quotas: Arc<Quotas>, code: Arc<CodeCache>) -> Self {
         let components = Arc::new(Components::new(env.clone(), code));
         let flows = Arc::new(Flows::new(env.clone(), components.clone()));
-        Self { env, quotas, components, flows, changing: Default::default() }
+        let plugins = Plugins::new(env.clone(), components.clone(), flows.clone());
+        Self { env, quotas, components, flows, plugins, changing: Default::default() }
     }
 
     /// Compiles a component, and makes it the newest under `name` unless it already is.
     pub(crate) async fn upload(&self, name: &str, bytes: Arc<[u8]>, kind: UploadKind) -> Result<ComponentRow> {
-        let checked = self.components.check_upload(name, bytes).await?;
+        self.store_upload(self.components.check_upload(name, bytes).await?, kind).await
+    }
+
+    /// `extension` is that of a script, if `bytes` are its text.
+    pub(crate) async fn upload_plugin(
+        &self,
+        id: &PluginId,
+        extension: Option<&str>,
+        bytes: Arc<[u8]>,
+    ) -> Result<ComponentRow> {
+        let contracts = self.plugins.contracts(&id.name).await?;
+        self.plugins.check_room(id).await?;
+        let file = extension.map_or(id.name.clone(), |extension| format!("{}.{extension}", id.name));
+        let checked = self.components.check_upload(&file, bytes).await?;
+        self.plugins.check_fit(contracts, checked.signature.clone()).await?;
+        let upload = self.store_upload(CheckedUpload { name: id.component(), ..checked }, UploadKind::Plain).await;
+        self.after_new_version(id).await;
+        upload
+    }
+
+    /// Makes an earlier version the newest again.
+    pub(crate) async fn roll_back_plugin(&self, id: &PluginId, version: u32) -> Result<ComponentRow> {
+        let earlier = self.plugins.version(id, Some(version)).await?;
+        let signature = self.components.signature(&earlier.digest).await?;
+        self.plugins.check_fit(self.plugins.contracts(&id.name).await?, signature).await?;
+        self.plugins.check_room(id).await?;
+        let bytes = self.components.stored_bytes(&earlier.digest).await?;
+        let row = ComponentRow { at: self.env.clock().now(), ..earlier };
+        let restored = self.env.store().add_component(&self.env.name, &row, &bytes).await;
+        self.after_new_version(id).await;
+        restored.map_err(Error::store)
+    }
+
+    async fn after_new_version(&self, id: &PluginId) {
+        self.plugins.forget(&id.path());
+        if let Err(error) = self.plugins.remove_old_versions(id).await {
+            tracing::debug!(tenant = &*self.env.name, %error, "a plug-in's old versions stay until its next upload");
+        }
+        self.quotas.refresh().await;
+    }
+
+    async fn store_upload(&self, checked: CheckedUpload, kind: UploadKind) -> Result<ComponentRow> {
         let CheckedUpload { name, bytes, signature, description, loaded } = checked;
         let name = name.as_str();
         // A few bytes of script can leave a large snapshot in each host's cache.
@@ -93,21 +137,10 @@ impl Catalog {
     pub(crate) async fn delete_component(&self, name: &str) -> Result<()> {
         let _changing = self.changing.lock().await;
         let uploads = self.components.uploads(name).await?;
-        let all = self.components.all().await?;
-        let has_other_name = |digest: &str| all.iter().any(|other| other.name != name && other.digest == digest);
-        let removed: Vec<_> =
-            uploads.iter().map(|upload| &upload.digest).filter(|digest| !has_other_name(digest)).collect();
-        for flow in self.flows.all().await? {
-            // By name too, since `resume --upgrade` may have moved a run to a later upload.
-            if flow.components.iter().any(|(used, digest)| used == name || removed.contains(&digest)) {
-                let message = format!("version {} of flow `{}` pins component `{name}`", flow.version, flow.name);
-                return Err(Error::Conflict(message));
-            }
-        }
         self.env.store().remove_component(&self.env.name, name).await.map_err(Error::store)?;
         self.quotas.refresh().await;
-        for digest in removed {
-            self.components.forget(digest);
+        for upload in uploads {
+            self.components.forget(&upload.digest).await;
         }
         Ok(())
     }
@@ -123,6 +156,8 @@ impl Catalog {
         let context = self.pin_parts(outline, &mut pins).await?;
         let (flow, warnings) = self.flows.check(source.clone(), context, Some(self.env.policy())).await?;
 
+        self.plugins.check_deploy(&flow).await?;
+        pins.plugins = flow.contracts.iter().map(|contract| contract.plugin.name.clone()).collect();
         let store = self.env.store();
         let pins = serde_json::to_string(&pins).map_err(Error::unreadable)?;
         let newest = store.flow(&self.env.name, &flow.name, None).await.map_err(Error::store)?;
@@ -136,6 +171,14 @@ impl Catalog {
             self.quotas.refresh().await;
         }
         Ok((self.flows.newest(&flow.name).await?, warnings))
+    }
+
+    /// Deploys an earlier version's text again, with its pins.
+    pub(crate) async fn roll_back(&self, name: &str, version: u32) -> Result<(Arc<LoadedFlow>, Vec<Diagnostic>)> {
+        let (earlier, text) = self.flows.stored(name, Some(version)).await?;
+        let components = earlier.components.into_iter().map(|(name, digest)| Pin::Component(name, digest));
+        let children = earlier.flows.into_iter().map(|(name, (flow, version))| Pin::Flow(name, flow, version));
+        self.deploy(&text, &components.chain(children).collect::<Vec<_>>()).await
     }
 
     async fn outline(&self, source: Arc<str>) -> Result<Outline> {
@@ -177,13 +220,8 @@ impl Catalog {
 
     pub(crate) async fn delete_flow(&self, name: &str) -> Result<()> {
         let _changing = self.changing.lock().await;
-        let all = self.flows.all().await?;
-        if !all.iter().any(|flow| flow.name == name) {
+        if self.flows.newest_version(name).await?.is_none() {
             return Err(no_flow(name, None));
-        }
-        if let Some(parent) = all.iter().find(|flow| flow.flows.values().any(|(child, _)| child == name)) {
-            let message = format!("version {} of flow `{}` pins flow `{name}`", parent.version, parent.name);
-            return Err(Error::Conflict(message));
         }
         let statuses = RunStatus::ALL.iter().copied().filter(|status| !status.has_ended()).collect();
         let unfinished = Filter { statuses, flow: Some(name.into()), limit: 1, ..Filter::default() };
@@ -192,6 +230,7 @@ impl Catalog {
         }
         self.env.store().remove_flow(&self.env.name, name).await.map_err(Error::store)?;
         self.flows.forget(name);
+        self.flows.set_paused(name, false).await?;
         self.quotas.refresh().await;
         Ok(())
     }

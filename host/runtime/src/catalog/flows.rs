@@ -15,12 +15,14 @@ use stepbox_core::machine::Machine;
 use stepbox_core::policy::Policy;
 use stepbox_core::text::quote;
 use stepbox_store::FlowRow;
+use stepbox_store::Registry;
 use tokio::sync::Notify;
 
 use super::components::Components;
 use crate::cache::LoadingCache;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
+use crate::registry;
 
 /// Versions that are kept in memory.
 const MAX_LOADED: u64 = 1000;
@@ -42,12 +44,15 @@ pub struct FlowVersion {
     /// The name and version that each of its child flows is pinned to.
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub flows: BTreeMap<String, (String, u32)>,
+    /// The names of its plug-ins, and of its children's.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub plugins: BTreeSet<String>,
 }
 
 impl FlowVersion {
     fn of(row: FlowRow) -> Result<Self> {
-        let Pins { components, flows } = serde_json::from_str(&row.pins).map_err(Error::unreadable)?;
-        Ok(Self { name: row.name, version: row.version, deployed_at: row.at, components, flows })
+        let Pins { components, flows, plugins } = serde_json::from_str(&row.pins).map_err(Error::unreadable)?;
+        Ok(Self { name: row.name, version: row.version, deployed_at: row.at, components, flows, plugins })
     }
 }
 
@@ -56,6 +61,8 @@ impl FlowVersion {
 pub(super) struct Pins {
     pub components: BTreeMap<String, String>,
     pub flows: BTreeMap<String, (String, u32)>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub plugins: BTreeSet<String>,
 }
 
 /// By `FLOW/COMPONENT`, the digest that `resume --upgrade` put in place of the pinned one. Runs of store format 1
@@ -96,7 +103,9 @@ pub(crate) struct Flows {
     /// By name.
     newest: LoadingCache<String, Arc<LoadedFlow>>,
     versions: LoadingCache<VersionKey, Arc<LoadedFlow>>,
-    /// Notified when a flow has been deployed or deleted.
+    /// By name.
+    paused: LoadingCache<String, bool>,
+    /// Notified when a flow has been deployed, deleted, paused or unpaused.
     pub changed: Notify,
     changes: Mutex<Changes>,
 }
@@ -111,7 +120,8 @@ impl Flows {
     pub(crate) fn new(env: Arc<TenantEnv>, components: Arc<Components>) -> Self {
         let newest = LoadingCache::of_entries(MAX_LOADED);
         let versions = LoadingCache::of_entries(MAX_LOADED);
-        Self { env, components, newest, versions, changes: Mutex::new(Changes::Any), changed: Notify::new() }
+        let paused = LoadingCache::of_entries(MAX_LOADED);
+        Self { env, components, newest, versions, paused, changes: Mutex::new(Changes::Any), changed: Notify::new() }
     }
 
     /// Every deployed version, by name and then newest first.
@@ -178,6 +188,35 @@ impl Flows {
     pub(crate) fn forget(&self, name: &str) {
         self.versions.forget_where(|key| key.name == name);
         self.newest.forget(name);
+        self.note_change(name);
+    }
+
+    pub(crate) async fn is_paused(&self, name: &str) -> Result<bool> {
+        match self.paused.get(name) {
+            Some(is_paused) => Ok(is_paused),
+            None => Box::pin(self.paused.get_or_load(name.into(), self.is_paused_in_store(name))).await,
+        }
+    }
+
+    /// As [`Self::is_paused`], without waiting to hear from other hosts.
+    pub(crate) async fn is_paused_in_store(&self, name: &str) -> Result<bool> {
+        Ok(self.env.store().registered(&self.env.name, Registry::Pauses, name).await.map_err(Error::store)?.is_some())
+    }
+
+    pub(crate) async fn set_paused(&self, name: &str, is_paused: bool) -> Result<()> {
+        let set =
+            registry::set(self.env.store(), &self.env.name, Registry::Pauses, name, is_paused.then_some("")).await;
+        self.forget_pause(name);
+        set.map(drop)
+    }
+
+    pub(crate) fn forget_pause(&self, name: &str) {
+        self.paused.forget(name);
+        self.env.pauses_changed.notify_one();
+        self.note_change(name);
+    }
+
+    fn note_change(&self, name: &str) {
         if let Changes::Named(names) = &mut *self.changes.lock() {
             names.insert(name.into());
         }
@@ -187,6 +226,7 @@ impl Flows {
     pub(crate) fn forget_all(&self) {
         self.versions.clear();
         self.newest.clear();
+        self.paused.clear();
         *self.changes.lock() = Changes::Any;
         self.changed.notify_one();
     }
@@ -248,14 +288,14 @@ impl Flows {
         Ok(Arc::new(LoadedFlow { flow, version, children, warnings }))
     }
 
-    async fn stored(&self, name: &str, version: Option<u32>) -> Result<(FlowVersion, String)> {
+    pub(super) async fn stored(&self, name: &str, version: Option<u32>) -> Result<(FlowVersion, String)> {
         let stored = self.env.store().flow(&self.env.name, name, version).await.map_err(Error::store)?;
         let (row, source) = stored.ok_or_else(|| no_flow(name, version))?;
         Ok((FlowVersion::of(row)?, source))
     }
 }
 
-pub(super) fn no_flow(name: &str, version: Option<u32>) -> Error {
+pub(crate) fn no_flow(name: &str, version: Option<u32>) -> Error {
     let version = version.map(|version| format!("version {version} of ")).unwrap_or_default();
     Error::NotFound(format!("{version}flow {} is not deployed", quote(name)))
 }

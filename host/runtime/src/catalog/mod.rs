@@ -6,4 +6,5 @@ pub(crate) mod components;
 pub(crate) mod deploy;
 mod engines;
 pub(crate) mod flows;
+pub(crate) mod plugins;
 pub(crate) mod upgrade;

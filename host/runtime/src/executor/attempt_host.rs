@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use stepbox_core::effect::Isolation;
 use stepbox_core::failure::Failure;
+use stepbox_core::kv::owner_prefix;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
 use stepbox_core::machine::AttemptSpec;
 use stepbox_core::protocol::{AttemptStart, OutsideWrite, intent_holds};
@@ -38,10 +39,19 @@ impl AttemptParts {
     }
 }
 
+pub(crate) fn without_prefix(mut keys: Vec<String>, prefix: &str) -> Vec<String> {
+    for key in &mut keys {
+        key.drain(..prefix.len());
+    }
+    keys
+}
+
 pub(super) struct RunningAttempt {
     parts: Arc<AttemptParts>,
     pub spec: Arc<AttemptSpec>,
     pub run: RunLink,
+    /// What goes before its keys, if it calls a plug-in.
+    pub key_prefix: Option<String>,
     has_unflushed_writes: AtomicBool,
     has_unflushed_outputs: AtomicBool,
     has_written: AtomicBool,
@@ -74,6 +84,8 @@ impl From<Aborted> for Failure {
 impl AttemptHost for RunningAttempt {
     async fn get(&self, key: &str) -> Result<Option<Bytes>, Failure> {
         self.flush_if(&self.has_unflushed_writes).await?;
+        let prefixed = self.key_prefix.as_ref().map(|prefix| format!("{prefix}{key}"));
+        let key = prefixed.as_deref().unwrap_or(key);
         // A queued write may yet fail, so only an attempt whose reads are checked in its commit may see one.
         if self.spec.callee.isolation() == Isolation::Serializable
             && let Some(queued) = self.parts.keys.queued(key)
@@ -87,7 +99,9 @@ impl AttemptHost for RunningAttempt {
     async fn keys(&self, scan: &Scan) -> Result<Vec<String>, Failure> {
         self.flush_if(&self.has_unflushed_writes).await?;
         let env = &self.parts.env;
-        self.read_store(|| env.store().keys(&env.name, scan)).await
+        let prefix = self.key_prefix.as_deref().unwrap_or_default();
+        let scan = scan.within(prefix);
+        Ok(without_prefix(self.read_store(|| env.store().keys(&env.name, &scan)).await?, prefix))
     }
 
     fn has_room(&self) -> bool {
@@ -131,10 +145,11 @@ impl AttemptHost for RunningAttempt {
 }
 
 impl RunningAttempt {
-    pub(super) fn new(parts: Arc<AttemptParts>, start: &AttemptStart, run: RunLink) -> Self {
+    pub(super) fn new(parts: Arc<AttemptParts>, start: &AttemptStart, spec: Arc<AttemptSpec>, run: RunLink) -> Self {
         Self {
             parts,
-            spec: start.spec.clone(),
+            key_prefix: spec.plugin.as_ref().map(|call| owner_prefix(&call.path)),
+            spec,
             run,
             has_unflushed_writes: start.has_unflushed_writes.into(),
             has_unflushed_outputs: start.has_unflushed_outputs.into(),

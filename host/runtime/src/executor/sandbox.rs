@@ -19,20 +19,24 @@ use stepbox_core::kv::Transaction;
 use stepbox_core::machine::{AttemptResult, AttemptSpec, Storage};
 use stepbox_core::policy::Policy;
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, CacheEntry};
+use stepbox_core::types::Type;
 use stepbox_core::units::after;
 use stepbox_sandbox::{AttemptContext, AttemptHost, LinkedComponent, Outcome};
 
 pub(crate) use super::attempt_host::AttemptParts;
 use super::attempt_host::RunningAttempt;
 use super::contract::{Executor, FinishedAttempt, RunLink};
+use super::plugins;
 use crate::account::SMALL;
 use crate::account::fair::FairSemaphore;
+use crate::account::fair::Permit;
 use crate::account::memory::{Lane, Reservation};
 use crate::catalog::code::CodeCache;
 use crate::catalog::deploy::Catalog;
 use crate::error::Error;
 use crate::kv::ConflictLock;
 use crate::limits::gates::Gates;
+use crate::limits::owners::OwnerSlots;
 use crate::metrics::Counters;
 use crate::retry::Backoff;
 
@@ -48,6 +52,7 @@ pub(crate) struct SandboxExecutor {
     /// The host's instances, which all tenants share.
     pub slots: FairSemaphore,
     pub gates: Gates,
+    pub owner_slots: OwnerSlots,
     pub counters: Counters,
 }
 
@@ -60,9 +65,8 @@ struct Target<'a> {
 impl Executor for SandboxExecutor {
     fn execute(self: Arc<Self>, start: AttemptStart, run: RunLink) -> BoxFuture<'static, FinishedAttempt> {
         async move {
-            let attempt = Arc::new(RunningAttempt::new(self.parts.clone(), &start, run));
             let classified = async {
-                let mut finished = self.attempt(&attempt, &start).await.unwrap_or_else(|failure| self.failed(failure));
+                let mut finished = self.attempt(&start, run).await.unwrap_or_else(|failure| self.failed(failure));
                 self.classify(&start.spec, &mut finished.outcome.result);
                 finished
             };
@@ -81,15 +85,20 @@ impl Executor for SandboxExecutor {
 
 impl SandboxExecutor {
     /// An error is the failure of an attempt that no sandbox saw to its end.
-    async fn attempt(&self, attempt: &Arc<RunningAttempt>, start: &AttemptStart) -> Result<FinishedAttempt, Failure> {
+    async fn attempt(&self, start: &AttemptStart, run: RunLink) -> Result<FinishedAttempt, Failure> {
         let env = &self.parts.env;
-        let spec = &*start.spec;
+        let spec = match start.spec.plugin {
+            Some(_) => Arc::new(Box::pin(plugins::bind(&self.parts, &self.catalog, &start.spec)).await?),
+            None => start.spec.clone(),
+        };
+        let attempt = &Arc::new(RunningAttempt::new(self.parts.clone(), start, spec, run));
+        let spec = &*attempt.spec;
         let policy = env.policy();
         self.check_policy(spec, &policy)?;
 
         self.parts.before_handling(spec.args.size()).await;
         let export = spec.callee.export();
-        let cache_key = spec.cache.and_then(|_| cache_key(spec));
+        let cache_key = spec.cache.and_then(|_| cache_key(spec, start.spec.callee.output()));
         if let Some(key) = cache_key
             && let Some(hit) = self.cached(key).await
         {
@@ -101,17 +110,23 @@ impl SandboxExecutor {
         };
 
         let rules = export.and_then(|export| Some((export, policy.components.get(&export.component)?)));
-        let gate = rules.map(|(export, rules)| (self.gates.of(&export.component), export, rules));
+        let owners = spec.plugin.as_ref().filter(|call| call.own().is_some());
+        let gate_of = |export: &Export| self.gates.of(owners.map_or(&export.component, |call| &call.path));
+        let gate = rules.map(|(export, rules)| (gate_of(export), export, rules));
         let _gate_permit = match &gate {
             Some((gate, export, rules)) => Some(gate.enter(env.id, export, rules, env.clock()).await?),
             None => None,
         };
+        let _share = self.owner_share(spec, &policy).await;
         let conflict_lock = self.claim_keys(start).await;
         let weight = target.as_ref().map_or(1, |target| target.linked.weight());
         let slot = self.slots.acquire(env.id, weight, policy.limits.concurrency).await;
         // Only now, since there may be no room left by the time that a slot comes free.
         let mut memory = self.reserve_memory(spec).await;
         let (entry, mut outcome) = self.call_until_it_counts(attempt, target.as_ref()).await?;
+        if spec.plugin.is_some() && spec.callee.output() != start.spec.callee.output() {
+            plugins::conform_output(&self.parts, &mut outcome, start.spec.callee.output()).await;
+        }
         let outcome_weight = outcome.result.as_ref().map_or(0, Json::weight) + outcome.kv.size() as u64;
         let is_large = outcome_weight > SMALL;
         if is_large {
@@ -142,7 +157,14 @@ impl SandboxExecutor {
         Ok(FinishedAttempt { outcome, conflict_lock, memory })
     }
 
-    async fn reserve_memory(&self, spec: &AttemptSpec) -> Reservation {
+    /// Waits for the turn of a plug-in's owner, if it is an owner's code that runs.
+    pub(super) async fn owner_share(&self, spec: &AttemptSpec, policy: &Policy) -> Option<Permit> {
+        let call = spec.plugin.as_ref().filter(|call| call.own().is_some())?;
+        let limit = policy.components.get(spec.callee.component()?).and_then(|rules| rules.concurrency);
+        Some(self.owner_slots.acquire(&call.owner, limit, policy.limits.concurrency).await)
+    }
+
+    pub(super) async fn reserve_memory(&self, spec: &AttemptSpec) -> Reservation {
         let memory = &self.parts.env.account.memory;
         if spec.args.size() <= SMALL && memory.has_room() {
             return memory.charge(Some(Lane::Attempts), 0);
@@ -169,6 +191,9 @@ impl SandboxExecutor {
             let began = clock.instant();
             let mut outcome = self.call(attempt, target).await?;
 
+            if let Some(prefix) = &attempt.key_prefix {
+                outcome.kv = outcome.kv.within(prefix);
+            }
             if let Some(fault) = attempt.blob_fault() {
                 outcome.result = Err(fault.clone());
                 outcome.cut_short = true;
@@ -215,7 +240,7 @@ impl SandboxExecutor {
         })
     }
 
-    fn check_policy(&self, spec: &AttemptSpec, policy: &Policy) -> Result<(), Failure> {
+    pub(super) fn check_policy(&self, spec: &AttemptSpec, policy: &Policy) -> Result<(), Failure> {
         let component = spec.callee.component();
         let check_grant = |effect: &EffectKind| match policy.denies(component, effect.name()) {
             Some(key) => Err(Failure::defect(
@@ -245,7 +270,7 @@ impl SandboxExecutor {
         Some(AttemptResult::cached(output.parse::<Json>().ok()?.compacted()))
     }
 
-    async fn link(&self, export: &Export) -> Result<Arc<LinkedComponent>, Failure> {
+    pub(super) async fn link(&self, export: &Export) -> Result<Arc<LinkedComponent>, Failure> {
         let env = &self.parts.env;
         let mut backoff = None;
         loop {
@@ -345,8 +370,9 @@ impl SandboxExecutor {
     }
 }
 
-/// It covers all that decides the output. Stored entries have it, so the way that it is made must not change.
-fn cache_key(spec: &AttemptSpec) -> Option<[u8; 32]> {
+/// It covers all that decides the output, which for a plug-in is converted to the type `wanted`.
+/// Stored entries have it, so the way that it is made must not change.
+fn cache_key(spec: &AttemptSpec, wanted: &Type) -> Option<[u8; 32]> {
     let callee = match &spec.callee {
         Callee::Function(Export { signature, function, effects, is_narrowed, .. }) => {
             let narrowed = effects.iter().map(|effect| format!(" +{}", effect.name()));
@@ -357,5 +383,6 @@ fn cache_key(spec: &AttemptSpec) -> Option<[u8; 32]> {
         Callee::Http(call) => format!("http {:?} {:?}", call.accept, call.body_type.as_ref().map(ToString::to_string)),
         Callee::Mail | Callee::Flow { .. } => return None,
     };
-    Some(Sha256::digest(format!("{callee} {}", spec.args.with_sorted_keys())).into())
+    let owner = spec.plugin.as_ref().map(|call| format!(" of {:?} as {}", call.path, wanted)).unwrap_or_default();
+    Some(Sha256::digest(format!("{callee}{owner} {}", spec.args.with_sorted_keys())).into())
 }

@@ -35,6 +35,12 @@ impl AsRef<[u8]> for Encoded {
     }
 }
 
+impl AsMut<[u8]> for Encoded {
+    fn as_mut(&mut self) -> &mut [u8] {
+        &mut self.json
+    }
+}
+
 impl<T: Send + 'static> Answer<T> {
     pub(crate) fn small(value: T) -> Self {
         Self { value, large: None }

@@ -9,15 +9,19 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::rows::BatchRequest;
+use stepbox_core::history;
 use stepbox_core::machine::AttemptId;
+use stepbox_core::machine::{AttemptResult, AttemptSpec, PluginCall, PluginCode, PluginVersion};
 use stepbox_core::protocol::{AttemptStart, Input};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, Span};
 
 use super::context::RunContext;
+use crate::error::{Error, Result};
 use crate::executor::blobs::RunBlobs;
 use crate::executor::contract::{FinishedAttempt, Mailbox, Message, RunLink};
 use crate::kv::ConflictLock;
+use crate::retry::Backoff;
 
 /// Dropping it aborts them all.
 #[derive(Default)]
@@ -55,6 +59,28 @@ impl AttemptTasks {
         let cpu = runs.env.account.cpu.clone();
         let task = tokio::spawn(async move { report(cpu.pace(used, Box::pin(attempt)).await) });
         self.under_way.insert(id, Some(task.abort_handle()));
+    }
+
+    /// Finds the code of a plug-in, which comes to the run as a message.
+    pub(super) fn look_up_plugin(&mut self, runs: Arc<RunContext>, spec: Arc<AttemptSpec>, mailbox: Mailbox) {
+        let mut look_up = Box::pin(async move {
+            let message = match find_plugin(&runs, &spec).await {
+                Ok(found) => Message::Input(Input::PluginFound(spec.id, found)),
+                Err(why) => {
+                    let failure =
+                        Failure::defect("invalid-component", format!("the plug-in cannot be looked up: {why}"));
+                    let entry = history::attempt(runs.env.clock().now(), Duration::ZERO, 0, String::new());
+                    Message::AttemptFinished(spec.id, FinishedAttempt::new(AttemptResult::failed(entry, failure)))
+                }
+            };
+            // Without a driver, nobody wants it.
+            let _ = mailbox.send(message);
+        });
+        // It is mostly in memory.
+        if look_up.poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending() {
+            while self.reads.try_join_next().is_some() {}
+            self.reads.spawn(look_up);
+        }
     }
 
     /// Reads a batch, which comes to the run as a message.
@@ -95,6 +121,22 @@ impl Drop for AttemptTasks {
     fn drop(&mut self) {
         for task in self.under_way.values().flatten() {
             task.abort();
+        }
+    }
+}
+
+/// Waits out a store that is away, since that is not the step's fault.
+async fn find_plugin(runs: &RunContext, spec: &AttemptSpec) -> Result<Option<PluginVersion>> {
+    let (Some(plugin), Some(PluginCall { path, code: PluginCode::Unknown(flow), .. })) =
+        (spec.callee.plugin(), &spec.plugin)
+    else {
+        unreachable!("it is a look-up")
+    };
+    let mut backoff = None;
+    loop {
+        match runs.catalog.plugins.choose(&plugin.name, path, flow).await {
+            Err(Error::Unavailable(_)) => backoff.get_or_insert_with(Backoff::for_outage).pause(runs.env.clock()).await,
+            found => return found,
         }
     }
 }

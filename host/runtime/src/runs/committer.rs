@@ -7,7 +7,7 @@ use stepbox_core::history::RunSummary;
 use stepbox_core::json::{Digest, Json};
 use stepbox_core::machine::{Machine, Spawn, Start};
 use stepbox_core::protocol::{CommitRequest, RunChange};
-use stepbox_core::trace::TraceContext;
+
 use stepbox_store::{Commit, CommitError, RunId, RunWrite};
 
 use super::context::RunContext;
@@ -60,7 +60,7 @@ impl Committer {
         let is_start = run.replaces.is_none() || spawns.iter().any(|spawn| matches!(spawn, Spawn::Rerun(_)));
         let mut writes = vec![RunWrite::new(self.id, run, self.held_pieces.as_ref().unwrap_or(&BTreeSet::new()))];
         for spawn in spawns {
-            writes.extend(self.spawned_run(runs, spawn, machine.trace())?);
+            writes.extend(self.spawned_run(runs, spawn, machine)?);
         }
         let new_pieces = writes[0].holds.clone();
         let spawned = writes[1..].iter().map(|run| (run.id, run.checkpoint.summary.clone())).collect();
@@ -88,15 +88,10 @@ impl Committer {
         Ok(spawned)
     }
 
-    fn spawned_run(
-        &self,
-        runs: &RunContext,
-        spawn: Spawn,
-        trace: TraceContext,
-    ) -> Result<Option<RunWrite>, CommitError> {
+    fn spawned_run(&self, runs: &RunContext, spawn: Spawn, parent: &Machine) -> Result<Option<RunWrite>, CommitError> {
         let machine = match spawn {
             Spawn::Rerun(machine) => Some(*machine),
-            Spawn::Child { path, input } => self.child_run(runs, &path, input, trace),
+            Spawn::Child { path, input } => self.child_run(runs, &path, input, parent),
         };
         let Some(machine) = machine else { return Ok(None) };
         let id = RunId::parse(machine.id()).expect("the host made the id");
@@ -105,11 +100,17 @@ impl Committer {
         Ok(Some(RunWrite::new(id, change, &BTreeSet::new())))
     }
 
-    fn child_run(&self, runs: &RunContext, path: &[String], input: Json, trace: TraceContext) -> Option<Machine> {
+    fn child_run(&self, runs: &RunContext, path: &[String], input: Json, parent: &Machine) -> Option<Machine> {
         let child = self.flow.as_ref()?.descend(path)?;
         // An item from `json` that does not fit fails the new run where it is used, and is not lost.
         let input = child.flow.admit(&input).unwrap_or(input);
-        let start = Start { origin: Some(self.id.to_string()), trace, ..Start::default() };
+        // It has the labels of its origin, so that what finds or deletes that covers it too.
+        let start = Start {
+            origin: Some(self.id.to_string()),
+            trace: parent.trace(),
+            labels: parent.summary().labels,
+            ..Start::default()
+        };
         let (_, machine) = runs.new_run(child, input, start);
         Some(machine)
     }

@@ -224,6 +224,9 @@ impl Driver {
                 self.protocol.receive(Input::CommitFinished(outcome));
             }
             Action::Publish(commit) => self.publisher.publish(&self.runs, self.protocol.machine(), commit),
+            Action::StartAttempt(start) if start.spec.is_look_up() => {
+                self.attempts.look_up_plugin(self.runs.clone(), start.spec, self.inbox.sender.clone());
+            }
             Action::StartAttempt(start) => self.start_attempt(start),
             Action::AbortAttempt(id) => self.attempts.abort(id),
             Action::ReadBatch(id, request) => {

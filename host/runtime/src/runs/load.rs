@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use stepbox_core::history::RunStatus;
 use stepbox_core::protocol::{Input, Protocol};
 use stepbox_store::RunId;
 
@@ -63,6 +64,9 @@ async fn try_load(runs: &RunContext, id: RunId, lane: Lane) -> Result<Option<Loa
         Err(error @ Error::Unavailable(_)) => return Err(error),
         Err(error) => Err(error.to_string()),
     };
+    if machine.status() == RunStatus::Queued && !runs.catalog.flows.is_paused_in_store(machine.pinned().0).await? {
+        machine.dequeue(runs.env.clock().now());
+    }
     let bound = flow.as_ref().map(|_| ()).map_err(String::as_str);
     let protocol = Protocol::resume(machine, revision, bound, runs.waits());
     Ok(Some(LoadedRun { protocol, flow: flow.ok(), memory }))

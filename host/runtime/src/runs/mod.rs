@@ -11,6 +11,7 @@ pub(crate) mod follow;
 mod live;
 mod load;
 pub(crate) mod operate;
+pub(crate) mod pauses;
 mod publisher;
 mod quarantine;
 mod residence;

@@ -64,6 +64,9 @@ impl Publisher {
         self.remember(machine, commit.visits);
 
         let status = machine.status();
+        if status == RunStatus::Queued {
+            runs.env.pauses_changed.notify_one();
+        }
         if status.has_ended() || status == RunStatus::Parked {
             if commit.previous_status != Some(status) {
                 runs.counters.became(status);

@@ -59,7 +59,7 @@ async fn park(runs: &RunContext, id: RunId, cause: Failure) -> Result<()> {
 /// The run's status so far and its checkpoint as parked, unless it is already at rest.
 fn park_readable(mut machine: Machine, cause: Failure) -> Result<Option<(RunStatus, Checkpoint)>> {
     let status = machine.status();
-    if !matches!(status, RunStatus::Running | RunStatus::Waiting) {
+    if !matches!(status, RunStatus::Running | RunStatus::Waiting | RunStatus::Queued) {
         return Ok(None);
     }
     machine.park_after_host_error(cause);
@@ -74,7 +74,7 @@ async fn park_unreadable(
     cause: Failure,
 ) -> Result<Option<(RunStatus, Checkpoint)>> {
     let filter = Filter {
-        statuses: vec![RunStatus::Running, RunStatus::Waiting],
+        statuses: vec![RunStatus::Running, RunStatus::Waiting, RunStatus::Queued],
         before: Some(id.next(Timestamp::MIN, 0)),
         limit: NEIGHBOURS,
         ..Filter::default()
@@ -97,6 +97,8 @@ async fn park_unreadable(
         contents: Vec::new(),
         values: Vec::new(),
         blobs: Default::default(),
+        tags: Default::default(),
+        costs: Vec::new(),
         sizes: Default::default(),
     };
     Ok(Some((status, checkpoint)))

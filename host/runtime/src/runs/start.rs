@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use stepbox_core::diagnostic::{Code, diagnostic};
+use stepbox_core::failure::Failure;
 use stepbox_core::flow::Flow;
 use stepbox_core::history::ExactRun;
 use stepbox_core::json::Json;
@@ -71,7 +72,12 @@ fn check_rehearsed_step(flow: &Flow, label: &str) -> Result<()> {
 }
 
 /// Starts a run with an input that [`admit`] has passed, and returns once it is on disk.
-pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: Json, start: Start) -> Result<Started> {
+pub(crate) async fn start(
+    runs: &Arc<RunContext>,
+    flow: Arc<LoadedFlow>,
+    input: Json,
+    mut start: Start,
+) -> Result<Started> {
     let key = start.key.clone();
     let owner = start.key_owner;
     if let Some(id) = run_with_key(runs, owner, key.as_deref()).await? {
@@ -80,6 +86,7 @@ pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: 
     if runs.env.stop.is_cancelled() {
         return Err(Error::stopping());
     }
+    prepare(runs, &flow, &input, &mut start).await?;
     runs.quotas.refresh_if_old().await;
     runs.quotas.admit_start()?;
     let (id, machine) = runs.new_run(&flow, input, start);
@@ -93,6 +100,21 @@ pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: 
         Ok(Err(error)) => Err(Error::commit(error)),
         Err(_) => Err(Error::stopping()),
     }
+}
+
+/// Fills in what a start takes from its flow: its labels, and whether it must wait for an unpause.
+pub(crate) async fn prepare(runs: &RunContext, flow: &LoadedFlow, input: &Json, start: &mut Start) -> Result<()> {
+    if start.refusal.is_some() {
+        return Ok(());
+    }
+    start.is_queued = runs.catalog.flows.is_paused(&flow.flow.name).await?;
+    match flow.flow.labels_of(input, std::mem::take(&mut start.labels), &runs.env.policy(), &runs.env.account.cpu) {
+        Ok(labels) => start.labels = labels,
+        Err(why) if start.key_owner == KeyOwner::Caller => return Err(Error::Invalid(why)),
+        // A trigger has nobody to tell, and would only try again.
+        Err(why) => start.refusal = Some(Failure::permanent("invalid-value", why)),
+    }
+    Ok(())
 }
 
 async fn run_with_key(runs: &RunContext, owner: KeyOwner, key: Option<&str>) -> Result<Option<RunId>> {

@@ -1,4 +1,4 @@
-//! Keeps the schedules and consumers of each flow's newest version at work, as far as the policy grants them.
+//! Keeps the schedules and consumers of each unpaused flow's newest version at work, as far as the policy grants them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -62,7 +62,7 @@ async fn arm_changed(
         Changes::Any => flows.all().await?.into_iter().map(|flow| flow.name).chain(armed.keys().cloned()).collect(),
     };
     for name in names {
-        let newest = flows.newest_version(&name).await?;
+        let newest = if flows.is_paused(&name).await? { None } else { flows.newest_version(&name).await? };
         if armed.get(&name).map(|armed| armed.version) == newest {
             continue;
         }

@@ -12,7 +12,6 @@ use super::{HostResult, host, invalid};
 use crate::context::Attempt;
 use crate::guest::Guest;
 
-const MAX_KEY_BYTES: usize = 1024;
 const MAX_LISTED: u32 = 10_000;
 /// Reads and writes of one attempt. All are checked or applied in one transaction, which others wait for.
 const MAX_TOUCHED: usize = 10_000;
@@ -152,10 +151,7 @@ fn check_count(count: usize) -> Result<(), Failure> {
 }
 
 fn check_key(key: &str) -> Result<(), Failure> {
-    if key.len() > MAX_KEY_BYTES || key.contains('\0') {
-        return Err(invalid(format!("the key {} is longer than {MAX_KEY_BYTES} bytes or holds a NUL", quote(key))));
-    }
-    Ok(())
+    kv::check_key(key).map_err(invalid)
 }
 
 impl host::kv_read::Host for Guest {

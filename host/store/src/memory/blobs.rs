@@ -91,6 +91,13 @@ impl MemoryBlobs {
         self.copies.retain(|copy, (state, _)| *state != State::Discarded || !copies.contains(copy));
     }
 
+    pub(super) fn discard_all(&mut self) {
+        self.holds.clear();
+        for (state, _) in self.copies.values_mut() {
+            *state = State::Discarded;
+        }
+    }
+
     /// What they count for in the tenant's usage.
     pub(super) fn bytes(&self) -> i64 {
         self.copies.values().map(|(_, size)| BLOB_OVERHEAD + *size as i64).sum()

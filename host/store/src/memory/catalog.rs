@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::model::PLUGIN_MARK;
 use crate::model::{ComponentRow, FlowRow, Result};
 use crate::pins::Listing;
 
@@ -33,7 +34,31 @@ impl Catalog {
 
     pub(super) fn components(&self, name: Option<&str>) -> Vec<ComponentRow> {
         let rows = self.components.values().map(|(row, _)| row);
-        rows.filter(|row| name.is_none_or(|name| row.name == name)).cloned().collect()
+        rows.filter(|row| name.map_or(!row.name.starts_with(PLUGIN_MARK), |name| row.name == name)).cloned().collect()
+    }
+
+    pub(super) fn newest_components(&self, prefix: &str, after: &str, limit: u32) -> Vec<ComponentRow> {
+        let rows = self.components.values().map(|(row, _)| row);
+        let mut rows: Vec<_> =
+            rows.filter(|row| row.name.starts_with(prefix) && row.name.as_str() > after).cloned().collect();
+        rows.dedup_by(|older, newer| older.name == newer.name);
+        rows.truncate(limit as usize);
+        rows
+    }
+
+    pub(super) fn component_size(&self, digest: &str) -> Option<u64> {
+        self.components.values().find(|(row, _)| row.digest == digest).map(|(row, _)| row.size as u64)
+    }
+
+    pub(super) fn remove_version(&mut self, name: &str, version: u32) -> Result<()> {
+        let mut listing = self.listing();
+        listing.components.extend(self.components.remove(&(name.into(), Reverse(version))).map(|(row, _)| row));
+        self.drop_unused_signatures();
+        listing.check_removing_component(name)
+    }
+
+    fn drop_unused_signatures(&mut self) {
+        self.signatures.retain(|digest, _| self.components.values().any(|(row, _)| row.digest == *digest));
     }
 
     fn listing(&self) -> Listing {
@@ -58,7 +83,7 @@ impl Catalog {
     pub(super) fn remove_component(&mut self, name: &str) -> Result<()> {
         self.listing().check_removing_component(name)?;
         self.components.retain(|(other, _), _| other != name);
-        self.signatures.retain(|digest, _| self.components.values().any(|(row, _)| row.digest == *digest));
+        self.drop_unused_signatures();
         Ok(())
     }
 

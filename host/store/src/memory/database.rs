@@ -9,10 +9,12 @@ use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
+use stepbox_core::label::Tag;
 use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
 use stepbox_core::protocol::StoredVersion;
 use stepbox_core::stored::{Contents, Needs};
 
+use super::admin::Admin;
 use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::run::{Run, read_history};
@@ -22,6 +24,7 @@ use crate::model::{
     Assembly, Commit, CommitError, CopyId, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, Outstanding, Piece, Result,
     Retention, RunId, RunWrite, StoredBlob, StoredRun, StoredVisit, Usage, run_key,
 };
+use crate::model::{CostQuery, CostRow, Registry};
 
 /// A shared store with no clock, threads or I/O: the same calls always give the same answers. A clone shares its runs
 /// with the original until one of them writes.
@@ -140,6 +143,9 @@ impl MemoryDatabase {
             tenant.cache.insert(entry.key, Arc::new(entry.clone()));
         }
         for write in commit.runs {
+            for (meter, cost) in &write.checkpoint.costs {
+                *tenant.admin.costs.entry(meter.clone()).or_default() += *cost;
+            }
             if write.is_new
                 && let Some(key) = write.stored_key()
             {
@@ -230,8 +236,30 @@ impl MemoryDatabase {
         matching.take(filter.limit as usize).map(|(_, run)| run.summary.clone()).collect()
     }
 
+    pub fn flows_with_paused_runs(&self, tenant: &str) -> Vec<String> {
+        let paused = self.runs_of(tenant).filter(|(_, run)| run.tags.contains(&Tag::paused(&run.summary.flow)));
+        BTreeSet::from_iter(paused.map(|(_, run)| run.summary.flow.clone())).into_iter().collect()
+    }
+
+    pub fn wake_paused(&mut self, tenant: &str, flow: &str) -> bool {
+        let tag = Tag::paused(flow);
+        let runs = self.tenants.get_mut(tenant).into_iter().flat_map(|tenant| tenant.runs.values_mut());
+        let mut found_any = false;
+        for run in runs.filter(|run| run.tags.contains(&tag)).map(Arc::make_mut) {
+            run.tags.remove(&tag);
+            if run.summary.status == RunStatus::Queued {
+                run.wake = Some(run.summary.started_at);
+            }
+            found_any = true;
+        }
+        found_any
+    }
+
     pub fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Vec<(u64, RunSummary)> {
-        let is_wanted = |run: &Run| status.map_or(run.has_unsettled, |status| run.summary.status == status);
+        let is_wanted = |run: &Run| {
+            status
+                .map_or(run.has_unsettled, |status| run.summary.status == status && run.summary.dismissed_at.is_none())
+        };
         let mut groups = BTreeMap::new();
         for (id, run) in self.runs_of(tenant).rev().filter(|(_, run)| is_wanted(run)).take(MAX_RUNS_IN_CAUSES) {
             let (_, size, _) = groups.entry((&run.summary.flow, run.step(), run.code())).or_insert((id, 0, run));
@@ -281,7 +309,7 @@ impl MemoryDatabase {
     pub fn keys(&self, tenant: &str, scan: &Scan) -> Vec<String> {
         let Some(tenant) = self.tenants.get(tenant) else { return Vec::new() };
         let keys = tenant.values.range(judge::first_key_of(scan)..).map(|(key, _)| key);
-        keys.take_while(|key| key.starts_with(&scan.prefix)).take(scan.limit as usize).cloned().collect()
+        keys.take_while(|key| scan.covers(key)).take(scan.limit as usize).cloned().collect()
     }
 
     pub fn reads_are_current(&self, tenant: &str, transaction: &Transaction) -> bool {
@@ -311,6 +339,46 @@ impl MemoryDatabase {
 
     pub fn discarded_blobs(&self, tenant: &str) -> Vec<CopyId> {
         self.tenants.get(tenant).map(|tenant| tenant.blobs.discarded()).unwrap_or_default()
+    }
+}
+
+/// The registry, the audit log and the costs.
+impl MemoryDatabase {
+    pub fn costs(&self, tenant: &str, query: &CostQuery) -> Vec<CostRow> {
+        self.read_admin(tenant, |admin| admin.costs(query))
+    }
+
+    pub(super) fn read_admin<T: Default>(&self, tenant: &str, read: impl FnOnce(&Admin) -> T) -> T {
+        self.tenants.get(tenant).map(|tenant| read(&tenant.admin)).unwrap_or_default()
+    }
+
+    pub(super) fn change_admin<T>(&mut self, tenant: &str, change: impl FnOnce(&mut Admin) -> T) -> T {
+        self.tenants.entry(tenant.into()).or_default().change_admin(change)
+    }
+
+    pub(super) fn find_registered(&self, kind: Registry, name: &str) -> Vec<(String, String)> {
+        self.tenants
+            .iter()
+            .filter_map(|(owner, tenant)| Some((owner.to_string(), tenant.admin.registered(kind, name)?)))
+            .collect()
+    }
+
+    fn is_marked(&self, tenant: &str, marker: &str) -> bool {
+        self.read_admin(tenant, |admin| admin.registered(Registry::Policy, "")).as_deref() == Some(marker)
+    }
+
+    pub(super) fn erase(&mut self, tenant: &str, marker: &str) {
+        if self.is_marked(tenant, marker)
+            && let Some(tenant) = self.tenants.get_mut(tenant)
+        {
+            tenant.erase();
+        }
+    }
+
+    pub(super) fn forget_tenant(&mut self, tenant: &str, marker: &str) {
+        if self.is_marked(tenant, marker) {
+            self.tenants.remove(tenant);
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A store in memory, for the simulation and for tests. It behaves as a store that hosts share does.
 
+mod admin;
 mod blobs;
 mod catalog;
 mod database;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
+use stepbox_core::label::Tag;
 use stepbox_core::machine::{KeyOwner, Part};
 
 use crate::model::{Filter, MAX_HISTORY_BYTES, Retention, RunId, RunWrite, StoredVisit, run_key};
@@ -25,6 +26,7 @@ pub(super) struct Run {
     /// By place.
     pub history: BTreeMap<u64, StoredVisit>,
     pub holds: BTreeSet<Digest>,
+    pub tags: BTreeSet<Tag>,
 }
 
 impl Run {
@@ -42,6 +44,7 @@ impl Run {
             parts: BTreeMap::new(),
             history: BTreeMap::new(),
             holds: BTreeSet::new(),
+            tags: BTreeSet::new(),
         }
     }
 
@@ -52,6 +55,7 @@ impl Run {
         self.holds.extend(write.holds);
         let checkpoint = write.checkpoint;
         self.summary = checkpoint.summary;
+        self.tags.extend(checkpoint.tags);
         self.wake = checkpoint.wake;
         self.has_unsettled = checkpoint.has_unsettled;
         self.state = checkpoint.state;
@@ -101,6 +105,7 @@ impl Run {
             && is(&filter.step, self.step())
             && is(&filter.code, self.code())
             && is(&filter.key, key)
+            && filter.tags.iter().all(|tag| self.tags.contains(tag))
             && filter.trigger_key_prefix.as_ref().is_none_or(|prefix| self.has_trigger_key_from(prefix))
             && filter.since.is_none_or(|since| id >= RunId::at(since))
             && filter.before.is_none_or(|before| id < before)

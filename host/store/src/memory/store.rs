@@ -22,7 +22,9 @@ use crate::model::{
     Cause, Commit, CommitError, CommitResult, ComponentRow, CopyId, Error, Filter, FlowRow, Holder, Installation,
     Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, StoredBlob, StoredRun, StoredVisit, Usage,
 };
+use crate::model::{CostQuery, CostRow, Registry};
 use crate::objects::Objects;
+use crate::traits::AdminStore;
 use crate::traits::{BlobIndex, CatalogStore, ClusterStore, KeyStore, RunStore, Store};
 
 /// How a call is made to fail.
@@ -268,6 +270,18 @@ impl RunStore for MemoryStore {
         self.read(|database, _| database.runs(tenant, filter)).await
     }
 
+    async fn count_matching(&self, tenant: &str, filter: &Filter) -> Result<u64> {
+        Ok(self.runs(tenant, filter).await?.len() as u64)
+    }
+
+    async fn flows_with_paused_runs(&self, tenant: &str) -> Result<Vec<String>> {
+        self.read(|database, _| database.flows_with_paused_runs(tenant)).await
+    }
+
+    async fn wake_paused(&self, tenant: &str, flow: &str) -> Result<bool> {
+        self.write(|cluster, _| Ok(cluster.database.wake_paused(tenant, flow)))
+    }
+
     async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>> {
         self.read(|database, _| database.causes(tenant, status)).await
     }
@@ -350,7 +364,27 @@ impl CatalogStore for MemoryStore {
     }
 
     async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow> {
-        self.change_catalog(tenant, None, |catalog| Ok(catalog.add_component(row, bytes)))
+        self.change_catalog(tenant, Notice::of_plugin(tenant, &row.name), |catalog| {
+            Ok(catalog.add_component(row, bytes))
+        })
+    }
+
+    async fn newest_components(
+        &self,
+        tenant: &str,
+        prefix: &str,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<ComponentRow>> {
+        self.read(|database, _| database.catalog(tenant).newest_components(prefix, after, limit)).await
+    }
+
+    async fn component_size(&self, tenant: &str, digest: &str) -> Result<Option<u64>> {
+        self.read(|database, _| database.catalog(tenant).component_size(digest)).await
+    }
+
+    async fn remove_version(&self, tenant: &str, name: &str, version: u32) -> Result<()> {
+        self.change_catalog(tenant, Notice::of_plugin(tenant, name), |catalog| catalog.remove_version(name, version))
     }
 
     async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>> {
@@ -440,6 +474,81 @@ impl BlobIndex for MemoryStore {
 
     async fn forget_blobs(&self, tenant: &str, copies: &[CopyId]) -> Result<()> {
         self.change_blobs(tenant, |blobs, _| blobs.forget(copies))
+    }
+}
+
+#[async_trait]
+impl AdminStore for MemoryStore {
+    async fn registered(&self, tenant: &str, kind: Registry, name: &str) -> Result<Option<String>> {
+        self.read(|database, _| database.read_admin(tenant, |admin| admin.registered(kind, name))).await
+    }
+
+    async fn list_registered(
+        &self,
+        tenant: &str,
+        kind: Registry,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<(String, String)>> {
+        self.read(|database, _| database.read_admin(tenant, |admin| admin.list_registered(kind, after, limit))).await
+    }
+
+    async fn find_registered(&self, kind: Registry, name: &str) -> Result<Vec<(String, String)>> {
+        self.read(|database, _| database.find_registered(kind, name)).await
+    }
+
+    async fn register(
+        &self,
+        tenant: &str,
+        kind: Registry,
+        name: &str,
+        seen: Option<&str>,
+        value: Option<&str>,
+    ) -> Result<()> {
+        self.write(|cluster, _| {
+            if cluster.database.read_admin(tenant, |admin| admin.registered(kind, name)).as_deref() != seen {
+                return Err(Error::changed_meanwhile());
+            }
+            cluster.database.change_admin(tenant, |admin| match value {
+                Some(value) => admin.registry.insert((kind, name.into()), value.into()),
+                None => admin.registry.remove(&(kind, name.into())),
+            });
+            cluster.announce(&Notice::Registered { tenant: tenant.into(), kind, name: name.into() });
+            Ok(())
+        })
+    }
+
+    async fn put_audit_entry(&self, tenant: &str, id: RunId, entry: Option<&str>) -> Result<()> {
+        self.write(|cluster, _| {
+            cluster.database.change_admin(tenant, |admin| match entry {
+                Some(entry) => admin.audit.insert(id, entry.into()),
+                None => admin.audit.remove(&id),
+            });
+            Ok(())
+        })
+    }
+
+    async fn audit_entries(&self, tenant: &str, before: Option<RunId>, limit: u32) -> Result<Vec<(RunId, String)>> {
+        self.read(|database, _| database.read_admin(tenant, |admin| admin.audit_entries(before, limit))).await
+    }
+
+    async fn costs(&self, tenant: &str, query: &CostQuery) -> Result<Vec<CostRow>> {
+        self.read(|database, _| database.costs(tenant, query)).await
+    }
+
+    /// One call leaves nothing here.
+    async fn erase(&self, tenant: &str, marker: &str) -> Result<bool> {
+        self.write(|cluster, _| {
+            cluster.database.erase(tenant, marker);
+            Ok(false)
+        })
+    }
+
+    async fn forget_tenant(&self, tenant: &str, marker: &str) -> Result<()> {
+        self.write(|cluster, _| {
+            cluster.database.forget_tenant(tenant, marker);
+            Ok(())
+        })
     }
 }
 

@@ -8,10 +8,12 @@ use stepbox_core::json::Digest;
 use stepbox_core::kv::Bytes;
 use stepbox_core::stored::RUN_OVERHEAD;
 
+use super::admin::Admin;
 use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::run::Run;
 use crate::judge::CACHE_OVERHEAD;
+use crate::model::Registry;
 use crate::model::{Cached, Holder, MAX_SWEPT, Piece, Retention, RunId, Usage};
 
 #[derive(Debug, Clone, Default)]
@@ -26,6 +28,7 @@ pub(super) struct Tenant {
     pub values: BTreeMap<String, Bytes>,
     pub cache: BTreeMap<[u8; 32], Arc<Cached>>,
     pub catalog: Arc<Catalog>,
+    pub admin: Admin,
 }
 
 fn size_of_kept_key(key: &str) -> i64 {
@@ -43,6 +46,23 @@ impl Tenant {
         let changed = change(&mut self.blobs);
         self.usage.bytes += self.blobs.bytes();
         changed
+    }
+
+    /// Likewise.
+    pub(super) fn change_admin<T>(&mut self, change: impl FnOnce(&mut Admin) -> T) -> T {
+        self.usage.bytes -= self.admin.bytes();
+        let changed = change(&mut self.admin);
+        self.usage.bytes += self.admin.bytes();
+        changed
+    }
+
+    /// Removes all but its policy, and the blobs whose objects are yet to be deleted.
+    pub(super) fn erase(&mut self) {
+        let mut erased = std::mem::take(self);
+        erased.blobs.discard_all();
+        self.change_blobs(|blobs| *blobs = erased.blobs);
+        erased.admin.registry.retain(|(kind, _), _| *kind == Registry::Policy);
+        self.change_admin(|admin| admin.registry = erased.admin.registry);
     }
 
     /// Says whether the run was there and could be deleted.
@@ -68,6 +88,7 @@ impl Tenant {
 
     /// Says whether there may be more to remove.
     pub(super) fn sweep(&mut self, retention: &Retention) -> bool {
+        self.change_admin(|admin| admin.sweep(retention.now));
         let mut removed_any = false;
         let expired = self.runs.iter().filter(|(_, run)| run.has_expired(retention)).map(|(id, _)| *id);
         for id in expired.take(MAX_SWEPT as usize).collect::<Vec<_>>() {

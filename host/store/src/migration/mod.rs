@@ -4,6 +4,7 @@
 //! store as it was. A format's migration is a function here: scripts for the tables, and Rust for what is in them. That
 //! Rust reads stored JSON without the machine's types, since those move on and an old format's shapes do not.
 
+mod awaiting;
 mod doubt;
 mod json;
 mod rewrite;
@@ -18,7 +19,12 @@ pub(crate) const OLDEST_READABLE: i64 = 1;
 pub(crate) const FORMAT_1_VIEWS: &str = "CREATE TEMP VIEW components AS \
     SELECT tenant, name, version, digest, size, at, 0 AS for_deploy FROM main.components; \
     CREATE TEMP VIEW signatures AS SELECT '' AS tenant, '' AS digest, '' AS wit WHERE FALSE; \
-    CREATE TEMP VIEW blobs AS SELECT '' AS tenant, 0 AS copy, NULL AS digest, 0 AS size WHERE FALSE";
+    CREATE TEMP VIEW blobs AS SELECT '' AS tenant, 0 AS copy, NULL AS digest, 0 AS size WHERE FALSE; \
+    CREATE TEMP VIEW tags AS SELECT '' AS tenant, '' AS tag, 0 AS run WHERE FALSE; \
+    CREATE TEMP VIEW registry AS SELECT '' AS tenant, '' AS kind, '' AS name, '' AS value WHERE FALSE; \
+    CREATE TEMP VIEW audit AS SELECT '' AS tenant, 0 AS id, '' AS entry WHERE FALSE; \
+    CREATE TEMP VIEW costs AS SELECT '' AS tenant, 0 AS period, '' AS flow, '' AS component, '' AS owner, \
+    0 AS attempts, 0 AS fuel, 0 AS micros WHERE FALSE";
 
 /// `from` is 0 for an empty store.
 pub(crate) async fn upgrade(store: &impl Transaction, from: i64) -> Result<()> {
@@ -38,6 +44,9 @@ async fn to_format_2(store: &impl Transaction) -> Result<()> {
     }
     let sqlite = include_str!("2.storage.sqlite.sql");
     store.script(Script { sqlite, postgres: include_str!("2.storage.postgres.sql") }).await?;
+    let sqlite = include_str!("2.administration.sqlite.sql");
+    store.script(Script { sqlite, postgres: include_str!("2.administration.postgres.sql") }).await?;
+    awaiting::REWRITE.apply(store).await?;
     let recount = include_str!("2.usage.sql");
     store.script(Script { sqlite: recount, postgres: recount }).await
 }

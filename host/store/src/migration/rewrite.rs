@@ -12,6 +12,8 @@ pub(super) struct Rewrite {
     /// The columns of the table's primary key.
     pub key: &'static [&'static str],
     pub column: &'static str,
+    /// Where the new JSON goes, if not back into `column`.
+    pub target: Option<&'static str>,
     /// A condition that at least the rows to be changed meet. No other row leaves the database.
     pub candidates: &'static str,
     /// The new JSON, or `None` if it stays.
@@ -57,8 +59,9 @@ impl Rewrite {
         let Some(json) = store.run(select).await?.first::<String>()? else { return Ok(()) };
         match (self.change)(&json) {
             Ok(Some(changed)) => {
+                let target = self.target.unwrap_or(column);
                 update.sql =
-                    format!("UPDATE {table} SET {column} = {} WHERE {is_this_row}", update.bind(changed)).into();
+                    format!("UPDATE {table} SET {target} = {} WHERE {is_this_row}", update.bind(changed)).into();
                 store.run(update).await?;
             }
             Ok(None) => {}

@@ -1,6 +1,7 @@
 //! What one run asks to have written, all together or not at all.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::ops::AddAssign;
 use std::pin::Pin;
@@ -14,6 +15,7 @@ use stepbox_core::history::RunStatus;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::Transaction;
 use stepbox_core::machine::Checkpoint;
+use stepbox_core::metering::{Cost, Meter};
 pub use stepbox_core::protocol::CacheEntry as Cached;
 use stepbox_core::protocol::{CommitOutcome, RunChange};
 use tokio::sync::oneshot;
@@ -26,6 +28,7 @@ use super::run_key;
 
 /// What it takes in a store to say that a run holds a piece or a blob.
 const HOLDING_OVERHEAD: i64 = 120;
+const TAG_OVERHEAD: i64 = 60;
 /// What the row of a piece has besides its bytes.
 const PIECE_KEY: u64 = 100;
 /// How many bytes of pieces one commit brings at most.
@@ -159,7 +162,9 @@ impl RunWrite {
     pub fn new(id: RunId, mut change: RunChange, held: &BTreeSet<Digest>) -> Self {
         let pieces = piece::cut(&std::mem::take(&mut change.checkpoint.contents), held);
         let holdings = pieces.len() + change.checkpoint.blobs.len();
-        let bytes = change.checkpoint.sizes.growth(|size| size) + HOLDING_OVERHEAD * holdings as i64;
+        // A tag is in two indexes.
+        let tags: i64 = change.checkpoint.tags.iter().map(|tag| TAG_OVERHEAD + 2 * tag.as_str().len() as i64).sum();
+        let bytes = change.checkpoint.sizes.growth(|size| size) + HOLDING_OVERHEAD * holdings as i64 + tags;
         Self {
             id,
             is_new: change.replaces.is_none(),
@@ -172,10 +177,10 @@ impl RunWrite {
     }
 
     fn cost(&self) -> usize {
-        let Checkpoint { state, parts, visits, compensations, blobs, .. } = &self.checkpoint;
+        let Checkpoint { state, parts, visits, compensations, blobs, tags, .. } = &self.checkpoint;
         let history: usize = visits.iter().chain(compensations).map(|(_, visit)| visit.len()).sum();
         let parts_size: usize = parts.iter().filter_map(|part| part.row.as_ref()).map(String::len).sum();
-        let rows = 1 + parts.len() + visits.len() + compensations.len() + self.holds.len() + blobs.len();
+        let rows = 1 + parts.len() + visits.len() + compensations.len() + self.holds.len() + blobs.len() + tags.len();
         state.len() + parts_size + history + ROW_COST * rows
     }
 
@@ -270,5 +275,17 @@ impl Future for Receipt {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.0).poll(cx).map(|sent| sent.unwrap_or_else(|_| Err(Error::closed().into())))
+    }
+}
+
+/// The costs of one batch's commits, by tenant and meter. Hosts write them in this order, and so cannot deadlock.
+#[derive(Default)]
+pub(crate) struct CostTotals<'a>(pub BTreeMap<(&'a str, &'a Meter), Cost>);
+
+impl<'a> CostTotals<'a> {
+    pub(crate) fn add(&mut self, commit: &'a Commit) {
+        for (meter, cost) in commit.runs.iter().flat_map(|run| &run.checkpoint.costs) {
+            *self.0.entry((&commit.tenant, meter)).or_default() += *cost;
+        }
     }
 }

@@ -36,6 +36,10 @@ impl Error {
         Self::Unavailable("it is closed, or open for reading only".into())
     }
 
+    pub(crate) fn changed_meanwhile() -> Self {
+        Self::Conflict("another request has changed it meanwhile; try again".into())
+    }
+
     pub(crate) fn no_lease() -> Self {
         Self::Unavailable("this host's lease has run out".into())
     }

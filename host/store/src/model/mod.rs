@@ -1,5 +1,6 @@
 //! What goes into a store and comes out of it, whatever the backend.
 
+mod admin;
 mod blob;
 mod commit;
 mod error;
@@ -10,17 +11,23 @@ mod piece;
 mod rows;
 pub(crate) mod run_key;
 
+pub(crate) use self::admin::{ACCOUNTS_STAY, ENTRY_OVERHEAD, registered_size};
+pub use self::admin::{CostQuery, CostRow, Dimension, Registry};
 pub(crate) use self::blob::{BLOB_OVERHEAD, BlobHold, UNUSED_BLOBS_STAY};
 pub use self::blob::{CopyId, Holder, StoredBlob};
 pub use self::commit::{Cached, Commit, CommitError, Receipt, RunWrite, Usage};
-pub(crate) use self::commit::{CommitResult, MAX_PIECES, Reply, Staging};
+pub(crate) use self::commit::{CommitResult, CostTotals, MAX_PIECES, Reply, Staging};
 pub use self::error::{Cause, Error, FORMAT, Result};
 pub use self::id::RunId;
 pub(crate) use self::layout::Layout;
 pub use self::notice::Notice;
 pub use self::piece::{Assembly, Piece};
+pub(crate) use self::rows::Details;
 pub use self::rows::{ComponentRow, Filter, FlowRow, Installation, Outstanding, Retention, StoredRun, StoredVisit};
 pub(crate) use self::rows::{MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT};
 
 /// In place of a tenant, the owner of the components that are engines of scripts. No tenant can have this name.
 pub const ENGINES: &str = ".engines";
+
+/// Begins the name of the component that a plug-in is stored as, which goes on with `NAME/OWNER`. It sorts after every name.
+pub const PLUGIN_MARK: &str = "~";

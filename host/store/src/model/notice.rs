@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::PLUGIN_MARK;
+use super::Registry;
 use super::id::RunId;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -15,8 +17,19 @@ pub enum Notice {
     Flow { tenant: String, name: String },
     /// A component was deleted.
     Removed { tenant: String },
+    /// The plug-in `NAME/OWNER` has other versions now.
+    Plugin { tenant: String, path: String },
+    /// An entry of the registry was set or removed.
+    Registered { tenant: String, kind: Registry, name: String },
     /// A host has gone, so runs may be due that nobody is watching.
     Due,
     /// The connection was lost for a while, and with it any notices.
     Missed,
+}
+
+impl Notice {
+    /// For a change of the component `name`, if that is a plug-in.
+    pub(crate) fn of_plugin(tenant: &str, name: &str) -> Option<Self> {
+        Some(Self::Plugin { tenant: tenant.into(), path: name.strip_prefix(PLUGIN_MARK)?.into() })
+    }
 }

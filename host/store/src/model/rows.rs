@@ -1,7 +1,12 @@
 //! What reads ask for and give.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use stepbox_core::history::RunSummary;
 use stepbox_core::history::{ExactVisit, RunStatus};
+use stepbox_core::label::{Labels, Tag};
 use stepbox_core::machine::Part;
 use stepbox_core::stored::{self, Contents};
 
@@ -99,6 +104,8 @@ pub struct Filter {
     pub key: Option<String>,
     /// Only runs whose key is a trigger's, and begins with this.
     pub trigger_key_prefix: Option<String>,
+    /// All of these. The first is the one that is looked up.
+    pub tags: Vec<Tag>,
     pub since: Option<Timestamp>,
     pub unsettled: bool,
     pub before: Option<RunId>,
@@ -146,4 +153,26 @@ pub struct Installation {
     pub id: String,
     /// Whether a release of format 1 may have made JetStream consumers for it. Those do not say whose they are.
     pub had_flows_in_format_1: bool,
+}
+
+/// The column `details` of a run.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Details<'a> {
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    pub labels: Cow<'a, Labels>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    pub awaiting: Cow<'a, [String]>,
+}
+
+impl Details<'_> {
+    pub(crate) fn json_of(run: &RunSummary) -> Result<Option<String>> {
+        if run.labels.is_empty() && run.awaiting.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(serde_json::to_string(&Details {
+            labels: Cow::Borrowed(&run.labels),
+            awaiting: Cow::Borrowed(&run.awaiting),
+        })?))
+    }
 }

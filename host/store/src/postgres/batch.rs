@@ -9,6 +9,7 @@ use super::notices::notify;
 use super::wire::{Columns, Statement};
 use crate::judge::{Changes, KeyView, Revision, View, first_key_of, judge, size_of_value};
 use crate::model::{Cached, Commit, CommitError, Notice, Result, RunId, RunWrite, Usage};
+use crate::model::{CostTotals, Details};
 use crate::sql::keys::{FetchedKeys, scan_query};
 use crate::sql::{Rows, ToValue};
 
@@ -34,10 +35,17 @@ const VALUES: &str =
 const CACHED: &str = "SELECT tenant, key, octet_length(output) FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, key) JOIN cache USING (tenant, key)";
 
 const PUT_RUNS: &str = "INSERT INTO runs SELECT * FROM unnest($1::int8[], $2::text[], $3::text[], $4::int8[], $5::text[], $6::int8[], \
-    $7::text[], $8::int8[], $9::int8[], $10::text[], $11::text[], $12::int8[], $13::int8[], $14::text[], $15::text[], $16::int8[], $17::int8[]) \
+    $7::text[], $8::int8[], $9::int8[], $10::text[], $11::text[], $12::int8[], $13::int8[], $14::text[], $15::text[], $16::int8[], $17::int8[], \
+    $18::text[], $19::int8[]) \
     ON CONFLICT (id) DO UPDATE SET status = excluded.status, ended = excluded.ended, wake = excluded.wake, code = excluded.code, \
     step = excluded.step, unsettled = excluded.unsettled, bytes = runs.bytes + excluded.bytes, error = excluded.error, \
-    state = excluded.state, owner = excluded.owner, revision = excluded.revision";
+    state = excluded.state, owner = excluded.owner, revision = excluded.revision, \
+    details = excluded.details, dismissed = excluded.dismissed";
+const PUT_TAGS: &str =
+    "INSERT INTO tags SELECT * FROM unnest($1::text[], $2::text[], $3::int8[]) ON CONFLICT DO NOTHING";
+const ADD_COSTS: &str = "INSERT INTO costs SELECT * FROM unnest($1::text[], $2::int8[], $3::text[], $4::text[], $5::text[], \
+    $6::int8[], $7::int8[], $8::int8[]) ON CONFLICT (tenant, period, flow, component, owner) DO UPDATE \
+    SET attempts = costs.attempts + excluded.attempts, fuel = costs.fuel + excluded.fuel, micros = costs.micros + excluded.micros";
 const PUT_PARTS: &str = "INSERT INTO parts SELECT * FROM unnest($1::int8[], $2::text[], $3::text[], $4::text[]) \
     ON CONFLICT (run, name, key) DO UPDATE SET value = excluded.value";
 const DROP_PARTS: &str =
@@ -273,7 +281,7 @@ impl KeyView for BatchView<'_> {
         let mut keys: BTreeSet<&str> = fetched.iter().map(String::as_str).collect();
         let first = first_key_of(scan);
         for ((owner, key), value) in self.written.range((tenant, first.as_str())..) {
-            if *owner != tenant || !key.starts_with(&scan.prefix) || horizon.is_some_and(|last| *key > last.as_str()) {
+            if *owner != tenant || !scan.covers(key) || horizon.is_some_and(|last| *key > last.as_str()) {
                 break;
             }
             if value.is_some() {
@@ -336,6 +344,8 @@ struct Writes<'a> {
     ended_holdings: Columns,
     blob_holds: Columns,
     used_uploads: Columns,
+    tags: Columns,
+    costs: CostTotals<'a>,
     cache: BTreeMap<(&'a str, [u8; 32]), &'a Cached>,
     usage: BTreeMap<&'a str, Usage>,
     settled: BTreeMap<&'a str, Vec<RunId>>,
@@ -366,6 +376,7 @@ impl<'a> Writes<'a> {
         for entry in &changes.cache {
             self.cache.insert((tenant, entry.key), entry);
         }
+        self.costs.add(commit);
         *self.usage.entry(tenant).or_default() += changes.usage;
         Ok(())
     }
@@ -392,7 +403,12 @@ impl<'a> Writes<'a> {
             checkpoint.state,
             run.owner(host),
             (run.revision + 1),
+            Details::json_of(summary)?,
+            summary.dismissed_at,
         ]);
+        for tag in &checkpoint.tags {
+            self.tags.push(row![tenant, tag.as_str(), run.id]);
+        }
         for part in &checkpoint.parts {
             match &part.row {
                 Some(value) => self.parts.push(row![run.id, part.table, part.key, value]),
@@ -421,6 +437,19 @@ impl<'a> Writes<'a> {
         for ((tenant, key), entry) in self.cache {
             cache.push(row![tenant, key[..], entry.expires, entry.output]);
         }
+        let mut costs = Columns::default();
+        for ((tenant, meter), cost) in self.costs.0 {
+            costs.push(row![
+                tenant,
+                meter.period,
+                meter.flow,
+                meter.component,
+                meter.owner,
+                cost.attempts,
+                cost.fuel,
+                cost.micros
+            ]);
+        }
         let mut usage = Columns::default();
         for (tenant, added) in self.usage {
             usage.push(row![tenant, added.bytes, added.unfinished]);
@@ -447,6 +476,8 @@ impl<'a> Writes<'a> {
             values.statement(PUT_VALUES),
             dropped_values.statement(DROP_VALUES),
             cache.statement(PUT_CACHE),
+            self.tags.statement(PUT_TAGS),
+            costs.statement(ADD_COSTS),
             usage.statement(ADD_USAGE),
         ];
         statements.extend(writes.into_iter().flatten());

@@ -28,6 +28,10 @@ const TABLES: &[&str] = &[
     "signatures",
     "blobs",
     "blob_holds",
+    "tags",
+    "costs",
+    "registry",
+    "audit",
 ];
 /// How far reading may get ahead of writing.
 const ROWS_IN_FLIGHT: usize = 16;

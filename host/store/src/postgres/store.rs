@@ -198,7 +198,8 @@ impl Backend for Postgres {
         vec![ids.with_sql(format!(
             "WITH gone AS (DELETE FROM runs WHERE id IN ({} FOR UPDATE SKIP LOCKED) RETURNING id, bytes), \
              visits AS (DELETE FROM visits WHERE run IN (SELECT id FROM gone)), \
-             parts AS (DELETE FROM parts WHERE run IN (SELECT id FROM gone)) {}",
+             parts AS (DELETE FROM parts WHERE run IN (SELECT id FROM gone)), \
+             tags AS (DELETE FROM tags WHERE run IN (SELECT id FROM gone)) {}",
             ids.sql,
             free_usage("bytes", "gone")
         ))]

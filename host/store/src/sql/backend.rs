@@ -59,6 +59,11 @@ pub(crate) trait Backend: Send + Sync {
         decide: impl FnOnce(Vec<Rows>) -> Result<CatalogChange> + Send,
     ) -> impl Future<Output = Result<()>> + Send;
 
+    /// A column of `runs` that format 1 lacks, or null in a store that is being read in that format.
+    fn newer_column(&self, name: &'static str) -> &'static str {
+        name
+    }
+
     /// The table `runs` in a `FROM` clause that should go through `index`.
     fn runs_through(index: &str) -> String;
 

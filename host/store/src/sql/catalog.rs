@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use super::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
 use super::row::Rows;
 use super::value::{Query, query};
+use crate::model::PLUGIN_MARK;
 use crate::model::{ComponentRow, Error, FlowRow, Installation, Notice, Result};
 use crate::pins::{Listing, Pins};
 use crate::traits::CatalogStore;
@@ -13,9 +14,9 @@ use crate::traits::CatalogStore;
 /// A component's bytes are written in pieces of this size, so that no upload holds up commits for long.
 const CHUNK: usize = 512 << 10;
 
-/// The first and last name to list. Every name sorts before `~`.
+/// The first and last name to list.
 fn name_range(name: Option<&str>) -> (&str, &str) {
-    name.map_or(("", "~"), |name| (name, name))
+    name.map_or(("", PLUGIN_MARK), |name| (name, name))
 }
 
 fn components_query(tenant: &str, name: Option<&str>) -> Query {
@@ -100,6 +101,27 @@ impl<B: Backend> CatalogStore for B {
         self.read(components_query(tenant, name)).await?.all()
     }
 
+    async fn newest_components(
+        &self,
+        tenant: &str,
+        prefix: &str,
+        after: &str,
+        limit: u32,
+    ) -> Result<Vec<ComponentRow>> {
+        let sql = "SELECT name, version, digest, size, at, for_deploy FROM components WHERE tenant = ?1 AND name > ?2 AND name < ?3 \
+    AND NOT EXISTS (SELECT 1 FROM components AS later WHERE later.tenant = ?1 AND later.name = components.name \
+    AND later.version > components.version) ORDER BY name LIMIT ?4";
+        // A prefix ends in `/`, and `0` comes next.
+        let end = format!("{}0", prefix.trim_end_matches('/'));
+        self.read(query!(sql, tenant, after.max(prefix), end, limit)).await?.all()
+    }
+
+    async fn component_size(&self, tenant: &str, digest: &str) -> Result<Option<u64>> {
+        self.read(query!("SELECT size FROM components WHERE tenant = ?1 AND digest = ?2 LIMIT 1", tenant, digest))
+            .await?
+            .first()
+    }
+
     async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow> {
         let upload = Upload { tenant, digest: &row.digest, bytes };
         let stored = self.read(upload.stored_chunks_query()).await?.all()?;
@@ -122,7 +144,7 @@ impl<B: Backend> CatalogStore for B {
                     writes.push(query!(ADD_USAGE, tenant, size, 0_i64));
                 }
             }
-            Ok(CatalogChange { writes, notice: None })
+            Ok(CatalogChange { writes, notice: Notice::of_plugin(tenant, &row.name) })
         };
         self.change_catalog(tenant, reads, decide).await?;
         Ok(added)
@@ -152,6 +174,32 @@ impl<B: Backend> CatalogStore for B {
             Ok(CatalogChange { writes, notice: Some(Notice::Removed { tenant: tenant.into() }) })
         };
         self.change_catalog(tenant, listing_queries(tenant), decide).await
+    }
+
+    async fn remove_version(&self, tenant: &str, name: &str, version: u32) -> Result<()> {
+        let this = "components WHERE tenant = ?1 AND name = ?2 AND version = ?3";
+        let unused = format!(
+            "tenant = ?1 AND digest IN (SELECT digest FROM {this}) AND NOT EXISTS (SELECT 1 FROM components AS other \
+    WHERE other.tenant = ?1 AND other.digest IN (SELECT digest FROM {this}) AND (other.name, other.version) <> (?2, ?3))"
+        );
+        let reads =
+            vec![components_query(tenant, None), flows_query(tenant, None), components_query(tenant, Some(name))];
+        let decide = |mut answers: Vec<Rows>| {
+            let versions: Vec<ComponentRow> = answers.remove(2).all()?;
+            let mut listing = listing(answers)?;
+            listing.components.extend(versions.into_iter().filter(|row| row.version == version));
+            listing.check_removing_component(name)?;
+            let writes = [
+                format!("DELETE FROM chunks WHERE {unused}"),
+                free_usage("octet_length(wit)", &format!("signatures WHERE {unused}")),
+                format!("DELETE FROM signatures WHERE {unused}"),
+                free_usage("size", this),
+                format!("DELETE FROM {this}"),
+            ];
+            let writes = writes.map(|sql| query!(sql, tenant, name, version)).into();
+            Ok(CatalogChange { writes, notice: Notice::of_plugin(tenant, name) })
+        };
+        self.change_catalog(tenant, reads, decide).await
     }
 
     async fn signature(&self, tenant: &str, digest: &str) -> Result<Option<String>> {

@@ -51,10 +51,8 @@ pub(crate) fn value_query(tenant: &str, key: &str) -> Query {
 }
 
 pub(crate) fn scan_query(tenant: &str, scan: &Scan) -> Query {
-    // No byte of UTF-8 is 0xff, so every key with the prefix sorts before this.
-    let end = [scan.prefix.as_bytes(), &[0xff]].concat();
     let sql = "SELECT key FROM kv WHERE tenant = ?1 AND key >= ?2 AND key < ?3 ORDER BY key LIMIT ?4";
-    query!(sql, tenant, judge::first_key_of(scan).as_bytes(), end[..], scan.limit)
+    query!(sql, tenant, judge::first_key_of(scan).as_bytes(), scan.end()[..], scan.limit)
 }
 
 /// Reads the answer to [`scan_query`].

@@ -1,10 +1,12 @@
 //! The store's traits in SQL that SQLite and PostgreSQL both understand. All that differs is behind [`Backend`].
 
+mod admin;
 mod backend;
 mod batch;
 mod blobs;
 mod catalog;
 pub(crate) mod keys;
+mod lists;
 mod queue;
 mod removal;
 mod row;

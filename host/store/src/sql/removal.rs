@@ -9,10 +9,12 @@ use jiff::Timestamp;
 use stepbox_core::history::RunStatus;
 use stepbox_core::stored::RUN_OVERHEAD;
 
+use super::admin::remove_audit_entries;
 use super::backend::{Backend, free_usage};
 use super::blobs::{holds_where, release_holds};
 use super::row::Rows;
 use super::value::{Query, query};
+use crate::model::ACCOUNTS_STAY;
 use crate::model::{MAX_SWEPT, Result, Retention, RunId};
 
 /// Whether a row of `runs` is a run.
@@ -47,6 +49,26 @@ pub(super) async fn sweep<B: Backend>(store: &B, tenant: &str, retention: &Reten
     let expired = query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT);
     candidates.push((expired.clone(), B::remove_cached(&expired)));
 
+    let long_ago = now.checked_sub(ACCOUNTS_STAY).unwrap_or(Timestamp::MIN);
+    let old_entries = query!(
+        "SELECT id FROM audit WHERE tenant = ?1 AND id < ?2 ORDER BY id LIMIT ?3",
+        tenant,
+        RunId::at(long_ago),
+        MAX_SWEPT
+    );
+    candidates.push((
+        old_entries.clone(),
+        remove_audit_entries(&old_entries.with_sql(format!("id IN ({})", old_entries.sql))),
+    ));
+    let key = "period, flow, component, owner";
+    let old_costs = query!(
+        format!("SELECT {key} FROM costs WHERE tenant = ?1 AND period < ?2 LIMIT ?3"),
+        tenant,
+        long_ago,
+        MAX_SWEPT
+    );
+    let removal = old_costs.with_sql(format!("DELETE FROM costs WHERE tenant = ?1 AND ({key}) IN ({})", old_costs.sql));
+    candidates.push((old_costs, vec![removal]));
     // Staging goes by the system's clock.
     let abandoned = holdings_where("holder > ?2 AND holder < 0");
     let abandoned = query!(abandoned, tenant, -(Timestamp::now() - LONGEST_STAGING).as_microsecond());
@@ -101,7 +123,7 @@ fn mark_as_deleting(mut condition: Query, key_cutoff: Timestamp) -> Query {
     // The columns are wrapped in expressions, so that no planner looks the runs up by their status.
     condition.with_sql(format!(
         "UPDATE runs SET status = 'deleting', key = CASE WHEN ended >= {key_cutoff} THEN key END, \
-         state = '', error = NULL, code = NULL, step = NULL, wake = NULL \
+         state = '', details = NULL, error = NULL, code = NULL, step = NULL, wake = NULL \
          WHERE {} AND +unsettled = 0 AND status || '' IN ('completed', 'failed', 'cancelled') RETURNING id",
         condition.sql
     ))
@@ -122,12 +144,14 @@ fn purge_step<B: Backend>(tenant: &str) -> Vec<Query> {
         deleting.with_sql(format!("DELETE FROM {table} WHERE ({key}) IN ({some})"))
     };
     let mut queries = vec![remove_some("visits", "run, place"), remove_some("parts", "run, name, key")];
+    queries.push(remove_some("tags", "tenant, tag, run"));
     queries.extend(release(&deleting.with_sql(holdings_where(&format!("holder IN ({ids})")))));
 
     queries.extend(release_holds(&deleting.with_sql(holds_where(&format!("holder IN ({ids})")))));
     let is_empty = format!(
         "id IN ({ids}) AND NOT EXISTS (SELECT 1 FROM visits WHERE run = runs.id) \
          AND NOT EXISTS (SELECT 1 FROM parts WHERE run = runs.id) \
+         AND NOT EXISTS (SELECT 1 FROM tags WHERE run = runs.id) \
          AND NOT EXISTS (SELECT 1 FROM holdings WHERE holdings.tenant = ?1 AND holder = runs.id) \
          AND NOT EXISTS (SELECT 1 FROM blob_holds WHERE blob_holds.tenant = ?1 AND holder = runs.id)"
     );

@@ -7,6 +7,7 @@ use stepbox_core::kv::Bytes;
 use stepbox_core::machine::Part;
 
 use super::value::Value;
+use crate::model::Details;
 use crate::model::{ComponentRow, Error, FlowRow, Piece, Result, RunId, StoredVisit, Usage, run_key};
 
 /// The answer to one statement.
@@ -183,7 +184,7 @@ impl FromRow for Piece {
     }
 }
 
-/// `id, flow, version, key, status, started, ended, error`
+/// `id, flow, version, key, status, started, ended, error, wake, details, dismissed`
 impl FromRow for RunSummary {
     fn from_row(row: &mut Row) -> Result<Self> {
         // The type is not exhaustive, so serde is the only way to make one from here.
@@ -197,6 +198,13 @@ impl FromRow for RunSummary {
             "endedAt": row.read::<Option<Timestamp>>()?,
         }))?;
         summary.error = row.read::<Option<String>>()?.as_deref().map(serde_json::from_str).transpose()?;
+        summary.wakes_at = row.read::<Option<Timestamp>>()?.filter(|_| summary.status == RunStatus::Waiting);
+        if let Some(details) = row.read::<Option<String>>()? {
+            let details: Details<'_> = serde_json::from_str(&details)?;
+            summary.labels = details.labels.into_owned();
+            summary.awaiting = details.awaiting.into_owned();
+        }
+        summary.dismissed_at = row.read()?;
         Ok(summary)
     }
 }

@@ -1,30 +1,27 @@
 //! Reads of runs.
 
-use std::fmt::Display;
 use std::ops::Range;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
+use stepbox_core::label::Tag;
 use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
 use stepbox_core::protocol::StoredVersion;
 
 use super::backend::Backend;
+use super::lists;
 use super::queue::stage_pieces;
 use super::removal::{self, IS_NOT_DELETED};
 use super::row::Rows;
-use super::value::{Query, query};
+use super::value::query;
 use crate::model::{
-    Commit, Filter, MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, Piece, Receipt, Result, Retention, RunId,
-    StoredRun, StoredVisit, Usage, run_key,
+    Commit, Filter, MAX_HISTORY_BYTES, MAX_SWEPT, Piece, Receipt, Result, Retention, RunId, StoredRun, StoredVisit,
+    Usage, run_key,
 };
 use crate::traits::RunStore;
 
-/// The columns of a [`RunSummary`].
-const SUMMARY: &str = "id, flow, version, key, status, started, ended, error";
-/// The index on `tenant, status, unsettled`.
-const BY_STATUS: &str = "runs_by_status";
 const PARTS: &str = "SELECT name, key, value FROM parts WHERE run = ?1";
 /// How many pieces one statement reads.
 const PIECES_AT_ONCE: usize = 32;
@@ -94,22 +91,49 @@ impl<B: Backend> RunStore for B {
     }
 
     async fn runs(&self, tenant: &str, filter: &Filter) -> Result<Vec<RunSummary>> {
-        self.read(list_query::<B>(tenant, filter)).await?.all()
+        self.read(lists::list_query(self, tenant, filter)).await?.all()
+    }
+
+    async fn count_matching(&self, tenant: &str, filter: &Filter) -> Result<u64> {
+        Ok(self.read(lists::count_query::<B>(tenant, filter)).await?.first()?.unwrap_or(0))
+    }
+
+    async fn flows_with_paused_runs(&self, tenant: &str) -> Result<Vec<String>> {
+        // It skips from flow to flow, however many runs each has.
+        let sql = "SELECT tag FROM tags WHERE tenant = ?1 AND tag > ?2 ORDER BY tag LIMIT 1";
+        let mut flows: Vec<String> = Vec::new();
+        loop {
+            let after = Tag::paused(flows.last().map_or("", String::as_str));
+            let next: Option<String> = self.find(query!(sql, tenant, after.as_str())).await?.first()?;
+            match next.as_ref().and_then(|tag| tag.strip_prefix(Tag::paused("").as_str())) {
+                Some(flow) => flows.push(flow.into()),
+                None => return Ok(flows),
+            }
+        }
+    }
+
+    async fn wake_paused(&self, tenant: &str, flow: &str) -> Result<bool> {
+        let tag = Tag::paused(flow);
+        let oldest = query!(
+            "SELECT run FROM tags WHERE tenant = ?1 AND tag = ?2 ORDER BY run LIMIT ?3",
+            tenant,
+            tag.as_str(),
+            MAX_SWEPT
+        );
+        let ids: Vec<RunId> = self.read(oldest).await?.all()?;
+        // One at a time, in the order in which commits lock runs too.
+        let wakes =
+            ids.iter().map(|id| query!("UPDATE runs SET wake = started WHERE id = ?1 AND status || '' = 'queued'", id));
+        let untag =
+            |id| query!("DELETE FROM tags WHERE tenant = ?1 AND tag = ?2 AND run = ?3", tenant, tag.as_str(), id);
+        if !ids.is_empty() {
+            self.write(wakes.chain(ids.iter().map(untag)).collect()).await?;
+        }
+        Ok(!ids.is_empty())
     }
 
     async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>> {
-        let ranges = match status {
-            Some(status) => ranges_of(status).into(),
-            None => vec!["unsettled = 1".into()],
-        };
-        let newest = newest_in_each(&ranges, "id, flow, step, code", "runs WHERE tenant = ?1", MAX_RUNS_IN_CAUSES);
-        let recent = format!("SELECT * FROM ({newest}) AS ranges ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}");
-        let groups = format!(
-            "SELECT max(id) AS id, count(*) AS size FROM ({recent}) AS recent \
-             GROUP BY flow, step, code ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
-        );
-        let sql = format!("SELECT size, {SUMMARY} FROM ({groups}) AS causes JOIN runs USING (id) ORDER BY id DESC");
-        self.read(query!(sql, tenant)).await?.all()
+        self.read(lists::causes_query(self, tenant, status)).await?.all()
     }
 
     async fn count(&self, tenant: &str, status: RunStatus) -> Result<i64> {
@@ -187,70 +211,4 @@ fn history_sql(which: &str, direction: &str) -> String {
         "WITH fitting AS ({places}) SELECT visit, compensation FROM visits WHERE run = ?1 \
          AND place BETWEEN (SELECT min(place) FROM fitting) AND (SELECT max(place) FROM fitting) ORDER BY place"
     )
-}
-
-fn list_query<B: Backend>(tenant: &str, filter: &Filter) -> Query {
-    let since = filter.since.map_or(RunId(0), RunId::at);
-    let before = filter.before.unwrap_or(RunId(i64::MAX));
-    let mut query = query!("", tenant, since, before, filter.limit);
-    let mut conditions = String::from("tenant = ?1 AND id >= ?2 AND id < ?3");
-    if filter.unsettled {
-        conditions += " AND unsettled = 1";
-    }
-    let columns = [("flow", &filter.flow), ("step", &filter.step), ("code", &filter.code)];
-    for (column, value) in columns {
-        if let Some(value) = value {
-            conditions += &format!(" AND {column} = {}", query.bind(value));
-        }
-    }
-    if let Some(key) = &filter.key {
-        let forms = run_key::in_any_namespace(key).map(|form| query.bind(&form));
-        conditions += &format!(" AND key IN ({})", forms.join(", "));
-    }
-    if let Some(prefix) = &filter.trigger_key_prefix {
-        let [own, shared] = run_key::in_namespace(KeyOwner::Trigger, prefix).map(|form| query.bind(&form));
-        conditions += &format!(" AND substr(key, 1, length({own})) IN ({own}, {shared})");
-    }
-
-    let index = narrowest_index(filter);
-    let statuses = RunStatus::ALL.iter().copied().filter(|status| filter.admits(*status));
-    let ranges: Vec<_> = if index == BY_STATUS {
-        statuses.flat_map(ranges_of).collect()
-    } else {
-        statuses.map(|status| format!("status = '{status}'")).collect()
-    };
-    let ids = newest_in_each(&ranges, "id", &format!("{} WHERE {conditions}", B::runs_through(index)), "?4");
-    query.sql = format!("SELECT {SUMMARY} FROM runs WHERE id IN ({ids}) ORDER BY id DESC LIMIT ?4").into();
-    query
-}
-
-/// Left to itself, SQLite's planner would as soon walk all of a flow's runs as the few with one error.
-fn narrowest_index(filter: &Filter) -> &'static str {
-    if filter.key.is_some() {
-        "runs_by_key"
-    } else if filter.unsettled {
-        "runs_unsettled"
-    } else if filter.code.is_some() {
-        "runs_by_code"
-    } else if filter.step.is_some() {
-        "runs_by_step"
-    } else if filter.flow.is_some() {
-        "runs_by_flow"
-    } else {
-        BY_STATUS
-    }
-}
-
-/// The two ranges that a status has in [`BY_STATUS`].
-fn ranges_of(status: RunStatus) -> [String; 2] {
-    [0, 1].map(|unsettled| format!("status = '{status}' AND unsettled = {unsettled}"))
-}
-
-/// An index is in the order of ids only within one of its `ranges`, so each range gives its own newest few. `source`
-/// is a table with a `WHERE` clause.
-fn newest_in_each(ranges: &[String], columns: &str, source: &str, limit: impl Display) -> String {
-    let newest = |range| {
-        format!("SELECT * FROM (SELECT {columns} FROM {source} AND {range} ORDER BY id DESC LIMIT {limit}) AS newest")
-    };
-    ranges.iter().map(newest).collect::<Vec<_>>().join(" UNION ALL ")
 }

@@ -10,16 +10,20 @@ use stepbox_core::kv::{Bytes, Scan};
 use super::connection::run;
 use crate::judge::{Changes, KeyView, Revision, View, judge};
 use crate::model::{Commit, CommitError, CommitResult, Result, RunWrite, Usage};
+use crate::model::{CostTotals, Details};
 use crate::sql::{ADD_USAGE, IS_NOT_DELETED, keys};
 
 const UPDATE_RUN: &str = "UPDATE runs SET status = ?2, ended = ?3, wake = ?4, code = ?5, step = ?6, unsettled = ?7, \
-    bytes = bytes + ?8, error = ?9, state = ?10 WHERE id = ?1";
+    bytes = bytes + ?8, error = ?9, state = ?10, details = ?11, dismissed = ?12 WHERE id = ?1";
 /// Takes the parameters of [`UPDATE_RUN`], and then those that never change.
-const INSERT_RUN: &str = "INSERT INTO runs VALUES (?1, ?11, ?12, ?13, ?14, ?15, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)";
+const INSERT_RUN: &str =
+    "INSERT INTO runs VALUES (?1, ?13, ?14, ?15, ?16, ?17, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)";
 const PUT_VISIT: &str =
     "INSERT INTO visits VALUES (?1, ?2, ?3, NULL) ON CONFLICT (run, place) DO UPDATE SET visit = excluded.visit";
 const PUT_VALUE: &str =
     "INSERT INTO kv VALUES (?1, ?2, ?3) ON CONFLICT (tenant, key) DO UPDATE SET value = excluded.value";
+const ADD_COST: &str = "INSERT INTO costs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE \
+    SET attempts = attempts + excluded.attempts, fuel = fuel + excluded.fuel, micros = micros + excluded.micros";
 const PUT_BLOB_HOLD: &str = "INSERT INTO blob_holds (tenant, holder, digest, expires) VALUES (?1, ?2, ?3, ?4) \
     ON CONFLICT (tenant, holder, digest) DO UPDATE SET expires = max(expires, excluded.expires)";
 /// If `?2` is a run that does not hold the blob yet.
@@ -40,17 +44,28 @@ pub(super) fn write(db: &Connection, commits: &[Commit]) -> Result<Vec<CommitRes
     db.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
     let mut batch = Batch { db, added: HashMap::new() };
     let mut verdicts = Vec::with_capacity(commits.len());
+    let mut costs = CostTotals::default();
     for commit in commits {
         // A commit is judged before any of it is written, so a refusal needs no rollback.
         verdicts.push(match judge(&batch, commit) {
             Ok(changes) => {
                 apply(db, commit, &changes)?;
+                costs.add(commit);
                 *batch.added.entry(&commit.tenant).or_default() += changes.usage;
                 Ok(&*commit.tenant)
             }
             Err(CommitError::Store(error)) => return Err(error),
             Err(refusal) => Err(refusal),
         });
+    }
+    for ((tenant, meter), cost) in costs.0 {
+        let [attempts, fuel, micros] = [cost.attempts, cost.fuel, cost.micros].map(u64::cast_signed);
+        let period = meter.period.as_microsecond();
+        execute(
+            db,
+            ADD_COST,
+            params![tenant, period, meter.flow, meter.component, meter.owner, attempts, fuel, micros],
+        )?;
     }
     let mut totals = HashMap::with_capacity(batch.added.len());
     for (tenant, usage) in batch.added {
@@ -127,6 +142,9 @@ fn apply(db: &Connection, commit: &Commit, changes: &Changes<'_>) -> Result<()> 
     for run in &commit.runs {
         write_run(db, tenant, run)?;
         write_parts_and_history(db, run)?;
+        for tag in &run.checkpoint.tags {
+            execute(db, "INSERT OR IGNORE INTO tags VALUES (?1, ?2, ?3)", params![tenant, tag.as_str(), run.id.0])?;
+        }
     }
     for piece in &changes.pieces {
         let values = params![tenant, piece.digest, piece.stored_size(), &*piece.bytes];
@@ -173,13 +191,15 @@ fn write_run(db: &Connection, tenant: &str, run: &RunWrite) -> Result<()> {
         run.adds.bytes,
         error.map(serde_json::to_string).transpose()?,
         checkpoint.state,
+        Details::json_of(summary)?,
+        summary.dismissed_at.map(|time| time.as_microsecond()),
         tenant,
         summary.flow,
         summary.version,
         stored_key,
         summary.started_at.as_microsecond(),
     ];
-    if run.is_new { execute(db, INSERT_RUN, values) } else { execute(db, UPDATE_RUN, &values[..10]) }
+    if run.is_new { execute(db, INSERT_RUN, values) } else { execute(db, UPDATE_RUN, &values[..12]) }
 }
 
 fn write_parts_and_history(db: &Connection, run: &RunWrite) -> Result<()> {

@@ -6,11 +6,13 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rusqlite::Connection;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
+use super::connection::BUSY_TIMEOUT;
 use super::connection::{run, run_in_transaction};
 use super::schema::FILE;
 use crate::model::Result;
@@ -23,6 +25,7 @@ const WRITTEN_BETWEEN_LOOKS: usize = 512 << 10;
 /// A checkpoint holds up all commits while it copies the log. SQLite waits for 16 MB, which suits small rows, since
 /// they rewrite the same pages. Large values do not, so they are copied sooner.
 const BULK_BETWEEN_CHECKPOINTS: usize = 1 << 20;
+const BRIEF_WAIT: Duration = Duration::from_millis(5);
 const PAGE_SIZE: u64 = 4096;
 /// How much one transaction gives back to the file system.
 pub(super) const SHRINK_STEP: u64 = 128 * PAGE_SIZE;
@@ -90,6 +93,15 @@ impl Disk {
         self.remove(&[shrink_query()])?;
         self.checkpoint("PASSIVE");
         Ok(self.pragma("freelist_count")? > 0)
+    }
+
+    /// Says whether it could. All commits wait meanwhile, so it hardly waits for readers.
+    pub(super) fn empty_log(&mut self) -> Result<bool> {
+        self.checkpoint("PASSIVE");
+        self.connection.busy_timeout(BRIEF_WAIT)?;
+        let is_busy = self.pragma("wal_checkpoint(TRUNCATE)");
+        self.connection.busy_timeout(BUSY_TIMEOUT)?;
+        Ok(is_busy? == 0)
     }
 
     /// Empties the log before and after `work`, which has the reserve's room to use.

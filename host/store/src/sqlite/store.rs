@@ -22,6 +22,9 @@ use crate::objects::{Objects, SEGMENT};
 use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, Value, free_usage, query};
 use crate::traits::{ClusterStore, Store};
 
+/// A long read, such as a backup, keeps the log from being emptied. The log is then overwritten later.
+const SCRUB_TRIES: usize = 10;
+
 pub(crate) struct Sqlite {
     readers: Arc<Readers>,
     /// `None` if the store is open for reading only.
@@ -30,6 +33,7 @@ pub(crate) struct Sqlite {
     catalog: Arc<tokio::sync::Mutex<()>>,
     /// Tells this process from those that had the folder before.
     opened_at: Timestamp,
+    is_format_1: bool,
 }
 
 impl Sqlite {
@@ -50,6 +54,7 @@ impl Sqlite {
             writer: Some(writer),
             catalog: Arc::default(),
             opened_at: Timestamp::now(),
+            is_format_1: false,
         })
     }
 
@@ -59,11 +64,18 @@ impl Sqlite {
             return Err(Error::Unusable(format!("there is no Stepbox store in `{}`", folder.display()).into()));
         }
         let readers = Readers::new(path);
-        if readers.on_this_thread(|connection| schema::format_of(connection))? < OLDEST_READABLE {
+        let format = readers.on_this_thread(|connection| schema::format_of(connection))?;
+        if format < OLDEST_READABLE {
             let message = "the store has an older format; a host that owns it will bring it up to date";
             return Err(Error::Unusable(message.into()));
         }
-        Ok(Self { readers, writer: None, catalog: Arc::default(), opened_at: Timestamp::now() })
+        Ok(Self {
+            readers,
+            writer: None,
+            catalog: Arc::default(),
+            opened_at: Timestamp::now(),
+            is_format_1: format == 1,
+        })
     }
 
     /// Without a writer the job is dropped, and with it the sender of its answer, which tells the caller.
@@ -206,6 +218,10 @@ impl Backend for Sqlite {
         Ok(())
     }
 
+    fn newer_column(&self, name: &'static str) -> &'static str {
+        if self.is_format_1 { "NULL" } else { name }
+    }
+
     fn runs_through(index: &str) -> String {
         format!("runs INDEXED BY {index}")
     }
@@ -234,6 +250,7 @@ impl Backend for Sqlite {
             ids.with_sql(free_usage("bytes", &format!("runs WHERE id IN ({old})"))),
             ids.with_sql(format!("DELETE FROM visits WHERE run IN ({old})")),
             ids.with_sql(format!("DELETE FROM parts WHERE run IN ({old})")),
+            ids.with_sql(format!("DELETE FROM tags WHERE run IN ({old})")),
             ids.with_sql(format!("DELETE FROM runs WHERE id IN ({old})")),
         ]
     }
@@ -306,6 +323,15 @@ impl Store for Sqlite {
     async fn shrink(&self, bytes: u64) -> Result<()> {
         for _ in 0..bytes.div_ceil(SHRINK_STEP) {
             if !self.on_writer(Disk::shrink).await? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn scrub(&self) -> Result<()> {
+        for _ in 0..SCRUB_TRIES {
+            if self.on_writer(Disk::empty_log).await? {
                 break;
             }
         }

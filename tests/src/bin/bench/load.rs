@@ -103,11 +103,15 @@ async fn without_guests(build: &Build, policy: &str, steps: &str) -> Server {
 
 /// `clients` post to `path`, each as soon as its last request is answered.
 pub(crate) async fn post(server: &Server, path: &str, clients: u32, seconds: u32) -> Figures {
+    post_body(server, path, r#"{"n":1}"#, clients, seconds).await
+}
+
+pub(crate) async fn post_body(server: &Server, path: &str, body: &str, clients: u32, seconds: u32) -> Figures {
     let mut wrk = Command::new(root("tests/bench/peers/http_load"));
     wrk.args([
         "stepbox",
         &format!("{}{path}", server.url),
-        r#"{"n":1}"#,
+        body,
         &clients.to_string(),
         &seconds.to_string(),
         "acme-operator",

@@ -5,6 +5,7 @@
 mod attempt;
 mod blobs;
 mod builds;
+mod customers;
 mod embedder;
 mod fairness;
 mod growth;
@@ -20,7 +21,7 @@ use self::builds::Builds;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 15] = [
     "attempt",
     "growth",
     "fairness",
@@ -29,6 +30,8 @@ const PARTS: [&str; 13] = [
     "expressions",
     "scripts",
     "blobs",
+    "plugins",
+    "labels",
     "postgres",
     "peers",
     "waiting",
@@ -73,7 +76,8 @@ async fn main() {
     assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
     if parts.is_empty() {
         // Some parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
-        let is_compared = |part: &&str| !["peers", "neighbours", "scripts", "blobs"].contains(part);
+        let is_compared =
+            |part: &&str| !["peers", "neighbours", "scripts", "blobs", "plugins", "labels"].contains(part);
         parts = PARTS.into_iter().filter(|part| is_compared(part) || !plan.builds.has_baseline()).collect();
     }
 
@@ -96,6 +100,12 @@ async fn main() {
     }
     if parts.contains(&"blobs") {
         blobs::run(&plan).await.print();
+    }
+    if parts.contains(&"plugins") {
+        customers::plugins(&plan).await.print();
+    }
+    if parts.contains(&"labels") {
+        customers::labels(&plan).await.print();
     }
     if parts.contains(&"waiting") {
         scale::waiting(&plan).await.print();

@@ -29,7 +29,7 @@ fn resident_mib(server: &Server) -> f64 {
     server.process.memory("VmRSS")
 }
 
-fn stored_runs(server: &Server) -> i64 {
+pub(crate) fn stored_runs(server: &Server) -> i64 {
     let store = rusqlite::Connection::open(server.cli.path(STORE)).expect("the store");
     store.query_row("SELECT count(*) FROM runs", [], |row| row.get(0)).expect("a count")
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::Reader;
 use crate::diagnostic::Problems;
 use crate::document::{Entry, Fields, Node};
+use crate::policy::Origin;
 use crate::policy::{Header, HttpRule, Proxy};
 use crate::text::{is_token, quote};
 
@@ -33,10 +34,9 @@ impl Reader<'_> {
 
         let help = "write a scheme, a host and an optional port, as in `https://*.example.com`; narrow it with `paths`";
         let origin = self.problems.required(fields, "origin")?;
-        let (origin, subdomains) = self.problems.parsed(origin, help, HttpRule::parse_origin)?;
+        let origin = self.problems.parsed(origin, help, Origin::parse)?;
         Some(HttpRule {
             origin,
-            subdomains,
             read: effects.contains("http-read"),
             write: effects.contains("http-write"),
             methods,
@@ -89,8 +89,8 @@ impl Reader<'_> {
         }
         let help = "write `http://HOST:PORT`; a login goes in `username` and `password`";
         let url = self.problems.required(fields, "url")?;
-        let url = self.problems.parsed(url, help, |text| match HttpRule::parse_origin(text) {
-            Ok((url, false)) if url.scheme() == "http" => Ok(url),
+        let url = self.problems.parsed(url, help, |text| match Origin::parse(text) {
+            Ok(Origin { url, subdomains: false }) if url.scheme() == "http" => Ok(url),
             _ => Err("this is not the address of an HTTP proxy".into()),
         })?;
         Some(Proxy { url, login })

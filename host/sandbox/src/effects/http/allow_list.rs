@@ -26,7 +26,7 @@ pub(super) fn find_grant(rules: &[HttpRule], request: &Request, may_write: bool)
     let mut closest_refusal = None;
     for &access in candidates {
         for (entry, rule) in rules.iter().enumerate() {
-            if !rule.has_origin(&request.url) {
+            if !rule.origin.covers(&request.url) {
                 continue;
             }
             let Err(refusal) = rule.check(access, request.method.as_str(), &request.url) else {

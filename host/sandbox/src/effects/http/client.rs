@@ -45,7 +45,7 @@ impl Client {
     async fn new(access: &Access, entry: usize) -> Result<Self, Failure> {
         let rule = &access.policy().http[entry];
         let ca = rule.ca.clone();
-        let origin = rule.origin.origin().ascii_serialization();
+        let origin = rule.origin.to_string();
         // This reads the system's certificates from disk.
         let tls = run_blocking(move || {
             crate::tls::client_config(ca.as_deref())

@@ -7,12 +7,14 @@ use hyper::body::Incoming;
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::policy::{Header, HttpAccess, HttpRule};
+use stepbox_core::text::list;
 use wasmtime_wasi_http::RequestOptions;
 
 use super::allow_list::find_grant;
 use super::request::{Keep, parse_header};
 use super::{Client, Redirects, Request, response};
 use crate::context::Attempt;
+use crate::effects::denied;
 use crate::effects::invalid;
 use crate::writes::OutsideWrite;
 
@@ -135,10 +137,22 @@ impl<'a> Exchange<'a> {
                 &EffectKind::HttpWrite
             })?;
         }
+        let plugin = context.spec.callee.plugin();
+        if let Some(plugin) = plugin.filter(|plugin| !plugin.may_reach(&request.url)) {
+            let origins = list(&plugin.origins);
+            return Err(denied(format!(
+                "{} is denied: plug-in `{}` may reach only {origins}",
+                request.target(),
+                plugin.name
+            )));
+        }
         let grant = find_grant(rules, &request, may_write)?;
         let client = Client::for_entry(&context.access, grant.entry).await?;
         let mut wire = request.to_wire(request.body.to_wire(self.attempt).await?)?;
-        self.add_policy_headers(&rules[grant.entry], wire.headers_mut()).await?;
+        // They speak for the tenant, and a plug-in is someone else's code.
+        if plugin.is_none() {
+            self.add_policy_headers(&rules[grant.entry], wire.headers_mut()).await?;
+        }
         let timeouts = self.interface.timeouts();
 
         if grant.access == HttpAccess::Read {

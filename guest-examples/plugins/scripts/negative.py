@@ -1,0 +1,3 @@
+def apply(cents: int) -> int:
+    """The result is no `u32`."""
+    return -cents

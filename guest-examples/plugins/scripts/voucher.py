@@ -1,0 +1,5 @@
+VOUCHER = 500
+
+
+def apply(cents: int) -> int:
+    return max(cents - VOUCHER, 0)

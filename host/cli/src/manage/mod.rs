@@ -1,0 +1,96 @@
+//! The commands that look after what a tenant has: each module has its arguments, and carries them out through the API.
+
+pub(crate) mod accounts;
+pub(crate) mod components;
+pub(crate) mod credentials;
+pub(crate) mod flows;
+pub(crate) mod keys;
+pub(crate) mod plugins;
+pub(crate) mod tenants;
+
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::api::{Api, ApiRequest};
+use crate::output::{Output, Result};
+use crate::runs::MAX_PAGE_SIZE;
+
+/// Every item under `field`, over all the pages of a list.
+async fn all_pages<'a>(api: &Api, field: &str, request: impl Fn() -> ApiRequest<'a>) -> Result<Vec<Value>> {
+    let mut items = Vec::new();
+    let mut cursor = None;
+    loop {
+        let page: Value = api.send(request().query("limit", Some(MAX_PAGE_SIZE)).query("cursor", cursor)).await?;
+        items.extend_from_slice(list_in(&page, field));
+        cursor = page["cursor"].as_str().map(String::from);
+        if cursor.is_none() {
+            return Ok(items);
+        }
+    }
+}
+
+fn list_in<'v>(document: &'v Value, field: &str) -> &'v [Value] {
+    document[field].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A value as a cell of a table.
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => {
+            text.parse::<jiff::Timestamp>().map_or_else(|_| text.clone(), |time| format!("{time:.0}"))
+        }
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
+}
+
+/// A row for each item, and a column for each field.
+fn table(items: &[Value], fields: &[&str]) -> String {
+    if items.is_empty() {
+        return "There are none.".into();
+    }
+    let mut rows = vec![fields.iter().map(|field| field.trim_end_matches("At").to_uppercase()).collect::<Vec<_>>()];
+    rows.extend(items.iter().map(|item| fields.iter().map(|field| cell(&item[field])).collect()));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..fields.len()).map(width).collect();
+    let line =
+        |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
+/// For a request that answers with nothing.
+async fn change(api: &Api, request: ApiRequest<'_>, output: Output, done: String) -> Result<()> {
+    api.send::<()>(request).await?;
+    output.result(&json!({}), || done);
+    Ok(())
+}
+
+async fn save(api: &Api, request: ApiRequest<'_>, file: &Path, output: Output) -> Result<()> {
+    let bytes = api.fetch(request).await?;
+    std::fs::write(file, &bytes).map_err(|why| format!("`{}` cannot be written: {why}", file.display()))?;
+    output.result(&json!({ "file": file, "size": bytes.len() }), || {
+        format!("Wrote {} bytes to `{}`.", bytes.len(), file.display())
+    });
+    Ok(())
+}
+
+/// The contents of `file`, or of standard input for `-`.
+fn read_file(file: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = if file == Path::new("-") {
+        std::io::stdin().read_to_end(&mut bytes)
+    } else {
+        std::fs::File::open(file).and_then(|mut file| file.read_to_end(&mut bytes))
+    };
+    read.map_err(|why| format!("`{}` cannot be read: {why}", file.display()))?;
+    Ok(bytes)
+}
+
+/// The version before the newest of `versions`, which are newest first.
+fn previous_version<'v>(versions: impl IntoIterator<Item = &'v Value>) -> Result<u64> {
+    let previous = versions.into_iter().nth(1).and_then(|version| version["version"].as_u64());
+    Ok(previous.ok_or("there is no earlier version".to_owned())?)
+}

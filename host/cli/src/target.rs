@@ -1,0 +1,46 @@
+//! Where a command that manages a tenant goes: to a server, or into a data folder.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use crate::api::Api;
+use crate::args::{DEFAULT_DATA_DIR, Server};
+use crate::local;
+use crate::output::{Exit, Result};
+use crate::project::TenantPolicy;
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// Use this data folder and no server [default: .stepbox, unless a server is named]
+    #[arg(long, value_name = "DIR", global = true)]
+    data: Option<PathBuf>,
+    /// With a data folder: the tenant's policy, whose stem names it [default: the tenant `local`]
+    #[arg(long, value_name = "FILE", global = true)]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// That works beside a host that owns the folder.
+    Reading,
+    Writing,
+}
+
+impl Target {
+    pub(crate) async fn with_api(&self, need: Need, work: impl AsyncFnOnce(&Api) -> Result<()>) -> Result<Exit> {
+        if self.server.is_named() && self.data.is_none() {
+            return work(&Api::remote(&self.server)?).await.map(|()| Exit::Success);
+        }
+        let data = self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
+        let own = TenantPolicy::read(self.policy.as_deref())?;
+        if need == Need::Writing {
+            let write = async |host: &_, tenant| work(&Api::local(host, tenant)).await.map(|()| Exit::Success);
+            return local::with_host(local::host_builder(data), own, write).await;
+        }
+        let reader = local::host_builder(data).read_only().tenant(&own.name, own.policy).build().await?;
+        work(&Api::local(&reader, reader.tenant(&own.name)?)).await.map(|()| Exit::Success)
+    }
+}

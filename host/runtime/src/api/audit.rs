@@ -1,0 +1,50 @@
+//! The audit log.
+
+use serde::{Deserialize, Serialize};
+
+use super::list::{next_cursor, page_size, parse_cursor};
+use super::tenant::Tenant;
+use crate::audit::{AuditEntry, Auditor};
+use crate::error::{Error, Result};
+
+/// Some entries of the audit log, newest first.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct AuditPage {
+    /// The entries.
+    pub entries: Vec<AuditEntry>,
+    /// Where the next page begins, if there is one.
+    pub cursor: Option<String>,
+}
+
+impl Tenant {
+    /// Who has uploaded, deployed, changed or deleted what, over the last 400 days. What people do to a run that stays
+    /// is in its own `actions`.
+    pub async fn audit_log(&self, cursor: Option<&str>, limit: Option<u32>) -> Result<AuditPage> {
+        let env = &self.state.env;
+        let limit = page_size(limit);
+        let read = env.store().audit_entries(self.name(), parse_cursor(cursor)?, limit + 1);
+        let mut rows = env.account.read(read).await.map_err(Error::store)?;
+        let cursor = next_cursor(&mut rows, limit, |(id, _)| id.to_string());
+        let entries = rows.iter().map(|(_, entry)| serde_json::from_str(entry).map_err(Error::unreadable));
+        Ok(AuditPage { entries: entries.collect::<Result<_>>()?, cursor })
+    }
+
+    pub(super) fn auditor(&self) -> Auditor<'_> {
+        Auditor { host: &self.state.env.host, tenant: self.name(), by: self.requester.name.as_deref() }
+    }
+
+    /// For a change whose entry needs no detail.
+    pub(super) async fn audited(
+        &self,
+        action: &str,
+        subject: String,
+        change: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let result = self.auditor().record(action, subject, change, |()| None).await;
+        self.state.quotas.refresh().await;
+        result
+    }
+}

@@ -1,0 +1,140 @@
+//! The queries that list, count and group runs. Each goes through the narrowest index that its filter has.
+
+use std::fmt::Display;
+
+use stepbox_core::history::RunStatus;
+use stepbox_core::machine::KeyOwner;
+
+use super::{Backend, Query, query};
+use crate::model::{Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, RunId, run_key};
+
+/// The index on `tenant, status, unsettled`.
+const BY_STATUS: &str = "runs_by_status";
+
+/// The columns of a [`RunSummary`](stepbox_core::history::RunSummary).
+fn summary(store: &impl Backend) -> String {
+    let [details, dismissed] = ["details", "dismissed"].map(|column| store.newer_column(column));
+    format!("id, flow, version, key, status, started, ended, error, wake, {details}, {dismissed}")
+}
+
+pub(super) fn list_query<B: Backend>(store: &B, tenant: &str, filter: &Filter) -> Query {
+    let ids = matching_ids::<B>(tenant, filter);
+    ids.with_sql(format!("SELECT {} FROM runs WHERE id IN ({}) ORDER BY id DESC LIMIT ?4", summary(store), ids.sql))
+}
+
+pub(super) fn count_query<B: Backend>(tenant: &str, filter: &Filter) -> Query {
+    let ids = matching_ids::<B>(tenant, filter);
+    ids.with_sql(format!("SELECT count(*) FROM (SELECT 1 FROM ({}) AS ranges LIMIT ?4) AS counted", ids.sql))
+}
+
+pub(super) fn causes_query(store: &impl Backend, tenant: &str, status: Option<RunStatus>) -> Query {
+    let ranges = match status {
+        Some(status) => ranges_of(status).into(),
+        None => vec!["unsettled = 1".into()],
+    };
+    let dismissed = if status.is_some() { store.newer_column("dismissed") } else { "NULL" };
+    let source = format!("runs WHERE tenant = ?1 AND {dismissed} IS NULL");
+    let newest = newest_in_each(&ranges, "id, flow, step, code", &source, MAX_RUNS_IN_CAUSES);
+    let recent = format!("SELECT * FROM ({newest}) AS ranges ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}");
+    let groups = format!(
+        "SELECT max(id) AS id, count(*) AS size FROM ({recent}) AS recent \
+         GROUP BY flow, step, code ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
+    );
+    query!(
+        format!("SELECT size, {} FROM ({groups}) AS causes JOIN runs USING (id) ORDER BY id DESC", summary(store)),
+        tenant
+    )
+}
+
+/// Selects at least the newest `?4` of the runs that match.
+fn matching_ids<B: Backend>(tenant: &str, filter: &Filter) -> Query {
+    let since = filter.since.map_or(RunId(0), RunId::at);
+    let before = filter.before.unwrap_or(RunId(i64::MAX));
+    let mut query = query!("", tenant, since, before, filter.limit);
+    let mut conditions = conditions_on_columns(filter, &mut query);
+    let statuses = RunStatus::ALL.iter().copied().filter(|status| filter.admits(*status));
+
+    let mut tags = filter.tags.iter();
+    let leading_tag = if filter.key.is_none() { tags.next() } else { None };
+    for tag in tags {
+        let tag = query.bind(tag.as_str());
+        conditions += &format!(
+            " AND EXISTS (SELECT 1 FROM tags AS other WHERE other.tenant = ?1 AND other.tag = {tag} AND other.run = runs.id)"
+        );
+    }
+
+    let sql = if let Some(tag) = leading_tag {
+        let tag = query.bind(tag.as_str());
+        let statuses: Vec<_> = statuses.map(|status| format!("'{status}'")).collect();
+        // SQLite keeps the order of the tables in a cross join.
+        format!(
+            "SELECT run AS id FROM tags CROSS JOIN runs WHERE tags.tenant = ?1 AND tag = {tag} AND run >= ?2 AND run < ?3 \
+             AND runs.id = run AND status IN ({}){conditions} ORDER BY run DESC LIMIT ?4",
+            statuses.join(", ")
+        )
+    } else {
+        let index = narrowest_index(filter);
+        let ranges: Vec<_> = if index == BY_STATUS {
+            statuses.flat_map(ranges_of).collect()
+        } else {
+            statuses.map(|status| format!("status = '{status}'")).collect()
+        };
+        let source = format!("{} WHERE tenant = ?1 AND id >= ?2 AND id < ?3{conditions}", B::runs_through(index));
+        newest_in_each(&ranges, "id", &source, "?4")
+    };
+    query.sql = sql.into();
+    query
+}
+
+/// Each begins with `AND`.
+fn conditions_on_columns(filter: &Filter, query: &mut Query) -> String {
+    let mut conditions = String::new();
+    if filter.unsettled {
+        conditions += " AND unsettled = 1";
+    }
+    for (column, value) in [("flow", &filter.flow), ("step", &filter.step), ("code", &filter.code)] {
+        if let Some(value) = value {
+            conditions += &format!(" AND {column} = {}", query.bind(value));
+        }
+    }
+    if let Some(key) = &filter.key {
+        let forms = run_key::in_any_namespace(key).map(|form| query.bind(&form));
+        conditions += &format!(" AND key IN ({})", forms.join(", "));
+    }
+    if let Some(prefix) = &filter.trigger_key_prefix {
+        let [own, shared] = run_key::in_namespace(KeyOwner::Trigger, prefix).map(|form| query.bind(&form));
+        conditions += &format!(" AND substr(key, 1, length({own})) IN ({own}, {shared})");
+    }
+    conditions
+}
+
+/// Left to itself, SQLite's planner would as soon walk all of a flow's runs as the few with one error.
+fn narrowest_index(filter: &Filter) -> &'static str {
+    if filter.key.is_some() {
+        "runs_by_key"
+    } else if filter.unsettled {
+        "runs_unsettled"
+    } else if filter.code.is_some() {
+        "runs_by_code"
+    } else if filter.step.is_some() {
+        "runs_by_step"
+    } else if filter.flow.is_some() {
+        "runs_by_flow"
+    } else {
+        BY_STATUS
+    }
+}
+
+/// The two ranges that a status has in [`BY_STATUS`].
+fn ranges_of(status: RunStatus) -> [String; 2] {
+    [0, 1].map(|unsettled| format!("status = '{status}' AND unsettled = {unsettled}"))
+}
+
+/// An index is in the order of ids only within one of its `ranges`, so each range gives its own newest few. `source`
+/// is a table with a `WHERE` clause.
+fn newest_in_each(ranges: &[String], columns: &str, source: &str, limit: impl Display) -> String {
+    let newest = |range| {
+        format!("SELECT * FROM (SELECT {columns} FROM {source} AND {range} ORDER BY id DESC LIMIT {limit}) AS newest")
+    };
+    ranges.iter().map(newest).collect::<Vec<_>>().join(" UNION ALL ")
+}
