@@ -154,6 +154,13 @@ impl Lab {
         line.rsplit(' ').next().and_then(|figure| figure.parse().ok()).expect("a number")
     }
 
+    /// What counts against `limits.storage`, but for the audit log, which every deletion adds to.
+    pub async fn stored(&self) -> u64 {
+        let log = self.tenant.audit_log(None, Some(1000)).await.expect("the audit log");
+        let logged: usize = log.entries.iter().map(|entry| 80 + json!(entry).to_string().len()).sum();
+        self.metric("stepbox_storage_bytes").await - logged as u64
+    }
+
     /// The text under a key, as a guest reads it.
     pub async fn key(&self, key: &str) -> Value {
         self.script("keys", json!([["get", key]])).await["output"][0].take()

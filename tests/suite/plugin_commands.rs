@@ -17,7 +17,7 @@ async fn onboard_500_customers(args: &[&str]) {
     let (report, admin) = said.out.trim_end().rsplit_once("export STEPBOX_TOKEN=").unwrap();
     for line in [
         "62 times: nosy_discount.wasm is refused: it imports `stepbox:host/kv-read",
-        "62 times: chatty.py is refused: it imports `stepbox:host/mail",
+        "62 times: chatty.py is refused: it imports `mail`",
         "63 times: with tiered_discount.wasm, pays 16000\n",
         "63 times: with percent.ts, pays 19000\n",
         "63 times: with voucher.py, pays 19500\n",
@@ -105,7 +105,7 @@ fn a_new_script_fits_the_component_that_it_is_like() {
         "flow.yaml",
         format!("format: 2\nname: flow\ncomponents: {{ like: {like} }}\nplugins: {plugins}\nsteps: {steps}"),
     );
-    for (language, file) in [("typescript", "rule.ts"), ("python", "rule.py")] {
+    for (language, file) in [("typescript", "step.ts"), ("python", "step.py")] {
         let folder = format!("{language}/rule");
         cli.run(&["new", &folder, "--like", &like, "--lang", language]).exits(0);
         cli.run(&["check", "flow.yaml", "--plugin", &format!("rule={folder}/{file}")]).exits(0);

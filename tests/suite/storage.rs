@@ -20,7 +20,6 @@ on_both! {
     a_run_that_is_taken_up_again_pays_for_its_pieces_once
 }
 
-const STORED: &str = "stepbox_storage_bytes";
 const FAILS: &str = "- { id: a, fail: no }";
 const EARLY: &str = "[{ id: a, wait: { signal: first } }, { id: b, wait: { signal: later } }]";
 
@@ -37,11 +36,11 @@ async fn a_large_value_is_stored_once_and_goes_with_the_last_run_that_has_it(lab
         - { id: b, forEach: '{input.items}', uses: probe.echo, with: { value: { nested: ['{steps.a}', '$0'] } } }
         - { id: c, set: { text: '{steps.a}' } }";
     lab.deploy("copies", steps).await;
-    let before = lab.metric(STORED).await;
+    let before = lab.stored().await;
     let text = incompressible(1, 400_000);
     let first = ended(&lab, "copies", json!({ "text": text, "items": [1, 2, 3] })).await;
     let second = ended(&lab, "copies", json!({ "text": text, "items": [4] })).await;
-    assert!((300_000..400_000).contains(&(lab.metric(STORED).await - before)));
+    assert!((300_000..400_000).contains(&(lab.stored().await - before)));
 
     lab.tenant.delete_run(&first).await.unwrap();
     let lab = lab.restart().await;
@@ -56,7 +55,7 @@ async fn a_large_value_is_stored_once_and_goes_with_the_last_run_that_has_it(lab
             .any(|visit| { json!(visit)["output"] == json!({ "nested": [text, "$0"] }) })
     );
     lab.tenant.delete_run(&second).await.unwrap();
-    assert_eq!(lab.metric(STORED).await, before);
+    assert_eq!(lab.stored().await, before);
 }
 
 async fn a_conversation_that_grows_is_stored_about_once(lab: Lab) {
@@ -66,7 +65,7 @@ async fn a_conversation_that_grows_is_stored_about_once(lab: Lab) {
         - { id: think, uses: probe.echo, with: { value: '{record.said}{steps.hear}' } }
         - { id: keep, set: { said: '{steps.think}' }, next: hear }";
     lab.deploy("agent", steps).await;
-    let before = lab.metric(STORED).await;
+    let before = lab.stored().await;
     let id = lab.start("agent", json!({})).await;
     let turns: Vec<_> = (0..40).map(|turn| incompressible(turn, 10_000)).collect();
     for turn in &turns {
@@ -75,7 +74,7 @@ async fn a_conversation_that_grows_is_stored_about_once(lab: Lab) {
     let run = lab.reaches(&id, json!({ "stepCount": 122, "status": "waiting" })).await;
     assert!(run["record"]["said"] == turns.concat());
     // Each turn's own copy would make 8 MB, and each of its three mentions 24.
-    assert!(lab.metric(STORED).await - before < 2_000_000);
+    assert!(lab.stored().await - before < 2_000_000);
 }
 
 async fn early_signals_and_failed_runs_use_up_the_quota_and_deleting_frees_it(lab: Lab) {
@@ -107,25 +106,25 @@ async fn a_loop_parks_at_twice_the_quota(lab: Lab) {
     lab.deploy("loop", "- { id: a, set: { text: '{input}' }, next: a }").await;
     let id = lab.start("loop", json!("x".repeat(1000))).await;
     has!(lab.finished(&id).await, { "status": "parked", "error": { "code": "storage" } });
-    assert!((2 << 20..4 << 20).contains(&lab.metric(STORED).await));
+    assert!((2 << 20..4 << 20).contains(&lab.stored().await));
 
     lab.set_policy("limits.storage = '3MiB'").await;
     lab.tenant.resume(&id, false).await.unwrap();
     has!(lab.finished(&id).await, { "status": "parked", "actions": [{ "action": "resume" }] });
-    assert!(lab.metric(STORED).await > 6 << 20);
+    assert!(lab.stored().await > 6 << 20);
 }
 
 async fn a_refused_start_leaves_none_of_its_large_input_behind(lab: Lab) {
     lab.set_policy("limits.unfinished = 1").await;
     lab.deploy("early", EARLY).await;
-    let before = lab.metric(STORED).await;
+    let before = lab.stored().await;
     let inputs: Vec<_> = (0..8).map(|number| incompressible(number, 600_000)).collect();
     let started = join_all(inputs.iter().map(|input| lab.tenant.start("early", input))).await;
     for run in started.into_iter().flatten() {
         lab.tenant.cancel(run.id()).await.unwrap();
         lab.tenant.delete_run(run.id()).await.unwrap();
     }
-    until("all of it is free", async || (lab.metric(STORED).await == before).then_some(())).await;
+    until("all of it is free", async || (lab.stored().await == before).then_some(())).await;
 }
 
 async fn a_run_that_is_taken_up_again_pays_for_its_pieces_once(lab: Lab) {
@@ -134,17 +133,17 @@ async fn a_run_that_is_taken_up_again_pays_for_its_pieces_once(lab: Lab) {
     // It has some 30 pieces, and each turn changes the last, which compresses to nearly nothing.
     let id = lab.start("appends", json!(incompressible(1, 500_000) + &"x".repeat(40_000))).await;
     lab.tenant.signal(&id, "go", json!("first")).await.unwrap();
-    let before = lab.metric(STORED).await;
+    let before = lab.stored().await;
     for turn in 0..10 {
         lab.tenant.signal(&id, "go", json!(turn)).await.unwrap();
     }
-    let for_each_turn = (lab.metric(STORED).await - before) / 10;
+    let for_each_turn = (lab.stored().await - before) / 10;
     assert!(for_each_turn < 4500, "{for_each_turn}");
 }
 
 async fn a_deleted_run_keeps_its_idempotency_key_until_keep_ends(lab: Lab) {
     lab.deploy("fails", FAILS).await;
-    let before = lab.metric(STORED).await;
+    let before = lab.stored().await;
     let start = async || lab.tenant.start_with("fails", json!({}), StartOptions::default().key("order-1")).await;
     let id = start().await.unwrap().finished().await.unwrap().id;
     lab.tenant.delete_run(&id).await.unwrap();
@@ -155,7 +154,7 @@ async fn a_deleted_run_keeps_its_idempotency_key_until_keep_ends(lab: Lab) {
     assert!(lab.tenant.runs(&RunFilter::default()).await.unwrap().runs.is_empty());
 
     lab.set_policy("limits.keep = '1ms'").await;
-    until("the key is free", async || (lab.metric(STORED).await == before).then_some(())).await;
+    until("the key is free", async || (lab.stored().await == before).then_some(())).await;
     assert_ne!(start().await.unwrap().id(), id);
 }
 
@@ -181,7 +180,7 @@ async fn runs_are_deleted_by_filter_and_page(lab: Lab) {
     lab.deploy("fails", FAILS).await;
     lab.deploy("ends", "- { id: a, set: { n: 1 } }").await;
     let kept = ended(&lab, "ends", json!({})).await;
-    let before = lab.metric(STORED).await;
+    let before = lab.stored().await;
     for _ in 0..70 {
         ended(&lab, "fails", json!({})).await;
     }
@@ -195,16 +194,16 @@ async fn runs_are_deleted_by_filter_and_page(lab: Lab) {
     let rest = lab.tenant.delete_runs(&failed, false).await.unwrap();
     assert_eq!((rest.deleted.len(), rest.cursor), (10, None));
     has!(lab.tenant.runs(&RunFilter::default()).await.unwrap().runs, [{ "id": kept }]);
-    assert_eq!(lab.metric(STORED).await, before);
+    assert_eq!(lab.stored().await, before);
 }
 
 async fn failed_runs_go_when_keep_failed_ends(lab: Lab) {
     let completed = lab.run("- { id: a, set: { n: 1 } }").await;
     lab.deploy("fails", FAILS).await;
-    let before = lab.metric(STORED).await;
+    let before = lab.stored().await;
     ended(&lab, "fails", json!(incompressible(1, 100_000))).await;
     lab.set_policy("limits.keepFailed = '1ms'").await;
-    until("the failed run is gone", async || (lab.metric(STORED).await == before).then_some(())).await;
+    until("the failed run is gone", async || (lab.stored().await == before).then_some(())).await;
     has!(lab.tenant.runs(&RunFilter::default()).await.unwrap().runs, [{ "id": completed["id"] }]);
 }
 
@@ -217,7 +216,7 @@ async fn the_count_is_within_a_fifth_of_the_file_and_deleting_shrinks_the_file()
         let runs = (0..count).map(|number| ended(&lab, "fails", json!(incompressible(number + size, size as usize))));
         join_all(runs).await;
         lab = lab.restart().await;
-        sizes.push((lab.metric(STORED).await, std::fs::metadata(lab.path().join("stepbox.db")).unwrap().len()));
+        sizes.push((lab.stored().await, std::fs::metadata(lab.path().join("stepbox.db")).unwrap().len()));
     }
     for pair in sizes.windows(2) {
         let ratio = (pair[1].0 - pair[0].0) as f64 / (pair[1].1 - pair[0].1) as f64;

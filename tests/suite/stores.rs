@@ -170,15 +170,14 @@ async fn one_key_starts_one_run(lab: Lab) {
 async fn retention_frees_what_was_used_and_keeps_failed_runs(lab: Lab) {
     let failed = lab.run("- { id: a, fail: no }").await;
     lab.deploy("flow", "- { id: a, uses: add.add-one, with: { n: 1 }, cache: { for: 1s } }").await;
-    let used = async |lab: &Lab| lab.metric("stepbox_storage_bytes").await;
-    let before = used(&lab).await;
+    let before = lab.stored().await;
     for _ in 0..2 {
         lab.finished(&lab.start("flow", json!({})).await).await;
     }
-    assert_ne!(used(&lab).await, before);
+    assert_ne!(lab.stored().await, before);
     lab.set_policy("[limits]\nkeep = '200ms'").await;
     let lab = lab.restart().await;
-    until("all that they used is free", async || (used(&lab).await == before).then_some(())).await;
+    until("all that they used is free", async || (lab.stored().await == before).then_some(())).await;
     has!(lab.tenant.runs(&Default::default()).await.unwrap().runs, [{ "id": failed["id"] }]);
 }
 

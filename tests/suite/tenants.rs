@@ -25,7 +25,7 @@ async fn answers(server: &Server, token: &str, route: &str, status: u16) {
 async fn a_stored_tenant_outlasts_a_restart_and_an_erased_one_leaves_nothing() {
     let mut server = host(&[]).await;
     has!(server.send_as(HOST_TOKEN, "PUT /v1/tenants/shop", "effect = []").await.is(422), { "detail": "~effect" });
-    server.send_as(HOST_TOKEN, "PUT /v1/tenants/shop", tokens("acme")).await.is(400);
+    server.send_as(HOST_TOKEN, "PUT /v1/tenants/shop", tokens("acme")).await.is(409);
     for route in ["PUT /v1/tenants/acme", "DELETE /v1/tenants/acme?erase=true"] {
         has!(server.send_as(HOST_TOKEN, route, "").await.is(409), { "detail": "~from a file" });
     }

@@ -16,18 +16,14 @@ on_both! {
     a_blob_past_a_limit_is_refused_and_leaves_nothing
 }
 
-async fn stored(lab: &Lab) -> u64 {
-    lab.metric("stepbox_storage_bytes").await
-}
-
 async fn a_blob_is_stored_once_counted_and_deleted_with_the_last_run_that_names_it(lab: Lab) {
     lab.deploy("flow", "input: { file: blob }\nsteps: [{ id: a, set: {} }]").await;
-    let before = stored(&lab).await;
+    let before = lab.stored().await;
     let text = incompressible(1, 5 << 20);
     let file = &upload(&lab, &text).await;
     has_objects(&lab, 3).await;
     until("it is counted once", async || {
-        (5 << 20..(5 << 20) + 10_000).contains(&(stored(&lab).await - before)).then_some(())
+        (5 << 20..(5 << 20) + 10_000).contains(&(lab.stored().await - before)).then_some(())
     })
     .await;
     for (start, end) in [(0, 1), (65_535, 65_537), (2_097_151, 4_200_000), (5_242_879, 9_000_000)] {
@@ -44,7 +40,7 @@ async fn a_blob_is_stored_once_counted_and_deleted_with_the_last_run_that_names_
     lab.tenant.delete_run(&second).await.unwrap();
     assert!(matches!(lab.tenant.blob(&digest_of(&text)).await, Err(Error::NotFound(_))));
     has_objects(&lab, 0).await;
-    assert_eq!(stored(&lab).await, before);
+    assert_eq!(lab.stored().await, before);
 }
 
 async fn one_uploaders_run_does_not_take_the_blob_from_another(lab: Lab) {
@@ -90,6 +86,6 @@ async fn a_blob_past_a_limit_is_refused_and_leaves_nothing(lab: Lab) {
     lab.set_policy("[limits]\nstorage = '4500KiB'").await;
     assert!(matches!(lab.tenant.upload_blob("", &bytes[..]).await, Err(Error::OverQuota { .. })));
     assert!(matches!(lab.tenant.upload_blob("text/plain\r\nX: y", &bytes[..]).await, Err(Error::Invalid(_))));
-    until("nothing is counted", async || (stored(&lab).await == 0).then_some(())).await;
+    until("nothing is counted", async || (lab.stored().await == 0).then_some(())).await;
     has_objects(&lab, 0).await;
 }

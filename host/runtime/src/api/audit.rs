@@ -32,19 +32,26 @@ impl Tenant {
         Ok(AuditPage { entries: entries.collect::<Result<_>>()?, cursor })
     }
 
-    pub(super) fn auditor(&self) -> Auditor<'_> {
-        Auditor { host: &self.state.env.host, tenant: self.name(), by: self.requester.name.as_deref() }
+    /// Makes `change`, with an entry in the log.
+    pub(super) async fn audited_with_detail<T>(
+        &self,
+        action: &str,
+        subject: String,
+        change: impl Future<Output = Result<T>>,
+        detail_of: impl FnOnce(&T) -> Option<String>,
+    ) -> Result<T> {
+        let auditor = Auditor { host: &self.state.env.host, tenant: self.name(), by: self.requester.name.as_deref() };
+        let result = auditor.record(action, subject, change, detail_of).await;
+        self.state.quotas.refresh().await;
+        result
     }
 
-    /// For a change whose entry needs no detail.
     pub(super) async fn audited(
         &self,
         action: &str,
         subject: String,
         change: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        let result = self.auditor().record(action, subject, change, |()| None).await;
-        self.state.quotas.refresh().await;
-        result
+        self.audited_with_detail(action, subject, change, |()| None).await
     }
 }

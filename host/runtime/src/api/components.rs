@@ -139,7 +139,7 @@ impl Tenant {
     async fn upload_as(&self, kind: UploadKind, name: &str, bytes: Vec<u8>) -> Result<Component> {
         let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
         let upload = self.state.catalog.upload(name, bytes.into(), kind);
-        self.auditor().record("upload", format!("components/{stem}"), upload, describe_upload).await.map(component)
+        self.audited_with_detail("upload", format!("components/{stem}"), upload, describe_upload).await.map(component)
     }
 
     /// The bytes of the component or plug-in with `digest`. Those of a script are a tar archive of its files.

@@ -61,8 +61,7 @@ impl Tenant {
         } else if !ended.is_empty() {
             let delete = retention::delete(&self.state.env, &self.state.quotas, ended);
             ids = self
-                .auditor()
-                .record("delete", "runs".into(), delete, |ids| describe_deleted(ids))
+                .audited_with_detail("delete", "runs".into(), delete, |ids| describe_deleted(ids))
                 .await?
                 .into_iter()
                 .collect();

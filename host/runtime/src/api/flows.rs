@@ -92,7 +92,7 @@ impl Tenant {
         deploy: impl Future<Output = Result<(Arc<LoadedFlow>, Vec<Diagnostic>)>>,
     ) -> Result<FlowInfo> {
         let detail = |(loaded, _): &(Arc<LoadedFlow>, _)| Some(format!("version {}", loaded.version.version));
-        let (loaded, warnings) = self.auditor().record(action, format!("flows/{name}"), deploy, detail).await?;
+        let (loaded, warnings) = self.audited_with_detail(action, format!("flows/{name}"), deploy, detail).await?;
         self.flow_info(&loaded, warnings, loaded.version.version).await
     }
 

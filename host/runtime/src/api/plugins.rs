@@ -105,7 +105,7 @@ impl Tenant {
             )));
         }
         let upload = self.state.catalog.upload_plugin(&id, extension, bytes.into().into());
-        Ok(plugin(name, self.auditor().record("upload", subject(&id), upload, describe_upload).await?))
+        Ok(plugin(name, self.audited_with_detail("upload", subject(&id), upload, describe_upload).await?))
     }
 
     /// The plug-ins that the deployed flows declare, by name.
@@ -156,7 +156,7 @@ impl Tenant {
     pub async fn roll_back_plugin(&self, name: &str, owner: &str, version: u32) -> Result<Plugin> {
         let id = PluginId::new(name, owner)?;
         let rollback = self.state.catalog.roll_back_plugin(&id, version);
-        Ok(plugin(name, self.auditor().record("rollback", subject(&id), rollback, describe_upload).await?))
+        Ok(plugin(name, self.audited_with_detail("rollback", subject(&id), rollback, describe_upload).await?))
     }
 
     /// Deletes every version, so that the owner gets `like` again. It is refused while an unfinished run has one. With

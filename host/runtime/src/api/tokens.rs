@@ -155,7 +155,7 @@ impl Tenant {
         let create = registry::set(env.store(), self.name(), Registry::Tokens, &hash, Some(&stored));
         let scope = only.map(|only| format!(", only {only}")).unwrap_or_default();
         let detail = |_: &bool| Some(format!("{}: {role}{scope}", info.name));
-        self.auditor().record("create", format!("tokens/{}", info.id), create, detail).await?;
+        self.audited_with_detail("create", format!("tokens/{}", info.id), create, detail).await?;
         Ok(NewToken { token, info })
     }
 

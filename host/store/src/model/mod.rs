@@ -23,11 +23,10 @@ pub(crate) use self::layout::Layout;
 pub use self::notice::Notice;
 pub use self::piece::{Assembly, Piece};
 pub(crate) use self::rows::Details;
-pub use self::rows::{ComponentRow, Filter, FlowRow, Installation, Outstanding, Retention, StoredRun, StoredVisit};
+pub use self::rows::{
+    ComponentRow, Filter, FlowRow, Installation, Outstanding, PLUGIN_MARK, Retention, StoredRun, StoredVisit,
+};
 pub(crate) use self::rows::{MAX_CAUSES, MAX_HISTORY_BYTES, MAX_RUNS_IN_CAUSES, MAX_SWEPT};
 
 /// In place of a tenant, the owner of the components that are engines of scripts. No tenant can have this name.
 pub const ENGINES: &str = ".engines";
-
-/// Begins the name of the component that a plug-in is stored as, which goes on with `NAME/OWNER`. It sorts after every name.
-pub const PLUGIN_MARK: &str = "~";

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::PLUGIN_MARK;
-use super::Registry;
+use super::admin::Registry;
 use super::id::RunId;
+use super::rows::PLUGIN_MARK;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Notice {

@@ -13,6 +13,9 @@ use stepbox_core::stored::{self, Contents};
 use super::error::Result;
 use super::id::RunId;
 
+/// Begins the name of the component that a plug-in is stored as, which goes on with `NAME/OWNER`. It sorts after every name.
+pub const PLUGIN_MARK: &str = "~";
+
 /// A read of a run's history stops at the first entry that takes it past this size.
 pub(crate) const MAX_HISTORY_BYTES: usize = 64 << 20;
 /// How many of the newest runs are grouped by their cause, and how many groups are given.

@@ -3,7 +3,9 @@
 use async_trait::async_trait;
 use stepbox_core::metering::Cost;
 
-use super::{ADD_USAGE, Backend, CatalogChange, Query, Rows, free_usage, query};
+use super::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
+use super::row::Rows;
+use super::value::{Query, query};
 use crate::model::{CostQuery, CostRow, ENTRY_OVERHEAD, Error, Notice, Registry, Result, RunId, registered_size};
 use crate::traits::{AdminStore, RunStore};
 

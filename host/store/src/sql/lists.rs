@@ -5,7 +5,8 @@ use std::fmt::Display;
 use stepbox_core::history::RunStatus;
 use stepbox_core::machine::KeyOwner;
 
-use super::{Backend, Query, query};
+use super::backend::Backend;
+use super::value::{Query, query};
 use crate::model::{Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, RunId, run_key};
 
 /// The index on `tenant, status, unsettled`.

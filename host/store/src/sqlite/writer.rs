@@ -89,7 +89,10 @@ pub(super) fn run(mut disk: Disk, lock: File, jobs: &mpsc::Receiver<Job>) {
         }
     }
     disk.close();
-    drop(lock);
+    // Closing it is not enough while a process that another thread is spawning has a copy.
+    if let Err(error) = lock.unlock() {
+        tracing::warn!(%error, "the data folder stays locked until this process closes it");
+    }
     drop(backlog.closer);
 }
 
