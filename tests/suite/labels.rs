@@ -15,7 +15,8 @@ async fn labels_find_runs_wherever_runs_are_filtered(server: Server) {
     for input in [json!({ "customer": 42 }), json!({ "customer": "42" }), json!({ "customer": "a=b & c" }), json!({})] {
         server.begin("flow", input).await;
     }
-    let own = server.send("POST /v1/flows/flow/runs?label=ticket=7", r#"{"customer": 4}"#).await.is(202);
+    let own =
+        server.send("POST /v1/flows/flow/runs?label=ticket=7&label=customer=9", r#"{"customer": 4}"#).await.is(202);
     has!(own["labels"], { "customer": "4", "channel": "web", "ticket": "7" });
     server.send("POST /v1/flows/flow/runs?label=ticket", "").await.is(400);
     server.send("POST /v1/flows/flow/runs", json!({ "customer": "x".repeat(300) }).to_string()).await.is(400);
@@ -32,6 +33,8 @@ async fn labels_find_runs_wherever_runs_are_filtered(server: Server) {
         assert_eq!(server.runs(filter).await.len(), count, "{filter}");
     }
 
+    let refusal = server.command(&["runs", "delete", "--label", "customer=42"]).exits(0).out;
+    assert_eq!(refusal.matches("cancel it before deleting it").count(), 2, "{refusal}");
     server.command(&["runs", "cancel"]).exits(2);
     server.command(&["runs", "cancel", "--label", "customer=42", "--dry-run"]).exits(0);
     assert!(server.runs("status=cancelled").await.is_empty());

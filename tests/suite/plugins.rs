@@ -233,6 +233,17 @@ async fn owners_with_the_same_code_share_no_cache_entry_and_no_breaker() {
     has!(call("a", 0).await, { "attempts": [{ "error": { "code": "trap" } }] });
     has!(call("a", 2).await, { "attempts": [{ "error": { "code": "breaker-open" } }] });
     has!(call("b", 2).await, { "status": "succeeded", "output": 2 });
+
+    // These two run `like`, which traps.
+    let like = trapping("package a:b; world w { export add-one: func(n: u32) -> u32; }");
+    lab.tenant.upload("add", like).await.unwrap();
+    lab.deploy("flow", ADDS).await;
+    for (owner, code) in [("c", "trap"), ("c", "breaker-open"), ("d", "trap")] {
+        has!(call(owner, 1).await, { "attempts": [{ "error": { "code": code } }] });
+    }
+    let mut filter = UsageFilter::default();
+    filter.owner = Some("c".into());
+    has!(lab.tenant.usage(&filter).await.unwrap().rows, [{ "attempts": 1 }]);
 }
 
 #[tokio::test]
@@ -283,12 +294,17 @@ async fn a_fan_out_takes_a_plugin_for_each_owner_and_usage_is_what_the_histories
     let mut filter = UsageFilter::default();
     filter.by = vec![UsageGroup::Component, UsageGroup::Owner];
     has!(lab.tenant.usage(&filter).await.unwrap().rows, [
-        { "component": "add", "owner": null, "attempts": 1, "fuel": fuel(2) },
+        { "component": "add", "owner": "c", "attempts": 1, "fuel": fuel(2) },
         { "component": "rule", "owner": "a", "attempts": 2, "fuel": fuel(0) + fuel(3) },
         { "component": "rule", "owner": "b", "attempts": 1, "fuel": fuel(1) },
     ]);
-    filter.since = Some(jiff::Timestamp::now() + jiff::SignedDuration::from_hours(1));
-    assert!(lab.tenant.usage(&filter).await.unwrap().rows.is_empty());
+    let now = Some(jiff::Timestamp::now());
+    let mut attempts = 0;
+    for (since, until) in [(None, now), (now, None)] {
+        (filter.since, filter.until) = (since, until);
+        attempts += lab.tenant.usage(&filter).await.unwrap().rows.iter().map(|row| row.attempts).sum::<u64>();
+    }
+    assert_eq!(attempts, 4);
 }
 
 #[tokio::test]
@@ -307,4 +323,31 @@ async fn old_versions_go_unless_an_unfinished_run_has_them() {
     assert_eq!(versions.iter().map(|plugin| plugin.version).collect::<Vec<_>>(), expected);
     lab.tenant.signal(&id, "go", json!(null)).await.unwrap();
     has!(lab.finished(&id).await["steps"], [{}, {}, { "output": 11 }]);
+}
+
+#[tokio::test]
+async fn a_resume_with_an_upgrade_takes_the_owners_fix() {
+    let lab = Lab::local().await;
+    lab.deploy("flow", &ADDS.replace(", fallback: { value: 0 }", "")).await;
+    upload_script(&lab, "1", "export function addOne() { throw new Error('no'); }").await;
+    let id = run_as(&lab, "1").await["id"].as_str().unwrap().to_owned();
+    let fix = upload_script(&lab, "1", &adding(10)).await;
+    lab.tenant.resume(&id, false).await.unwrap();
+    has!(lab.finished(&id).await, { "status": "parked" });
+    has!(lab.tenant.resume_dry_run(&id, true).await.unwrap(), [{ "component": "rule/1", "to": fix.digest }]);
+    lab.tenant.resume(&id, true).await.unwrap();
+    has!(lab.finished(&id).await, { "plugins": [{ "version": 2 }], "steps": [{ "output": 11 }] });
+}
+
+#[tokio::test]
+async fn an_owner_cannot_fill_the_storage_with_blobs_or_with_the_audit_log() {
+    let lab = Lab::new("limits.storage = '64MiB'").await;
+    lab.deploy("flow", ADDS).await;
+    let hoards = "import { BlobWriter } from 'stepbox';
+        export function addOne() { const writer = new BlobWriter(); writer.write(new Uint8Array(2 << 20)); writer.finish(); return 1; }";
+    for _ in 0..3 {
+        upload_script(&lab, "1", hoards).await;
+    }
+    has!(run_as(&lab, "1").await["steps"], [{ "attempts": [{ "error": { "code": "too-large" } }] }]);
+    has!(lab.tenant.audit_log(None, Some(2)).await.unwrap().entries, [{ "subject": "plugins/rule/1" }, { "action": "deploy" }]);
 }

@@ -27,7 +27,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/components/{name}", "operator viewer author"),
     ("GET /v1/components/{name}/code", "operator viewer author"),
     ("PUT /v1/components/{name}", "author"),
-    ("GET /v1/plugins", "operator viewer author"),
+    ("GET /v1/plugins", "operator viewer author owner stranger"),
     ("GET /v1/plugins/{name}", "operator viewer author"),
     ("PUT /v1/plugins/{name}/{owner}", "author owner"),
     ("GET /v1/plugins/{name}/{owner}", "operator viewer author owner"),
@@ -184,6 +184,7 @@ async fn a_viewer_cannot_read_a_signal_link() {
         let text = server.send_as("acme-viewer", &route, "").await.text;
         assert!(!text.contains(secret) && text.contains("hidden-from-viewers"), "{text}");
     }
+    server.send_as("acme-viewer", &format!("GET /v1/keys?prefix=pending/{id}.a"), "").await.is(403);
     let events = server.request(&format!("GET /v1/runs/{id}/events")).bearer_auth("acme-viewer").send().await.unwrap();
     Reply::of(server.client.post(&url).body("{}")).await.unwrap().is(200);
     let text = events.text().await.unwrap();

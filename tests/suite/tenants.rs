@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 use serde_json::json;
-use stepbox_tests::{HOST_TOKEN, Mock, Postgres, SECRET_KEY, Said, Server, has, is_on_disk, tokens, until};
+use stepbox_tests::{HOST_TOKEN, Lab, Mock, Postgres, SECRET_KEY, Said, Server, has, is_on_disk, tokens, until};
 
 const KEEPS: &str = "
 - { id: a, uses: keys.run, with: { ops: [[set, '{input.word}', '{input.word}']] } }
@@ -152,4 +152,16 @@ async fn the_command_line_sets_up_a_tenant() {
     ]);
     as_host(&["tenants", "delete", "shop", "--erase"]).exits(0);
     as_host(&["tenants", "show", "shop"]).exits(2);
+}
+
+#[tokio::test]
+async fn a_request_that_outlasts_its_tenant_stores_nothing_for_the_next_of_that_name() {
+    let lab = Lab::local().await;
+    let erased = lab.host.store_tenant("shop", "").await.unwrap();
+    lab.host.erase_tenant("shop").await.unwrap();
+    let successor = lab.host.store_tenant("shop", "").await.unwrap();
+    erased.create_token(stepbox::Role::Admin, None, None).await.unwrap_err();
+    erased.keys().set("key", "value", None).await.unwrap_err();
+    erased.upload_blob("", &b"contents"[..]).await.unwrap_err();
+    has!(successor.audit_log(None, None).await.unwrap().entries, [{ "subject": "tenants/shop" }]);
 }

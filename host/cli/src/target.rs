@@ -7,6 +7,7 @@ use clap::Args;
 use crate::api::Api;
 use crate::args::{DEFAULT_DATA_DIR, Server};
 use crate::local;
+use crate::output::note;
 use crate::output::{Exit, Result};
 use crate::project::TenantPolicy;
 
@@ -41,6 +42,15 @@ impl Target {
             return local::with_host(local::host_builder(data), own, write).await;
         }
         let reader = local::host_builder(data).read_only().tenant(&own.name, own.policy).build().await?;
+        if self.policy.is_none()
+            && let Some(other) = reader.tenants().iter().find(|tenant| tenant.name() != own.name)
+        {
+            note(&format!(
+                "This reads tenant `{}`. For another, pass its policy, as in `--policy {}.toml`.",
+                own.name,
+                other.name()
+            ));
+        }
         work(&Api::local(&reader, reader.tenant(&own.name)?)).await.map(|()| Exit::Success)
     }
 }

@@ -21,6 +21,7 @@ pub mod machine;
 pub mod metering;
 pub mod policy;
 pub mod protocol;
+pub mod rate;
 pub mod signature;
 pub mod stored;
 pub mod text;

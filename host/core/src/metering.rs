@@ -22,7 +22,7 @@ pub struct Meter {
     pub flow: String,
     /// A component's or a plug-in's name. It is empty for `http` and `notify` steps.
     pub component: String,
-    /// Empty unless an owner's plug-in ran.
+    /// Empty unless a plug-in, or its `like`, ran.
     pub owner: String,
 }
 

@@ -39,7 +39,8 @@ pub(crate) struct Auditor<'a> {
 }
 
 impl Auditor<'_> {
-    /// Makes `change`. One that is refused leaves no entry.
+    /// Makes `change`. One that is refused leaves no entry, and nor does one that changed nothing, for which `detail_of` gives
+    /// `None`.
     pub(crate) async fn record<T>(
         &self,
         action: &str,
@@ -64,7 +65,11 @@ impl Auditor<'_> {
         put(Some(entry.clone())).await.map_err(Error::store)?;
         let result = change.await;
         let outcome = match &result {
-            Ok(done) => Some(AuditEntry { detail: detail_of(done), in_doubt: false, ..entry }),
+            Ok(done) => detail_of(done).map(|detail| AuditEntry {
+                detail: Some(detail).filter(|detail| !detail.is_empty()),
+                in_doubt: false,
+                ..entry
+            }),
             Err(Error::Unavailable(_)) => return result,
             Err(_) => None,
         };

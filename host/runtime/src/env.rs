@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::account::fair::TenantId;
 use crate::account::{Account, Resources};
@@ -148,6 +149,13 @@ impl TenantEnv {
         if changes_retention {
             self.retention_changed.notify_one();
         }
+    }
+
+    /// Keeps the tenant from being closed, and so from being erased, until the token is dropped. A request that has
+    /// outlasted its tenant must store nothing, since another tenant may have the name by now.
+    pub(crate) fn hold_open(&self) -> Result<TaskTrackerToken> {
+        let token = self.tasks.token();
+        if self.stop.is_cancelled() { Err(Error::stopping()) } else { Ok(token) }
     }
 
     /// Runs `work` in the background, until the tenant stops.

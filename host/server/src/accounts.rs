@@ -18,7 +18,7 @@ pub(crate) struct UsageQuery {
     by: Option<String>,
     /// A time, or how long ago. It is rounded down to a quarter of an hour.
     since: Option<String>,
-    /// Likewise, and rounded up.
+    /// Likewise.
     until: Option<String>,
     flow: Option<String>,
     component: Option<String>,

@@ -76,6 +76,10 @@ async fn authenticate(parts: &Parts, host: &Host) -> ApiResult<Caller> {
         None if !token.is_empty() && host.is_host_token(token) => {
             Err(forbidden("the host token is only for `/v1/tenants`; use a tenant's token"))
         }
+        None if !token.is_empty() => Err(Problem::new(
+            StatusCode::UNAUTHORIZED,
+            "this token is not known; it may have been revoked, or its tenant removed",
+        )),
         _ => Err(Problem::new(
             StatusCode::UNAUTHORIZED,
             "send `Authorization: Bearer TOKEN`, with a token that a tenant's policy lists, or that its admin has made",

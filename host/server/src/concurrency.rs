@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 use parking_lot::Mutex;
 use stepbox::Tenant;
+use stepbox_core::rate::TokenBucket;
+use stepbox_core::units::Rate;
 
 use crate::problem::{ApiResult, Problem};
 
@@ -16,6 +19,30 @@ pub(crate) struct ConcurrencyLimit {
     limit: usize,
     /// Only those that have any.
     under_way: Mutex<HashMap<String, usize>>,
+}
+
+/// Limits how often each owner of a plug-in may do something.
+pub(crate) struct OwnersRate {
+    kind: &'static str,
+    per_minute: u32,
+    buckets: Mutex<HashMap<String, TokenBucket>>,
+}
+
+impl OwnersRate {
+    pub(crate) fn new(kind: &'static str, per_minute: u32) -> Arc<Self> {
+        Arc::new(Self { kind, per_minute, buckets: Mutex::default() })
+    }
+
+    pub(crate) fn take(&self, tenant: &Tenant, owner: &str) -> ApiResult<()> {
+        let now = Instant::now();
+        let mut buckets = self.buckets.lock();
+        buckets.retain(|_, bucket| !bucket.is_full(now));
+        let bucket = buckets.entry(format!("{}/{owner}", tenant.name())).or_default();
+        bucket.take(Rate { count: self.per_minute, per: Duration::from_secs(60) }, now).map_err(|_| {
+            let detail = format!("an owner makes at most {} {} a minute", self.per_minute, self.kind);
+            Problem::new(StatusCode::TOO_MANY_REQUESTS, detail)
+        })
+    }
 }
 
 /// A request counts until this is dropped.

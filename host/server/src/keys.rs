@@ -61,6 +61,9 @@ fn has_changed() -> Problem {
 
 /// The value that `If-Match` names, if the request has that header.
 async fn expected_value(keys: &Keys, key: &str, headers: &HeaderMap) -> ApiResult<Option<Vec<u8>>> {
+    if headers.contains_key(header::IF_NONE_MATCH) {
+        return Err(Problem::bad_request("`If-None-Match` is not offered; only `If-Match` is"));
+    }
     if !headers.contains_key(header::IF_MATCH) {
         return Ok(None);
     }
@@ -83,6 +86,9 @@ fn answer(written: stepbox::Result<()>) -> ApiResult<StatusCode> {
 #[utoipa::path(get, path = "/v1/keys", params(KeyFilters), responses((status = 200, description = "One page.", body = KeyPage)))]
 pub(crate) async fn list_keys(ReadValues(tenant, links): ReadValues, Query(filters): Query<KeyFilters>) -> ApiResult {
     let KeyFilters { plugin, prefix, cursor, limit } = filters;
+    if prefix.iter().chain(&cursor).any(|text| links.could_be_probed_by(text)) {
+        return Err(Problem::new(StatusCode::FORBIDDEN, "a viewer cannot search within a signal link"));
+    }
     let page = keys_of(&tenant, plugin.as_deref())?.list(&prefix.unwrap_or_default(), cursor.as_deref(), limit).await?;
     respond_with(&tenant, page, links).await
 }

@@ -56,7 +56,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 pub use self::caller::Caller;
-use self::concurrency::ConcurrencyLimit;
+use self::concurrency::{ConcurrencyLimit, OwnersRate};
 use self::problem::Problem;
 
 /// What all handlers share.
@@ -75,6 +75,9 @@ struct ApiState {
     /// Uploads, downloads, tries and lists of attempts: of one owner, and of all together.
     owners_requests: Arc<ConcurrencyLimit>,
     plugin_requests: Arc<ConcurrencyLimit>,
+    /// For owners' own tokens. An upload holds memory and the compiler, and leaves an entry in the audit log.
+    owners_uploads: Arc<ConcurrencyLimit>,
+    owners_upload_rate: Arc<OwnersRate>,
 }
 
 /// Every route under `/v1`, with `/healthz`, `/openapi.json` and the console at `/console/`. Metrics are not
@@ -139,6 +142,8 @@ pub fn router(host: Host) -> Router {
         blob_downloads: ConcurrencyLimit::new("downloads of blobs", 128),
         owners_requests: ConcurrencyLimit::new("requests for plug-ins", 4),
         plugin_requests: ConcurrencyLimit::new("requests for plug-ins", 64),
+        owners_uploads: ConcurrencyLimit::new("upload", 1),
+        owners_upload_rate: OwnersRate::new("uploads", 20),
     };
     router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))

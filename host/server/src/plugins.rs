@@ -81,10 +81,17 @@ async fn details(tenant: &Tenant, plugin: Plugin) -> ApiResult<Json<PluginDetail
     Ok(Json(PluginDetails { name: plugin.name, owner: plugin.owner, version: plugin.version, info, versions }))
 }
 
-/// List the plug-ins that the deployed flows declare, with what they ask of each.
+/// List the plug-ins that the deployed flows declare, with what they ask of each. An owner's token gets its own.
 #[utoipa::path(get, path = "/v1/plugins", responses((status = 200, description = "By name.", body = DeclaredPlugins)))]
-pub(crate) async fn list_plugins(ReadComponents(tenant): ReadComponents) -> ApiResult<Json<DeclaredPlugins>> {
-    Ok(Json(DeclaredPlugins { plugins: tenant.declared_plugins().await? }))
+pub(crate) async fn list_plugins(AnyRole(caller): AnyRole) -> ApiResult<Json<DeclaredPlugins>> {
+    let mut plugins = caller.tenant.declared_plugins().await?;
+    if let Some(scope) = &caller.only {
+        plugins.retain(|plugin| scope.starts_with(&format!("plugins/{}/", plugin.name)));
+        for plugin in &mut plugins {
+            plugin.flows.clear();
+        }
+    }
+    Ok(Json(DeclaredPlugins { plugins }))
 }
 
 /// List each owner's newest upload of a plug-in.
@@ -113,9 +120,17 @@ pub(crate) async fn upload_plugin(
     let stem = as_script.map_or(segment.as_str(), |(owner, _)| owner);
     let tenant = authorize(stem).or_else(|_| authorize(segment))?;
 
-    let _permits = admit(&api, &tenant, stem)?;
-    let (bytes, _memory) =
-        request::read_body(body, &tenant, tenant.policy().rules().limits.component, "`limits.component`").await?;
+    let policy = tenant.policy();
+    let limits = &policy.rules().limits;
+    let mut limit = (limits.component, "`limits.component`");
+    let mut _upload = None;
+    if let Some(scope) = &caller.only {
+        _upload = Some(api.owners_uploads.try_acquire_for_owner(&tenant, scope)?);
+        api.owners_upload_rate.take(&tenant, scope)?;
+        limit = limit.min((limits.working_memory / 8, "an eighth of `limits.workingMemory`"));
+    }
+    let _permit = api.plugin_requests.try_acquire(&tenant)?;
+    let (bytes, _memory) = request::read_body(body, &tenant, limit.0, limit.1).await?;
     // An owner may be called `shop.py`, so only text makes that an extension.
     let as_script = as_script.filter(|_| !bytes.starts_with(b"\0asm") && !Script::is_archive(&bytes));
     let (owner, extension) = as_script.map_or((segment.as_str(), None), |(owner, extension)| (owner, Some(extension)));

@@ -19,6 +19,14 @@ impl Links {
         if role == Role::Viewer { Self::Hidden } else { Self::Shown }
     }
 
+    /// Whether a search for what begins with `text`, or sorts after it, could find out a token digit by digit.
+    pub(crate) fn could_be_probed_by(self, text: &str) -> bool {
+        let begins_token = |part: &[u8]| {
+            part[ID_DIGITS] == b'.' && part.iter().filter(|byte| byte.is_ascii_hexdigit()).count() == ID_DIGITS + 1
+        };
+        self == Self::Hidden && text.as_bytes().windows(ID_DIGITS + 2).any(begins_token)
+    }
+
     /// Overwrites the secret part of each token in `text`, which may be JSON. Its length stays.
     pub(crate) fn redact(self, text: &mut [u8]) {
         if self == Self::Shown {

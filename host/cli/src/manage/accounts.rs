@@ -4,7 +4,7 @@ use axum::http::Method;
 use clap::Args;
 use serde_json::Value;
 
-use super::{list_in, table};
+use super::{cell, list_in, table};
 use crate::api::ApiRequest;
 use crate::output::note;
 use crate::output::{Exit, Output, Result};
@@ -18,7 +18,7 @@ pub(crate) struct UsageArgs {
     /// A time, or how long ago. It is rounded down to a quarter of an hour
     #[arg(long)]
     since: Option<String>,
-    /// Likewise, and rounded up
+    /// Likewise
     #[arg(long)]
     until: Option<String>,
     #[arg(long)]
@@ -54,7 +54,12 @@ pub(crate) async fn usage(args: UsageArgs, output: Output) -> Result<Exit> {
     args.target
         .with_api(Need::Reading, async |api| {
             let usage: Value = api.send(request).await?;
-            output.result(&usage, || table(list_in(&usage, "rows"), &columns));
+            output.result(&usage, || {
+                for end in ["since", "until"].into_iter().filter(|end| !usage[end].is_null()) {
+                    note(&format!("It counts {end} {}.", cell(&usage[end])));
+                }
+                table(list_in(&usage, "rows"), &columns)
+            });
             Ok(())
         })
         .await

@@ -9,7 +9,8 @@ use crate::policy::Policy;
 use crate::value;
 
 impl Flow {
-    /// The labels of a run with `input`. Those that its start has `given` replace the flow's of the same names.
+    /// The labels of a run with `input`. The flow's own replace those of the same names that its start has `given`, so
+    /// that no caller can hide a run from a search.
     pub fn labels_of(
         &self,
         input: &Json,
@@ -29,11 +30,11 @@ impl Flow {
                 .map_err(|failure| format!("the flow's `labels` cannot be filled in: {}", failure.message))?;
             for (name, _) in &self.labels {
                 match values.get(name) {
-                    None | Some(Json::Null) => {}
+                    None | Some(Json::Null) => _ = labels.remove(name),
                     Some(value @ (Json::Array(_) | Json::Object(_))) => {
                         return Err(format!("label `{name}` would be {}, and not text", value::describe(value)));
                     }
-                    Some(value) => _ = labels.entry(name.clone()).or_insert_with(|| value::print(value)),
+                    Some(value) => _ = labels.insert(name.clone(), value::print(value)),
                 }
             }
         }

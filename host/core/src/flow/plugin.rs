@@ -20,7 +20,7 @@ pub fn check_owner(owner: &str) -> Result<(), String> {
     let is_segment = !owner.contains(|c: char| c == '/' || c.is_control()) && !matches!(owner, "." | "..");
     if !is_segment || !(1..=MAX_OWNER_BYTES).contains(&owner.len()) {
         return Err(format!(
-            "{} cannot name an owner, who has 1 to {MAX_OWNER_BYTES} bytes, no `/` and no control characters",
+            "{} cannot name an owner, who has 1 to {MAX_OWNER_BYTES} bytes, no `/` and no control characters, and is not `.` or `..`",
             quote(owner)
         ));
     }
@@ -122,7 +122,9 @@ pub fn find_stand_in(wanted: &Function, code: &Signature) -> Result<Arc<Function
     for (param, ty) in found.params() {
         match wanted.input.find_part(param) {
             Some(given) if !fits(given, ty) => {
-                let message = format!("`{name}` takes `{param}` as {}, but is given {}", ty.quoted(), given.quoted());
+                let (path, given, ty) = narrow_down(given, ty, &fits);
+                let message =
+                    format!("`{name}` takes `{param}{path}` as {}, but is given {}", ty.quoted(), given.quoted());
                 return refuse(Code::TypeMismatch, message);
             }
             None if !ty.is_option() => {
@@ -133,18 +135,40 @@ pub fn find_stand_in(wanted: &Function, code: &Signature) -> Result<Arc<Function
     }
     // A script's function may leave out the parameters that it does not need, as its language allows.
     if !is_script
-        && let Some((param, _)) = wanted.params().iter().find(|(param, _)| found.input.find_part(param).is_none())
+        && let Some((param, _)) =
+            wanted.params().iter().find(|(param, ty)| !ty.is_option() && found.input.find_part(param).is_none())
     {
         return refuse(Code::TypeMismatch, format!("`{name}` lacks the parameter `{param}`"));
     }
     if !fits(&found.output, &wanted.output) {
-        let message = format!("`{name}` gives {}, but must give {}", found.output.quoted(), wanted.output.quoted());
+        let (path, given, taken) = narrow_down(&found.output, &wanted.output, &fits);
+        let place = if path.is_empty() { path } else { format!(" at `{}`", path.trim_start_matches('.')) };
+        let message = format!("`{name}` gives {}{place}, but must give {}", given.quoted(), taken.quoted());
         return refuse(Code::TypeMismatch, message);
     }
     if is_script && found.output != wanted.output {
         return Ok(Arc::new(Function { output: wanted.output.clone(), ..Function::clone(found) }));
     }
     Ok(found.clone())
+}
+
+/// The path to the part of two types that keeps them from fitting, and their types there. A missing field is null.
+fn narrow_down<'t>(
+    given: &'t Type,
+    taken: &'t Type,
+    fits: &impl Fn(&Type, &Type) -> bool,
+) -> (String, &'t Type, &'t Type) {
+    let inner = match (given, taken) {
+        (Type::List(ours), Type::List(theirs)) => Some(("[]".into(), &**ours, &**theirs)),
+        (Type::Record(_), Type::Record(theirs)) => theirs.iter().find_map(|(name, theirs)| {
+            let is_at_fault = given.find_part(name).map_or(!theirs.is_option(), |ours| !fits(ours, theirs));
+            is_at_fault.then(|| (format!(".{name}"), given.find_part(name).unwrap_or(&Type::Unit), theirs))
+        }),
+        _ => None,
+    };
+    let Some((step, ours, theirs)) = inner else { return (String::new(), given, taken) };
+    let (rest, ours, theirs) = narrow_down(ours, theirs, fits);
+    (step + &rest, ours, theirs)
 }
 
 /// A script's annotations cannot say all that WIT can, so they are refused only where they contradict it. Each value is

@@ -361,7 +361,7 @@ impl Machine {
             actions: self.tables.actions.iter().map(|(_, action)| action.clone()).collect(),
             labels: head.labels.clone(),
             dismissed_at: head.dismissed_at,
-            plugins: self.tables.plugins.iter().map(|(_, choice)| choice.clone()).collect(),
+            plugins: self.plugin_choices().cloned().collect(),
             step_count: head.entries,
             steps,
         }

@@ -443,10 +443,13 @@ impl Machine {
             Some(plugin) if own.is_none() => &plugin.like,
             _ => spec.callee.component().unwrap_or_default(),
         };
-        let owner = own.map(|call| call.owner.clone()).unwrap_or_default();
+        let owner = spec.plugin.as_ref().map(|call| call.owner.clone()).unwrap_or_default();
         let meter =
             Meter { period: period_of(started_at), flow: self.head.flow.clone(), component: component.into(), owner };
-        self.outbox.costs.push((meter, cost));
+        // One that was refused, as by a breaker, never ran.
+        if cost.fuel > 0 || cost.micros > 0 {
+            self.outbox.costs.push((meter, cost));
+        }
         self.outbox.tags.extend(own.filter(|_| has_failed).map(|call| Tag::failed_plugin(&call.path)));
     }
 

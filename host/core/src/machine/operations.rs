@@ -53,6 +53,8 @@ pub struct Upgrade {
     pub flow: Option<Arc<Flow>>,
     /// By `FLOW/COMPONENT`.
     pub digests: BTreeMap<String, String>,
+    /// As `NAME/OWNER`, the plug-ins that it is to look up again.
+    pub plugins: Vec<String>,
 }
 
 /// Who asks for an operation.
@@ -320,7 +322,11 @@ impl Machine {
             .map_err(|why| conflict(format!("the steps that the run added no longer pass the checker: {why}")))?;
         let own = format!("{}/", self.head.flow);
         let describe = |(name, digest): (&String, _)| format!(" {}={digest}", name.strip_prefix(&own).unwrap_or(name));
-        let changes = upgrade.digests.iter().map(describe).collect();
+        let mut changes: String = upgrade.digests.iter().map(describe).collect();
+        for path in &upgrade.plugins {
+            self.tables.plugins.remove(path);
+            changes += &format!(" {path}");
+        }
         self.head.upgrades.extend(upgrade.digests);
         Ok(changes)
     }

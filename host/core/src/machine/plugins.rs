@@ -56,6 +56,10 @@ impl PluginCall {
 }
 
 impl Machine {
+    pub fn plugin_choices(&self) -> impl Iterator<Item = &PluginChoice> {
+        self.tables.plugins.iter().map(|(_, choice)| choice)
+    }
+
     /// Of several look-ups for one owner, as in a fan-out, the first to come back decides.
     pub(super) fn take_plugin(&mut self, attempt: AttemptId, path: String, found: Option<PluginVersion>) {
         if let Some(task) = self.tables.tasks.get_mut(&attempt.task) {

@@ -32,7 +32,7 @@ impl Tenant {
         Ok(AuditPage { entries: entries.collect::<Result<_>>()?, cursor })
     }
 
-    /// Makes `change`, with an entry in the log.
+    /// Makes `change`, with an entry in the log. `detail_of` is as for [`Auditor::record`].
     pub(super) async fn audited_with_detail<T>(
         &self,
         action: &str,
@@ -40,7 +40,10 @@ impl Tenant {
         change: impl Future<Output = Result<T>>,
         detail_of: impl FnOnce(&T) -> Option<String>,
     ) -> Result<T> {
-        let auditor = Auditor { host: &self.state.env.host, tenant: self.name(), by: self.requester.name.as_deref() };
+        let env = &self.state.env;
+        let _holds_off_removal = env.hold_open()?;
+        let change = async { env.stop.run_until_cancelled(change).await.unwrap_or_else(|| Err(Error::stopping())) };
+        let auditor = Auditor { host: &env.host, tenant: self.name(), by: self.requester.name.as_deref() };
         let result = auditor.record(action, subject, change, detail_of).await;
         self.state.quotas.refresh().await;
         result
@@ -52,6 +55,6 @@ impl Tenant {
         subject: String,
         change: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        self.audited_with_detail(action, subject, change, |()| None).await
+        self.audited_with_detail(action, subject, change, |()| Some(String::new())).await
     }
 }

@@ -27,12 +27,14 @@ impl Tenant {
     /// Stores all of `contents`, and returns once that is durable. The handle goes into a run's input, a signal or a
     /// verdict. A blob that no run has used is kept for a day. An empty `media_type` is `application/octet-stream`.
     pub async fn upload_blob(&self, media_type: &str, contents: impl AsyncRead + Send) -> Result<Blob> {
+        let env = &self.state.env;
+        let _holds_off_removal = env.hold_open()?;
         let media_type = check_media_type(media_type).map_err(Error::Invalid)?;
         let mut writer = Writer::new(self.blobs(), Holder::Upload);
         let mut contents = std::pin::pin!(contents);
         let mut chunk = vec![0; CHUNK_BYTES];
         loop {
-            let read = contents.read(&mut chunk).await;
+            let read = env.stop.run_until_cancelled(contents.read(&mut chunk)).await.ok_or_else(Error::stopping)?;
             match read.map_err(|why| Error::Invalid(format!("the blob's contents cannot be read: {why}")))? {
                 0 => return Ok(writer.finish(media_type).await?),
                 length => writer.write(&chunk[..length]).await?,

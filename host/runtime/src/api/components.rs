@@ -116,8 +116,11 @@ fn component(ComponentRow { name, version, digest, size, at, .. }: ComponentRow)
 }
 
 /// For the audit log.
-pub(super) fn describe_upload(row: &ComponentRow) -> Option<String> {
-    Some(format!("version {}, {}", row.version, row.digest))
+/// For the audit log. An upload that is older than `began` was the newest already.
+pub(super) fn describe_upload(began: Timestamp) -> impl FnOnce(&ComponentRow) -> Option<String> {
+    move |row| {
+        (row.at.as_microsecond() >= began.as_microsecond()).then(|| format!("version {}, {}", row.version, row.digest))
+    }
 }
 
 impl Tenant {
@@ -139,7 +142,14 @@ impl Tenant {
     async fn upload_as(&self, kind: UploadKind, name: &str, bytes: Vec<u8>) -> Result<Component> {
         let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
         let upload = self.state.catalog.upload(name, bytes.into(), kind);
-        self.audited_with_detail("upload", format!("components/{stem}"), upload, describe_upload).await.map(component)
+        self.audited_with_detail(
+            "upload",
+            format!("components/{stem}"),
+            upload,
+            describe_upload(self.state.env.clock().now()),
+        )
+        .await
+        .map(component)
     }
 
     /// The bytes of the component or plug-in with `digest`. Those of a script are a tar archive of its files.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use stepbox_core::history::RunStatus;
+
 use stepbox_store::RunId;
 
 use super::list::RunFilter;
@@ -41,13 +41,10 @@ impl Tenant {
         self.audited("delete", format!("runs/{id}"), delete).await
     }
 
-    /// Deletes one page of the runs that `filter` matches, as [`Tenant::delete_run`] would. Without a status, it
-    /// matches the runs that have ended. A dry run only says what it would do.
+    /// Deletes one page of the runs that `filter` matches, as [`Tenant::delete_run`] would. Those that cannot
+    /// be deleted are listed as skipped. A dry run only says what it would do.
     pub async fn delete_runs(&self, filter: &RunFilter, dry_run: bool) -> Result<Deleted> {
         let mut filter = filter.clone();
-        if filter.status.is_empty() {
-            filter.status = RunStatus::ALL.iter().copied().filter(|status| status.has_ended()).collect();
-        }
         let page = self.uncounted_runs(&filter).await?;
         let ended = page.runs.iter().filter(|run| run.status.has_ended());
         let ended: Vec<_> = ended.map(|run| Ok((parse_id(&run.id)?, run.status))).collect::<Result<_>>()?;

@@ -105,7 +105,11 @@ impl Tenant {
             )));
         }
         let upload = self.state.catalog.upload_plugin(&id, extension, bytes.into().into());
-        Ok(plugin(name, self.audited_with_detail("upload", subject(&id), upload, describe_upload).await?))
+        Ok(plugin(
+            name,
+            self.audited_with_detail("upload", subject(&id), upload, describe_upload(self.state.env.clock().now()))
+                .await?,
+        ))
     }
 
     /// The plug-ins that the deployed flows declare, by name.
@@ -156,16 +160,24 @@ impl Tenant {
     pub async fn roll_back_plugin(&self, name: &str, owner: &str, version: u32) -> Result<Plugin> {
         let id = PluginId::new(name, owner)?;
         let rollback = self.state.catalog.roll_back_plugin(&id, version);
-        Ok(plugin(name, self.audited_with_detail("rollback", subject(&id), rollback, describe_upload).await?))
+        Ok(plugin(
+            name,
+            self.audited_with_detail("rollback", subject(&id), rollback, describe_upload(self.state.env.clock().now()))
+                .await?,
+        ))
     }
 
     /// Deletes every version, so that the owner gets `like` again. It is refused while an unfinished run has one. With
-    /// `erase` the owner's keys go too, and it does not matter whether the owner had a plug-in.
+    /// `erase` the owner's keys go too, also if the owner has nothing else.
     pub async fn delete_plugin(&self, name: &str, owner: &str, erase: bool) -> Result<()> {
         let id = PluginId::new(name, owner)?;
+        let keys = self.plugin_keys(name, owner)?;
         let delete = async {
             match self.state.catalog.plugins.delete(&id).await {
-                Ok(()) | Err(Error::NotFound(_)) if erase => self.plugin_keys(name, owner)?.delete_all().await?,
+                Ok(()) if erase => keys.delete_all().await?,
+                Err(Error::NotFound(_)) if erase && !keys.list("", None, Some(1)).await?.keys.is_empty() => {
+                    keys.delete_all().await?
+                }
                 deleted => deleted?,
             }
             self.state.env.store().scrub().await.map_err(Error::store)

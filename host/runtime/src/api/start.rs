@@ -59,7 +59,7 @@ impl StartOptions {
         self
     }
 
-    /// A label by which the run can be found, in place of any that the flow gives under that name. A value has up to 256 bytes.
+    /// A label by which the run can be found, unless the flow has one of that name. A value has up to 256 bytes.
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.insert(name.into(), value.into());
         self

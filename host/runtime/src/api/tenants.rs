@@ -43,7 +43,7 @@ impl Host {
         let since = seen.as_ref().map_or_else(|| self.0.env.clock.now(), |(_, stored)| stored.since);
         let stored = StoredPolicy { text: Some(text), since };
         let change = self.replace_policy(name, seen.map(|(entry, _)| entry), Some(stored));
-        self.auditor(name).record("set", format!("tenants/{name}"), change, |()| None).await?;
+        self.auditor(name).record("set", format!("tenants/{name}"), change, |()| Some(String::new())).await?;
         tenancy::sync(&self.0, name).await?;
         self.tenant(name)
     }
@@ -66,7 +66,7 @@ impl Host {
         let seen = tenancy::stored_policy(&self.0, name).await?.filter(|(_, stored)| stored.text.is_some());
         let (entry, _) = seen.ok_or_else(|| no_tenant(name))?;
         let change = self.replace_policy(name, Some(entry), None);
-        self.auditor(name).record("delete", format!("tenants/{name}"), change, |()| None).await?;
+        self.auditor(name).record("delete", format!("tenants/{name}"), change, |()| Some(String::new())).await?;
         tenancy::sync(&self.0, name).await.map(drop)
     }
 

@@ -1,11 +1,8 @@
 //! What a tenant's attempts have cost.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stepbox_core::metering::{Cost, PERIOD_SECONDS, period_of};
-use stepbox_core::units::after;
+use stepbox_core::metering::{Cost, period_of};
 use stepbox_store::{CostQuery, Dimension};
 
 use super::tenant::Tenant;
@@ -30,7 +27,7 @@ pub enum UsageGroup {
 pub struct UsageFilter {
     /// Attempts that began at or after this time, which is rounded down to a quarter of an hour.
     pub since: Option<Timestamp>,
-    /// Attempts that began before this time, which is rounded up likewise.
+    /// Attempts that began before this time, which is rounded down too, so that periods which meet share no attempt.
     pub until: Option<Timestamp>,
     /// One row for each combination of these.
     pub by: Vec<UsageGroup>,
@@ -66,7 +63,7 @@ pub struct UsageRow {
     pub flow: Option<String>,
     /// Likewise. `http` and `notify` steps have none.
     pub component: Option<String>,
-    /// Likewise. Only attempts at an owner's own plug-in have one.
+    /// Likewise. Only attempts at a plug-in, or at its `like`, have one.
     pub owner: Option<String>,
     /// How many there were.
     pub attempts: u64,
@@ -95,10 +92,7 @@ impl Tenant {
             return Err(Error::Invalid("`until` is before `since`".into()));
         }
         let since = filter.since.map(period_of);
-        let until = filter.until.map(|until| match period_of(until) {
-            start if start == until => start,
-            start => after(start, Duration::from_secs(PERIOD_SECONDS as u64)),
-        });
+        let until = filter.until.map(period_of);
         let only = [
             (Dimension::Flow, &filter.flow),
             (Dimension::Component, &filter.component),

@@ -56,7 +56,7 @@ impl Catalog {
 
     /// Compiles a component, and makes it the newest under `name` unless it already is.
     pub(crate) async fn upload(&self, name: &str, bytes: Arc<[u8]>, kind: UploadKind) -> Result<ComponentRow> {
-        self.store_upload(self.components.check_upload(name, bytes).await?, kind).await
+        self.store_upload(self.components.check_upload(name, bytes).await?, kind, None).await
     }
 
     /// `extension` is that of a script, if `bytes` are its text.
@@ -66,12 +66,14 @@ impl Catalog {
         extension: Option<&str>,
         bytes: Arc<[u8]>,
     ) -> Result<ComponentRow> {
-        let contracts = self.plugins.contracts(&id.name).await?;
+        // Before any work is spent on a name that no flow declares.
+        self.plugins.contracts(&id.name).await?;
         self.plugins.check_room(id).await?;
         let file = extension.map_or(id.name.clone(), |extension| format!("{}.{extension}", id.name));
         let checked = self.components.check_upload(&file, bytes).await?;
-        self.plugins.check_fit(contracts, checked.signature.clone()).await?;
-        let upload = self.store_upload(CheckedUpload { name: id.component(), ..checked }, UploadKind::Plain).await;
+        self.plugins.check_fit(&id.name, checked.signature.clone()).await?;
+        let upload =
+            self.store_upload(CheckedUpload { name: id.component(), ..checked }, UploadKind::Plain, Some(id)).await;
         self.after_new_version(id).await;
         upload
     }
@@ -80,7 +82,8 @@ impl Catalog {
     pub(crate) async fn roll_back_plugin(&self, id: &PluginId, version: u32) -> Result<ComponentRow> {
         let earlier = self.plugins.version(id, Some(version)).await?;
         let signature = self.components.signature(&earlier.digest).await?;
-        self.plugins.check_fit(self.plugins.contracts(&id.name).await?, signature).await?;
+        let _changing = self.changing.lock().await;
+        self.plugins.check_fit(&id.name, signature).await?;
         self.plugins.check_room(id).await?;
         let bytes = self.components.stored_bytes(&earlier.digest).await?;
         let row = ComponentRow { at: self.env.clock().now(), ..earlier };
@@ -97,7 +100,12 @@ impl Catalog {
         self.quotas.refresh().await;
     }
 
-    async fn store_upload(&self, checked: CheckedUpload, kind: UploadKind) -> Result<ComponentRow> {
+    async fn store_upload(
+        &self,
+        checked: CheckedUpload,
+        kind: UploadKind,
+        plugin: Option<&PluginId>,
+    ) -> Result<ComponentRow> {
         let CheckedUpload { name, bytes, signature, description, loaded } = checked;
         let name = name.as_str();
         // A few bytes of script can leave a large snapshot in each host's cache.
@@ -115,6 +123,10 @@ impl Catalog {
         self.components.link(&signature, source).await?;
 
         let _changing = self.changing.lock().await;
+        if let Some(plugin) = plugin {
+            // A flow may have been deployed while it was compiled.
+            self.plugins.check_fit(&plugin.name, signature.clone()).await?;
+        }
         let upload = match self.components.newest(name).await? {
             Some(newest) if is_same(&newest) => newest,
             newest => {

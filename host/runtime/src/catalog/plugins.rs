@@ -165,7 +165,8 @@ impl Plugins {
         Ok(contracts)
     }
 
-    pub(super) async fn check_fit(&self, contracts: Vec<Arc<Contract>>, code: Arc<Signature>) -> Result<()> {
+    pub(super) async fn check_fit(&self, name: &str, code: Arc<Signature>) -> Result<()> {
+        let contracts = self.contracts(name).await?;
         let problems = self.env.account.cpu.run(move || problems_of(&contracts, &code)).await?;
         if problems.is_empty() { Ok(()) } else { Err(Error::Refused(problems)) }
     }

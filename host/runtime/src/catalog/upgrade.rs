@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 pub struct ComponentUpgrade {
     /// The run's flow, or the child flow, that names it.
     pub flow: String,
-    /// Its name there.
+    /// Its name there, or `NAME/OWNER` for a plug-in.
     pub component: String,
     /// The digest that the run has.
     pub from: String,
@@ -50,6 +50,18 @@ pub(crate) async fn find_newer(catalog: &Catalog, machine: &Machine) -> Result<V
             }
         }
     }
+    for choice in machine.plugin_choices() {
+        let path = format!("{}/{}", choice.name, choice.owner);
+        let newest = catalog.plugins.choose(&choice.name, &path, &current.flow).await?.map(|version| version.digest);
+        let like =
+            current.flow.contracts_of(&choice.name).next().map(|contract| &contract.plugin.like_signature.digest);
+        if newest != choice.digest
+            && let Some(like) = like
+        {
+            let [from, to] = [choice.digest.clone(), newest].map(|digest| digest.unwrap_or_else(|| like.clone()));
+            newer.push(ComponentUpgrade { flow: name.into(), component: path, from, to });
+        }
+    }
     Ok(newer)
 }
 
@@ -69,11 +81,13 @@ pub(crate) async fn prepare(catalog: &Catalog, machine: &Machine, newer: &[Compo
         return Ok(Upgrade::default());
     }
     let (name, version, earlier) = machine.pinned();
-    let digests = newer.iter().map(|change| (upgrade_key(&change.flow, &change.component), change.to.clone()));
+    let (plugins, components): (Vec<_>, Vec<_>) = newer.iter().partition(|change| change.component.contains('/'));
+    let plugins = plugins.iter().map(|change| change.component.clone()).collect();
+    let digests = components.iter().map(|change| (upgrade_key(&change.flow, &change.component), change.to.clone()));
     let mut all = earlier.clone();
     all.extend(digests.clone());
     let flow = catalog.flows.upgraded(name, version, &all).await?.flow.clone();
-    Ok(Upgrade { flow: Some(flow), digests: digests.collect() })
+    Ok(Upgrade { flow: Some(flow), digests: digests.collect(), plugins })
 }
 
 fn refuse_new_effects(component: &str, pinned: &Signature, newer: &Signature) -> Result<()> {

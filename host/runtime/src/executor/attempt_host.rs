@@ -121,7 +121,8 @@ impl AttemptHost for RunningAttempt {
     }
 
     fn blobs(&self) -> Option<&dyn BlobHost> {
-        Some(self.blobs.get_or_init(|| AttemptBlobs::new(self.run.blobs.clone())))
+        let is_owners_code = self.spec.plugin.as_ref().is_some_and(|call| call.own().is_some());
+        Some(self.blobs.get_or_init(|| AttemptBlobs::new(self.run.blobs.clone(), is_owners_code)))
     }
 
     async fn intend(&self, effect: &str, target: &str) -> Result<(), Failure> {

@@ -1,5 +1,6 @@
 //! An attempt's way to the tenant's blobs.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
@@ -13,6 +14,8 @@ use crate::blobs::batches::BatchReader;
 use crate::blobs::reader::Reader;
 use crate::blobs::storage::Blobs;
 use crate::blobs::writer::Writer;
+
+const OWNERS_SHARE_OF_STORAGE: u64 = 64;
 
 /// What one driver's attempts do with blobs. It holds those that they make until the driver and all of them have ended.
 /// By then the run holds each that it has committed.
@@ -42,11 +45,17 @@ pub(super) struct AttemptBlobs {
     run: Arc<RunBlobs>,
     /// Why a blob could not be read. The attempt fails with it, since a guest may take a failed read for the end.
     pub fault: Arc<OnceLock<Failure>>,
+    /// How many more bytes it may write.
+    allowance: Arc<AtomicU64>,
 }
 
 impl AttemptBlobs {
-    pub(super) fn new(run: Arc<RunBlobs>) -> Self {
-        Self { run, fault: Arc::default() }
+    /// No owner's code may fill the tenant's storage.
+    pub(super) fn new(run: Arc<RunBlobs>, is_owners_code: bool) -> Self {
+        let limits = &run.blobs.env.policy().limits;
+        let allowance =
+            if is_owners_code { limits.gathered().min(limits.storage / OWNERS_SHARE_OF_STORAGE) } else { u64::MAX };
+        Self { run, fault: Arc::default(), allowance: Arc::new(allowance.into()) }
     }
 }
 
@@ -58,7 +67,11 @@ impl BlobHost for AttemptBlobs {
 
     fn writer(&self, media_type: String) -> Box<dyn BlobWriter> {
         let holder = *self.run.holder.get_or_init(|| Holder::Attempts(rand::random()));
-        Box::new(AttemptWriter { writer: Writer::new(self.run.blobs.clone(), holder), media_type })
+        Box::new(AttemptWriter {
+            writer: Writer::new(self.run.blobs.clone(), holder),
+            media_type,
+            allowance: self.allowance.clone(),
+        })
     }
 }
 
@@ -77,11 +90,19 @@ impl BlobReader for AttemptReader {
 struct AttemptWriter {
     writer: Writer,
     media_type: String,
+    allowance: Arc<AtomicU64>,
 }
 
 #[async_trait]
 impl BlobWriter for AttemptWriter {
     async fn write(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+        let spend = |left: u64| left.checked_sub(bytes.len() as u64);
+        if self.allowance.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend).is_err() {
+            return Err(Failure::permanent(
+                "too-large",
+                "the attempt has written as many bytes of blobs as a plug-in may",
+            ));
+        }
         Ok(self.writer.write(bytes).await?)
     }
 

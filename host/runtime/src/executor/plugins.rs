@@ -30,7 +30,12 @@ pub(super) async fn bind(parts: &AttemptParts, catalog: &Catalog, spec: &Attempt
             Err(Error::Unavailable(_)) => {
                 backoff.get_or_insert_with(Backoff::for_outage).pause(parts.env.clock()).await
             }
-            Err(Error::NotFound(_)) => return Err(unusable(&format!("its version {} has been deleted", own.version))),
+            Err(Error::NotFound(_)) => {
+                return Err(unusable(&format!(
+                    "its version {} has been deleted; resume with `--upgrade`",
+                    own.version
+                )));
+            }
             Err(why) => return Err(unusable(&why.to_string())),
         }
     };

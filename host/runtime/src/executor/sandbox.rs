@@ -110,8 +110,9 @@ impl SandboxExecutor {
         };
 
         let rules = export.and_then(|export| Some((export, policy.components.get(&export.component)?)));
-        let owners = spec.plugin.as_ref().filter(|call| call.own().is_some());
-        let gate_of = |export: &Export| self.gates.of(owners.map_or(&export.component, |call| &call.path));
+        let gate_of = |export: &Export| {
+            self.gates.of(spec.plugin.as_ref().map_or(&export.component, |call| &call.path), env.clock().instant())
+        };
         let gate = rules.map(|(export, rules)| (gate_of(export), export, rules));
         let _gate_permit = match &gate {
             Some((gate, export, rules)) => Some(gate.enter(env.id, export, rules, env.clock()).await?),

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::flow::Export;
 use stepbox_core::policy::{Breaker, ComponentRules};
+use stepbox_core::rate::TokenBucket;
 use stepbox_core::units::show_duration;
 
-use super::rate::TokenBucket;
 use crate::account::fair::{FairSemaphore, Permit, TenantId};
 use crate::clock::Clock;
 
@@ -19,8 +19,15 @@ use crate::clock::Clock;
 pub(crate) struct Gates(Mutex<HashMap<String, Arc<Gate>>>);
 
 impl Gates {
-    pub(crate) fn of(&self, component: &str) -> Arc<Gate> {
-        self.0.lock().entry(component.into()).or_insert_with(|| Arc::new(Gate::new())).clone()
+    pub(crate) fn of(&self, component: &str, now: Instant) -> Arc<Gate> {
+        let mut gates = self.0.lock();
+        // Each owner of a plug-in has one, and any input can name a new owner.
+        if gates.len() == gates.capacity() {
+            gates.retain(|_, gate| Arc::strong_count(gate) > 1 || !gate.is_as_new(now));
+            let in_use = gates.len();
+            gates.reserve(in_use + 1);
+        }
+        gates.entry(component.into()).or_insert_with(|| Arc::new(Gate::new())).clone()
     }
 }
 
@@ -43,6 +50,10 @@ impl Gate {
         Self { running: FairSemaphore::new(u32::MAX, 0), rate: Default::default(), failing: Mutex::default() }
     }
 
+    fn is_as_new(&self, now: Instant) -> bool {
+        self.failing.lock().is_empty() && self.rate.try_lock().is_ok_and(|bucket| bucket.is_full(now))
+    }
+
     /// Waits until the concurrency and the rate allow an attempt, and then asks the breaker.
     pub(crate) async fn enter(
         &self,
@@ -53,7 +64,7 @@ impl Gate {
     ) -> Result<Permit, Failure> {
         let permit = self.running.acquire(tenant, 1, rules.concurrency.unwrap_or(u32::MAX)).await;
         if let Some(rate) = rules.rate {
-            let bucket = self.rate.lock().await;
+            let mut bucket = self.rate.lock().await;
             while let Err(wait) = bucket.take(rate, clock.instant()) {
                 clock.sleep(wait).await;
             }

@@ -3,4 +3,3 @@
 pub(crate) mod gates;
 pub(crate) mod owners;
 pub(crate) mod quotas;
-mod rate;

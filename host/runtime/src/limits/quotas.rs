@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use stepbox_core::json::Json;
 use stepbox_core::machine::Storage;
+use stepbox_core::rate::TokenBucket;
 use stepbox_core::units::show_size;
 use stepbox_store::Usage;
 
-use super::rate::TokenBucket;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 
@@ -28,7 +28,7 @@ pub(crate) struct Quotas {
     /// Lets one read serve all who find the usage old at once.
     refreshing: tokio::sync::Mutex<()>,
     has_committed: AtomicBool,
-    starts: TokenBucket,
+    starts: Mutex<TokenBucket>,
 }
 
 impl Quotas {
@@ -40,7 +40,7 @@ impl Quotas {
             updated_at: env.clock().instant().into(),
             refreshing: Default::default(),
             has_committed: false.into(),
-            starts: TokenBucket::default(),
+            starts: Mutex::default(),
             env,
         })
     }
@@ -140,7 +140,7 @@ impl Quotas {
         }
         self.check_storage(0)?;
         if let Some(rate) = limits.rate
-            && let Err(retry_after) = self.starts.take(rate, self.env.clock().instant())
+            && let Err(retry_after) = self.starts.lock().take(rate, self.env.clock().instant())
         {
             let message = "runs are starting faster than `limits.rate` allows".into();
             return Err(Error::OverQuota { message, retry_after });
