@@ -21,6 +21,7 @@ fn check_example(example: &str, policy: &str, flags: &[&str]) -> Said {
     let steps = if example.starts_with('-') { "steps:\n" } else { "" };
     cli.write("flow.yaml", format!("name: example\n{components}{steps}{example}"))
         .write("step.rs", "fn main() {}")
+        .write("import.yaml", "{ format: 2, name: import, concurrency: { limit: 1 }, steps: [{ id: a, set: {} }] }")
         .write("acme.toml", policy);
     cli.run(&[&["check", "flow.yaml", "--policy", "acme.toml"], flags].concat())
 }

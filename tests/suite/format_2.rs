@@ -1,5 +1,5 @@
 //! `tests/fixtures/format-2` has what format 2 added: doubt, links' endings, operations' keys, reruns, large
-//! values, a deleted run, and a fan-out in the middle of a blob.
+//! values, a deleted run, a fan-out in the middle of a blob, labels, places and events.
 
 use serde_json::{Value, json};
 use stepbox::{Error, LinkState, Policy, RunFilter, StartOptions, StepRef, Verdict};
@@ -44,4 +44,10 @@ async fn a_store_of_format_2_opens_whole_and_its_runs_go_on() {
         lab.tenant.signal(walking, "go", json!(null)).await.unwrap();
     }
     has!(lab.finished(walking).await["output"], [[{ "n": "a" }, { "n": "b" }], [{ "n": "c" }]]);
+
+    let [holding, queued] = [6, 7].map(|place| runs[place]["id"].as_str().unwrap());
+    lab.tenant.publish("payment", "", &2).await.unwrap();
+    has!(lab.finished(holding).await, { "output": [1, 2], "labels": { "customer": "42" } });
+    lab.tenant.publish("payment", "", &3).await.unwrap();
+    has!(lab.finished(queued).await, { "status": "completed", "concurrencyKey": "42" });
 }

@@ -14,6 +14,8 @@ steps:
   - { id: b, wait: { signal: add, timeout: 1ms, onTimeout: end } }
 ";
 
+const SCHEDULE: &str = r#"{"flow": "add", "cron": "0 0 1 1 *"}"#;
+
 /// Every route that needs a token, and who may use it. An `admin` may use all but those of the `host`. An `owner` has a
 /// token for the plug-in in the path alone.
 const ROUTES: &[(&str, &str)] = &[
@@ -57,6 +59,14 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/keys", "operator viewer"),
     ("GET /v1/keys/{key}", "operator viewer"),
     ("PUT /v1/keys/{key}", ""),
+    ("POST /v1/events/{name}", "operator"),
+    ("GET /v1/events/{name}", "operator viewer"),
+    ("PUT /v1/schedules/{name}", "operator"),
+    ("GET /v1/schedules", "operator viewer"),
+    ("GET /v1/schedules/{name}", "operator viewer"),
+    ("POST /v1/schedules/{name}/pause", "operator"),
+    ("POST /v1/schedules/{name}/unpause", "operator"),
+    ("DELETE /v1/schedules/{name}", "operator"),
     ("GET /v1/usage", "operator viewer"),
     ("GET /v1/audit", ""),
     ("POST /v1/tokens", ""),
@@ -101,7 +111,7 @@ async fn the_table_has_every_route_that_takes_a_token() {
 #[tokio::test]
 async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
     let args = ["--host-token", HOST_TOKEN, "--secret-key", SECRET_KEY];
-    let server = Server::start("", &args).await;
+    let server = Server::start("triggers = { cron = true }\n", &args).await;
     server.deploy("add", FLOW).await;
     server.send("PUT /v1/plugins/add-on/42", guest_bytes("add")).await.is(200);
     server.send("PUT /v1/keys/rutabaga", "").await.is(204);
@@ -129,6 +139,7 @@ async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
         let body = match *pattern {
             "POST /v1/runs/{id}/resolve" => r#"{"verdict": "retry"}"#,
             "PUT /v1/secrets/{name}" => "value",
+            "PUT /v1/schedules/{name}" => SCHEDULE,
             _ => "",
         };
         for refused in
@@ -142,7 +153,8 @@ async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
             let theirs = server.send_as(token, &route, body).await;
             let is_about_a_thing =
                 pattern.contains('{') && !pattern.starts_with("PUT") && *pattern != "DELETE /v1/keys/{key}";
-            let is_a_list = ["GET /v1/plugins/{name}", "GET /v1/plugins/{name}/{owner}/attempts"].contains(pattern);
+            let is_a_list = ["GET /v1/plugins/{name}", "GET /v1/plugins/{name}/{owner}/attempts"].contains(pattern)
+                || pattern.contains("/v1/events/");
             if is_about_a_thing && !is_a_list && *pattern != "DELETE /v1/secrets/{name}" {
                 assert!([403, 404].contains(&theirs.status), "{route}: {}", theirs.text);
                 let unknown = server.send_as(token, &route.replace(&id, "0000000000000001"), body).await;
@@ -155,6 +167,10 @@ async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
         }
 
         for (caller, token) in &callers {
+            // Two roles may delete it.
+            if *pattern == "DELETE /v1/schedules/{name}" {
+                server.send("PUT /v1/schedules/add", SCHEDULE).await.is(200);
+            }
             let status = server.send_as(token, &route, body).await.status;
             let may = allowed.split(' ').any(|name| name == *caller) || (*caller == "admin" && *allowed != "host");
             assert_eq!(status != 403, may, "{caller}: {route}: {status}");

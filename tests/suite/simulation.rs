@@ -4,7 +4,7 @@ use stepbox_tests::simulation;
 
 #[test]
 fn the_schedules_reach_every_fault_and_every_path_of_the_protocol() {
-    let tally = simulation::run(1000.., 3000);
+    let tally = simulation::run(1000.., 8000);
     for thing in [
         "deferred write",
         "read of an earlier write",
@@ -31,6 +31,12 @@ fn the_schedules_reach_every_fault_and_every_path_of_the_protocol() {
         "look-up of a plug-in",
         "owner's code",
         "queued run",
+        "taken place",
+        "refused place",
+        "displaced run",
+        "changed limit",
+        "run that waits for a place",
+        "taken event",
     ] {
         assert!(tally.met.get(thing) > Some(&10), "the schedules hardly reach `{thing}`: {tally:?}");
     }

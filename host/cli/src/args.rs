@@ -11,9 +11,11 @@ use crate::given::GivenPlugins;
 use crate::manage::accounts::{AuditArgs, UsageArgs};
 use crate::manage::components::ComponentsCommand;
 use crate::manage::credentials::{SecretsCommand, TokensCommand};
+use crate::manage::events::EventsCommand;
 use crate::manage::flows::FlowsCommand;
 use crate::manage::keys::KeysCommand;
 use crate::manage::plugins::PluginsCommand;
+use crate::manage::schedules::ScheduleCommand;
 use crate::manage::tenants::TenantsArgs;
 use crate::target::Target;
 
@@ -130,12 +132,26 @@ pub(crate) enum Command {
         #[command(flatten)]
         server: Server,
     },
-    /// Show when each schedule of a flow on a server next ticks
+    /// Show when each `cron` trigger of a flow on a server next ticks
     Schedules {
         /// The name of a deployed flow
         flow: String,
         #[command(flatten)]
         server: Server,
+    },
+    /// Set, list, pause and delete a server's stored schedules
+    Schedule {
+        #[command(subcommand)]
+        command: ScheduleCommand,
+        #[command(flatten)]
+        server: Server,
+    },
+    /// Publish and list events
+    Events {
+        #[command(subcommand)]
+        command: EventsCommand,
+        #[command(flatten)]
+        target: Target,
     },
     /// Start a run on a server
     Start(StartArgs),
@@ -460,6 +476,9 @@ pub(crate) struct StartArgs {
     pub key: Option<String>,
     #[command(flatten)]
     pub labels: Labels,
+    /// Put the run off until this time, or for this long
+    #[arg(long, value_name = "TIME|DURATION")]
+    pub at: Option<String>,
     /// Wait this long for the run to end or park
     #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "5m")]
     pub wait: Option<String>,

@@ -98,6 +98,8 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Upload { component, name, server } => remote::upload(&component, name, &server, output).await,
         Command::Deploy { flow, server } => remote::deploy(&flow, &server, output).await,
         Command::Schedules { flow, server } => remote::schedules(&flow, &server, output).await,
+        Command::Schedule { command, server } => manage::schedules::run(command, &server, output).await,
+        Command::Events { command, target } => manage::events::run(command, target, output).await,
         Command::Start(args) => remote::start(args, output).await,
         Command::Runs(args) => runs::run(args, output).await,
         Command::Flows { command, target } => manage::flows::run(command, target, output).await,

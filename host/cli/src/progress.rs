@@ -143,7 +143,7 @@ fn current_activity(event: &RunEvent) -> String {
     }
 }
 
-/// Whether the run has ended, has parked, or waits only for signals.
+/// Whether the run has ended, has parked, or waits only for signals and events.
 fn is_at_rest(run: &Run) -> bool {
     match run.status {
         RunStatus::Running => false,
@@ -154,7 +154,8 @@ fn is_at_rest(run: &Run) -> bool {
 
 fn waits_only_for_signals(run: &Run) -> bool {
     let waits: Vec<_> = run.steps.iter().filter(|visit| visit.status == StepStatus::Waiting).collect();
-    let all_are_for_signals = !run.awaiting.is_empty() && waits.len() <= run.awaiting.len();
+    let awaited = run.awaiting.len() + run.awaiting_events.len();
+    let all_are_for_signals = awaited > 0 && waits.len() <= awaited;
     let one_is_due = waits.iter().any(|visit| visit.next_attempt_at.is_some_and(|time| time <= Timestamp::now()));
     all_are_for_signals && !one_is_due
 }

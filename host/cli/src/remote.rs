@@ -122,6 +122,7 @@ pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {
     let input = blobs::with_uploads(&api, &input, &args.files).await?;
     let request = ApiRequest::new(Method::POST, &["flows", &args.flow, "runs"])
         .query("wait", args.wait.as_ref())
+        .query("at", args.at.as_ref())
         .labels(&args.labels.pairs)
         .idempotency_key(args.key)
         .body(input.to_string());

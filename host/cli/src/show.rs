@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use stepbox::PluginChoice;
 use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, Schedule, StepStatus, Visit};
 use stepbox_core::history::{input_of, record_of, result_of};
+use stepbox_core::text::quote;
 use stepbox_core::text::{cut, list};
 
 use crate::output::{Exit, Output, note, pretty};
@@ -65,7 +66,9 @@ fn status_line(label: &str, visit: &Visit) -> Option<String> {
         StepStatus::Skipped => Some(format!("- {label}: skipped")),
         StepStatus::Waiting => match visit.next_attempt_at {
             Some(time) => Some(format!("… {label}: waits until {time:.3}")),
-            None => Some(format!("… {label}: waits for a signal")),
+            None => {
+                Some(format!("… {label}: waits for {}", if visit.with.is_some() { "an event" } else { "a signal" }))
+            }
         },
         StepStatus::Degraded | StepStatus::Cancelled => Some(format!("! {label}: {}", visit.status)),
         StepStatus::Failed | StepStatus::Parked => {
@@ -111,7 +114,17 @@ fn headline(run: &Run) -> String {
 fn advice(run: &Run) -> Option<String> {
     let id = &run.id;
     if run.status == RunStatus::Queued {
-        Some(format!("Its flow is paused: stepbox flows unpause {}", run.flow))
+        Some(match (run.begins_at, &run.concurrency_key) {
+            (Some(time), _) => format!("It begins at {time:.3}."),
+            (None, Some(key)) => {
+                format!("It waits for a place under the concurrency key {}, unless its flow is paused.", quote(key))
+            }
+            (None, None) => format!("Its flow is paused: stepbox flows unpause {}", run.flow),
+        })
+    } else if run.status == RunStatus::Waiting && run.awaiting.is_empty() {
+        let (name, key) = run.awaiting_events.first()?.split_once('/')?;
+        let key = if key.is_empty() { String::new() } else { format!(" --key '{}'", key.replace('\'', r"'\''")) };
+        Some(format!("It waits for an event: stepbox events publish {name} JSON{key}"))
     } else if run.status.has_ended() {
         let write = run.unsettled.first()?;
         let step = step_flags(&write.step, write.visit, write.item, write.compensation);
@@ -170,6 +183,7 @@ pub(crate) fn run(run: &Run) -> String {
     if let Some(key) = &run.key {
         lines.push(format!("Key: {key}"));
     }
+    lines.extend(run.concurrency_key.as_ref().map(|key| format!("Concurrency key: {key}")));
     if !run.labels.is_empty() {
         lines.push(format!("Labels: {}", labels(&run.labels)));
     }
@@ -229,6 +243,8 @@ fn notes(run: &RunSummary) -> String {
     }
     notes.extend(run.dismissed_at.map(|_| "dismissed".into()));
     notes.extend((!run.awaiting.is_empty()).then(|| format!("waits for {}", list(&run.awaiting))));
+    notes.extend((!run.awaiting_events.is_empty()).then(|| format!("waits for event {}", list(&run.awaiting_events))));
+    notes.extend(run.concurrency_key.as_ref().map(|key| format!("concurrency key {key}")));
     notes.extend(run.wakes_at.map(|time| format!("wakes at {time:.0}")));
     notes.extend(run.key.as_ref().map(|key| format!("key {key}")));
     notes.extend((!run.labels.is_empty()).then(|| labels(&run.labels)));

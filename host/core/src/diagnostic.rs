@@ -57,6 +57,7 @@ codes! {
     ErrorLoopRepeatsWrite = "error-loop-repeats-write" Warning,
     OnErrorTakesDoubt = "on-error-takes-doubt" Warning,
     LooksLikeExpression = "looks-like-expression" Warning,
+    ChildNotLimited = "child-not-limited" Warning,
 }
 
 named_enum! {

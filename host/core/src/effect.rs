@@ -30,6 +30,8 @@ pub enum EffectKind {
     Mail,
     Secrets,
     Stages,
+    /// Only `emit` has it, and it needs no grant.
+    Events,
     /// An interface of the embedder's, named without its version.
     Embedded {
         name: String,
@@ -50,6 +52,7 @@ impl EffectKind {
             Self::Mail => "mail",
             Self::Secrets => "secrets",
             Self::Stages => "stages",
+            Self::Events => "events",
             Self::Embedded { name, .. } => name,
         }
     }
@@ -57,7 +60,9 @@ impl EffectKind {
     pub fn class(&self) -> Class {
         match self {
             Self::KvRead | Self::HttpRead | Self::FilesRead | Self::Secrets => Class::Reads,
-            Self::KvWrite | Self::HttpWrite | Self::FilesWrite | Self::Mail | Self::Stages => Class::Writes,
+            Self::KvWrite | Self::HttpWrite | Self::FilesWrite | Self::Mail | Self::Stages | Self::Events => {
+                Class::Writes
+            }
             Self::Embedded { class, .. } => *class,
         }
     }
@@ -67,7 +72,13 @@ impl EffectKind {
         match self {
             Self::HttpWrite | Self::FilesWrite | Self::Mail => true,
             Self::Embedded { class, .. } => *class == Class::Writes,
-            Self::KvRead | Self::KvWrite | Self::HttpRead | Self::FilesRead | Self::Secrets | Self::Stages => false,
+            Self::KvRead
+            | Self::KvWrite
+            | Self::HttpRead
+            | Self::FilesRead
+            | Self::Secrets
+            | Self::Stages
+            | Self::Events => false,
         }
     }
 

@@ -20,7 +20,7 @@ named_enum! {
     pub enum RunStatus {
         /// An attempt is under way, or waits for a slot.
         Running = "running",
-        /// It waits for a time or a signal.
+        /// It waits for a time, a signal or an event.
         Waiting = "waiting",
         /// It waits for a person.
         Parked = "parked",
@@ -30,7 +30,7 @@ named_enum! {
         Failed = "failed",
         /// A cancel unwound it.
         Cancelled = "cancelled",
-/// It is stored, and has not begun: its flow is paused.
+/// It is stored, and has not begun: it waits for a place, for its time, or for its flow to be unpaused.
 Queued = "queued", } }
 
 impl RunStatus {
@@ -111,6 +111,15 @@ pub struct Run {
     /// The code that it has taken for each plug-in and owner.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub plugins: Vec<PluginChoice>,
+    /// The events that it waits for now, each as `NAME/KEY`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaiting_events: Vec<String>,
+    /// Its key under its flow's `concurrency`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency_key: Option<String>,
+    /// When it is to begin, while it is put off or debounced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begins_at: Option<Timestamp>,
     /// How many entries its whole history has.
     pub step_count: u64,
     /// The newest 1,000 entries of its history, oldest first.
@@ -154,7 +163,13 @@ pub struct RunSummary {
     /// The signals that it waits for now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub awaiting: Vec<String>,
-    /// When its next timer is due, if it is waiting for one.
+    /// The events that it waits for now, each as `NAME/KEY`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaiting_events: Vec<String>,
+    /// Its key under its flow's `concurrency`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency_key: Option<String>,
+    /// When its next timer is due if it is waiting for one, or when it is to begin if it is put off.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wakes_at: Option<Timestamp>,
 }
@@ -281,7 +296,7 @@ pub struct Unsettled {
 pub struct Action {
     /// When.
     pub at: Timestamp,
-    /// What: `cancel`, `resume`, `resolve`, `rerun`, `dismiss` or `signal`, and its particulars.
+    /// What: `cancel`, `resume`, `resolve`, `rerun`, `dismiss`, `signal`, `replace` or `skip`, and its particulars.
     pub action: String,
     /// Whose token did it.
     pub by: Option<String>,

@@ -6,6 +6,7 @@
 pub mod blob;
 pub mod body;
 pub mod check;
+pub mod coordination;
 pub mod diagnostic;
 pub mod document;
 pub mod effect;

@@ -31,6 +31,12 @@ pub(crate) fn take_up(outstanding: Outstanding, runs_of: impl Fn(&str) -> Option
             runs.alarm.ring_no_later_than(wake);
         }
     }
+    for runs in outstanding.with_events.iter().filter_map(|tenant| runs_of(tenant)) {
+        runs.env.backlog.look_at_events();
+    }
+    for runs in outstanding.with_queues.iter().filter_map(|tenant| runs_of(tenant)) {
+        runs.env.backlog.queues.look_everywhere();
+    }
     for (tenant, id) in outstanding.under_way {
         if let Some(runs) = runs_of(&tenant) {
             activate(&runs, id);
@@ -72,7 +78,7 @@ pub(crate) fn act_on(notice: &Notice, runs: &RunContext) {
             runs.events.wake_all_watchers();
             runs.catalog.flows.forget_all();
             runs.catalog.plugins.forget_all();
-            runs.env.pauses_changed.notify_one();
+            runs.env.backlog.look_everywhere();
             follow_registry(runs, Registry::Tokens, "");
             follow_registry(runs, Registry::Secrets, "");
             runs.catalog.components.forget_signatures();
@@ -84,6 +90,7 @@ fn follow_registry(runs: &RunContext, kind: Registry, name: &str) {
     let env = &runs.env;
     match kind {
         Registry::Pauses => runs.catalog.flows.forget_pause(name),
+        Registry::Schedules => env.backlog.schedules.add(name.into()),
         Registry::Tokens => env.tokens_changed.send_replace(()),
         Registry::Secrets => {
             let access = env.access();

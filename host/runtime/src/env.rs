@@ -17,6 +17,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::account::fair::TenantId;
 use crate::account::{Account, Resources};
+use crate::backlog::Backlog;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::settings::Settings;
@@ -86,8 +87,7 @@ pub(crate) struct TenantEnv {
     pub policy_changed: Notify,
     /// Told when one of its tokens may have been revoked.
     pub tokens_changed: watch::Sender<()>,
-    /// Notified when runs may be waiting for a flow that is no longer paused.
-    pub pauses_changed: Notify,
+    pub backlog: Backlog,
     /// Notified when a sweep may find more than the last one did.
     pub retention_changed: Notify,
     pub stop: CancellationToken,
@@ -108,7 +108,7 @@ impl TenantEnv {
             access: RwLock::new(access.into()),
             policy_changed: Notify::new(),
             tokens_changed: watch::Sender::default(),
-            pauses_changed: Notify::new(),
+            backlog: Backlog::default(),
             retention_changed: Notify::new(),
             stop: host.stop.child_token(),
             tasks: TaskTracker::new(),
@@ -138,7 +138,7 @@ impl TenantEnv {
     }
 
     pub(crate) async fn set_policy(&self, policy: Arc<Policy>) {
-        let keeps = |policy: &Policy| (policy.limits.keep, policy.limits.keep_failed);
+        let keeps = |policy: &Policy| (policy.limits.keep, policy.limits.keep_failed, policy.limits.keep_events);
         let changes_retention = keeps(&policy) != keeps(&self.policy());
         let access = Access::new(self.name.to_string(), policy, self.host.secrets.clone());
         access.learn_secrets(Some(&self.access())).await;

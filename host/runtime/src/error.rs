@@ -76,6 +76,12 @@ impl Error {
             CommitError::Store(error) => Self::store(error),
             CommitError::Conflict | CommitError::Duplicate => Self::Conflict("another run got there first".into()),
             CommitError::TooManyUnfinished => Self::too_many_unfinished(),
+            CommitError::KeyIsFull(_) | CommitError::FlowIsFull | CommitError::AlreadyDebounced => {
+                Self::Conflict(error.to_string())
+            }
+            CommitError::QueueIsFull => {
+                Self::OverQuota { message: error.to_string(), retry_after: Duration::from_secs(1) }
+            }
             CommitError::BlobIsMissing { .. } => Self::Invalid(error.to_string()),
             CommitError::PieceIsMissing => Self::Unavailable(error.to_string()),
             CommitError::Fenced => Self::Unavailable("another host has taken the run".into()),

@@ -30,6 +30,8 @@ use crate::tenant::{SharedParts, TenantState};
 const UNUSED_VALUES_STAY: u32 = 30;
 const TOKEN_READS_AT_ONCE: usize = 4;
 
+const LOOKS_BETWEEN_QUEUES: u32 = 15;
+
 #[derive(Clone, PartialEq)]
 pub(crate) enum Source {
     /// The embedder, or a file.
@@ -211,11 +213,14 @@ async fn follow_notices(
 
 /// Other hosts set timers too, and die. One request asks for all tenants, so that idle ones cost the store nothing.
 async fn look_for_work(host: Weak<HostState>, may_be_due: Arc<Notify>) {
-    loop {
-        // Either way, it is time to look.
-        let _ = tokio::time::timeout(cluster::LOOK_EVERY, may_be_due.notified()).await;
+    for look in (1..=LOOKS_BETWEEN_QUEUES).cycle() {
+        let may_have_lost_a_host = tokio::time::timeout(cluster::LOOK_EVERY, may_be_due.notified()).await.is_ok();
         let Some(env) = host.upgrade().map(|host| host.env.clone()) else { return };
-        let outstanding = cluster::outstanding(&env).await;
+        let mut outstanding = cluster::outstanding(&env).await;
+        // A host that frees a place sees to its queue, unless it dies first or is paused. Going through all queues takes long.
+        if !may_have_lost_a_host && look != LOOKS_BETWEEN_QUEUES {
+            outstanding.with_queues.clear();
+        }
         let Some(host) = host.upgrade() else { return };
         cluster::take_up(outstanding, |name| Some(host.tenant(name).ok()?.runs.clone()));
     }

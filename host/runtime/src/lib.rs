@@ -41,6 +41,7 @@
 mod account;
 mod api;
 mod audit;
+mod backlog;
 mod blobs;
 mod cache;
 mod catalog;
@@ -80,13 +81,14 @@ pub use stepbox_core::machine::{LinkState, StepRef, Verdict};
 pub use stepbox_core::policy::Role;
 pub use stepbox_sandbox::CallContext;
 
-pub use self::api::attention::{Attention, Cause};
+pub use self::api::attention::{Attention, Blocker, Cause};
 pub use self::api::audit::AuditPage;
 pub use self::api::blobs::BlobContents;
 pub use self::api::builder::HostBuilder;
 pub use self::api::cancel::Cancelled;
 pub use self::api::components::{Component, ComponentInfo, FunctionInfo, Param};
 pub use self::api::delete::Deleted;
+pub use self::api::events::{EventPage, PublishedEvent};
 pub use self::api::flows::{FlowInfo, Schedule};
 pub use self::api::hook::{Hook, HookAnswer, HookRequest};
 pub use self::api::host::Host;
@@ -97,6 +99,7 @@ pub use self::api::list::{RunFilter, RunPage};
 pub use self::api::plugins::{Plugin, PluginInfo, PluginPage};
 pub use self::api::policy::Policy;
 pub use self::api::resume::Resumed;
+pub use self::api::schedules::{NewSchedule, SchedulePage, StoredSchedule};
 pub use self::api::secrets::Secret;
 #[doc(hidden)]
 pub use self::api::serving;

@@ -6,7 +6,7 @@ use stepbox_core::history::{ExactRun, ExactVisit, RunSummary};
 use stepbox_core::json::Json;
 use stepbox_sandbox::Access;
 
-fn masked_value(value: &Json, access: &Access) -> Json {
+pub(crate) fn masked_value(value: &Json, access: &Access) -> Json {
     value.replace_scalars(&|scalar| access.masked(scalar))
 }
 
@@ -18,7 +18,7 @@ pub(crate) fn masked(mut run: ExactRun, access: &Access) -> ExactRun {
     if let Some(error) = &mut run.error {
         access.mask_failure(error);
     }
-    for value in run.labels.values_mut() {
+    for value in run.labels.values_mut().chain(&mut run.concurrency_key).chain(&mut run.awaiting_events) {
         access.mask(value);
     }
     for write in &mut run.unsettled {
@@ -31,7 +31,7 @@ pub(crate) fn masked(mut run: ExactRun, access: &Access) -> ExactRun {
 }
 
 pub(crate) fn mask_summary(run: &mut RunSummary, access: &Access) {
-    for value in run.labels.values_mut() {
+    for value in run.labels.values_mut().chain(&mut run.concurrency_key).chain(&mut run.awaiting_events) {
         access.mask(value);
     }
     if let Some(error) = &mut run.error {

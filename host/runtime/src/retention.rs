@@ -22,13 +22,18 @@ const DELETED_AT_ONCE: usize = 50;
 
 fn retention(limits: &Limits, now: Timestamp) -> Retention {
     let cutoff = |keep| now.checked_sub(keep).unwrap_or(Timestamp::MIN);
-    Retention { now, cutoff: cutoff(limits.keep), failed_cutoff: limits.keep_failed.map(cutoff) }
+    Retention {
+        now,
+        cutoff: cutoff(limits.keep),
+        failed_cutoff: limits.keep_failed.map(cutoff),
+        events_cutoff: cutoff(limits.keep_events),
+    }
 }
 
 pub(crate) async fn sweep_for_ever(env: Arc<TenantEnv>, quotas: Arc<Quotas>) {
     loop {
         // A host may have queued a run and died before it could look again.
-        env.pauses_changed.notify_one();
+        env.backlog.pauses.notify_one();
         let policy = env.policy();
         let limits = &policy.limits;
         let mut swept = env.store().sweep(&env.name, &retention(limits, env.clock().now())).await;
@@ -44,7 +49,7 @@ pub(crate) async fn sweep_for_ever(env: Arc<TenantEnv>, quotas: Arc<Quotas>) {
             Err(error) => tracing::error!(tenant = &*env.name, %error, "cannot remove old runs and blobs"),
         }
 
-        let half_of_keep = limits.keep.min(limits.keep_failed.unwrap_or(Duration::MAX)) / 2;
+        let half_of_keep = limits.keep.min(limits.keep_events).min(limits.keep_failed.unwrap_or(Duration::MAX)) / 2;
         let pause = half_of_keep.clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let idle_until = env.clock().instant() + half_of_keep.min(LONGEST_IDLE_PAUSE);
         loop {

@@ -19,6 +19,7 @@ use crate::metrics::Metrics;
 use crate::retry::Outages;
 use crate::runs::context::RunContext;
 use crate::runs::pauses;
+use crate::runs::queues;
 use crate::settings::{Mode, Settings};
 use crate::{retention, scheduler, triggers};
 
@@ -89,6 +90,10 @@ impl TenantState {
         if env.settings().mode == Mode::All {
             scheduler::start(&runs).await?;
             env.spawn_until_stopped(pauses::wake_for_ever(runs.clone()));
+            env.spawn_until_stopped(queues::serve_for_ever(runs.clone()));
+            env.spawn_until_stopped(triggers::events::wake_for_ever(runs.clone()));
+            env.spawn_until_stopped(triggers::events::trigger_for_ever(runs.clone()));
+            env.spawn_until_stopped(triggers::schedules::tick_for_ever(runs.clone()));
             env.spawn_until_stopped(retention::sweep_for_ever(env.clone(), quotas.clone()));
             env.spawn_until_stopped(triggers::supervisor::supervise(runs.clone()));
         }

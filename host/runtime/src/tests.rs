@@ -126,7 +126,7 @@ impl Parts {
         let flow = self.runs.catalog.flows.newest("flow").await?;
         match start::start(&self.runs, flow, json!({}).into(), Start::default()).await? {
             Started::New(id, receipt) => Ok((id, receipt)),
-            Started::Existing(_) => unreachable!("it has no key"),
+            Started::Existing(_) | Started::Joined(_) => unreachable!("it has no key"),
         }
     }
 }

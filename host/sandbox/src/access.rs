@@ -6,6 +6,7 @@ use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
 use stepbox_core::policy::Policy;
 use tokio::sync::OnceCell;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::effects::{http, mail};
 use crate::secrets::{SecretStore, Secrets};
@@ -16,6 +17,7 @@ pub struct Access {
     policy: Arc<Policy>,
     /// One for each `[[http]]` entry, since each has its own rule on addresses.
     pub(crate) http_clients: Vec<OnceCell<http::Client>>,
+    pub(crate) http_limiters: Vec<http::Limiter>,
     pub(crate) partial_deliveries: mail::PartialDeliveries,
     pub(crate) secrets: Arc<Secrets>,
 }
@@ -24,6 +26,7 @@ impl Access {
     pub fn new(tenant: String, policy: Arc<Policy>, store: Option<SecretStore>) -> Self {
         Self {
             http_clients: policy.http.iter().map(|_| OnceCell::new()).collect(),
+            http_limiters: policy.http.iter().filter_map(http::Limiter::of).collect(),
             partial_deliveries: mail::PartialDeliveries::default(),
             secrets: Arc::new(Secrets::new(tenant.clone(), policy.clone(), store)),
             tenant,
@@ -46,6 +49,21 @@ impl Access {
             // One that is missing is reported to the attempt that needs it.
             let _ = self.secret(name).await;
         }
+    }
+
+    /// Waits until an `http` step to `url` would not have long to wait for its turn. The step keeps what this returns.
+    pub async fn wait_near_origin(&self, url: &str) -> Vec<OwnedSemaphorePermit> {
+        let mut seats = Vec::new();
+        if !self.http_limiters.is_empty()
+            && let Ok(url) = url.parse()
+        {
+            for limiter in &self.http_limiters {
+                if limiter.covers(&url) {
+                    seats.extend(limiter.take_seat().await);
+                }
+            }
+        }
+        seats
     }
 
     /// The secret's current value.

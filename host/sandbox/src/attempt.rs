@@ -11,6 +11,7 @@ use wasmtime::component::{InstancePre, Val};
 use wasmtime::{Store, Trap};
 
 use crate::context::{Attempt, AttemptContext};
+use crate::deadline::TimedOut;
 use crate::effects::{http, mail};
 use crate::engine::{CompiledComponent, LinkedComponent, Runnable, Sandbox};
 use crate::guest::{Guest, YieldInHostCalls};
@@ -80,7 +81,7 @@ impl Sandbox {
         let limits = attempt.context.spec.limits;
         let mut store = Store::new(&self.engine, Guest::new(attempt.clone()));
         let call = instantiate_and_call(&mut store, component, function, &attempt);
-        let called = tokio::time::timeout_at(attempt.deadline.into(), call).await;
+        let called = attempt.deadline.limit(call).await;
 
         let mut fuel = limits.fuel - store.get_fuel().unwrap_or(limits.fuel);
         let guest = store.data_mut();
@@ -106,7 +107,7 @@ impl Sandbox {
                 }
                 Ending::CutShort(trap::explain(&error, &attempt))
             }
-            Err(_elapsed) => Ending::CutShort(trap::timeout(limits.timeout)),
+            Err(TimedOut) => Ending::CutShort(trap::timeout(limits.timeout)),
         };
         let mut outcome = Outcome::new(&attempt, ending, fuel);
         if outcome.cut_short {
@@ -221,10 +222,10 @@ fn check_output(output: &Json, ty: &Type, attempt: &Attempt) -> Result<(), Failu
 /// One attempt of a `notify` step.
 pub async fn send_mail(context: AttemptContext) -> Outcome {
     let attempt = Attempt::new(context);
-    let sent = tokio::time::timeout_at(attempt.deadline.into(), mail::notify(&attempt)).await;
+    let sent = attempt.deadline.limit(mail::notify(&attempt)).await;
     let ending = match sent {
         Ok(result) => Ending::Returned(result.map(|()| Json::Null)),
-        Err(_elapsed) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
+        Err(TimedOut) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
     };
     Outcome::new(&attempt, ending, 0)
 }
@@ -232,7 +233,7 @@ pub async fn send_mail(context: AttemptContext) -> Outcome {
 /// One attempt of an `http` step.
 pub async fn send_request(call: &HttpCall, context: AttemptContext) -> Outcome {
     let attempt = Attempt::new(context);
-    let answered = tokio::time::timeout_at(attempt.deadline.into(), http::step::send(call, &attempt)).await;
+    let answered = attempt.deadline.limit(http::step::send(call, &attempt)).await;
     let ending = match answered {
         Ok(Ok(response)) => {
             attempt.context.host.before_handling(response.body().len() as u64).await;
@@ -243,7 +244,7 @@ pub async fn send_request(call: &HttpCall, context: AttemptContext) -> Outcome {
             }
         }
         Ok(Err(failure)) => Ending::Returned(Err(failure)),
-        Err(_elapsed) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
+        Err(TimedOut) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
     };
     Outcome::new(&attempt, ending, 0)
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -17,6 +16,7 @@ use stepbox_core::units::show_size;
 
 use crate::access::Access;
 use crate::blobs::{BlobHost, Handles};
+use crate::deadline::Deadline;
 use crate::log::Log;
 use crate::writes::{OutsideWrite, WriteLog};
 
@@ -64,7 +64,7 @@ pub struct AttemptContext {
 pub(crate) struct Attempt {
     pub context: AttemptContext,
     pub log: Log,
-    pub deadline: Instant,
+    pub deadline: Deadline,
     pub writes: WriteLog,
     pub handles: Handles,
     /// What the host keeps in memory for the guest.
@@ -82,7 +82,7 @@ impl Attempt {
         Arc::new(Self {
             handles,
             log: Log::new(context.access.policy().limits.log),
-            deadline: Instant::now() + context.spec.limits.timeout,
+            deadline: Deadline::after(context.spec.limits.timeout),
             writes: WriteLog::default(),
             charged_bytes: AtomicU64::new(0),
             request_counts: Mutex::default(),

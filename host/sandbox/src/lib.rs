@@ -9,6 +9,7 @@ mod binary;
 mod blobs;
 mod context;
 mod convert;
+mod deadline;
 mod description;
 mod effects;
 mod engine;

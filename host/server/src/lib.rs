@@ -41,9 +41,11 @@ mod openapi;
 mod operations;
 mod plugins;
 mod problem;
+mod published;
 mod redaction;
 mod request;
 mod runs;
+mod schedules;
 mod tenants;
 
 use std::sync::Arc;
@@ -121,6 +123,11 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(plugins::roll_back_plugin))
         .routes(routes!(plugins::try_plugin))
         .routes(routes!(plugins::plugin_attempts))
+        .routes(routes!(published::publish_event, published::list_events))
+        .routes(routes!(schedules::list_schedules))
+        .routes(routes!(schedules::set_schedule, schedules::show_schedule, schedules::delete_schedule))
+        .routes(routes!(schedules::pause_schedule))
+        .routes(routes!(schedules::unpause_schedule))
         .routes(routes!(keys::list_keys))
         .routes(routes!(keys::get_key, keys::set_key, keys::delete_key))
         .routes(routes!(credentials::create_token, credentials::list_tokens))

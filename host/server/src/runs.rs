@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stepbox::serving::Serving;
 use stepbox::{Run, RunFilter, RunHandle, RunPage, RunStatus, StartOptions, Tenant, Visit};
@@ -26,6 +27,27 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 pub(crate) struct Wait {
     /// How long to wait for the run to end or park, such as `30s`. Five minutes at most are waited.
     pub wait: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct StartQuery {
+    /// How long to wait for the run to end or park, such as `30s`. Five minutes at most are waited.
+    wait: Option<String>,
+    /// Puts the run off until this time, or for this long, such as `2h`.
+    at: Option<String>,
+}
+
+fn parse_later_time(text: &str) -> ApiResult<Timestamp> {
+    match units::duration(text) {
+        Ok(duration) => Ok(units::after(Timestamp::now(), duration)),
+        // A query reads the `+` of an offset as a space.
+        Err(_) => units::time(text).or_else(|why| {
+            units::time(&text.trim().replace(' ', "+"))
+                .map_err(|_| Problem::bad_request(format!("`at`: {why}, nor a duration")))
+        }),
+    }
 }
 
 impl Wait {
@@ -139,17 +161,20 @@ pub(crate) async fn start_response(handle: RunHandle, wait: Duration) -> ApiResu
 
 /// Start a run of the flow's newest version. The body is its input.
 #[utoipa::path(post, path = "/v1/flows/{name}/runs", request_body = Option<serde_json::Value>,
-    params(("name" = String, Path), Wait, LabelParams, ("Idempotency-Key" = Option<String>, Header, description = "Gives the same run again, or 409 with another flow or input.")),
+    params(("name" = String, Path), StartQuery, LabelParams, ("Idempotency-Key" = Option<String>, Header, description = "Gives the same run again, or 409 with another flow or input.")),
     responses((status = 200, description = "It has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]
 pub(crate) async fn start(
     Operate(tenant): Operate,
     Path(name): Path<String>,
-    Labelled(wait, labels): Labelled<Wait>,
+    Labelled(StartQuery { wait, at }, labels): Labelled<StartQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult {
-    let wait = wait.duration()?;
+    let wait = Wait { wait }.duration()?;
     let mut options = StartOptions::default();
+    if let Some(text) = at {
+        options = options.at(parse_later_time(&text)?);
+    }
     for (name, value) in labels {
         options = options.label(name, value);
     }

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use stepbox_core::coordination::Event;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
 use stepbox_core::stored::ROW_OVERHEAD;
 use stepbox_core::units::after;
 
 use crate::model::{BlobHold, Cached, Commit, CommitError, Holder, Piece, Result, RunWrite, Usage};
+use crate::model::{StoredAlias, size_of_event};
+use crate::places::{self, PlaceRow, PlaceView};
 
 /// What a cache entry takes in a store besides its output, with its key and two index entries.
 pub(crate) const CACHE_OVERHEAD: i64 = 150;
@@ -25,6 +28,7 @@ pub(crate) trait KeyView {
 
 /// The store as all earlier commits have left it, those of the same batch included.
 pub(crate) trait View: KeyView {
+    fn places(&self, tenant: &str) -> &impl PlaceView;
     fn revision(&self, run: &RunWrite) -> Result<Revision>;
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool>;
@@ -35,6 +39,9 @@ pub(crate) trait View: KeyView {
 
     fn blob_size(&self, tenant: &str, digest: &Digest) -> Result<Option<u64>>;
     fn unfinished(&self, tenant: &str) -> Result<i64>;
+
+    /// The sequence of the tenant's newest event, or else 0.
+    fn last_event(&self, tenant: &str) -> Result<i64>;
 
     /// The size of a cache entry, expired or not.
     fn cached_size(&self, tenant: &str, key: &[u8; 32]) -> Result<Option<i64>>;
@@ -57,6 +64,9 @@ pub(crate) struct Changes<'a> {
     /// Those that the tenant does not have yet.
     pub pieces: Vec<&'a Piece>,
     pub blob_holds: Vec<BlobHold>,
+    pub places: Vec<PlaceRow<'a>>,
+    /// Each with the sequence that it gets.
+    pub events: Vec<(i64, &'a Event)>,
     /// What it adds to the tenant's usage.
     pub usage: Usage,
 }
@@ -155,9 +165,34 @@ fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>, Comm
             usage.bytes += piece.stored_size();
         }
     }
+    usage.bytes +=
+        commit.events.iter().map(size_of_event).chain(commit.aliases.iter().map(StoredAlias::size)).sum::<i64>();
+
     let cache = cache.into_values().collect();
     let pieces = pieces.into_values().collect();
-    Ok(Changes { values, cache, pieces, blob_holds: blob_holds(view, commit)?, usage })
+    Ok(Changes {
+        values,
+        cache,
+        pieces,
+        blob_holds: blob_holds(view, commit)?,
+        places: places::judge(view.places(&commit.tenant), commit)?,
+        events: sequenced_events(view, commit)?,
+        usage,
+    })
+}
+
+/// Sequences rise in the order of commits, so a wait that has taken an event has seen all before it.
+fn sequenced_events<'a>(view: &impl View, commit: &'a Commit) -> Result<Vec<(i64, &'a Event)>> {
+    if commit.events.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut last = view.last_event(&commit.tenant)?;
+    let mut events = Vec::new();
+    for event in &commit.events {
+        last = event.sequence.max(last + 1);
+        events.push((last, event));
+    }
+    Ok(events)
 }
 
 /// A sweep may have come first, and no run must name a blob that is gone.

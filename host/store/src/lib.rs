@@ -1,6 +1,6 @@
 //! The journal: runs, their history, keys, components and flows, in SQLite, in PostgreSQL or in memory.
 //!
-//! Each module imports only from those before it: `model`, `objects`, `traits`, `judge` and `pins`, `sql`,
+//! Each module imports only from those before it: `model`, `objects`, `traits`, `places`, `judge` and `pins`, `sql`,
 //! `migration`, and then the backends.
 //!
 //! This package is internal: its API may change in any release. Programs use the `stepbox` package.
@@ -11,6 +11,7 @@ mod migration;
 mod model;
 mod objects;
 mod pins;
+mod places;
 mod postgres;
 mod sql;
 mod sqlite;
@@ -19,17 +20,20 @@ mod traits;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use self::memory::{Fault, MemoryBlobs, MemoryDatabase, MemoryStore};
+pub use self::memory::{Fault, MemoryBlobs, MemoryCoordination, MemoryDatabase, MemoryStore};
 pub use self::model::{
-    Assembly, Cached, Cause, Commit, CommitError, ComponentRow, CopyId, CostQuery, CostRow, Dimension, ENGINES, Error,
-    FORMAT, Filter, FlowRow, Holder, Installation, Notice, Outstanding, PLUGIN_MARK, Piece, Receipt, Registry, Result,
-    Retention, RunId, RunWrite, StoredBlob, StoredRun, StoredVisit, Usage,
+    Assembly, Blocker, Cached, Cause, Commit, CommitError, ComponentRow, CopyId, CostQuery, CostRow, Dimension,
+    ENGINES, Error, EventStage, FORMAT, Filter, FlowRow, Holder, InLine, Installation, Line, Notice, Outstanding,
+    PLUGIN_MARK, Piece, Receipt, Registry, Result, Retention, Rival, RunId, RunWrite, StoredAlias, StoredBlob,
+    StoredRun, StoredVisit, Usage,
 };
 pub use self::objects::{Objects, SEGMENT, Segment};
 pub use self::postgres::Database;
 use self::postgres::Postgres;
 use self::sqlite::Sqlite;
-pub use self::traits::{AdminStore, BlobIndex, CatalogStore, ClusterStore, KeyStore, RunStore, Store};
+pub use self::traits::{
+    AdminStore, BlobIndex, CatalogStore, ClusterStore, EventStore, KeyStore, PlaceStore, RunStore, Store,
+};
 
 /// Opens or creates the store in `folder`, and owns it until it is closed.
 pub fn open(folder: &Path) -> Result<Arc<dyn Store>> {

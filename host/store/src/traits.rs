@@ -1,10 +1,11 @@
-//! What every backend offers, in six parts, so that a caller can ask for only the part that it uses.
+//! What every backend offers, in parts, so that a caller can ask for only the part that it uses.
 
 use std::ops::Range;
 use std::path::Path;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use stepbox_core::coordination::{AwaitedEvent, Event};
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
@@ -12,6 +13,7 @@ use stepbox_core::machine::KeyOwner;
 use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
+use crate::model::{Blocker, EventStage, InLine, Line, Rival};
 use crate::model::{
     Commit, ComponentRow, CopyId, Filter, FlowRow, Holder, Installation, Notice, Outstanding, Piece, Receipt, Result,
     Retention, RunId, StoredBlob, StoredRun, StoredVisit, Usage,
@@ -30,7 +32,10 @@ pub trait RunStore: Send + Sync {
 
     async fn tenant_of(&self, id: RunId) -> Result<Option<String>>;
 
-    /// The run that the idempotency key `key` of `owner` started. It may have been deleted since.
+    /// The fingerprint of the start with this idempotency key, if that was debounced or skipped.
+    async fn fingerprint_of_start(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<String>>;
+
+    /// The run that the idempotency key `key` of `owner` started or led to. It may have been deleted since.
     async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>>;
 
     /// Where a run stands, without reading it. Only a shared store counts revisions.
@@ -97,6 +102,55 @@ pub trait RunStore: Send + Sync {
 
     /// Every tenant that has stored something, by name.
     async fn tenants(&self) -> Result<Vec<String>>;
+}
+
+/// Who holds places, and who is queued for them. Runs change theirs through [`RunStore::commit`].
+#[async_trait]
+pub trait PlaceStore: Send + Sync {
+    /// The first `limit` runs of the line.
+    async fn front(&self, line: Line<'_>, limit: u32) -> Result<Vec<InLine>>;
+
+    /// The run that has the line's key as its debounce key.
+    async fn debounced(&self, line: Line<'_>) -> Result<Option<RunId>>;
+
+    /// The first flow from `from` on that has runs queued for a place.
+    async fn next_flow_with_queue(&self, tenant: &str, from: &str) -> Result<Option<String>>;
+
+    /// Likewise the first key of the line's flow, from the line's own on.
+    async fn next_key_with_queue(&self, from: Line<'_>) -> Result<Option<String>>;
+
+    /// How many runs of `flow` hold a place.
+    async fn holding(&self, tenant: &str, flow: &str) -> Result<u32>;
+
+    /// The oldest few.
+    async fn rivals(&self, tenant: &str, flow: &str) -> Result<Vec<Rival>>;
+
+    /// Makes a rival an ordinary queued run.
+    async fn settle_rival(&self, tenant: &str, run: RunId) -> Result<()>;
+
+    /// The newest 100, among the newest 10,000 parked runs.
+    async fn blockers(&self, tenant: &str) -> Result<Vec<Blocker>>;
+}
+
+/// Events, which [`RunStore::commit`] publishes, and the runs that wait for them.
+#[async_trait]
+pub trait EventStore: Send + Sync {
+    async fn next_event(&self, tenant: &str, awaited: &AwaitedEvent) -> Result<Option<Event>>;
+
+    /// Up to `limit` events with a sequence below `before`, newest first.
+    async fn events(&self, tenant: &str, name: &str, key: Option<&str>, before: i64, limit: u32) -> Result<Vec<Event>>;
+
+    /// The fingerprint of the event that was published with this idempotency key.
+    async fn fingerprint_of_event(&self, tenant: &str, key: &str) -> Result<Option<String>>;
+
+    /// The oldest few.
+    async fn events_at(&self, tenant: &str, stage: EventStage) -> Result<Vec<Event>>;
+
+    /// Makes every run due that is at rest and can take one of `events`.
+    async fn wake_waiters(&self, tenant: &str, events: &[Event]) -> Result<()>;
+
+    /// Moves the events up to the sequence `last` from one stage to another.
+    async fn move_events(&self, tenant: &str, last: i64, from: EventStage, to: EventStage) -> Result<()>;
 }
 
 /// Reads of the key-value store and of the cache. Both are written by [`RunStore::commit`].
@@ -206,6 +260,8 @@ pub trait AdminStore: Send + Sync {
         limit: u32,
     ) -> Result<Vec<(String, String)>>;
 
+    async fn count_registered(&self, tenant: &str, kind: Registry) -> Result<u64>;
+
     /// Every tenant that has `name`, with its value.
     async fn find_registered(&self, kind: Registry, name: &str) -> Result<Vec<(String, String)>>;
 
@@ -262,7 +318,9 @@ pub trait ClusterStore: Send + Sync {
 }
 
 #[async_trait]
-pub trait Store: RunStore + KeyStore + CatalogStore + BlobIndex + AdminStore + ClusterStore {
+pub trait Store:
+    RunStore + PlaceStore + EventStore + KeyStore + CatalogStore + BlobIndex + AdminStore + ClusterStore
+{
     /// Writes a consistent copy to `file`, which must not exist. It has the blobs' bytes too.
     async fn backup(&self, file: &Path, objects: &Objects) -> Result<()>;
     /// Whether the store is a backup that still has the blobs' bytes in it.

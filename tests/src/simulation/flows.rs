@@ -10,6 +10,10 @@ use stepbox_core::flow::{Callee, Flow};
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 
+/// The name of every event, and the payload of those that runs emit.
+pub(super) const EVENT: &str = "news";
+pub(super) const EMITTED: &str = "emitted";
+
 /// Each component, and its effect.
 const COMPONENTS: [(&str, Option<EffectKind>); 6] = [
     ("filer", None),
@@ -45,7 +49,8 @@ fn signature(name: &str, effect: Option<EffectKind>) -> Arc<Signature> {
 
 pub(super) fn generate(seed: u64) -> Arc<Flow> {
     let mut random = Rng::with_seed(seed);
-    let theme = [Theme::Mixed, Theme::Mixed, Theme::Keys, Theme::Signals, Theme::Blobs][random.usize(..5)];
+    let theme =
+        [Theme::Mixed, Theme::Mixed, Theme::Keys, Theme::Signals, Theme::Blobs, Theme::Events][random.usize(..6)];
     let mut maker = Maker { random, theme, steps: 0, is_format_2: false };
     let child = maker.flow("child", None);
     maker.flow("parent", Some(child))
@@ -58,6 +63,7 @@ enum Theme {
     Keys,
     Signals,
     Blobs,
+    Events,
 }
 
 struct Maker {
@@ -101,7 +107,7 @@ impl Maker {
         let scope = Scope { has_child: child.is_some(), depth: 0, racing: false, finally: false };
         loop {
             self.steps = 0;
-            self.is_format_2 = !self.one_in(3);
+            self.is_format_2 = self.theme == Theme::Events || !self.one_in(3);
             let components: Value = COMPONENTS.iter().map(|(name, _)| (*name, "")).collect();
             let mut flow = json!({ "name": name, "components": components, "steps": self.list(if scope.has_child { 5 } else { 2 }, scope) });
             if scope.has_child {
@@ -116,6 +122,12 @@ impl Maker {
             }
             if self.newer_one_in(3) {
                 flow["output"] = json!({ "share": "{10 / size(input.items)}" });
+            }
+            if scope.has_child && self.newer_one_in(3) {
+                flow["concurrency"] = json!({ "key": "{input.flag}", "limit": self.random.u32(1..=2), "whenFull": self.pick(&["queue", "queue", "skip", "replace"]), "maxQueued": 2 });
+                if self.one_in(2) {
+                    flow["concurrency"]["total"] = json!(self.random.u32(1..=2));
+                }
             }
             if self.one_in(5) {
                 flow["deadline"] = json!("40s");
@@ -176,6 +188,9 @@ impl Maker {
         if self.theme == Theme::Signals && !self.one_in(4) {
             return self.signal_step(target, scope);
         }
+        if self.theme == Theme::Events && self.one_in(2) {
+            return self.event_step(target, scope);
+        }
         match self.random.u32(0..20) {
             0 => json!({ "wait": { "for": "20s" } }),
             1 | 2 => self.signal_step(target, scope),
@@ -208,6 +223,14 @@ impl Maker {
                 step
             }
             _ => self.call(target, scope),
+        }
+    }
+
+    fn event_step(&mut self, target: &str, scope: Scope) -> Value {
+        match self.random.u32(0..4) {
+            0 if !scope.racing => json!({ "emit": { "event": EVENT, "payload": EMITTED } }),
+            0 | 1 => json!({ "wait": { "event": EVENT } }),
+            _ => json!({ "wait": { "event": EVENT, "timeout": "30s", "onTimeout": target } }),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use stepbox_core::coordination::{AwaitedEvent, PlaceChange};
 use stepbox_core::flow::expr::InPlace;
 use stepbox_core::flow::rows::BatchRequest;
 use stepbox_core::machine::{AttemptId, Env, Machine};
@@ -13,6 +14,7 @@ use stepbox_core::protocol::{
 use stepbox_store::{Commit, CommitError, Error, Holder, MemoryDatabase, RunId, RunWrite, StoredRun};
 
 use super::attempts::Attempt;
+use super::coordination::Backlog;
 use super::world::{TENANT, World};
 
 /// Who waits for the protocol's answer.
@@ -22,6 +24,8 @@ pub(super) enum Asker {
     Attempt(u64),
     /// A person's request, by its place in [`World::requests`].
     Request(usize),
+    Admission,
+    Displacement,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,7 +46,8 @@ pub(super) struct Host {
     pub drivers: BTreeMap<RunId, Driver>,
     pub queued_commits: VecDeque<(Commit, QueuedWrites)>,
     /// What the store has said, on its way back.
-    pub answers: VecDeque<(RunId, QueuedWrites, Result<(), CommitError>)>,
+    pub answers: VecDeque<(RunId, QueuedWrites, Result<Backlog, CommitError>)>,
+    pub backlog: Backlog,
 }
 
 #[derive(Clone)]
@@ -50,6 +55,7 @@ pub(super) struct Driver {
     protocol: Protocol<Asker>,
     pub attempts: Vec<Attempt>,
     pub reads: Vec<(AttemptId, BatchRequest)>,
+    pub looks: Vec<(AttemptId, AwaitedEvent)>,
     /// Those that wait to hear which version of a plug-in they have.
     pub look_ups: Vec<AttemptId>,
     /// Set once an attempt begins a blob.
@@ -67,6 +73,7 @@ impl Host {
             drivers: BTreeMap::new(),
             queued_commits: VecDeque::new(),
             answers: VecDeque::new(),
+            backlog: Backlog::default(),
         }
     }
 
@@ -81,6 +88,7 @@ impl Driver {
             protocol,
             attempts: Vec::new(),
             reads: Vec::new(),
+            looks: Vec::new(),
             look_ups: Vec::new(),
             holder: None,
             is_awake: true,
@@ -157,6 +165,9 @@ impl World<'_> {
             }
             Action::StartAttempt(start) => self.start_attempt(host, run, start),
             Action::ReadBatch(id, request) => self.driver(host, run).reads.push((id, *request)),
+            Action::ReadEvent(id, awaited) => self.driver(host, run).looks.push((id, *awaited)),
+            Action::Reply(Asker::Admission, _) => _ = self.hosts[host].backlog.admitting.remove(&run),
+            Action::Reply(Asker::Displacement, _) => {}
             Action::AbortAttempt(id) => self.abort_attempt(host, run, id),
             Action::Release(Asker::Attempt(serial)) => self.release_attempt(host, run, serial),
             Action::Reply(Asker::Request(number), result) => self.request_answered(number, result),
@@ -169,6 +180,9 @@ impl World<'_> {
         let driver = state.drivers.remove(&run).expect("the host drives the run");
         for claims in driver.attempts.iter().filter_map(Attempt::held_claims) {
             state.keys.release(claims);
+        }
+        if state.backlog.admitting.remove(&run) {
+            state.backlog.look_everywhere();
         }
         self.bucket.releases.extend(driver.holder);
         self.requests_unanswered(host, run);
@@ -201,6 +215,11 @@ impl World<'_> {
     pub(super) fn apply_commit(&mut self, host: usize) {
         let (commit, writes) = self.hosts[host].queued_commits.pop_front().expect("a commit is queued");
         let run = commit.runs[0].id;
+        let backlog = Backlog::after(&commit);
+        let taken = match commit.runs[0].checkpoint.coordination.place {
+            Some(PlaceChange::Take { limits, .. }) => limits,
+            _ => None,
+        };
         let loses_answer = self.fault_one_in(30);
         let mut result = if self.fault_one_in(12) || (loses_answer && self.one_in(3)) {
             Err(CommitError::Store(Error::Unavailable("it is simulated to be away".into())))
@@ -211,25 +230,34 @@ impl World<'_> {
             self.setup.meet("commit after its blob was swept");
         }
         self.check_named_blobs();
+        self.check_places(run, taken.filter(|_| result.is_ok()));
         if loses_answer {
             result = Err(CommitError::Unknown);
             self.requests_may_have_landed(host, Some(run));
         }
-        self.hosts[host].answers.push_back((run, writes, result));
+        self.hosts[host].answers.push_back((run, writes, result.map(|()| backlog)));
     }
 
     pub(super) fn answer_commit(&mut self, host: usize) {
         let (run, writes, result) = self.hosts[host].answers.pop_front().expect("an answer is on its way");
         self.hosts[host].keys.settle(writes);
+        let backlog = &mut self.hosts[host].backlog;
+        // After a lost answer the real host has lost its lease, and after an outage its dispatcher begins again.
+        if matches!(result, Err(CommitError::Unknown | CommitError::Store(_))) {
+            backlog.look_everywhere();
+        }
+        let result = result.map(|more| backlog.add(more));
         self.finish_commit(host, run, result);
     }
 
     fn finish_commit(&mut self, host: usize, run: RunId, result: Result<(), CommitError>) {
+        let is_duplicate = matches!(result, Err(CommitError::Duplicate));
         let outcome = match result {
             Ok(()) => CommitOutcome::Committed,
             Err(error) => error.outcome(|| Duration::from_millis(1)),
         };
         self.setup.meet(match outcome {
+            CommitOutcome::Refused if !is_duplicate => "refused place",
             CommitOutcome::Committed => "commit",
             CommitOutcome::Conflict => "conflict",
             CommitOutcome::Unavailable { .. } => "failed commit",
@@ -269,9 +297,7 @@ impl World<'_> {
         }
         let mut machine = restore(&self.database, &stored);
         machine.bind(self.setup.flow.clone()).expect("a stored run finds its flow");
-        if !self.is_paused {
-            machine.dequeue(self.now);
-        }
+        machine.dequeue(self.is_paused, self.now);
         let protocol = Protocol::resume(machine, stored.revision, Ok(()), Waits::InStore);
         self.hosts[host].drivers.insert(run, Driver::new(protocol));
         true
@@ -311,5 +337,6 @@ impl World<'_> {
         self.database.expire(state.lease);
         state.lease = self.database.join();
         state.status = HostStatus::Up;
+        state.backlog.look_everywhere();
     }
 }

@@ -6,6 +6,7 @@
 
 mod attempts;
 mod blobs;
+mod coordination;
 mod flows;
 mod hosts;
 mod people;

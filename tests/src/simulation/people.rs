@@ -1,5 +1,7 @@
 //! The people who start runs and operate on them, through any host.
 
+use std::time::Duration;
+
 use serde_json::json;
 use stepbox_core::history::RunStatus;
 use stepbox_core::machine::{Machine, Operation, Requester, Start, Verdict};
@@ -39,7 +41,7 @@ impl Request {
 }
 
 impl World<'_> {
-    fn any_host_that_is_up(&mut self) -> usize {
+    pub(super) fn any_host_that_is_up(&mut self) -> usize {
         let up = self.hosts.iter().enumerate().filter(|(_, host)| host.status == HostStatus::Up);
         let up: Vec<usize> = up.map(|(number, _)| number).collect();
         self.random.choice(up).expect("a host is up")
@@ -56,11 +58,13 @@ impl World<'_> {
             json!({ "flag": self.random.bool(), "items": vec![0; self.random.usize(0..=2)], "padding": padding });
         let key = self.one_in(4).then(|| "one key".to_owned());
         // A host may not have heard of an unpause yet.
-        let is_queued = self.is_paused || self.one_in(30);
+        let concurrency_key = self.setup.flow.concurrency.as_ref().map(|_| input["flag"].to_string());
+        let is_queued = self.is_paused || self.one_in(if concurrency_key.is_some() { 2 } else { 30 });
+        let begins_at = self.one_in(20).then(|| self.now + Duration::from_millis(self.random.u64(0..20)));
         if is_queued {
             self.setup.meet("queued run");
         }
-        let start = Start { id: id.to_string(), key, is_queued, ..Start::default() };
+        let start = Start { id: id.to_string(), key, is_queued, concurrency_key, begins_at, ..Start::default() };
         let machine = Machine::start(self.setup.flow.clone(), input, start, self.now);
         let mut driver = Driver::new(Protocol::start(machine, Waits::InStore, self.instant()));
         if self.one_in(20) {
@@ -71,10 +75,15 @@ impl World<'_> {
 
     pub(super) fn maybe_pause_or_unpause(&mut self) {
         if self.is_paused && self.one_in(20) {
-            self.is_paused = false;
+            self.unpause();
         } else if self.fault_one_in(300) {
             self.is_paused = true;
         }
+    }
+
+    pub(super) fn unpause(&mut self) {
+        self.is_paused = false;
+        self.look_everywhere();
     }
 
     /// Now and then, someone cancels or signals a run that is not waiting for them.
@@ -90,8 +99,16 @@ impl World<'_> {
 
     /// Gives a resting run what it waits for, and says whether there was one.
     pub(super) fn attend_to_resting_runs(&mut self) -> bool {
+        self.check_nothing_is_left_behind();
         for (run, status) in self.ledger.stored_runs().collect::<Vec<_>>() {
             let operation = match status {
+                RunStatus::Waiting if self.ledger.awaits_event(&self.database, run) => {
+                    if self.ledger.has_timer(run) && self.random.bool() {
+                        continue;
+                    }
+                    self.publish_event();
+                    return true;
+                }
                 // The signal may also be left to time out.
                 RunStatus::Waiting if self.ledger.awaits_signal(&self.database, run) => {
                     if self.ledger.has_timer(run) && self.random.bool() {

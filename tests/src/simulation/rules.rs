@@ -171,6 +171,10 @@ fn waits_for_signal(flow: &Flow, label: &str) -> bool {
     flow.find(label).is_some_and(|step| matches!(step.kind, Kind::Wait(Wait::Signal { .. })))
 }
 
+fn emits(flow: &Flow, label: &str) -> bool {
+    flow.find(label).is_some_and(|step| matches!(step.kind, Kind::Emit(_)))
+}
+
 fn has_compensation(flow: &Flow, label: &str) -> bool {
     component(flow, label, true).is_some()
 }
@@ -213,6 +217,27 @@ impl<'a> Ledger<'a> {
 
     pub(super) fn awaits_signal(&self, database: &MemoryDatabase, run: RunId) -> bool {
         !stored_run(database, run).awaiting.is_empty()
+    }
+
+    pub(super) fn awaits_event(&self, database: &MemoryDatabase, run: RunId) -> bool {
+        !stored_run(database, run).awaiting_events.is_empty()
+    }
+
+    /// How many `emit` steps have succeeded, in all runs.
+    pub(super) fn emits(&self) -> usize {
+        let visits = self.runs.values().flat_map(|facts| facts.history.values());
+        visits.filter(|visit| visit.status == StepStatus::Succeeded && emits(&self.setup.flow, &visit.id)).count()
+    }
+
+    /// The payloads, as JSON, that the run's waits have taken.
+    pub(super) fn taken_events(&self, run: RunId) -> Vec<String> {
+        let waits_for_event =
+            |label| self.setup.flow.find(label).is_some_and(|step| matches!(step.kind, Kind::Wait(Wait::Event(_))));
+        let waits = self.runs[&run]
+            .history
+            .values()
+            .filter(|visit| waits_for_event(&visit.id) && visit.answering_request().is_none());
+        waits.filter_map(|visit| Some(visit.output.as_ref()?.to_string())).collect()
     }
 
     fn entries_where(&self, run: RunId, is_wanted: impl Fn(&StoredVisit) -> bool) -> Vec<(Entry, StepRef)> {
@@ -533,7 +558,8 @@ impl<'a> Ledger<'a> {
         let mut undone = BTreeSet::new();
         for (&(place, is_compensation), visit) in &facts.history {
             let writes = matches!(component(flow, &visit.id, false), Some("keys" | "outside"));
-            if is_compensation || !writes || visit.status != StepStatus::Succeeded || visit.attempts.is_empty() {
+            let has_written = (writes && !visit.attempts.is_empty()) || emits(flow, &visit.id);
+            if is_compensation || !has_written || visit.status != StepStatus::Succeeded {
                 continue;
             }
             if facts.history.get(&(place, true)).is_some_and(|undo| undo.status == StepStatus::Succeeded) {
@@ -560,7 +586,11 @@ impl<'a> Ledger<'a> {
         let mut unfinished = 0;
         for (run, status) in self.stored_runs() {
             self.setup.meet(status.as_str());
-            assert!(status.has_ended() || status == RunStatus::Parked, "a run is {status}, but nothing will wake it");
+            // One that is still queued has been found to be behind a parked one.
+            assert!(
+                !matches!(status, RunStatus::Running | RunStatus::Waiting),
+                "a run is {status}, but nothing will wake it"
+            );
             unfinished += i64::from(!status.has_ended());
             if requests.iter().any(|request| request.run == run) {
                 check_operations(&stored_run(database, run), run, requests);

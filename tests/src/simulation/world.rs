@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use jiff::Timestamp;
+use stepbox_core::coordination::PlaceLimits;
 use stepbox_core::explore::Exploration;
 use stepbox_core::flow::Flow;
 use stepbox_core::machine::Storage;
@@ -15,6 +16,7 @@ use stepbox_core::units::until;
 use stepbox_store::{MemoryDatabase, RunId};
 
 use super::blobs::Bucket;
+use super::flows::EVENT;
 use super::hosts::{Host, HostStatus};
 use super::people::Request;
 use super::rules::Ledger;
@@ -65,6 +67,9 @@ pub(super) struct World<'a> {
     pub storage: Storage,
     /// Whether the flow is paused.
     pub is_paused: bool,
+    /// Those of the flow's newest version.
+    pub limits: Option<PlaceLimits>,
+    events_left: u32,
     pub bucket: Bucket,
     pub hosts: Vec<Host>,
     pub ledger: Ledger<'a>,
@@ -109,6 +114,17 @@ enum Move {
     },
     SendRequest(usize),
     WakeQueuedRuns,
+    ServeQueues {
+        host: usize,
+    },
+    PublishEvent,
+    WakeWaiters {
+        host: usize,
+    },
+    ReadEvent {
+        host: usize,
+        run: RunId,
+    },
     /// A host that has crashed, frozen or stopped comes back.
     Recover {
         host: usize,
@@ -130,12 +146,14 @@ impl<'a> World<'a> {
             database,
             storage: Storage::HasRoom,
             is_paused: random.u32(0..6) == 0,
+            limits: setup.flow.concurrency.as_ref().map(|concurrency| concurrency.rule.limits),
+            events_left: if setup.flow.source.contains(EVENT) { random.u32(0..=2) } else { 0 },
             bucket: Bucket::default(),
             hosts,
             ledger: Ledger::new(setup),
             requests: Vec::new(),
             newest_id: RunId::at(beginning()),
-            starts_left: [1, 2, 2, 3][random.usize(..4)],
+            starts_left: [1, 2, 2, 3][random.usize(..4)] + if setup.flow.concurrency.is_some() { 2 } else { 0 },
             operations_left: random.u32(0..=4),
             faults_left: random.u32(0..=MAX_FAULTS),
             branches: true,
@@ -164,12 +182,13 @@ impl<'a> World<'a> {
             self.inject_fault();
             self.maybe_pause_or_unpause();
             self.maybe_interfere();
+            self.maybe_change_limits();
             self.maybe_sweep();
             self.list_moves(&mut moves);
             if let Some(next) = self.random.choice(&moves) {
                 self.make(*next);
             } else if self.is_paused {
-                self.is_paused = false;
+                self.unpause();
             } else if self.storage != Storage::HasRoom {
                 self.storage = Storage::HasRoom;
             } else if !self.attend_to_resting_runs() && !self.jump_to_next_timer() {
@@ -207,6 +226,9 @@ impl<'a> World<'a> {
                 if !driver.look_ups.is_empty() {
                     moves.push(Move::LookUpPlugin { host, run });
                 }
+                if !driver.looks.is_empty() {
+                    moves.push(Move::ReadEvent { host, run });
+                }
                 if !driver.reads.is_empty() {
                     moves.push(Move::ReadBatch { host, run });
                 }
@@ -221,6 +243,10 @@ impl<'a> World<'a> {
             }
             if state.status == HostStatus::Up {
                 any_is_up = true;
+                if !state.backlog.keys.is_empty() && state.backlog.admitting.is_empty() {
+                    moves.push(Move::ServeQueues { host });
+                }
+                moves.extend(state.backlog.has_events.then_some(Move::WakeWaiters { host }));
                 if self.has_runs_to_take_up(host) {
                     moves.push(Move::Schedule { host });
                 }
@@ -230,6 +256,7 @@ impl<'a> World<'a> {
         }
         if any_is_up {
             moves.extend((self.starts_left > 0).then_some(Move::StartRun));
+            moves.extend((self.events_left > 0).then_some(Move::PublishEvent));
             if !self.is_paused && !self.database.flows_with_paused_runs(TENANT).is_empty() {
                 moves.push(Move::WakeQueuedRuns);
             }
@@ -255,6 +282,15 @@ impl<'a> World<'a> {
             Move::ReadBatch { host, run } => self.read_batch(host, run),
             Move::LookUpPlugin { host, run } => self.look_up_plugin(host, run),
             Move::WakeQueuedRuns => _ = self.database.wake_paused(TENANT, &self.setup.flow.name),
+            Move::ServeQueues { host } => self.serve_queues(host),
+            // It is mostly left until runs are under way.
+            Move::PublishEvent if !self.one_in(8) => {}
+            Move::PublishEvent => {
+                self.events_left -= 1;
+                self.publish_event();
+            }
+            Move::WakeWaiters { host } => self.wake_waiters(host),
+            Move::ReadEvent { host, run } => self.read_event(host, run),
             Move::Schedule { host } => self.take_up_due_runs(host),
             Move::SendRequest(number) => self.send_request(number),
             Move::Recover { host } => self.recover(host),

@@ -22,7 +22,7 @@ pub(super) fn id(number: i64) -> RunId {
 
 /// At second `now`, it keeps failed runs and the others that ended from second `cutoff` on.
 pub(super) fn retention(cutoff: i64, now: i64) -> Retention {
-    Retention { now: at(now), cutoff: at(cutoff), failed_cutoff: None }
+    Retention { now: at(now), cutoff: at(cutoff), failed_cutoff: None, events_cutoff: at(cutoff) }
 }
 
 /// What a key and its value count for in a tenant's usage.
@@ -43,6 +43,7 @@ pub(super) fn run(number: i64) -> Run {
         "id": id(number).to_string(), "flow": "flow", "version": 1, "status": "running", "startedAt": at(number),
     });
     let checkpoint = Checkpoint {
+        coordination: Default::default(),
         tags: Default::default(),
         costs: Vec::new(),
         summary: serde_json::from_value(summary).unwrap(),

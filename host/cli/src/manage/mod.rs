@@ -3,9 +3,11 @@
 pub(crate) mod accounts;
 pub(crate) mod components;
 pub(crate) mod credentials;
+pub(crate) mod events;
 pub(crate) mod flows;
 pub(crate) mod keys;
 pub(crate) mod plugins;
+pub(crate) mod schedules;
 pub(crate) mod tenants;
 
 use std::io::Read;

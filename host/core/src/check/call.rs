@@ -97,7 +97,12 @@ impl<'a> Checker<'a> {
 
     /// Keeps the flow's widest effect up to date. Of equally wide ones, the first stays.
     pub(super) fn note_effects(&mut self, callee: &Callee) {
-        let Some((holder, effect)) = callee.widest() else { return };
+        if let Some((holder, effect)) = callee.widest() {
+            self.note_effect(holder, effect);
+        }
+    }
+
+    pub(super) fn note_effect(&mut self, holder: String, effect: Effect) {
         let width = |effect: &Effect| (effect.class(), effect.writes_outside());
         if self.widest.as_ref().is_none_or(|(_, widest)| width(&effect) > width(widest)) {
             self.widest = Some((holder, effect));

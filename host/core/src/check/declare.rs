@@ -47,6 +47,7 @@ const KINDS: &[StepKind] = &[
     StepKind { name: "set", keys: &[&["next"]], newer_keys: &["if", "onError"] },
     StepKind { name: "choose", keys: &[&["else"]], newer_keys: &["if", "onError"] },
     StepKind { name: "wait", keys: &[&["next"]], newer_keys: &["if", "onError"] },
+    StepKind { name: "emit", keys: &[&["next"]], newer_keys: &["emit"] },
     StepKind { name: "parallel", keys: &[&["next", "failFast"]], newer_keys: &["if", "onError", "failFast"] },
     StepKind { name: "fail", keys: &[], newer_keys: &["if", "onError"] },
 ];
@@ -315,11 +316,15 @@ impl<'a> Checker<'a> {
         Some(Callee::Flow { name: name.into(), flow: flow.clone()? })
     }
 
-    /// Returns the type of its output, which for a signal is that of the payload.
+    /// Returns the type of its output, which for a signal or an event is that of the payload.
     fn declare_wait(&mut self, wait: &Node) -> Type {
-        let Some(signal) = wait.get("signal") else { return Type::Unit };
+        if wait.get("signal").is_none() && wait.get("event").is_none() {
+            return Type::Unit;
+        }
         let ty = wait.get("type").map_or(Type::Json, |node| self.read_type(node));
-        if let Some(name) = self.problems.name(signal) {
+        if let Some(signal) = wait.get("signal")
+            && let Some(name) = self.problems.name(signal)
+        {
             self.declare_signal(name, &ty, signal.span);
         }
         ty

@@ -22,6 +22,8 @@ pub(super) enum Place {
     Output,
     /// What is filled in as a run starts, such as its `labels`.
     Start,
+    /// An event's trigger.
+    Event,
     /// A hook, before there is a run.
     Request,
     /// A hook's `respond`.

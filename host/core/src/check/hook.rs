@@ -64,7 +64,7 @@ impl Checker<'_> {
     }
 
     /// An expression without braces, which is blamed on `node`.
-    fn bare(&mut self, text: &str, node: &Node, wanted: &Type, site: &Site) -> Option<Expr> {
+    pub(super) fn bare(&mut self, text: &str, node: &Node, wanted: &Type, site: &Site) -> Option<Expr> {
         let positions = Positions::find(text, node.span, self.source);
         let parsed = parse_bare(text).map_err(|problem| self.report(problem, &positions)).ok()?;
         let Typed { expr, ty } = self.placeholder(&parsed, &positions, wanted, site)?;

@@ -35,7 +35,9 @@ impl Checker<'_> {
             after_success: (0..steps.len()).map(|index| paths.reachable_from(self.successors(steps, index))).collect(),
             leaves_a_write: steps
                 .iter()
-                .map(|step| step.call().is_some_and(|call| call.callee.leaves_a_write()))
+                .map(|step| {
+                    matches!(step.kind, Kind::Emit(_)) || step.call().is_some_and(|call| call.callee.leaves_a_write())
+                })
                 .collect(),
         };
         let mut warnings = Vec::new();
@@ -49,6 +51,7 @@ impl Checker<'_> {
             warnings.extend(linter.write_not_compensated(index));
             warnings.extend(linter.error_loop_repeats_write(index));
             warnings.extend(linter.on_error_takes_doubt(index));
+            warnings.extend(linter.child_not_limited(index));
         }
         warnings
     }
@@ -114,6 +117,18 @@ impl Linter<'_> {
         let message = format!("`onError` goes on from step `{}` even if the outcome of its write is unknown", step.id);
         let help = "add `classes: [temporary, permanent]` to the route, so that doubt parks the run";
         Some(self.warning(Code::OnErrorTakesDoubt, index, "onError", message, help))
+    }
+
+    fn child_not_limited(&self, index: usize) -> Option<Warning> {
+        let Callee::Flow { name, flow } = &self.steps[index].call()?.callee else { return None };
+        let key = match (&flow.concurrency, &flow.debounce) {
+            (Some(_), _) => "concurrency",
+            (None, Some(_)) => "debounce",
+            (None, None) => return None,
+        };
+        let message = format!("the `{key}` of flow `{name}` does not hold when it runs as a child");
+        let help = format!("give this flow `{key}`, or `emit` an event that triggers the other as a run of its own");
+        Some(self.warning(Code::ChildNotLimited, index, "flow", message, &help))
     }
 
     fn nothing_to_compensate(&self, index: usize) -> Option<Warning> {
@@ -192,6 +207,7 @@ fn can_fail_run(step: &Step) -> bool {
                 || !always_survives(step, call, FailureClass::Permanent)
         }
         Kind::Wait(Wait::Signal { timeout, on_timeout, .. }) => timeout.is_some() && on_timeout.is_none(),
+        Kind::Wait(Wait::Event(wait)) => wait.timeout.is_some() && wait.on_timeout.is_none(),
         Kind::Fail { .. } => true,
         _ => false,
     }

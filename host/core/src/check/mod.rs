@@ -7,6 +7,7 @@ mod allow;
 mod blobs;
 mod call;
 mod choose;
+mod coordination;
 mod declare;
 mod expr;
 mod format;
@@ -73,6 +74,8 @@ const KEYS: &[&str] = &[
     "output",
     "plugins",
     "labels",
+    "concurrency",
+    "debounce",
 ];
 
 /// What a flow is checked against.
@@ -190,6 +193,7 @@ struct Checker<'a> {
     /// The length of the expressions so far that do more than name a value.
     computed_bytes: usize,
     makes_links: bool,
+    uses_events: bool,
     /// What the hook's response that is being checked has read so far.
     response_needs: Needs,
     /// Whether the steps that are being declared are those that an attempt added.
@@ -221,6 +225,7 @@ impl<'a> Checker<'a> {
             patterns: Patterns::default(),
             computed_bytes: 0,
             makes_links: false,
+            uses_events: false,
             response_needs: Needs::Request,
             is_adding: false,
             widest: None,
@@ -235,7 +240,7 @@ impl<'a> Checker<'a> {
             return self.problems.invalid(top.get("format")?.span, "this format is not known", help);
         };
         self.format = format;
-        self.require_format_2_for(top, &["output", "plugins", "labels"]);
+        self.require_format_2_for(top, &["output", "plugins", "labels", "concurrency", "debounce"]);
         let name = self.problems.needed(top, "name", Problems::name);
         self.read_components(top);
         self.read_plugins(top);
@@ -254,6 +259,8 @@ impl<'a> Checker<'a> {
         self.result = output.as_ref().map_or(&paths.record, |output| &output.ty).clone();
         let triggers = self.triggers(top.get("triggers"), name.unwrap_or_default());
         let labels = self.labels(top);
+        let concurrency = top.get("concurrency").and_then(|node| self.concurrency(node));
+        let debounce = top.get("debounce").and_then(|node| self.debounce(node));
         let contracts = self.contracts(&steps, top);
         let warnings = self.lints(&steps, &paths, deadline);
         self.report_warnings(warnings, top.get("allow"), &mut steps);
@@ -275,9 +282,12 @@ impl<'a> Checker<'a> {
             additions: Vec::new(),
             components: available(&self.components),
             makes_links: self.makes_links || children.values().any(|child| child.makes_links),
+            uses_events: self.uses_events || children.values().any(|child| child.uses_events),
             children,
             contracts,
             labels,
+            concurrency,
+            debounce,
             depth,
             width,
             input: self.input.clone(),

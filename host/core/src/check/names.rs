@@ -40,6 +40,10 @@ impl Names for NamesAt<'_> {
             (["vars", name, ..], _) => self.variable(name),
             (_, Place::Step(_) | Place::Output) => self.in_run(words),
             (_, Place::Request | Place::Response) => self.in_hook(words),
+            (["event", ..], Place::Event) => start(Root::Event, event_type(), 1),
+            (_, Place::Event) => {
+                invalid("is not known here", "there is no run yet; read `event` or `vars`, as in `event.payload.id`")
+            }
             (["input", ..], Place::Start) => self.in_run(words),
             (_, Place::Start) => {
                 invalid("is not known here", "this is filled in as the run starts; read `input` or `vars`")
@@ -160,6 +164,10 @@ fn suggest_or_subtract<T: AsRef<str>>(name: &str, known: impl Iterator<Item = T>
         }
         _ => suggest(name, known),
     }
+}
+
+fn event_type() -> Type {
+    Type::record([("name", Type::String), ("key", Type::String), ("payload", Type::Json), ("publishedAt", Type::Time)])
 }
 
 /// The type of a failure that `onError` routed, or that `tolerate` let pass.

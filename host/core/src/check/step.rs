@@ -59,7 +59,11 @@ impl<'a> Checker<'a> {
         match step.kind {
             "set" => Some(self.set(body, site)),
             "choose" => self.choose(body, step.fields, site),
+            "wait" if body.get("event").is_some() => {
+                Some(Kind::Wait(Wait::Event(self.event_wait(step, body, site)?.into())))
+            }
             "wait" => self.wait(body, site).map(Kind::Wait),
+            "emit" => Some(Kind::Emit(self.emit(step, body, site)?.into())),
             "parallel" => {
                 Some(Kind::Parallel { join: step.join, fails_fast: step.fails_fast, branches: step.branches.clone() })
             }
@@ -126,6 +130,11 @@ impl<'a> Checker<'a> {
             self.report_idle_keys(fields, &keys, "on a `notify` with `forEach`, which never fails", help);
         }
         let callee = step.callee.clone()?;
+        if let Callee::Flow { flow, .. } = &callee
+            && flow.uses_events
+        {
+            self.refuse_added_use_of_events(step, body.span);
+        }
         if step.branch.is_some_and(|branch| branch.racing)
             && let Some(writer) = callee.writer()
         {
@@ -212,7 +221,8 @@ impl<'a> Checker<'a> {
     }
 
     fn wait(&mut self, body: &Node, site: &Site) -> Option<Wait> {
-        let fields = self.problems.fields(body, &["for", "until", "signal", "type", "timeout", "onTimeout"])?;
+        let fields =
+            self.problems.fields(body, &["for", "until", "signal", "event", "type", "timeout", "onTimeout"])?;
         let has_signal_keys = ["type", "timeout", "onTimeout"].iter().any(|key| fields.has(key));
         match (fields.get("for"), fields.get("until"), fields.get("signal")) {
             (Some(duration), None, None) if !has_signal_keys => {
@@ -232,14 +242,15 @@ impl<'a> Checker<'a> {
                 })
             }
             _ => {
-                let help = "give `for`, `until`, or `signal` with optional `type`, `timeout` and `onTimeout`";
+                let help =
+                    "give `for`, `until`, or `signal` or `event` with optional `type`, `timeout` and `onTimeout`";
                 self.problems.invalid(fields.span("for"), "a wait needs one thing to wait for", help)
             }
         }
     }
 
     /// Text that `parse` must accept: now if it is constant, and otherwise when it is used.
-    fn parsable_text<T>(&mut self, node: &Node, site: &Site, parse: fn(&str) -> Result<T, String>) -> Expr {
+    pub(super) fn parsable_text<T>(&mut self, node: &Node, site: &Site, parse: fn(&str) -> Result<T, String>) -> Expr {
         let Typed { expr, ty } = self.typed_expr(node, &Type::Json, site);
         if matches!(expr, Expr::Constant(_) | Expr::List(_) | Expr::Map(_)) {
             // Only the report matters here: the machine parses the text again.

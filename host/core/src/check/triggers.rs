@@ -1,7 +1,6 @@
 //! Checks `triggers` against the flow's input and the policy.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -18,9 +17,9 @@ use crate::text::quote;
 use crate::value::conform;
 
 const MAX_TRIGGERS: usize = 20;
-const MAX_SCHEDULE_BYTES: usize = 256;
+
 const MAX_SUBJECT_BYTES: usize = 255;
-const DEFAULT_CATCH_UP: Duration = Duration::from_secs(3600);
+
 const DEFAULT_ACK_PENDING: u64 = 256;
 const MAX_ACK_PENDING: u64 = 10_000;
 
@@ -53,12 +52,13 @@ impl Checker<'_> {
     }
 
     fn trigger(&mut self, node: &Node) -> Option<Trigger> {
-        match (node.get("cron"), node.get("hook"), node.get("jetstream")) {
-            (Some(_), None, None) => Some(Trigger::Cron(Box::new(self.cron(node)?))),
-            (None, Some(_), None) => Some(Trigger::Hook(self.hook(node)?)),
-            (None, None, Some(_)) => Some(Trigger::JetStream(self.jetstream(node)?)),
+        match (node.get("cron"), node.get("hook"), node.get("jetstream"), node.get("event")) {
+            (Some(_), None, None, None) => Some(Trigger::Cron(Box::new(self.cron(node)?))),
+            (None, Some(_), None, None) => Some(Trigger::Hook(self.hook(node)?)),
+            (None, None, None, Some(_)) => Some(Trigger::Event(self.event_trigger(node)?)),
+            (None, None, Some(_), None) => Some(Trigger::JetStream(self.jetstream(node)?)),
             _ => {
-                let help = "give exactly one of `cron`, `hook` and `jetstream`";
+                let help = "give exactly one of `cron`, `hook`, `jetstream` and `event`";
                 self.problems.invalid(node.first_key_span(), "a trigger needs one kind", help)
             }
         }
@@ -70,7 +70,7 @@ impl Checker<'_> {
         let schedule = problems.needed(fields, "cron", read_schedule);
         let zone = problems.optional(fields, "timezone", read_time_zone).unwrap_or(TimeZone::UTC);
         let overlap = problems.optional(fields, "overlap", Problems::choice).unwrap_or(Overlap::Skip);
-        let catch_up = problems.optional(fields, "catchUp", Problems::duration).unwrap_or(DEFAULT_CATCH_UP);
+        let catch_up = problems.optional(fields, "catchUp", Problems::duration).unwrap_or(Cron::DEFAULT_CATCH_UP);
         let input = match fields.get("input") {
             Some(input) => input.to_literal(&self.input),
             None => Json::Object(Object::default()),
@@ -110,6 +110,7 @@ fn identity(trigger: &Trigger) -> String {
     match trigger {
         Trigger::Cron(cron) => format!("cron {}", cron.id),
         Trigger::Hook(hook) => format!("hook {}", hook.name),
+        Trigger::Event(trigger) => format!("event {}", trigger.name),
         Trigger::JetStream(jetstream) => format!("jetstream {} {}", jetstream.connection, jetstream.stream),
     }
 }
@@ -122,18 +123,11 @@ fn cron_id(fields: Fields<'_>) -> String {
 
 fn read_schedule(problems: &mut Problems, node: &Node) -> Option<croner::Cron> {
     let help = "write minute, hour, day, month and weekday, as in \"30 9 * * MON-FRI\"";
-    problems.parsed(node, help, |text| {
-        if text.len() > MAX_SCHEDULE_BYTES {
-            return Err(format!("a schedule has at most {MAX_SCHEDULE_BYTES} bytes"));
-        }
-        Cron::schedule(text)
-    })
+    problems.parsed(node, help, Cron::schedule)
 }
 
 fn read_time_zone(problems: &mut Problems, node: &Node) -> Option<TimeZone> {
-    problems.parsed(node, "write its IANA name, as in `Europe/Berlin`", |text| {
-        TimeZone::get(text).map_err(|_| format!("{} is not a time zone", quote(text)))
-    })
+    problems.parsed(node, "write its IANA name, as in `Europe/Berlin`", Cron::zone)
 }
 
 fn read_subject(problems: &mut Problems, node: &Node) -> Option<String> {

@@ -171,7 +171,7 @@ impl Estimator<'_> {
                 branches.iter().map(|(_, first)| self.costliest_path(flow, first)).fold(Costs::NONE, Costs::beside)
             }
             Kind::Wait(wait) => Costs::forward(Cost::time(wait.stated_duration())),
-            Kind::Set(_) | Kind::Choose { .. } | Kind::Fail { .. } => Costs::NONE,
+            Kind::Set(_) | Kind::Choose { .. } | Kind::Fail { .. } | Kind::Emit(_) => Costs::NONE,
         }
     }
 

@@ -26,7 +26,7 @@ pub struct Node {
     pub id: String,
     /// What it does, in a few words.
     pub does: String,
-    /// There if it calls something.
+    /// There if it calls something, or emits an event.
     pub class: Option<Class>,
     pub fallback: Option<String>,
     pub compensate: Option<String>,
@@ -96,7 +96,9 @@ fn summary(kind: &Kind) -> String {
         Kind::Set(_) => "set".into(),
         Kind::Choose { .. } => "choose".into(),
         Kind::Wait(Wait::Signal { name, .. }) => format!("wait for {name}"),
+        Kind::Wait(Wait::Event(wait)) => format!("wait for event {}", wait.name),
         Kind::Wait(_) => "wait".into(),
+        Kind::Emit(emit) => format!("emit {}", emit.name),
         Kind::Parallel { join, .. } => format!("parallel, {join}"),
         Kind::Fail { .. } => "fail".into(),
     }
@@ -171,6 +173,7 @@ impl Node {
             node.compensate = Some(callee_name(&call.callee));
             node.compensate_limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
         }
+        node.class = matches!(step.kind, Kind::Emit(_)).then_some(Class::Writes);
         let Some(call) = step.call() else { return node };
         node.class = Some(call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class()));
         node.limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));

@@ -9,6 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Ending;
+use crate::coordination::WhenFull;
 use crate::effect::EffectKind;
 use crate::failure::{Failure, FailureClass, HOST_CODES};
 use crate::flow::expr::{Expr, InPlace};
@@ -77,6 +78,8 @@ enum Move {
     },
     Finish(Arc<AttemptSpec>, AttemptEnd),
     Cancel,
+    /// It is cancelled, replaced or skipped while it is queued.
+    NeverBegin,
     /// The open deadline with this index passes.
     Expire(usize),
     /// An attempt succeeds, but this deadline has passed by the time that the run hears of it.
@@ -278,7 +281,9 @@ impl State {
             return answers_to(question).collect();
         }
         if self.trail.is_none() {
-            return vec![(Move::Advance, String::new())];
+            let is_ever_queued = flow.concurrency.is_some() || flow.debounce.is_some();
+            let never_begins = is_ever_queued.then(|| (Move::NeverBegin, "it is cancelled while it is queued".into()));
+            return [(Move::Advance, String::new())].into_iter().chain(never_begins).collect();
         }
         let mut moves: Vec<_> = self.machine.questions().iter().flat_map(answers_to).collect();
         let deadlines = self.machine.open_deadlines().len();
@@ -298,7 +303,11 @@ impl State {
             moves.push((Move::Advance, String::new()));
         }
         if !self.is_at_rest() && self.machine.can_cancel().is_ok() {
-            moves.push((Move::Cancel, "someone cancels".into()));
+            let is_replaceable =
+                flow.concurrency.as_ref().is_some_and(|concurrency| concurrency.rule.when_full == WhenFull::Replace);
+            let description =
+                if is_replaceable { "someone cancels, or a newer run replaces it" } else { "someone cancels" };
+            moves.push((Move::Cancel, description.into()));
         }
         moves.extend((0..deadlines).map(|deadline| (Move::Expire(deadline), "the deadline passes".into())));
         moves
@@ -310,6 +319,7 @@ impl State {
         state.trail = Some(Rc::new(Trail { description, earlier: self.trail.clone() }));
         match next {
             Move::Advance => {}
+            Move::NeverBegin => _ = state.machine.cancel_queued(NOW),
             Move::Choose { task, option } => state.machine.choose(task, option),
             Move::Cancel => {
                 let cancelled = state.machine.operate(Operation::Cancel, Requester::default(), &env);
@@ -364,7 +374,7 @@ impl State {
         self.yielded = advance.again;
         for command in advance.commands {
             match command {
-                Command::ReadBatch(..) => unreachable!("a run without values has no blob"),
+                Command::ReadBatch(..) | Command::ReadEvent(..) => unreachable!("a run without values reads nothing"),
                 Command::Abort(id) => self.in_flight.retain(|spec| spec.id != id),
                 Command::Attempt(spec) => {
                     // One that is stopped before its write ends like one whose write fails.
@@ -375,6 +385,9 @@ impl State {
                 }
             }
         }
+        self.writes
+            .standing
+            .extend(self.machine.take_emitted().into_iter().map(|(place, label)| (place, label.into())));
         self.machine.forget_history();
     }
 

@@ -29,6 +29,8 @@ pub enum Root {
     ErrorMessage,
     /// In a hook: this part of the request.
     Request(String),
+    /// In an event's trigger.
+    Event,
     /// In a hook's response: the run's output.
     Output,
 }

@@ -1,6 +1,7 @@
 //! A checked flow. Only the checker makes one, and the state machine runs nothing else.
 
 mod call;
+mod coordination;
 mod defaults;
 pub mod expr;
 pub mod hook;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::call::{Call, Callee, Export, Fallback, FallbackSource};
+pub use self::coordination::{Concurrency, Debounce, Emit, EventTrigger, EventWait};
 pub use self::defaults::Defaults;
 pub(crate) use self::defaults::FieldDefault;
 use self::expr::Expr;
@@ -47,6 +49,8 @@ pub struct Flow {
     /// What it and its children ask of their plug-ins. Its own come first.
     pub contracts: Vec<Arc<plugin::Contract>>,
     pub(crate) labels: Vec<(String, Expr)>,
+    pub concurrency: Option<Concurrency>,
+    pub debounce: Option<Debounce>,
     pub input: Type,
     pub defaults: Defaults,
     /// As `input`, with the fields that have defaults as options.
@@ -70,6 +74,8 @@ pub struct Flow {
     pub(crate) width: usize,
     /// Whether it or a child makes signal links.
     pub(crate) makes_links: bool,
+    /// Whether it or a child emits events, or waits for one.
+    pub(crate) uses_events: bool,
     /// The position of each step in `steps`, by its id.
     pub(crate) index: HashMap<String, usize>,
 }
@@ -87,7 +93,14 @@ impl Flow {
     pub fn schedules(&self) -> impl Iterator<Item = &Cron> {
         self.triggers.iter().filter_map(|trigger| match trigger {
             Trigger::Cron(cron) => Some(&**cron),
-            Trigger::Hook(_) | Trigger::JetStream(_) => None,
+            Trigger::Hook(_) | Trigger::JetStream(_) | Trigger::Event(_) => None,
+        })
+    }
+
+    pub fn event_triggers(&self) -> impl Iterator<Item = &EventTrigger> {
+        self.triggers.iter().filter_map(|trigger| match trigger {
+            Trigger::Event(trigger) => Some(trigger),
+            Trigger::Cron(_) | Trigger::Hook(_) | Trigger::JetStream(_) => None,
         })
     }
 
@@ -155,10 +168,11 @@ impl Step {
         }
     }
 
-    /// Where it goes when its signal does not come in time.
+    /// Where it goes when its signal or event does not come in time.
     pub fn on_timeout(&self) -> Option<&Target> {
         match &self.kind {
             Kind::Wait(Wait::Signal { on_timeout, .. }) => on_timeout.as_ref(),
+            Kind::Wait(Wait::Event(wait)) => wait.on_timeout.as_ref(),
             _ => None,
         }
     }
@@ -221,6 +235,7 @@ pub enum Kind {
         otherwise: Option<Target>,
     },
     Wait(Wait),
+    Emit(Box<Emit>),
     Parallel {
         join: Join,
         fails_fast: bool,
@@ -325,17 +340,23 @@ pub enum Wait {
     For(Expr),
     Until(Expr),
     Signal { name: String, timeout: Option<Expr>, on_timeout: Option<Target> },
+    Event(Box<EventWait>),
 }
 
 impl Wait {
+    /// Its `for` or its `timeout`.
+    pub(crate) fn duration(&self) -> Option<&Expr> {
+        match self {
+            Self::For(duration) => Some(duration),
+            Self::Until(_) => None,
+            Self::Signal { timeout, .. } => timeout.as_ref(),
+            Self::Event(wait) => wait.timeout.as_ref(),
+        }
+    }
+
     /// The longest that it can take, if the flow gives that as a constant duration.
     pub fn stated_duration(&self) -> Option<Duration> {
-        match self {
-            Self::For(Expr::Constant(text)) | Self::Signal { timeout: Some(Expr::Constant(text)), .. } => {
-                units::duration(text.as_str()?).ok()
-            }
-            _ => None,
-        }
+        units::duration(self.duration()?.as_constant()?.as_str()?).ok()
     }
 }
 

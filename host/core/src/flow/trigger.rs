@@ -6,6 +6,7 @@ use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
+use super::coordination::EventTrigger;
 use super::hook::Hook;
 use crate::json::Json;
 use crate::policy::Policy;
@@ -16,6 +17,7 @@ pub enum Trigger {
     Cron(Box<Cron>),
     Hook(Hook),
     JetStream(JetStream),
+    Event(EventTrigger),
 }
 
 #[derive(Debug, Clone)]
@@ -54,6 +56,8 @@ impl Trigger {
     pub fn denied(&self, flow: &str, policy: &Policy) -> Option<String> {
         let grants = &policy.triggers;
         match self {
+            // An event never comes from outside the tenant.
+            Self::Event(_) => None,
             Self::Cron(_) => (!grants.cron).then(|| "`cron = true` under `[triggers]`".into()),
             Self::Hook(Hook { name, .. }) => grants
                 .hooks
@@ -69,8 +73,14 @@ impl Trigger {
 }
 
 impl Cron {
+    pub(crate) const DEFAULT_CATCH_UP: Duration = Duration::from_secs(3600);
+    const MAX_BYTES: usize = 256;
+
     /// Reads five fields, or six with the seconds first.
     pub(crate) fn schedule(text: &str) -> Result<croner::Cron, String> {
+        if text.len() > Self::MAX_BYTES {
+            return Err(format!("a schedule has at most {} bytes", Self::MAX_BYTES));
+        }
         let parser = CronParser::builder()
             .seconds(Seconds::Optional)
             .year(Year::Disallowed)
@@ -81,6 +91,23 @@ impl Cron {
             return Err(format!("{} never comes", quote(text)));
         }
         Ok(schedule)
+    }
+
+    /// One that no flow has. Its input is left empty.
+    pub fn parse(expression: &str, zone: &str) -> Result<Self, String> {
+        Ok(Self {
+            id: String::new(),
+            expression: expression.trim().into(),
+            schedule: Self::schedule(expression)?,
+            zone: Self::zone(zone)?,
+            input: Json::Null,
+            overlap: Overlap::Allow,
+            catch_up: Self::DEFAULT_CATCH_UP,
+        })
+    }
+
+    pub(crate) fn zone(name: &str) -> Result<TimeZone, String> {
+        TimeZone::get(name).map_err(|_| format!("{} is not a time zone", quote(name)))
     }
 
     /// The first tick after `time`.

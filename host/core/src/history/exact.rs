@@ -125,6 +125,12 @@ pub struct ExactRun {
     pub dismissed_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub plugins: Vec<PluginChoice>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaiting_events: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub begins_at: Option<Timestamp>,
     pub step_count: u64,
     pub steps: Vec<ExactVisit>,
 }
@@ -173,6 +179,9 @@ impl From<ExactRun> for Run {
             labels: run.labels,
             dismissed_at: run.dismissed_at,
             plugins: run.plugins,
+            awaiting_events: run.awaiting_events,
+            concurrency_key: run.concurrency_key,
+            begins_at: run.begins_at,
             step_count: run.step_count,
             steps: run.steps.into_iter().map(Into::into).collect(),
             original_input: Original::new(Some(&run.input)),
@@ -203,6 +212,9 @@ impl From<Run> for ExactRun {
             labels: run.labels,
             dismissed_at: run.dismissed_at,
             plugins: run.plugins,
+            awaiting_events: run.awaiting_events,
+            concurrency_key: run.concurrency_key,
+            begins_at: run.begins_at,
             step_count: run.step_count,
             steps: run.steps.into_iter().map(Into::into).collect(),
         }

@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::events::Look;
 use super::walk::{Progress, Walk};
 use super::{AttemptId, Command, Machine};
 use crate::flow::rows::{Batch, BatchRequest, BatchResult, BatchRows, RowFormat};
 use crate::json::Json;
 
-/// The read of one task's batch. It is only ever in memory.
+/// The read of one task's batch or event. It is only ever in memory.
 #[derive(Debug, Clone)]
 pub(super) enum Read {
     /// With this serial number.
     UnderWay(u64),
     Done(Arc<BatchResult>),
+    Event(Look),
 }
 
 /// What follows the newest item of a fan-out over a blob.
@@ -52,8 +54,13 @@ impl Machine {
         self.reads.insert(id.task, Read::Done(result.into()));
     }
 
-    pub fn is_reading_batch(&self) -> bool {
-        self.reads.values().any(|read| matches!(read, Read::UnderWay(_)))
+    /// Whether it waits for a batch or an event to be read.
+    pub fn is_reading(&self) -> bool {
+        self.reads.values().any(|read| match read {
+            Read::UnderWay(_) => true,
+            Read::Done(_) => false,
+            Read::Event(look) => look.is_under_way(),
+        })
     }
 
     /// The task's rows, if they are in memory.
@@ -84,7 +91,7 @@ impl Walk<'_> {
                 };
             }
             Some(Read::UnderWay(_)) => {}
-            None => {
+            Some(Read::Event(_)) | None => {
                 let serial = self.machine.head.next_serial();
                 self.machine.reads.insert(id, Read::UnderWay(serial));
                 let request = Box::new(BatchRequest { batch, format: format.clone(), counts });

@@ -11,6 +11,7 @@ use super::footprint::{RowSizes, Writes};
 use super::state::{Head, ROOT_FRAME, Tables};
 use super::{Machine, Outbox, Parked, Spawn, Urgency};
 use crate::check;
+use crate::coordination::{Coordination, PlaceChange};
 use crate::failure::Failure;
 use crate::flow::Flow;
 use crate::history::{ExactRun, ExactVisit, RunStatus, RunSummary};
@@ -56,6 +57,7 @@ pub struct Checkpoint {
     /// What the run is to be found by, besides what earlier commits gave.
     pub tags: BTreeSet<Tag>,
     pub costs: Vec<(Meter, Cost)>,
+    pub coordination: Coordination,
     pub sizes: RowSizes,
 }
 
@@ -79,6 +81,9 @@ pub struct Savepoint {
     tags: usize,
     pins: usize,
     costs: usize,
+    place: Option<PlaceChange>,
+    aliases: usize,
+    emitted: usize,
     reads: BTreeMap<u64, Read>,
     urgency: Urgency,
     growth: u64,
@@ -121,7 +126,7 @@ impl Machine {
         Ok(Checkpoint {
             summary: self.summary(),
             key_owner: self.head.key_owner,
-            wake: if self.head.status == RunStatus::Running { None } else { self.wake },
+            wake: self.due(),
             has_unsettled: !self.tables.unsettled.is_empty(),
             state,
             parts,
@@ -132,6 +137,12 @@ impl Machine {
             blobs: self.outbox.blobs.iter().map(|blob| (*blob.hash(), blob.size())).collect(),
             tags: self.new_tags(),
             costs: self.outbox.costs.clone(),
+            coordination: Coordination {
+                place: self.outbox.place.clone(),
+                aliases: self.outbox.aliases.clone(),
+                emitted: self.outbox.emitted.clone(),
+                awaited: self.awaited_events(),
+            },
             sizes: self.footprint.plan(writes),
         })
     }
@@ -142,7 +153,7 @@ impl Machine {
         if !matches!(self.head.status, RunStatus::Completed | RunStatus::Cancelled) {
             tags.extend(self.outbox.pins.iter().cloned());
         }
-        if self.head.status == RunStatus::Queued {
+        if self.head.status == RunStatus::Queued && self.head.begins_at.is_none() && !self.waits_for_place() {
             tags.insert(Tag::paused(&self.head.flow));
         }
         tags
@@ -188,8 +199,14 @@ impl Machine {
             labels: head.labels.clone(),
             dismissed_at: head.dismissed_at,
             awaiting: head.awaiting.clone(),
-            wakes_at: self.wake.filter(|_| head.status == RunStatus::Waiting),
+            awaiting_events: self.shown_awaited_events(),
+            concurrency_key: self.concurrency_key(),
+            wakes_at: self.due().filter(|_| matches!(head.status, RunStatus::Waiting | RunStatus::Queued)),
         }
+    }
+
+    fn concurrency_key(&self) -> Option<String> {
+        self.head.place.as_ref().map(|place| place.key.clone())
     }
 
     /// The runs that must start in the same commit as the checkpoint.
@@ -230,6 +247,9 @@ impl Machine {
             tags: self.outbox.tags.len(),
             pins: self.outbox.pins.len(),
             costs: self.outbox.costs.len(),
+            place: self.outbox.place.clone(),
+            aliases: self.outbox.aliases.len(),
+            emitted: self.outbox.emitted.len(),
             reads: self.reads.clone(),
             urgency: self.outbox.urgency,
             growth: self.outbox.growth,
@@ -251,6 +271,9 @@ impl Machine {
         self.outbox.tags.truncate(to.tags);
         self.outbox.pins.truncate(to.pins);
         self.outbox.costs.truncate(to.costs);
+        self.outbox.place = to.place;
+        self.outbox.aliases.truncate(to.aliases);
+        self.outbox.emitted.truncate(to.emitted);
         self.reads = to.reads;
         self.outbox.urgency = to.urgency;
         self.outbox.growth = to.growth;
@@ -329,6 +352,11 @@ impl Machine {
     fn park_unbound(&mut self, cause: Failure) {
         if !self.head.status.has_ended() {
             self.recover();
+            // It would hold up all that are queued behind it.
+            if self.head.status == RunStatus::Queued {
+                self.leave_place();
+            }
+            self.head.awaiting_events.clear();
             self.head.status = RunStatus::Parked;
             self.head.error = Some(cause);
             self.outbox.raise_urgency(Urgency::Now);
@@ -362,6 +390,9 @@ impl Machine {
             labels: head.labels.clone(),
             dismissed_at: head.dismissed_at,
             plugins: self.plugin_choices().cloned().collect(),
+            awaiting_events: self.shown_awaited_events(),
+            concurrency_key: self.concurrency_key(),
+            begins_at: head.begins_at,
             step_count: head.entries,
             steps,
         }

@@ -197,7 +197,7 @@ impl Walk<'_> {
             Root::Var(name) => self.env.policy.vars.get(name).cloned(),
             Root::RunId => Some(self.machine.head.id.as_str().into()),
             Root::RunStartedAt => Some(self.machine.head.started_at.to_string().into()),
-            Root::Request(_) | Root::Output => None,
+            Root::Request(_) | Root::Output | Root::Event => None,
             Root::RunStatus => context.ending.map(|status| status.as_str().into()),
             Root::SignalUrl(name) => {
                 Some(format!("{}/v1/signals/{}", self.env.public_url, self.machine.link_token(name)).into())

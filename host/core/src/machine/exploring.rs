@@ -18,6 +18,7 @@ use crate::flow::expr::Expr;
 use crate::flow::rows::INVALID_ROW;
 use crate::flow::{FanOut, Kind, Target, Tolerance, Wait};
 use crate::json::Json;
+use crate::types::Type;
 
 /// The longest list that a fan-out is tried with.
 pub(crate) const MAX_ITEMS: usize = 2;
@@ -31,6 +32,8 @@ pub(super) struct Explorer {
     /// A task, and the option that the search chose for its question.
     choice: Option<(u64, usize)>,
     questions: Vec<Question>,
+    /// The tasks and labels of the `emit` steps that have succeeded since the search last asked.
+    emitted: Vec<(u64, String)>,
 }
 
 #[derive(Debug, Clone)]
@@ -152,7 +155,13 @@ impl Walk<'_> {
     pub(super) fn explore_plain(&mut self, task: u64, kind: &Kind) -> Progress {
         match self.ask(task, plain_options(kind)) {
             Continue(Some(target)) => self.succeed_and_jump(task, target, None),
-            Continue(None) => self.succeed(task, Json::Null),
+            Continue(None) => {
+                let label = self.task(task).visit.id.clone();
+                if let (Kind::Emit(_), Some(explorer)) = (kind, &mut self.machine.explorer) {
+                    explorer.emitted.push((task, label));
+                }
+                self.succeed(task, Json::Null)
+            }
             Break(progress) => progress,
         }
     }
@@ -204,6 +213,26 @@ fn plain_options(kind: &Kind) -> Options<Option<&Target>> {
                 options.add_invalid_value_if(is_computed(timeout));
             }
         }
+        Kind::Wait(Wait::Event(wait)) => {
+            options.add("gets its event", Ok(None));
+            if wait.ty != Type::Json {
+                options
+                    .add("gets an event that does not fit", Err(Failure::defect("invalid-event", "it does not fit")));
+            }
+            if wait.timeout.is_some() {
+                let result = wait
+                    .on_timeout
+                    .as_ref()
+                    .map(Some)
+                    .ok_or_else(|| Failure::temporary("timeout", "the event did not come in time"));
+                options.add("times out", result);
+            }
+            options.add_invalid_value_if(is_computed(&wait.key) || wait.timeout.as_ref().is_some_and(is_computed));
+        }
+        Kind::Emit(emit) => {
+            options.add("", Ok(None));
+            options.add_invalid_value_if(is_computed(&emit.key) || emit.payload.can_fail());
+        }
         Kind::Fail { code, .. } => options.add("", Err(Failure::permanent(code, FAIL_STEP_MESSAGE))),
         Kind::Call(_) | Kind::FanOut(..) | Kind::Parallel { .. } => unreachable!("a run keeps the text of its flow"),
     }
@@ -225,6 +254,10 @@ impl Machine {
         if let Some(explorer) = &mut self.explorer {
             explorer.questions.truncate(count);
         }
+    }
+
+    pub(crate) fn take_emitted(&mut self) -> Vec<(u64, String)> {
+        self.explorer.as_mut().map(|explorer| std::mem::take(&mut explorer.emitted)).unwrap_or_default()
     }
 
     /// Answers the question of `task`, for the next walk.

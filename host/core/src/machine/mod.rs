@@ -12,6 +12,7 @@ mod condition;
 mod cursor;
 mod doubt;
 mod evaluate;
+mod events;
 mod exploring;
 mod fan_out;
 mod footprint;
@@ -44,8 +45,11 @@ pub use self::footprint::{Resize, RowSizes};
 pub use self::links::LinkState;
 pub use self::operations::{Operation, Rejection, Requester, StepRef, Upgrade};
 pub use self::plugins::{PluginCall, PluginCode, PluginVersion};
+pub use self::queue::LaterStart;
 pub use self::resolve::Verdict;
-pub use self::state::KeyOwner;
+pub use crate::coordination::KeyOwner;
+use crate::coordination::{self, Alias, AwaitedEvent, PlaceChange};
+
 use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
 use self::walk::{Parked, Progress, Walk, WalkContext};
 use crate::blob::{Blob, handles_in};
@@ -107,8 +111,15 @@ pub struct Start {
     pub rehearse: BTreeMap<String, FailureClass>,
     pub trace: TraceContext,
     pub labels: Labels,
-    /// Whether its flow is paused, so that it is only stored.
+    /// Whether it is only stored for now: its flow is paused, or it is to queue for a place.
     pub is_queued: bool,
+    pub concurrency_key: Option<String>,
+    pub debounce_key: Option<String>,
+    /// It is put off until then.
+    pub begins_at: Option<Timestamp>,
+    pub alias: Option<Alias>,
+    /// The place in its chain of the event that starts it.
+    pub chain: u32,
     /// Why its input was refused. The run then starts as failed, so that the input is kept with the cause.
     pub refusal: Option<Failure>,
 }
@@ -134,6 +145,8 @@ pub enum Command {
     Abort(AttemptId),
     /// To be answered with [`Machine::batch_was_read`].
     ReadBatch(AttemptId, Box<BatchRequest>),
+    /// To be answered with [`Machine::event_was_read`].
+    ReadEvent(AttemptId, Box<AwaitedEvent>),
 }
 
 /// One attempt to make.
@@ -286,6 +299,9 @@ struct Outbox {
     pins: Vec<Tag>,
     /// Of the attempts that have finished.
     costs: Vec<(Meter, Cost)>,
+    place: Option<PlaceChange>,
+    aliases: Vec<Alias>,
+    emitted: Vec<coordination::Event>,
     urgency: Urgency,
     /// Roughly the memory that the run has gathered since its last commit.
     growth: u64,
@@ -309,6 +325,9 @@ impl Outbox {
             tags: Vec::new(),
             pins: Vec::new(),
             costs: Vec::new(),
+            place: None,
+            aliases: Vec::new(),
+            emitted: Vec::new(),
             urgency: Urgency::Eventually,
             growth: 0,
         }
@@ -335,6 +354,7 @@ impl Machine {
     /// A new run. `input` has been checked against the flow's input type.
     pub fn start(flow: Arc<Flow>, input: impl Into<Json>, mut start: Start, now: Timestamp) -> Self {
         let refusal = start.refusal.take();
+        let arrival = queue::Arrival::take_from(&mut start);
         let mut tables = Tables::default();
         let input = input.into();
         let input_weight = input.weight();
@@ -351,6 +371,8 @@ impl Machine {
             machine.head.root = None;
             machine.end(now);
             machine.outbox.raise_urgency(Urgency::Now);
+        } else {
+            machine.arrive(arrival, now);
         }
         machine
     }
@@ -392,6 +414,15 @@ impl Machine {
     /// When it must be advanced even if nothing has happened.
     pub fn wake(&self) -> Option<Timestamp> {
         self.wake
+    }
+
+    /// When it must be taken up from the store, once it is at rest.
+    pub fn due(&self) -> Option<Timestamp> {
+        match self.head.status {
+            RunStatus::Running => None,
+            RunStatus::Queued => self.head.begins_at,
+            _ => self.wake,
+        }
     }
 
     pub fn urgency(&self) -> Urgency {
@@ -458,21 +489,21 @@ impl Machine {
         if self.head.status.has_ended() {
             return advance;
         }
-        if self.head.status == RunStatus::Queued {
-            self.outbox.raise_urgency(Urgency::Now);
+        let Some(flow) = self.flow.clone() else { return advance };
+        if self.must_stay_queued() {
             return advance;
         }
-        let Some(flow) = self.flow.clone() else { return advance };
         let Some(mut root) = self.head.root.take() else { return advance };
         // Only in the first walk of a stored run has no walk yet found what is parked.
         let is_stored_as_parked = self.head.status == RunStatus::Parked && self.parked.is_empty();
         let context = WalkContext::root(&flow, self.head.cancel);
         let mut walk = Walk::new(self, env, &mut advance);
         let progress = walk.advance_frame(&mut root, &context);
-        let Walk { busy, awaiting, bytes_built, .. } = walk;
+        let Walk { busy, awaiting, awaiting_events, bytes_built, .. } = walk;
         self.outbox.grow(bytes_built.get());
         self.head.root = Some(root);
         self.head.awaiting = awaiting;
+        self.head.awaiting_events = awaiting_events;
         self.has_left_parking = (self.has_left_parking || is_stored_as_parked) && self.parked.is_empty();
         let (status, error) = match progress {
             Progress::Pending if busy || advance.again => (RunStatus::Running, None),
@@ -486,7 +517,9 @@ impl Machine {
         };
         self.head.error = error.or_else(|| self.head.routed.clone());
         self.head.status = status;
-        if status != RunStatus::Running {
+        if status == RunStatus::Running {
+            self.poll_for_events();
+        } else {
             self.outbox.raise_urgency(Urgency::Now);
         }
         if status.has_ended() {
@@ -498,7 +531,9 @@ impl Machine {
     fn end(&mut self, now: Timestamp) {
         self.head.ended_at = Some(now);
         self.wake = None;
-        // A failed run keeps its place, since it may be resumed.
+        self.head.awaiting_events.clear();
+        self.leave_place();
+        // A failed run keeps its position, since it may be resumed.
         if self.head.status != RunStatus::Failed {
             self.head.root = None;
             self.head.routed = None;

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use super::queue::LaterStart;
 use super::reopen::Reopen;
 use super::resolve::Verdict;
 use super::state::{Receipt, Task};
 use super::{Env, Machine, Spawn, Urgency};
+use crate::coordination::PlaceLimits;
 use crate::flow::Flow;
 use crate::history::{Action, RunStatus, StepStatus};
 use crate::json::Json;
@@ -44,6 +46,12 @@ pub enum Operation {
         token: String,
         payload: Json,
     },
+    /// The host gives a queued run its place. The store refuses the commit unless it is the run's turn.
+    Admit(Option<PlaceLimits>),
+    /// The host gives a debounced run the input of a later start.
+    Debounce(Box<LaterStart>),
+    /// The host cancels a run that `whenFull` replaces or skips. The text says so, for its history.
+    Displace(String),
 }
 
 /// The newer code that a run is resumed with.
@@ -166,8 +174,9 @@ impl Machine {
         {
             return Ok(());
         }
-        let action = self.carry_out(operation, env)?;
-        self.record_action(Action { at: env.now, action, by: by.name });
+        if let Some(action) = self.carry_out(operation, env)? {
+            self.record_action(Action { at: env.now, action, by: by.name });
+        }
         if let Some(receipt) = receipt {
             self.keep_receipt(receipt);
         }
@@ -175,9 +184,12 @@ impl Machine {
         Ok(())
     }
 
-    /// Returns what was done, in words, as does each operation.
-    fn carry_out(&mut self, operation: Operation, env: &Env<'_>) -> Result<String, Rejection> {
-        match operation {
+    /// Returns what was done, in words, as does each operation. The history leaves out what is only routine.
+    fn carry_out(&mut self, operation: Operation, env: &Env<'_>) -> Result<Option<String>, Rejection> {
+        let action = match operation {
+            Operation::Admit(limits) => return self.admit(limits, env.now).map(|()| None),
+            Operation::Debounce(start) => return self.debounce(*start, env.now).map(|()| None),
+            Operation::Displace(action) => self.displace(env.now).map(|()| action),
             Operation::Cancel if self.head.status == RunStatus::Queued => Ok(self.cancel_queued(env.now)),
             Operation::Cancel if self.flow.is_none() => self.cancel_without_flow(env),
             Operation::Cancel => self.cancel(),
@@ -190,7 +202,8 @@ impl Machine {
                 self.signal(&name, &payload, wait.as_ref(), env)
             }
             Operation::Link { token, payload } => self.signal_by_link(&token, &payload, env),
-        }
+        };
+        action.map(Some)
     }
 
     pub(super) fn bound_flow(&self) -> Result<Arc<Flow>, Rejection> {

@@ -1,4 +1,4 @@
-//! The steps that call nothing: `set`, `choose`, `fail` and `wait`.
+//! The steps that call nothing: `set`, `choose`, `fail`, `wait` and `emit`.
 
 use std::cmp::Ordering;
 
@@ -40,7 +40,15 @@ impl Walk<'_> {
             Kind::Fail { code, message } => {
                 Err(Failure::permanent(code, value::print(&self.render(message, context)?)))
             }
+            Kind::Wait(Wait::Event(wait)) => {
+                let progress = self.wait_for_event(id, wait, context);
+                if !matches!(progress, Ok(Progress::Pending)) {
+                    self.machine.reads.remove(&id);
+                }
+                progress
+            }
             Kind::Wait(wait) => self.wait(id, wait, context),
+            Kind::Emit(emit) => self.emit(id, emit, context),
             Kind::Call(_) | Kind::FanOut(..) | Kind::Parallel { .. } => {
                 unreachable!("a run keeps the text of its flow")
             }
@@ -152,18 +160,22 @@ impl Walk<'_> {
         self.task(id).visit.next_attempt_at.is_some_and(|until| self.is_due(until))
     }
 
-    /// `None` for a signal that has no timeout.
+    /// `None` for a wait that has no timeout.
     fn end_of_wait(&self, wait: &Wait, context: &WalkContext<'_>) -> Result<Option<Timestamp>, Failure> {
-        let text = |expr| self.render(expr, context).map(|value| value::print(&value));
-        let end = match wait {
-            Wait::For(expr) | Wait::Signal { timeout: Some(expr), .. } => {
-                units::duration(&text(expr)?).map(|wait| units::after(self.env.now, wait))
-            }
-            Wait::Until(expr) => units::time(&text(expr)?),
-            Wait::Signal { timeout: None, .. } => return Ok(None),
-        };
-        end.map(Some).map_err(|message| Failure::permanent("invalid-value", message))
+        if let Wait::Until(time) = wait {
+            return units::time(&value::print(&self.render(time, context)?)).map(Some).map_err(invalid_value);
+        }
+        wait.duration().map(|duration| self.time_after(duration, context)).transpose()
     }
+
+    pub(super) fn time_after(&self, duration: &Expr, context: &WalkContext<'_>) -> Result<Timestamp, Failure> {
+        let duration = units::duration(&value::print(&self.render(duration, context)?)).map_err(invalid_value)?;
+        Ok(units::after(self.env.now, duration))
+    }
+}
+
+fn invalid_value(message: String) -> Failure {
+    Failure::permanent("invalid-value", message)
 }
 
 fn order(value: &Json, bound: &Json) -> Result<Ordering, Failure> {

@@ -21,6 +21,7 @@ impl Receipt {
             }
             Operation::Rerun(_) => "rerun".to_owned(),
             Operation::Dismiss => "dismiss".to_owned(),
+            Operation::Admit(_) | Operation::Debounce(_) | Operation::Displace(_) => "the host's own".to_owned(),
             Operation::Signal { name, payload, wait } => {
                 format!("signal {name:?} {} {}", describe(wait), payload.with_sorted_keys())
             }

@@ -93,3 +93,5 @@ impl Row for PluginChoice {
 }
 
 impl Row for u32 {}
+
+impl Row for i64 {}

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::Start;
 use super::batches::Rest;
 use super::table::{Rows, Table};
+use crate::coordination::{AwaitedEvent, KeyOwner};
 use crate::failure::{Failure, FailureClass};
 use crate::flow::rows::Batch;
 use crate::flow::{Addition, Flow, Target};
@@ -28,16 +29,6 @@ const MAX_LISTED_ATTEMPTS: usize = 200;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-/// Who chose a run's idempotency key. Each has a namespace of its own, so that no caller can keep a trigger from
-/// starting its run, and no sender of a webhook can use up a caller's key.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum KeyOwner {
-    #[default]
-    Caller,
-    Trigger,
 }
 
 /// The part that every commit writes. Its size depends on the flow's shape, never on the run's length.
@@ -91,6 +82,22 @@ pub(super) struct Head {
     pub labels: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
     pub dismissed_at: Option<Timestamp>,
+    /// There if its flow has `concurrency`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Box<Place>>,
+    /// While it is put off or debounced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub begins_at: Option<Timestamp>,
+    /// While it is debounced, how far later starts may put it off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub begins_by: Option<Timestamp>,
+    /// The place in its chain of the event that started it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub chain: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaiting_events: Vec<AwaitedEvent>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_awaited_events: bool,
     /// The latest run that repeats this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun: Option<String>,
@@ -103,12 +110,12 @@ pub(super) struct Head {
 
 impl Head {
     pub(super) fn new(flow: String, start: Start, root: Frame, now: Timestamp) -> Self {
-        let Start { id, version, key, key_owner, origin, seed, rehearse, trace, labels, is_queued, refusal: _ } = start;
+        let Start { id, version, key, key_owner, origin, seed, rehearse, trace, labels, chain, .. } = start;
         Self {
             id,
             flow,
             version,
-            status: if is_queued { RunStatus::Queued } else { RunStatus::Running },
+            status: RunStatus::Running,
             started_at: now,
             entries: 0,
             serial: 0,
@@ -130,6 +137,12 @@ impl Head {
             upgrades: BTreeMap::new(),
             labels,
             dismissed_at: None,
+            place: None,
+            begins_at: None,
+            begins_by: None,
+            chain,
+            awaiting_events: Vec::new(),
+            has_awaited_events: false,
             rerun: None,
             spilled: false,
             root: Some(root),
@@ -140,6 +153,20 @@ impl Head {
         self.serial += 1;
         self.serial
     }
+}
+
+/// A run's concurrency key, and what it has under that.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Place {
+    pub key: String,
+    pub standing: Standing,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Standing {
+    Outside,
+    InQueue,
+    Holding,
 }
 
 macro_rules! tables {
@@ -184,6 +211,8 @@ tables! {
     receipts: u64 => Receipt,
     /// By `NAME/OWNER`.
     plugins: String => PluginChoice,
+    /// By `NAME/KEY`, the sequence of the last such event that a wait has taken.
+    taken_events: String => i64,
 }
 
 impl Tables {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::state::{Frame, Phase, ROOT_FRAME, Task, Work};
 use super::{Advance, Env, Machine, Storage};
+use crate::coordination::AwaitedEvent;
 use crate::failure::{Failure, FailureClass};
 use crate::flow::expr::Spent;
 use crate::flow::{Flow, Handling, Target};
@@ -152,6 +153,7 @@ pub(super) struct Walk<'a> {
     pub busy: bool,
     /// The signals that steps are waiting for.
     pub awaiting: Vec<String>,
+    pub awaiting_events: Vec<AwaitedEvent>,
     visits_left: u32,
     /// What this walk has spent on values.
     pub spent: Spent,
@@ -164,6 +166,7 @@ pub(super) struct Walk<'a> {
 pub(super) struct Bookmark {
     parked: usize,
     awaiting: usize,
+    awaiting_events: usize,
     questions: usize,
     busy: bool,
 }
@@ -179,6 +182,7 @@ impl<'a> Walk<'a> {
             advance,
             busy: false,
             awaiting: Vec::new(),
+            awaiting_events: Vec::new(),
             visits_left: VISITS_PER_WALK,
             spent: Spent::default(),
             bytes_built: Cell::new(0),
@@ -189,6 +193,7 @@ impl<'a> Walk<'a> {
         Bookmark {
             parked: self.machine.parked.len(),
             awaiting: self.awaiting.len(),
+            awaiting_events: self.awaiting_events.len(),
             questions: self.machine.questions().len(),
             busy: self.busy,
         }
@@ -198,6 +203,7 @@ impl<'a> Walk<'a> {
     pub(super) fn rewind(&mut self, bookmark: Bookmark) {
         self.machine.parked.truncate(bookmark.parked);
         self.awaiting.truncate(bookmark.awaiting);
+        self.awaiting_events.truncate(bookmark.awaiting_events);
         self.machine.truncate_questions(bookmark.questions);
         self.busy = bookmark.busy;
     }

@@ -7,6 +7,7 @@ use url::{Host, Url};
 
 use super::Login;
 use crate::text::quote;
+use crate::units::Rate;
 
 /// Some servers decode or drop these before they resolve `..`, which would lead out of an allowed prefix.
 const PATH_ESCAPES: &[&str] = &["%2f", "%5c", "%25", "..;", "%2e"];
@@ -26,6 +27,9 @@ pub struct HttpRule {
     pub ca: Option<PathBuf>,
     /// Whether its requests go through the policy's proxy.
     pub uses_proxy: bool,
+    /// These two hold every request to the origin, whichever entry allows it.
+    pub rate: Option<Rate>,
+    pub concurrency: Option<u32>,
 }
 
 /// `[proxy]`: an HTTP proxy, through which connections are tunnelled with `CONNECT`.

@@ -76,6 +76,7 @@ pub struct Limits {
     pub keep: Duration,
     /// `None` keeps failed runs for ever.
     pub keep_failed: Option<Duration>,
+    pub keep_events: Duration,
     pub rate: Option<Rate>,
 }
 
@@ -95,6 +96,7 @@ impl Default for Limits {
             blob: 1 << 30,
             keep: Duration::from_secs(30 * 86_400),
             keep_failed: None,
+            keep_events: Duration::from_secs(86_400),
             rate: None,
         }
     }

@@ -53,6 +53,11 @@ impl<R> Protocol<R> {
                         step.actions.push(Action::ReadBatch(id, request));
                     }
                 }
+                Command::ReadEvent(id, awaited) => {
+                    if self.drain.is_none() {
+                        step.actions.push(Action::ReadEvent(id, awaited));
+                    }
+                }
                 Command::Abort(id) => {
                     if self.attempts.remove(&id).is_some() {
                         step.actions.push(Action::AbortAttempt(id));

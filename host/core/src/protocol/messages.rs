@@ -10,6 +10,8 @@ use jiff::Timestamp;
 
 use super::keys::Claims;
 use super::request::{CacheEntry, CommitRequest};
+use crate::coordination::{AwaitedEvent, Event};
+use crate::failure::Failure;
 use crate::flow::rows::{BatchRequest, BatchResult};
 use crate::history::{ExactVisit, RunStatus};
 use crate::kv::Transaction;
@@ -21,6 +23,8 @@ pub enum Input<R> {
     AttemptFinished(AttemptId, Box<AttemptOutcome>),
     /// The answer to an [`Action::ReadBatch`].
     BatchRead(AttemptId, Box<BatchResult>),
+    /// The answer to an [`Action::ReadEvent`].
+    EventRead(AttemptId, Box<Result<Option<Event>, Failure>>),
     /// Answers an attempt that only looks for a plug-in. `None` if the owner has none that fits.
     PluginFound(AttemptId, Option<PluginVersion>),
     /// An attempt wants to write outside. It is released once that intent is on disk.
@@ -70,7 +74,7 @@ pub enum CommitOutcome {
     },
     /// Another host has taken the run. Nothing was written.
     Fenced,
-    /// The store will never take this commit: it is damaged, another run has the idempotency key, or a blob is not there.
+    /// The store will never take this commit: it is damaged, another run has the idempotency key or the place, or a blob is not there.
     Refused,
     /// The answer was lost, so the commit may or may not be on disk.
     Unknown,
@@ -100,6 +104,8 @@ pub enum Action<R> {
     AbortAttempt(AttemptId),
     /// Reads rows of a blob. It changes nothing, so the run may be let go without its answer.
     ReadBatch(AttemptId, Box<BatchRequest>),
+    /// Likewise reads the first event that a wait can take.
+    ReadEvent(AttemptId, Box<AwaitedEvent>),
     /// Lets the attempt that sent an intent or a flush go on.
     Release(R),
     /// Answers an operation.

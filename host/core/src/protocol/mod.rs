@@ -189,8 +189,8 @@ impl<R> Protocol<R> {
             return self.advance(step);
         }
         let waits_in_memory = next_timer.is_some_and(|wait| wait < SHORT_WAIT || self.waits == Waits::InMemory);
-        let awaits_rows = self.drain.is_none() && self.machine.is_reading_batch();
-        if self.attempts.is_empty() && !waits_in_memory && !awaits_rows {
+        let awaits_a_read = self.drain.is_none() && self.machine.is_reading();
+        if self.attempts.is_empty() && !waits_in_memory && !awaits_a_read {
             return self.leave(step);
         }
         let next_commit = self.uncommitted.due_in(step.now.instant);
@@ -202,6 +202,10 @@ impl<R> Protocol<R> {
             Input::AttemptFinished(id, outcome) => self.finish_attempt(id, outcome, step),
             Input::BatchRead(id, result) => {
                 self.machine.batch_was_read(id, *result);
+                self.advance(step)
+            }
+            Input::EventRead(id, found) => {
+                self.machine.event_was_read(id, *found, step.now.env.now);
                 self.advance(step)
             }
             Input::PluginFound(id, found) => self.take_plugin(id, found, step),
@@ -278,7 +282,7 @@ impl<R> Protocol<R> {
     /// Lets go of the run. One that has work to do is first marked as due, so that a scheduler takes it up.
     fn leave(&mut self, step: &mut Step<'_, R>) -> Next {
         if self.machine.status() != RunStatus::Running {
-            return Next::Rest { wake: self.machine.wake() };
+            return Next::Rest { wake: self.machine.due() };
         }
         let delay = match self.drain {
             Some(Drain::HandOver | Drain::HandOverNow) => HEAD_START,

@@ -86,6 +86,7 @@ impl Bench {
             Action::Publish(_) => "publish".into(),
             Action::StartAttempt(start) => format!("start {}", self.attempt.insert(start).spec.step),
             Action::ReadBatch(..) => "read batch".into(),
+            Action::ReadEvent(..) => "read event".into(),
             Action::AbortAttempt(_) => "abort".into(),
             Action::Release(who) => format!("release {who}"),
             Action::Reply(who, result) => format!("{} {who}", if result.is_ok() { "accept" } else { "refuse" }),

@@ -21,6 +21,24 @@ pub struct Attention {
     pub unsettled: Vec<Cause>,
     /// Steps whose fallback has answered on this host in the last hour.
     pub degraded: Vec<Degraded>,
+    /// The parked runs that others are queued behind.
+    #[serde(default)]
+    pub blocking: Vec<Blocker>,
+}
+
+/// A parked run that keeps its place under a concurrency key.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct Blocker {
+    /// Its id.
+    pub run: String,
+    /// The name of its flow.
+    pub flow: String,
+    /// The concurrency key.
+    pub key: String,
+    /// How many runs are queued under that key.
+    pub queued: u64,
 }
 
 /// Runs of one flow whose errors have one step and one code.
@@ -42,7 +60,20 @@ impl Tenant {
             failed: self.causes(Some(RunStatus::Failed)).await?,
             unsettled: self.causes(None).await?,
             degraded: self.state.runs.degraded.recent(self.state.env.clock().now()),
+            blocking: self.blockers().await?,
         })
+    }
+
+    async fn blockers(&self) -> Result<Vec<Blocker>> {
+        let env = &self.state.env;
+        let mut blockers = Vec::new();
+        for stepbox_store::Blocker { run, flow, mut key, queued } in
+            env.account.read(env.store().blockers(self.name())).await.map_err(Error::store)?
+        {
+            env.access().mask(&mut key);
+            blockers.push(Blocker { run: run.to_string(), flow, key, queued });
+        }
+        Ok(blockers)
     }
 
     /// Of the runs with `status`, or else of those with unsettled writes.

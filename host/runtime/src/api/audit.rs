@@ -33,28 +33,32 @@ impl Tenant {
     }
 
     /// Makes `change`, with an entry in the log. `detail_of` is as for [`Auditor::record`].
-    pub(super) async fn audited_with_detail<T>(
+    pub(super) fn audited_with_detail<T>(
         &self,
         action: &str,
         subject: String,
         change: impl Future<Output = Result<T>>,
         detail_of: impl FnOnce(&T) -> Option<String>,
-    ) -> Result<T> {
-        let env = &self.state.env;
-        let _holds_off_removal = env.hold_open()?;
-        let change = async { env.stop.run_until_cancelled(change).await.unwrap_or_else(|| Err(Error::stopping())) };
-        let auditor = Auditor { host: &env.host, tenant: self.name(), by: self.requester.name.as_deref() };
-        let result = auditor.record(action, subject, change, detail_of).await;
-        self.state.quotas.refresh().await;
-        result
+    ) -> impl Future<Output = Result<T>> {
+        // Each future that it is passed through would hold a copy of it, and a deploy's would overflow a test's stack.
+        let change = Box::pin(change);
+        async move {
+            let env = &self.state.env;
+            let _holds_off_removal = env.hold_open()?;
+            let change = async { env.stop.run_until_cancelled(change).await.unwrap_or_else(|| Err(Error::stopping())) };
+            let auditor = Auditor { host: &env.host, tenant: self.name(), by: self.requester.name.as_deref() };
+            let result = auditor.record(action, subject, change, detail_of).await;
+            self.state.quotas.refresh().await;
+            result
+        }
     }
 
-    pub(super) async fn audited(
+    pub(super) fn audited(
         &self,
         action: &str,
         subject: String,
         change: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
-        self.audited_with_detail(action, subject, change, |()| Some(String::new())).await
+    ) -> impl Future<Output = Result<()>> {
+        self.audited_with_detail(action, subject, change, |()| Some(String::new()))
     }
 }

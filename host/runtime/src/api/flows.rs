@@ -77,12 +77,12 @@ impl Tenant {
     pub async fn deploy_pinned(&self, text: &str, pins: &[Pin]) -> Result<FlowInfo> {
         let source = text.to_owned();
         let name = self.state.env.account.cpu.run(move || check::outline(&source).name).await?.unwrap_or_default();
-        self.record_deploy("deploy", &name, self.state.catalog.deploy(text, pins)).await
+        self.record_deploy("deploy", &name, Box::pin(self.state.catalog.deploy(text, pins))).await
     }
 
     /// Deploys an earlier version again, with its text and its pins, as the newest. It is checked as any deploy is.
     pub async fn roll_back_flow(&self, name: &str, version: u32) -> Result<FlowInfo> {
-        self.record_deploy("rollback", name, self.state.catalog.roll_back(name, version)).await
+        self.record_deploy("rollback", name, Box::pin(self.state.catalog.roll_back(name, version))).await
     }
 
     async fn record_deploy(

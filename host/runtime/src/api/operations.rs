@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde_json::Value;
+use stepbox_core::history::RunStatus;
 use stepbox_core::json::Json;
 use stepbox_core::machine::{Machine, Operation, Start, StepRef, Verdict};
 
@@ -10,6 +11,7 @@ use super::start::RunHandle;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::runs::operate::operate;
+use crate::runs::queues;
 use crate::runs::start;
 use crate::runs::stored::{self, parse_id};
 
@@ -88,11 +90,23 @@ impl Tenant {
         let new_run = self.prepare_rerun(&original).await?;
         let new_id = new_run.id().to_owned();
         self.operate(id, Operation::Rerun(Box::new(new_run))).await?;
+        self.admit_if_queued(&new_id).await;
 
         // A repeat of this request may have got there first.
         let Some(key) = key else { return Ok(RunHandle::of_stored(self, &new_id)) };
         let original = stored::restore(env, parse_id(id)?).await?;
         Ok(RunHandle::of_stored(self, original.rerun_under(key).unwrap_or(&new_id)))
+    }
+
+    /// For a run that an operation may have put in a queue for a place.
+    pub(super) async fn admit_if_queued(&self, id: &str) {
+        let env = &self.state.env;
+        if let Ok(id) = parse_id(id)
+            && stored::version(env, id).await.is_ok_and(|stored| stored.status == RunStatus::Queued)
+            && let Ok(run) = stored::restore(env, id).await
+        {
+            queues::admit_if_free(&self.state.runs, id, run.pinned().0).await;
+        }
     }
 
     async fn prepare_rerun(&self, original: &Machine) -> Result<Machine> {
@@ -108,6 +122,8 @@ impl Tenant {
         start::prepare(runs, &flow, &input, &mut start).await?;
         runs.quotas.refresh_if_old().await;
         runs.quotas.admit_start()?;
+        // Its commit is also the original's, so it cannot be tried again as a queued run if there is no place.
+        start.is_queued |= start.concurrency_key.is_some();
         let (_, machine) = runs.new_run(&flow, input, start);
         Ok(machine)
     }

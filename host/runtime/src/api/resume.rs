@@ -103,6 +103,7 @@ impl Tenant {
             self.try_on_a_copy(id, operation).await?;
         } else {
             self.operate(id, operation).await?;
+            self.admit_if_queued(id).await;
         }
         Ok(newer)
     }

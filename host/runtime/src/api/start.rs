@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use stepbox_core::failure::FailureClass;
+use stepbox_core::history::RunStatus;
 use stepbox_core::history::{ExactRun, Run};
 use stepbox_core::json::Json;
+use stepbox_core::machine::KeyOwner;
 use stepbox_core::machine::Start;
 use stepbox_core::text::quote;
 use stepbox_core::trace::TraceContext;
@@ -18,9 +21,12 @@ use super::serving::Serving;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::runs::answer::Answer;
+use crate::runs::queues;
 use crate::runs::start::{self, StartReceipt, Started};
 use crate::runs::{driver, stored};
 use crate::settings::Mode;
+
+const LONGEST_LOOK_FOR_EVENTS: Duration = Duration::from_secs(10);
 
 /// What [`Tenant::start_with`] takes besides the input.
 #[derive(Debug, Clone, Default)]
@@ -30,6 +36,7 @@ pub struct StartOptions {
     trace: TraceContext,
     rehearse: BTreeMap<String, FailureClass>,
     labels: BTreeMap<String, String>,
+    begins_at: Option<Timestamp>,
 }
 
 impl StartOptions {
@@ -65,9 +72,15 @@ impl StartOptions {
         self
     }
 
+    /// Puts the run off until `time`. It is stored at once, as [queued](crate::RunStatus::Queued), and is not debounced.
+    pub fn at(mut self, time: Timestamp) -> Self {
+        self.begins_at = Some(time);
+        self
+    }
+
     fn into_start(self) -> Start {
-        let Self { key, trace, rehearse, labels } = self;
-        Start { key, trace, rehearse, labels, ..Start::default() }
+        let Self { key, trace, rehearse, labels, begins_at } = self;
+        Start { key, trace, rehearse, labels, begins_at, ..Start::default() }
     }
 }
 
@@ -87,7 +100,7 @@ impl RunHandle {
     pub(super) fn of(tenant: &Tenant, started: Started) -> Self {
         match started {
             Started::New(id, receipt) => Self { id: id.to_string(), tenant: tenant.clone(), receipt: Some(receipt) },
-            Started::Existing(id) => Self::of_stored(tenant, &id.to_string()),
+            Started::Existing(id) | Started::Joined(id) => Self::of_stored(tenant, &id.to_string()),
         }
     }
 
@@ -140,6 +153,8 @@ impl RunHandle {
 impl Tenant {
     /// Starts a run of the newest version of `flow`, and returns once it is on disk. A `RawValue`, as the input or
     /// as a part of it, keeps every digit of its numbers.
+    ///
+    /// A start that the flow's `debounce` joins to another, or that its `whenFull: skip` skips, gives that other run.
     pub async fn start(&self, flow: &str, input: &(impl Serialize + ?Sized)) -> Result<RunHandle> {
         let input =
             Json::from_serialize(input).map_err(|why| Error::Invalid(format!("the input has no JSON form: {why}")))?;
@@ -173,7 +188,7 @@ impl Tenant {
         let (input, loaded, start) = runs.env.account.cpu.run_on(size, admit).await??;
         let keyed = start.key.clone().map(|key| (key, input.clone()));
         match start::start(runs, loaded, input, start).await? {
-            new @ Started::New(..) => Ok(RunHandle::of(self, new)),
+            new @ (Started::New(..) | Started::Joined(_)) => Ok(RunHandle::of(self, new)),
             Started::Existing(id) => {
                 let (key, input) = keyed.unwrap_or_default();
                 Box::pin(self.existing(id, &key, flow, input)).await
@@ -191,6 +206,21 @@ impl Tenant {
             }
             run => run?.value,
         };
+        if let Some(first) = env
+            .account
+            .read(env.store().fingerprint_of_start(&env.name, KeyOwner::Caller, key))
+            .await
+            .map_err(Error::store)?
+        {
+            if first != start::fingerprint(&self.state.runs, flow, input).await? {
+                return Err(Error::Conflict(format!(
+                    "the key {} already led to run {id} with another flow or input",
+                    quote(key)
+                )));
+            }
+            return Ok(RunHandle::of_stored(self, &run.id));
+        }
+
         let stored_input = run.input.clone();
         let size = input.size().max(stored_input.size());
         // Version 0.1 stored numbers rounded.
@@ -201,8 +231,24 @@ impl Tenant {
             return Err(Error::Conflict(format!("the key {} already started run {id} with {differs}", quote(key))));
         }
         if env.settings().mode == Mode::OnDemand && !run.status.has_ended() {
-            driver::activate(&self.state.runs, id);
+            self.go_on_with(id, &run).await;
         }
         Ok(RunHandle::of_stored(self, &run.id))
+    }
+
+    /// For a host that has no background tasks, and so must itself see whether the run's place or event has come.
+    async fn go_on_with(&self, id: RunId, run: &ExactRun) {
+        let runs = &self.state.runs;
+        if run.status == RunStatus::Queued {
+            queues::admit_if_free(runs, id, &run.flow).await;
+        }
+        let mut commits = runs.events.follow(id);
+        driver::activate(runs, id);
+        if !run.awaiting_events.is_empty() {
+            // A run that has a driver already may commit nothing.
+            let _ = tokio::time::timeout(LONGEST_LOOK_FOR_EVENTS, commits.recv()).await;
+        }
+        drop(commits);
+        runs.events.unfollow(id);
     }
 }

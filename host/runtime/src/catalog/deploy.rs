@@ -170,6 +170,7 @@ impl Catalog {
 
         self.plugins.check_deploy(&flow).await?;
         pins.plugins = flow.contracts.iter().map(|contract| contract.plugin.name.clone()).collect();
+        pins.events = flow.event_triggers().map(|trigger| trigger.name.clone()).collect();
         let store = self.env.store();
         let pins = serde_json::to_string(&pins).map_err(Error::unreadable)?;
         let newest = store.flow(&self.env.name, &flow.name, None).await.map_err(Error::store)?;

@@ -47,12 +47,15 @@ pub struct FlowVersion {
     /// The names of its plug-ins, and of its children's.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub plugins: BTreeSet<String>,
+    /// The names of the events that trigger it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub events: BTreeSet<String>,
 }
 
 impl FlowVersion {
     fn of(row: FlowRow) -> Result<Self> {
-        let Pins { components, flows, plugins } = serde_json::from_str(&row.pins).map_err(Error::unreadable)?;
-        Ok(Self { name: row.name, version: row.version, deployed_at: row.at, components, flows, plugins })
+        let Pins { components, flows, plugins, events } = serde_json::from_str(&row.pins).map_err(Error::unreadable)?;
+        Ok(Self { name: row.name, version: row.version, deployed_at: row.at, components, flows, plugins, events })
     }
 }
 
@@ -63,6 +66,8 @@ pub(super) struct Pins {
     pub flows: BTreeMap<String, (String, u32)>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub plugins: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub events: BTreeSet<String>,
 }
 
 /// By `FLOW/COMPONENT`, the digest that `resume --upgrade` put in place of the pinned one. Runs of store format 1
@@ -105,6 +110,7 @@ pub(crate) struct Flows {
     versions: LoadingCache<VersionKey, Arc<LoadedFlow>>,
     /// By name.
     paused: LoadingCache<String, bool>,
+    triggered: LoadingCache<(), Arc<[FlowVersion]>>,
     /// Notified when a flow has been deployed, deleted, paused or unpaused.
     pub changed: Notify,
     changes: Mutex<Changes>,
@@ -121,13 +127,34 @@ impl Flows {
         let newest = LoadingCache::of_entries(MAX_LOADED);
         let versions = LoadingCache::of_entries(MAX_LOADED);
         let paused = LoadingCache::of_entries(MAX_LOADED);
-        Self { env, components, newest, versions, paused, changes: Mutex::new(Changes::Any), changed: Notify::new() }
+        let triggered = LoadingCache::of_entries(MAX_LOADED);
+        Self {
+            env,
+            components,
+            newest,
+            versions,
+            paused,
+            triggered,
+            changes: Mutex::new(Changes::Any),
+            changed: Notify::new(),
+        }
     }
 
     /// Every deployed version, by name and then newest first.
     pub(crate) async fn all(&self) -> Result<Vec<FlowVersion>> {
         let rows = self.env.store().flows(&self.env.name, None).await.map_err(Error::store)?;
         rows.into_iter().map(FlowVersion::of).collect()
+    }
+
+    /// The newest version of each flow, if that has a trigger for an event.
+    pub(crate) async fn triggered_by_events(&self) -> Result<Arc<[FlowVersion]>> {
+        let read = async {
+            let mut versions = self.all().await?;
+            versions.dedup_by(|older, newer| older.name == newer.name);
+            Ok(versions.into_iter().filter(|version| !version.events.is_empty()).collect())
+        };
+        // An event can come before the notice of another host's deploy does.
+        if self.env.store().is_shared() { read.await } else { self.triggered.get_or_load((), read).await }
     }
 
     /// The deployed versions of one flow, newest first.
@@ -188,6 +215,7 @@ impl Flows {
     pub(crate) fn forget(&self, name: &str) {
         self.versions.forget_where(|key| key.name == name);
         self.newest.forget(name);
+        self.triggered.clear();
         self.note_change(name);
     }
 
@@ -212,11 +240,12 @@ impl Flows {
 
     pub(crate) fn forget_pause(&self, name: &str) {
         self.paused.forget(name);
-        self.env.pauses_changed.notify_one();
+        self.env.backlog.pauses.notify_one();
         self.note_change(name);
     }
 
     fn note_change(&self, name: &str) {
+        self.env.backlog.queues.add((name.into(), None));
         if let Changes::Named(names) = &mut *self.changes.lock() {
             names.insert(name.into());
         }
@@ -227,6 +256,7 @@ impl Flows {
         self.versions.clear();
         self.newest.clear();
         self.paused.clear();
+        self.triggered.clear();
         *self.changes.lock() = Changes::Any;
         self.changed.notify_one();
     }

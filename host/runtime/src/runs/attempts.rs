@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use stepbox_core::coordination::AwaitedEvent;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::rows::BatchRequest;
 use stepbox_core::history;
@@ -63,7 +64,7 @@ impl AttemptTasks {
 
     /// Finds the code of a plug-in, which comes to the run as a message.
     pub(super) fn look_up_plugin(&mut self, runs: Arc<RunContext>, spec: Arc<AttemptSpec>, mailbox: Mailbox) {
-        let mut look_up = Box::pin(async move {
+        self.read(async move {
             let message = match find_plugin(&runs, &spec).await {
                 Ok(found) => Message::Input(Input::PluginFound(spec.id, found)),
                 Err(why) => {
@@ -76,10 +77,26 @@ impl AttemptTasks {
             // Without a driver, nobody wants it.
             let _ = mailbox.send(message);
         });
-        // It is mostly in memory.
-        if look_up.poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending() {
+    }
+
+    /// Reads the first event that a wait can take, which comes to the run as a message.
+    pub(super) fn read_event(&mut self, runs: Arc<RunContext>, id: AttemptId, awaited: AwaitedEvent, mailbox: Mailbox) {
+        self.read(async move {
+            let env = &runs.env;
+            let read = || env.account.read(env.store().next_event(&env.name, &awaited));
+            let found = runs.outages.retry_while_unavailable(env.clock(), read).await;
+            let found = found.map_err(|why| Failure::defect("damaged", format!("the events cannot be read: {why}")));
+            // Without a driver, nobody wants it.
+            let _ = mailbox.send(Message::Input(Input::EventRead(id, found.into())));
+        });
+    }
+
+    /// For a read that mostly need not wait, and then needs no task.
+    fn read(&mut self, read: impl Future<Output = ()> + Send + 'static) {
+        let mut read = Box::pin(read);
+        if read.poll_unpin(&mut Context::from_waker(Waker::noop())).is_pending() {
             while self.reads.try_join_next().is_some() {}
-            self.reads.spawn(look_up);
+            self.reads.spawn(read);
         }
     }
 

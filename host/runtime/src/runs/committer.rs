@@ -71,12 +71,14 @@ impl Committer {
         commit.max_unfinished = if is_start { runs.quotas.max_unfinished() } else { None };
         let cost = commit.cost() as u64;
         let _memory = (cost > SMALL).then(|| account.memory.charge(None, cost));
+        let aftermath = Aftermath::of(&commit);
         let stager = commit.needs_staging().then_some(commit.stager);
         let result = runs.keys.commit(runs.env.store(), commit, rerunnable.is_some(), conflict_lock).await;
         if let (Err(_), Some(stager)) = (&result, stager) {
             retention::release_staged(&runs.env, &runs.quotas, stager);
         }
         runs.quotas.committed(result?);
+        aftermath.announce(runs);
 
         if !new_pieces.is_empty() {
             let held_pieces = self.held_pieces.get_or_insert_default();
@@ -113,5 +115,43 @@ impl Committer {
         };
         let (_, machine) = runs.new_run(child, input, start);
         Some(machine)
+    }
+}
+
+/// What a commit gives the tenant's background tasks to do.
+struct Aftermath {
+    /// Each as a flow and a key.
+    queues: Vec<(String, Option<String>)>,
+    has_emitted: bool,
+    /// The store leaves such a run due if the event has come since the run looked.
+    awaits_event: bool,
+}
+
+impl Aftermath {
+    fn of(commit: &Commit) -> Self {
+        let mut aftermath = Self { queues: Vec::new(), has_emitted: !commit.events.is_empty(), awaits_event: false };
+        for checkpoint in commit.runs.iter().map(|run| &run.checkpoint) {
+            let key = checkpoint
+                .coordination
+                .place
+                .as_ref()
+                .and_then(|change| change.key_to_look_at(checkpoint.summary.status));
+            aftermath.queues.extend(key.map(|key| (checkpoint.summary.flow.clone(), Some(key.into()))));
+            aftermath.awaits_event |=
+                checkpoint.coordination.awaited.as_ref().is_some_and(|awaited| !awaited.is_empty());
+        }
+        aftermath
+    }
+
+    fn announce(self, runs: &RunContext) {
+        for queue in self.queues {
+            runs.env.backlog.queues.add(queue);
+        }
+        if self.has_emitted {
+            runs.env.backlog.events_to_wake.notify_one();
+        }
+        if self.awaits_event {
+            runs.alarm.ring_no_later_than(runs.env.clock().now());
+        }
     }
 }

@@ -232,6 +232,9 @@ impl Driver {
             Action::ReadBatch(id, request) => {
                 self.attempts.read_batch(id, *request, self.blobs.clone(), self.inbox.sender.clone());
             }
+            Action::ReadEvent(id, awaited) => {
+                self.attempts.read_event(self.runs.clone(), id, *awaited, self.inbox.sender.clone());
+            }
             Action::Release(reply) => answer(reply, Ok(())),
             Action::Reply(reply, result) => answer(reply, result.map_err(|error| self.operation_error(error))),
         }
@@ -290,7 +293,11 @@ impl Driver {
 /// For a run that another one's commit has just started.
 fn announce_spawned(runs: &Arc<RunContext>, id: RunId, summary: RunSummary) {
     runs.counters.started.inc();
+    let needs_place = summary.concurrency_key.is_some();
     send_event(runs, id, || summary, &[]);
+    if needs_place {
+        return;
+    }
     if runs.has_room() {
         activate(runs, id);
     } else {

@@ -64,8 +64,9 @@ async fn try_load(runs: &RunContext, id: RunId, lane: Lane) -> Result<Option<Loa
         Err(error @ Error::Unavailable(_)) => return Err(error),
         Err(error) => Err(error.to_string()),
     };
-    if machine.status() == RunStatus::Queued && !runs.catalog.flows.is_paused_in_store(machine.pinned().0).await? {
-        machine.dequeue(runs.env.clock().now());
+    if machine.status() == RunStatus::Queued && !machine.waits_for_place() && flow.is_ok() {
+        let is_paused = runs.catalog.flows.is_paused_in_store(machine.pinned().0).await?;
+        machine.dequeue(is_paused, runs.env.clock().now());
     }
     let bound = flow.as_ref().map(|_| ()).map_err(String::as_str);
     let protocol = Protocol::resume(machine, revision, bound, runs.waits());

@@ -14,6 +14,7 @@ pub(crate) mod operate;
 pub(crate) mod pauses;
 mod publisher;
 mod quarantine;
+pub(crate) mod queues;
 mod residence;
 mod spans;
 pub(crate) mod start;

@@ -10,9 +10,18 @@ use tokio::sync::oneshot;
 
 use super::context::RunContext;
 use super::driver;
-use super::start::check_idempotency_key;
+
 use crate::error::{Error, Result};
 use crate::retry::Backoff;
+
+const MAX_KEY: usize = 255;
+
+pub(crate) fn check_idempotency_key(key: &str) -> Result<()> {
+    if !(1..=MAX_KEY).contains(&key.len()) || key.contains(char::is_control) {
+        return Err(Error::Invalid(format!("an idempotency key has 1 to {MAX_KEY} bytes, and no control characters")));
+    }
+    Ok(())
+}
 
 /// Returns once the operation is on disk.
 pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operation, by: Requester) -> Result<()> {
@@ -40,7 +49,8 @@ pub(crate) async fn operate(runs: &Arc<RunContext>, id: RunId, operation: Operat
         if env.store().is_shared() {
             // Only a cancel is worth the loss of the attempts under way. Those that are still there after a whole
             // timeout were waiting for a slot, and could go on doing so.
-            let is_urgent = matches!(operation, Operation::Cancel) || env.clock().instant() > insist_at;
+            let is_urgent =
+                matches!(operation, Operation::Cancel | Operation::Displace(_)) || env.clock().instant() > insist_at;
             env.store().ask_for(&env.name, id, is_urgent).await.map_err(Error::store)?;
         }
         backoff.pause(env.clock()).await;

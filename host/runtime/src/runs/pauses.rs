@@ -18,11 +18,11 @@ pub(crate) async fn wake_for_ever(runs: Arc<RunContext>) {
         let woken = wake_unpaused(&runs).await;
         env.clock().sleep(BETWEEN_LOOKS).await;
         match woken {
-            Ok(()) => env.pauses_changed.notified().await,
+            Ok(()) => env.backlog.pauses.notified().await,
             Err(Error::Unavailable(_)) => {}
             Err(error) => {
                 tracing::error!(tenant = &*env.name, %error, "cannot wake the runs of unpaused flows");
-                env.pauses_changed.notified().await;
+                env.backlog.pauses.notified().await;
             }
         }
     }

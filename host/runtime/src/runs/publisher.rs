@@ -64,8 +64,8 @@ impl Publisher {
         self.remember(machine, commit.visits);
 
         let status = machine.status();
-        if status == RunStatus::Queued {
-            runs.env.pauses_changed.notify_one();
+        if status == RunStatus::Queued && machine.due().is_none() && !machine.waits_for_place() {
+            runs.env.backlog.pauses.notify_one();
         }
         if status.has_ended() || status == RunStatus::Parked {
             if commit.previous_status != Some(status) {

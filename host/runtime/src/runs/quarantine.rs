@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use stepbox_core::coordination::{Coordination, PlaceChange};
 use stepbox_core::failure::Failure;
 use stepbox_core::history::RunStatus;
 use stepbox_core::machine::{Checkpoint, Machine};
@@ -51,6 +52,7 @@ async fn park(runs: &RunContext, id: RunId, cause: Failure) -> Result<()> {
     let commit = Commit::new(env.name.clone(), vec![RunWrite::new(id, change, &BTreeSet::new())]);
     env.store().commit(commit).await.map_err(Error::commit)?;
     runs.counters.became(RunStatus::Parked);
+    env.backlog.queues.add((summary.flow.clone(), None));
     send_event(runs, id, || summary, &[]);
     runs.events.settled(id);
     Ok(())
@@ -99,6 +101,11 @@ async fn park_unreadable(
         blobs: Default::default(),
         tags: Default::default(),
         costs: Vec::new(),
+        coordination: Coordination {
+            place: (status == RunStatus::Queued).then_some(PlaceChange::Leave { key: None }),
+            awaited: Some(Vec::new()),
+            ..Coordination::default()
+        },
         sizes: Default::default(),
     };
     Ok(Some((status, checkpoint)))

@@ -92,7 +92,8 @@ impl Ticker<'_> {
         }
         // A tick that is being caught up on may have been skipped in its time, for a run that has ended since.
         let is_late = until(tick, self.runs.env.clock().now()) > ON_TIME;
-        let statuses = if is_late { Vec::new() } else { vec![RunStatus::Running, RunStatus::Waiting] };
+        let statuses =
+            if is_late { Vec::new() } else { vec![RunStatus::Running, RunStatus::Waiting, RunStatus::Queued] };
         for id in self.overlapping_ids.iter().flatten() {
             let filter = Filter { statuses: statuses.clone(), limit: 1, ..self.filter(&format!("{id}:")) };
             let Some(newest) = self.list(&filter).await?.pop() else { continue };
@@ -110,7 +111,7 @@ impl Ticker<'_> {
     async fn find_overlapping_ids(&self) -> Result<BTreeSet<String>> {
         // The newest runs count whatever their status: one may have ended after a tick that is being caught up on.
         let mut ids = self.schedule_ids(&self.list(&self.filter("")).await?);
-        let statuses = vec![RunStatus::Running, RunStatus::Waiting, RunStatus::Parked];
+        let statuses = vec![RunStatus::Running, RunStatus::Waiting, RunStatus::Parked, RunStatus::Queued];
         let mut unfinished = Filter { statuses, ..self.filter("") };
         loop {
             let page = self.list(&unfinished).await?;

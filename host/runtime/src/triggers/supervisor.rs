@@ -100,7 +100,7 @@ async fn run_trigger(runs: Arc<RunContext>, flow: Arc<LoadedFlow>, trigger: Trig
     match trigger {
         Trigger::Cron(cron) => cron::run(&runs, &flow, &cron).await,
         Trigger::JetStream(trigger) => jetstream::run(&runs, &flow, &trigger).await,
-        // A hook waits for its requests.
-        Trigger::Hook(_) => {}
+        // These wait for their requests and events.
+        Trigger::Hook(_) | Trigger::Event(_) => {}
     }
 }

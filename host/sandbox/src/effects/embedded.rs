@@ -103,7 +103,7 @@ impl LinkedFunction {
             step: attempt.context.spec.step.clone(),
             attempt: attempt.context.spec.number,
             idempotency_key: attempt.idempotency_key(&request)?,
-            deadline: attempt.deadline,
+            deadline: attempt.deadline.instant(),
         };
         match self.effect.class() {
             Class::Pure => (self.implementation)(call, args).await,

@@ -82,7 +82,7 @@ async fn dispatch(guest: &mut Guest, interface: &str, call: Call<'_>) -> Result<
         }
         EffectKind::Secrets => Ok(plain(host::secrets::Host::get(guest, call.argument()?).await?)),
         EffectKind::Stages => Ok(plain(host::stages::Host::append(guest, call.argument()?).await?)),
-        EffectKind::Embedded { .. } => Err(call.unknown()),
+        EffectKind::Events | EffectKind::Embedded { .. } => Err(call.unknown()),
     }
 }
 

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
+use stepbox_core::coordination::Event;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
@@ -17,6 +19,7 @@ use stepbox_core::stored::{Contents, Needs};
 use super::admin::Admin;
 use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
+use super::coordination::MemoryCoordination;
 use super::run::{Run, read_history};
 use super::tenant::Tenant;
 use crate::judge::{self, KeyView, Revision, View};
@@ -24,7 +27,9 @@ use crate::model::{
     Assembly, Commit, CommitError, CopyId, Error, Filter, MAX_CAUSES, MAX_RUNS_IN_CAUSES, Outstanding, Piece, Result,
     Retention, RunId, RunWrite, StoredBlob, StoredRun, StoredVisit, Usage, run_key,
 };
+use crate::model::{Blocker, EventStage};
 use crate::model::{CostQuery, CostRow, Registry};
+use crate::places::PlaceView;
 
 /// A shared store with no clock, threads or I/O: the same calls always give the same answers. A clone shares its runs
 /// with the original until one of them writes.
@@ -107,6 +112,12 @@ impl MemoryDatabase {
         for tenant in self.tenants.keys() {
             let wake = self.next_wake(host, tenant).filter(|wake| *wake <= until);
             outstanding.wakes.extend(wake.map(|wake| (tenant.to_string(), wake)));
+            let coordination = self.coordination(tenant);
+            outstanding.with_queues.extend(coordination.queued().next().map(|_| tenant.to_string()));
+            let has_events = [EventStage::ToWake, EventStage::ToTrigger]
+                .into_iter()
+                .any(|stage| !coordination.events_at(stage).is_empty());
+            outstanding.with_events.extend(has_events.then(|| tenant.to_string()));
             outstanding.under_way.extend(self.abandoned(host, tenant).into_iter().map(|id| (tenant.to_string(), id)));
         }
         outstanding
@@ -129,6 +140,7 @@ impl MemoryDatabase {
         let changes = judge::judge(self, &commit)?;
         let tenant = self.tenants.entry(commit.tenant.clone()).or_default();
         tenant.usage += changes.usage;
+        let answered = tenant.coordination.apply(&commit, &changes);
         for (key, value) in changes.values {
             match value {
                 Some(value) => tenant.values.insert(key.into(), value),
@@ -154,6 +166,7 @@ impl MemoryDatabase {
             let run = tenant.runs.entry(write.id).or_insert_with(|| Arc::new(Run::new(&write)));
             Arc::make_mut(run).write(host, write);
         }
+        tenant.wake(answered);
         Ok(tenant.usage)
     }
 
@@ -180,7 +193,8 @@ impl MemoryDatabase {
 
     pub fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Option<RunId> {
         let runs_by_key = &self.tenants.get(tenant)?.runs_by_key;
-        run_key::in_namespace(owner, key).iter().find_map(|form| runs_by_key.get(form)).copied()
+        let own = run_key::in_namespace(owner, key).iter().find_map(|form| runs_by_key.get(form)).copied();
+        own.or_else(|| Some(self.coordination(tenant).aliases.get(&*run_key::stored(owner, key))?.run))
     }
 
     pub fn state(&self, host: i64, tenant: &str, id: RunId) -> Option<StoredRun> {
@@ -300,6 +314,40 @@ impl MemoryDatabase {
     }
 }
 
+/// Places and events.
+impl MemoryDatabase {
+    pub fn coordination(&self, tenant: &str) -> &MemoryCoordination {
+        static EMPTY: LazyLock<MemoryCoordination> = LazyLock::new(MemoryCoordination::default);
+        self.tenants.get(tenant).map_or(&EMPTY, |tenant| &tenant.coordination)
+    }
+
+    pub fn change_coordination(&mut self, tenant: &str, change: impl FnOnce(&mut MemoryCoordination)) {
+        if let Some(tenant) = self.tenants.get_mut(tenant) {
+            change(&mut tenant.coordination);
+        }
+    }
+
+    pub fn wake_waiters(&mut self, tenant: &str, events: &[Event]) {
+        if let Some(tenant) = self.tenants.get_mut(tenant) {
+            tenant.wake(tenant.coordination.waiters(events));
+        }
+    }
+
+    pub(super) fn fingerprint(&self, tenant: &str, stored_key: &str) -> Option<String> {
+        Some(self.coordination(tenant).aliases.get(stored_key)?.fingerprint.clone())
+    }
+
+    pub(super) fn blockers(&self, tenant: &str) -> Vec<Blocker> {
+        let parked = self.runs_of(tenant).rev().filter(|(_, run)| run.summary.status == RunStatus::Parked);
+        let blocker = |(id, run): (RunId, &Run)| {
+            let (flow, key) = (run.summary.flow.clone(), run.summary.concurrency_key.clone()?);
+            let queued = self.coordination(tenant).queued().filter(|line| *line == (&*flow, &*key)).count() as u64;
+            (queued > 0).then_some(Blocker { run: id, flow, key, queued })
+        };
+        parked.take(MAX_RUNS_IN_CAUSES).filter_map(blocker).take(MAX_CAUSES).collect()
+    }
+}
+
 /// Keys and the cache.
 impl MemoryDatabase {
     pub fn get(&self, tenant: &str, key: &str) -> Option<Bytes> {
@@ -415,12 +463,21 @@ impl KeyView for MemoryDatabase {
 }
 
 impl View for MemoryDatabase {
+    fn places(&self, tenant: &str) -> &impl PlaceView {
+        self.coordination(tenant)
+    }
+
+    fn last_event(&self, tenant: &str) -> Result<i64> {
+        Ok(self.coordination(tenant).events().next_back().map_or(0, |event| event.sequence))
+    }
     fn revision(&self, run: &RunWrite) -> Result<Revision> {
         Ok(self.run_of_any_tenant(run.id).map_or(Revision::Absent, |stored| Revision::At(stored.revision)))
     }
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
-        Ok(self.tenants.get(tenant).is_some_and(|tenant| tenant.runs_by_key.contains_key(key)))
+        Ok(self.tenants.get(tenant).is_some_and(|tenant| {
+            tenant.runs_by_key.contains_key(key) || tenant.coordination.aliases.contains_key(key)
+        }))
     }
 
     fn value_size(&self, tenant: &str, key: &str) -> Result<Option<i64>> {

@@ -3,11 +3,13 @@
 mod admin;
 mod blobs;
 mod catalog;
+mod coordination;
 mod database;
 mod run;
 mod store;
 mod tenant;
 
 pub use self::blobs::MemoryBlobs;
+pub use self::coordination::MemoryCoordination;
 pub use self::database::MemoryDatabase;
 pub use self::store::{Fault, MemoryStore};

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use stepbox_core::coordination::{AwaitedEvent, Event};
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
@@ -18,6 +19,7 @@ use tokio::sync::mpsc;
 use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
 use super::database::MemoryDatabase;
+use crate::model::{Blocker, EventStage, InLine, Line, Rival, run_key};
 use crate::model::{
     Cause, Commit, CommitError, CommitResult, ComponentRow, CopyId, Error, Filter, FlowRow, Holder, Installation,
     Notice, Outstanding, Piece, Receipt, Result, Retention, RunId, StoredBlob, StoredRun, StoredVisit, Usage,
@@ -26,6 +28,7 @@ use crate::model::{CostQuery, CostRow, Registry};
 use crate::objects::Objects;
 use crate::traits::AdminStore;
 use crate::traits::{BlobIndex, CatalogStore, ClusterStore, KeyStore, RunStore, Store};
+use crate::traits::{EventStore, PlaceStore};
 
 /// How a call is made to fail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -242,6 +245,10 @@ impl RunStore for MemoryStore {
         self.read(|database, _| database.tenant_of(id)).await
     }
 
+    async fn fingerprint_of_start(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<String>> {
+        self.read(|database, _| database.fingerprint(tenant, &run_key::stored(owner, key))).await
+    }
+
     async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>> {
         self.read(|database, _| database.run_with_key(tenant, owner, key)).await
     }
@@ -330,6 +337,93 @@ impl RunStore for MemoryStore {
 
     async fn tenants(&self) -> Result<Vec<String>> {
         self.read(|database, _| database.tenants()).await
+    }
+}
+
+#[async_trait]
+impl PlaceStore for MemoryStore {
+    async fn front(&self, line: Line<'_>, limit: u32) -> Result<Vec<InLine>> {
+        self.read(|database, _| database.coordination(line.tenant).line(line, limit)).await
+    }
+
+    async fn debounced(&self, line: Line<'_>) -> Result<Option<RunId>> {
+        self.read(|database, _| database.coordination(line.tenant).debounced(line)).await
+    }
+
+    async fn next_flow_with_queue(&self, tenant: &str, from: &str) -> Result<Option<String>> {
+        self.read(|database, _| {
+            let flows = database.coordination(tenant).queued().map(|(flow, _)| flow);
+            flows.filter(|flow| *flow >= from).min().map(String::from)
+        })
+        .await
+    }
+
+    async fn next_key_with_queue(&self, from: Line<'_>) -> Result<Option<String>> {
+        self.read(|database, _| {
+            let later = database
+                .coordination(from.tenant)
+                .queued()
+                .filter(|(flow, key)| *flow == from.flow && *key >= from.key);
+            later.map(|(_, key)| key).min().map(String::from)
+        })
+        .await
+    }
+
+    async fn holding(&self, tenant: &str, flow: &str) -> Result<u32> {
+        self.read(|database, _| database.coordination(tenant).holders(flow).count() as u32).await
+    }
+
+    async fn rivals(&self, tenant: &str, flow: &str) -> Result<Vec<Rival>> {
+        self.read(|database, _| database.coordination(tenant).rivals(flow)).await
+    }
+
+    async fn settle_rival(&self, tenant: &str, run: RunId) -> Result<()> {
+        self.write(|cluster, _| {
+            cluster.database.change_coordination(tenant, |coordination| coordination.settle_rival(run));
+            Ok(())
+        })
+    }
+
+    async fn blockers(&self, tenant: &str) -> Result<Vec<Blocker>> {
+        self.read(|database, _| database.blockers(tenant)).await
+    }
+}
+
+#[async_trait]
+impl EventStore for MemoryStore {
+    async fn next_event(&self, tenant: &str, awaited: &AwaitedEvent) -> Result<Option<Event>> {
+        self.read(|database, _| database.coordination(tenant).next_event(awaited)).await
+    }
+
+    async fn events(&self, tenant: &str, name: &str, key: Option<&str>, before: i64, limit: u32) -> Result<Vec<Event>> {
+        let is_wanted =
+            |event: &&Event| event.name == name && key.is_none_or(|key| event.key == key) && event.sequence < before;
+        self.read(|database, _| {
+            database.coordination(tenant).events().rev().filter(is_wanted).take(limit as usize).cloned().collect()
+        })
+        .await
+    }
+
+    async fn fingerprint_of_event(&self, tenant: &str, key: &str) -> Result<Option<String>> {
+        self.read(|database, _| database.fingerprint(tenant, &run_key::of_event(key))).await
+    }
+
+    async fn events_at(&self, tenant: &str, stage: EventStage) -> Result<Vec<Event>> {
+        self.read(|database, _| database.coordination(tenant).events_at(stage)).await
+    }
+
+    async fn wake_waiters(&self, tenant: &str, events: &[Event]) -> Result<()> {
+        self.write(|cluster, _| {
+            cluster.database.wake_waiters(tenant, events);
+            Ok(())
+        })
+    }
+
+    async fn move_events(&self, tenant: &str, last: i64, from: EventStage, to: EventStage) -> Result<()> {
+        self.write(|cluster, _| {
+            cluster.database.change_coordination(tenant, |coordination| coordination.move_events(last, from, to));
+            Ok(())
+        })
     }
 }
 
@@ -491,6 +585,10 @@ impl AdminStore for MemoryStore {
         limit: u32,
     ) -> Result<Vec<(String, String)>> {
         self.read(|database, _| database.read_admin(tenant, |admin| admin.list_registered(kind, after, limit))).await
+    }
+
+    async fn count_registered(&self, tenant: &str, kind: Registry) -> Result<u64> {
+        Ok(self.list_registered(tenant, kind, "", u32::MAX).await?.len() as u64)
     }
 
     async fn find_registered(&self, kind: Registry, name: &str) -> Result<Vec<(String, String)>> {

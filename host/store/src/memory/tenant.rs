@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use stepbox_core::history::RunStatus;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::Bytes;
 use stepbox_core::stored::RUN_OVERHEAD;
@@ -11,6 +12,7 @@ use stepbox_core::stored::RUN_OVERHEAD;
 use super::admin::Admin;
 use super::blobs::MemoryBlobs;
 use super::catalog::Catalog;
+use super::coordination::MemoryCoordination;
 use super::run::Run;
 use crate::judge::CACHE_OVERHEAD;
 use crate::model::Registry;
@@ -29,6 +31,7 @@ pub(super) struct Tenant {
     pub cache: BTreeMap<[u8; 32], Arc<Cached>>,
     pub catalog: Arc<Catalog>,
     pub admin: Admin,
+    pub coordination: MemoryCoordination,
 }
 
 fn size_of_kept_key(key: &str) -> i64 {
@@ -38,6 +41,17 @@ fn size_of_kept_key(key: &str) -> i64 {
 impl Tenant {
     pub(super) fn runs_of(&mut self, host: i64) -> impl Iterator<Item = &mut Run> {
         self.runs.values_mut().filter(move |run| run.owner == Some(host)).map(Arc::make_mut)
+    }
+
+    /// Makes those of `runs` due that are at rest.
+    pub(super) fn wake(&mut self, runs: Vec<RunId>) {
+        for id in runs {
+            if let Some(run) = self.runs.get_mut(&id)
+                && matches!(run.summary.status, RunStatus::Waiting | RunStatus::Parked)
+            {
+                Arc::make_mut(run).wake = Some(run.summary.started_at);
+            }
+        }
     }
 
     /// Keeps the usage in step with what `change` does.
@@ -89,7 +103,9 @@ impl Tenant {
     /// Says whether there may be more to remove.
     pub(super) fn sweep(&mut self, retention: &Retention) -> bool {
         self.change_admin(|admin| admin.sweep(retention.now));
-        let mut removed_any = false;
+        let freed = self.coordination.sweep(retention);
+        self.usage.bytes -= freed;
+        let mut removed_any = freed > 0;
         let expired = self.runs.iter().filter(|(_, run)| run.has_expired(retention)).map(|(id, _)| *id);
         for id in expired.take(MAX_SWEPT as usize).collect::<Vec<_>>() {
             removed_any |= self.delete(id, retention.cutoff);

@@ -22,7 +22,10 @@ pub(crate) const FORMAT_1_VIEWS: &str = "CREATE TEMP VIEW components AS \
     CREATE TEMP VIEW blobs AS SELECT '' AS tenant, 0 AS copy, NULL AS digest, 0 AS size WHERE FALSE; \
     CREATE TEMP VIEW tags AS SELECT '' AS tenant, '' AS tag, 0 AS run WHERE FALSE; \
     CREATE TEMP VIEW registry AS SELECT '' AS tenant, '' AS kind, '' AS name, '' AS value WHERE FALSE; \
-    CREATE TEMP VIEW audit AS SELECT '' AS tenant, 0 AS id, '' AS entry WHERE FALSE; \
+    CREATE TEMP VIEW places AS SELECT 0 AS run, '' AS tenant, '' AS flow, '' AS key, 0 AS turn WHERE FALSE; \
+     CREATE TEMP VIEW aliases AS SELECT '' AS tenant, '' AS key, 0 AS run, '' AS fingerprint WHERE FALSE; \
+     CREATE TEMP VIEW events AS SELECT '' AS tenant, 0 AS sequence, '' AS name, '' AS key, 0 AS chain, '' AS payload WHERE FALSE; \
+     CREATE TEMP VIEW audit AS SELECT '' AS tenant, 0 AS id, '' AS entry WHERE FALSE; \
     CREATE TEMP VIEW costs AS SELECT '' AS tenant, 0 AS period, '' AS flow, '' AS component, '' AS owner, \
     0 AS attempts, 0 AS fuel, 0 AS micros WHERE FALSE";
 
@@ -47,6 +50,8 @@ async fn to_format_2(store: &impl Transaction) -> Result<()> {
     let sqlite = include_str!("2.administration.sqlite.sql");
     store.script(Script { sqlite, postgres: include_str!("2.administration.postgres.sql") }).await?;
     awaiting::REWRITE.apply(store).await?;
+    let sqlite = include_str!("2.coordination.sqlite.sql");
+    store.script(Script { sqlite, postgres: include_str!("2.coordination.postgres.sql") }).await?;
     let recount = include_str!("2.usage.sql");
     store.script(Script { sqlite: recount, postgres: recount }).await
 }

@@ -22,6 +22,7 @@ pub enum Registry {
     Secrets,
     /// By the names of the paused flows.
     Pauses,
+    Schedules,
 }
 
 impl Registry {
@@ -31,6 +32,7 @@ impl Registry {
             Self::Tokens => "token",
             Self::Secrets => "secret",
             Self::Pauses => "pause",
+            Self::Schedules => "schedule",
         }
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use stepbox_core::blob::show_digest;
+use stepbox_core::coordination::{Event, PlaceChange};
 use stepbox_core::history::RunStatus;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::Transaction;
@@ -20,6 +21,7 @@ pub use stepbox_core::protocol::CacheEntry as Cached;
 use stepbox_core::protocol::{CommitOutcome, RunChange};
 use tokio::sync::oneshot;
 
+use super::coordination::{Line, StoredAlias};
 use super::error::Error;
 use super::id::RunId;
 use super::layout::Layout;
@@ -43,6 +45,9 @@ pub struct Commit {
     pub runs: Vec<RunWrite>,
     pub kv: Transaction,
     pub cache: Vec<Cached>,
+    /// These two begin as those of its runs.
+    pub aliases: Vec<StoredAlias>,
+    pub events: Vec<Event>,
     /// If it adds an unfinished run, it is refused when the tenant would then have more than this.
     pub max_unfinished: Option<u64>,
     /// Holds the pieces that are written ahead of it, until their run does. It is minus the time in microseconds, and
@@ -60,13 +65,22 @@ pub(crate) struct Staging {
 }
 
 impl Commit {
-    pub fn new(tenant: Arc<str>, runs: Vec<RunWrite>) -> Self {
+    pub fn new(tenant: Arc<str>, mut runs: Vec<RunWrite>) -> Self {
+        let mut aliases = Vec::new();
+        let mut events = Vec::new();
+        for run in &mut runs {
+            let coordination = &mut run.checkpoint.coordination;
+            aliases.extend(coordination.aliases.iter().map(|alias| StoredAlias::of_start(alias, run.id)));
+            events.append(&mut coordination.emitted);
+        }
         let stager = -Timestamp::now().as_microsecond();
         Self {
             tenant,
             runs,
             kv: Transaction::default(),
             cache: Vec::new(),
+            aliases,
+            events,
             max_unfinished: None,
             stager,
             staging: None,
@@ -84,7 +98,8 @@ impl Commit {
         let keys = self.kv.size() + ROW_COST * (self.kv.reads.len() + self.kv.writes.len());
         let cache: usize = self.cache.iter().map(|entry| ROW_COST + entry.output.len()).sum();
         let pieces: usize = self.pieces().map(|piece| ROW_COST + piece.bytes.len()).sum();
-        runs + keys + cache + pieces
+        let events: usize = self.events.iter().map(|event| 2 * ROW_COST + event.payload.len()).sum();
+        runs + keys + cache + pieces + events + ROW_COST * self.aliases.len()
     }
 
     /// Adds what its runs' rows and pieces take in a database besides their bytes.
@@ -123,9 +138,22 @@ impl Commit {
         of_runs.chain(self.cache.iter().flat_map(|entry| &entry.blobs))
     }
 
-    /// The idempotency keys of the runs that it starts, as they are stored.
+    /// Its runs whose places change, each with its line.
+    pub(crate) fn place_changes(&self) -> impl Iterator<Item = (&RunWrite, Line<'_>, &PlaceChange)> {
+        self.runs.iter().filter_map(|run| {
+            let change = run.checkpoint.coordination.place.as_ref()?;
+            let key = match change {
+                PlaceChange::Take { key, .. } | PlaceChange::Queue { key, .. } | PlaceChange::Debounce { key } => key,
+                PlaceChange::Leave { .. } => "",
+            };
+            Some((run, Line { tenant: &self.tenant, flow: &run.checkpoint.summary.flow, key }, change))
+        })
+    }
+
+    /// Its aliases, and the idempotency keys of the runs that it starts, as they are stored.
     pub(crate) fn new_keys(&self) -> impl Iterator<Item = Cow<'_, str>> {
-        self.runs.iter().filter(|run| run.is_new).filter_map(RunWrite::stored_key)
+        let aliases = self.aliases.iter().map(|alias| Cow::from(&alias.key));
+        self.runs.iter().filter(|run| run.is_new).filter_map(RunWrite::stored_key).chain(aliases)
     }
 
     /// The runs that it ends or parks, and that someone on another host may be waiting for. Nobody there can be
@@ -214,6 +242,14 @@ pub enum CommitError {
     Duplicate,
     #[error("the tenant has as many unfinished runs as it may")]
     TooManyUnfinished,
+    #[error("run {0} has the concurrency key")]
+    KeyIsFull(RunId),
+    #[error("other runs have all the places that `total` allows, or come first")]
+    FlowIsFull,
+    #[error("as many runs are queued under this concurrency key as `maxQueued` allows")]
+    QueueIsFull,
+    #[error("another run has the debounce key")]
+    AlreadyDebounced,
     /// A piece that was to be written ahead of it is not there. Sending it again may work.
     #[error("a large value could not be written; the disk may be full, or the database away")]
     PieceIsMissing,
@@ -238,9 +274,14 @@ impl CommitError {
             Self::Unknown => CommitOutcome::Unknown,
             Self::Store(error) if error.is_outage() => CommitOutcome::Unavailable { retry_after: next_pause() },
             Self::PieceIsMissing => CommitOutcome::Unavailable { retry_after: next_pause() },
-            Self::Store(_) | Self::Duplicate | Self::TooManyUnfinished | Self::BlobIsMissing { .. } => {
-                CommitOutcome::Refused
-            }
+            Self::Store(_)
+            | Self::Duplicate
+            | Self::TooManyUnfinished
+            | Self::BlobIsMissing { .. }
+            | Self::KeyIsFull(_)
+            | Self::FlowIsFull
+            | Self::QueueIsFull
+            | Self::AlreadyDebounced => CommitOutcome::Refused,
         }
     }
 }

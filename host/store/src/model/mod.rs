@@ -3,6 +3,7 @@
 mod admin;
 mod blob;
 mod commit;
+mod coordination;
 mod error;
 mod id;
 mod layout;
@@ -17,6 +18,8 @@ pub(crate) use self::blob::{BLOB_OVERHEAD, BlobHold, UNUSED_BLOBS_STAY};
 pub use self::blob::{CopyId, Holder, StoredBlob};
 pub use self::commit::{Cached, Commit, CommitError, Receipt, RunWrite, Usage};
 pub(crate) use self::commit::{CommitResult, CostTotals, MAX_PIECES, Reply, Staging};
+pub use self::coordination::{Blocker, EventStage, InLine, Line, Rival, StoredAlias};
+pub(crate) use self::coordination::{DEBOUNCED, HOLDING, size_of_event};
 pub use self::error::{Cause, Error, FORMAT, Result};
 pub use self::id::RunId;
 pub(crate) use self::layout::Layout;

@@ -85,6 +85,8 @@ pub struct Retention {
     pub cutoff: Timestamp,
     /// Likewise for failed runs.
     pub failed_cutoff: Option<Timestamp>,
+    /// Events that were published before then go, once no wait or trigger needs them.
+    pub events_cutoff: Timestamp,
 }
 
 /// The work that a shared store has for one host, over all tenants.
@@ -94,6 +96,10 @@ pub struct Outstanding {
     pub wakes: Vec<(String, Timestamp)>,
     /// The runs that this host is to be driving, each with its tenant.
     pub under_way: Vec<(String, RunId)>,
+    /// The tenants that have runs queued for a place.
+    pub with_queues: Vec<String>,
+    /// Those that have events which are yet to wake or start runs.
+    pub with_events: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -116,6 +122,10 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub(crate) fn asks_only_for_tags(&self) -> bool {
+        let texts = [&self.flow, &self.step, &self.code, &self.key, &self.trigger_key_prefix];
+        !self.tags.is_empty() && self.statuses.is_empty() && !self.unsettled && texts.iter().all(|text| text.is_none())
+    }
     pub(crate) fn admits(&self, status: RunStatus) -> bool {
         self.statuses.is_empty() || self.statuses.contains(&status)
     }
@@ -166,16 +176,26 @@ pub(crate) struct Details<'a> {
     pub labels: Cow<'a, Labels>,
     #[serde(skip_serializing_if = "<[String]>::is_empty")]
     pub awaiting: Cow<'a, [String]>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    pub awaiting_events: Cow<'a, [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency_key: Option<Cow<'a, str>>,
 }
 
 impl Details<'_> {
     pub(crate) fn json_of(run: &RunSummary) -> Result<Option<String>> {
-        if run.labels.is_empty() && run.awaiting.is_empty() {
+        if run.labels.is_empty()
+            && run.awaiting.is_empty()
+            && run.awaiting_events.is_empty()
+            && run.concurrency_key.is_none()
+        {
             return Ok(None);
         }
         Ok(Some(serde_json::to_string(&Details {
             labels: Cow::Borrowed(&run.labels),
             awaiting: Cow::Borrowed(&run.awaiting),
+            awaiting_events: Cow::Borrowed(&run.awaiting_events),
+            concurrency_key: run.concurrency_key.as_deref().map(Cow::Borrowed),
         })?))
     }
 }

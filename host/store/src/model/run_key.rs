@@ -12,6 +12,13 @@ const TRIGGER_MARK: char = '\u{1}';
 /// and they count in both namespaces. No new run gets this mark.
 const SHARED_MARK: char = '\u{2}';
 
+const EVENT_MARK: char = '\u{3}';
+
+/// What the idempotency key of an event is stored as.
+pub(crate) fn of_event(key: &str) -> String {
+    format!("{EVENT_MARK}{key}")
+}
+
 /// What a new run's key is stored as.
 pub(crate) fn stored(owner: KeyOwner, key: &str) -> Cow<'_, str> {
     match owner {

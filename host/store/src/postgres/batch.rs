@@ -5,12 +5,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Write};
 
+use super::coordination;
 use super::notices::notify;
 use super::wire::{Columns, Statement};
 use crate::judge::{Changes, KeyView, Revision, View, first_key_of, judge, size_of_value};
 use crate::model::{Cached, Commit, CommitError, Notice, Result, RunId, RunWrite, Usage};
 use crate::model::{CostTotals, Details};
+use crate::places::PlaceView;
 use crate::sql::keys::{FetchedKeys, scan_query};
+use crate::sql::{Query, events, places};
 use crate::sql::{Rows, ToValue};
 
 /// A notice holds at most 8,000 bytes.
@@ -28,8 +31,8 @@ const BLOB_SIZES: &str = "SELECT tenant, digest, size FROM unnest($1::text[], $2
     JOIN blobs USING (tenant, digest)";
 const VALUE_SIZES: &str = "SELECT tenant, key, octet_length(value) FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, key) \
     JOIN kv USING (tenant, key)";
-const TAKEN_KEYS: &str =
-    "SELECT tenant, key FROM unnest($1::text[], $2::text[]) AS asked (tenant, key) JOIN runs USING (tenant, key)";
+const TAKEN_KEYS: &str = "SELECT tenant, key FROM unnest($1::text[], $2::text[]) AS asked (tenant, key) JOIN runs USING (tenant, key) \
+     UNION ALL SELECT tenant, key FROM unnest($1::text[], $2::text[]) AS asked (tenant, key) JOIN aliases USING (tenant, key)";
 const VALUES: &str =
     "SELECT tenant, key, value FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, key) JOIN kv USING (tenant, key)";
 const CACHED: &str = "SELECT tenant, key, octet_length(output) FROM unnest($1::text[], $2::bytea[]) AS asked (tenant, key) JOIN cache USING (tenant, key)";
@@ -89,6 +92,7 @@ pub(super) enum Question<'a> {
     BlobSizes,
     Unfinished,
     Scan(&'a str, &'a Scan),
+    Coordination(coordination::Question<'a>),
 }
 
 /// Whether it touches what other runs of its tenant touch too, so that hosts must take turns.
@@ -99,6 +103,7 @@ fn is_contended(commit: &Commit) -> bool {
         || commit.holdings().next().is_some()
         || commit.blobs().next().is_some()
         || commit.max_unfinished.is_some()
+        || coordination::is_contended(commit)
 }
 
 /// Adds to `statements` those that lock and read all that the judge needs for `commits`, and says what each asks.
@@ -171,6 +176,10 @@ pub(super) fn ask<'a>(commits: &'a [Commit], statements: &mut Vec<Statement>) ->
             statements.push(scan_query(&commit.tenant, scan).into());
         }
     }
+    for question in coordination::Question::all_of(commits) {
+        questions.push(Question::Coordination(question));
+        statements.push(question.query().into());
+    }
     questions
 }
 
@@ -217,6 +226,7 @@ struct BatchView<'a> {
     blob_sizes: HashMap<(String, Digest), u64>,
     unfinished: HashMap<String, i64>,
     fetched: FetchedKeys,
+    coordination: coordination::Fetched<'a>,
     written: WrittenValues<'a>,
 }
 
@@ -226,6 +236,7 @@ impl<'a> BatchView<'a> {
         for (question, rows) in answers {
             match question {
                 Question::Locks => {}
+                Question::Coordination(question) => view.coordination.add(question, rows)?,
                 Question::Revisions => view.revisions.extend(rows.all::<(RunId, i64)>()?),
                 Question::TakenKeys => view.taken_keys.extend(rows.all::<(String, String)>()?),
                 Question::CachedSizes => view.cached_sizes.extend(rows.all::<((String, Vec<u8>), i64)>()?),
@@ -246,6 +257,7 @@ impl<'a> BatchView<'a> {
 
     fn apply(&mut self, commit: &'a Commit, changes: Changes<'a>) {
         let tenant = &*commit.tenant;
+        self.coordination.apply(tenant, &changes);
         for run in &commit.runs {
             self.revisions.insert(run.id, run.revision + 1);
         }
@@ -298,6 +310,13 @@ impl KeyView for BatchView<'_> {
 }
 
 impl View for BatchView<'_> {
+    fn places(&self, _tenant: &str) -> &impl PlaceView {
+        &self.coordination
+    }
+
+    fn last_event(&self, tenant: &str) -> Result<i64> {
+        Ok(self.coordination.last_event(tenant))
+    }
     fn revision(&self, run: &RunWrite) -> Result<Revision> {
         Ok(self.revisions.get(&run.id).map_or(Revision::Absent, |revision| Revision::At(*revision)))
     }
@@ -345,6 +364,7 @@ struct Writes<'a> {
     blob_holds: Columns,
     used_uploads: Columns,
     tags: Columns,
+    coordination: Vec<Query>,
     costs: CostTotals<'a>,
     cache: BTreeMap<(&'a str, [u8; 32]), &'a Cached>,
     usage: BTreeMap<&'a str, Usage>,
@@ -376,6 +396,7 @@ impl<'a> Writes<'a> {
         for entry in &changes.cache {
             self.cache.insert((tenant, entry.key), entry);
         }
+        self.coordination.extend(changes.places.iter().map(places::write).chain(events::writes(commit, changes)));
         self.costs.add(commit);
         *self.usage.entry(tenant).or_default() += changes.usage;
         Ok(())
@@ -461,7 +482,6 @@ impl<'a> Writes<'a> {
                 statements.push(notify(&Notice::Settled { tenant: tenant.into(), runs: runs.into() }).into());
             }
         }
-        // Usage comes last, since every host's batch for the tenant waits for that row.
         let writes = [
             self.runs.statement(PUT_RUNS),
             self.parts.statement(PUT_PARTS),
@@ -478,9 +498,11 @@ impl<'a> Writes<'a> {
             cache.statement(PUT_CACHE),
             self.tags.statement(PUT_TAGS),
             costs.statement(ADD_COSTS),
-            usage.statement(ADD_USAGE),
         ];
         statements.extend(writes.into_iter().flatten());
+        statements.extend(self.coordination.into_iter().map(Statement::from));
+        // Usage comes last, since every host's batch for the tenant waits for that row.
+        statements.extend(usage.statement(ADD_USAGE));
         statements
     }
 }

@@ -32,6 +32,10 @@ const TABLES: &[&str] = &[
     "costs",
     "registry",
     "audit",
+    "places",
+    "aliases",
+    "events",
+    "waits",
 ];
 /// How far reading may get ahead of writing.
 const ROWS_IN_FLIGHT: usize = 16;

@@ -2,6 +2,7 @@
 
 mod address;
 mod batch;
+mod coordination;
 mod import;
 mod lease;
 mod notices;

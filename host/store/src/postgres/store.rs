@@ -240,8 +240,17 @@ impl ClusterStore for Postgres {
              WHERE runs.tenant = usage.tenant AND wake <= ?1 AND {IS_FREE} ORDER BY wake LIMIT 1) AS earliest"
         );
         let under_way = query!("SELECT tenant, id FROM runs WHERE owner = ?1 AND wake IS NULL", host);
-        let mut answers = self.read_all(vec![query!(wakes, until, host), under_way]).await?;
-        Ok(Outstanding { wakes: answers.remove(0).all()?, under_way: answers.remove(0).all()? })
+        let with_any =
+            |rows: &str| query!(format!("SELECT tenant FROM usage, LATERAL (SELECT 1 FROM {rows} LIMIT 1) AS found"));
+        let with_queues = with_any("places WHERE places.tenant = usage.tenant AND turn > 0");
+        let with_events = with_any("events WHERE events.tenant = usage.tenant AND stage > 0");
+        let mut answers = self.read_all(vec![query!(wakes, until, host), under_way, with_queues, with_events]).await?;
+        Ok(Outstanding {
+            wakes: answers.remove(0).all()?,
+            under_way: answers.remove(0).all()?,
+            with_queues: answers.remove(0).all()?,
+            with_events: answers.remove(0).all()?,
+        })
     }
 
     async fn ask_for(&self, tenant: &str, run: RunId, urgent: bool) -> Result<()> {

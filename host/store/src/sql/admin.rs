@@ -22,6 +22,10 @@ const ERASED_TABLES: &[(&str, &str, u32)] = &[
     ("blob_holds", "holder, digest", 500),
     ("costs", "period, flow, component, owner", 500),
     ("audit", "id", 500),
+    ("places", "run", 500),
+    ("aliases", "key", 500),
+    ("events", "sequence", 50),
+    ("waits", "name, key, run", 500),
 ];
 
 /// Whether the policy of tenant `?1` is `?2`.
@@ -47,6 +51,11 @@ impl<B: Backend> AdminStore for B {
         let sql =
             "SELECT name, value FROM registry WHERE tenant = ?1 AND kind = ?2 AND name > ?3 ORDER BY name LIMIT ?4";
         self.read(query!(sql, tenant, kind.as_str(), after, limit)).await?.all()
+    }
+
+    async fn count_registered(&self, tenant: &str, kind: Registry) -> Result<u64> {
+        let sql = "SELECT count(*) FROM registry WHERE tenant = ?1 AND kind = ?2";
+        Ok(self.read(query!(sql, tenant, kind.as_str())).await?.first()?.unwrap_or(0))
     }
 
     async fn find_registered(&self, kind: Registry, name: &str) -> Result<Vec<(String, String)>> {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use stepbox_core::history::RunStatus;
+use stepbox_core::label::Tag;
 use stepbox_core::machine::KeyOwner;
 
 use super::backend::Backend;
@@ -24,8 +25,34 @@ pub(super) fn list_query<B: Backend>(store: &B, tenant: &str, filter: &Filter) -
 }
 
 pub(super) fn count_query<B: Backend>(tenant: &str, filter: &Filter) -> Query {
-    let ids = matching_ids::<B>(tenant, filter);
+    let ids =
+        if filter.asks_only_for_tags() { tagged_ids::<B>(tenant, filter) } else { matching_ids::<B>(tenant, filter) };
     ids.with_sql(format!("SELECT count(*) FROM (SELECT 1 FROM ({}) AS ranges LIMIT ?4) AS counted", ids.sql))
+}
+
+/// It reads no run's row. Those are large, and each is on another page.
+fn tagged_ids<B: Backend>(tenant: &str, filter: &Filter) -> Query {
+    let mut query = within_bounds(tenant, filter);
+    let first = query.bind(filter.tags[0].as_str());
+    let others = has_tags(&filter.tags[1..], "tags.run", &mut query);
+    let deleting = format!("SELECT id FROM {} WHERE tenant = ?1 AND status = 'deleting'", B::runs_through(BY_STATUS));
+    query.with_sql(format!("SELECT run FROM tags WHERE tenant = ?1 AND tag = {first} AND run >= ?2 AND run < ?3 AND run NOT IN ({deleting}){others}"))
+}
+
+/// A query with no text yet, whose parameters are the tenant, the lowest id, the id after the highest, and the limit.
+fn within_bounds(tenant: &str, filter: &Filter) -> Query {
+    query!("", tenant, filter.since.map_or(RunId(0), RunId::at), filter.before.unwrap_or(RunId(i64::MAX)), filter.limit)
+}
+
+/// Conditions on the run whose id is in `column`. Each begins with `AND`.
+fn has_tags(tags: &[Tag], column: &str, query: &mut Query) -> String {
+    let has_tag = |tag: &Tag| {
+        let tag = query.bind(tag.as_str());
+        format!(
+            " AND EXISTS (SELECT 1 FROM tags AS other WHERE other.tenant = ?1 AND other.tag = {tag} AND other.run = {column})"
+        )
+    };
+    tags.iter().map(has_tag).collect()
 }
 
 pub(super) fn causes_query(store: &impl Backend, tenant: &str, status: Option<RunStatus>) -> Query {
@@ -49,20 +76,13 @@ pub(super) fn causes_query(store: &impl Backend, tenant: &str, status: Option<Ru
 
 /// Selects at least the newest `?4` of the runs that match.
 fn matching_ids<B: Backend>(tenant: &str, filter: &Filter) -> Query {
-    let since = filter.since.map_or(RunId(0), RunId::at);
-    let before = filter.before.unwrap_or(RunId(i64::MAX));
-    let mut query = query!("", tenant, since, before, filter.limit);
+    let mut query = within_bounds(tenant, filter);
     let mut conditions = conditions_on_columns(filter, &mut query);
     let statuses = RunStatus::ALL.iter().copied().filter(|status| filter.admits(*status));
 
     let mut tags = filter.tags.iter();
     let leading_tag = if filter.key.is_none() { tags.next() } else { None };
-    for tag in tags {
-        let tag = query.bind(tag.as_str());
-        conditions += &format!(
-            " AND EXISTS (SELECT 1 FROM tags AS other WHERE other.tenant = ?1 AND other.tag = {tag} AND other.run = runs.id)"
-        );
-    }
+    conditions += &has_tags(tags.as_slice(), "runs.id", &mut query);
 
     let sql = if let Some(tag) = leading_tag {
         let tag = query.bind(tag.as_str());

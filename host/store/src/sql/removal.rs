@@ -12,6 +12,7 @@ use stepbox_core::stored::RUN_OVERHEAD;
 use super::admin::remove_audit_entries;
 use super::backend::{Backend, free_usage};
 use super::blobs::{holds_where, release_holds};
+use super::events;
 use super::row::Rows;
 use super::value::{Query, query};
 use crate::model::ACCOUNTS_STAY;
@@ -30,7 +31,7 @@ const MAX_PURGED_HOLDINGS: u32 = 64;
 const LONGEST_STAGING: Duration = Duration::from_secs(600);
 
 pub(super) async fn sweep<B: Backend>(store: &B, tenant: &str, retention: &Retention) -> Result<bool> {
-    let Retention { now, cutoff, failed_cutoff } = *retention;
+    let Retention { now, cutoff, failed_cutoff, .. } = *retention;
     let old_runs = |status: &str, cutoff| query!(B::OLD_RUNS, tenant, status, RunId::at(cutoff), cutoff, MAX_SWEPT);
     let mut candidates = Vec::new();
     for status in [RunStatus::Completed.as_str(), RunStatus::Cancelled.as_str(), "deleted"] {
@@ -48,6 +49,8 @@ pub(super) async fn sweep<B: Backend>(store: &B, tenant: &str, retention: &Reten
     }
     let expired = query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT);
     candidates.push((expired.clone(), B::remove_cached(&expired)));
+
+    candidates.extend(events::expired(tenant, retention));
 
     let long_ago = now.checked_sub(ACCOUNTS_STAY).unwrap_or(Timestamp::MIN);
     let old_entries = query!(

@@ -198,11 +198,15 @@ impl FromRow for RunSummary {
             "endedAt": row.read::<Option<Timestamp>>()?,
         }))?;
         summary.error = row.read::<Option<String>>()?.as_deref().map(serde_json::from_str).transpose()?;
-        summary.wakes_at = row.read::<Option<Timestamp>>()?.filter(|_| summary.status == RunStatus::Waiting);
+        summary.wakes_at = row
+            .read::<Option<Timestamp>>()?
+            .filter(|_| matches!(summary.status, RunStatus::Waiting | RunStatus::Queued));
         if let Some(details) = row.read::<Option<String>>()? {
             let details: Details<'_> = serde_json::from_str(&details)?;
             summary.labels = details.labels.into_owned();
             summary.awaiting = details.awaiting.into_owned();
+            summary.awaiting_events = details.awaiting_events.into_owned();
+            summary.concurrency_key = details.concurrency_key.map(String::from);
         }
         summary.dismissed_at = row.read()?;
         Ok(summary)

@@ -11,6 +11,7 @@ use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
 use stepbox_core::protocol::StoredVersion;
 
 use super::backend::Backend;
+use super::events::fingerprint_query;
 use super::lists;
 use super::queue::stage_pieces;
 use super::removal::{self, IS_NOT_DELETED};
@@ -53,11 +54,15 @@ impl<B: Backend> RunStore for B {
         Ok(found.map(|(status, revision)| StoredVersion { status, revision }))
     }
 
+    async fn fingerprint_of_start(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<String>> {
+        self.find(fingerprint_query(tenant, &run_key::stored(owner, key))).await?.first()
+    }
+
     async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>> {
         let [own, shared] = run_key::in_namespace(owner, key);
-        self.find(query!("SELECT id FROM runs WHERE tenant = ?1 AND key IN (?2, ?3)", tenant, own, shared))
-            .await?
-            .first()
+        let sql = "SELECT id FROM runs WHERE tenant = ?1 AND key IN (?2, ?3) \
+ UNION ALL SELECT run FROM aliases WHERE tenant = ?1 AND key = ?2";
+        self.find(query!(sql, tenant, own, shared)).await?.first()
     }
 
     async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>> {

@@ -11,7 +11,10 @@ use super::connection::run;
 use crate::judge::{Changes, KeyView, Revision, View, judge};
 use crate::model::{Commit, CommitError, CommitResult, Result, RunWrite, Usage};
 use crate::model::{CostTotals, Details};
+use crate::model::{InLine, Line, RunId};
+use crate::places::{PlaceView, Queue, Totals};
 use crate::sql::{ADD_USAGE, IS_NOT_DELETED, keys};
+use crate::sql::{events, places};
 
 const UPDATE_RUN: &str = "UPDATE runs SET status = ?2, ended = ?3, wake = ?4, code = ?5, step = ?6, unsettled = ?7, \
     bytes = bytes + ?8, error = ?9, state = ?10, details = ?11, dismissed = ?12 WHERE id = ?1";
@@ -85,7 +88,29 @@ impl KeyView for Batch<'_> {
     }
 }
 
+impl PlaceView for Batch<'_> {
+    fn front(&self, line: Line<'_>, limit: u32) -> Result<Vec<RunId>> {
+        let front: Vec<InLine> = run(self.db, &places::front_query(line, limit))?.all()?;
+        Ok(front.iter().map(|entry| entry.run).collect())
+    }
+
+    fn queue(&self, line: Line<'_>, max_queued: u32) -> Result<Queue> {
+        Ok(run(self.db, &places::queue_query(line, max_queued))?.first()?.unwrap_or_default())
+    }
+
+    fn totals(&self, line: Line<'_>, total: u32) -> Result<Totals> {
+        Ok(run(self.db, &places::totals_query(line, total))?.first()?.unwrap_or_default())
+    }
+
+    fn is_debounced(&self, line: Line<'_>) -> Result<bool> {
+        Ok(!run(self.db, &places::debounced_query(line))?.is_empty())
+    }
+}
+
 impl View for Batch<'_> {
+    fn places(&self, _tenant: &str) -> &impl PlaceView {
+        self
+    }
     fn revision(&self, run: &RunWrite) -> Result<Revision> {
         // The one host never gives out an id twice, and the primary key would refuse it, so most commits need no
         // look-up. A stored run, though, may have been deleted since it was read.
@@ -94,7 +119,12 @@ impl View for Batch<'_> {
     }
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
-        Ok(self.db.prepare_cached("SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2")?.exists([tenant, key])?)
+        let sql = "SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2 UNION ALL SELECT 1 FROM aliases WHERE tenant = ?1 AND key = ?2";
+        Ok(self.db.prepare_cached(sql)?.exists([tenant, key])?)
+    }
+
+    fn last_event(&self, tenant: &str) -> Result<i64> {
+        Ok(run(self.db, &events::last_event_query(tenant))?.first()?.unwrap_or(0))
     }
 
     fn value_size(&self, tenant: &str, key: &str) -> Result<Option<i64>> {
@@ -145,6 +175,9 @@ fn apply(db: &Connection, commit: &Commit, changes: &Changes<'_>) -> Result<()> 
         for tag in &run.checkpoint.tags {
             execute(db, "INSERT OR IGNORE INTO tags VALUES (?1, ?2, ?3)", params![tenant, tag.as_str(), run.id.0])?;
         }
+    }
+    for write in changes.places.iter().map(places::write).chain(events::writes(commit, changes)) {
+        run(db, &write)?;
     }
     for piece in &changes.pieces {
         let values = params![tenant, piece.digest, piece.stored_size(), &*piece.bytes];

@@ -5,6 +5,7 @@
 mod attempt;
 mod blobs;
 mod builds;
+mod coordination;
 mod customers;
 mod embedder;
 mod fairness;
@@ -21,7 +22,7 @@ use self::builds::Builds;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 19] = [
     "attempt",
     "growth",
     "fairness",
@@ -32,6 +33,10 @@ const PARTS: [&str; 15] = [
     "blobs",
     "plugins",
     "labels",
+    "keyed",
+    "queues",
+    "events",
+    "schedules",
     "postgres",
     "peers",
     "waiting",
@@ -76,8 +81,10 @@ async fn main() {
     assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
     if parts.is_empty() {
         // Some parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
-        let is_compared =
-            |part: &&str| !["peers", "neighbours", "scripts", "blobs", "plugins", "labels"].contains(part);
+        let is_compared = |part: &&str| {
+            !["peers", "neighbours", "scripts", "blobs", "plugins", "labels", "keyed", "queues", "events", "schedules"]
+                .contains(part)
+        };
         parts = PARTS.into_iter().filter(|part| is_compared(part) || !plan.builds.has_baseline()).collect();
     }
 
@@ -106,6 +113,18 @@ async fn main() {
     }
     if parts.contains(&"labels") {
         customers::labels(&plan).await.print();
+    }
+    if parts.contains(&"keyed") {
+        coordination::keyed(&plan).await.print();
+    }
+    if parts.contains(&"queues") {
+        coordination::queues(&plan).await.print();
+    }
+    if parts.contains(&"events") {
+        coordination::events(&plan).await.print();
+    }
+    if parts.contains(&"schedules") {
+        coordination::schedules(&plan).await.print();
     }
     if parts.contains(&"waiting") {
         scale::waiting(&plan).await.print();

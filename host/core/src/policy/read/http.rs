@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Reader;
+use super::limits::small_count;
 use crate::diagnostic::Problems;
 use crate::document::{Entry, Fields, Node};
 use crate::policy::Origin;
 use crate::policy::{Header, HttpRule, Proxy};
 use crate::text::{is_token, quote};
 
-const RULE_KEYS: &[&str] = &["origin", "effects", "methods", "paths", "private", "headers", "ca", "proxy"];
+const RULE_KEYS: &[&str] =
+    &["origin", "effects", "methods", "paths", "private", "headers", "ca", "proxy", "rate", "concurrency"];
 
 impl Reader<'_> {
     /// `has_proxy` is whether the policy has a `[proxy]`.
@@ -26,6 +28,8 @@ impl Reader<'_> {
         let headers = self.problems.map(fields.get("headers")).iter().filter_map(|entry| self.header(entry)).collect();
         let private = self.flag(fields, "private");
         let ca = self.path(fields, "ca");
+        let rate = self.problems.optional(fields, "rate", Problems::rate);
+        let concurrency = self.problems.optional(fields, "concurrency", small_count);
         let uses_proxy = self.problems.optional(fields, "proxy", Problems::flag);
         if uses_proxy == Some(true) && !has_proxy {
             let help = "add `[proxy]` with its `url`, or leave this key out";
@@ -45,6 +49,8 @@ impl Reader<'_> {
             headers,
             ca,
             uses_proxy: uses_proxy.unwrap_or(has_proxy),
+            rate,
+            concurrency,
         })
     }
 

@@ -31,6 +31,7 @@ const TENANT_KEYS: &[&str] = &[
     "blob",
     "keep",
     "keepFailed",
+    "keepEvents",
     "rate",
 ];
 
@@ -71,6 +72,7 @@ impl Reader<'_> {
             blob: self.size(fields, "blob", 1..=MAX_STORAGE).unwrap_or(default.blob),
             keep: self.problems.optional(fields, "keep", Problems::period).unwrap_or(default.keep),
             keep_failed: self.problems.optional(fields, "keepFailed", Problems::period),
+            keep_events: self.problems.optional(fields, "keepEvents", Problems::period).unwrap_or(default.keep_events),
             rate: self.problems.optional(fields, "rate", Problems::rate),
         })
     }
@@ -97,7 +99,7 @@ impl Reader<'_> {
     }
 }
 
-fn small_count(problems: &mut Problems, node: &Node) -> Option<u32> {
+pub(super) fn small_count(problems: &mut Problems, node: &Node) -> Option<u32> {
     problems.count(node, 1..=100_000).map(|count| count as u32)
 }
 

@@ -12,6 +12,7 @@ use wasmtime_wasi_http::RequestOptions;
 
 use super::allow_list::find_grant;
 use super::request::{Keep, parse_header};
+use super::turns::{Turn, take_turn};
 use super::{Client, Redirects, Request, response};
 use crate::context::Attempt;
 use crate::effects::denied;
@@ -73,6 +74,7 @@ struct Hop<'a> {
     response: Response<Incoming>,
     /// Absent for a read.
     write: Option<OutsideWrite<'a>>,
+    turn: Turn,
 }
 
 impl Hop<'_> {
@@ -116,7 +118,8 @@ impl<'a> Exchange<'a> {
                 return self.read_body(hop).await;
             }
             if hop.request.is_completed_by(status) {
-                self.completed_write = Some(hop);
+                // The request that follows may need that turn.
+                self.completed_write = Some(Hop { turn: Turn::new(), ..hop });
             } else {
                 hop.discard_body();
             }
@@ -153,12 +156,13 @@ impl<'a> Exchange<'a> {
         if plugin.is_none() {
             self.add_policy_headers(&rules[grant.entry], wire.headers_mut()).await?;
         }
+        let turn = self.wait_for_turn(&request).await;
         let timeouts = self.interface.timeouts();
 
         if grant.access == HttpAccess::Read {
             context.host.before_outside_read().await?;
             let response = client.send(&request, wire, timeouts, None).await?;
-            return Ok(Hop { request, response, write: None });
+            return Ok(Hop { request, response, write: None, turn });
         }
 
         if !wire.headers().contains_key(IDEMPOTENCY_KEY) {
@@ -172,7 +176,18 @@ impl<'a> Exchange<'a> {
         if response.status() == StatusCode::CONFLICT {
             self.attempt.writes.record_conflict();
         }
-        Ok(Hop { request, response, write: Some(write) })
+        Ok(Hop { request, response, write: Some(write), turn })
+    }
+
+    /// It comes before a write's intent, so a request that is still waiting is never in doubt.
+    async fn wait_for_turn(&self, request: &Request) -> Turn {
+        let limiters: Vec<_> =
+            self.attempt.context.access.http_limiters.iter().filter(|limiter| limiter.covers(&request.url)).collect();
+        if limiters.is_empty() {
+            return Turn::new();
+        }
+        let _pause = self.attempt.deadline.pause();
+        take_turn(&limiters).await
     }
 
     /// They replace the guest's headers of the same names.
@@ -203,7 +218,7 @@ impl<'a> Exchange<'a> {
 
     /// If this fails for a write, the guest never learns the status. So the answer is lost, although it began.
     async fn read_body(&self, hop: Hop<'a>) -> Result<Response<Bytes>, Failure> {
-        let Hop { request, response, write } = hop;
+        let Hop { request, response, write, turn: _until_it_is_read } = hop;
         let status = response.status().as_u16();
         let result = self.read_and_charge(&request, response).await;
         let Some(write) = write else { return result };
@@ -221,7 +236,7 @@ impl<'a> Exchange<'a> {
 
     /// Its status has said that the write was made, so a body that cannot be read is left out.
     async fn read_redirect(&self, hop: Hop<'a>) -> Response<Bytes> {
-        let Hop { request, response, write } = hop;
+        let Hop { request, response, write, .. } = hop;
         if let Some(write) = write {
             write.answered();
         }

@@ -9,6 +9,7 @@ mod request;
 mod response;
 pub(crate) mod step;
 mod timeouts;
+mod turns;
 
 use bytes::Bytes;
 use stepbox_core::blob::Blob;
@@ -21,6 +22,7 @@ pub(super) use self::exchange::exchange;
 use self::request::Keep;
 pub(crate) use self::request::{Redirects, Request};
 pub(super) use self::timeouts::{CONNECT_TIMEOUT, READ_TIMEOUT};
+pub(crate) use self::turns::Limiter;
 use super::host::http_types::{BlobResponse, Content, Headers, Response};
 use super::{HostResult, blobs, host};
 use crate::context::Attempt;
