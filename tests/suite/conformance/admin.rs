@@ -29,12 +29,12 @@ fn costing(mut run: Run, second: i64, owner: &str, fuel: u64) -> Run {
 async fn runs_are_found_and_counted_by_all_of_their_tags(store: &Backend) {
     let [red, blue] = ["red", "blue"].map(|value| Tag::label("colour", value));
     let runs = [
-        tagged(run(1), &[red.clone()]),
+        tagged(run(1), std::slice::from_ref(&red)),
         tagged(run(2).ended(RunStatus::Failed, 3), &[red.clone(), blue.clone()]),
-        tagged(run(3), &[blue.clone()]),
+        tagged(run(3), std::slice::from_ref(&blue)),
     ];
     store.commit(commit(runs)).await.unwrap();
-    store.commit(tagged(run(4), &[red.clone()]).commit().tenant("other")).await.unwrap();
+    store.commit(tagged(run(4), std::slice::from_ref(&red)).commit().tenant("other")).await.unwrap();
     let with = |tags: &[&Tag]| Filter { tags: tags.iter().copied().cloned().collect(), limit: 10, ..Filter::default() };
     for (filter, expected) in [
         (with(&[&red]), vec![id(2), id(1)]),
