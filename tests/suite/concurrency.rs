@@ -99,7 +99,7 @@ async fn a_skipped_start_answers_with_the_holder(lab: Lab) {
     let keyed = async |n: u32| {
         lab.tenant.start_with("flow", json!({ "key": "a", "n": n }), StartOptions::default().key("once")).await
     };
-    assert_eq!(keyed(1).await.unwrap().id(), ids[0]);
+    assert!(keyed(1).await.is_ok_and(|run| run.id() == ids[0] && !run.is_new()));
     finish(&lab, &ids[0]).await;
     assert_eq!(keyed(1).await.unwrap().id(), ids[0]);
     assert!(matches!(keyed(2).await, Err(Error::Conflict(_))));
@@ -238,6 +238,37 @@ async fn a_start_that_is_put_off_meets_its_key_when_it_begins(lab: Lab) {
     let mut filter = RunFilter::default();
     filter.status = vec![RunStatus::Queued];
     has!(lab.tenant.runs(&filter).await.unwrap().runs, [{ "id": late, "wakesAt": "~9999", "concurrencyKey": "c" }]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn starts_that_overlap_without_a_gap_do_not_keep_a_debounced_run_from_beginning() {
+    let lab = Lab::local().await;
+    lab.deploy("flow", &held("debounce: { for: 200ms, atMost: 200ms }")).await;
+    let first = start(&lab, "").await;
+    let over = lab.tenant.run(&first).await.unwrap().started_at + Duration::from_millis(200);
+    let joins_when_late = async |_| {
+        let mut late = 0;
+        loop {
+            let is_late = Timestamp::now() > over;
+            if start(&lab, "").await != first {
+                return late;
+            }
+            late += u32::from(is_late);
+        }
+    };
+    assert!(join_all((0..8).map(joins_when_late)).await.iter().sum::<u32>() <= 1);
+    is(&lab, &first, "waiting").await;
+}
+
+#[tokio::test]
+async fn a_start_that_adds_no_run_is_taken_at_the_limit_of_unfinished_ones() {
+    for settings in ["debounce: { key: '{input.key}', for: 1h }", "concurrency: { key: '{input.key}', whenFull: skip }"]
+    {
+        let lab = Lab::new("limits = { unfinished = 1 }").await;
+        lab.deploy("flow", &held(settings)).await;
+        assert_eq!(start(&lab, "a").await, start(&lab, "a").await);
+        assert!(matches!(lab.tenant.start("flow", &json!({ "key": "b" })).await, Err(Error::OverQuota { .. })));
+    }
 }
 
 #[tokio::test]

@@ -132,14 +132,14 @@ async fn an_emitted_event_triggers_a_flow_and_chains_end(lab: Lab) {
     let flow = "
         format: 2
         input: { n: u32 }
-        triggers: [{ event: again, if: event.key != 'ignored', input: { n: '{event.payload.n}' } }]
-        steps: [{ id: tell, emit: { event: again, payload: { n: '{input.n + 1}' } } }]";
+        triggers: [{ event: said.again, if: event.key != 'ignored', input: { n: '{event.payload.n}' } }]
+        steps: [{ id: tell, emit: { event: said.again, payload: { n: '{input.n + 1}' } } }]";
     lab.deploy("echo", flow).await;
-    lab.tenant.publish("again", "ignored", &json!({ "n": 100 })).await.unwrap();
-    lab.tenant.publish("again", "", &json!({ "n": "one" })).await.unwrap();
-    has!(runs_of(&lab, "echo", 1).await, [{ "status": "failed", "input": { "n": "one" }, "error": { "code": "invalid-event" } }]);
+    lab.tenant.publish("said.again", "ignored", &json!({ "n": 100 })).await.unwrap();
+    lab.tenant.publish("said.again", "", &json!({ "n": "one" })).await.unwrap();
+    has!(runs_of(&lab, "echo", 1).await, [{ "status": "failed", "input": { "n": "one" }, "error": { "code": "invalid-event", "detail": "~\"name\":\"said.again\"" } }]);
 
-    lab.tenant.publish("again", "", &json!({ "n": 1 })).await.unwrap();
+    lab.tenant.publish("said.again", "", &json!({ "n": 1 })).await.unwrap();
     let runs = runs_of(&lab, "echo", 17).await;
     has!(runs[1], { "status": "completed", "key": "~event:echo:", "steps": [{ "with": { "payload": { "n": 2 } } }] });
     has!(runs[16], { "status": "parked", "input": { "n": 16 }, "error": { "code": "event-chain" } });

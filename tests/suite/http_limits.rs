@@ -9,7 +9,8 @@ use stepbox_tests::{Lab, Mock, has};
 #[tokio::test(flavor = "multi_thread")]
 async fn a_request_that_waits_for_its_turn_uses_no_time_and_is_not_in_doubt() {
     let mock = Mock::start().await;
-    let lab = Lab::new(&format!("{}concurrency = 1\n", mock.policy())).await;
+    let policy = format!("{}concurrency = 1\n", mock.policy());
+    let lab = Lab::new(&policy).await;
     lab.deploy("holds", "format: 2\nsteps: [{ id: a, http: { url: '{vars.api}/held' } }]").await;
     lab.deploy(
         "waits",
@@ -18,6 +19,7 @@ async fn a_request_that_waits_for_its_turn_uses_no_time_and_is_not_in_doubt() {
     .await;
     lab.start("holds", json!({})).await;
     mock.has_seen("/held").await;
+    lab.set_policy(&policy).await;
     let (patient, cancelled) = (lab.start("waits", json!({})).await, lab.start("waits", json!({})).await);
 
     tokio::time::sleep(Duration::from_millis(1500)).await;
@@ -49,9 +51,13 @@ async fn a_rate_holds_retries_too() {
 #[tokio::test(flavor = "multi_thread")]
 async fn steps_that_wait_for_a_slow_origin_leave_the_tenants_slots_to_others() {
     let mock = Mock::start().await;
-    let lab = Lab::new(&format!("{}concurrency = 1\n[limits]\nconcurrency = 2\ntimeout = '5m'\n", mock.policy())).await;
+    let lab = Lab::new(&format!(
+        "{}concurrency = 50\nrate = '1/m'\n[limits]\nconcurrency = 4\ntimeout = '5m'\n",
+        mock.policy()
+    ))
+    .await;
     lab.deploy("holds", "format: 2\nsteps: [{ id: a, http: { url: '{vars.api}/held' } }]").await;
-    join_all((0..5).map(|_| lab.start("holds", json!({})))).await;
+    join_all((0..10).map(|_| lab.start("holds", json!({})))).await;
     mock.has_seen("/held").await;
     has!(lab.call("add.add-one", json!({ "n": 1 }), "").await, { "output": 2 });
     mock.release();

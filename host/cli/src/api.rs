@@ -161,7 +161,7 @@ fn not_ours(status: StatusCode) -> Refusal {
     Refusal::Message(format!("the server answered {status} with something that is not from Stepbox"))
 }
 
-async fn read_json<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
+pub(crate) async fn read_json<T: DeserializeOwned>(response: Response<Body>) -> Result<T> {
     let status = response.status();
     serde_json::from_slice(&read_bytes(response).await?).map_err(|_| not_ours(status))
 }

@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use stepbox::{FlowInfo, Run};
 
+use crate::api::read_json;
 use crate::api::{Api, ApiRequest};
 use crate::args::{Server, StartArgs};
 use crate::local::Purpose;
@@ -108,7 +109,7 @@ pub(crate) async fn schedules(flow: &str, server: &Server, output: Output) -> Re
     let info: FlowInfo = Api::remote(server)?.send(ApiRequest::new(Method::GET, &["flows", flow])).await?;
     output.result(&json!({ "schedules": info.schedules }), || {
         if info.schedules.is_empty() {
-            format!("Flow `{flow}` has no schedule.")
+            format!("Flow `{flow}` has no schedule of its own. `stepbox schedule list` shows the stored ones.")
         } else {
             show::schedules(&info.schedules)
         }
@@ -126,7 +127,11 @@ pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {
         .labels(&args.labels.pairs)
         .idempotency_key(args.key)
         .body(input.to_string());
-    let run: Run = api.send(request).await?;
+    let response = api.open(request).await?;
+    if response.headers().contains_key("stepbox-existing-run") {
+        note("No new run was started: this start was a repeat, or was debounced or skipped.");
+    }
+    let run: Run = read_json(response).await?;
     if args.wait.is_some() {
         return Ok(show::print_outcome(&run, output));
     }

@@ -65,6 +65,9 @@ fn status_line(label: &str, visit: &Visit) -> Option<String> {
         StepStatus::Succeeded => Some(format!("✓ {label}")),
         StepStatus::Skipped => Some(format!("- {label}: skipped")),
         StepStatus::Waiting => match visit.next_attempt_at {
+            Some(time) if visit.with.is_some() && visit.attempts.is_empty() => {
+                Some(format!("… {label}: waits for an event until {time:.3}"))
+            }
             Some(time) => Some(format!("… {label}: waits until {time:.3}")),
             None => {
                 Some(format!("… {label}: waits for {}", if visit.with.is_some() { "an event" } else { "a signal" }))
@@ -105,6 +108,7 @@ fn headline(run: &Run) -> String {
     let Some(error) = &run.error else { return format!("{status}.") };
     let step = error.step.as_deref().unwrap_or_default();
     match run.status {
+        _ if step.is_empty() => format!("{status}: {error}"),
         RunStatus::Failed | RunStatus::Parked => format!("{status} at step `{step}`: {error}"),
         _ => format!("{status}, after step `{step}` failed: {error}"),
     }
@@ -117,7 +121,12 @@ fn advice(run: &Run) -> Option<String> {
         Some(match (run.begins_at, &run.concurrency_key) {
             (Some(time), _) => format!("It begins at {time:.3}."),
             (None, Some(key)) => {
-                format!("It waits for a place under the concurrency key {}, unless its flow is paused.", quote(key))
+                format!(
+                    "It waits for a place under the concurrency key {}, or under `total`, unless its flow is paused. \
+ These have places: stepbox runs list --flow {} --status running,waiting,parked",
+                    quote(key),
+                    run.flow
+                )
             }
             (None, None) => format!("Its flow is paused: stepbox flows unpause {}", run.flow),
         })
@@ -238,8 +247,8 @@ pub(crate) fn runs(runs: &[RunSummary]) -> String {
 fn notes(run: &RunSummary) -> String {
     let mut notes = Vec::new();
     if let Some(error) = &run.error {
-        let step = error.step.as_deref().unwrap_or_default();
-        notes.push(format!("{step}: {}", cut(error.message.replace('\n', " "), 100)));
+        let step = error.step.as_ref().map(|step| format!("{step}: ")).unwrap_or_default();
+        notes.push(format!("{step}{}", cut(error.message.replace('\n', " "), 100)));
     }
     notes.extend(run.dismissed_at.map(|_| "dismissed".into()));
     notes.extend((!run.awaiting.is_empty()).then(|| format!("waits for {}", list(&run.awaiting))));

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::RunStatus;
 use crate::json::Json;
-use crate::text::{named_enum, quote};
+use crate::text::{NAME_RULE, is_name, named_enum, quote};
 use crate::value;
 
 /// For concurrency keys, debounce keys and the keys of events.
@@ -14,6 +14,14 @@ const MAX_EVENT_PAYLOAD: u64 = 256 << 10;
 
 /// How many events may follow from one another, each through a run that the one before it started.
 pub const MAX_CHAIN: u32 = 16;
+
+/// As any name, but it may have dots, as senders of webhooks write them.
+pub fn event_name(text: &str) -> Result<String, String> {
+    if !is_name(&text.replace('.', "-")) || text.starts_with('.') {
+        return Err(format!("{} cannot name an event: {NAME_RULE}, and dots after its first", quote(text)));
+    }
+    Ok(text.into())
+}
 
 /// A value as a key. The number 42 and the text "42" are one key.
 pub fn key_from(value: &Json) -> Result<String, String> {

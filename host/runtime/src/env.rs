@@ -140,7 +140,8 @@ impl TenantEnv {
     pub(crate) async fn set_policy(&self, policy: Arc<Policy>) {
         let keeps = |policy: &Policy| (policy.limits.keep, policy.limits.keep_failed, policy.limits.keep_events);
         let changes_retention = keeps(&policy) != keeps(&self.policy());
-        let access = Access::new(self.name.to_string(), policy, self.host.secrets.clone());
+        let mut access = Access::new(self.name.to_string(), policy, self.host.secrets.clone());
+        access.keep_counting_requests(&self.access());
         access.learn_secrets(Some(&self.access())).await;
         self.account.memory.set_limit(access.policy().limits.working_memory);
         *self.access.write() = access.into();

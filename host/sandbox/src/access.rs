@@ -17,7 +17,7 @@ pub struct Access {
     policy: Arc<Policy>,
     /// One for each `[[http]]` entry, since each has its own rule on addresses.
     pub(crate) http_clients: Vec<OnceCell<http::Client>>,
-    pub(crate) http_limiters: Vec<http::Limiter>,
+    pub(crate) http_limiters: Vec<Arc<http::Limiter>>,
     pub(crate) partial_deliveries: mail::PartialDeliveries,
     pub(crate) secrets: Arc<Secrets>,
 }
@@ -26,12 +26,17 @@ impl Access {
     pub fn new(tenant: String, policy: Arc<Policy>, store: Option<SecretStore>) -> Self {
         Self {
             http_clients: policy.http.iter().map(|_| OnceCell::new()).collect(),
-            http_limiters: policy.http.iter().filter_map(http::Limiter::of).collect(),
+            http_limiters: http::Limiter::all_of(&policy, &[]),
             partial_deliveries: mail::PartialDeliveries::default(),
             secrets: Arc::new(Secrets::new(tenant.clone(), policy.clone(), store)),
             tenant,
             policy,
         }
+    }
+
+    /// Goes on counting the requests that were made under the `earlier` policy.
+    pub fn keep_counting_requests(&mut self, earlier: &Access) {
+        self.http_limiters = http::Limiter::all_of(&self.policy, &earlier.http_limiters);
     }
 
     pub fn policy(&self) -> &Arc<Policy> {
@@ -51,7 +56,8 @@ impl Access {
         }
     }
 
-    /// Waits until an `http` step to `url` would not have long to wait for its turn. The step keeps what this returns.
+    /// Waits until an `http` step to `url` would not have long to wait for its turn. The step keeps what this returns
+    /// until then.
     pub async fn wait_near_origin(&self, url: &str) -> Vec<OwnedSemaphorePermit> {
         let mut seats = Vec::new();
         if !self.http_limiters.is_empty()

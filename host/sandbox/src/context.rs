@@ -45,6 +45,8 @@ pub trait AttemptHost: Send + Sync {
     async fn before_handling(&self, _bytes: u64) {}
     /// Says that the host holds this many bytes for the attempt, in place of any that it has said before.
     fn hold_memory(&self, _bytes: u64) {}
+    /// Says that a request has had its turn at an origin that has limits.
+    fn has_had_turn(&self) {}
     /// `None` for a host that keeps no blobs.
     fn blobs(&self) -> Option<&dyn BlobHost> {
         None

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::body::Body;
+use axum::http::HeaderValue;
 use axum::http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -154,12 +155,19 @@ pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration,
 
 /// 200 if the new run ends or parks within `wait`, and 202 if it is still going.
 pub(crate) async fn start_response(handle: RunHandle, wait: Duration) -> ApiResult {
+    let is_new = handle.is_new();
     let run = handle.answer_within(wait).await?;
     let is_at_rest = run.value.status.has_ended() || run.value.status == RunStatus::Parked;
-    respond(if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED }, run, Links::Shown).await
+    let mut response =
+        respond(if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED }, run, Links::Shown).await?;
+    if !is_new {
+        response.headers_mut().insert("stepbox-existing-run", HeaderValue::from_static("true"));
+    }
+    Ok(response)
 }
 
-/// Start a run of the flow's newest version. The body is its input.
+/// Start a run of the flow's newest version. The body is its input. If the request was a repeat, or was debounced or
+/// skipped, the answer is another run, and has the header `Stepbox-Existing-Run: true`.
 #[utoipa::path(post, path = "/v1/flows/{name}/runs", request_body = Option<serde_json::Value>,
     params(("name" = String, Path), StartQuery, LabelParams, ("Idempotency-Key" = Option<String>, Header, description = "Gives the same run again, or 409 with another flow or input.")),
     responses((status = 200, description = "It has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]

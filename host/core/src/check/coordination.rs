@@ -4,7 +4,7 @@ use super::Checker;
 use super::declare::Declared;
 use super::expr::{Place, Site, Typed};
 use super::placeholder::known_under;
-use crate::coordination::{PlaceLimits, PlaceRule, WhenFull, key_from};
+use crate::coordination::{PlaceLimits, PlaceRule, WhenFull, event_name, key_from};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::document::{Fields, Node};
 use crate::effect::{Effect, EffectKind};
@@ -104,7 +104,7 @@ impl Checker<'_> {
             self.refuse_blob_in_event(&ty, node.span);
             expr
         });
-        Some(Emit { name: self.problems.needed(fields, "event", Problems::name)?.into(), key, payload })
+        Some(Emit { name: self.problems.needed(fields, "event", read_event_name)?, key, payload })
     }
 
     fn refuse_blob_in_event(&mut self, ty: &Type, span: Span) {
@@ -138,7 +138,7 @@ impl Checker<'_> {
             since,
             timeout: fields.get("timeout").map(|node| self.parsable_text(node, site, units::duration)),
             on_timeout: fields.get("onTimeout").and_then(|node| self.target(node, site.step())),
-            name: self.problems.needed(fields, "event", Problems::name)?.into(),
+            name: self.problems.needed(fields, "event", read_event_name)?,
         })
     }
 
@@ -158,10 +158,10 @@ impl Checker<'_> {
                 self.bare("event.payload", fields.get("event")?, &Type::Json, &site)
             }
         };
-        Some(EventTrigger {
-            name: self.problems.needed(fields, "event", Problems::name)?.into(),
-            condition,
-            input: input?,
-        })
+        Some(EventTrigger { name: self.problems.needed(fields, "event", read_event_name)?, condition, input: input? })
     }
+}
+
+fn read_event_name(problems: &mut Problems, node: &Node) -> Option<String> {
+    problems.parsed(node, "write it as in `payment` or `invoice.paid`; what varies goes in `key`", event_name)
 }

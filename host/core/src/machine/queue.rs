@@ -173,6 +173,11 @@ impl Machine {
             return Err(conflict("the run is no longer debounced"));
         };
         self.head.begins_at = Some(after(now, debounce.quiet).min(begins_by));
+        // It begins once it is let go and taken up again, which starts that kept joining it would prevent.
+        if begins_by <= now {
+            self.head.begins_by = None;
+            self.outbox.place = Some(PlaceChange::Leave { key: None });
+        }
         self.head.place = start.concurrency_key.map(outside);
         self.outbox.aliases.extend(start.alias);
         self.outbox.tags.extend(start.labels.iter().map(|(name, value)| Tag::label(name, value)));

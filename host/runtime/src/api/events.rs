@@ -3,14 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-use stepbox_core::coordination::{Event, check_event_payload, key_from};
+use stepbox_core::coordination::{Event, check_event_payload, event_name, key_from};
 use stepbox_core::json::Json;
 use stepbox_core::text::quote;
 use stepbox_store::{Commit, CommitError, StoredAlias};
 
 use super::list::{next_cursor, page_size};
 use super::tenant::Tenant;
-use crate::error::{Error, Result, check_name};
+use crate::error::{Error, Result};
 use crate::mask::masked_value;
 use crate::runs::operate::check_idempotency_key;
 use crate::runs::start::fingerprint;
@@ -52,7 +52,7 @@ impl Tenant {
     /// [`Tenant::with_idempotency_key`], it is published once however often it is sent.
     pub async fn publish(&self, name: &str, key: &str, payload: &(impl Serialize + ?Sized)) -> Result<()> {
         let (env, runs) = (&self.state.env, &self.state.runs);
-        check_name("an event", name)?;
+        event_name(name).map_err(Error::Invalid)?;
         let key = key_from(&key.into()).map_err(Error::Invalid)?;
         let payload = Json::from_serialize(payload)
             .map_err(|why| Error::Invalid(format!("the payload has no JSON form: {why}")))?;
@@ -121,7 +121,7 @@ impl Tenant {
         limit: Option<u32>,
     ) -> Result<EventPage> {
         let env = &self.state.env;
-        check_name("an event", name)?;
+        event_name(name).map_err(Error::Invalid)?;
         key.map(|key| key_from(&key.into())).transpose().map_err(Error::Invalid)?;
         let before = cursor
             .map_or(Ok(i64::MAX), str::parse)

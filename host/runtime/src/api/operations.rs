@@ -93,9 +93,10 @@ impl Tenant {
         self.admit_if_queued(&new_id).await;
 
         // A repeat of this request may have got there first.
-        let Some(key) = key else { return Ok(RunHandle::of_stored(self, &new_id)) };
+        let Some(key) = key else { return Ok(RunHandle::of_rerun(self, &new_id, true)) };
         let original = stored::restore(env, parse_id(id)?).await?;
-        Ok(RunHandle::of_stored(self, original.rerun_under(key).unwrap_or(&new_id)))
+        let started = original.rerun_under(key).unwrap_or(&new_id);
+        Ok(RunHandle::of_rerun(self, started, started == new_id))
     }
 
     /// For a run that an operation may have put in a queue for a place.

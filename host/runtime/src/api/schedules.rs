@@ -109,11 +109,14 @@ impl Tenant {
         let entry = Entry { flow, cron, timezone, input, paused: false, since: env.clock().now() };
         self.check_schedule(&entry).await?;
 
-        if self.stored_schedule(name).await?.is_none() {
+        let stored = self.stored_schedule(name).await?;
+        if stored.is_none() {
             let count = env.account.read(env.store().count_registered(&env.name, Registry::Schedules)).await;
             if count.map_err(Error::store)? >= MAX_SCHEDULES {
                 return Err(Error::Conflict(format!("a tenant stores at most {MAX_SCHEDULES} schedules")));
             }
+        }
+        if stored.is_none_or(|stored| entry.input.size() > stored.len() as u64) {
             self.state.quotas.refresh_if_old().await;
             self.state.quotas.check_storage(entry.input.size())?;
         }

@@ -89,19 +89,31 @@ impl StartOptions {
 pub struct RunHandle {
     id: String,
     tenant: Tenant,
+    is_new: bool,
     receipt: Option<StartReceipt>,
 }
 
 impl RunHandle {
     pub(super) fn of_stored(tenant: &Tenant, id: &str) -> Self {
-        Self { id: id.into(), tenant: tenant.clone(), receipt: None }
+        Self { id: id.into(), tenant: tenant.clone(), is_new: false, receipt: None }
     }
 
     pub(super) fn of(tenant: &Tenant, started: Started) -> Self {
         match started {
-            Started::New(id, receipt) => Self { id: id.to_string(), tenant: tenant.clone(), receipt: Some(receipt) },
+            Started::New(id, receipt) => {
+                Self { id: id.to_string(), tenant: tenant.clone(), is_new: true, receipt: Some(receipt) }
+            }
             Started::Existing(id) | Started::Joined(id) => Self::of_stored(tenant, &id.to_string()),
         }
+    }
+
+    pub(super) fn of_rerun(tenant: &Tenant, id: &str, is_new: bool) -> Self {
+        Self { is_new, ..Self::of_stored(tenant, id) }
+    }
+
+    /// Whether this call stored the run. If not, the request was a repeat, or was debounced or skipped.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// The run's id.

@@ -11,6 +11,7 @@ use stepbox_core::kv::{Bytes, Scan, Transaction};
 use stepbox_core::machine::AttemptSpec;
 use stepbox_core::protocol::{AttemptStart, OutsideWrite, intent_holds};
 use stepbox_sandbox::{AttemptHost, BlobHost};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::blobs::AttemptBlobs;
 use super::contract::{Aborted, RunLink};
@@ -58,6 +59,8 @@ pub(super) struct RunningAttempt {
     /// Made on first use.
     blobs: OnceLock<AttemptBlobs>,
     memory: Mutex<Option<Reservation>>,
+    /// See [`stepbox_sandbox::Access::wait_near_origin`].
+    pub seats: Mutex<Vec<OwnedSemaphorePermit>>,
 }
 
 /// An intent that the run has been told of. It is withdrawn on drop, unless its write has begun.
@@ -102,6 +105,10 @@ impl AttemptHost for RunningAttempt {
         let prefix = self.key_prefix.as_deref().unwrap_or_default();
         let scan = scan.within(prefix);
         Ok(without_prefix(self.read_store(|| env.store().keys(&env.name, &scan)).await?, prefix))
+    }
+
+    fn has_had_turn(&self) {
+        self.seats.lock().clear();
     }
 
     fn has_room(&self) -> bool {
@@ -156,6 +163,7 @@ impl RunningAttempt {
             has_unflushed_outputs: start.has_unflushed_outputs.into(),
             has_written: false.into(),
             blobs: OnceLock::new(),
+            seats: Mutex::default(),
             memory: Mutex::default(),
         }
     }

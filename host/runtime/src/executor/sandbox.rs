@@ -118,10 +118,10 @@ impl SandboxExecutor {
             Some((gate, export, rules)) => Some(gate.enter(env.id, export, rules, env.clock()).await?),
             None => None,
         };
-        let _seat = match spec.callee {
-            Callee::Http(_) => env.access().wait_near_origin(spec.args["url"].as_str().unwrap_or_default()).await,
-            _ => Vec::new(),
-        };
+        if let Callee::Http(_) = spec.callee {
+            let seats = env.access().wait_near_origin(spec.args["url"].as_str().unwrap_or_default()).await;
+            *attempt.seats.lock() = seats;
+        }
         let _share = self.owner_share(spec, &policy).await;
         let conflict_lock = self.claim_keys(start).await;
         let weight = target.as_ref().map_or(1, |target| target.linked.weight());

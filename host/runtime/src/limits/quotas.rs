@@ -134,10 +134,15 @@ impl Quotas {
 
     /// Counts the start of a run against the rate, if the other quotas have room for it.
     pub(crate) fn admit_start(&self) -> Result<()> {
-        let limits = &self.env.policy().limits;
-        if self.usage().unfinished.max(0) as u64 >= limits.unfinished {
+        if self.usage().unfinished.max(0) as u64 >= self.env.policy().limits.unfinished {
             return Err(Error::too_many_unfinished());
         }
+        self.admit_start_that_may_join()
+    }
+
+    /// For one that may add no run. If it does add one, its commit is held to `limits.unfinished`.
+    pub(crate) fn admit_start_that_may_join(&self) -> Result<()> {
+        let limits = &self.env.policy().limits;
         self.check_storage(0)?;
         if let Some(rate) = limits.rate
             && let Err(retry_after) = self.starts.lock().take(rate, self.env.clock().instant())

@@ -36,13 +36,16 @@ struct Dispatcher {
     runs: Arc<RunContext>,
     /// By flow, where the next round over its keys begins, so that they take turns at its `total`.
     next_keys: HashMap<String, String>,
+    /// The flows that had no ready run left after their last round. Only a hint can tell of a new one.
+    unhindered: HashSet<String>,
     /// Those that a task is seeing to.
     rivals: Arc<Mutex<HashSet<RunId>>>,
 }
 
 pub(crate) async fn serve_for_ever(runs: Arc<RunContext>) {
     let env = runs.env.clone();
-    let mut dispatcher = Dispatcher { runs, next_keys: HashMap::new(), rivals: Arc::default() };
+    let mut dispatcher =
+        Dispatcher { runs, next_keys: HashMap::new(), unhindered: HashSet::new(), rivals: Arc::default() };
     loop {
         if let Err(error) = dispatcher.serve_hinted().await {
             if !matches!(error, Error::Unavailable(_)) {
@@ -63,6 +66,10 @@ pub(crate) async fn admit_if_free(runs: &Arc<RunContext>, id: RunId, flow: &str)
     {
         // The run is on disk as queued, whatever comes of this.
         let _ = admit(runs, id, limits).await;
+        // It may have taken the place that the dispatcher had meant for a run of another key.
+        if limits.is_some_and(|limits| limits.total.is_some()) {
+            runs.env.backlog.queues.add((flow.into(), None));
+        }
     }
 }
 
@@ -114,6 +121,7 @@ impl Dispatcher {
     async fn serve(&mut self, flow: &str, keys: Keys) -> Result<()> {
         if self.next_key(flow, "").await?.is_none() {
             self.next_keys.remove(flow);
+            self.unhindered.remove(flow);
             return Ok(());
         }
         if self.runs.catalog.flows.is_paused(flow).await? {
@@ -122,21 +130,7 @@ impl Dispatcher {
         let limits = limits_of(&self.runs, flow).await?;
         let held_back = self.see_to_rivals(flow, limits).await?;
 
-        let env = &self.runs.env;
-        let (mut ready, is_all) = match (limits.and_then(|limits| limits.total), &keys) {
-            (None, Some(keys)) => (self.ready_under(flow, keys, limits).await?, true),
-            (total, _) => {
-                let room = match total {
-                    Some(total) => {
-                        total.saturating_sub(env.store().holding(&env.name, flow).await.map_err(Error::store)?) as usize
-                    }
-                    None => usize::MAX,
-                };
-                let ready = self.ready_in_turns(flow, limits, room.min(ROUND)).await?;
-                let is_all = ready.len() < ROUND;
-                (ready, is_all)
-            }
-        };
+        let (mut ready, is_all) = self.choose(flow, &keys, limits).await?;
         ready.retain(|run| !held_back.contains(run));
         let all_have_answered = self.admit_all(ready, limits).await?;
         let env = &self.runs.env;
@@ -155,16 +149,53 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// The runs to admit now, and whether that is all for which there is room.
+    async fn choose(&mut self, flow: &str, keys: &Keys, limits: Option<PlaceLimits>) -> Result<(Vec<RunId>, bool)> {
+        let env = self.runs.env.clone();
+        let total = limits.and_then(|limits| limits.total);
+        let mut room = usize::MAX;
+        if let Some(total) = total {
+            room = total
+                .saturating_sub(env.account.read(env.store().holding(&env.name, flow)).await.map_err(Error::store)?)
+                as usize;
+        }
+        // A place that one key frees may be another's, if that was kept waiting by `total`. Only a host that has no peers can tell.
+        let was_unhindered = self.unhindered.remove(flow);
+        if let Some(keys) = keys
+            && (total.is_none() || was_unhindered)
+        {
+            let ready = self.ready_under(flow, keys, limits).await?;
+            if ready.len() <= room {
+                self.unhindered.extend(was_unhindered.then(|| flow.into()));
+                return Ok((ready, true));
+            }
+        }
+
+        let ready = self.ready_in_turns(flow, limits, room.min(ROUND)).await?;
+        let is_all = ready.len() < ROUND;
+        if is_all && ready.len() < room && !env.store().is_shared() {
+            self.unhindered.insert(flow.into());
+        }
+        Ok((ready, is_all))
+    }
+
     async fn next_key(&self, flow: &str, from: &str) -> Result<Option<String>> {
         let env = &self.runs.env;
-        env.store().next_key_with_queue(Line { tenant: &env.name, flow, key: from }).await.map_err(Error::store)
+        env.account
+            .read(env.store().next_key_with_queue(Line { tenant: &env.name, flow, key: from }))
+            .await
+            .map_err(Error::store)
     }
 
     /// The queued runs that the limit of `key` has room for.
     async fn ready(&self, flow: &str, key: &str, limits: Option<PlaceLimits>) -> Result<VecDeque<RunId>> {
         let env = &self.runs.env;
         let limit = limits.map_or(u32::MAX, |limits| limits.per_key);
-        let front = env.store().front(Line { tenant: &env.name, flow, key }, limit).await.map_err(Error::store)?;
+        let front = env
+            .account
+            .read(env.store().front(Line { tenant: &env.name, flow, key }, limit))
+            .await
+            .map_err(Error::store)?;
         Ok(front.iter().filter(|entry| !entry.is_holding).map(|entry| entry.run).collect())
     }
 

@@ -108,7 +108,11 @@ async fn start_unless_queue_is_full(
     }
     prepare(runs, &flow, &input, &mut start).await?;
     runs.quotas.refresh_if_old().await;
-    runs.quotas.admit_start()?;
+    if start.debounce_key.is_some() || start.concurrency_key.is_some() {
+        runs.quotas.admit_start_that_may_join()?;
+    } else {
+        runs.quotas.admit_start()?;
+    }
 
     let result = if start.debounce_key.is_some() {
         Box::pin(debounce(runs, &flow, input, start)).await

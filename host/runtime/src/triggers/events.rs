@@ -122,7 +122,7 @@ async fn trigger(runs: &Arc<RunContext>, loaded: &Arc<LoadedFlow>, event: Arc<Ev
         let event = event.to_value();
         match trigger.input_for(&event, &flow, &policy) {
             Ok(input) => Some((input?.compacted(), None)),
-            Err(refusal) => Some((event["payload"].clone(), Some(refusal))),
+            Err(refusal) => Some((event["payload"].clone(), Some(refusal.with_detail(event.to_string())))),
         }
     };
     let Some((input, refusal)) = runs.env.account.cpu.run(decide).await? else { return Ok(()) };

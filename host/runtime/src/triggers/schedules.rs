@@ -114,9 +114,23 @@ impl Timetable {
     async fn tick_some(&mut self, runs: &Arc<RunContext>) {
         let now = runs.env.clock().now();
         let due = self.by_time.iter().take_while(|(time, _)| *time <= now).take(PAGE_SIZE as usize);
-        let ticks: Vec<_> = due.map(|(_, name)| tick_or_put_off(runs.clone(), name.clone())).collect();
-        for (name, next) in stream::iter(ticks).buffer_unordered(STARTED_AT_ONCE).collect::<Vec<_>>().await {
+        let ticks: Vec<_> = due.map(|(_, name)| named_tick(runs.clone(), name.clone())).collect();
+        if ticks.is_empty() {
+            return;
+        }
+        let ticked = stream::iter(ticks).buffer_unordered(STARTED_AT_ONCE).collect::<Vec<_>>();
+        let mut has_failed = false;
+        for (name, next) in runs.env.account.cpu.pace(Duration::ZERO, Box::pin(ticked)).await {
+            let next = next.unwrap_or_else(|error| {
+                tracing::debug!(tenant = &*runs.env.name, schedule = &*name, %error, "a tick cannot start its run yet");
+                has_failed = true;
+                Some(after(now, AFTER_ERROR))
+            });
             self.set(name, next);
+        }
+        // What has stopped one, such as a quota, would stop the others too.
+        if has_failed {
+            runs.env.clock().sleep(AFTER_ERROR).await;
         }
     }
 }
@@ -143,19 +157,17 @@ pub(crate) async fn tick_for_ever(runs: Arc<RunContext>) {
     }
 }
 
-/// Returns when the schedule is to be looked at again.
-async fn tick_or_put_off(runs: Arc<RunContext>, name: Arc<str>) -> (Arc<str>, Option<Timestamp>) {
-    let next = tick(&runs, &name).await.unwrap_or_else(|error| {
-        tracing::debug!(tenant = &*runs.env.name, schedule = &*name, %error, "a tick cannot start its run yet");
-        Some(after(runs.env.clock().now(), AFTER_ERROR))
-    });
+async fn named_tick(runs: Arc<RunContext>, name: Arc<str>) -> (Arc<str>, Result<Option<Timestamp>>) {
+    let next = tick(&runs, &name).await;
     (name, next)
 }
 
+/// Returns the time of the next one.
 /// It reads the schedule again, so that one which another host has just paused or deleted starts nothing.
 async fn tick(runs: &Arc<RunContext>, name: &str) -> Result<Option<Timestamp>> {
     let env = &runs.env;
-    let stored = env.store().registered(&env.name, Registry::Schedules, name).await.map_err(Error::store)?;
+    let stored =
+        env.account.read(env.store().registered(&env.name, Registry::Schedules, name)).await.map_err(Error::store)?;
     let Some(entry) = stored.as_deref().map(Entry::read).transpose()?.filter(|entry| !entry.paused) else {
         return Ok(None);
     };

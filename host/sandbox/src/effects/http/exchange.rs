@@ -187,7 +187,9 @@ impl<'a> Exchange<'a> {
             return Turn::new();
         }
         let _pause = self.attempt.deadline.pause();
-        take_turn(&limiters).await
+        let turn = take_turn(&limiters).await;
+        self.attempt.context.host.has_had_turn();
+        turn
     }
 
     /// They replace the guest's headers of the same names.
