@@ -551,7 +551,10 @@ impl<'a> Ledger<'a> {
         let is_covered = predicted.bounds.iter().all(|bound| bound.contains("fan-out"));
         let met_limit =
             summary.error.as_ref().is_some_and(|error| ["visits", "crash-loop", "storage"].contains(&&*error.code));
-        if std::mem::replace(&mut facts.has_rested, true) || !is_covered || met_limit {
+        // A pause or a start that is put off is not the flow's doing either.
+        let never_began =
+            facts.history.is_empty() && summary.status == RunStatus::Cancelled && flow.concurrency.is_none();
+        if std::mem::replace(&mut facts.has_rested, true) || !is_covered || met_limit || never_began {
             return;
         }
         let mut standing = BTreeSet::new();
