@@ -1,5 +1,7 @@
 """Sets up a shop and its customers' plug-ins over HTTP alone, and has each customer check out.
 
+Run it against a new server:
+
     export STEPBOX_HOST_TOKEN=$(openssl rand -hex 32)
     stepbox serve &
     python3 guest-examples/plugins/onboard.py http://127.0.0.1:7420
