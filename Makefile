@@ -26,7 +26,7 @@ test: host engines examples guests $(SERVERS)
 
 PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plugins host/cli/templates/python tests/guests/python tests/servers tests/bench \
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
-TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/bench/peers tests/browser host/server/console \
+TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/guests/replayed/typescript tests/bench/peers tests/browser host/server/console \
   host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts guest-examples/plugins/scripts tests/guests/scripts
 
 lint: host engines examples guests

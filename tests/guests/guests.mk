@@ -4,9 +4,10 @@
 
 OUT := target/guests
 # One crate, built once for each of these features, since a component's imports are its class.
-RUST_GUESTS := conformance probe reads keys stages outside add add-key add-count add-outside
+RUST_GUESTS := conformance probe replayed reads keys stages outside add add-key add-count add-outside
 
-guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm stock.wasm blobs.wasm)
+guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm stock.wasm blobs.wasm) \
+  $(addprefix $(OUT)/replayed-,python.wasm typescript.wasm c.wasm)
 
 $(OUT)/%.wasm: $(wildcard tests/guests/rust/*/*.* tests/guests/rust/Cargo.* tests/guests/conformance/*) wit/host.wit .tools/rust.installed
 	cd tests/guests/rust && ../../../.ci/guest-cargo cargo build --quiet --locked --release --target $(WASM) --features $*
@@ -30,3 +31,14 @@ $(OUT)/typescript.wasm: tests/guests/typescript/step.ts $(CONFORMANCE)/world.wit
 
 $(OUT)/c.wasm: tests/guests/c/step.c $(CONFORMANCE)/world.wit $(C_NEEDS)
 	$(call c,tests/guests/c,$(CONFORMANCE))
+
+REPLAYED := tests/guests/replayed
+
+$(OUT)/replayed-python.wasm: tests/guests/python/replayed/app.py $(REPLAYED)/world.wit $(PYTHON_NEEDS)
+	$(call python,tests/guests/python/replayed,$(REPLAYED))
+
+$(OUT)/replayed-typescript.wasm: $(REPLAYED)/typescript/step.ts $(REPLAYED)/world.wit $(TYPESCRIPT_NEEDS)
+	$(call typescript,$(REPLAYED)/typescript,$(REPLAYED),fetch-event)
+
+$(OUT)/replayed-c.wasm: $(REPLAYED)/c/step.c $(REPLAYED)/c/world.wit $(C_NEEDS)
+	$(call c,$(REPLAYED)/c,$(REPLAYED)/c)

@@ -9,6 +9,7 @@ use axum::http::{Method, Request, Response, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use stepbox::{Diagnostic, Host, Role, Tenant};
+use stepbox_core::history::{ExactRun, ExactVisit};
 use stepbox_server::Caller;
 use tower::ServiceExt;
 use url::Url;
@@ -111,6 +112,27 @@ impl Api {
             return T::deserialize(serde_json::Value::Null).map_err(|_| not_ours(response.status()));
         }
         read_json(response).await
+    }
+
+    /// Gives `run` the earlier entries of its history too.
+    pub(crate) async fn with_whole_history(&self, mut run: ExactRun) -> Result<ExactRun> {
+        #[derive(Deserialize)]
+        struct StepPage {
+            steps: Vec<ExactVisit>,
+        }
+
+        let earlier = run.step_count as usize - run.steps.len();
+        let mut steps = Vec::new();
+        while steps.len() < earlier {
+            let request = ApiRequest::new(Method::GET, &["runs", &run.id, "steps"]).query("cursor", Some(steps.len()));
+            let page: StepPage = self.send(request).await?;
+            if page.steps.is_empty() {
+                return Err(format!("the history of run {} is incomplete", run.id).into());
+            }
+            steps.extend(page.steps);
+        }
+        run.steps.splice(..0, steps.into_iter().take(earlier));
+        Ok(run)
     }
 
     /// As [`Self::send`], for an answer that is not JSON.

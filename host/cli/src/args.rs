@@ -7,6 +7,7 @@ use std::str::FromStr;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use stepbox::{Class, FailureClass, Role};
 
+use crate::backtest::BacktestArgs;
 use crate::given::GivenPlugins;
 use crate::manage::accounts::{AuditArgs, UsageArgs};
 use crate::manage::components::ComponentsCommand;
@@ -17,7 +18,9 @@ use crate::manage::keys::KeysCommand;
 use crate::manage::plugins::PluginsCommand;
 use crate::manage::schedules::ScheduleCommand;
 use crate::manage::tenants::TenantsArgs;
+use crate::replay::ReplayArgs;
 use crate::target::Target;
+use crate::testing::TestArgs;
 
 /// Runs workflow steps as sandboxed WebAssembly components.
 #[derive(Parser)]
@@ -51,6 +54,10 @@ pub(crate) enum Command {
     },
     /// Show every way that a run of a flow can end, without running anything
     Explore(ExploreArgs),
+    /// Run the tests of flows, in virtual time and apart from the world
+    Test(TestArgs),
+    /// Try a new version of a flow on stored runs, and say which it would change
+    Backtest(BacktestArgs),
     /// Explain a diagnostic's code, or list the codes
     Explain { code: Option<String> },
     /// Show the class, effects, functions and types of a component or a script
@@ -520,6 +527,8 @@ pub(crate) enum RunsCommand {
     },
     /// Show a run and its history
     Show { id: String },
+    /// Make a recorded attempt again on this machine, reaching nothing
+    Replay(ReplayArgs),
     /// Stop a run and unwind it; without an id, all that match
     Cancel {
         #[arg(conflicts_with_all = ["Filters", "dry_run"], required_unless_present = "Filters")]

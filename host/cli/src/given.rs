@@ -15,7 +15,7 @@ use crate::watch::Watched;
 pub(crate) struct GivenPlugins {
     /// Use this component or script as a plug-in: for one owner, or else for any
     #[arg(long = "plugin", value_name = "NAME[/OWNER]=FILE", value_parser = path_and_file)]
-    files: Vec<(String, PathBuf)>,
+    pub files: Vec<(String, PathBuf)>,
 }
 
 fn path_and_file(text: &str) -> std::result::Result<(String, PathBuf), String> {

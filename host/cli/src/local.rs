@@ -26,7 +26,7 @@ use crate::watch::Watched;
 use crate::{blobs, scripts, show};
 
 /// The folder of native code: the one that the environment names for all data folders, or else one in `data`.
-fn artifact_dir(data: &Path) -> PathBuf {
+pub(crate) fn artifact_dir(data: &Path) -> PathBuf {
     std::env::var_os("STEPBOX_CACHE").map_or_else(|| data.join("artifacts"), PathBuf::from)
 }
 
@@ -81,7 +81,7 @@ pub(crate) async fn upload_components(tenant: &Tenant, flow: &Project, purpose: 
 }
 
 /// Deploys `project` and its children, each with its components pinned.
-async fn deploy(tenant: &Tenant, project: &Rc<Project>) -> Result<()> {
+pub(crate) async fn deploy(tenant: &Tenant, project: &Rc<Project>) -> Result<()> {
     let mut deployed = HashMap::<PathBuf, FlowVersion>::new();
     for flow in project.flows() {
         let mut pins = upload_components(tenant, &flow, Purpose::Deploy).await?;
@@ -99,6 +99,10 @@ async fn deploy(tenant: &Tenant, project: &Rc<Project>) -> Result<()> {
 
 /// Adds the files that it reads to `seen`.
 pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> Result<Exit> {
+    seen.add(&args.flow);
+    for file in args.policy.as_deref().into_iter().chain(args.input.text.strip_prefix('@').map(Path::new)) {
+        seen.add(file);
+    }
     let tenant = TenantPolicy::read(args.policy.as_deref())?;
     let input = project::read_json(&args.input.text)?;
     let project = Project::read_and_watch(&args.flow, Some(&tenant.policy), seen)?;

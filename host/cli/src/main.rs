@@ -3,6 +3,7 @@
 mod api;
 mod args;
 mod author;
+mod backtest;
 mod blobs;
 mod bulk;
 mod compile;
@@ -17,6 +18,7 @@ mod output;
 mod progress;
 mod project;
 mod remote;
+mod replay;
 mod runs;
 mod scaffold;
 mod scripts;
@@ -25,6 +27,7 @@ mod serve;
 mod show;
 mod target;
 mod telemetry;
+mod testing;
 mod watch;
 
 use std::process::ExitCode;
@@ -74,8 +77,15 @@ fn run(command: Command, output: Output) -> Result<Exit> {
 
 async fn dispatch(command: Command, output: Output) -> Result<Exit> {
     match command {
-        Command::Run(args) if args.watch => watch::run(&args, output).await,
+        Command::Run(args) if args.watch => {
+            watch::repeat(output, async |seen| local::run(&args, seen, output).await).await
+        }
         Command::Run(args) => local::run(&args, &mut Watched::default(), output).await,
+        Command::Test(args) if args.watch => {
+            watch::repeat(output, async |seen| testing::run(&args, seen, output).await).await
+        }
+        Command::Test(args) => testing::run(&args, &mut Watched::default(), output).await,
+        Command::Backtest(args) => backtest::run(&args, output).await,
         Command::Call(args) => local::call(args, output).await,
         Command::Backup { data, blobs, file } => local::backup(data, blobs.location, file, output).await,
         Command::Check { flow, policy, interfaces, plugins } => {

@@ -119,6 +119,13 @@ impl Refusal {
         Self::Diagnostics(diagnostics.into_iter().map(without_file).collect())
     }
 
+    pub(crate) fn into_diagnostics(self) -> Vec<LocatedDiagnostic> {
+        match self {
+            Self::Diagnostics(found) => found,
+            Self::Message(message) => Self::from(diagnostic(Code::InvalidValue, message, "")).into_diagnostics(),
+        }
+    }
+
     /// Says that its diagnostics are about the file `path`.
     pub(crate) fn in_file(self, path: &Path, text: &str) -> Self {
         let Self::Diagnostics(located) = self else { return self };

@@ -44,7 +44,7 @@ fn unreadable(code: Code, path: &Path, why: impl Display, help: &str) -> Diagnos
     diagnostic(code, format!("`{}` cannot be read: {why}", path.display()), help)
 }
 
-fn read_text(path: &Path) -> ReadResult<String> {
+pub(crate) fn read_text(path: &Path) -> ReadResult<String> {
     let bytes =
         read_limited(path, MAX_BYTES as u64).map_err(|why| unreadable(Code::Syntax, path, why, "check the path"))?;
     if bytes.len() > MAX_BYTES {

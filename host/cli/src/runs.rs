@@ -14,6 +14,7 @@ use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, note};
 use crate::progress::Progress;
 use crate::project::{self, Project, TenantPolicy};
+use crate::replay;
 use crate::{bulk, local, show};
 
 /// The most runs that the API gives in one page.
@@ -83,12 +84,13 @@ async fn refuse_if_another_tenant_is_meant(reader: &Host, own_name: &str, args: 
 
 impl RunsCommand {
     fn only_reads(&self) -> bool {
-        matches!(self, Self::List { .. } | Self::Show { .. })
+        matches!(self, Self::List { .. } | Self::Show { .. } | Self::Replay(_))
     }
 
     fn id(&self) -> Option<&str> {
         match self {
             Self::List { .. } => None,
+            Self::Replay(args) => Some(&args.id),
             Self::Cancel { id, .. } | Self::Resume { id, .. } | Self::Delete { id, .. } => id.as_deref(),
             Self::Show { id }
             | Self::Dismiss { id }
@@ -111,15 +113,19 @@ pub(crate) fn with_filters<'a>(request: ApiRequest<'a>, filters: &Filters) -> Ap
         .query("unsettled", filters.unsettled.then_some(true))
 }
 
-/// `list` or `show`, over one tenant or several.
+/// `list`, `show` or `replay`, over one tenant or several.
 async fn read(tenants: &[Api], args: &RunsArgs, output: Output) -> Result<Exit> {
     match &args.command {
         RunsCommand::List { filters, limit, cursor } => {
             list(tenants, filters, *limit, cursor.as_deref(), output).await?
         }
         RunsCommand::Show { id } => {
-            let run = find_run(tenants, id, args.wait.as_deref()).await?;
+            let (_, run) = find_run(tenants, id, args.wait.as_deref()).await?;
             output.result(&run, || show::run(&run));
+        }
+        RunsCommand::Replay(replay) => {
+            let (api, run) = find_run(tenants, &replay.id, None).await?;
+            return replay::run(api, run.into(), replay, output).await;
         }
         _ => unreachable!("the other commands change runs"),
     }
@@ -127,11 +133,11 @@ async fn read(tenants: &[Api], args: &RunsArgs, output: Output) -> Result<Exit> 
 }
 
 /// Asks each tenant in turn. If none has the run, the last refusal is the result.
-async fn find_run(tenants: &[Api], id: &str, wait: Option<&str>) -> Result<Run> {
+async fn find_run<'a>(tenants: &'a [Api], id: &str, wait: Option<&str>) -> Result<(&'a Api, Run)> {
     let mut refusal = Refusal::message("there is no such run");
     for api in tenants {
         match api.send(ApiRequest::new(Method::GET, &["runs", id]).query("wait", wait)).await {
-            Ok(run) => return Ok(run),
+            Ok(run) => return Ok((api, run)),
             Err(why) => refusal = why,
         }
     }
@@ -256,6 +262,7 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
         }
         RunsCommand::List { .. }
         | RunsCommand::Show { .. }
+        | RunsCommand::Replay(_)
         | RunsCommand::Delete { .. }
         | RunsCommand::Cancel { id: None, .. }
         | RunsCommand::Resume { id: None, .. } => {

@@ -20,7 +20,8 @@ macro_rules! files {
 }
 
 /// `.in` keeps tools from taking a template for a file of this package, and is dropped.
-const COMMON: &[(&str, &str)] = files!("common": "wit/world.wit", "flow.yaml", "README.md", ".gitignore.in");
+const COMMON: &[(&str, &str)] =
+    files!("common": "wit/world.wit", "flow.yaml", "flow.test.yaml", "README.md", ".gitignore.in");
 
 /// What a built Python component needs just as the engine of scripts does.
 const FROM_PYTHON_ENGINE: &[(&str, &str)] = &[
@@ -51,10 +52,14 @@ fn component_project(language: Language) -> Vec<(String, &'static str)> {
 /// With the types of the `stepbox` modules, where editors look for them.
 fn script_project(language: Language) -> Result<Vec<(String, &'static str)>> {
     let (templates, types, types_folder): (&[(&str, &str)], _, _) = match language {
-        Language::Typescript => {
-            (files!("typescript-script": "flow.yaml", "step.ts", "tsconfig.json"), "javascript/types", "types")
+        Language::Typescript => (
+            files!("typescript-script": "flow.yaml", "flow.test.yaml", "step.ts", "tsconfig.json"),
+            "javascript/types",
+            "types",
+        ),
+        Language::Python => {
+            (files!("python-script": "flow.yaml", "flow.test.yaml", "step.py"), "python/stepbox", "typings/stepbox")
         }
-        Language::Python => (files!("python-script": "flow.yaml", "step.py"), "python/stepbox", "typings/stepbox"),
         Language::Rust | Language::C => return Err("a script is in `typescript` or `python`".to_owned().into()),
     };
     let mut files: Vec<_> = templates.iter().map(|(path, text)| (path.to_string(), *text)).collect();
@@ -113,8 +118,10 @@ pub(crate) fn new_plugin(folder: &Path, language: Language, like: &Path, output:
         }
         Language::C => return Err("`--like` begins a plug-in in `typescript`, `python` or `rust`".to_owned().into()),
     };
-    let is_kept =
-        |path: &str| !["flow.yaml", "README.md"].contains(&path) && !own.iter().any(|(replaced, _)| *replaced == path);
+    let is_kept = |path: &str| {
+        !["flow.yaml", "flow.test.yaml", "README.md"].contains(&path)
+            && !own.iter().any(|(replaced, _)| *replaced == path)
+    };
     let mut files: Vec<_> =
         usual.into_iter().filter(|(path, _)| is_kept(path)).map(|(path, text)| (path, text.to_owned())).collect();
     files.extend(own.into_iter().map(|(path, text)| (path.to_owned(), text)));
@@ -134,7 +141,7 @@ pub(crate) fn new(folder: &Path, language: Language, is_script: bool, output: Ou
     output.result(&json!({ "folder": folder, "build": build }), || {
         let run = if is_script { "stepbox run --watch" } else { "make\n    stepbox run" };
         format!(
-            "Created `{0}`. Next:\n\n    cd {0}\n    {run} flow.yaml --input '{{\"name\": \"Ada\"}}'",
+            "Created `{0}`. Next:\n\n    cd {0}\n    {run} flow.yaml --input '{{\"name\": \"Ada\"}}'\n    stepbox test",
             folder.display()
         )
     });

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use stepbox::OutsideCall;
 use stepbox::PluginChoice;
 use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, Schedule, StepStatus, Visit};
 use stepbox_core::history::{input_of, record_of, result_of};
@@ -19,11 +20,17 @@ pub(crate) enum EntryKind {
 
 pub(crate) fn attempt_line(label: &str, what: &str, attempt: &Attempt) -> String {
     let cost = format!("{:.2} ms, {} fuel", attempt.ms, attempt.fuel);
-    let log: String = attempt.log.lines().map(|line| format!("\n    │ {line}")).collect();
+    let calls = attempt.calls.iter().map(|call| format!("\n    → {}", call_line(call)));
+    let log: String = calls.chain(attempt.log.lines().map(|line| format!("\n    │ {line}"))).collect();
     match &attempt.error {
         None => format!("✓ {label}: {what} succeeded ({cost}){log}"),
         Some(error) => format!("✗ {label}: {what} failed ({cost}): {}{log}", error.to_string().replace('\n', " ")),
     }
+}
+
+fn call_line(call: &OutsideCall) -> String {
+    let answer = call.error.clone().or(call.status.map(|status| status.to_string()));
+    format!("{} {}: {} ({:.2} ms)", call.effect, call.target, answer.as_deref().unwrap_or("ok"), call.ms)
 }
 
 /// What has happened in one entry of a history, a line for each thing.
@@ -210,6 +217,25 @@ pub(crate) fn run(run: &Run) -> String {
     if omitted > 0 {
         lines.push(format!("({omitted} earlier entries are not shown)"));
     }
+    lines.extend(history(run));
+    for action in &run.actions {
+        let by = action.by.as_ref().map(|name| format!(", by {name}")).unwrap_or_default();
+        lines.push(format!("{:.0}: {}{by}", action.at, action.action));
+    }
+    let entries = run.steps.iter().flat_map(|entry| [entry].into_iter().chain(entry.compensation.as_deref()));
+    let mut attempts = entries.flat_map(|entry| entry.attempts.iter().chain(&entry.fallback));
+    if attempts.any(|attempt| attempt.error.is_some() && attempt.recording.is_some()) {
+        lines.push(format!("To make a failed attempt again on this machine: stepbox runs replay {}", run.id));
+    }
+    lines.push(format!("\nRecord: {}", pretty(&record_of(run))));
+    if run.output.is_some() {
+        lines.push(format!("Output: {}", pretty(&result_of(run))));
+    }
+    lines.join("\n")
+}
+
+pub(crate) fn history(run: &Run) -> Vec<String> {
+    let mut lines = Vec::new();
     for entry in &run.steps {
         lines.extend(visit(entry, EntryKind::Step));
     }
@@ -219,15 +245,7 @@ pub(crate) fn run(run: &Run) -> String {
             lines.extend(visit(compensation, EntryKind::Compensation));
         }
     }
-    for action in &run.actions {
-        let by = action.by.as_ref().map(|name| format!(", by {name}")).unwrap_or_default();
-        lines.push(format!("{:.0}: {}{by}", action.at, action.action));
-    }
-    lines.push(format!("\nRecord: {}", pretty(&record_of(run))));
-    if run.output.is_some() {
-        lines.push(format!("Output: {}", pretty(&result_of(run))));
-    }
-    lines.join("\n")
+    lines
 }
 
 /// A table with one row for each run.

@@ -16,7 +16,7 @@ pub(crate) struct Target {
     /// Use this data folder and no server [default: .stepbox, unless a server is named]
     #[arg(long, value_name = "DIR", global = true)]
     data: Option<PathBuf>,
-    /// With a data folder: the tenant's policy, whose stem names it [default: the tenant `local`]
+    /// The tenant's policy, whose stem names it in a data folder [default: the tenant `local`]
     #[arg(long, value_name = "FILE", global = true)]
     policy: Option<PathBuf>,
     #[command(flatten)]
@@ -31,6 +31,9 @@ pub(crate) enum Need {
 }
 
 impl Target {
+    pub(crate) fn policy(&self) -> Option<&Path> {
+        self.policy.as_deref()
+    }
     pub(crate) async fn with_api(&self, need: Need, work: impl AsyncFnOnce(&Api) -> Result<()>) -> Result<Exit> {
         if self.server.is_named() && self.data.is_none() {
             return work(&Api::remote(&self.server)?).await.map(|()| Exit::Success);

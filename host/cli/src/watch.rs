@@ -1,28 +1,23 @@
-//! `run --watch`: runs a flow again whenever one of its files is saved.
+//! `--watch`: does a command again whenever one of its files is saved.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::args::RunArgs;
-use crate::local;
 use crate::output::{Exit, Output, Result, note};
 use crate::serve::stop_signal;
 
 /// Looking at names, and not at open files, also sees editors that save by renaming.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-pub(crate) async fn run(args: &RunArgs, output: Output) -> Result<Exit> {
+/// `command` adds the files that it reads to those that it is given.
+pub(crate) async fn repeat(output: Output, command: impl AsyncFn(&mut Watched) -> Result<Exit>) -> Result<Exit> {
     // One listener for all rounds, so that a signal during a run also ends the watching.
     let mut stop = tokio::spawn(stop_signal());
     loop {
         let mut files = Watched::default();
-        files.add(&args.flow);
-        for file in args.policy.as_deref().into_iter().chain(args.input.text.strip_prefix('@').map(Path::new)) {
-            files.add(file);
-        }
-        if let Err(refusal) = local::run(args, &mut files, output).await {
+        if let Err(refusal) = command(&mut files).await {
             output.refuse(&refusal);
         }
         note("Watching for changes. Ctrl-C ends this.");

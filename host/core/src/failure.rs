@@ -22,6 +22,20 @@ named_enum! {
 /// The codes that the host gives to failed attempts, and that `classify` may therefore always name.
 pub const HOST_CODES: &[&str] = &["timeout", "fuel", "breaker-open", "trap", "memory", "output-too-large"];
 
+/// For one of [`HOST_CODES`].
+pub(crate) fn class_of_host_code(code: &str) -> FailureClass {
+    if matches!(code, "trap" | "memory" | "output-too-large") { FailureClass::Defect } else { FailureClass::Temporary }
+}
+
+/// For a status of 400 or more, as the guests' helpers have it too. A server answers 409 while an earlier request with its key
+/// is under way.
+pub fn class_of_status(status: u16) -> FailureClass {
+    match status {
+        408 | 409 | 425 | 429 | 500.. => FailureClass::Temporary,
+        _ => FailureClass::Permanent,
+    }
+}
+
 /// The code of a step whose outside write has an unknown outcome. A guest can return this code too, so it is only
 /// for people to read: [`Failure::in_doubt`] decides.
 pub const IN_DOUBT: &str = "in-doubt";

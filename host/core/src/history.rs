@@ -256,6 +256,42 @@ pub struct Attempt {
     /// How often it was run again because keys that it had read were changed by others. The figures are of the last time.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub conflicts: u32,
+    /// Its requests, mails, uses of files and calls to the embedder, in the order in which they ended. Past 20, the first 10
+    /// and the newest 10.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<OutsideCall>,
+    /// The number of its recording within the run, if one is kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording: Option<u64>,
+}
+
+/// One call by which an attempt has read or written outside the host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct OutsideCall {
+    /// The effect that it went through.
+    pub effect: String,
+    /// The method and the URL without its query, the recipients, the path or the function.
+    pub target: String,
+    /// The status of a request's answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// The code that it failed with. That is `no-answer` if the attempt ended first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// How long it took, in milliseconds.
+    pub ms: f64,
+}
+
+/// A call that has no answer yet.
+pub fn outside_call(effect: String, target: String) -> OutsideCall {
+    OutsideCall { effect, target, status: None, error: None, ms: 0.0 }
+}
+
+/// To the microsecond.
+pub fn milliseconds(duration: std::time::Duration) -> f64 {
+    duration.as_micros() as f64 / 1000.0
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -304,5 +340,14 @@ pub struct Action {
 
 /// An attempt that has no error yet.
 pub fn attempt(started_at: Timestamp, took: std::time::Duration, fuel: u64, log: String) -> Attempt {
-    Attempt { started_at, ms: took.as_micros() as f64 / 1000.0, fuel, log, error: None, conflicts: 0 }
+    Attempt {
+        started_at,
+        ms: milliseconds(took),
+        fuel,
+        log,
+        error: None,
+        conflicts: 0,
+        calls: Vec::new(),
+        recording: None,
+    }
 }

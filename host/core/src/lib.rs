@@ -3,6 +3,7 @@
 //! Nothing here does I/O, reads a clock or draws a random number. This package is internal: its API
 //! may change in any release. Programs use the `stepbox` package.
 
+pub mod backtest;
 pub mod blob;
 pub mod body;
 pub mod check;
@@ -23,8 +24,10 @@ pub mod metering;
 pub mod policy;
 pub mod protocol;
 pub mod rate;
+pub mod recording;
 pub mod signature;
 pub mod stored;
+pub mod testing;
 pub mod text;
 pub mod trace;
 pub mod types;

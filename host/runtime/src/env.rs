@@ -6,8 +6,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use stepbox_core::policy::Policy;
-use stepbox_sandbox::Access;
-use stepbox_sandbox::SecretStore;
+use stepbox_sandbox::{Access, SecretStore, StandIn};
+use stepbox_store::MemoryStore;
 use stepbox_store::{Objects, RunId, Store};
 use tokio::sync::Notify;
 use tokio::sync::watch;
@@ -31,6 +31,8 @@ pub(crate) struct HostEnv {
     pub objects: Objects,
     pub vault: Arc<Vault>,
     secrets: Option<SecretStore>,
+    /// Takes the place of all that is outside, in a test or a backtest.
+    stand_in: Option<Arc<dyn StandIn>>,
     pub clock: Arc<dyn Clock>,
     pub resources: Resources,
     pub stop: CancellationToken,
@@ -40,7 +42,11 @@ pub(crate) struct HostEnv {
 impl HostEnv {
     pub(crate) async fn new(settings: Settings, store: Arc<dyn Store>, clock: Arc<dyn Clock>) -> Result<Arc<Self>> {
         let newest_id = store.newest_id().await.map_err(Error::store)?;
-        let objects = Objects::open(settings.blobs.as_deref(), &settings.data_dir).map_err(Error::store)?;
+        let objects = if settings.is_in_memory {
+            Objects::in_memory()
+        } else {
+            Objects::open(settings.blobs.as_deref(), &settings.data_dir).map_err(Error::store)?
+        };
         store.unpack_blobs(&objects).await.map_err(Error::store)?;
         let vault = Arc::new(Vault::new(&settings.secret_keys)?);
         let secrets = vault.behind(settings.secrets.clone(), store.clone());
@@ -51,11 +57,38 @@ impl HostEnv {
             objects,
             vault,
             secrets,
+            stand_in: None,
             clock,
             resources,
             stop: CancellationToken::new(),
             newest_id: newest_id.into(),
         }))
+    }
+
+    /// A host with this one's threads and memory, an empty store, and no way out but `stand_in`.
+    pub(crate) fn isolated(
+        &self,
+        clock: Arc<dyn Clock>,
+        stand_in: Arc<dyn StandIn>,
+        secrets: SecretStore,
+    ) -> Arc<Self> {
+        let Settings { public_url, classifier, .. } = &self.settings;
+        Arc::new(Self {
+            settings: Settings {
+                public_url: public_url.clone(),
+                classifier: classifier.clone(),
+                ..Settings::default()
+            },
+            store: Arc::new(MemoryStore::new()),
+            objects: Objects::in_memory(),
+            vault: self.vault.clone(),
+            secrets: Some(secrets),
+            stand_in: Some(stand_in),
+            newest_id: RunId::at(clock.now()).into(),
+            clock,
+            resources: self.resources.clone(),
+            stop: self.stop.child_token(),
+        })
     }
 
     /// Deletes their objects and then their rows. Says whether there were any.
@@ -97,9 +130,16 @@ pub(crate) struct TenantEnv {
 
 impl TenantEnv {
     pub(crate) async fn new(host: Arc<HostEnv>, name: &str, policy: Arc<Policy>) -> Arc<Self> {
-        let id = TenantId::unique();
+        Self::with_id(host, name, policy, TenantId::unique()).await
+    }
+
+    /// Those with one `id` share their turns at threads and slots.
+    pub(crate) async fn with_id(host: Arc<HostEnv>, name: &str, policy: Arc<Policy>, id: TenantId) -> Arc<Self> {
         let account = Account::new(&host.resources, id, policy.limits.working_memory);
-        let access = Access::new(name.into(), policy, host.secrets.clone());
+        let mut access = Access::new(name.into(), policy, host.secrets.clone());
+        if let Some(stand_in) = &host.stand_in {
+            access.use_stand_in(stand_in.clone());
+        }
         access.learn_secrets(None).await;
         Arc::new(Self {
             name: name.into(),

@@ -11,6 +11,7 @@ use stepbox_core::policy::Policy;
 use stepbox_core::text::quote;
 use stepbox_sandbox::Interfaces;
 use stepbox_store::Registry;
+use stepbox_store::MemoryStore;
 use stepbox_store::{Database, Notice, Store};
 use tokio::sync::Semaphore;
 use tokio::sync::{Notify, OwnedMutexGuard, RwLockReadGuard, mpsc};
@@ -159,6 +160,9 @@ impl HostState {
 }
 
 async fn open_store(settings: &Settings) -> Result<Arc<dyn Store>> {
+    if settings.is_in_memory {
+        return Ok(Arc::new(MemoryStore::new()));
+    }
     let folder = settings.data_dir.clone();
     let opened = match (&settings.database, settings.mode) {
         (Some(_), Mode::ReadOnly) => {

@@ -54,10 +54,12 @@ mod events;
 mod executor;
 mod host;
 mod kv;
+mod lab;
 mod limits;
 mod mask;
 mod metrics;
 mod registry;
+mod replay;
 mod retention;
 mod retry;
 mod runs;
@@ -75,7 +77,7 @@ pub use stepbox_core::diagnostic::{Diagnostic, Severity};
 pub use stepbox_core::effect::Class;
 pub use stepbox_core::failure::{Failure, FailureClass};
 pub use stepbox_core::history::{
-    Action, Attempt, PluginChoice, Run, RunStatus, RunSummary, StepStatus, Unsettled, Visit,
+    Action, Attempt, OutsideCall, PluginChoice, Run, RunStatus, RunSummary, StepStatus, Unsettled, Visit,
 };
 pub use stepbox_core::machine::{LinkState, StepRef, Verdict};
 pub use stepbox_core::policy::Role;
@@ -83,6 +85,7 @@ pub use stepbox_sandbox::CallContext;
 
 pub use self::api::attention::{Attention, Blocker, Cause};
 pub use self::api::audit::AuditPage;
+pub use self::api::backtest::{Backtest, BacktestGroup, BacktestRun};
 pub use self::api::blobs::BlobContents;
 pub use self::api::builder::HostBuilder;
 pub use self::api::cancel::Cancelled;
@@ -98,6 +101,7 @@ pub use self::api::links::SignalLink;
 pub use self::api::list::{RunFilter, RunPage};
 pub use self::api::plugins::{Plugin, PluginInfo, PluginPage};
 pub use self::api::policy::Policy;
+pub use self::api::recordings::{CallDifference, Recording, Replay, ReplayOptions, ReplayedCall};
 pub use self::api::resume::Resumed;
 pub use self::api::schedules::{NewSchedule, SchedulePage, StoredSchedule};
 pub use self::api::secrets::Secret;
@@ -106,6 +110,7 @@ pub use self::api::serving;
 pub use self::api::start::{RunHandle, StartOptions};
 pub use self::api::tenant::Tenant;
 pub use self::api::tenants::TenantInfo;
+pub use self::api::testing::{TestOptions, TestProblem, TestReport, TestResult, TestedEnding};
 pub use self::api::tokens::{Identity, NewToken, Token, TokenPage};
 pub use self::api::trials::{PluginAttempt, PluginAttemptPage, Trial};
 pub use self::api::usage::{Usage, UsageFilter, UsageGroup, UsageRow};
@@ -115,6 +120,8 @@ pub use self::catalog::flows::FlowVersion;
 pub use self::catalog::upgrade::ComponentUpgrade;
 pub use self::error::{Error, Result};
 pub use self::events::{Events, RunEvent};
+#[doc(hidden)]
+pub use self::replay::Replayer;
 pub use self::runs::degraded::Degraded;
 #[doc(hidden)]
 pub use self::settings::{ENGINE_ARTIFACTS, SHARED_ARTIFACTS};

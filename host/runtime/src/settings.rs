@@ -1,12 +1,13 @@
 //! What the embedder chose when it set the host up.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_sandbox::SecretStore;
 
-pub(crate) type Classifier = Box<dyn Fn(&str, &Failure) -> Option<FailureClass> + Send + Sync>;
+pub(crate) type Classifier = Arc<dyn Fn(&str, &Failure) -> Option<FailureClass> + Send + Sync>;
 pub(crate) type TraceLinker = Box<dyn Fn(&tracing::Span, &str, Option<&str>) + Send + Sync>;
 
 /// Which runs a host takes up.
@@ -25,6 +26,7 @@ pub(crate) struct Settings {
     pub single_user_cache: Option<PathBuf>,
     pub engine_dir: Option<PathBuf>,
     pub database: Option<String>,
+    pub is_in_memory: bool,
     pub blobs: Option<String>,
     pub lease: Duration,
     pub public_url: String,
@@ -49,6 +51,7 @@ impl Default for Settings {
             single_user_cache: None,
             engine_dir: None,
             database: None,
+            is_in_memory: false,
             blobs: None,
             lease: Duration::from_secs(10),
             public_url: "http://127.0.0.1:7420".into(),

@@ -10,6 +10,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::effects::{http, mail};
 use crate::secrets::{SecretStore, Secrets};
+use crate::stand_in::StandIn;
 
 /// Lives as long as one version of the policy.
 pub struct Access {
@@ -20,6 +21,7 @@ pub struct Access {
     pub(crate) http_limiters: Vec<Arc<http::Limiter>>,
     pub(crate) partial_deliveries: mail::PartialDeliveries,
     pub(crate) secrets: Arc<Secrets>,
+    pub(crate) stand_in: Option<Arc<dyn StandIn>>,
 }
 
 impl Access {
@@ -29,9 +31,15 @@ impl Access {
             http_limiters: http::Limiter::all_of(&policy, &[]),
             partial_deliveries: mail::PartialDeliveries::default(),
             secrets: Arc::new(Secrets::new(tenant.clone(), policy.clone(), store)),
+            stand_in: None,
             tenant,
             policy,
         }
+    }
+
+    /// Keeps its attempts from the world.
+    pub fn use_stand_in(&mut self, stand_in: Arc<dyn StandIn>) {
+        self.stand_in = Some(stand_in);
     }
 
     /// Goes on counting the requests that were made under the `earlier` policy.

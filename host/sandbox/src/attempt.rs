@@ -1,7 +1,11 @@
 //! One attempt: a fresh instance, one call, and what came of it.
 
+use std::pin::pin;
+use std::sync::Arc;
+
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::http::HttpCall;
+use stepbox_core::history::OutsideCall;
 use stepbox_core::json::Json;
 use stepbox_core::kv::Transaction;
 use stepbox_core::signature::{Fails, Function};
@@ -26,7 +30,6 @@ const SPARE_ELEMENTS: u64 = 10_000;
 const MIN_HOSTCALL_BYTES: usize = 32 << 20;
 
 /// What came of one attempt. Secrets are masked in its failures and its log.
-#[derive(Debug)]
 pub struct Outcome {
     /// A failure here never has `in_doubt` set: the run decides that, from the fields below.
     pub result: Result<Json, Failure>,
@@ -42,6 +45,18 @@ pub struct Outcome {
     pub kv: Transaction,
     /// The steps that it added, as a JSON list.
     pub added: Option<String>,
+    pub calls: Vec<OutsideCall>,
+    /// For its recording.
+    pub(crate) attempt: Arc<Attempt>,
+}
+
+impl std::fmt::Debug for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Outcome")
+            .field("result", &self.result)
+            .field("cut_short", &self.cut_short)
+            .finish_non_exhaustive()
+    }
 }
 
 enum Ending {
@@ -52,7 +67,11 @@ enum Ending {
 }
 
 impl Outcome {
-    fn new(attempt: &Attempt, ending: Ending, fuel: u64) -> Self {
+    pub fn has_timed_out(&self) -> bool {
+        self.cut_short && self.result.as_ref().is_err_and(|why| why.code == "timeout")
+    }
+
+    fn new(attempt: Arc<Attempt>, ending: Ending, fuel: u64) -> Self {
         let access = &attempt.context.access;
         let cut_short = matches!(ending, Ending::CutShort(_));
         let result = match ending {
@@ -70,18 +89,38 @@ impl Outcome {
         let mut log = attempt.log.text();
         access.mask(&mut log);
         let met_conflict = attempt.writes.met_conflict();
-        Self { result, cut_short, lost_answer, met_conflict, fuel, log, kv: Transaction::default(), added: None }
+        let calls = attempt.outside.take(access);
+        Self {
+            result,
+            cut_short,
+            lost_answer,
+            met_conflict,
+            fuel,
+            log,
+            kv: Transaction::default(),
+            added: None,
+            calls,
+            attempt,
+        }
     }
 }
 
 impl Sandbox {
     /// Calls `function` in a fresh instance. The clock starts at the first poll.
     pub async fn call(&self, component: &LinkedComponent, function: &Function, context: AttemptContext) -> Outcome {
-        let attempt = Attempt::new(context);
+        self.make_attempt(component, function, Attempt::new(context)).await
+    }
+
+    pub(crate) async fn make_attempt(
+        &self,
+        component: &LinkedComponent,
+        function: &Function,
+        attempt: Arc<Attempt>,
+    ) -> Outcome {
         let limits = attempt.context.spec.limits;
         let mut store = Store::new(&self.engine, Guest::new(attempt.clone()));
-        let call = instantiate_and_call(&mut store, component, function, &attempt);
-        let called = attempt.deadline.limit(call).await;
+        let called =
+            attempt.deadline.limit(pin!(instantiate_and_call(&mut store, component, function, &attempt))).await;
 
         let mut fuel = limits.fuel - store.get_fuel().unwrap_or(limits.fuel);
         let guest = store.data_mut();
@@ -109,7 +148,7 @@ impl Sandbox {
             }
             Err(TimedOut) => Ending::CutShort(trap::timeout(limits.timeout)),
         };
-        let mut outcome = Outcome::new(&attempt, ending, fuel);
+        let mut outcome = Outcome::new(attempt, ending, fuel);
         if outcome.cut_short {
             // The guest did not choose this ending, so it does not depend on the keys that the guest read.
             return outcome;
@@ -222,18 +261,18 @@ fn check_output(output: &Json, ty: &Type, attempt: &Attempt) -> Result<(), Failu
 /// One attempt of a `notify` step.
 pub async fn send_mail(context: AttemptContext) -> Outcome {
     let attempt = Attempt::new(context);
-    let sent = attempt.deadline.limit(mail::notify(&attempt)).await;
+    let sent = attempt.deadline.limit(pin!(mail::notify(&attempt))).await;
     let ending = match sent {
         Ok(result) => Ending::Returned(result.map(|()| Json::Null)),
         Err(TimedOut) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
     };
-    Outcome::new(&attempt, ending, 0)
+    Outcome::new(attempt, ending, 0)
 }
 
 /// One attempt of an `http` step.
 pub async fn send_request(call: &HttpCall, context: AttemptContext) -> Outcome {
     let attempt = Attempt::new(context);
-    let answered = attempt.deadline.limit(http::step::send(call, &attempt)).await;
+    let answered = attempt.deadline.limit(pin!(http::step::send(call, &attempt))).await;
     let ending = match answered {
         Ok(Ok(response)) => {
             attempt.context.host.before_handling(response.body().len() as u64).await;
@@ -246,5 +285,5 @@ pub async fn send_request(call: &HttpCall, context: AttemptContext) -> Outcome {
         Ok(Err(failure)) => Ending::Returned(Err(failure)),
         Err(TimedOut) => Ending::CutShort(trap::timeout(attempt.context.spec.limits.timeout)),
     };
-    Outcome::new(&attempt, ending, 0)
+    Outcome::new(attempt, ending, 0)
 }

@@ -72,6 +72,10 @@ pub(crate) struct Attachment {
 }
 
 impl Attachment {
+    pub(crate) fn to_json(&self) -> Json {
+        Json::from_iter([("name", self.name.as_str().into()), ("content", self.content.to_json())])
+    }
+
     /// What tells it from any other.
     pub(crate) fn identity(&self) -> [&[u8]; 2] {
         [self.name.as_bytes(), self.content.hash()]

@@ -18,6 +18,9 @@ use crate::access::Access;
 use crate::blobs::{BlobHost, Handles};
 use crate::deadline::Deadline;
 use crate::log::Log;
+use crate::outside::OutsideCalls;
+use crate::stand_in::StandIn;
+use crate::tape::Tape;
 use crate::writes::{OutsideWrite, WriteLog};
 
 /// Charged for each thing that the host keeps, beside its size, so that many empty things count too.
@@ -69,6 +72,8 @@ pub(crate) struct Attempt {
     pub deadline: Deadline,
     pub writes: WriteLog,
     pub handles: Handles,
+    pub tape: Tape,
+    pub outside: OutsideCalls,
     /// What the host keeps in memory for the guest.
     charged_bytes: AtomicU64,
     /// How often each request has been made, by its hash.
@@ -77,6 +82,11 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(context: AttemptContext) -> Arc<Self> {
+        let tape = Tape::new(&context.access, context.spec.callee.export().is_some());
+        Self::with_tape(context, tape)
+    }
+
+    pub(crate) fn with_tape(context: AttemptContext, tape: Tape) -> Arc<Self> {
         let handles = Handles::default();
         for blob in handles_in(&context.spec.args, context.spec.callee.input()) {
             handles.add(&blob);
@@ -86,6 +96,8 @@ impl Attempt {
             log: Log::new(context.access.policy().limits.log),
             deadline: Deadline::after(context.spec.limits.timeout),
             writes: WriteLog::default(),
+            tape,
+            outside: OutsideCalls::default(),
             charged_bytes: AtomicU64::new(0),
             request_counts: Mutex::default(),
             context,
@@ -98,6 +110,10 @@ impl Attempt {
             return Err(Failure::defect("denied", format!("the step's `effects` do not have `{}`", effect.name())));
         }
         Ok(())
+    }
+
+    pub(crate) fn stand_in(&self) -> Option<&dyn StandIn> {
+        self.context.access.stand_in.as_deref()
     }
 
     pub(crate) fn payload_limit(&self) -> u64 {
@@ -126,6 +142,12 @@ impl Attempt {
             return Err(Failure::permanent("too-large", message));
         }
         Ok(())
+    }
+
+    /// The attempt's own idempotency key, which has a random part.
+    pub(crate) fn key_for_guest(&self) -> &str {
+        self.tape.note_chance();
+        &self.context.spec.idempotency_key
     }
 
     /// A key that is the same for the same request in the next attempt, and differs for each within this one.

@@ -1,6 +1,6 @@
 //! An attempt's time limit. Its clock stands still while the attempt waits for its turn at an origin.
 
-use std::pin::pin;
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -45,8 +45,8 @@ impl Deadline {
         Pause(self)
     }
 
-    pub(crate) async fn limit<T>(&self, work: impl Future<Output = T>) -> Result<T, TimedOut> {
-        let mut work = pin!(work);
+    /// The caller pins `work`, since this future would otherwise have room for it twice.
+    pub(crate) async fn limit<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Result<T, TimedOut> {
         let mut next_look = self.without_pauses;
         loop {
             if let Ok(output) = tokio::time::timeout_at(next_look.into(), &mut work).await {

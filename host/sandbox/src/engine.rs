@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::effect::Class;
+use stepbox_core::recording::TopLevel;
 use stepbox_core::signature::{Function, Signature};
 use wasmtime::component::{Component, ComponentExportIndex, InstancePre};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
@@ -124,6 +125,14 @@ impl LinkedComponent {
         let weight = engine.weight;
         let script = LinkedScript::new(engine, script);
         Self { weight, size: script.size(), code: Runnable::Script(script) }
+    }
+
+    /// For a script, what its top level was given.
+    pub(crate) fn top_level(&self) -> Option<TopLevel> {
+        match &self.code {
+            Runnable::Compiled(_) => None,
+            Runnable::Script(script) => Some(script.top_level),
+        }
     }
 
     /// How many slots an instance takes.

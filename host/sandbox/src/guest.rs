@@ -14,6 +14,8 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 use crate::context::Attempt;
 use crate::effects::{blobs, fetch, kv, stages};
 use crate::log::Log;
+use crate::tape::Stopped;
+use crate::tape::wasi::{Chance, take_chance_from};
 
 /// Streams, pollables, header sets and the like that an instance may hold at once.
 const MAX_HOST_RESOURCES: usize = 1000;
@@ -33,7 +35,7 @@ pub(crate) struct Guest {
     wasi: Option<Box<WasiCtx>>,
     http: WasiHttpCtx,
     pub fetch: fetch::Hooks,
-    table: ResourceTable,
+    pub table: ResourceTable,
     last_yield: Instant,
 }
 
@@ -59,8 +61,9 @@ impl Guest {
 }
 
 /// WASI with nothing behind it: no directories, sockets, name look-ups, environment or input.
-pub(crate) fn isolated_wasi(log: &Log) -> WasiCtx {
+pub(crate) fn isolated_wasi(log: &Log, chance: &Arc<impl Chance>) -> WasiCtx {
     let mut wasi = WasiCtx::builder();
+    take_chance_from(&mut wasi, chance);
     wasi.stdout(log.clone()).stderr(log.clone()).max_random_size(MAX_RANDOM_BYTES);
     wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
     wasi.build()
@@ -68,7 +71,7 @@ pub(crate) fn isolated_wasi(log: &Log) -> WasiCtx {
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let ctx = self.wasi.get_or_insert_with(|| Box::new(isolated_wasi(&self.attempt.log)));
+        let ctx = self.wasi.get_or_insert_with(|| Box::new(isolated_wasi(&self.attempt.log, &self.attempt)));
         WasiCtxView { ctx, table: &mut self.table }
     }
 }
@@ -130,13 +133,19 @@ impl ResourceLimiter for MemoryLimit {
     }
 }
 
-/// Makes a guest yield that spends its time in host calls, where fuel would never make it.
+/// Makes a guest yield that spends its time in host calls, where fuel would never make it. It also ends a replay that has stopped.
 pub(crate) struct YieldInHostCalls;
 
 #[async_trait]
 impl CallHookHandler<Guest> for YieldInHostCalls {
     async fn handle_call_event(&self, mut store: StoreContextMut<'_, Guest>, event: CallHook) -> wasmtime::Result<()> {
-        if matches!(event, CallHook::ReturningFromHost) && store.data().last_yield.elapsed() > MAX_TIME_WITHOUT_YIELD {
+        if !matches!(event, CallHook::ReturningFromHost) {
+            return Ok(());
+        }
+        if store.data().attempt.tape.player().is_some_and(|player| player.lock().stopped().is_some()) {
+            return Err(Stopped.into());
+        }
+        if store.data().last_yield.elapsed() > MAX_TIME_WITHOUT_YIELD {
             yield_once().await;
             store.data_mut().last_yield = Instant::now();
         }

@@ -17,8 +17,12 @@ mod guest;
 mod inspect;
 mod log;
 mod merge;
+mod outside;
+mod replay;
 mod script;
 mod secrets;
+mod stand_in;
+mod tape;
 mod tls;
 mod trap;
 mod writes;
@@ -33,8 +37,11 @@ pub use self::effects::embedded::{CallContext, Embedded, HostFunction};
 pub use self::effects::{Interfaces, WIT};
 pub use self::engine::{LinkedComponent, Sandbox, compile, engine_config};
 pub use self::inspect::{describe, digest, inspect};
+pub use self::replay::Replayed;
 pub use self::script::{
     Language, LinkedEngine, LoadedScript, Loader, Script, compile_engine, engine_file, find_engine, users_engine_dir,
 };
 pub use self::secrets::SecretStore;
+pub use self::stand_in::{StandIn, Unanswered};
+pub use self::tape::{Difference, Stop};
 pub use self::tls::client_config;

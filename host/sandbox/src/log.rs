@@ -1,5 +1,6 @@
 //! An attempt's log: its standard output and error, and `context.log`.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -25,6 +26,38 @@ struct Buffer {
     tail: Vec<u8>,
     /// All bytes, kept or not.
     written: u64,
+    /// See [`Log::interleave`].
+    due_lines: VecDeque<(u64, String)>,
+}
+
+impl Buffer {
+    fn push(&mut self, bytes: &[u8]) {
+        self.append(bytes);
+        self.append_due_lines();
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        self.written += bytes.len() as u64;
+        let room = self.limit - self.head.len();
+        self.head.extend(&bytes[..bytes.len().min(room)]);
+        self.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
+        // Trimming only at twice the size keeps small writes cheap.
+        if self.tail.len() > 2 * TAIL_BYTES {
+            let excess = self.tail.len() - TAIL_BYTES;
+            self.tail.drain(..excess);
+        }
+    }
+
+    fn append_line(&mut self, text: &str) {
+        self.append(text.as_bytes());
+        self.append(b"\n");
+    }
+
+    fn append_due_lines(&mut self) {
+        while let Some((_, line)) = self.due_lines.pop_front_if(|(offset, _)| *offset <= self.written) {
+            self.append_line(&line);
+        }
+    }
 }
 
 impl Log {
@@ -33,23 +66,23 @@ impl Log {
     }
 
     fn push(&self, bytes: &[u8]) {
-        let mut buffer = self.0.lock();
-        buffer.written += bytes.len() as u64;
-
-        let room = buffer.limit - buffer.head.len();
-        buffer.head.extend(&bytes[..bytes.len().min(room)]);
-
-        buffer.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
-        // Trimming only at twice the size keeps small writes cheap.
-        if buffer.tail.len() > 2 * TAIL_BYTES {
-            let excess = buffer.tail.len() - TAIL_BYTES;
-            buffer.tail.drain(..excess);
-        }
+        self.0.lock().push(bytes);
     }
 
-    pub(crate) fn line(&self, text: &str) {
-        self.push(text.as_bytes());
-        self.push(b"\n");
+    /// Returns how many bytes came before it.
+    pub(crate) fn line(&self, text: &str) -> u64 {
+        let mut buffer = self.0.lock();
+        let offset = buffer.written;
+        buffer.append_line(text);
+        buffer.append_due_lines();
+        offset
+    }
+
+    /// For a replay: has each line appear once as many bytes have been written as came before it.
+    pub(crate) fn interleave(&self, lines: Vec<(u64, String)>) {
+        let mut buffer = self.0.lock();
+        buffer.due_lines = lines.into();
+        buffer.append_due_lines();
     }
 
     pub(crate) fn tail(&self) -> String {

@@ -16,7 +16,7 @@ pub type SecretStore = Arc<dyn Fn(String, String) -> BoxFuture<'static, Result<O
 const MIN_MASKED_BYTES: usize = 4;
 /// Of one secret. A tenant can set a stored one any number of times.
 const MAX_MASKED_VALUES: usize = 32;
-const MASK: &str = "[secret]";
+pub(crate) const MASK: &str = "[secret]";
 
 pub(crate) struct Secrets {
     tenant: String,
@@ -94,6 +94,18 @@ impl Masker {
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))
             .build(self.values.values().flatten());
         self.matcher = Some(matcher.expect("a tenant's secrets are smaller than 2 GiB"));
+    }
+
+    /// `bytes` with what `replacement` gives for each secret's name in place of its value. `None` if they have none.
+    pub(crate) fn replace(&self, bytes: &[u8], replacement: &dyn Fn(&str) -> String) -> Option<Vec<u8>> {
+        let matcher = self.matcher.as_ref().filter(|matcher| matcher.is_match(bytes))?;
+        let names = Vec::from_iter(self.values.iter().flat_map(|(name, values)| values.iter().map(move |_| name)));
+        let mut replaced = Vec::with_capacity(bytes.len());
+        matcher.replace_all_with_bytes(bytes, &mut replaced, |found, _, replaced| {
+            replaced.extend(replacement(names[found.pattern().as_usize()]).bytes());
+            true
+        });
+        Some(replaced)
     }
 
     pub(crate) fn mask(&self, text: &mut String) {

@@ -11,6 +11,7 @@ use stepbox::serving::Serving;
 use stepbox::{Attention, Role};
 use stepbox_core::explore::graph::Graph;
 use stepbox_core::explore::{BUDGET, Exploration, explore_while};
+use stepbox_core::flow::FlowEffects;
 use utoipa::ToSchema;
 
 use crate::ApiState;
@@ -91,4 +92,16 @@ pub(crate) async fn endings(
         Json(explore_while(&flow, policy.rules(), BUDGET, &|| caller.strong_count() > 0)).into_response()
     };
     Ok(Serving(&tenant).compute(explore).await?)
+}
+
+/// Show a flow's effects, and the class and function of each of its steps.
+#[utoipa::path(get, path = "/v1/flows/{name}/effects", params(("name" = String, Path), VersionQuery),
+    responses((status = 200, description = "The effects.", body = FlowEffects)))]
+pub(crate) async fn effects(
+    Read(tenant): Read,
+    Path(name): Path<String>,
+    Query(query): Query<VersionQuery>,
+) -> ApiResult {
+    let flow = tenant.checked_flow(&name, query.version).await?;
+    Ok(Serving(&tenant).compute(move || Json(flow.effects()).into_response()).await?)
 }

@@ -42,6 +42,7 @@ mod operations;
 mod plugins;
 mod problem;
 mod published;
+mod recordings;
 mod redaction;
 mod request;
 mod runs;
@@ -97,6 +98,9 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(runs::list_runs, deletion::delete_runs))
         .routes(routes!(runs::show_run, deletion::delete_run))
         .routes(routes!(runs::steps))
+        .routes(routes!(recordings::show_recording))
+        .routes(routes!(recordings::download_recorded_code))
+        .routes(routes!(recordings::download_recorded_engine))
         .routes(routes!(events::events))
         .routes(routes!(operations::cancel))
         .routes(routes!(operations::resume))
@@ -110,6 +114,7 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(insight::attention))
         .routes(routes!(insight::graph))
         .routes(routes!(insight::endings))
+        .routes(routes!(insight::effects))
         .routes(routes!(catalog::download_component))
         .routes(routes!(catalog::roll_back_flow))
         .routes(routes!(catalog::pause_flow))

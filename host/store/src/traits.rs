@@ -41,7 +41,7 @@ pub trait RunStore: Send + Sync {
     /// Where a run stands, without reading it. Only a shared store counts revisions.
     async fn version(&self, tenant: &str, id: RunId) -> Result<Option<StoredVersion>>;
 
-    /// A run's whole state, with no history.
+    /// A run's whole state, with no history and no recordings.
     async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>>;
 
     /// What users see of a run, with up to `visits` entries of its history.
@@ -49,6 +49,9 @@ pub trait RunStore: Send + Sync {
 
     /// The entries at `places` of a run's history, or as many of the first as fit in one answer.
     async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<StoredVisit>>;
+
+    /// The document of one of a run's recordings.
+    async fn recording(&self, id: RunId, number: u64) -> Result<Option<String>>;
 
     /// Those of `digests` that the tenant has stored, in any order.
     async fn pieces(&self, tenant: &str, digests: &[Digest]) -> Result<Vec<Piece>>;

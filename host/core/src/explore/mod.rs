@@ -3,14 +3,17 @@
 mod cost;
 pub mod graph;
 mod search;
+mod writes;
 
 use std::sync::Arc;
 
 use serde::Serialize;
 
 pub use self::cost::Cost;
+use crate::failure::Failure;
 use crate::flow::Flow;
 use crate::history::RunStatus;
+use crate::machine::AttemptSpec;
 use crate::policy::Policy;
 
 #[derive(Debug, Clone, Serialize)]
@@ -27,7 +30,7 @@ pub struct Exploration {
 }
 
 /// All the ways that lead to one status with the same writes. Parked counts as an ending.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct Ending {
@@ -40,6 +43,37 @@ pub struct Ending {
     pub undone: Vec<String>,
     /// The steps whose writes, or compensations, have an unknown outcome.
     pub in_doubt: Vec<String>,
+    /// What a test must bring about to go that way, besides values.
+    #[serde(skip)]
+    pub(crate) happenings: Vec<Happening>,
+}
+
+/// Something that happens to a run from outside.
+#[derive(Debug, Clone)]
+pub(crate) enum Happening {
+    AttemptEnds(Arc<AttemptSpec>, AttemptEnd),
+    WaitEnds {
+        step: String,
+        is_answered: bool,
+    },
+    /// `waiting` is a wait that is open, if there is one.
+    Cancel {
+        under_way: Vec<Arc<AttemptSpec>>,
+        waiting: Option<String>,
+    },
+    NeverBegins,
+    Deadline {
+        under_way: Vec<Arc<AttemptSpec>>,
+        succeeds: Option<Arc<AttemptSpec>>,
+    },
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum AttemptEnd {
+    Succeeds,
+    Fails(Failure),
+    /// The host ends it after it has begun an outside write.
+    CutShort,
 }
 
 impl Ending {

@@ -9,9 +9,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Ending;
+use super::writes::Writes;
+use super::{AttemptEnd, Happening};
 use crate::coordination::WhenFull;
 use crate::effect::EffectKind;
-use crate::failure::{Failure, FailureClass, HOST_CODES};
+use crate::failure::{Failure, FailureClass, HOST_CODES, class_of_host_code};
 use crate::flow::expr::{Expr, InPlace};
 use crate::flow::{Callee, Export, Flow, Kind, Step};
 use crate::history::{self, RunStatus};
@@ -37,6 +39,7 @@ const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 /// The moves that led to a state, newest first. States share the part that they have in common.
 struct Trail {
     description: String,
+    happening: Option<Happening>,
     earlier: Option<Rc<Trail>>,
 }
 
@@ -48,15 +51,6 @@ impl Drop for Trail {
             earlier = trail.earlier.take();
         }
     }
-}
-
-/// What has become of the run's writes, by the labels of their steps.
-#[derive(Clone, Default)]
-struct Writes {
-    /// With their places in the history.
-    standing: Vec<(u64, Rc<str>)>,
-    undone: Rc<BTreeSet<Rc<str>>>,
-    in_doubt: BTreeSet<Rc<str>>,
 }
 
 #[derive(Clone)]
@@ -86,14 +80,6 @@ enum Move {
     FinishLate(Arc<AttemptSpec>, usize),
     /// Nothing happens, and the machine is advanced again.
     Advance,
-}
-
-#[derive(Clone)]
-enum AttemptEnd {
-    Succeeds,
-    Fails(Failure),
-    /// The host ends it after it has begun an outside write.
-    CutShort,
 }
 
 /// The endings in the order of their shortest ways, and what bounded the search.
@@ -169,15 +155,11 @@ impl Search {
     }
 }
 
-fn writes_outside(callee: &Callee) -> bool {
-    callee.widest().is_some_and(|(_, effect)| effect.writes_outside())
-}
-
 /// Whether a success that comes as a deadline passes leaves more to undo than being stopped does.
 fn late_success_matters(flow: &Flow, spec: &AttemptSpec) -> bool {
     let has_compensation = flow.find(&spec.step).is_some_and(|step| step.compensate.is_some());
     // One that writes outside is never stopped, so its lateness needs no move of its own.
-    (spec.callee.leaves_a_write() || has_compensation) && !writes_outside(&spec.callee)
+    (spec.callee.leaves_a_write() || has_compensation) && !spec.callee.writes_outside()
 }
 
 /// What the search cannot foresee of the step that makes this attempt.
@@ -207,10 +189,7 @@ fn possible_failures(callee: &Callee) -> Vec<Failure> {
         Some(codes) => codes.into_iter().map(|code| Failure::temporary(code, "")).collect(),
         None => FailureClass::ALL.iter().map(|class| Failure::new(*class, "", "")).collect(),
     };
-    failures.extend(HOST_CODES.iter().map(|&code| match code {
-        "trap" | "memory" | "output-too-large" => Failure::defect(code, ""),
-        _ => Failure::temporary(code, ""),
-    }));
+    failures.extend(HOST_CODES.iter().map(|&code| Failure::new(class_of_host_code(code), code, "")));
     failures
 }
 
@@ -229,7 +208,7 @@ fn distinct_ends(flow: &Flow, spec: &AttemptSpec) -> Vec<AttemptEnd> {
             break;
         }
     }
-    if writes_outside(&spec.callee) {
+    if spec.callee.writes_outside() {
         ends.push(AttemptEnd::CutShort);
     }
     ends
@@ -316,7 +295,8 @@ impl State {
     fn after(&self, next: Move, description: String, flow: &Flow, policy: &Policy) -> Self {
         let env = Env { now: NOW, policy, public_url: "", storage: Storage::HasRoom, long_work: &InPlace };
         let mut state = self.clone();
-        state.trail = Some(Rc::new(Trail { description, earlier: self.trail.clone() }));
+        state.trail =
+            Some(Rc::new(Trail { description, happening: self.happening(&next), earlier: self.trail.clone() }));
         match next {
             Move::Advance => {}
             Move::NeverBegin => _ = state.machine.cancel_queued(NOW),
@@ -334,6 +314,29 @@ impl State {
         }
         state.advance(&env);
         state
+    }
+
+    /// `None` for a move that values decide.
+    fn happening(&self, next: &Move) -> Option<Happening> {
+        let waits = || self.machine.questions().iter().filter(|question| question.takes_time);
+        match next {
+            Move::Advance => None,
+            Move::NeverBegin => Some(Happening::NeverBegins),
+            // The first option of a wait is that what it waits for comes.
+            Move::Choose { task, option } => {
+                let wait = waits().find(|wait| wait.task == *task)?;
+                Some(Happening::WaitEnds { step: wait.step.clone(), is_answered: *option == 0 })
+            }
+            Move::Cancel => Some(Happening::Cancel {
+                under_way: self.in_flight.clone(),
+                waiting: waits().next().map(|wait| wait.step.clone()),
+            }),
+            Move::Expire(_) => Some(Happening::Deadline { under_way: self.in_flight.clone(), succeeds: None }),
+            Move::FinishLate(spec, _) => {
+                Some(Happening::Deadline { under_way: self.in_flight.clone(), succeeds: Some(spec.clone()) })
+            }
+            Move::Finish(spec, end) => Some(Happening::AttemptEnds(spec.clone(), end.clone())),
+        }
     }
 
     fn expire(&mut self, deadline: usize) {
@@ -378,7 +381,7 @@ impl State {
                 Command::Abort(id) => self.in_flight.retain(|spec| spec.id != id),
                 Command::Attempt(spec) => {
                     // One that is stopped before its write ends like one whose write fails.
-                    if writes_outside(&spec.callee) {
+                    if spec.callee.writes_outside() {
                         self.apply(&spec, Event::Intends { effect: String::new(), target: String::new() });
                     }
                     self.in_flight.push(spec);
@@ -391,14 +394,11 @@ impl State {
         self.machine.forget_history();
     }
 
-    fn standing(&self) -> BTreeSet<&str> {
-        self.writes.standing.iter().map(|(_, label)| &**label).collect()
-    }
-
     /// A hash of what tells endings apart.
     fn outcome(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (self.machine.status(), self.standing(), &self.writes.undone, &self.writes.in_doubt).hash(&mut hasher);
+        (self.machine.status(), self.writes.standing_steps(), &self.writes.undone, &self.writes.in_doubt)
+            .hash(&mut hasher);
         hasher.finish()
     }
 
@@ -418,6 +418,8 @@ impl State {
 
     fn ending(&self) -> Ending {
         let trail = std::iter::successors(self.trail.as_deref(), |trail| trail.earlier.as_deref());
+        let mut happenings: Vec<_> = trail.clone().filter_map(|trail| trail.happening.clone()).collect();
+        happenings.reverse();
         let mut path: Vec<_> = trail.map(|trail| trail.description.clone()).filter(|text| !text.is_empty()).collect();
         path.reverse();
         // A `fail` step is no move, since it decides nothing, but it is how this way ends.
@@ -428,37 +430,6 @@ impl State {
         {
             path.push(format!("{step}: fails the run"));
         }
-        Ending {
-            status: run.status,
-            path,
-            standing: self.standing().into_iter().map(String::from).collect(),
-            undone: self.writes.undone.iter().map(ToString::to_string).collect(),
-            in_doubt: self.writes.in_doubt.iter().map(ToString::to_string).collect(),
-        }
-    }
-}
-
-impl Writes {
-    fn record(&mut self, spec: &AttemptSpec, end: &AttemptEnd, flow: &Flow) {
-        let label = spec.step.as_str();
-        match end {
-            AttemptEnd::CutShort => {
-                self.in_doubt.insert(label.into());
-            }
-            AttemptEnd::Succeeds if spec.is_compensation => self.undo(spec.id.place(), label, flow),
-            AttemptEnd::Succeeds if spec.callee.leaves_a_write() => self.standing.push((spec.id.place(), label.into())),
-            AttemptEnd::Succeeds | AttemptEnd::Fails(_) => {}
-        }
-    }
-
-    /// The compensation of a `flow` step also answers for those writes of its child that have none of their own.
-    fn undo(&mut self, place: u64, label: &str, flow: &Flow) {
-        let is_uncompensated_child = |other: &str| {
-            other.strip_prefix(label).is_some_and(|rest| rest.starts_with('/'))
-                && flow.find(other).is_some_and(|step| step.compensate.is_none())
-        };
-        let undone =
-            self.standing.extract_if(.., |(at, other)| *at == place || (*at > place && is_uncompensated_child(other)));
-        Rc::make_mut(&mut self.undone).extend(undone.map(|(_, label)| label));
+        Ending { path, happenings, ..self.writes.ending(run.status) }
     }
 }

@@ -144,6 +144,10 @@ impl Callee {
         self.export().is_none_or(|export| !export.is_narrowed || export.effects.iter().any(|own| own.kind == *effect))
     }
 
+    pub fn writes_outside(&self) -> bool {
+        self.widest().is_some_and(|(_, effect)| effect.writes_outside())
+    }
+
     /// Whether it changes more than its own run.
     pub fn leaves_a_write(&self) -> bool {
         match self {

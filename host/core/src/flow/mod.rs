@@ -10,6 +10,7 @@ mod labels;
 pub mod plugin;
 mod retry;
 pub mod rows;
+mod site;
 mod trigger;
 
 use std::collections::{BTreeMap, HashMap};
@@ -25,6 +26,7 @@ pub(crate) use self::defaults::FieldDefault;
 use self::expr::Expr;
 pub use self::hook::Hook;
 pub use self::retry::Retry;
+pub use self::site::{CallRole, FlowEffects, Site, StepEffects};
 pub use self::trigger::{Cron, JetStream, Overlap, Trigger};
 use crate::effect::{Class, Effect};
 use crate::failure::{Failure, FailureClass};

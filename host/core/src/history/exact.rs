@@ -141,6 +141,10 @@ fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<J
 }
 
 impl ExactRun {
+    /// Its output or, if it has none, its record.
+    pub fn result(&self) -> &Json {
+        self.output.as_ref().unwrap_or(&self.record)
+    }
     /// Roughly the size of its JSON.
     pub fn size(&self) -> u64 {
         let output = self.output.as_ref().map_or(0, Json::size);
@@ -302,7 +306,8 @@ impl Row for ExactVisit {
 impl Attempt {
     /// Roughly the memory that it takes.
     pub(crate) fn weight(&self) -> u64 {
-        (size_of::<Self>() + self.log.len()) as u64 + self.error.as_ref().map_or(0, Failure::size)
+        let calls: usize = self.calls.iter().map(|call| size_of_val(call) + call.target.len()).sum();
+        (size_of::<Self>() + self.log.len() + calls) as u64 + self.error.as_ref().map_or(0, Failure::size)
     }
 }
 

@@ -191,6 +191,8 @@ impl Walk<'_> {
         AttemptSpec {
             id: AttemptId { task: id, serial },
             step: task.visit.id.clone(),
+            visit: task.visit.visit,
+            item: task.visit.item,
             number: if task.falling_back { 1 } else { task.total_attempts + 1 },
             idempotency_key: format!("{}-{salt}-{id}{suffix}", self.machine.head.id),
             callee: callee.clone(),

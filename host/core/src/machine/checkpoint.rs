@@ -18,6 +18,7 @@ use crate::history::{ExactRun, ExactVisit, RunStatus, RunSummary};
 use crate::json::{Digest, Json};
 use crate::label::Tag;
 use crate::metering::{Cost, Meter};
+use crate::recording;
 use crate::stored::{Content, Contents, Encoder, MAX_INLINE, RUN_OVERHEAD};
 
 /// The tables that [`Machine::view`] reads.
@@ -81,6 +82,7 @@ pub struct Savepoint {
     tags: usize,
     pins: usize,
     costs: usize,
+    recordings: usize,
     place: Option<PlaceChange>,
     aliases: usize,
     emitted: usize,
@@ -121,6 +123,13 @@ impl Machine {
                 }
             }
         }
+        for (number, kept) in &self.outbox.recordings {
+            let part =
+                Part { table: recording::TABLE.into(), key: number.to_string(), row: Some(encoder.encode(&**kept)?) };
+            writes.add_lasting_part(&part);
+            parts.push(part);
+        }
+
         let Encoder { contents, values, .. } = encoder;
         writes.contents = contents.keys().copied().collect();
         Ok(Checkpoint {
@@ -247,6 +256,7 @@ impl Machine {
             tags: self.outbox.tags.len(),
             pins: self.outbox.pins.len(),
             costs: self.outbox.costs.len(),
+            recordings: self.outbox.recordings.len(),
             place: self.outbox.place.clone(),
             aliases: self.outbox.aliases.len(),
             emitted: self.outbox.emitted.len(),
@@ -271,6 +281,7 @@ impl Machine {
         self.outbox.tags.truncate(to.tags);
         self.outbox.pins.truncate(to.pins);
         self.outbox.costs.truncate(to.costs);
+        self.outbox.recordings.truncate(to.recordings);
         self.outbox.place = to.place;
         self.outbox.aliases.truncate(to.aliases);
         self.outbox.emitted.truncate(to.emitted);

@@ -60,13 +60,22 @@ pub(super) struct Writes {
     parts: Vec<((String, String), u64)>,
     open_visits: Vec<(u64, u64)>,
     retired_visits: Vec<(u64, u64)>,
+    /// Of the parts that no commit replaces.
+    lasting_parts: Vec<u64>,
     pub contents: Vec<Digest>,
+}
+
+fn size_of_part(part: &Part) -> u64 {
+    part.row.as_ref().map_or(0, |row| ROW_OVERHEAD + (part.table.len() + part.key.len() + row.len()) as u64)
 }
 
 impl Writes {
     pub(super) fn add_part(&mut self, part: &Part) {
-        let size = |row: &String| ROW_OVERHEAD + (part.table.len() + part.key.len() + row.len()) as u64;
-        self.parts.push(((part.table.clone(), part.key.clone()), part.row.as_ref().map_or(0, size)));
+        self.parts.push(((part.table.clone(), part.key.clone()), size_of_part(part)));
+    }
+
+    pub(super) fn add_lasting_part(&mut self, part: &Part) {
+        self.lasting_parts.push(size_of_part(part));
     }
 
     pub(super) fn add_visit(&mut self, place: u64, document: &str, is_retired: bool) {
@@ -78,7 +87,7 @@ impl Writes {
 impl Footprint {
     /// Takes note of a checkpoint's writes.
     pub(super) fn plan(&mut self, writes: Writes) -> RowSizes {
-        let mut rows = Vec::new();
+        let mut rows = Vec::from_iter(writes.lasting_parts.iter().map(|&after| Resize { before: 0, after }));
         for (key, size) in &writes.parts {
             rows.push(Resize { before: self.parts.get(key).copied().unwrap_or(0), after: *size });
         }

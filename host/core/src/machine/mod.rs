@@ -49,6 +49,8 @@ pub use self::queue::LaterStart;
 pub use self::resolve::Verdict;
 pub use crate::coordination::KeyOwner;
 use crate::coordination::{self, Alias, AwaitedEvent, PlaceChange};
+use crate::flow::{CallRole, Site};
+use crate::recording::Recording;
 
 use self::state::{Frame, Head, Outcome, Phase, ROOT_FRAME, Tables, Task};
 use self::walk::{Parked, Progress, Walk, WalkContext};
@@ -136,6 +138,11 @@ impl AttemptId {
     pub fn place(self) -> u64 {
         self.task
     }
+
+    /// No other attempt of the run that is committed has it, so it also numbers the attempt's recording.
+    pub fn serial(self) -> u64 {
+        self.serial
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -154,6 +161,9 @@ pub enum Command {
 pub struct AttemptSpec {
     pub id: AttemptId,
     pub step: String,
+    /// Which visit to the step it belongs to, and which item of a fan-out.
+    pub visit: u32,
+    pub item: Option<u64>,
     /// From 1.
     pub number: u32,
     pub idempotency_key: String,
@@ -170,6 +180,15 @@ pub struct AttemptSpec {
 }
 
 impl AttemptSpec {
+    pub fn site(&self) -> Site {
+        let role = match (self.is_compensation, self.is_fallback) {
+            (true, _) => CallRole::Compensation,
+            (false, true) => CallRole::Fallback,
+            (false, false) => CallRole::Own,
+        };
+        Site { step: self.step.clone(), item: self.item, role }
+    }
+
     /// Whether it only looks for a plug-in.
     pub fn is_look_up(&self) -> bool {
         self.plugin.as_ref().is_some_and(|call| matches!(call.code, PluginCode::Unknown(_)))
@@ -299,6 +318,8 @@ struct Outbox {
     pins: Vec<Tag>,
     /// Of the attempts that have finished.
     costs: Vec<(Meter, Cost)>,
+    /// With their numbers.
+    recordings: Vec<(u64, Arc<Recording>)>,
     place: Option<PlaceChange>,
     aliases: Vec<Alias>,
     emitted: Vec<coordination::Event>,
@@ -325,6 +346,7 @@ impl Outbox {
             tags: Vec::new(),
             pins: Vec::new(),
             costs: Vec::new(),
+            recordings: Vec::new(),
             place: None,
             aliases: Vec::new(),
             emitted: Vec::new(),
@@ -425,6 +447,23 @@ impl Machine {
         }
     }
 
+    /// Whether a visit to `site` is under way or waits: any, or else the one with this number.
+    pub fn is_at(&self, site: &Site, visit: Option<u32>) -> bool {
+        self.tables.tasks.iter().any(|(_, task)| {
+            let role = if task.is_compensation {
+                CallRole::Compensation
+            } else if task.falling_back {
+                CallRole::Fallback
+            } else {
+                CallRole::Own
+            };
+            let is_the_visit = visit.is_none_or(|visit| visit == task.visit.visit);
+            !task.is_settled()
+                && is_the_visit
+                && site.covers(&Site { step: task.visit.id.clone(), item: task.visit.item, role })
+        })
+    }
+
     pub fn urgency(&self) -> Urgency {
         self.outbox.urgency
     }
@@ -482,6 +521,12 @@ impl Machine {
             self.outbox.costs.push((meter, cost));
         }
         self.outbox.tags.extend(own.filter(|_| has_failed).map(|call| Tag::failed_plugin(&call.path)));
+    }
+
+    /// Likewise for its recording.
+    pub fn keep_recording(&mut self, attempt: AttemptId, recording: Arc<Recording>) {
+        self.outbox.grow(recording.weight());
+        self.outbox.recordings.push((attempt.serial, recording));
     }
 
     pub fn advance(&mut self, env: &Env<'_>) -> Advance {

@@ -26,6 +26,7 @@ pub struct Policy {
     pub secrets: BTreeMap<String, Secret>,
     pub triggers: Triggers,
     pub tokens: Vec<Token>,
+    pub recording: crate::recording::Rules,
 }
 
 /// `[triggers]`.

@@ -135,10 +135,16 @@ impl<R> Protocol<R> {
             return self.commit(Purpose::Progress, Vec::new(), step);
         }
 
-        let AttemptOutcome { result, kv, cache, .. } = *outcome;
+        let AttemptOutcome { mut result, kv, cache, recording, .. } = *outcome;
+        if let (Some(entry), Some(_)) = (&mut result.attempt, &recording) {
+            entry.recording = Some(id.serial());
+        }
         let savepoint = needs_own_commit.then(|| self.machine.savepoint());
         if !self.apply_result(&attempt, result, step) {
             return self.advance(step);
+        }
+        if let Some(recording) = recording {
+            self.machine.keep_recording(id, recording);
         }
         self.uncommitted.bytes += cache.as_ref().map_or(0, |entry| entry.output.len());
         self.uncommitted.cache.extend(cache);

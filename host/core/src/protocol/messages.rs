@@ -17,6 +17,7 @@ use crate::history::{ExactVisit, RunStatus};
 use crate::kv::Transaction;
 use crate::machine::PluginVersion;
 use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection, Requester};
+use crate::recording::Recording;
 
 #[derive(Debug, Clone)]
 pub enum Input<R> {
@@ -54,12 +55,13 @@ pub struct AttemptOutcome {
     /// Whether it holds claims on keys, or writes a key that another attempt has claimed.
     pub is_contended: bool,
     pub cache: Option<CacheEntry>,
+    pub recording: Option<Arc<Recording>>,
 }
 
 impl AttemptOutcome {
     /// Of an attempt that used no key.
     pub fn new(result: AttemptResult) -> Self {
-        Self { result, kv: Transaction::default(), is_contended: false, cache: None }
+        Self { result, kv: Transaction::default(), is_contended: false, cache: None, recording: None }
     }
 }
 

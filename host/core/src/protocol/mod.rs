@@ -139,6 +139,16 @@ impl<R> Protocol<R> {
         self.attempts.contains_key(&attempt)
     }
 
+    /// The attempts under way, unless it waits for a read too.
+    pub fn awaited_attempts(&self) -> Option<Vec<AttemptId>> {
+        (!self.machine.is_reading()).then(|| self.attempts.keys().copied().collect())
+    }
+
+    /// How long it is until what has not been committed yet must be.
+    pub fn next_commit_in(&self, now: Instant) -> Option<Duration> {
+        self.uncommitted.due_in(now)
+    }
+
     /// Takes an input, in any state. Nothing follows from it until the next step.
     pub fn receive(&mut self, input: Input<R>) {
         match input {

@@ -20,6 +20,7 @@ use self::memory::{HostMemory, MemoryAccount};
 const READS_AT_ONCE: usize = 4;
 
 /// What a host's tenants share.
+#[derive(Clone)]
 pub(crate) struct Resources {
     threads: Threads,
     pub memory: Arc<HostMemory>,

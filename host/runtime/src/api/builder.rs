@@ -61,6 +61,13 @@ impl HostBuilder {
         self
     }
 
+    /// Keeps everything in memory, so that it is gone with the host. This suits [`crate::Tenant::test`] and
+    /// [`crate::Tenant::backtest`]. The data folder then holds only native code.
+    pub fn in_memory(mut self) -> Self {
+        self.settings.is_in_memory = true;
+        self
+    }
+
     /// Where blobs are kept: a folder, or `s3://BUCKET/PREFIX`. By default that is `blobs` in the data folder. Hosts that
     /// share a database must share this too. S3 is set up by the `AWS_` variables, or by the URL's query, as in
     /// `?endpoint=https://s3.example.com&region=eu-west-1`.
@@ -138,7 +145,7 @@ impl HostBuilder {
         mut self,
         classify: impl Fn(&str, &Failure) -> Option<FailureClass> + Send + Sync + 'static,
     ) -> Self {
-        self.settings.classifier = Some(Box::new(classify));
+        self.settings.classifier = Some(Arc::new(classify));
         self
     }
 

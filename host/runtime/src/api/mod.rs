@@ -2,6 +2,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod audit;
+pub(crate) mod backtest;
 pub(crate) mod blobs;
 pub(crate) mod builder;
 pub(crate) mod cancel;
@@ -19,6 +20,7 @@ pub(crate) mod operations;
 mod payload;
 pub(crate) mod plugins;
 pub(crate) mod policy;
+pub(crate) mod recordings;
 pub(crate) mod resume;
 pub(crate) mod runs;
 pub(crate) mod schedules;
@@ -27,6 +29,7 @@ pub mod serving;
 pub(crate) mod start;
 pub(crate) mod tenant;
 pub(crate) mod tenants;
+pub(crate) mod testing;
 pub(crate) mod tokens;
 pub(crate) mod trials;
 pub(crate) mod usage;

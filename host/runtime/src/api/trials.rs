@@ -104,6 +104,8 @@ impl Tenant {
         let spec = AttemptSpec {
             id: AttemptId::default(),
             step: "try".into(),
+            visit: 1,
+            item: None,
             number: 1,
             idempotency_key: "try".into(),
             callee: Callee::Function(export),

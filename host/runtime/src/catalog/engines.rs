@@ -104,7 +104,7 @@ fn read(language: Language, folder: Option<&Path>) -> Result<(String, Vec<u8>), 
     Ok((stepbox_sandbox::digest(&bytes), bytes))
 }
 
-async fn stored_bytes(env: &TenantEnv, digest: &str) -> Result<Arc<[u8]>> {
+pub(crate) async fn stored_bytes(env: &TenantEnv, digest: &str) -> Result<Arc<[u8]>> {
     let stored = env.store().component_bytes(ENGINES, digest).await.map_err(Error::store)?;
     let expected = digest.to_owned();
     let intact = blocking(move || stored.filter(|bytes| stepbox_sandbox::digest(bytes) == expected)).await?;

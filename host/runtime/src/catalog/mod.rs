@@ -4,7 +4,7 @@ pub(crate) mod code;
 mod compiler;
 pub(crate) mod components;
 pub(crate) mod deploy;
-mod engines;
+pub(crate) mod engines;
 pub(crate) mod flows;
 pub(crate) mod plugins;
 pub(crate) mod upgrade;

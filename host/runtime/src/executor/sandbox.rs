@@ -19,6 +19,7 @@ use stepbox_core::kv::Transaction;
 use stepbox_core::machine::{AttemptResult, AttemptSpec, Storage};
 use stepbox_core::policy::Policy;
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, CacheEntry};
+use stepbox_core::recording::{Keep, Recording};
 use stepbox_core::types::Type;
 use stepbox_core::units::after;
 use stepbox_sandbox::{AttemptContext, AttemptHost, LinkedComponent, Outcome};
@@ -60,6 +61,13 @@ pub(crate) struct SandboxExecutor {
 struct Target<'a> {
     export: &'a Export,
     linked: Arc<LinkedComponent>,
+}
+
+/// A call whose outcome counts.
+struct Called {
+    entry: Attempt,
+    outcome: Outcome,
+    recording: Option<Arc<Recording>>,
 }
 
 impl Executor for SandboxExecutor {
@@ -128,17 +136,18 @@ impl SandboxExecutor {
         let slot = self.slots.acquire(env.id, weight, policy.limits.concurrency).await;
         // Only now, since there may be no room left by the time that a slot comes free.
         let mut memory = self.reserve_memory(spec).await;
-        let (entry, mut outcome) = self.call_until_it_counts(attempt, target.as_ref()).await?;
+        let Called { entry, mut outcome, recording } = self.call_until_it_counts(attempt, target.as_ref()).await?;
         if spec.plugin.is_some() && spec.callee.output() != start.spec.callee.output() {
             plugins::conform_output(&self.parts, &mut outcome, start.spec.callee.output()).await;
         }
-        let outcome_weight = outcome.result.as_ref().map_or(0, Json::weight) + outcome.kv.size() as u64;
+        let weight_beside_output = outcome.kv.size() as u64 + recording.as_deref().map_or(0, Recording::weight);
+        let outcome_weight = outcome.result.as_ref().map_or(0, Json::weight) + weight_beside_output;
         let is_large = outcome_weight > SMALL;
         if is_large {
             memory.resize(outcome_weight);
             self.parts.before_handling(outcome_weight).await;
             outcome.result = outcome.result.map(|output| output.compacted());
-            memory.resize(outcome.result.as_ref().map_or(0, Json::weight) + outcome.kv.size() as u64);
+            memory.resize(outcome.result.as_ref().map_or(0, Json::weight) + weight_beside_output);
         }
         let memory = is_large.then_some(memory);
         drop(slot);
@@ -158,7 +167,7 @@ impl SandboxExecutor {
         };
         let conflict_lock = conflict_lock.filter(|_| !kv.is_empty());
         let is_contended = conflict_lock.is_some() || self.parts.keys.writes_claimed_key(&kv);
-        let outcome = Box::new(AttemptOutcome { result, kv, is_contended, cache });
+        let outcome = Box::new(AttemptOutcome { result, kv, is_contended, cache, recording });
         Ok(FinishedAttempt { outcome, conflict_lock, memory })
     }
 
@@ -186,7 +195,7 @@ impl SandboxExecutor {
         &self,
         attempt: &Arc<RunningAttempt>,
         target: Option<&Target<'_>>,
-    ) -> Result<(Attempt, Outcome), Failure> {
+    ) -> Result<Called, Failure> {
         let clock = self.parts.env.clock();
         let spec = &attempt.spec;
         let mut conflicts = 0;
@@ -195,6 +204,7 @@ impl SandboxExecutor {
             let started_at = clock.now();
             let began = clock.instant();
             let mut outcome = self.call(attempt, target).await?;
+            let recording = target.and_then(|target| self.recording_to_keep(&outcome, &target.linked));
 
             if let Some(prefix) = &attempt.key_prefix {
                 outcome.kv = outcome.kv.within(prefix);
@@ -205,8 +215,7 @@ impl SandboxExecutor {
                 outcome.kv = Transaction::default();
                 outcome.added = None;
             }
-            let timed_out = outcome.cut_short && outcome.result.as_ref().is_err_and(|why| why.code == "timeout");
-            if timed_out && !attempt.has_written() && self.parts.outages.any_since(began) {
+            if outcome.has_timed_out() && !attempt.has_written() && self.parts.outages.any_since(began) {
                 // The store may have taken its time, and it has done nothing.
                 clock.sleep(AFTER_OUTAGE).await;
                 continue;
@@ -224,8 +233,17 @@ impl SandboxExecutor {
             let log = std::mem::take(&mut outcome.log);
             let mut entry = history::attempt(started_at, clock.instant() - began, outcome.fuel, log);
             entry.conflicts = conflicts;
-            return Ok((entry, outcome));
+            entry.calls = std::mem::take(&mut outcome.calls);
+            return Ok(Called { entry, outcome, recording });
         }
+    }
+
+    fn recording_to_keep(&self, outcome: &Outcome, code: &LinkedComponent) -> Option<Arc<Recording>> {
+        if outcome.result.is_ok() && self.parts.env.policy().recording.attempts != Keep::All {
+            return None;
+        }
+        let recording = outcome.recording(code)?;
+        self.parts.quotas.check_storage(recording.weight()).is_ok().then(|| Arc::new(recording))
     }
 
     async fn call(&self, attempt: &Arc<RunningAttempt>, target: Option<&Target<'_>>) -> Result<Outcome, Failure> {

@@ -81,6 +81,7 @@ impl SandboxExecutor {
         plugins::conform_output(&self.parts, &mut outcome, unbound.callee.output()).await;
         let mut attempt = history::attempt(started_at, env.clock().instant() - began, outcome.fuel, outcome.log);
         attempt.error = outcome.result.as_ref().err().cloned();
+        attempt.calls = outcome.calls;
         Ok((attempt, outcome.result.ok()))
     }
 }

@@ -46,7 +46,7 @@ impl RunContext {
         (id, Machine::start(flow.flow.clone(), input, start, now))
     }
 
-    pub(super) fn blobs(&self) -> Blobs {
+    pub(crate) fn blobs(&self) -> Blobs {
         Blobs { env: self.env.clone(), quotas: self.quotas.clone(), outages: Some(self.outages.clone()) }
     }
 

@@ -36,7 +36,7 @@ use crate::retry::Backoff;
 use crate::settings::Mode;
 
 /// Drives a new run. The first answer comes with its first commit, and the second if it settles in this driver.
-pub(super) fn start(
+pub(crate) fn start(
     runs: &Arc<RunContext>,
     id: RunId,
     machine: Machine,
@@ -93,6 +93,7 @@ fn spawn(runs: &Arc<RunContext>, id: RunId, used: Duration, work: BoxFuture<'sta
 
 struct Driver {
     runs: Arc<RunContext>,
+    id: RunId,
     attempts: AttemptTasks,
     /// Before `protocol`, so that the run has left the live ones by the time that its unanswered callers try again.
     inbox: Inbox,
@@ -120,6 +121,7 @@ impl Driver {
             residence: Residence::new(&runs.env, &protocol),
             blobs: Arc::new(RunBlobs::new(runs.blobs())),
             runs,
+            id,
             attempts: AttemptTasks::default(),
             inbox,
             protocol,
@@ -199,12 +201,7 @@ impl Driver {
 
     async fn wait(&mut self, limit: Option<Duration>) {
         let env = &self.runs.env;
-        let timer = async {
-            match limit {
-                Some(limit) => env.clock().sleep(limit).await,
-                None => std::future::pending().await,
-            }
-        };
+        let timer = async { env.clock().idle(self.id, &self.protocol, limit).await };
         let message = tokio::select! {
             biased;
             message = self.inbox.receiver.recv() => message,

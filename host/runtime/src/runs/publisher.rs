@@ -17,7 +17,7 @@ use crate::mask::{mask_summary, mask_visit, masked};
 const MAX_REMEMBERED: u64 = 32;
 
 /// The outcome of a run's first commit. It has the run as that left it, unless it has settled or is not small.
-pub(super) type Acknowledgement = Result<Option<Box<ExactRun>>, CommitError>;
+pub(crate) type Acknowledgement = Result<Option<Box<ExactRun>>, CommitError>;
 /// A run that has ended or parked.
 pub(crate) type Settled = Box<ExactRun>;
 

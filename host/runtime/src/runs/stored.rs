@@ -5,6 +5,7 @@ use std::ops::Range;
 use stepbox_core::history::{ExactRun, ExactVisit};
 use stepbox_core::machine::Machine;
 use stepbox_core::protocol::StoredVersion;
+use stepbox_core::recording::Recording;
 use stepbox_core::stored::{Contents, Needs, full_size};
 use stepbox_core::text::quote;
 use stepbox_store::{Assembly, RunId, StoredRun, StoredVisit};
@@ -78,6 +79,23 @@ fn decode_visits(visits: &[StoredVisit], contents: &Contents) -> Result<Vec<Exac
     visits.iter().map(|visit| visit.decode(contents).map_err(Error::store)).collect()
 }
 
+pub(crate) async fn recording(env: &TenantEnv, id: RunId, number: u64) -> Result<Answer<Recording>> {
+    // Recordings are not stored by tenant.
+    version(env, id).await?;
+    let read = || async move {
+        let document = env.store().recording(id, number).await.map_err(Error::store)?;
+        Rows::new(
+            document.ok_or_else(|| Error::NotFound(format!("run {id} has no recording {number}")))?,
+            Purpose::Answer,
+        )
+    };
+    let (rows, memory) = read_within_budget(env, Lane::Answers, read).await?;
+    let size = rows.size;
+    let decode =
+        |document: String, contents: &Contents| Recording::decode(&document, contents).map_err(Error::unreadable);
+    Ok(Answer::reserved(env, rows.decode(env, id, decode).await?, size, memory))
+}
+
 /// A run's whole state, without its flow.
 pub(crate) struct Restored {
     pub machine: Machine,
@@ -129,6 +147,12 @@ async fn read_within_budget<T, F: Future<Output = Result<Rows<T>>>>(
 
 trait Documents: Send + 'static {
     fn documents(&self) -> impl Iterator<Item = &str>;
+}
+
+impl Documents for String {
+    fn documents(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.as_str())
+    }
 }
 
 impl Documents for StoredRun {

@@ -49,7 +49,7 @@ async fn for_ever<F: Future<Output = Result<bool>>>(runs: &RunContext, bell: &No
     }
 }
 
-async fn wake_some(runs: &RunContext) -> Result<bool> {
+pub(crate) async fn wake_some(runs: &RunContext) -> Result<bool> {
     let env = &runs.env;
     let events = env.store().events_at(&env.name, EventStage::ToWake).await.map_err(Error::store)?;
     let Some(last) = events.last() else { return Ok(false) };

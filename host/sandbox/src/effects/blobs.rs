@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
 use stepbox_core::blob::Blob;
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Digest;
+use stepbox_core::recording::Message;
 use wasmtime::component::Resource;
 
 use super::host::blobs::{Reader, Writer};
@@ -41,6 +43,16 @@ impl OpenBlobs {
 
 impl Guest {
     pub(crate) async fn read_blob_range(&mut self, blob: &Blob, offset: u64, length: u32) -> Result<Vec<u8>, Failure> {
+        let attempt = self.attempt.clone();
+        let range = || Message::of_value(json!({ "offset": offset, "length": length }));
+        attempt
+            .tape
+            .begin("blobs.read", &blob.digest(), range)
+            .answer(self.read_stored_range(blob, offset, length))
+            .await
+    }
+
+    async fn read_stored_range(&mut self, blob: &Blob, offset: u64, length: u32) -> Result<Vec<u8>, Failure> {
         self.attempt.check_handle(blob)?;
         let buffered = &mut self.blobs.buffered;
         let mut reader = match buffered.iter().position(|(digest, _)| digest == blob.hash()) {
@@ -74,14 +86,21 @@ impl Guest {
     /// After a failure the writer is gone, so that no blob can lack a piece.
     pub(crate) async fn append_to_blob(&mut self, number: u32, bytes: &[u8]) -> Result<(), Failure> {
         let mut writer = self.blobs.take_writer(number)?;
-        writer.write(bytes).await?;
+        // The bytes themselves would soon fill the recording.
+        let summary = || {
+            let mut crc = flate2::Crc::new();
+            crc.update(bytes);
+            Message::of_value(json!({ "length": bytes.len(), "crc32": crc.sum() }))
+        };
+        self.attempt.tape.begin("blobs.write", "", summary).answer(writer.write(bytes)).await?;
         self.blobs.writers.insert(number, writer);
         Ok(())
     }
 
     pub(crate) async fn finish_blob(&mut self, number: u32) -> Result<Blob, Failure> {
         let writer = self.blobs.take_writer(number)?;
-        self.attempt.finish_blob(writer).await
+        let call = self.attempt.tape.begin("blobs.finish", "", Message::default);
+        call.answer(writer.finish()).await.inspect(|blob| self.attempt.handles.add(blob))
     }
 
     pub(crate) fn drop_blob(&mut self, number: u32) {

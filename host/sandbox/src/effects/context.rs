@@ -17,7 +17,7 @@ impl host::context::Host for Guest {
     }
 
     async fn idempotency_key(&mut self) -> String {
-        self.attempt.context.spec.idempotency_key.clone()
+        self.attempt.key_for_guest().into()
     }
 
     async fn log(&mut self, message: String) {

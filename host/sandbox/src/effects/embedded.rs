@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use stepbox_core::effect::{Class, Effect};
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::json::Json;
+use stepbox_core::recording::Message;
 use stepbox_core::signature::{Fails, Function, Signature};
 use stepbox_core::types::Type;
 use stepbox_core::value;
@@ -92,8 +93,14 @@ struct LinkedFunction {
 
 impl LinkedFunction {
     async fn call(&self, attempt: &Attempt, params: &[Val]) -> Result<Json, Failure> {
-        attempt.require(&self.effect.kind)?;
         let args = self.arguments(attempt, params)?;
+        let name = format!("{}.{}", self.effect.name(), self.function.name);
+        let call = attempt.tape.begin(&name, "", || Message::of_value(args.clone()));
+        call.answer(self.call_embedder(attempt, &name, args)).await
+    }
+
+    async fn call_embedder(&self, attempt: &Attempt, name: &str, args: Json) -> Result<Json, Failure> {
+        attempt.require(&self.effect.kind)?;
         let args_text = args.to_string();
         attempt.check_payload("the call's arguments", args_text.len())?;
         let request = [self.effect.name().as_bytes(), self.function.name.as_bytes(), args_text.as_bytes()];
@@ -105,14 +112,18 @@ impl LinkedFunction {
             idempotency_key: attempt.idempotency_key(&request)?,
             deadline: attempt.deadline.instant(),
         };
-        match self.effect.class() {
-            Class::Pure => (self.implementation)(call, args).await,
-            Class::Reads => {
-                attempt.context.host.before_outside_read().await?;
-                (self.implementation)(call, args).await
-            }
-            Class::Writes => self.write(attempt, call, args).await,
+        if self.effect.class() == Class::Pure {
+            return (self.implementation)(call, args).await;
         }
+        if let Some(stand_in) = attempt.stand_in() {
+            return Err(stand_in.refuse(&format!("a call of `{name}`")));
+        }
+        let outside = attempt.outside.begin(self.effect.name(), self.function.name.clone());
+        if self.effect.class() == Class::Writes {
+            return outside.end(self.write(attempt, call, args).await);
+        }
+        attempt.context.host.before_outside_read().await?;
+        outside.end((self.implementation)(call, args).await)
     }
 
     /// The guest's arguments as an object, by parameter name.

@@ -11,6 +11,7 @@ use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
 use super::http::{Body, CONNECT_TIMEOUT, Interface, READ_TIMEOUT, Request, exchange};
 use super::invalid;
 use crate::context::Attempt;
+use crate::tape::Place;
 
 /// Requests of one attempt that are under way at once. Further ones wait.
 const MAX_IN_FLIGHT: u32 = 8;
@@ -67,16 +68,17 @@ impl WasiHttpHooks for Hooks {
         _: BodyResult,
     ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, BodyResult), Error>> + Send> {
         let attempt = self.attempt.clone();
+        let place = attempt.tape.next_place();
         let in_flight = self.in_flight.get_or_insert_with(InFlight::new).clone();
         Box::new(async move {
-            match send(&attempt, &in_flight, request, timeouts.unwrap_or_default()).await {
+            match send(&attempt, place, &in_flight, request, timeouts.unwrap_or_default()).await {
                 Ok(response) => {
                     let body_result: BodyResult = Box::new(async { Ok(()) });
                     Ok((response, body_result))
                 }
                 Err(failure) => {
                     // `fetch` turns every error into the same few words, so the cause goes to the log as well.
-                    attempt.log.line(&format!("fetch: {}", failure.message));
+                    attempt.tape.log_from_background(&attempt.log, format!("fetch: {}", failure.message));
                     Err(to_wasi_error(failure))
                 }
             }
@@ -86,6 +88,7 @@ impl WasiHttpHooks for Hooks {
 
 async fn send(
     attempt: &Attempt,
+    place: Option<Place>,
     in_flight: &InFlight,
     request: http::Request<WasiBody>,
     timeouts: RequestOptions,
@@ -95,10 +98,17 @@ async fn send(
     let headers = head.headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
     let request = Request::new(head.method.as_str(), &head.uri.to_string(), headers, Body::of_bytes(body))?;
 
-    let Ok(_permit) = in_flight.0.acquire().await else {
-        return Err(Failure::temporary("unreachable", "the attempt has ended"));
+    let call = request.begin_on(&attempt.tape, place, "fetch");
+    if call.was_left_unanswered() {
+        return std::future::pending().await;
+    }
+    let real = async {
+        let Ok(_permit) = in_flight.0.acquire().await else {
+            return Err(Failure::temporary("unreachable", "the attempt has ended"));
+        };
+        exchange(attempt, request, Interface::Wasi(timeouts)).await
     };
-    let response = exchange(attempt, request, Interface::Wasi(timeouts)).await?;
+    let response = call.answer(real).await?;
     Ok(response.map(|body| Full::new(body).map_err(|never| match never {}).boxed_unsync()))
 }
 

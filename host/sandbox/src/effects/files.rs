@@ -7,12 +7,14 @@ use cap_std::fs::Dir;
 use stepbox_core::blob::Blob;
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
-use stepbox_core::text::{is_name, quote};
+use stepbox_core::recording::Message;
+use stepbox_core::text::{cut, is_name, quote};
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 
 use super::{HostResult, blobs, denied, host, invalid, run_blocking};
 use crate::context::Attempt;
 use crate::guest::Guest;
+use crate::tape::Answer;
 use crate::writes::OutsideWrite;
 
 const MAX_PATH_BYTES: usize = 1024;
@@ -58,6 +60,9 @@ impl MountedPath {
         };
         if mode == Mode::Write && !mount.writable {
             return Err(denied(format!("{quoted} may not be changed: that needs `{key}.writable = true`")));
+        }
+        if let Some(stand_in) = attempt.stand_in() {
+            stand_in.before_using_file(path, mode == Mode::Write)?;
         }
         Ok(Self { quoted, mount: mount.path.clone(), relative: Path::new(".").join(relative) })
     }
@@ -174,7 +179,29 @@ fn sync_parent(mount: &Dir, path: &Path) -> io::Result<()> {
     mount.open(parent)?.sync_all()
 }
 
+/// One use of a file, through the tape and listed in the history. `name` is `EFFECT.FUNCTION`.
+async fn use_file<T: Answer>(
+    attempt: &Attempt,
+    name: &str,
+    path: &str,
+    request: impl FnOnce() -> Message,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let listed = async {
+        let effect = name.split('.').next().unwrap_or(name);
+        let call = attempt.outside.begin(effect, cut(path.into(), MAX_PATH_BYTES));
+        call.end(work.await)
+    };
+    attempt.tape.begin(name, path, request).answer(listed).await
+}
+
 pub(crate) async fn read_into_blob(attempt: &Attempt, path: &str) -> Result<Blob, Failure> {
+    let blob = use_file(attempt, "files-read.read-blob", path, Message::default, copy_into_blob(attempt, path)).await?;
+    attempt.handles.add(&blob);
+    Ok(blob)
+}
+
+async fn copy_into_blob(attempt: &Attempt, path: &str) -> Result<Blob, Failure> {
     let source = MountedPath::new(attempt, path, Mode::Read)?;
     let mut file = tokio::fs::File::from_std(source.clone().run(open_file).await?);
     let mut writer = attempt.begin_blob(mime_guess::from_path(path).first_raw().unwrap_or_default())?;
@@ -188,6 +215,11 @@ pub(crate) async fn read_into_blob(attempt: &Attempt, path: &str) -> Result<Blob
 }
 
 pub(crate) async fn write_from_blob(attempt: &Attempt, path: String, blob: &Blob) -> Result<(), Failure> {
+    let copy = copy_from_blob(attempt, path.clone(), blob);
+    use_file(attempt, "files-write.write-blob", &path, || blob.to_message(), copy).await
+}
+
+async fn copy_from_blob(attempt: &Attempt, path: String, blob: &Blob) -> Result<(), Failure> {
     let target = MountedPath::new(attempt, &path, Mode::Write)?;
     let mut reader = attempt.read_blob(blob)?;
     // It first goes into a file without a name, so that no write begins unless all of it can be read.
@@ -211,26 +243,37 @@ impl host::files_read::Host for Guest {
         Ok(blobs::to_guest(&read_into_blob(&self.attempt, &path).await?))
     }
     async fn read(&mut self, path: String) -> HostResult<Vec<u8>> {
-        let file = MountedPath::new(&self.attempt, &path, Mode::Read)?;
-        // One byte more than is allowed shows that the file is too large.
-        let max_bytes = self.attempt.payload_limit() + 1;
-        let contents = file.run(move |mount, path| read_at_most(mount, path, max_bytes)).await?;
-        self.attempt.check_payload(&quote(&path), contents.len())?;
-        Ok(contents)
+        let attempt = &*self.attempt;
+        let read = async {
+            let file = MountedPath::new(attempt, &path, Mode::Read)?;
+            // One byte more than is allowed shows that the file is too large.
+            let max_bytes = attempt.payload_limit() + 1;
+            let contents = file.run(move |mount, path| read_at_most(mount, path, max_bytes)).await?;
+            attempt.check_payload(&quote(&path), contents.len())?;
+            Ok(contents)
+        };
+        Ok(use_file(attempt, "files-read.read", &path, Message::default, read).await?)
     }
 
     async fn entries(&mut self, directory: String) -> HostResult<Vec<String>> {
-        let folder = MountedPath::new(&self.attempt, &directory, Mode::Read)?;
-        Ok(folder.run(list_sorted).await?)
+        let attempt = &*self.attempt;
+        let list = async { MountedPath::new(attempt, &directory, Mode::Read)?.run(list_sorted).await };
+        Ok(use_file(attempt, "files-read.entries", &directory, Message::default, list).await?)
     }
 }
 
 impl host::files_write::Host for Guest {
     async fn write(&mut self, path: String, contents: Vec<u8>) -> HostResult<()> {
-        self.attempt.check_payload("the file", contents.len())?;
-        let file = MountedPath::new(&self.attempt, &path, Mode::Write)?;
-        let write = self.attempt.begin_write(EffectKind::FilesWrite.name(), path).await?;
-        Ok(file.change(write, move |mount, path| replace_atomically(mount, path, &contents[..])).await?)
+        let attempt = &*self.attempt;
+        let contents = bytes::Bytes::from(contents);
+        let replace = async {
+            attempt.check_payload("the file", contents.len())?;
+            let file = MountedPath::new(attempt, &path, Mode::Write)?;
+            let write = attempt.begin_write(EffectKind::FilesWrite.name(), path.clone()).await?;
+            let contents = contents.clone();
+            file.change(write, move |mount, path| replace_atomically(mount, path, &contents[..])).await
+        };
+        Ok(use_file(attempt, "files-write.write", &path, || Message::of_bytes(&contents), replace).await?)
     }
 
     async fn write_blob(&mut self, path: String, contents: host::types::Blob) -> HostResult<()> {
@@ -238,9 +281,13 @@ impl host::files_write::Host for Guest {
     }
 
     async fn remove(&mut self, path: String) -> HostResult<()> {
-        let file = MountedPath::new(&self.attempt, &path, Mode::Write)?;
-        let write = self.attempt.begin_write(EffectKind::FilesWrite.name(), path).await?;
-        Ok(file.change(write, |mount, path| mount.remove_file(path)).await?)
+        let attempt = &*self.attempt;
+        let remove = async {
+            let file = MountedPath::new(attempt, &path, Mode::Write)?;
+            let write = attempt.begin_write(EffectKind::FilesWrite.name(), path.clone()).await?;
+            file.change(write, |mount, path| mount.remove_file(path)).await
+        };
+        Ok(use_file(attempt, "files-write.remove", &path, Message::default, remove).await?)
     }
 }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
+use serde_json::json;
 use stepbox_core::effect::{EffectKind, Isolation};
 use stepbox_core::failure::Failure;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
+use stepbox_core::recording::Message;
 use stepbox_core::text::quote;
 
 use super::{HostResult, host, invalid};
@@ -156,31 +158,55 @@ fn check_key(key: &str) -> Result<(), Failure> {
 
 impl host::kv_read::Host for Guest {
     async fn get(&mut self, key: String) -> HostResult<Option<Vec<u8>>> {
-        self.attempt.require(&EffectKind::KvRead)?;
-        Ok(self.kv.get(&self.attempt, &key).await?.map(|value| value.to_vec()))
+        let Self { attempt, kv, .. } = self;
+        let get = async {
+            attempt.require(&EffectKind::KvRead)?;
+            Ok(kv.get(attempt, &key).await?.map(|value| value.to_vec()))
+        };
+        Ok(attempt.tape.begin("kv-read.get", &key, Message::default).answer(get).await?)
     }
 
     async fn keys(&mut self, prefix: String, after: Option<String>, limit: u32) -> HostResult<Vec<String>> {
-        self.attempt.require(&EffectKind::KvRead)?;
-        let scan = Scan { prefix, after, limit: limit.min(MAX_LISTED) };
-        Ok(self.kv.list(&self.attempt, scan).await?)
+        let Self { attempt, kv, .. } = self;
+        let page = || Message::of_value(json!({ "after": after, "limit": limit }));
+        let call = attempt.tape.begin("kv-read.keys", &prefix, page);
+        let list = async {
+            attempt.require(&EffectKind::KvRead)?;
+            kv.list(attempt, Scan { prefix, after, limit: limit.min(MAX_LISTED) }).await
+        };
+        Ok(call.answer(list).await?)
     }
 }
 
 impl host::kv_write::Host for Guest {
     async fn set(&mut self, key: String, value: Vec<u8>) -> HostResult<()> {
-        self.attempt.require(&EffectKind::KvWrite)?;
-        self.attempt.check_payload("the value", value.len())?;
-        Ok(self.kv.write(&self.attempt, key, Write::Set(value.into()))?)
+        let Self { attempt, kv, .. } = self;
+        let call = attempt.tape.begin("kv-write.set", &key, || Message::of_bytes(&value));
+        let set = async {
+            attempt.require(&EffectKind::KvWrite)?;
+            attempt.check_payload("the value", value.len())?;
+            kv.write(attempt, key, Write::Set(value.into()))
+        };
+        Ok(call.answer(set).await?)
     }
 
     async fn delete(&mut self, key: String) -> HostResult<()> {
-        self.attempt.require(&EffectKind::KvWrite)?;
-        Ok(self.kv.write(&self.attempt, key, Write::Delete)?)
+        let Self { attempt, kv, .. } = self;
+        let call = attempt.tape.begin("kv-write.delete", &key, Message::default);
+        let delete = async {
+            attempt.require(&EffectKind::KvWrite)?;
+            kv.write(attempt, key, Write::Delete)
+        };
+        Ok(call.answer(delete).await?)
     }
 
     async fn add(&mut self, key: String, delta: i64) -> HostResult<i64> {
-        self.attempt.require(&EffectKind::KvWrite)?;
-        Ok(self.kv.add(&self.attempt, key, delta).await?)
+        let Self { attempt, kv, .. } = self;
+        let call = attempt.tape.begin("kv-write.add", &key, || Message::of_value(delta));
+        let add = async {
+            attempt.require(&EffectKind::KvWrite)?;
+            kv.add(attempt, key, delta).await
+        };
+        Ok(call.answer(add).await?)
     }
 }

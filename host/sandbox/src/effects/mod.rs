@@ -158,6 +158,7 @@ impl Interfaces {
     ) -> wasmtime::Result<Linker<Guest>> {
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        crate::tape::wasi::link(&mut linker)?;
         for built_in in BUILT_IN {
             let class = built_in.effect.as_ref().map_or(Class::Pure, EffectKind::class);
             if class <= widest_class {

@@ -4,8 +4,10 @@ use stepbox_core::document::MAX_BYTES;
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
+use stepbox_core::recording::Message;
 
 use super::{HostResult, denied, host};
+use crate::context::Attempt;
 use crate::guest::Guest;
 
 #[derive(Default)]
@@ -17,13 +19,8 @@ pub(crate) struct AddedSteps {
 }
 
 impl AddedSteps {
-    fn add(&mut self, text: &str, allowed: bool) -> Result<(), Failure> {
+    fn add(&mut self, text: &str) -> Result<(), Failure> {
         self.bytes += text.len();
-        if !allowed {
-            return Err(denied(
-                "steps cannot be added from a fan-out, a branch, a compensation, `finally` or a lone call",
-            ));
-        }
         if self.bytes > MAX_BYTES {
             let message = format!("the added steps are larger than the limit of {MAX_BYTES} bytes");
             return Err(Failure::defect("too-large", message));
@@ -48,12 +45,20 @@ impl AddedSteps {
 
 impl host::stages::Host for Guest {
     async fn append(&mut self, steps: String) -> HostResult<()> {
-        let allowed = self.attempt.context.spec.may_grow.is_some();
-        if let Err(refusal) = self.attempt.require(&EffectKind::Stages).and_then(|()| self.stages.add(&steps, allowed))
-        {
+        let call = self.attempt.tape.begin("stages.append", "", || Message::of_bytes(steps.as_bytes()));
+        let allowed = call.answer(async { check_may_append(&self.attempt) }).await;
+        if let Err(refusal) = allowed.and_then(|()| self.stages.add(&steps)) {
             self.stages.first_refusal.get_or_insert_with(|| refusal.clone());
             return Err(refusal.into());
         }
         Ok(())
     }
+}
+
+fn check_may_append(attempt: &Attempt) -> Result<(), Failure> {
+    attempt.require(&EffectKind::Stages)?;
+    if attempt.context.spec.may_grow.is_none() {
+        return Err(denied("steps cannot be added from a fan-out, a branch, a compensation, `finally` or a lone call"));
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
+use stepbox_core::recording::TopLevel;
 use stepbox_core::signature::Function;
 use stepbox_core::value::conform_known_fields;
 use wasmtime::Store;
@@ -21,11 +22,12 @@ const UNCAUGHT: &str = "trap";
 pub(crate) struct LinkedScript {
     engine: Arc<LinkedEngine>,
     snapshot: Snapshot,
+    pub top_level: TopLevel,
 }
 
 impl LinkedScript {
     pub(crate) fn new(engine: Arc<LinkedEngine>, script: LoadedScript) -> Self {
-        Self { engine, snapshot: script.snapshot }
+        Self { engine, snapshot: script.snapshot, top_level: script.top_level }
     }
 
     pub(crate) fn size(&self) -> u64 {

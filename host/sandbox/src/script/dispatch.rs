@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use rand::RngExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -13,9 +12,11 @@ use stepbox_core::failure::Failure;
 use stepbox_core::text::quote;
 
 use super::engine::{Reply, Request};
+use crate::context::Attempt;
 use crate::effects::http::{self, Body, FormValue, Interface, Redirects};
 use crate::effects::{denied, files, host, invalid, mail};
 use crate::guest::{Guest, MAX_RANDOM_BYTES};
+use crate::tape::wasi::Chance;
 
 /// Arguments up to this size are read however small `limits.payload` is, as a long line for the log may be.
 const ALWAYS_TAKEN_BYTES: usize = 1 << 20;
@@ -66,7 +67,7 @@ async fn dispatch(guest: &mut Guest, interface: &str, call: Call<'_>) -> Result<
     match interface {
         "context" => return context(guest, call),
         "blobs" => return blobs(guest, call).await,
-        "" => return pure(call).await,
+        "" => return pure(&guest.attempt, call).await,
         _ => {}
     }
     match imported_effect(guest, interface)? {
@@ -109,15 +110,20 @@ fn context(guest: &Guest, call: Call<'_>) -> Result<Answer, Failure> {
         "run-id" => Ok(plain(&context.run)),
         "step" => Ok(plain(&context.spec.step)),
         "attempt" => Ok(plain(context.spec.number)),
-        "idempotency-key" => Ok(plain(&context.spec.idempotency_key)),
+        "idempotency-key" => Ok(plain(guest.attempt.key_for_guest())),
         _ => Err(call.unknown()),
     }
 }
 
-async fn pure(call: Call<'_>) -> Result<Answer, Failure> {
+async fn pure(attempt: &Attempt, call: Call<'_>) -> Result<Answer, Failure> {
     match call.function {
         "sleep" => {
-            tokio::time::sleep(Duration::from_millis(call.argument::<u32>()?.into())).await;
+            let duration = Duration::from_millis(call.argument::<u32>()?.into());
+            // A replay knows how long it took from the clock's readings.
+            if let Ok(None) = attempt.tape.replayed_poll() {
+                tokio::time::sleep(duration).await;
+                attempt.tape.note_poll(&[]);
+            }
             Ok(plain(()))
         }
         "random-bytes" => {
@@ -126,7 +132,7 @@ async fn pure(call: Call<'_>) -> Result<Answer, Failure> {
                 return Err(invalid(format!("one call gives at most {MAX_RANDOM_BYTES} random bytes")));
             }
             let mut bytes = vec![0; count as usize];
-            rand::rng().fill(&mut bytes[..]);
+            attempt.fill(&mut bytes);
             Ok((Value::Null, bytes))
         }
         _ => Err(call.unknown()),

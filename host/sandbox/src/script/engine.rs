@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use stepbox_core::diagnostic::Diagnostic;
+use wasmtime::Engine;
 use wasmtime::component::{Component, ComponentExportIndex, InstancePre, Linker};
-use wasmtime::{Engine, StoreContextMut};
 use wasmtime_wasi::WasiView;
 
 use super::{dispatch, snapshot};
 use crate::binary::{as_component, invalid_component};
 use crate::engine::{Sandbox, compile, map_artifact, slots_needed};
 use crate::guest::Guest;
+use crate::tape::Clock;
+use crate::tape::wasi::Chance;
 
 pub(super) const HOST_INTERFACE: &str = "stepbox:engine/host@1.0.0";
 
@@ -35,14 +37,6 @@ pub(super) fn pure_linker<T: WasiView + 'static>(engine: &Engine) -> wasmtime::R
     Ok(linker)
 }
 
-pub(super) fn now<T>(_: StoreContextMut<'_, T>, (): ()) -> wasmtime::Result<(u64,)> {
-    Ok((std::time::UNIX_EPOCH.elapsed()?.as_nanos() as u64,))
-}
-
-pub(super) fn random<T>(_: StoreContextMut<'_, T>, (): ()) -> wasmtime::Result<(u64,)> {
-    Ok((rand::random(),))
-}
-
 pub(super) fn export(component: &Component, name: &str) -> wasmtime::Result<ComponentExportIndex> {
     component.get_export_index(None, name).ok_or_else(|| wasmtime::format_err!("it has no function `{name}`"))
 }
@@ -62,9 +56,10 @@ impl LinkedEngine {
         let component = map_artifact(&sandbox.engine, path)?;
         let link = || -> wasmtime::Result<Self> {
             let mut linker = pure_linker::<Guest>(&sandbox.engine)?;
+            crate::tape::wasi::link(&mut linker)?;
             let mut host = linker.instance(HOST_INTERFACE)?;
-            host.func_wrap("now", now)?;
-            host.func_wrap("random", random)?;
+            host.func_wrap("now", |store, (): ()| Ok((store.data().attempt.read_clock(Clock::Wall),)))?;
+            host.func_wrap("random", |store, (): ()| Ok((store.data().attempt.random(),)))?;
             host.func_wrap_async("perform", |mut store, request: Request| {
                 Box::new(async move { Ok((dispatch::perform(store.data_mut(), request).await,)) })
             })?;

@@ -1,11 +1,17 @@
 //! Runs a script's top level: once, in a sandbox, within limits, and with no effect.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
+use rand::rngs::ChaCha12Rng;
+use rand::{Rng, SeedableRng};
 use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::failure::Failure;
+use stepbox_core::recording::TopLevel;
 use stepbox_core::text::quote;
 use stepbox_core::units::show_size;
 use wasmtime::component::{ComponentNamedList, Instance, InstancePre, Lift, Lower, ResourceTable, WasmList};
@@ -13,13 +19,15 @@ use wasmtime::{Engine, Store, Trap};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use super::archive::Script;
-use super::engine::{HOST_INTERFACE, Reply, Request, now, pure_linker, random, unusable_engine};
+use super::engine::{HOST_INTERFACE, Reply, Request, pure_linker, unusable_engine};
 use super::functions;
 use super::snapshot::{self, Snapshot};
 use crate::binary::invalid_component;
 use crate::engine::{engine_config, map_artifact};
 use crate::guest::{MemoryLimit, OutOfMemory, isolated_wasi};
 use crate::log::Log;
+use crate::tape::Clock;
+use crate::tape::wasi::Chance;
 
 /// For reading the files, and again for the top level. It lasts for some ten seconds.
 const FUEL: u64 = 40_000_000_000;
@@ -29,6 +37,9 @@ const MAX_SNAPSHOT: u64 = 64 << 20;
 /// Fuel does not bound the time that is spent in calls to the host.
 const MAX_TIME: Duration = Duration::from_secs(120);
 
+const MAGIC: &[u8] = b"snapshot";
+/// How far the top level's clock moves with each reading, in nanoseconds.
+const TICK: u64 = 10_000;
 const ONCE: &str = "the top level runs once, when the script is uploaded: move this into a function";
 
 /// A script whose top level has run.
@@ -37,6 +48,7 @@ pub struct LoadedScript {
     /// The JSON of a [`crate::Description`].
     pub description: String,
     pub(super) snapshot: Snapshot,
+    pub(super) top_level: TopLevel,
 }
 
 impl LoadedScript {
@@ -45,9 +57,11 @@ impl LoadedScript {
         self.snapshot.size()
     }
 
-    /// The number of pages, and then the description and each patch after its length. Numbers are little-endian `u32`s.
+    /// The top level's seed and time, the number of pages, and then the description and each patch after its length. Numbers
+    /// are little-endian.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = self.snapshot.pages.to_le_bytes().to_vec();
+        let TopLevel { seed, time } = self.top_level;
+        let mut bytes = [MAGIC, &seed, &time.to_le_bytes(), &self.snapshot.pages.to_le_bytes()].concat();
         for part in [self.description.as_bytes()].into_iter().chain(self.snapshot.patches.iter().map(Vec::as_slice)) {
             bytes.extend((part.len() as u32).to_le_bytes());
             bytes.extend(part);
@@ -56,7 +70,10 @@ impl LoadedScript {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (pages, mut rest) = bytes.split_first_chunk()?;
+        let (seed, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+        let (time, rest) = rest.split_first_chunk()?;
+        let top_level = TopLevel { seed: *seed, time: u64::from_le_bytes(*time) };
+        let (pages, mut rest) = rest.split_first_chunk()?;
         let mut parts = Vec::new();
         while let Some((length, tail)) = rest.split_first_chunk() {
             let (part, tail) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)?;
@@ -65,12 +82,42 @@ impl LoadedScript {
         }
         let mut parts = parts.into_iter();
         let description = String::from_utf8(parts.next()?).ok()?;
-        Some(Self { description, snapshot: Snapshot { pages: u32::from_le_bytes(*pages), patches: parts.collect() } })
+        Some(Self {
+            description,
+            top_level,
+            snapshot: Snapshot { pages: u32::from_le_bytes(*pages), patches: parts.collect() },
+        })
+    }
+}
+
+/// The clock and the random values of a top level. Both follow from its [`TopLevel`] alone.
+struct TopLevelChance {
+    top_level: TopLevel,
+    elapsed: AtomicU64,
+    random: Mutex<ChaCha12Rng>,
+}
+
+impl Chance for TopLevelChance {
+    fn seed(&self) -> [u8; 32] {
+        self.top_level.seed
+    }
+
+    fn read_clock(&self, clock: Clock) -> u64 {
+        let elapsed = self.elapsed.fetch_add(TICK, Ordering::Relaxed);
+        match clock {
+            Clock::Wall => self.top_level.time.saturating_add(elapsed),
+            Clock::Monotonic => elapsed,
+        }
+    }
+
+    fn fill(&self, bytes: &mut [u8]) {
+        self.random.lock().fill_bytes(bytes);
     }
 }
 
 /// The host's side of an instance that loads a script.
 struct Loading {
+    chance: Arc<TopLevelChance>,
     memory: MemoryLimit,
     wasi: WasiCtx,
     table: ResourceTable,
@@ -93,10 +140,10 @@ impl Loader {
         let engine = Engine::new(&engine_config(None)).map_err(unusable_engine)?;
         let component = map_artifact(&engine, artifact)?;
         let link = || {
-            let mut linker = pure_linker(&engine)?;
+            let mut linker = pure_linker::<Loading>(&engine)?;
             let mut host = linker.instance(HOST_INTERFACE)?;
-            host.func_wrap("now", now)?;
-            host.func_wrap("random", random)?;
+            host.func_wrap("now", |store, (): ()| Ok((store.data().chance.read_clock(Clock::Wall),)))?;
+            host.func_wrap("random", |store, (): ()| Ok((store.data().chance.random(),)))?;
             host.func_wrap("perform", |_, (operation, ..): Request| Ok((perform_at_top_level(&operation),)))?;
             linker.instantiate_pre(&component)
         };
@@ -104,13 +151,18 @@ impl Loader {
     }
 
     pub fn load(&self, script: Script) -> Result<LoadedScript, Diagnostic> {
+        let time = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        self.load_with(script, TopLevel { seed: rand::random(), time })
+    }
+
+    pub fn load_with(&self, script: Script, top_level: TopLevel) -> Result<LoadedScript, Diagnostic> {
         // On a thread of its own, since the caller's may belong to another runtime.
         let load = || {
             // WASI's timers need a runtime to be made. It is never driven, since nothing here may wait.
             let runtime =
                 tokio::runtime::Builder::new_current_thread().enable_time().build().map_err(unusable_engine)?;
             let _entered = runtime.enter();
-            let loaded = self.compile_and_run(script).now_or_never();
+            let loaded = self.compile_and_run(script, top_level).now_or_never();
             loaded.unwrap_or_else(|| Err(invalid_component("its top level waits", ONCE)))
         };
         std::thread::scope(|scope| {
@@ -119,16 +171,16 @@ impl Loader {
         })
     }
 
-    async fn compile_and_run(&self, script: Script) -> Result<LoadedScript, Diagnostic> {
+    async fn compile_and_run(&self, script: Script, top_level: TopLevel) -> Result<LoadedScript, Diagnostic> {
         let refuse = |message: String| invalid_component(message, "fix the script");
         // In an instance of its own, so that the snapshot holds no syntax trees.
-        let mut compiling = self.instantiate().await?;
+        let mut compiling = self.instantiate(top_level).await?;
         let files: Vec<_> = script.files.into_iter().collect();
         let compiled: Result<(String, Vec<u8>), String> = compiling.call("compile", (script.entry, files)).await?;
         let (effects, program) = compiled.map_err(refuse)?;
         drop(compiling);
 
-        let mut loaded = self.instantiate().await?;
+        let mut loaded = self.instantiate(top_level).await?;
         let functions: Result<String, String> = loaded.call("load", (program,)).await?;
         let description = functions::describe(&effects, &functions.map_err(refuse)?, script.engine).map_err(refuse)?;
 
@@ -137,20 +189,21 @@ impl Loader {
             return Err(invalid_component("its top level opens a stream or a socket", ONCE));
         }
 
-        let mut fresh = self.instantiate().await?;
+        let mut fresh = self.instantiate(top_level).await?;
         let snapshot = Snapshot::of_changes(fresh.memory().await?, loaded.memory().await?);
         if snapshot.size() > MAX_SNAPSHOT {
             let (size, limit) = (show_size(snapshot.size()), show_size(MAX_SNAPSHOT));
             let message = format!("its files and its top level leave {size} in memory, and the limit is {limit}");
             return Err(invalid_component(message, "use fewer packages, or keep less at the top level"));
         }
-        Ok(LoadedScript { description: description.to_json(), snapshot })
+        Ok(LoadedScript { description: description.to_json(), snapshot, top_level })
     }
 
-    async fn instantiate(&self) -> Result<LoadingInstance, Diagnostic> {
-        let log = Log::new(0);
-        let state =
-            Loading { memory: MemoryLimit::new(MAX_MEMORY), wasi: isolated_wasi(&log), table: ResourceTable::new() };
+    async fn instantiate(&self, top_level: TopLevel) -> Result<LoadingInstance, Diagnostic> {
+        let random = ChaCha12Rng::from_seed(top_level.seed).into();
+        let chance = Arc::new(TopLevelChance { top_level, elapsed: AtomicU64::new(0), random });
+        let wasi = isolated_wasi(&Log::new(0), &chance);
+        let state = Loading { memory: MemoryLimit::new(MAX_MEMORY), wasi, table: ResourceTable::new(), chance };
         let mut store = Store::new(self.instances.engine(), state);
         store.limiter(|state| &mut state.memory);
         store.set_fuel(FUEL).map_err(unusable_engine)?;

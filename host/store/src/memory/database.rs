@@ -231,6 +231,10 @@ impl MemoryDatabase {
         }
     }
 
+    pub fn recording(&self, id: RunId, number: u64) -> Option<String> {
+        self.run_of_any_tenant(id)?.recording(number)
+    }
+
     pub fn pieces(&self, tenant: &str, digests: &[Digest]) -> Vec<Piece> {
         digests.iter().filter_map(|digest| self.tenants.get(tenant)?.pieces.get(digest).cloned()).collect()
     }

@@ -7,6 +7,7 @@ use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::label::Tag;
 use stepbox_core::machine::{KeyOwner, Part};
+use stepbox_core::recording;
 
 use crate::model::{Filter, MAX_HISTORY_BYTES, Retention, RunId, RunWrite, StoredVisit, run_key};
 
@@ -81,8 +82,13 @@ impl Run {
         self.wake.get_or_insert(self.summary.started_at);
     }
 
+    pub(super) fn recording(&self, number: u64) -> Option<String> {
+        self.parts.get(&(recording::TABLE.into(), number.to_string())).cloned()
+    }
+
+    /// Those of its state.
     pub(super) fn parts(&self) -> impl Iterator<Item = Part> {
-        self.parts.iter().map(|((table, key), row)| Part {
+        self.parts.iter().filter(|((table, _), _)| table != recording::TABLE).map(|((table, key), row)| Part {
             table: table.clone(),
             key: key.clone(),
             row: Some(row.clone()),

@@ -317,6 +317,10 @@ impl RunStore for MemoryStore {
         self.write(|cluster, _| Ok(cluster.database.delete(tenant, runs, cutoff)))
     }
 
+    async fn recording(&self, id: RunId, number: u64) -> Result<Option<String>> {
+        self.read(|database, _| database.recording(id, number)).await
+    }
+
     async fn holdings(&self, tenant: &str, id: RunId, limit: u32) -> Result<Vec<Digest>> {
         self.read(|database, _| database.holdings(tenant, id, limit)).await
     }

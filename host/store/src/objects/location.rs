@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use tokio::sync::OnceCell;
@@ -18,6 +19,7 @@ pub(super) enum Location {
     /// It is made when it is first used.
     Folder(PathBuf, OnceCell<LocalFileSystem>),
     S3(PrefixStore<AmazonS3>),
+    Memory(InMemory),
 }
 
 impl Location {
@@ -36,6 +38,7 @@ impl Location {
     pub(super) async fn store(&self) -> Result<&dyn ObjectStore> {
         match self {
             Self::S3(bucket) => Ok(bucket),
+            Self::Memory(store) => Ok(store),
             Self::Folder(folder, store) => match store.get_or_try_init(async || open_folder(folder)).await {
                 Ok(store) => Ok(store),
                 Err(why) => {

@@ -46,6 +46,11 @@ impl Objects {
         Location::parse(location, data_dir).map(Self)
     }
 
+    /// They are gone when this is dropped.
+    pub fn in_memory() -> Self {
+        Self(Location::Memory(Default::default()))
+    }
+
     /// Returns once the segment is durable.
     pub async fn put(&self, tenant: &str, copy: CopyId, number: u64, segment: Segment) -> Result<()> {
         self.0.store().await?.put(&key(tenant, copy, number), segment.0.into()).await.map_err(explain)?;

@@ -9,6 +9,7 @@ use stepbox_core::json::Digest;
 use stepbox_core::label::Tag;
 use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
 use stepbox_core::protocol::StoredVersion;
+use stepbox_core::recording;
 
 use super::backend::Backend;
 use super::events::fingerprint_query;
@@ -66,7 +67,8 @@ impl<B: Backend> RunStore for B {
     }
 
     async fn state(&self, tenant: &str, id: RunId) -> Result<Option<StoredRun>> {
-        stored_run(self.read_all(vec![self.state_query(tenant, id), query!(PARTS, id)]).await?)
+        let parts = format!("{PARTS} AND name <> '{}'", recording::TABLE);
+        stored_run(self.read_all(vec![self.state_query(tenant, id), query!(parts, id)]).await?)
     }
 
     async fn shown(&self, tenant: &str, id: RunId, visits: u32) -> Result<Option<StoredRun>> {
@@ -79,6 +81,11 @@ impl<B: Backend> RunStore for B {
     async fn visits(&self, id: RunId, places: Range<u64>) -> Result<Vec<StoredVisit>> {
         let sql = history_sql("WHERE run = ?1 AND place >= ?2 AND place < ?3", "ASC");
         self.read(query!(sql, id, places.start, places.end)).await?.all()
+    }
+
+    async fn recording(&self, id: RunId, number: u64) -> Result<Option<String>> {
+        let sql = "SELECT value FROM parts WHERE run = ?1 AND name = ?2 AND key = ?3";
+        self.read(query!(sql, id, recording::TABLE, number.to_string())).await?.first()
     }
 
     async fn pieces(&self, tenant: &str, digests: &[Digest]) -> Result<Vec<Piece>> {

@@ -9,6 +9,8 @@ mod conformance;
 mod failures;
 #[cfg(feature = "probe")]
 mod probe;
+#[cfg(feature = "replayed")]
+mod replayed;
 #[cfg(feature = "script")]
 mod script;
 

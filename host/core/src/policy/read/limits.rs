@@ -1,4 +1,4 @@
-//! `[limits]` and `[components.NAME]`.
+//! `[limits]`, `[components.NAME]` and `[recording]`.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -7,6 +7,7 @@ use super::Reader;
 use crate::diagnostic::Problems;
 use crate::document::{Fields, Node};
 use crate::policy::{AttemptLimits, Breaker, ComponentRules, Limits, Narrower};
+use crate::recording;
 
 /// One page of WebAssembly memory.
 const MIN_MEMORY: u64 = 64 << 10;
@@ -87,6 +88,16 @@ impl Reader<'_> {
             concurrency: self.problems.optional(fields, "concurrency", small_count),
             rate: self.problems.optional(fields, "rate", Problems::rate),
             breaker: self.problems.optional(fields, "breaker", breaker),
+        })
+    }
+
+    pub(super) fn recording(&mut self, node: &Node) -> Option<recording::Rules> {
+        let fields = self.problems.fields(node, &["attempts", "secrets", "limit"])?;
+        let default = recording::Rules::default();
+        Some(recording::Rules {
+            attempts: self.problems.optional(fields, "attempts", Problems::choice).unwrap_or(default.attempts),
+            secrets: self.flag(fields, "secrets"),
+            limit: self.size(fields, "limit", 0..=MAX_PAYLOAD).unwrap_or(default.limit),
         })
     }
 

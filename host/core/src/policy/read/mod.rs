@@ -17,8 +17,20 @@ use crate::document::{self, Fields, Node};
 use crate::effect::GRANTS;
 use crate::text::{quote, suggest};
 
-const TOP_LEVEL_KEYS: &[&str] =
-    &["effects", "limits", "components", "vars", "http", "proxy", "files", "mail", "secrets", "triggers", "tokens"];
+const TOP_LEVEL_KEYS: &[&str] = &[
+    "effects",
+    "limits",
+    "components",
+    "vars",
+    "http",
+    "proxy",
+    "files",
+    "mail",
+    "secrets",
+    "triggers",
+    "tokens",
+    "recording",
+];
 
 impl Policy {
     /// Reads `text`, in which relative paths start at `folder`.
@@ -56,6 +68,7 @@ impl Reader<'_> {
             mail: top.get("mail").and_then(|node| self.relay(node)),
             tokens: self.list(top.get("tokens"), Self::token),
             triggers: top.get("triggers").and_then(|node| self.triggers(node)).unwrap_or_default(),
+            recording: top.get("recording").and_then(|node| self.recording(node)).unwrap_or_default(),
             secrets: std::mem::take(&mut self.secrets),
             effects,
         })

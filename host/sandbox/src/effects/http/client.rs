@@ -7,7 +7,9 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::Response;
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::Incoming;
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::connect::capture_connection;
@@ -22,6 +24,7 @@ use super::connector::Connector;
 use super::timeouts::{CONNECT_TIMEOUT, READ_TIMEOUT, within};
 use crate::access::Access;
 use crate::effects::{causes, run_blocking, unreachable};
+use crate::stand_in::{StandIn, Unanswered};
 use crate::writes::OutsideWrite;
 
 const READ_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -31,6 +34,57 @@ const WRITE_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Pool = legacy::Client<HttpsConnector<Connector>, WireBody>;
 
+/// The body of an answer: from the network, or from a stand-in.
+pub(super) type AnswerBody = Either<Incoming, Full<Bytes>>;
+
+/// What a request is handed to.
+pub(super) enum Transport<'a> {
+    Network(&'a Client),
+    StandIn(&'a dyn StandIn),
+}
+
+impl<'a> Transport<'a> {
+    pub(super) async fn for_entry(access: &'a Access, entry: usize) -> Result<Self, Failure> {
+        match &access.stand_in {
+            Some(stand_in) => Ok(Self::StandIn(&**stand_in)),
+            None => Client::for_entry(access, entry).await.map(Self::Network),
+        }
+    }
+
+    /// As [`Client::send`].
+    pub(super) async fn send(
+        &self,
+        request: &Request,
+        wire: http::Request<WireBody>,
+        timeouts: RequestOptions,
+        write: Option<&mut OutsideWrite<'_>>,
+    ) -> Result<Response<AnswerBody>, Failure> {
+        match self {
+            Self::Network(client) => Ok(client.send(request, wire, timeouts, write).await?.map(Either::Left)),
+            Self::StandIn(stand_in) => Box::pin(ask_stand_in(*stand_in, request, wire, write)).await,
+        }
+    }
+}
+
+async fn ask_stand_in(
+    stand_in: &dyn StandIn,
+    request: &Request,
+    wire: http::Request<WireBody>,
+    write: Option<&mut OutsideWrite<'_>>,
+) -> Result<Response<AnswerBody>, Failure> {
+    let (head, body) = wire.into_parts();
+    let body = body.collect().await.map_err(|why| unreachable(&why, &request.peer()))?;
+    let answer = match stand_in.answer(http::Request::from_parts(head, body.to_bytes())) {
+        Err(Unanswered::NotSent(failure)) => return Err(failure),
+        Err(Unanswered::Lost(failure)) => Err(failure),
+        Ok(response) => Ok(response.map(|body| Either::Right(Full::new(body)))),
+    };
+    if let Some(write) = write {
+        write.mark_sent();
+    }
+    answer
+}
+
 pub(crate) struct Client {
     reads: Pool,
     writes: Pool,
@@ -38,7 +92,7 @@ pub(crate) struct Client {
 
 impl Client {
     /// The client of the `[[http]]` entry with this index, which is made on first use.
-    pub(super) async fn for_entry(access: &Access, entry: usize) -> Result<&Self, Failure> {
+    async fn for_entry(access: &Access, entry: usize) -> Result<&Self, Failure> {
         access.http_clients[entry].get_or_try_init(|| Self::new(access, entry)).await
     }
 
@@ -64,7 +118,7 @@ impl Client {
     }
 
     /// Sends `wire`, which is `request` as it goes out. `write` is told whether any of it may have left.
-    pub(super) async fn send(
+    async fn send(
         &self,
         request: &Request,
         mut wire: http::Request<WireBody>,

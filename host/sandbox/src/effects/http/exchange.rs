@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::{Method, Response, StatusCode};
-use hyper::body::Incoming;
+
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::policy::{Header, HttpAccess, HttpRule};
@@ -11,9 +11,10 @@ use stepbox_core::text::list;
 use wasmtime_wasi_http::RequestOptions;
 
 use super::allow_list::find_grant;
+use super::client::{AnswerBody, Transport};
 use super::request::{Keep, parse_header};
 use super::turns::{Turn, take_turn};
-use super::{Client, Redirects, Request, response};
+use super::{Redirects, Request, response};
 use crate::context::Attempt;
 use crate::effects::denied;
 use crate::effects::invalid;
@@ -46,6 +47,20 @@ pub(in crate::effects) async fn exchange(
     request: Request,
     interface: Interface,
 ) -> Result<Response<Bytes>, Failure> {
+    let effect = if request.has_safe_method() { EffectKind::HttpRead } else { EffectKind::HttpWrite };
+    let mut call = attempt.outside.begin(effect.name(), request.target());
+    let result = send_and_follow(attempt, request, interface).await;
+    if let Ok(response) = &result {
+        call.set_status(response.status().as_u16());
+    }
+    call.end(result)
+}
+
+async fn send_and_follow(
+    attempt: &Attempt,
+    request: Request,
+    interface: Interface,
+) -> Result<Response<Bytes>, Failure> {
     attempt.check_payload("the request's body", request.body.len_in_memory())?;
     let mut exchange = Exchange { attempt, interface, completed_write: None };
     let result = exchange.follow_redirects(request).await;
@@ -71,7 +86,7 @@ struct Exchange<'a> {
 /// One request, and its response up to the body.
 struct Hop<'a> {
     request: Request,
-    response: Response<Incoming>,
+    response: Response<AnswerBody>,
     /// Absent for a read.
     write: Option<OutsideWrite<'a>>,
     turn: Turn,
@@ -150,7 +165,7 @@ impl<'a> Exchange<'a> {
             )));
         }
         let grant = find_grant(rules, &request, may_write)?;
-        let client = Client::for_entry(&context.access, grant.entry).await?;
+        let transport = Transport::for_entry(&context.access, grant.entry).await?;
         let mut wire = request.to_wire(request.body.to_wire(self.attempt).await?)?;
         // They speak for the tenant, and a plug-in is someone else's code.
         if plugin.is_none() {
@@ -161,7 +176,7 @@ impl<'a> Exchange<'a> {
 
         if grant.access == HttpAccess::Read {
             context.host.before_outside_read().await?;
-            let response = client.send(&request, wire, timeouts, None).await?;
+            let response = transport.send(&request, wire, timeouts, None).await?;
             return Ok(Hop { request, response, write: None, turn });
         }
 
@@ -169,7 +184,7 @@ impl<'a> Exchange<'a> {
             wire.headers_mut().insert(IDEMPOTENCY_KEY, self.idempotency_key(&request)?);
         }
         let mut write = self.attempt.begin_write(EffectKind::HttpWrite.name(), request.target()).await?;
-        let response = match client.send(&request, wire, timeouts, Some(&mut write)).await {
+        let response = match transport.send(&request, wire, timeouts, Some(&mut write)).await {
             Ok(response) => response,
             Err(failure) => return Err(write.failed(failure)),
         };
@@ -253,7 +268,7 @@ impl<'a> Exchange<'a> {
     async fn read_and_charge(
         &self,
         request: &Request,
-        response: Response<Incoming>,
+        response: Response<AnswerBody>,
     ) -> Result<Response<Bytes>, Failure> {
         if request.keep == Keep::AsBlob || (request.keep == Keep::SuccessAsBlob && response.status().as_u16() < 400) {
             return Box::pin(response::read_into_blob(self.attempt, request, response)).await;

@@ -87,7 +87,17 @@ async fn exchange_for_guest(
     if interface == Interface::HttpRead && !(request.has_safe_method() && request.body.is_empty()) {
         return Err(super::denied("`http-read` sends only a GET or a HEAD, with no body"));
     }
-    exchange(attempt, request, interface).await
+    let name = if interface == Interface::HttpRead { "http-read" } else { "http-write" };
+    let call = request.begin_on(&attempt.tape, attempt.tape.next_place(), name);
+    let keeps_blob = request.keep == Keep::AsBlob;
+    let real = async {
+        let mut response = exchange(attempt, request, interface).await?;
+        if keeps_blob {
+            keep_blob(attempt, &mut response).await?;
+        }
+        Ok(response)
+    };
+    call.answer(real).await
 }
 
 pub(crate) async fn send(attempt: &Attempt, request: Request, interface: Interface) -> Result<Response, Failure> {
@@ -101,16 +111,18 @@ pub(crate) async fn download(
     interface: Interface,
 ) -> Result<(Response, Blob), Failure> {
     let mut response = exchange_for_guest(attempt, Request { keep: Keep::AsBlob, ..request }, interface).await?;
-    let blob = take_blob(attempt, &mut response).await?;
+    let blob = response.extensions_mut().remove::<Blob>().ok_or_else(|| super::invalid("the answer has no blob"))?;
+    attempt.handles.add(&blob);
     Ok((to_guest(response), blob))
 }
 
-/// A redirect that says that a write was made stands even if its body could not be read. That is then empty.
-async fn take_blob(attempt: &Attempt, response: &mut http::Response<Bytes>) -> Result<Blob, Failure> {
-    match response.extensions_mut().remove() {
-        Some(blob) => Ok(blob),
-        None => attempt.finish_blob(attempt.begin_blob("")?).await,
+/// Sees that the response has a blob. A redirect that says that a write was made stands even if its body could not be
+/// read. That is then empty.
+async fn keep_blob(attempt: &Attempt, response: &mut http::Response<Bytes>) -> Result<(), Failure> {
+    if response.extensions().get::<Blob>().is_none() {
+        response.extensions_mut().insert(attempt.finish_blob(attempt.begin_blob("")?).await?);
     }
+    Ok(())
 }
 
 fn with_blob((response, blob): (Response, Blob)) -> BlobResponse {

@@ -5,12 +5,15 @@ use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode, Uri};
 use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use stepbox_core::failure::Failure;
+use stepbox_core::json::Json;
+use stepbox_core::recording::Message;
 use stepbox_core::text::{cut, quote};
 use url::{Position, Url};
 
 use super::body::{Body, WireBody};
 use crate::effects::{denied, invalid};
 use crate::guest::MAX_HEADER_BYTES;
+use crate::tape::{Begun, Place, Tape, headers_to_json};
 
 const MAX_METHOD_BYTES: usize = 32;
 const MAX_URL_BYTES: usize = 16 << 10;
@@ -85,6 +88,13 @@ impl Request {
             headers.insert(header::CONTENT_TYPE, media_type);
         }
         Ok(Self { method, url, headers, body, redirects: Redirects::Follow, keep: Keep::InMemory })
+    }
+
+    /// Notes it as the guest gave it, and so without the headers that the policy adds.
+    pub(crate) fn begin_on<'t>(&self, tape: &'t Tape, place: Option<Place>, interface: &str) -> Begun<'t> {
+        let value = || if self.headers.is_empty() { Json::Null } else { headers_to_json(&self.headers) };
+        let message = || Message { value: value(), bytes: self.body.identity().concat() };
+        tape.begin_at(place, interface, &format!("{} {}", self.method, self.url), message)
     }
 
     /// Adds to what the URL has there already.

@@ -8,11 +8,12 @@ use flate2::read::MultiGzDecoder;
 use http::header::{self, HeaderMap, HeaderName};
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use stepbox_core::blob::check_media_type;
 use stepbox_core::failure::Failure;
 
 use super::Request;
+use super::client::AnswerBody;
 use super::timeouts::{READ_TIMEOUT, within};
 use crate::context::Attempt;
 use crate::effects::{run_blocking, unreachable};
@@ -23,7 +24,7 @@ const GZIP_PIECE_BYTES: usize = 1 << 10;
 pub(super) async fn read_whole(
     attempt: &Attempt,
     request: &Request,
-    response: Response<Incoming>,
+    response: Response<AnswerBody>,
     between_bytes_timeout: Option<Duration>,
 ) -> Result<Response<Bytes>, Failure> {
     let (mut head, mut stream) = response.into_parts();
@@ -31,7 +32,7 @@ pub(super) async fn read_whole(
 
     let mut body = Vec::new();
     while let Some(frame) = within(between_bytes_timeout, READ_TIMEOUT, request, stream.frame()).await? {
-        let frame = frame.map_err(|why| unreachable(&why, &request.peer()))?;
+        let frame = frame.map_err(|why| unreachable(&*why, &request.peer()))?;
         if let Some(chunk) = frame.data_ref() {
             attempt.check_payload(&what, body.len() + chunk.len()).map_err(|mut failure| {
                 failure.message += "; `as: blob` or `download` keeps a larger one";
@@ -58,7 +59,7 @@ pub(super) async fn read_whole(
 pub(super) async fn read_into_blob(
     attempt: &Attempt,
     request: &Request,
-    response: Response<Incoming>,
+    response: Response<AnswerBody>,
 ) -> Result<Response<Bytes>, Failure> {
     let (mut head, mut stream) = response.into_parts();
     let limit = attempt.context.access.policy().limits.blob;
@@ -76,7 +77,7 @@ pub(super) async fn read_into_blob(
         |why| Failure::temporary("unreachable", format!("the answer to {} is not valid gzip: {why}", request.target()));
 
     while let Some(frame) = stream.frame().await {
-        let Ok(chunk) = frame.map_err(|why| unreachable(&why, &request.peer()))?.into_data() else { continue };
+        let Ok(chunk) = frame.map_err(|why| unreachable(&*why, &request.peer()))?.into_data() else { continue };
         let Some(decoder) = &mut decoder else {
             writer.write(&chunk).await?;
             continue;

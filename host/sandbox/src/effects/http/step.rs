@@ -8,7 +8,7 @@ use http::Response;
 use http::header::{self};
 use stepbox_core::blob::{Blob, OCTET_STREAM};
 use stepbox_core::body;
-use stepbox_core::failure::{Failure, FailureClass};
+use stepbox_core::failure::{Failure, class_of_status};
 use stepbox_core::flow::http::{BLOB_KEY, BYTES_KEY, HttpCall};
 use stepbox_core::json::Json;
 use stepbox_core::text::{cut, quote};
@@ -40,8 +40,7 @@ pub(crate) async fn send(call: &HttpCall, attempt: &Attempt) -> Result<Response<
         return Err(Failure::permanent("redirected", message));
     }
     if status < 400 && call.keeps_blob() {
-        let blob = super::take_blob(attempt, &mut response).await?;
-        response.extensions_mut().insert(blob);
+        super::keep_blob(attempt, &mut response).await?;
     }
     if status < 400 || call.accept.contains(&status) {
         return Ok(response);
@@ -115,13 +114,9 @@ fn multipart(attempt: &Attempt, parts: &[Json]) -> Result<Body, Failure> {
     Ok(Body::of_form(fields))
 }
 
-/// Classed as the guests' helpers do. A server answers 409 while an earlier request with its key is under way.
 fn refusal(target: &str, response: &Response<Bytes>, access: &Access) -> Failure {
     let status = response.status().as_u16();
-    let class = match status {
-        408 | 409 | 425 | 429 | 500.. => FailureClass::Temporary,
-        _ => FailureClass::Permanent,
-    };
+
     // Masked before it is cut, since half of a secret would not be recognised.
     let mut body = String::from_utf8_lossy(&response.body()[..response.body().len().min(8 * MAX_DETAIL_BYTES)]).into();
     access.mask(&mut body);
@@ -131,7 +126,7 @@ fn refusal(target: &str, response: &Response<Bytes>, access: &Access) -> Failure
     if !reason.is_empty() && !reason.starts_with('<') {
         message += &format!(": {}", cut(reason, MAX_REASON_BYTES));
     }
-    let mut failure = Failure::new(class, format!("http-{status}"), message);
+    let mut failure = Failure::new(class_of_status(status), format!("http-{status}"), message);
     if !body.is_empty() {
         failure = failure.with_detail(cut(body, MAX_DETAIL_BYTES));
     }

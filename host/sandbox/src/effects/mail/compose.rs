@@ -7,8 +7,10 @@ use email_encoding::headers::{quoted_string, rfc2047};
 use lettre::Address;
 use lettre::message::header::{self, HeaderName, HeaderValue, Headers};
 use lettre::message::{Body, Mailbox, MultiPart, SinglePart};
+use serde_json::json;
 use stepbox_core::blob::OCTET_STREAM;
 use stepbox_core::failure::Failure;
+use stepbox_core::json::Json;
 use stepbox_core::text::{cut, quote};
 
 use super::MAX_RECIPIENTS;
@@ -40,6 +42,16 @@ pub(super) struct Draft {
     pub html: Option<String>,
     /// With their bytes.
     pub attachments: Vec<(Attachment, Vec<u8>)>,
+}
+
+impl Draft {
+    /// As a test sees it.
+    pub(super) fn to_json(&self) -> Json {
+        let attachment = |(file, bytes): &(Attachment, Vec<u8>)| json!({ "name": file.name, "content": file.content, "text": std::str::from_utf8(bytes).ok() });
+        let attachments = Vec::from_iter(self.attachments.iter().map(attachment));
+        let Self { to, cc, reply_to, subject, body, html, .. } = self;
+        json!({ "to": to, "cc": cc, "replyTo": reply_to, "subject": subject, "body": body, "html": html, "attachments": attachments }).into()
+    }
 }
 
 /// A mail that is ready to be sent.

@@ -8,6 +8,7 @@ mod smtp;
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::{Failure, FailureClass};
 use stepbox_core::json::Json;
+use stepbox_core::recording::Message;
 use stepbox_core::text::cut;
 use stepbox_core::units::show_size;
 use stepbox_core::value;
@@ -46,6 +47,22 @@ impl host::mail::Host for Guest {
 }
 
 pub(crate) async fn send_for_guest(
+    attempt: &Attempt,
+    to: Vec<String>,
+    subject: String,
+    body: String,
+    attachments: Vec<Attachment>,
+) -> Result<(), Failure> {
+    let mail = || {
+        let files = Json::from_iter(attachments.iter().map(Attachment::to_json));
+        let head = Json::from_iter([("subject", subject.as_str().into()), ("attachments", files)]);
+        Message { value: head, bytes: body.clone().into_bytes() }
+    };
+    let call = attempt.tape.begin("mail.send", &to.join(", "), mail);
+    call.answer(draft_and_send(attempt, to, subject, body, attachments)).await
+}
+
+async fn draft_and_send(
     attempt: &Attempt,
     to: Vec<String>,
     subject: String,
@@ -112,14 +129,25 @@ pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
 
 /// Succeeds once the relay has taken the mail for every recipient. One that it refuses does not hold up the others.
 async fn send(attempt: &Attempt, draft: Draft) -> Result<(), Failure> {
+    let target = cut([&draft.to[..], &draft.cc].concat().join(", "), MAX_TARGET_BYTES);
+    let call = attempt.outside.begin(EffectKind::Mail.name(), target.clone());
+    call.end(deliver(attempt, draft, target).await)
+}
+
+async fn deliver(attempt: &Attempt, draft: Draft, target: String) -> Result<(), Failure> {
     let access = &attempt.context.access;
     let Some(relay) = &access.policy().mail else {
         return Err(denied("mail is denied: the policy has no `[mail]`"));
     };
     attempt.check_payload("the mail's body", draft.body.iter().chain(&draft.html).map(String::len).sum())?;
-    let target = cut([&draft.to[..], &draft.cc].concat().join(", "), MAX_TARGET_BYTES);
     let from = relay.from.clone();
+    let captured = attempt.stand_in().map(|stand_in| (stand_in, draft.to_json()));
     let mail = run_blocking(move || compose::compose(&from, draft)).await?;
+    if let Some((stand_in, shown)) = captured {
+        attempt.begin_write(EffectKind::Mail.name(), target).await?.answered();
+        stand_in.take_mail(shown);
+        return Ok(());
+    }
 
     let mut session = Session::open(access, relay, &mail.sender).await?;
     let mut write = attempt.begin_write(EffectKind::Mail.name(), target).await?;

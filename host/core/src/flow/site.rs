@@ -1,0 +1,166 @@
+//! Names for each of the calls that a flow can make, as tests and reports write them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Callee, FallbackSource, Flow, Kind, Step};
+use crate::effect::{Class, EffectKind};
+
+/// Children that several steps share are listed for each, so their number can grow fast with their depth.
+const MAX_LISTED: usize = 20_000;
+
+/// Which of a step's calls is meant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum CallRole {
+    Own,
+    Fallback,
+    Compensation,
+}
+
+/// Such as `charge`, `items[2]` or `items/ship[2].compensate`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Site {
+    /// Its id, or `STEP/…/STEP` through child flows.
+    pub step: String,
+    pub item: Option<u64>,
+    pub role: CallRole,
+}
+
+impl Site {
+    /// Any text is read, so whether there is such a step is still to be checked.
+    pub fn parse(text: &str) -> Self {
+        let (rest, role) = match text.rsplit_once('.') {
+            Some((rest, "fallback")) => (rest, CallRole::Fallback),
+            Some((rest, "compensate")) => (rest, CallRole::Compensation),
+            _ => (text, CallRole::Own),
+        };
+        let indexed = rest.strip_suffix(']').and_then(|rest| rest.split_once('['));
+        match indexed.and_then(|(step, item)| Some((step, item.parse().ok()?))) {
+            Some((step, item)) => Self { step: step.into(), item: Some(item), role },
+            None => Self { step: rest.into(), item: None, role },
+        }
+    }
+
+    /// Without an item, it stands for all of them.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.step == other.step && self.role == other.role && self.item.is_none_or(|item| Some(item) == other.item)
+    }
+
+    #[must_use]
+    pub fn for_any_item(&self) -> Self {
+        Self { item: None, ..self.clone() }
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.step)?;
+        if let Some(item) = self.item {
+            write!(f, "[{item}]")?;
+        }
+        f.write_str(match self.role {
+            CallRole::Own => "",
+            CallRole::Fallback => ".fallback",
+            CallRole::Compensation => ".compensate",
+        })
+    }
+}
+
+impl Step {
+    /// `None` if it has no such call.
+    pub fn callee(&self, role: CallRole) -> Option<&Callee> {
+        match role {
+            CallRole::Own => self.call().map(|call| &call.callee),
+            CallRole::Compensation => self.compensate.as_ref().map(|call| &call.callee),
+            CallRole::Fallback => match &self.call()?.fallback.as_ref()?.source {
+                FallbackSource::Call { callee, .. } => Some(callee),
+                FallbackSource::Value(_) => None,
+            },
+        }
+    }
+
+    /// How many attempts in a row the call makes at most.
+    pub(crate) fn max_attempts(&self, role: CallRole) -> usize {
+        let call: Option<&Call> = match role {
+            CallRole::Own => self.call(),
+            CallRole::Compensation => self.compensate.as_ref(),
+            CallRole::Fallback => None,
+        };
+        1 + call.and_then(|call| call.retry).map_or(0, |retry| retry.count as usize)
+    }
+}
+
+/// What one version of a flow can do.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FlowEffects {
+    /// All that it and its children have.
+    pub effects: BTreeSet<String>,
+    /// Each step, as `STEP` or `STEP/STEP`, and each call of a `STEP.fallback` or `STEP.compensate`. It has up to 20,000.
+    pub steps: BTreeMap<String, StepEffects>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct StepEffects {
+    /// That of a `flow` or `parallel` step is pure, since the steps in it are listed themselves.
+    pub class: Class,
+    /// `COMPONENT.FUNCTION`, `http`, `notify`, `emit` or `wait`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uses: Option<String>,
+}
+
+impl StepEffects {
+    pub(crate) const WAIT: &str = "wait";
+
+    /// `None` for a child flow.
+    pub fn of(callee: &Callee) -> Option<Self> {
+        let uses = match callee {
+            Callee::Function(export) => format!("{}.{}", export.component, export.function.long_name()),
+            Callee::Http(_) => "http".into(),
+            Callee::Mail => "notify".into(),
+            Callee::Flow { .. } => return None,
+        };
+        Some(Self { class: callee.widest().map_or(Class::Pure, |(_, effect)| effect.class()), uses: Some(uses) })
+    }
+}
+
+impl Flow {
+    pub fn effects(&self) -> FlowEffects {
+        let mut found = FlowEffects::default();
+        self.gather_effects("", &mut found);
+        found
+    }
+
+    fn gather_effects(&self, prefix: &str, found: &mut FlowEffects) {
+        for step in &self.steps {
+            if found.steps.len() >= MAX_LISTED {
+                return;
+            }
+            let label = format!("{prefix}{}", step.id);
+            let (class, uses) = match step.kind {
+                Kind::Emit(_) => (Class::Writes, Some("emit".into())),
+                Kind::Wait(_) => (Class::Pure, Some(StepEffects::WAIT.into())),
+                _ => (Class::Pure, None),
+            };
+            found.effects.extend((class == Class::Writes).then(|| EffectKind::Events.name().into()));
+            found.steps.insert(label.clone(), StepEffects { class, uses });
+            for role in [CallRole::Own, CallRole::Fallback, CallRole::Compensation] {
+                let Some(callee) = step.callee(role) else { continue };
+                match callee {
+                    Callee::Flow { flow, .. } => flow.gather_effects(&format!("{label}/"), found),
+                    Callee::Function(export) => {
+                        found.effects.extend(export.effects.iter().map(|effect| effect.name().into()))
+                    }
+                    Callee::Http(_) | Callee::Mail => {
+                        found.effects.extend(callee.widest().map(|(_, effect)| effect.name().into()))
+                    }
+                }
+                let site = Site { step: label.clone(), item: None, role };
+                found.steps.extend(StepEffects::of(callee).map(|effects| (site.to_string(), effects)));
+            }
+        }
+    }
+}

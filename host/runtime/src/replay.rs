@@ -1,0 +1,200 @@
+//! Loads the code for a replay, which needs no host, and says what came of it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use serde_json::json;
+use serde_json::value::to_raw_value;
+use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
+use stepbox_core::failure::Failure;
+use stepbox_core::flow::Export;
+use stepbox_core::json::Json;
+use stepbox_core::recording::{HostCall, RecordedCode};
+use stepbox_core::signature::Signature;
+use stepbox_core::testing::{Mismatch, ReplayTest};
+use stepbox_core::value::conform;
+use stepbox_sandbox::{
+    Artifacts, Description, Embedded, HostFunction, Interfaces, LinkedComponent, Loader, Replayed, Sandbox, Script,
+    Stop, compile, compile_engine, describe, digest, find_engine,
+};
+
+use crate::account::cpu::blocking;
+use crate::api::recordings::{CallDifference, Recording, Replay, ReplayedCall};
+use crate::api::testing::TestResult;
+use crate::error::{Error, Result};
+use crate::lab::play::placeholder_secret;
+
+/// Enough for the largest component.
+const SLOTS: u32 = 16;
+
+/// For Stepbox's own packages. It is no part of the stable API.
+#[derive(Debug)]
+pub struct Replayer {
+    /// The folder of native code.
+    pub artifacts: PathBuf,
+    /// That of the engines' native code.
+    pub engine_artifacts: PathBuf,
+    /// Where the engines are installed, unless that is a usual place.
+    pub engine_dir: Option<PathBuf>,
+    /// The engine that the recorded script ran on. Without it, the installed one is taken.
+    pub engine: Option<Vec<u8>>,
+}
+
+struct Loaded {
+    sandbox: Sandbox,
+    linked: LinkedComponent,
+    signature: Signature,
+}
+
+impl Replayer {
+    /// `component` need not be the code that was recorded.
+    pub async fn replay(
+        self,
+        recording: Recording,
+        component: Vec<u8>,
+        secrets: &BTreeMap<String, String>,
+    ) -> Result<Replay> {
+        let Recording(mut recording) = recording;
+        if let Some(name) = recording.secrets_read().into_iter().find(|name| !secrets.contains_key(*name)) {
+            return Err(Error::Invalid(format!(
+                "the attempt read the secret `{name}`, so its replay needs a value for that"
+            )));
+        }
+        let code = recording.code.clone();
+        let Loaded { sandbox, linked, signature } = blocking(move || self.load(&code, &component)).await??;
+
+        let RecordedCode { component: name, function, .. } = &recording.code;
+        let function = signature.function(function).cloned().map_err(|(problem, help)| {
+            Error::refused(diagnostic(Code::UnknownFunction, format!("component `{name}` {problem}"), help))
+        })?;
+        if signature.digest != recording.code.digest {
+            recording.args = conform(&recording.args, &function.input).map_err(|why| {
+                let message = format!("the recorded arguments do not fit `{}`: {why}", function.name);
+                Error::refused(diagnostic(Code::TypeMismatch, message, "keep the function's parameters as they were"))
+            })?;
+        }
+        let export = Export::new(name.clone(), signature.into(), function);
+        let is_cut = recording.track.is_cut;
+        describe_replay(Box::pin(sandbox.replay(&linked, &export, recording, secrets)).await, is_cut)
+    }
+
+    /// Each secret has a placeholder for its value.
+    pub async fn test(self, test: ReplayTest, recording: Recording, component: Vec<u8>) -> Result<TestResult> {
+        let began = Instant::now();
+        let secrets = recording.0.secrets.iter().map(|name| (name.clone(), placeholder_secret(name))).collect();
+        let replay = self.replay(recording, component, &secrets).await?;
+        let mismatches = match replay.stopped {
+            Some(message) => vec![Mismatch { line: 1, message }],
+            None => {
+                let output = Json::from_serialize(&replay.output).map_err(Error::unreadable)?;
+                let found = [("output", output), ("error", json!(replay.error).into()), ("log", replay.log.into())];
+                test.expect.mismatches(&Json::from_iter(found))
+            }
+        };
+        Ok(TestResult::new(test.name, 1, began, mismatches))
+    }
+
+    fn load(self, code: &RecordedCode, bytes: &[u8]) -> Result<Loaded> {
+        if Script::is_archive(bytes) {
+            return self.load_script(code, Script::from_archive(bytes).map_err(Error::refused)?);
+        }
+        let digest = digest(bytes);
+        let read =
+            |interfaces| Ok::<_, Error>(describe(bytes).map_err(Error::refused)?.signature(digest.clone(), interfaces));
+        let signature = read(&embedded_interfaces(code, &Signature::default())?)?;
+        let sandbox = new_sandbox(embedded_interfaces(code, &signature)?)?;
+        let artifacts = Artifacts::new(self.artifacts, &sandbox);
+        let linked = cached(&artifacts, &digest, || compile(bytes), || artifacts.load(&sandbox, &signature))?;
+        Ok(Loaded { sandbox, linked, signature })
+    }
+
+    fn load_script(self, code: &RecordedCode, mut script: Script) -> Result<Loaded> {
+        let bytes = match self.engine {
+            Some(bytes) => bytes,
+            None => find_engine(script.language, self.engine_dir.as_deref()).map_err(Error::refused)?,
+        };
+        let engine_digest = digest(&bytes);
+        let sandbox = new_sandbox(Interfaces::default())?;
+        let artifacts = Artifacts::new(self.engine_artifacts, &sandbox);
+        let engine = cached(
+            &artifacts,
+            &engine_digest,
+            || compile_engine(&bytes),
+            || artifacts.load_engine(&sandbox, &engine_digest),
+        )?;
+
+        script.engine = Some(engine_digest);
+        let digest = digest(&script.to_archive().map_err(Error::refused)?);
+        let loader = Loader::open(engine.artifact()).map_err(Error::refused)?;
+        let loaded = match code.top_level {
+            Some(top_level) => loader.load_with(script, top_level),
+            None => loader.load(script),
+        };
+        let loaded = loaded.map_err(Error::refused)?;
+        let signature = Description::from_json(&loaded.description)
+            .map_err(Error::unreadable)?
+            .signature(digest, sandbox.interfaces());
+        Ok(Loaded { sandbox, linked: LinkedComponent::of_script(engine.into(), loaded), signature })
+    }
+}
+
+fn new_sandbox(interfaces: Interfaces) -> Result<Sandbox> {
+    Sandbox::new(SLOTS, interfaces).map_err(|why| Error::Setup(format!("the sandbox cannot be set up: {why:#}")))
+}
+
+fn cached<T>(
+    artifacts: &Artifacts,
+    digest: &str,
+    compile: impl FnOnce() -> Result<Vec<u8>, Diagnostic>,
+    load: impl Fn() -> Option<Result<T, Diagnostic>>,
+) -> Result<T> {
+    if let Some(Ok(loaded)) = load() {
+        return Ok(loaded);
+    }
+    artifacts.store(digest, &compile().map_err(Error::refused)?).map_err(Error::cannot_cache)?;
+    load().ok_or_else(|| Error::cannot_cache("it does not read back"))?.map_err(Error::refused)
+}
+
+/// The embedder's interfaces, with the functions that `signature` imports. The recording answers in their place.
+fn embedded_interfaces(code: &RecordedCode, signature: &Signature) -> Result<Interfaces> {
+    let unreachable: HostFunction =
+        Arc::new(|_, _| std::future::ready(Err(Failure::defect("denied", "a replay reaches nothing"))).boxed());
+    let mut interfaces = Interfaces::default();
+    for (name, class) in &code.interfaces {
+        let functions =
+            signature.embedded.iter().map(|function| (function.name.clone(), unreachable.clone())).collect();
+        interfaces.register(name, Embedded { class: *class, functions }).map_err(Error::Invalid)?;
+    }
+    Ok(interfaces)
+}
+
+fn describe_replay(replayed: Replayed, is_cut: bool) -> Result<Replay> {
+    let Replayed { outcome, is_same, calls, difference, stop } = replayed;
+    let last_call = calls.last().map(HostCall::describe).unwrap_or_default();
+    let stopped = stop.map(|stop| match stop {
+        Stop::NoAnswer => format!("the recording has no answer to {last_call}"),
+        Stop::End if is_cut => "the recording ends here, since it had reached `recording.limit`".into(),
+        Stop::End => "the recording ends here, where its attempt timed out".into(),
+    });
+    let has_succeeded = stopped.is_none() && outcome.error.is_none();
+    Ok(Replay {
+        output: has_succeeded.then(|| to_raw_value(&outcome.output)).transpose().map_err(Error::unreadable)?,
+        error: outcome.error,
+        stopped,
+        log: outcome.log,
+        fuel: outcome.fuel,
+        is_same,
+        calls: calls
+            .iter()
+            .map(|call| ReplayedCall { call: call.describe(), answer: call.describe_answer() })
+            .collect(),
+        difference: difference.map(|first| CallDifference {
+            number: first.place + 1,
+            recorded: first.recorded.as_ref().map(HostCall::describe),
+            made: first.made.as_ref().map(HostCall::describe),
+        }),
+    })
+}
