@@ -12,3 +12,8 @@ tests:
     input: { sku: tea, quantity: 2 }
     keys: { taken/tea: "99" }
     expect: { record: { status: rejected }, keys: { taken/tea: "99" } }
+
+  - name: cancelled with no write
+    input: { sku: tea, quantity: 2 }
+    cancel: { at: quote }
+    expect: { status: cancelled }

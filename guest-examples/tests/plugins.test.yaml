@@ -14,3 +14,22 @@ tests:
     mock:
       discount.apply: { fail: { code: timeout } }
     expect: { output: { total: 20000 }, steps: { "off": degraded } }
+
+  - name: failed with no write
+    input: { customer: 42, cents: 20000 }
+    mock:
+      "off": { fail: { class: temporary } }
+      off.fallback: { fail: { code: timeout } }
+    expect: { status: failed, error: { step: "off", code: mocked } }
+
+  - name: cancelled with no write
+    input: { customer: 42, cents: 20000 }
+    cancel: { at: "off" }
+    expect: { status: cancelled }
+
+  - name: parked with no write
+    input: { customer: 42, cents: 20000 }
+    mock:
+      "off": { fail: { class: defect } }
+      off.fallback: { fail: { code: timeout } }
+    expect: { status: parked, error: { step: "off", code: mocked } }

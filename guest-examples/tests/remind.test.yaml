@@ -10,3 +10,12 @@ tests:
   - name: a bad invoice is refused
     input: { invoice: { cents: -1 } }
     expect: { status: failed, error: { code: bad-invoice } }
+
+  - name: cancelled with no write
+    cancel: { at: terms }
+    expect: { status: cancelled }
+
+  - name: parked with no write
+    mock:
+      terms: { fail: { class: defect } }
+    expect: { status: parked, error: { step: terms, code: mocked } }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -61,6 +62,14 @@ impl Process {
             self.signal(signal);
             let _ = self.child.wait();
         }
+    }
+
+    /// How much CPU it has used. Linux counts it in hundredths of a second.
+    pub fn cpu(&self) -> Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).expect("Linux");
+        let (_, after_name) = stat.rsplit_once(')').expect("a name");
+        let user_and_system = after_name.split_whitespace().skip(11).take(2);
+        Duration::from_millis(10 * user_and_system.map(|ticks| ticks.parse::<u64>().expect("a number")).sum::<u64>())
     }
 
     /// A figure of `/proc/PID/status`, in MiB.

@@ -43,7 +43,8 @@ async fn every_flow_passes_the_checker_or_says_why_not() {
     let stripe = format!("[triggers.hooks.stripe]\nflow = 'payment'\nsha256 = '{}'\n", "0".repeat(64));
     let lab = Lab::new(&(policy + &stripe)).await;
     // A child's file sorts before its parent's.
-    let flows = [blocks("yaml"), files("guest-examples/flows", "yaml")].concat();
+    let mut flows = [blocks("yaml"), files("guest-examples/flows", "yaml")].concat();
+    flows.retain(|(_, text)| !is_test_file(text));
     assert!(flows.len() > 20);
     for (path, text) in flows {
         let expected: Vec<_> = text.split("# refused: ").skip(1).filter_map(|rest| rest.lines().next()).collect();
@@ -55,6 +56,21 @@ async fn every_flow_passes_the_checker_or_says_why_not() {
         };
         assert!(found.iter().map(|found| &found.code).eq(&expected), "{}: {found:?}\n{text}", path.display());
     }
+}
+
+fn is_test_file(text: &str) -> bool {
+    text.starts_with("flow: ")
+}
+
+/// Their paths start at the examples' tests.
+#[test]
+fn every_test_file_passes() {
+    let cli = stepbox_tests::Cli::default();
+    for (number, (_, text)) in blocks("yaml").iter().filter(|(_, text)| is_test_file(text)).enumerate() {
+        let from_examples = format!(": {}/../", root("guest-examples/tests").display());
+        cli.write(&format!("{number}.test.yaml"), text.replace(": ../", &from_examples));
+    }
+    cli.run(&["test"]).exits(0);
 }
 
 #[test]

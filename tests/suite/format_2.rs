@@ -1,5 +1,5 @@
 //! `tests/fixtures/format-2` has what format 2 added: doubt, links' endings, operations' keys, reruns, large
-//! values, a deleted run, a fan-out in the middle of a blob, labels, places and events.
+//! values, a deleted run, a fan-out in the middle of a blob, labels, places, events and a recording.
 
 use serde_json::{Value, json};
 use stepbox::{Error, LinkState, Policy, RunFilter, StartOptions, StepRef, Verdict};
@@ -17,6 +17,13 @@ async fn a_store_of_format_2_opens_whole_and_its_runs_go_on() {
     for run in &runs {
         has!(lab.tenant.run(run["id"].as_str().unwrap()).await.unwrap(), run);
     }
+
+    let recording = lab
+        .tenant
+        .recording(in_doubt, runs[0]["steps"][0]["attempts"][0]["recording"].as_u64().unwrap())
+        .await
+        .unwrap();
+    has!(lab.tenant.replay(&recording, Default::default()).await.unwrap(), { "isSame": true, "calls": [{ "call": "~/charges" }] });
 
     assert!(matches!(lab.tenant.resume(in_doubt, false).await, Err(Error::Conflict(_))));
     lab.tenant.resolve_step(in_doubt, StepRef::new("charge").visit(1), Verdict::Succeeded(json!(200))).await.unwrap();

@@ -23,6 +23,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/attention", "operator viewer"),
     ("GET /v1/flows/{name}/graph", "operator viewer"),
     ("GET /v1/flows/{name}/endings", "operator viewer"),
+    ("GET /v1/flows/{name}/effects", "operator viewer"),
     ("POST /v1/blobs", "operator"),
     ("GET /v1/blobs/{digest}", "operator viewer"),
     ("GET /v1/components", "operator viewer author"),
@@ -48,6 +49,9 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/runs/{id}", "operator viewer"),
     ("GET /v1/runs/{id}/steps", "operator viewer"),
     ("GET /v1/runs/{id}/events", "operator viewer"),
+    ("GET /v1/runs/{id}/recordings/{number}", ""),
+    ("GET /v1/runs/{id}/recordings/{number}/code", ""),
+    ("GET /v1/runs/{id}/recordings/{number}/engine", ""),
     ("POST /v1/runs/{id}/cancel", "operator"),
     ("POST /v1/runs/{id}/dismiss", "operator"),
     ("POST /v1/runs/{id}/resume", "operator"),
@@ -111,11 +115,13 @@ async fn the_table_has_every_route_that_takes_a_token() {
 #[tokio::test]
 async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
     let args = ["--host-token", HOST_TOKEN, "--secret-key", SECRET_KEY];
-    let server = Server::start("triggers = { cron = true }\n", &args).await;
+    let server = Server::start("triggers = { cron = true }\nrecording = { attempts = 'all' }\n", &args).await;
     server.deploy("add", FLOW).await;
-    server.send("PUT /v1/plugins/add-on/42", guest_bytes("add")).await.is(200);
+    server.send("PUT /v1/plugins/add-on/42.ts", guest_bytes("ts-add")).await.is(200);
     server.send("PUT /v1/keys/rutabaga", "").await.is(204);
-    let id = server.run("add", json!({})).await["id"].as_str().unwrap().to_owned();
+    let run = server.run("add", json!({})).await;
+    let (id, recording) =
+        (run["id"].as_str().unwrap().to_owned(), run["steps"][0]["attempts"][0]["recording"].to_string());
     let digest = server.send("POST /v1/blobs", "contents").await.is(200)["blob"].as_str().unwrap().to_owned();
     let (_, token_id) = make_token(&server, "acme-admin", json!({ "role": "viewer" })).await;
     let other_tenants_owner = owners_token(&server, "other-admin", "42").await;
@@ -135,7 +141,7 @@ async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
         let route =
             pattern.replace("tokens/{id}", &format!("tokens/{token_id}")).replace("/rollback", "/rollback?version=1");
         let route = route.replace("{name}", name).replace("{owner}", "42").replace("{key}", "rutabaga");
-        let route = route.replace("{id}", &id).replace("{digest}", &digest);
+        let route = route.replace("{id}", &id).replace("{digest}", &digest).replace("{number}", &recording);
         let body = match *pattern {
             "POST /v1/runs/{id}/resolve" => r#"{"verdict": "retry"}"#,
             "PUT /v1/secrets/{name}" => "value",

@@ -12,6 +12,7 @@ fn the_schedules_reach_every_fault_and_every_path_of_the_protocol() {
         "claim",
         "withdrawn intent",
         "aborted attempt",
+        "recording",
         "hand-over",
         "shutdown",
         "expired lease",

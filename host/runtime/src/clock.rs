@@ -5,10 +5,8 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
-use stepbox_core::protocol::Protocol;
+use stepbox_core::machine::AttemptId;
 use stepbox_store::RunId;
-
-use crate::executor::contract::Reply;
 
 pub(crate) trait Clock: Send + Sync {
     /// The wall clock, which can jump.
@@ -19,13 +17,22 @@ pub(crate) trait Clock: Send + Sync {
 
     fn sleep(&self, duration: Duration) -> BoxFuture<'static, ()>;
 
-    /// What the driver of `run` waits for besides its messages, once its protocol has nothing to do for `limit`.
-    fn idle(&self, _run: RunId, _protocol: &Protocol<Reply>, limit: Option<Duration>) -> BoxFuture<'static, ()> {
+    /// What a driver waits for besides its messages, once it has nothing to do for `limit`.
+    fn idle(&self, limit: Option<Duration>, _describe: &dyn Fn() -> IdleRun) -> BoxFuture<'static, ()> {
         match limit {
             Some(limit) => self.sleep(limit),
             None => std::future::pending().boxed(),
         }
     }
+}
+
+/// What a run waits for.
+pub(crate) struct IdleRun {
+    pub id: RunId,
+    /// `None` while it waits for a read too.
+    pub attempts: Option<Vec<AttemptId>>,
+    pub timer: Option<Timestamp>,
+    pub next_commit_in: Option<Duration>,
 }
 
 pub(crate) struct SystemClock;

@@ -9,7 +9,7 @@ use stepbox_core::flow::{Addition, Flow};
 use stepbox_core::kv::{self, Scan, Transaction, Write};
 use stepbox_core::machine::{AttemptId, AttemptResult, PluginVersion};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, ClaimMode, Claims, Input, OutsideWrite, intent_holds};
-use stepbox_core::recording::Recording;
+use stepbox_core::recording::{RecordedOutcome, Recording};
 use stepbox_core::{check, history};
 use stepbox_store::{Holder, RunId};
 
@@ -297,8 +297,10 @@ impl World<'_> {
             attempt.holds_claims = false;
         }
         let is_contended = attempt.holds_claims || self.hosts[host].keys.writes_claimed_key(&kv);
-        let recording =
-            result.result.is_err().then(|| Recording { step: spec.step.clone(), ..Recording::default() }.into());
+        let recording = result.result.is_err().then(|| {
+            Recording { outcome: RecordedOutcome { fuel: attempt.serial, ..Default::default() }, ..Default::default() }
+                .into()
+        });
         Input::AttemptFinished(spec.id, Box::new(AttemptOutcome { result, kv, is_contended, cache: None, recording }))
     }
 

@@ -79,6 +79,7 @@ struct StoredVisit {
 #[derive(Deserialize)]
 struct StoredAttempt {
     fuel: u64,
+    recording: Option<u64>,
 }
 
 #[derive(Deserialize)]
@@ -417,6 +418,13 @@ impl<'a> Ledger<'a> {
         let blob = visit.output.as_ref().and_then(|output| Blob::deserialize(output).ok());
         self.named_blobs.extend(blob.map(|blob| *blob.hash()));
         self.recorded_fuel.extend(visit.attempts.iter().chain(&visit.fallback).map(|attempt| attempt.fuel));
+        for attempt in visit.attempts.iter().chain(&visit.fallback) {
+            let Some(number) = attempt.recording else { continue };
+            self.setup.meet("recording");
+            let stored = database.recording(run, number).expect("an attempt names a recording that is not stored");
+            let recording: Value = serde_json::from_str(&stored).expect("a recording");
+            assert_eq!(recording["outcome"]["fuel"], attempt.fuel, "an attempt names another's recording");
+        }
         let output = visit.attempt_output();
         if visit.status == StepStatus::Skipped {
             self.setup.meet("skipped step");

@@ -43,9 +43,9 @@ pub struct Ending {
     pub undone: Vec<String>,
     /// The steps whose writes, or compensations, have an unknown outcome.
     pub in_doubt: Vec<String>,
-    /// What a test must bring about to go that way, besides values.
+    /// For that way and a few others, what a test must bring about besides values. No values may lead the shortest way.
     #[serde(skip)]
-    pub(crate) happenings: Vec<Happening>,
+    pub(crate) ways: Vec<Vec<Happening>>,
 }
 
 /// Something that happens to a run from outside.

@@ -1,6 +1,7 @@
 //! A breadth-first search over what can happen next. States that have the same future are merged.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -34,6 +35,9 @@ const MAX_QUEUED: usize = 20_000;
 const MAX_LISTED: usize = 1_000_000;
 /// How many writes of one step a run may have standing.
 const MAX_REPEATS: usize = 3;
+/// How many ways to one ending are kept for drafting its test, and for how many endings.
+const MAX_WAYS: usize = 8;
+const MAX_ENDINGS_WITH_WAYS: usize = 200;
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 /// The moves that led to a state, newest first. States share the part that they have in common.
@@ -123,7 +127,8 @@ fn policy_with_retries(retries: u32) -> Policy {
 struct Search {
     queue: VecDeque<State>,
     seen_states: HashSet<u64>,
-    seen_outcomes: HashSet<u64>,
+    /// With the places of their endings.
+    seen_outcomes: HashMap<u64, usize>,
     endings: Vec<Ending>,
     /// Why the endings may not be all that there are.
     bounds: BTreeSet<String>,
@@ -134,13 +139,28 @@ struct Search {
 }
 
 impl Search {
+    fn note_ending(&mut self, state: &State) {
+        match self.seen_outcomes.entry(state.outcome()) {
+            Entry::Vacant(unseen) => {
+                unseen.insert(self.endings.len());
+                let ending = state.ending();
+                self.listed += ending.path.len() + ending.standing.len() + ending.undone.len();
+                self.endings.push(ending);
+            }
+            Entry::Occupied(seen) => {
+                let ways = &mut self.endings[*seen.get()].ways;
+                if ways.len() < MAX_WAYS && *seen.get() < MAX_ENDINGS_WITH_WAYS {
+                    ways.push(state.happenings());
+                }
+            }
+        }
+    }
+
     /// Lists `state` if it is a new ending, and queues it if it has a new future.
     fn reach(&mut self, state: State, flow: &Flow) {
         self.bounds.extend(state.in_flight.iter().filter_map(|spec| unforeseeable(flow, spec)));
-        if state.is_at_rest() && self.seen_outcomes.insert(state.outcome()) {
-            let ending = state.ending();
-            self.listed += ending.path.len() + ending.standing.len() + ending.undone.len();
-            self.endings.push(ending);
+        if state.is_at_rest() {
+            self.note_ending(&state);
         }
         // A wait beside a parked branch ends with no person's help, and at once if its signal came early.
         let can_go_on = !state.is_at_rest() || !state.machine.questions().is_empty();
@@ -416,11 +436,20 @@ impl State {
         (self.machine.compensations_of(newest) > MAX_REPEATS).then_some(newest)
     }
 
-    fn ending(&self) -> Ending {
-        let trail = std::iter::successors(self.trail.as_deref(), |trail| trail.earlier.as_deref());
-        let mut happenings: Vec<_> = trail.clone().filter_map(|trail| trail.happening.clone()).collect();
+    /// Newest first.
+    fn trail(&self) -> impl Iterator<Item = &Trail> {
+        std::iter::successors(self.trail.as_deref(), |trail| trail.earlier.as_deref())
+    }
+
+    fn happenings(&self) -> Vec<Happening> {
+        let mut happenings: Vec<_> = self.trail().filter_map(|trail| trail.happening.clone()).collect();
         happenings.reverse();
-        let mut path: Vec<_> = trail.map(|trail| trail.description.clone()).filter(|text| !text.is_empty()).collect();
+        happenings
+    }
+
+    fn ending(&self) -> Ending {
+        let mut path: Vec<_> =
+            self.trail().map(|trail| trail.description.clone()).filter(|text| !text.is_empty()).collect();
         path.reverse();
         // A `fail` step is no move, since it decides nothing, but it is how this way ends.
         let run = self.machine.view(Vec::new());
@@ -430,6 +459,6 @@ impl State {
         {
             path.push(format!("{step}: fails the run"));
         }
-        Ending { path, happenings, ..self.writes.ending(run.status) }
+        Ending { path, ways: vec![self.happenings()], ..self.writes.ending(run.status) }
     }
 }

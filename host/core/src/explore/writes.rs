@@ -53,7 +53,7 @@ impl Writes {
             standing: self.standing_steps().into_iter().map(String::from).collect(),
             undone: self.undone.iter().map(ToString::to_string).collect(),
             in_doubt: self.in_doubt.iter().map(ToString::to_string).collect(),
-            happenings: Vec::new(),
+            ways: Vec::new(),
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::read::Reader;
 use crate::coordination::{event_name, key_from};
 use crate::diagnostic::{Code, Problems};
+use crate::document::Kind;
 use crate::document::{Fields, Node};
 use crate::flow::{CallRole, Site};
 use crate::json::Json;
@@ -55,7 +56,7 @@ impl Reader<'_> {
     pub(super) fn actions(&mut self, test: Fields<'_>) -> Vec<ScriptedAction> {
         let mut actions = Vec::new();
         // It comes first, so that a cancel at a wait is not overtaken by that wait's signal.
-        if let Some(node) = test.get("cancel") {
+        for node in test.get("cancel").map_or(&[][..], one_or_several) {
             actions.extend(self.cancel(node));
         }
         for node in self.problems.list(test.get("signals")) {
@@ -180,4 +181,12 @@ fn step_ref(site: Site) -> StepRef {
         step = step.item(item);
     }
     if site.role == CallRole::Compensation { step.compensation() } else { step }
+}
+
+/// The items of a list, or else the node itself.
+pub(super) fn one_or_several(node: &Node) -> &[Node] {
+    match &node.kind {
+        Kind::List(nodes) => nodes,
+        _ => std::slice::from_ref(node),
+    }
 }

@@ -29,6 +29,7 @@ type OrderedMap<K, V> = IndexMap<K, V, BuildHasherDefault<DefaultHasher>>;
 pub struct Drafter {
     flow: Arc<Flow>,
     samples: Samples,
+    default_input: Option<Json>,
 }
 
 /// One draft while it is being made.
@@ -45,7 +46,8 @@ struct Draft<'a> {
     ended: Vec<Site>,
     signals: Vec<Json>,
     events: Vec<Json>,
-    others: Vec<(&'static str, Json)>,
+    cancels: Vec<Json>,
+    is_put_off: bool,
 }
 
 struct Outcome {
@@ -54,8 +56,8 @@ struct Outcome {
 }
 
 impl Drafter {
-    pub fn new(flow: Arc<Flow>, policy: &Policy) -> Self {
-        Self { samples: Samples::of(&flow, policy), flow }
+    pub fn new(flow: Arc<Flow>, policy: &Policy, suite: &super::Suite) -> Self {
+        Self { samples: Samples::of(&flow, policy), flow, default_input: suite.defaults.input.clone() }
     }
 
     /// Takes the values of a test's run as examples.
@@ -70,21 +72,24 @@ impl Drafter {
 
     /// The draft with this number, as an item of a YAML list. `run` is what it has come to, once that is known.
     pub fn draft(&self, ending: &Ending, number: u32, run: Option<&ExactRun>) -> String {
-        let mut choices = Choices::of_draft(number);
+        // Each way is tried in four manners, first with the plainest values.
+        let way = (number / 4) as usize;
+        let mut choices = Choices::of_draft(if way < ending.ways.len() { 0 } else { number });
         let input = self.samples.value(INPUT, &self.flow.input, &mut choices);
         let mut draft = Draft {
             drafter: self,
-            is_timed: number >= 4 && choices.pick(2) == 1,
-            runs_pure_steps: choices.pick(2) == 0,
+            is_timed: number % 4 >= 2,
+            runs_pure_steps: number.is_multiple_of(2),
             choices,
             mocks: OrderedMap::default(),
             held: Vec::new(),
             ended: Vec::new(),
             signals: Vec::new(),
             events: Vec::new(),
-            others: Vec::new(),
+            cancels: Vec::new(),
+            is_put_off: false,
         };
-        for happening in &ending.happenings {
+        for happening in &ending.ways[way % ending.ways.len()] {
             draft.bring_about(happening);
         }
         // Those that are stopped never end, but must not run either.
@@ -93,17 +98,21 @@ impl Drafter {
         }
 
         let mut lines = vec![format!("- name: {}", yaml(&name_of(ending).into()))];
-        if input.as_object().is_none_or(|fields| !fields.is_empty()) && !input.is_null() {
+        let is_empty = input.is_null() || input.as_object().is_some_and(|fields| fields.is_empty());
+        if !is_empty && self.default_input.as_ref() != Some(&input) {
             lines.push(format!("  input: {}", yaml(&input)));
         }
         lines.extend(draft.mock_lines());
-        let lists =
-            [("signals", draft.signals), ("events", draft.events)].into_iter().filter(|(_, list)| !list.is_empty());
-        let parts = lists
-            .map(|(key, list)| (key, Json::from(list)))
-            .chain(draft.others)
-            .chain([("expect", expectation(ending, run))]);
-        lines.extend(parts.map(|(key, value)| format!("  {key}: {}", yaml(&value))));
+        let mut parts = Vec::from_iter(draft.is_put_off.then(|| ("putOff", Json::from("1h"))));
+        for (key, mut list) in [("signals", draft.signals), ("events", draft.events), ("cancel", draft.cancels)] {
+            match list.len() {
+                0 => {}
+                1 if key == "cancel" => parts.push((key, list.remove(0))),
+                _ => parts.push((key, list.into())),
+            }
+        }
+        parts.push(("expect", expectation(ending, run)));
+        lines.extend(parts.iter().map(|(key, value)| format!("  {key}: {}", yaml(value))));
         lines.join("\n") + "\n"
     }
 }
@@ -120,12 +129,12 @@ impl Draft<'_> {
             }
             Happening::Cancel { under_way, waiting } => {
                 let site = under_way.first().map(|spec| spec.site()).or_else(|| waiting.as_deref().map(Site::parse));
-                let cancel = self.moment(site);
-                self.others.push(("cancel", cancel));
+                self.cancels.push(self.moment(site));
                 self.hold(under_way, if self.is_timed { SLOW } else { Duration::ZERO });
             }
             Happening::NeverBegins => {
-                self.others.extend([("putOff", "1h".into()), ("cancel", Json::from_iter([("after", "1s".into())]))]);
+                self.is_put_off = true;
+                self.cancels.push(Json::from_iter([("after", "1s".into())]));
             }
             Happening::Deadline { under_way, succeeds } => {
                 let deadline = longest_deadline(&self.drafter.flow);
@@ -193,7 +202,7 @@ impl Draft<'_> {
     }
 
     fn answer_wait(&mut self, label: &str) {
-        let Drafter { flow, samples } = self.drafter;
+        let Drafter { flow, samples, .. } = self.drafter;
         let (list, name, ty) = match flow.find(label).map(|step| (&step.kind, &step.output)) {
             Some((Kind::Wait(Wait::Signal { name, .. }), ty)) => {
                 (&mut self.signals, name, flow.signals.get(name).unwrap_or(ty))
@@ -285,5 +294,8 @@ pub fn yaml(value: &Json) -> String {
 fn is_plain_text(text: &str) -> bool {
     let is_keyword = ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "nan", "inf", "infinity"]
         .contains(&&*text.to_lowercase());
-    text.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_keyword && text.split([' ', '.', '/', '@']).all(is_name)
+    let is_duration = text.ends_with(['s', 'm', 'h', 'd']) && crate::units::duration(text).is_ok();
+    (is_duration || text.starts_with(|c: char| c.is_ascii_alphabetic()))
+        && !is_keyword
+        && text.split([' ', '.', '/', '@']).all(is_name)
 }

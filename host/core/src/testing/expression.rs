@@ -73,6 +73,7 @@ impl Condition {
 
 fn evaluate(term: &Term, found: &Json) -> Result<Json, Box<Fault>> {
     let scope = |root: &Root| match root {
+        Root::Var(name) if name == "elapsed" => crate::value::conform(&found[name], &Type::Duration).ok(),
         Root::Var(name) => found.get(name).cloned(),
         _ => None,
     };

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::actions::one_or_several;
 use super::read::Reader;
 use crate::diagnostic::{Code, Problems, Span};
-use crate::document::{Entry, Fields, Kind, Node};
+use crate::document::{Entry, Fields, Node};
 use crate::failure::{self, Failure, FailureClass, HOST_CODES};
 use crate::flow::{CallRole, Callee, Export, Flow, Site};
 use crate::json::{Json, Object};
@@ -77,13 +78,10 @@ impl Reader<'_> {
 
     fn mock(&mut self, entry: &Entry) -> Option<Mock> {
         let (target, callee) = self.target(&entry.key, entry.key_span)?;
-        let nodes = match &entry.value.kind {
-            Kind::List(nodes) if nodes.is_empty() => {
-                return self.problems.invalid(entry.value.span, "this mock has no outcome", "give at least one");
-            }
-            Kind::List(nodes) => nodes.as_slice(),
-            _ => std::slice::from_ref(&entry.value),
-        };
+        let nodes = one_or_several(&entry.value);
+        if nodes.is_empty() {
+            return self.problems.invalid(entry.value.span, "this mock has no outcome", "give at least one");
+        }
         let outcomes = Vec::from_iter(nodes.iter().map(|node| self.outcome(node, &callee, &entry.key)));
         Some(Mock { target, outcomes: outcomes.into_iter().collect::<Option<_>>()? })
     }

@@ -2,23 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use stepbox_core::failure::Failure;
 use stepbox_core::recording;
 
 use super::serving::Serving;
 use super::tenant::Tenant;
 use crate::catalog::engines;
 use crate::error::Result;
-use crate::replay::Replayer;
+use crate::replay::replayer::Replayer;
+use crate::replay::report::{Recording, Replay};
 use crate::runs::answer::Answer;
 use crate::runs::stored::{self, parse_id};
-
-/// All that one attempt was given and told, without the values of secrets. It can be saved as JSON.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Recording(#[doc(hidden)] pub recording::Recording);
 
 /// What [`Tenant::replay`] takes besides the recording.
 #[derive(Clone, Default)]
@@ -46,51 +39,6 @@ impl std::fmt::Debug for ReplayOptions {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("ReplayOptions").field("secrets", &self.secrets.keys()).finish_non_exhaustive()
     }
-}
-
-/// What came of making an attempt again.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Replay {
-    /// Its output, if it has succeeded.
-    pub output: Option<Box<RawValue>>,
-    /// Its failure, if it has failed.
-    pub error: Option<Failure>,
-    /// Why it has neither: the recording has no answer to one of its calls.
-    pub stopped: Option<String>,
-    /// What it printed.
-    pub log: String,
-    /// The fuel that it burned.
-    pub fuel: u64,
-    /// Whether its calls, result, log and fuel are all those of the recording.
-    pub is_same: bool,
-    /// Its calls to the host.
-    pub calls: Vec<ReplayedCall>,
-    /// Where they first differ from the recording's.
-    pub difference: Option<CallDifference>,
-}
-
-/// One call to the host. Long values are cut.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ReplayedCall {
-    /// What the guest asked.
-    pub call: String,
-    /// What it was told.
-    pub answer: String,
-}
-
-/// The first call that is not the same in a replay as in its recording.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct CallDifference {
-    /// Which call it is, from 1.
-    pub number: usize,
-    /// `None` if the recording has no further call.
-    pub recorded: Option<String>,
-    /// `None` if the replay has made none.
-    pub made: Option<String>,
 }
 
 impl Tenant {

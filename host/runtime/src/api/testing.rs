@@ -7,13 +7,14 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use stepbox_core::explore::{BUDGET, Ending, explore};
-use stepbox_core::history::{Run, RunStatus, milliseconds};
-use stepbox_core::testing::{self, Drafter, Mismatch, Suite};
+use stepbox_core::history::{Run, RunStatus};
+use stepbox_core::testing::{self, Drafter, Suite};
 use stepbox_core::text::quote;
 
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::lab::play::Lab;
+use crate::lab::result::TestResult;
 use crate::lab::{endings, test};
 
 /// For each file that a test names. It is held in memory.
@@ -67,33 +68,6 @@ impl TestReport {
     }
 }
 
-/// What came of one test.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct TestResult {
-    /// Its name.
-    pub name: String,
-    /// Where it stands in its file, from 1.
-    pub line: usize,
-    /// The real time that it took, in milliseconds.
-    pub ms: f64,
-    /// It has passed if there are none.
-    pub problems: Vec<TestProblem>,
-    /// Its run, if it has failed.
-    pub run: Option<Run>,
-}
-
-/// One way in which a test has failed.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct TestProblem {
-    /// The line of the file that it concerns.
-    pub line: usize,
-    /// What was expected, and what was found.
-    pub message: String,
-}
-
 /// One way that a run can end: its status, and what has become of its writes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -112,13 +86,6 @@ pub struct TestedEnding {
     /// A test for it, as an item of a YAML list. See [`TestOptions::draft_missing`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draft: Option<String>,
-}
-
-impl TestResult {
-    pub(crate) fn new(name: String, line: usize, began: Instant, mismatches: Vec<Mismatch>) -> Self {
-        let problems = mismatches.into_iter().map(|Mismatch { line, message }| TestProblem { line, message }).collect();
-        Self { name, line, ms: milliseconds(began.elapsed()), problems, run: None }
-    }
 }
 
 impl Tenant {
@@ -144,7 +111,7 @@ impl Tenant {
 
         let mut report = TestReport::default();
         let mut reached = Vec::new();
-        let mut drafter = Drafter::new(lab.flow.flow.clone(), &lab.policy);
+        let mut drafter = Drafter::new(lab.flow.flow.clone(), &lab.policy, &suite);
         for test in suite.tests.iter().filter(|test| test.name.contains(options.filter.as_deref().unwrap_or_default()))
         {
             let began = Instant::now();

@@ -9,13 +9,11 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use stepbox_core::machine::AttemptId;
-use stepbox_core::protocol::Protocol;
 use stepbox_core::units::until;
 use stepbox_store::RunId;
 use tokio::sync::{Notify, oneshot};
 
-use crate::clock::Clock;
-use crate::executor::contract::Reply;
+use crate::clock::{Clock, IdleRun};
 
 pub(super) struct VirtualClock {
     began: (Timestamp, Instant),
@@ -131,18 +129,19 @@ impl Clock for VirtualClock {
         tokio::time::sleep(duration).boxed()
     }
 
-    fn idle(&self, run: RunId, protocol: &Protocol<Reply>, _limit: Option<Duration>) -> BoxFuture<'static, ()> {
+    fn idle(&self, _limit: Option<Duration>, describe: &dyn Fn() -> IdleRun) -> BoxFuture<'static, ()> {
+        let IdleRun { id: run, attempts, timer, next_commit_in } = describe();
         let mut state = self.state.lock();
-        let attempts = protocol.awaited_attempts();
+
         // The play reads its run from the store, so a driver commits all that it has before it stands still.
-        if let Some(wait) = protocol.next_commit_in(state.instant)
+        if let Some(wait) = next_commit_in
             && state.holds_all(run, attempts.as_ref())
         {
             state.instant += wait;
             return std::future::ready(()).boxed();
         }
         let (wake, woken) = oneshot::channel();
-        state.idle.insert(run, IdleDriver { attempts, timer: protocol.machine().wake(), wake });
+        state.idle.insert(run, IdleDriver { attempts, timer, wake });
         self.changed.notify_one();
         woken.map(drop).boxed()
     }

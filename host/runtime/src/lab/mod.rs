@@ -10,5 +10,6 @@ pub(crate) mod endings;
 mod executor;
 mod history;
 pub(crate) mod play;
+pub(crate) mod result;
 pub(crate) mod test;
 mod world;

@@ -34,6 +34,7 @@ use crate::triggers::events::wake_some;
 const LOOK_AGAIN: Duration = Duration::from_millis(2);
 
 /// What the plays of one flow share. They take its code from `tenant`, and change nothing there.
+#[derive(Clone)]
 pub(crate) struct Lab {
     pub(super) tenant: Arc<TenantState>,
     pub(crate) flow: Arc<LoadedFlow>,

@@ -29,6 +29,7 @@ use super::residence::Residence;
 use crate::account::cpu::{self, SLICE};
 use crate::account::memory::Lane;
 use crate::catalog::flows::LoadedFlow;
+use crate::clock::IdleRun;
 use crate::error::{Error, Result};
 use crate::executor::blobs::RunBlobs;
 use crate::executor::contract::{Message, Reply, RunLink};
@@ -201,7 +202,13 @@ impl Driver {
 
     async fn wait(&mut self, limit: Option<Duration>) {
         let env = &self.runs.env;
-        let timer = async { env.clock().idle(self.id, &self.protocol, limit).await };
+        let describe = || IdleRun {
+            id: self.id,
+            attempts: self.protocol.awaited_attempts(),
+            timer: self.protocol.machine().wake(),
+            next_commit_in: self.protocol.next_commit_in(env.clock().instant()),
+        };
+        let timer = async { env.clock().idle(limit, &describe).await };
         let message = tokio::select! {
             biased;
             message = self.inbox.receiver.recv() => message,

@@ -14,7 +14,7 @@ use crate::report::{Report, milliseconds};
 const CLIENTS: usize = 64;
 
 /// Sends `count` requests, each a route and a body.
-async fn send_all(server: &Server, count: usize, request: impl Fn(usize) -> (String, Value)) {
+pub(crate) async fn send_all(server: &Server, count: usize, request: impl Fn(usize) -> (String, Value)) {
     let send = async |n| {
         let (route, body) = request(n);
         let reply = server.send(&route, body.to_string()).await;

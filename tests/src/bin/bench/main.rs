@@ -15,6 +15,7 @@ mod neighbours;
 mod report;
 mod scale;
 mod scripts;
+mod testing;
 mod throughput;
 
 use self::builds::Builds;
@@ -22,7 +23,7 @@ use self::builds::Builds;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 19] = [
+const PARTS: [&str; 22] = [
     "attempt",
     "growth",
     "fairness",
@@ -37,6 +38,9 @@ const PARTS: [&str; 19] = [
     "queues",
     "events",
     "schedules",
+    "tests",
+    "backtest",
+    "recording",
     "postgres",
     "peers",
     "waiting",
@@ -82,8 +86,22 @@ async fn main() {
     if parts.is_empty() {
         // Some parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
         let is_compared = |part: &&str| {
-            !["peers", "neighbours", "scripts", "blobs", "plugins", "labels", "keyed", "queues", "events", "schedules"]
-                .contains(part)
+            ![
+                "peers",
+                "neighbours",
+                "scripts",
+                "blobs",
+                "plugins",
+                "labels",
+                "keyed",
+                "queues",
+                "events",
+                "schedules",
+                "tests",
+                "backtest",
+                "recording",
+            ]
+            .contains(part)
         };
         parts = PARTS.into_iter().filter(|part| is_compared(part) || !plan.builds.has_baseline()).collect();
     }
@@ -125,6 +143,15 @@ async fn main() {
     }
     if parts.contains(&"schedules") {
         coordination::schedules(&plan).await.print();
+    }
+    if parts.contains(&"tests") {
+        testing::tests(&plan).print();
+    }
+    if parts.contains(&"backtest") {
+        testing::backtest(&plan).await.print();
+    }
+    if parts.contains(&"recording") {
+        testing::recording(&plan).await.print();
     }
     if parts.contains(&"waiting") {
         scale::waiting(&plan).await.print();

@@ -10,7 +10,7 @@ use crate::load::{Figures, POLICY, measure, three_requests, three_sets, three_st
 use crate::report::Report;
 
 /// The name of each workload, and its guest. PostgreSQL gets the first three.
-const WORKLOADS: [(&str, &str); 6] = [
+pub(crate) const WORKLOADS: [(&str, &str); 6] = [
     ("pure", "add"),
     ("key-writing", "add-key"),
     ("outside-writing", "add-outside"),

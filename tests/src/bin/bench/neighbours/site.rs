@@ -72,11 +72,8 @@ impl Site {
         Storage { counted: number(counted).await, taken: number(&taken).await }
     }
 
-    /// How much CPU the server has used. Linux counts it in hundredths of a second.
+    /// How much CPU the server has used.
     pub(super) fn cpu(&self) -> Duration {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.server.process.pid())).expect("Linux");
-        let (_, after_name) = stat.rsplit_once(')').expect("a name");
-        let user_and_system = after_name.split_whitespace().skip(11).take(2);
-        Duration::from_millis(10 * user_and_system.map(|ticks| ticks.parse::<u64>().expect("a number")).sum::<u64>())
+        self.server.process.cpu()
     }
 }

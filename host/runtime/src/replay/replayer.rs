@@ -1,4 +1,4 @@
-//! Loads the code for a replay, which needs no host, and says what came of it.
+//! Loads the code for a replay, which needs no host.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,25 +7,24 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 use serde_json::json;
-use serde_json::value::to_raw_value;
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::Export;
 use stepbox_core::json::Json;
-use stepbox_core::recording::{HostCall, RecordedCode};
+use stepbox_core::recording::RecordedCode;
 use stepbox_core::signature::Signature;
 use stepbox_core::testing::{Mismatch, ReplayTest};
 use stepbox_core::value::conform;
 use stepbox_sandbox::{
-    Artifacts, Description, Embedded, HostFunction, Interfaces, LinkedComponent, Loader, Replayed, Sandbox, Script,
-    Stop, compile, compile_engine, describe, digest, find_engine,
+    Artifacts, Description, Embedded, HostFunction, Interfaces, LinkedComponent, Loader, Sandbox, Script, compile,
+    compile_engine, describe, digest, find_engine,
 };
 
+use super::report::{Recording, Replay, describe_replay};
 use crate::account::cpu::blocking;
-use crate::api::recordings::{CallDifference, Recording, Replay, ReplayedCall};
-use crate::api::testing::TestResult;
 use crate::error::{Error, Result};
 use crate::lab::play::placeholder_secret;
+use crate::lab::result::TestResult;
 
 /// Enough for the largest component.
 const SLOTS: u32 = 16;
@@ -169,32 +168,4 @@ fn embedded_interfaces(code: &RecordedCode, signature: &Signature) -> Result<Int
         interfaces.register(name, Embedded { class: *class, functions }).map_err(Error::Invalid)?;
     }
     Ok(interfaces)
-}
-
-fn describe_replay(replayed: Replayed, is_cut: bool) -> Result<Replay> {
-    let Replayed { outcome, is_same, calls, difference, stop } = replayed;
-    let last_call = calls.last().map(HostCall::describe).unwrap_or_default();
-    let stopped = stop.map(|stop| match stop {
-        Stop::NoAnswer => format!("the recording has no answer to {last_call}"),
-        Stop::End if is_cut => "the recording ends here, since it had reached `recording.limit`".into(),
-        Stop::End => "the recording ends here, where its attempt timed out".into(),
-    });
-    let has_succeeded = stopped.is_none() && outcome.error.is_none();
-    Ok(Replay {
-        output: has_succeeded.then(|| to_raw_value(&outcome.output)).transpose().map_err(Error::unreadable)?,
-        error: outcome.error,
-        stopped,
-        log: outcome.log,
-        fuel: outcome.fuel,
-        is_same,
-        calls: calls
-            .iter()
-            .map(|call| ReplayedCall { call: call.describe(), answer: call.describe_answer() })
-            .collect(),
-        difference: difference.map(|first| CallDifference {
-            number: first.place + 1,
-            recorded: first.recorded.as_ref().map(HostCall::describe),
-            made: first.made.as_ref().map(HostCall::describe),
-        }),
-    })
 }

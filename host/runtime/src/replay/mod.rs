@@ -1,0 +1,4 @@
+//! Making a recorded attempt again.
+
+pub(crate) mod replayer;
+pub(crate) mod report;
