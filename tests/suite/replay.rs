@@ -158,7 +158,10 @@ async fn a_timeout_replays_up_to_the_call_that_got_no_answer() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_embedders_function_is_answered_from_the_recording() {
     let (called, mut calls) = tokio::sync::mpsc::unbounded_channel();
-    let write = move |_: CallContext, _: Value| std::future::ready(Ok(called.send(()).unwrap()));
+    let write = move |_: CallContext, _: Value| {
+        called.send(()).unwrap();
+        std::future::ready(Ok(()))
+    };
     let outside = Interface::new("test:guests/outside", Class::Writes).function("write", write);
     let lab = Lab::with("effects = ['test:guests/outside']\nrecording = { attempts = 'all' }", |builder| {
         builder.interface(outside)

@@ -84,6 +84,14 @@ pub fn show_duration(duration: Duration) -> String {
     format!("{:#}", SignedDuration::try_from(duration).unwrap_or(SignedDuration::MAX))
 }
 
+/// The form that expressions give a duration, such as `1.5s`.
+pub(crate) fn in_seconds(duration: SignedDuration) -> String {
+    let sign = if duration.is_negative() { "-" } else { "" };
+    let length = duration.unsigned_abs();
+    let fraction = format!(".{:09}", length.subsec_nanos());
+    format!("{sign}{}{}s", length.as_secs(), fraction.trim_end_matches('0').trim_end_matches('.'))
+}
+
 pub fn show_size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).to_string()
 }

@@ -9,6 +9,7 @@ use crate::json::Json;
 use crate::policy::Limits;
 use crate::text::{quote, suggest};
 use crate::types::Type;
+use crate::units;
 
 #[derive(Debug)]
 pub(super) struct Condition {
@@ -73,7 +74,9 @@ impl Condition {
 
 fn evaluate(term: &Term, found: &Json) -> Result<Json, Box<Fault>> {
     let scope = |root: &Root| match root {
-        Root::Var(name) if name == "elapsed" => crate::value::conform(&found[name], &Type::Duration).ok(),
+        Root::Var(name) if name == "elapsed" => {
+            Some(units::in_seconds(units::signed_duration(found[name].as_str()?).ok()?).into())
+        }
         Root::Var(name) => found.get(name).cloned(),
         _ => None,
     };

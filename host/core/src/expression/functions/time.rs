@@ -122,10 +122,7 @@ fn duration(args: Args<'_>, duration: Option<SignedDuration>) -> Outcome {
     let Some(duration) = duration.filter(|duration| duration.as_secs().unsigned_abs() <= MAX_SECONDS) else {
         return out_of_range(args, "durations");
     };
-    let sign = if duration.is_negative() { "-" } else { "" };
-    let length = duration.unsigned_abs();
-    let fraction = format!(".{:09}", length.subsec_nanos());
-    args.budget.text(format!("{sign}{}{}s", length.as_secs(), fraction.trim_end_matches('0').trim_end_matches('.')))
+    args.budget.text(crate::units::in_seconds(duration))
 }
 
 /// From RFC 3339 text, or from seconds since 1970.
