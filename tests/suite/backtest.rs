@@ -117,3 +117,56 @@ async fn the_command_tries_a_file_on_a_servers_runs_and_does_not_judge_chance() 
     );
     assert_eq!(server.get("/v1/flows/flow").await["version"], 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_step_that_would_take_its_answer_in_another_way_is_never_the_same() {
+    let mock = Mock::start().await;
+    let lab = Lab::new(&mock.policy()).await;
+    let flow = "
+        input: { n: u32 = 1 }
+        steps:
+          - { id: gone, http: { url: '{vars.api}/gone', accept: [404] } }
+          - { id: typed, http: { url: '{vars.api}/slow', type: { id: string } }, limits: { timeout: 1m } }
+          - { id: down, http: { url: '{vars.api}/down' }, fallback: { http: { url: '{vars.api}/old' } } }
+          - { id: last, http: { url: '{vars.api}/last' }, classify: { http-410: defect } }";
+    for (path, status) in [("/gone", 404), ("/down", 503), ("/last", 410)] {
+        mock.script(path, status, Value::Null);
+    }
+    has!(lab.run(&format_2(flow)).await, { "status": "parked" });
+    has!(backtest(&lab, flow).await, { "same": 1 });
+    has!(backtest(&lab, &flow.replace(", accept: [404]", "")).await.changed, [{ "step": "gone", "reason": "~failed (http-404)" }]);
+    let changes = [
+        ("/last' }", "/last', accept: [410] }", json!("last")),
+        ("{ id: string }", "{ id: string, more: option<u32> }", json!("typed")),
+        ("timeout: 1m", "timeout: 1ms", json!("typed")),
+        ("/old", "/new", json!("down.fallback")),
+        (", classify: { http-410: defect }", "", json!("last")),
+        ("u32 = 1", "u32 = 2", Value::Null),
+    ];
+    for (before, now, step) in changes {
+        has!(backtest(&lab, &flow.replace(before, now)).await, { "same": 0, "unjudged": [{ "step": step }] });
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn waits_are_answered_when_and_where_they_were() {
+    let lab = Lab::local().await;
+    let flow = "
+        deadline: 1m
+        steps:
+          - { id: paid, wait: { event: payment, timeout: 300ms, onTimeout: nag }, next: asked }
+          - { id: nag, emit: { event: reminder }, next: paid }
+          - { id: asked, wait: { signal: go, timeout: 300ms, onTimeout: again }, next: end }
+          - { id: again, emit: { event: reminder }, next: asked }";
+    lab.deploy("flow", &format_2(flow)).await;
+    let later = stepbox::StartOptions::default().at(jiff::Timestamp::now() + std::time::Duration::from_millis(1500));
+    let id = lab.tenant.start_with("flow", json!({}), later).await.unwrap().id().to_owned();
+    let has_visited =
+        async |step: &str| lab.tenant.run(&id).await.unwrap().steps.iter().any(|visit| visit.id == step).then_some(());
+    stepbox_tests::until("it nags", async || has_visited("nag").await).await;
+    lab.tenant.publish("payment", "", &1).await.unwrap();
+    stepbox_tests::until("it asks again", async || has_visited("again").await).await;
+    lab.tenant.signal(&id, "go", Value::Null).await.unwrap();
+    has!(lab.finished(&id).await, { "status": "completed" });
+    has!(backtest(&lab, flow).await, { "same": 1 });
+}

@@ -179,6 +179,26 @@ async fn a_mock_that_does_not_fit_the_flow_is_refused_at_its_line() {
     }
 }
 
+#[tokio::test]
+async fn a_check_that_could_never_fail_is_refused_or_warned_of() {
+    let lab = Lab::local().await;
+    lab.deploy(
+        "flow",
+        &format_2("steps: [{ id: a, forEach: [1], uses: add.add-one, with: { n: 1 } }]\noutput: { total: 1 }"),
+    )
+    .await;
+    let test = async |keys: &str| {
+        lab.tenant.test("flow", &format!("tests: [{{ name: t, {keys} }}]"), TestOptions::default()).await
+    };
+    for expect in ["that: []", "output: { totl: null }", "steps: { a.fallback: null }", "requests: [{ bdoy: null }]"] {
+        assert!(matches!(test(&format!("expect: {{ {expect} }}")).await, Err(Error::Refused(_))), "{expect}");
+    }
+    assert!(!test("expect: { steps: {} }").await.unwrap().has_passed());
+    let unused =
+        test("mock: { 'a[7]': { output: 1 } }, http: [{ url: /a }], expect: { status: completed }").await.unwrap();
+    has!(unused.tests, [{ "problems": [], "warnings": [{}, {}] }]);
+}
+
 const GATE: &str = "
 format: 2
 name: gate

@@ -144,6 +144,20 @@ async fn no_recording_holds_a_secret() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn no_part_of_a_secret_is_left_and_its_markers_are_bounded() {
+    let mock = Mock::start().await;
+    let policy = format!("{}[secrets]\ntoken = {{ store = 'token' }}\n[recording]\nlimit = '64KiB'", mock.policy());
+    let lab = Lab::with(&policy, |builder| builder.secrets(async |_, _| Some("zzzzzzzz".into()))).await;
+
+    let ops = json!([["value", { "zzzzzzzz": 1 }], ["fetch", format!("{:x<290}zzzzzzzz/more", mock.at("/"))], ["fail", "permanent"]]);
+    let (id, failed) = attempt(&lab, "reads.run", json!({ "ops": ops }), "").await;
+    assert!(!json!([failed["calls"], recording_of(&lab, &id, &failed).await]).to_string().contains("zz"));
+
+    let flood = json!({ "ops": [["set", "a", "z", 60_000], ["fail", "permanent"]] });
+    assert!(attempt(&lab, "keys.run", flood, "").await.1["recording"].is_null());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_timeout_replays_up_to_the_call_that_got_no_answer() {
     let mock = Mock::start().await;
     let lab = Lab::new(&mock.policy()).await;
@@ -215,6 +229,12 @@ async fn the_command_replays_a_servers_failure_tries_a_fix_and_saves_a_test() {
     ]);
     has!(fixed.exits(0).json(), { "output": 450.0, "difference": null });
     assert_eq!(mock.seen().len(), 1);
+
+    server.cli.write("mine.test.yaml", "flow: flow.yaml");
+    assert!(
+        server.command(&["runs", "replay", id, "--save", "mine.test.yaml"]).exits(2).err.contains("holds other tests")
+    );
+    std::fs::remove_file(server.cli.path("mine.test.yaml")).unwrap();
 
     let Server { cli, process, .. } = server;
     drop(process);

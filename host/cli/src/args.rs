@@ -439,6 +439,9 @@ pub(crate) struct ServeArgs {
     /// What signal links begin with [default: the listen address]
     #[arg(long, value_name = "URL")]
     pub public_url: Option<url::Url>,
+    /// For a program that runs a host of its own: print the URL as JSON, and stop once standard input closes
+    #[arg(long)]
+    pub private: bool,
     /// Start no attempt, for looking at a restored backup
     #[arg(long)]
     pub paused: bool,

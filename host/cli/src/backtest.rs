@@ -50,6 +50,13 @@ pub(crate) async fn run(args: &BacktestArgs, output: Output) -> Result<Exit> {
         let mut report = Backtest::default();
         let backtest = async |api: &Api| {
             let runs = list_runs(api, &flow.name, args).await?;
+            if runs.is_empty() {
+                return Err(format!(
+                    "no stored run of `{}` matches; `--flow` takes those of a flow of another name",
+                    args.filters.flow.as_ref().unwrap_or(&flow.name)
+                )
+                .into());
+            }
             let pasts = stream::iter(runs).map(|(id, effects)| read_past(api, id, effects)).buffered(READ_AT_ONCE);
             report = candidate.backtest_on(&flow.name, pasts).await?;
             Ok(())
@@ -101,9 +108,6 @@ fn count(groups: &[BacktestGroup]) -> usize {
 }
 
 fn describe(flow: &str, report: &Backtest) -> String {
-    if report.runs == 0 {
-        return format!("No stored run of `{flow}` matches.");
-    }
     let (changed, unjudged) = (count(&report.changed), count(&report.unjudged));
     let mut text = format!(
         "Runs of `{flow}`: {}. The same: {}. Changed: {changed}. Not judged: {unjudged}.\n",

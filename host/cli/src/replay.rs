@@ -10,7 +10,7 @@ use stepbox::{Attempt, ENGINE_ARTIFACTS, Recording, Replay, Replayer, SHARED_ART
 use stepbox_core::flow::{CallRole, Site};
 use stepbox_core::history::{ExactRun, ExactVisit};
 use stepbox_core::json::Json;
-use stepbox_core::testing::yaml;
+use stepbox_core::testing::{Outline, outline, yaml};
 use stepbox_sandbox::{Script, digest, find_engine};
 
 use crate::api::{Api, ApiRequest};
@@ -80,6 +80,13 @@ pub(crate) async fn run(api: &Api, run: ExactRun, args: &ReplayArgs, output: Out
     let replay = replayer(engine).replay(recording.clone(), code.clone(), &secrets).await?;
     drop(progress);
     output.result(&replay, || describe(&site, &recording, &replay, args));
+    let lacking = Vec::from_iter(recording.0.secrets.iter().filter(|name| !secrets.contains_key(*name)));
+    if !replay.is_same && !lacking.is_empty() {
+        note(&format!(
+            "The attempt was told {}, for which the replay had only a marker. `--secret` gives the value.",
+            stepbox_core::text::list(lacking)
+        ));
+    }
     if let Some(path) = &args.save {
         save(path, &site, &recording, &replay, args.component.as_deref(), &code)?;
     }
@@ -120,10 +127,10 @@ fn choose_attempt(run: &ExactRun, args: &ReplayArgs) -> Result<(Site, u64)> {
         (None, None) => Err(Refusal::message(
             "no such attempt has failed; to keep the recordings of all, set `recording.attempts = \"all\"` in the policy",
         )),
-        (None, Some(_)) => Err(Refusal::Message(format!(
-            "the failed attempt of `{site}` has no recording. There is none of an `http` or `notify` step, of an attempt that never \
-             reached its code, of one that read a secret unless the policy has `recording.secrets`, or while recording is off or the \
-             tenant's storage is full"
+        (None, Some(_)) if attempt.fuel == 0 => Err(format!("`{site}` failed without running any code of yours, as an `http` or `notify` step does, so it has no recording").into()),
+(None, Some(_)) => Err(Refusal::Message(format!(
+            "the failed attempt of `{site}` has no recording: it read a secret and the policy lacks `recording.secrets`, or recording was \
+             off, or the tenant's storage was full"
         ))),
     }
 }
@@ -213,6 +220,13 @@ fn save(
         (_, Some(error)) => Json::from_iter([("error", Json::from_iter([("code", error.code.as_str().into())]))]),
         (None, None) => return Err(Refusal::message("it was not saved, since it has no outcome to expect")),
     };
+
+    if project::read_text(path).is_ok_and(|text| !matches!(outline(&text), Ok(Outline::Replay))) {
+        return Err(format!("it was not saved, since `{}` holds other tests; name a new file", path.display()).into());
+    }
+    if let Some(folder) = path.parent() {
+        std::fs::create_dir_all(folder).map_err(|why| format!("`{}` cannot be made: {why}", folder.display()))?;
+    }
 
     let recording_file = format!("{stem}.recording.json");
     let mut files = vec![(recording_file.clone(), pretty(recording).into_bytes())];

@@ -58,6 +58,11 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     let serving = tokio::spawn(connections::serve(listener, router, host.clone()));
     tracing::info!(url = %own_url, tenants = host.tenants().len(), paused = args.paused, "listening");
 
+    let mut parent_is_gone = std::pin::pin!(end_of_input());
+    if args.private {
+        crate::output::print(&serde_json::json!({ "url": own_url }).to_string());
+    }
+
     // One reload may wait for a removed tenant's writes, and the next must not wait for that.
     let named = RefCell::new(tenant_names(&policies));
     let mut reloads = FuturesUnordered::new();
@@ -65,7 +70,7 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
         tokio::select! {
             _ = hangups.recv() => reloads.push(reload_policies(&host, args.policies.as_deref(), &named)),
             Some(()) = reloads.next() => {}
-            () = &mut stop => break,
+            () = &mut stop => break, () = &mut parent_is_gone, if args.private => break,
         }
     }
     tracing::info!("stopping once outside writes have finished");
@@ -74,6 +79,14 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
         tracing::debug!("closing the connections that are still open");
     }
     Ok(Exit::Success)
+}
+
+async fn end_of_input() {
+    let (ended, end) = tokio::sync::oneshot::channel();
+    // On a thread of its own, since the runtime would not end while one of its threads reads.
+    std::thread::spawn(move || ended.send(std::io::copy(&mut std::io::stdin(), &mut std::io::sink())));
+    // An input that cannot be read has ended too.
+    let _ = end.await;
 }
 
 /// Each connection takes a file, and the usual soft limit is about a thousand.

@@ -15,8 +15,18 @@ named_enum! {
 }
 
 /// The names that a policy's `effects` may hold, besides an embedder's interfaces.
-pub const GRANTS: &[&str] =
-    &["kv-read", "kv-write", "http-read", "http-write", "files-read", "files-write", "mail", "secrets", "stages"];
+pub const GRANTS: &[&str] = &[
+    "kv-read",
+    "kv-write",
+    "http-read",
+    "http-write",
+    "files-read",
+    "files-write",
+    "mail",
+    "secrets",
+    "stages",
+    "config",
+];
 
 /// A way to read or change the world. Safety is decided by matching on this, and never by its name.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +40,8 @@ pub enum EffectKind {
     Mail,
     Secrets,
     Stages,
+    /// Reads the policy's `vars`.
+    Config,
     /// Only `emit` has it, and it needs no grant.
     Events,
     /// An interface of the embedder's, named without its version.
@@ -52,6 +64,7 @@ impl EffectKind {
             Self::Mail => "mail",
             Self::Secrets => "secrets",
             Self::Stages => "stages",
+            Self::Config => "config",
             Self::Events => "events",
             Self::Embedded { name, .. } => name,
         }
@@ -59,7 +72,7 @@ impl EffectKind {
 
     pub fn class(&self) -> Class {
         match self {
-            Self::KvRead | Self::HttpRead | Self::FilesRead | Self::Secrets => Class::Reads,
+            Self::KvRead | Self::HttpRead | Self::FilesRead | Self::Secrets | Self::Config => Class::Reads,
             Self::KvWrite | Self::HttpWrite | Self::FilesWrite | Self::Mail | Self::Stages | Self::Events => {
                 Class::Writes
             }
@@ -77,6 +90,7 @@ impl EffectKind {
             | Self::HttpRead
             | Self::FilesRead
             | Self::Secrets
+            | Self::Config
             | Self::Stages
             | Self::Events => false,
         }

@@ -213,6 +213,15 @@ pub struct Visit {
     pub with: Option<Arc<Value>>,
     /// Its output.
     pub output: Option<Arc<Value>>,
+    /// The arguments of its fallback, if that made a call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback_with: Option<Arc<Value>>,
+    /// For a `wait`, when it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Timestamp>,
+    /// When it took its signal, or when its event was published. A wait that timed out has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_at: Option<Timestamp>,
     /// Where it stands.
     pub status: StepStatus,
     /// Its attempts, oldest first. Past 200, the first 100 and the newest 100.
@@ -233,6 +242,8 @@ pub struct Visit {
     pub compensation: Option<Box<Visit>>,
     #[serde(skip)]
     original_with: Original,
+    #[serde(skip)]
+    original_fallback_with: Original,
     #[serde(skip)]
     original_output: Original,
 }

@@ -1,6 +1,7 @@
 //! All that one attempt was given and told, from which it can be made again. Its serde names are part of the store's format.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -277,13 +278,23 @@ fn replace_in_text(text: &mut String, replace: Replace<'_>) {
 }
 
 fn replace_in_value(value: &mut Json, replace: Replace<'_>) {
-    *value = value.replace_scalars(&|scalar| {
-        let text = match scalar {
-            Json::Number(number) => number.verbatim()?,
-            scalar => scalar.as_str()?,
-        };
-        Some(String::from_utf8_lossy(&replace(text.as_bytes())?).into_owned().into())
-    });
+    *value = with_replaced_texts(value, &|text| Some(String::from_utf8_lossy(&replace(text.as_bytes())?).into()));
+}
+
+/// The keys of objects count too.
+fn with_replaced_texts(value: &Json, replace: &dyn Fn(&str) -> Option<String>) -> Json {
+    let text = match value {
+        Json::Array(items) => return items.iter().map(|item| with_replaced_texts(item, replace)).collect(),
+        Json::Object(fields) => {
+            let field = |(key, item): &(Arc<str>, Json)| {
+                (replace(key).map_or_else(|| key.clone(), Arc::from), with_replaced_texts(item, replace))
+            };
+            return fields.iter().map(field).collect();
+        }
+        Json::Number(number) => number.verbatim(),
+        scalar => scalar.as_str(),
+    };
+    text.and_then(replace).map_or_else(|| value.clone(), Json::from)
 }
 
 fn replace_in_message(message: &mut Message, replace: Replace<'_>) {

@@ -14,6 +14,7 @@ use stepbox_core::value::MAX_DEPTH;
 use wasmtime::component::{InstancePre, Val};
 use wasmtime::{Store, Trap};
 
+use crate::command::Command;
 use crate::context::{Attempt, AttemptContext};
 use crate::deadline::TimedOut;
 use crate::effects::{http, mail};
@@ -188,7 +189,13 @@ async fn call_compiled(
     attempt: &Attempt,
 ) -> wasmtime::Result<Result<Json, Failure>> {
     let linked = linked_for(component, attempt)?;
-    let args = arguments(function, attempt)?;
+    let mut command = None;
+    let args = if crate::command::is_command(function) {
+        command = Some(Box::pin(Command::prepare(store.data_mut(), function)).await?);
+        Vec::new()
+    } else {
+        arguments(function, attempt)?
+    };
 
     let instance = linked.instantiate_async(&mut *store).await?;
     let export = component.export_index(function).and_then(|index| instance.get_func(&mut *store, index));
@@ -196,6 +203,10 @@ async fn call_compiled(
         let message = format!("the component has no function `{}`", function.name);
         return Err(Failure::defect("unknown-function", message).into());
     };
+    if let Some(command) = command {
+        return Box::pin(command.run(store, export)).await;
+    }
+
     let returns_a_value = function.fails != Fails::Never || function.output != Type::Unit;
     // wasmtime overwrites this placeholder.
     let mut returned = returns_a_value.then_some(Val::Bool(false));

@@ -4,6 +4,9 @@ use std::borrow::Cow;
 
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::text::cut;
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+};
 use wasmparser::{CustomSectionReader, Parser, Payload, Validator, WasmFeatures};
 
 /// Parsing text takes many times its size in memory.
@@ -16,7 +19,7 @@ pub(crate) fn invalid_component(message: impl Into<String>, help: &str) -> Diagn
     diagnostic(Code::InvalidComponent, cut(message.into(), MAX_MESSAGE_BYTES), help)
 }
 
-/// `bytes` as a binary component: text is assembled, and a core module that carries its WIT is wrapped.
+/// `bytes` as a binary component: text is assembled, and a core module is wrapped.
 pub(crate) fn as_component(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
     let binary = assemble(bytes)?;
     let may_nest_too_deep =
@@ -57,21 +60,45 @@ fn validate_structure(binary: &[u8]) -> wasmparser::Result<()> {
     Ok(())
 }
 
+/// A module that imports WASI preview 1 gets the adapter. One with no WIT must be a command.
 fn wrap_core_module(module: &[u8]) -> Result<Vec<u8>, Diagnostic> {
-    if wit_sections(module).next().is_none() {
-        let help = "generate its bindings from a WIT world with wit-bindgen; `stepbox new` sets that up";
-        return Err(invalid_component("this is a core module that carries no WIT", help));
-    }
-    let encoder = wit_component::ComponentEncoder::default().module(module);
-    encoder.and_then(|mut encoder| encoder.encode()).map_err(|why| {
-        let help =
-            "it may import only what its WIT world declares; WASI preview 1, which C's `stdio` needs, is not offered";
+    let has_wit = wit_sections(module).next().is_some();
+    let adapter = if has_wit {
+        WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER
+    } else if is_command(module) {
+        WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER
+    } else {
+        let help = "build it as a WASI command, or generate its bindings from a WIT world with wit-bindgen; `stepbox new` sets that up";
+        return Err(invalid_component("this is a core module that carries no WIT, and has no `_start`", help));
+    };
+    let encode = || {
+        let mut encoder = wit_component::ComponentEncoder::default().module(module)?;
+        if !has_wit || imports_preview_1(module) {
+            encoder = encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, adapter)?;
+        }
+        encoder.encode()
+    };
+    encode().map_err(|why| {
+        let help = "it may import only WASI preview 1, and what its WIT world declares";
         invalid_component(format!("the core module cannot be made a component: {why:#}"), help)
     })
 }
 
+fn is_command(module: &[u8]) -> bool {
+    sections(module).any(|payload| {
+        matches!(payload, Payload::ExportSection(exports) if exports.clone().into_iter().map_while(Result::ok).any(|export| export.name == "_start"))
+    })
+}
+
+fn imports_preview_1(module: &[u8]) -> bool {
+    sections(module).any(|payload| {
+        let Payload::ImportSection(imports) = payload else { return false };
+        imports.into_imports().map_while(Result::ok).any(|import| import.module == WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME)
+    })
+}
+
 /// The sections up to the first damaged one, which [`validate_structure`] reports.
-fn sections(binary: &[u8]) -> impl Iterator<Item = Payload<'_>> {
+pub(crate) fn sections(binary: &[u8]) -> impl Iterator<Item = Payload<'_>> {
     Parser::new(0).parse_all(binary).map_while(Result::ok)
 }
 

@@ -33,6 +33,7 @@ impl Description {
     pub fn signature(self, digest: String, interfaces: &Interfaces) -> Signature {
         let Self { imports, exports, types, engine } = self;
         let mut signature = Signature { digest, functions: exports, types, engine, ..Signature::default() };
+        crate::command::add_functions(&mut signature.functions);
         for (name, functions) in imports {
             match (interfaces.classify(&name), functions) {
                 (Import::Unknown, _) | (_, None) => signature.unknown_imports.push(name),

@@ -72,11 +72,9 @@ pub fn compile(bytes: &[u8]) -> Result<Vec<u8>, Diagnostic> {
             Some(Err(_)) | None => engine.precompile_component(&component),
         }
     });
-    compiled.map_err(|why| {
-        invalid_component(
-            format!("it does not compile: {why:#}"),
-            "build it again; threads, exceptions and GC are not offered",
-        )
+    compiled.map_err(|why| match crate::features::check(&component) {
+        Err(refusal) => refusal,
+        Ok(()) => invalid_component(format!("it does not compile: {why:#}"), "build it again"),
     })
 }
 
@@ -195,7 +193,7 @@ fn index_exports(component: &Component, signature: &Signature) -> HashMap<String
     let mut exports: HashMap<String, Vec<Export>> = HashMap::new();
     for function in &signature.functions {
         let interface = function.interface.as_deref().and_then(|name| component.get_export_index(None, name));
-        if let Some(index) = component.get_export_index(interface.as_ref(), function.name.as_str()) {
+        if let Some(index) = component.get_export_index(interface.as_ref(), crate::command::exported_name(function)) {
             let export = Export { interface: function.interface.clone(), index };
             exports.entry(function.name.clone()).or_default().push(export);
         }

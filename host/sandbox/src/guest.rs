@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use stepbox_core::units::show_size;
 use wasmtime::component::ResourceTable;
 use wasmtime::{CallHook, CallHookHandler, ResourceLimiter, StoreContextMut};
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi::{WasiCtx, WasiCtxBuilder, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::context::Attempt;
@@ -32,7 +32,7 @@ pub(crate) struct Guest {
     pub stages: stages::AddedSteps,
     pub blobs: blobs::OpenBlobs,
     /// Made on first use, since most guests never ask.
-    wasi: Option<Box<WasiCtx>>,
+    pub wasi: Option<Box<WasiCtx>>,
     http: WasiHttpCtx,
     pub fetch: fetch::Hooks,
     pub table: ResourceTable,
@@ -61,17 +61,17 @@ impl Guest {
 }
 
 /// WASI with nothing behind it: no directories, sockets, name look-ups, environment or input.
-pub(crate) fn isolated_wasi(log: &Log, chance: &Arc<impl Chance>) -> WasiCtx {
+pub(crate) fn isolated_wasi(log: &Log, chance: &Arc<impl Chance>) -> WasiCtxBuilder {
     let mut wasi = WasiCtx::builder();
     take_chance_from(&mut wasi, chance);
     wasi.stdout(log.clone()).stderr(log.clone()).max_random_size(MAX_RANDOM_BYTES);
     wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false);
-    wasi.build()
+    wasi
 }
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let ctx = self.wasi.get_or_insert_with(|| Box::new(isolated_wasi(&self.attempt.log, &self.attempt)));
+        let ctx = self.wasi.get_or_insert_with(|| Box::new(isolated_wasi(&self.attempt.log, &self.attempt).build()));
         WasiCtxView { ctx, table: &mut self.table }
     }
 }

@@ -41,7 +41,9 @@ pub fn describe(bytes: &[u8]) -> Result<Description, Diagnostic> {
 }
 
 fn read_description(bytes: &[u8]) -> Result<Description, Diagnostic> {
-    let decoded = decode(&as_component(bytes)?)
+    let component = as_component(bytes)?;
+    crate::features::check(&component)?;
+    let decoded = decode(&component)
         .map_err(|why| invalid_component(format!("its WIT cannot be read: {why:#}"), "build it from a WIT world"))?;
     let DecodedWasm::Component(resolve, world) = decoded else {
         return Err(invalid_component("this is a WIT package, with no code", "build a component that implements it"));

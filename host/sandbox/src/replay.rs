@@ -1,5 +1,6 @@
 //! Makes a recording of an attempt, and makes the attempt again from one.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,13 +30,15 @@ use crate::tape::{Difference, Player, Stop, Tape};
 /// Fuel bounds a replay. This is for code that waits for ever, on a machine that may be much slower than the host.
 const LONGEST_REPLAY: Duration = Duration::from_secs(600);
 
+const MAX_PAYLOAD: u64 = 32 << 20;
+
 impl Outcome {
     /// `None` if the attempt was not recorded, or has read a secret that the policy keeps from recordings.
     pub fn recording(&self, component: &LinkedComponent) -> Option<Recording> {
         let AttemptContext { access, run, spec, .. } = &self.attempt.context;
         let export = spec.callee.export()?;
         let limits = &access.policy().limits;
-        let mut recording = Recording {
+        let recording = Recording {
             run: run.to_string(),
             step: spec.step.clone(),
             attempt: spec.number,
@@ -55,8 +58,7 @@ impl Outcome {
             secrets: BTreeSet::new(),
             nonce: hex::encode(rand::random::<[u8; 8]>()),
         };
-        take_out_secrets(&mut recording, access);
-        Some(recording)
+        take_out_secrets(recording, access)
     }
 
     fn as_recorded(&self) -> RecordedOutcome {
@@ -86,12 +88,17 @@ fn recorded_code(export: &Export, component: &LinkedComponent) -> RecordedCode {
 }
 
 /// Also where a server has echoed a header that the policy added, or an earlier step has passed a secret on.
-fn take_out_secrets(recording: &mut Recording, access: &Access) {
+/// `None` if the markers would take more than the recording's limit.
+fn take_out_secrets(mut recording: Recording, access: &Access) -> Option<Recording> {
+    let room = Cell::new(Some(access.policy().recording.limit));
     let found = Mutex::new(BTreeSet::from_iter(recording.secrets_read().into_iter().map(String::from)));
     let markers = Recording { nonce: recording.nonce.clone(), ..Recording::default() };
     let marker_of = |name: &str| {
+        let Some(left) = room.get() else { return String::new() };
         found.lock().insert(name.to_owned());
-        markers.marker(name)
+        let marker = markers.marker(name);
+        room.set(left.checked_sub(marker.len() as u64));
+        marker
     };
     // The masker passes over very short values.
     for call in recording.track.calls.iter_mut().filter(|call| call.name == READ_SECRET) {
@@ -104,6 +111,7 @@ fn take_out_secrets(recording: &mut Recording, access: &Access) {
         recording.replace_texts(&|bytes| masker.replace(bytes, &marker_of));
     }
     recording.secrets = found.into_inner();
+    room.get().map(|_| recording)
 }
 
 fn put_in_secrets(recording: &mut Recording, secrets: &BTreeMap<String, String>) {
@@ -190,8 +198,9 @@ async fn context_of(
 ) -> AttemptContext {
     // It grants nothing, so a call that went round the tape would be denied.
     let mut policy = Policy::default();
-    policy.limits.payload = recording.limits.payload;
-    policy.limits.log = recording.limits.log;
+    // A saved recording may have been edited.
+    policy.limits.payload = recording.limits.payload.min(MAX_PAYLOAD);
+    policy.limits.log = recording.limits.log.min(MAX_PAYLOAD);
     for name in secrets.keys() {
         policy.secrets.insert(name.clone(), Secret { source: SecretSource::Store(name.clone()), readable: false });
     }

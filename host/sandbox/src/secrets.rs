@@ -1,11 +1,13 @@
 //! Reads a tenant's secrets, and masks their values in text that is kept or shown.
 
+use std::collections::BTreeSet;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use stepbox_core::failure::Failure;
 use stepbox_core::policy::{Policy, SecretSource};
 
@@ -70,6 +72,24 @@ pub(crate) struct Masker {
     values: BTreeMap<String, VecDeque<String>>,
     /// Absent while there are no values.
     matcher: Option<AhoCorasick>,
+    /// For each of its patterns, the secret's name.
+    names: Vec<String>,
+}
+
+/// A value as it is, and as it stands in a URL, a form or JSON.
+fn spellings(value: &str) -> BTreeSet<String> {
+    const IN_PATH: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`').add(b'{').add(b'}');
+    const IN_COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let quoted = serde_json::json!(value).to_string();
+    let in_json = &quoted[1..quoted.len() - 1];
+    BTreeSet::from([
+        value.into(),
+        utf8_percent_encode(value, IN_PATH).to_string(),
+        utf8_percent_encode(value, IN_COMPONENT).to_string(),
+        url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
+        in_json.into(),
+        in_json.replace('/', "\\/"),
+    ])
 }
 
 impl Masker {
@@ -87,22 +107,27 @@ impl Masker {
             values.pop_front();
         }
         values.push_back(value);
+        let mut patterns = Vec::new();
+        self.names.clear();
+        for (name, values) in &self.values {
+            patterns.extend(values.iter().flat_map(|value| spellings(value)));
+            self.names.resize(patterns.len(), name.clone());
+        }
         let matcher = AhoCorasick::builder()
             // Where one secret is the beginning of another, the longer one must not leave its end showing.
             .match_kind(MatchKind::LeftmostLongest)
             // The default, a DFA, takes hundreds of bytes for each byte of a private key.
             .kind(Some(AhoCorasickKind::NoncontiguousNFA))
-            .build(self.values.values().flatten());
+            .build(patterns);
         self.matcher = Some(matcher.expect("a tenant's secrets are smaller than 2 GiB"));
     }
 
     /// `bytes` with what `replacement` gives for each secret's name in place of its value. `None` if they have none.
     pub(crate) fn replace(&self, bytes: &[u8], replacement: &dyn Fn(&str) -> String) -> Option<Vec<u8>> {
         let matcher = self.matcher.as_ref().filter(|matcher| matcher.is_match(bytes))?;
-        let names = Vec::from_iter(self.values.iter().flat_map(|(name, values)| values.iter().map(move |_| name)));
         let mut replaced = Vec::with_capacity(bytes.len());
         matcher.replace_all_with_bytes(bytes, &mut replaced, |found, _, replaced| {
-            replaced.extend(replacement(names[found.pattern().as_usize()]).bytes());
+            replaced.extend(replacement(&self.names[found.pattern().as_usize()]).bytes());
             true
         });
         Some(replaced)
@@ -135,5 +160,14 @@ mod tests {
         let mut text = String::from("sesame-seed, sesame, Grüße");
         masker.mask(&mut text);
         assert_eq!(text, "[secret], [secret], Grüße");
+    }
+
+    #[test]
+    fn a_secret_is_masked_in_a_url_and_in_json() {
+        let mut masker = Masker::default();
+        masker.add("door", "a b/c+\"".into());
+        let mut text = String::from(r#"a%20b/c+%22 a%20b%2Fc%2B%22 a+b%2Fc%2B%22 a b\/c+\""#);
+        masker.mask(&mut text);
+        assert_eq!(text, [MASK; 4].join(" "));
     }
 }

@@ -52,6 +52,7 @@ mod tenants;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 use stepbox::Host;
@@ -83,11 +84,12 @@ struct ApiState {
     owners_upload_rate: Arc<OwnersRate>,
 }
 
-/// Every route under `/v1`, with `/healthz`, `/openapi.json` and the console at `/console/`. Metrics are not
+/// Every route under `/v1`, with `/healthz`, `/readyz`, `/openapi.json` and the console at `/console/`. Metrics are not
 /// among them, since they name tenants: serve [`Host::metrics`] where only operators reach it.
 pub fn router(host: Host) -> Router {
     let (router, document) = OpenApiRouter::new()
         .routes(routes!(health))
+        .routes(routes!(readiness))
         .routes(routes!(catalog::list_components))
         .routes(routes!(catalog::upload, catalog::show_component, catalog::delete_component))
         .routes(routes!(catalog::list_flows))
@@ -171,4 +173,14 @@ pub fn router(host: Host) -> Router {
 #[utoipa::path(get, path = "/healthz", responses((status = 200, description = "It does.", body = String)))]
 async fn health() -> &'static str {
     "ok\n"
+}
+
+/// Whether the host can take work: its store answers, and it is not stopping.
+#[utoipa::path(get, path = "/readyz", responses((status = 200, description = "It can.", body = String), (status = 503, description = "It cannot.", body = String)))]
+async fn readiness(State(api): State<ApiState>) -> (StatusCode, &'static str) {
+    // The cause may name the database, and this route needs no token.
+    match api.host.check_ready().await {
+        Ok(()) => (StatusCode::OK, "ok\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the host is stopping, or its store does not answer\n"),
+    }
 }

@@ -92,11 +92,9 @@ pub(crate) async fn run(args: &TestArgs, seen: &mut Watched, output: Output) -> 
         }
         output.result(&Summary { passed, failed, refused, files: &reports }, String::new);
     } else {
+        let endings = if failed == 0 || args.missing { report::endings(&reports, args.missing) } else { String::new() };
         let refusals = if refused > 0 { format!(" Files refused: {refused}.") } else { String::new() };
-        print(&format!(
-            "{}\nTests passed: {passed}. Failed: {failed}.{refusals}",
-            report::endings(&reports, args.missing)
-        ));
+        print(&format!("{}\nTests passed: {passed}. Failed: {failed}.{refusals}", endings));
     }
     Ok(if refused > 0 {
         Exit::Refused

@@ -19,6 +19,11 @@ pub(super) fn print_file(file: &FileReport) {
     let mut lines = vec![file.file.display().to_string()];
     for test in &file.report.tests {
         lines.push(format!("  {} {}", if test.problems.is_empty() { '✓' } else { '✗' }, test.name));
+        lines.extend(
+            test.warnings
+                .iter()
+                .map(|warning| format!("      ! {}:{}: {}", file.file.display(), warning.line, warning.message)),
+        );
         lines.extend(failure(file, test).lines().map(|line| format!("      {line}")));
     }
     print(&lines.join("\n"));

@@ -34,7 +34,7 @@ static inline bool check_status(world_failure_t *failure, uint16_t status, uint3
   return false;
 }
 
-// Ends the attempt as a defect, with `message` in its error. There is no `stdio` here.
+// Ends the attempt as a defect, with `message` in its error.
 static inline _Noreturn void crash(const char *message) {
   world_string_t text;
   world_string_set(&text, message);

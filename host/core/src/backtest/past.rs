@@ -7,8 +7,9 @@ use jiff::Timestamp;
 
 use super::Unjudged;
 use crate::flow::{CallRole, Flow, FlowEffects, Kind, Site, Wait};
-use crate::history::{Action, ExactRun, ExactVisit, RunStatus, StepStatus};
+use crate::history::{ExactRun, ExactVisit, RunStatus, StepStatus};
 use crate::json::Json;
+use crate::machine::StepRef;
 
 const LINK_PATH: &str = "/v1/signals/";
 
@@ -21,13 +22,23 @@ pub struct Past {
 /// Something that a person or a program did to the run.
 #[derive(Debug, Clone)]
 pub enum Input {
-    Signal { name: String, payload: Json },
+    /// `wait` is the one that took it.
+    Signal {
+        name: String,
+        payload: Json,
+        wait: StepRef,
+    },
+    Event {
+        name: String,
+        key: String,
+        payload: Json,
+    },
     Cancel,
     Resume,
 }
 
 impl Past {
-    /// Oldest first. `flow` is the new version, which says which wait takes which signal.
+    /// Oldest first. `flow` is the new version, which says which wait takes which signal or event.
     pub fn inputs(&self, flow: &Flow) -> Result<VecDeque<(Timestamp, Input)>, Unjudged> {
         match self.run.status {
             RunStatus::Running => return Err(Unjudged::because("it is under way")),
@@ -35,8 +46,8 @@ impl Past {
             _ if self.run.steps.is_empty() => return Err(Unjudged::because("it has not begun")),
             _ => {}
         }
-        let mut payloads = self.signal_payloads(flow);
-        let mut inputs = VecDeque::new();
+        let mut answered = self.answered_waits(flow);
+        let mut inputs = Vec::from_iter(self.run.steps.iter().filter_map(event_of));
         for action in &self.run.actions {
             let mut words = action.action.split([' ', ',']);
             let input = match words.next().unwrap_or_default() {
@@ -47,54 +58,55 @@ impl Past {
                 "signal" => {
                     let name = words.next().unwrap_or_default();
                     // One that no wait took has left no payload.
-                    let Some(payload) = payloads.get_mut(name).and_then(VecDeque::pop_front) else { continue };
-                    Input::Signal { name: name.into(), payload }
+                    let Some(visit) = answered.get_mut(name).and_then(VecDeque::pop_front) else { continue };
+                    let wait = StepRef::new(&visit.id).visit(visit.visit);
+                    let wait = visit.item.into_iter().fold(wait, StepRef::item);
+                    Input::Signal { name: name.into(), payload: visit.output.clone().unwrap_or_default(), wait }
                 }
                 _ => continue,
             };
-            inputs.push_back((action.at, input));
+            inputs.push((action.at, input));
         }
-        Ok(inputs)
+        inputs.sort_by_key(|(time, _)| *time);
+        Ok(inputs.into())
     }
 
-    /// By signal, those that waits have taken. A wait that went on at its timeout has a null too.
-    fn signal_payloads<'f>(&self, flow: &'f Flow) -> BTreeMap<&'f str, VecDeque<Json>> {
-        let mut payloads = BTreeMap::<_, VecDeque<_>>::new();
-        for visit in self.run.steps.iter().filter(|visit| visit.status == StepStatus::Succeeded) {
-            if let Some(Kind::Wait(Wait::Signal { name, .. })) = flow.find(&visit.id).map(|step| &step.kind) {
-                payloads.entry(name.as_str()).or_default().push_back(visit.output.clone().unwrap_or_default());
-            }
-        }
-        for (name, payloads) in &mut payloads {
-            let is_sent = |action: &&Action| action.action.split(' ').take(2).eq(["signal", name]);
-            if self.run.actions.iter().filter(is_sent).count() < payloads.len() {
-                payloads.retain(|payload| !payload.is_null());
-            }
-        }
-        payloads
-    }
-
-    /// By `NAME/KEY`, the payloads of the events that it has taken.
-    pub fn events(&self, flow: &Flow) -> BTreeMap<String, VecDeque<Json>> {
-        let mut events = BTreeMap::<_, VecDeque<_>>::new();
-        for visit in &self.run.steps {
-            let (Some(Kind::Wait(Wait::Event(wait))), Some(with)) =
-                (flow.find(&visit.id).map(|step| &step.kind), &visit.with)
+    /// By signal, the waits that have taken one, in the order in which they did.
+    fn answered_waits<'f>(&self, flow: &'f Flow) -> BTreeMap<&'f str, VecDeque<&ExactVisit>> {
+        let mut visits = Vec::from_iter(self.run.steps.iter().filter(|visit| visit.status == StepStatus::Succeeded));
+        visits.sort_by_key(|visit| visit.answered_at);
+        let mut answered = BTreeMap::<_, VecDeque<_>>::new();
+        for visit in visits {
+            let Some(Kind::Wait(Wait::Signal { name, on_timeout, .. })) = flow.find(&visit.id).map(|step| &step.kind)
             else {
                 continue;
             };
-            let payload = match (&visit.output, &visit.error) {
-                (_, Some(error)) if error.code == "invalid-event" => {
-                    error.detail.as_ref().and_then(|text| text.parse().ok())
-                }
-                _ if visit.status != StepStatus::Succeeded => None,
-                (Some(payload), _) if !payload.is_null() => Some(payload.clone()),
-                _ => wait.on_timeout.is_none().then_some(Json::Null),
-            };
-            let [name, key] = ["event", "key"].map(|field| with[field].as_str().unwrap_or_default());
-            events.entry(format!("{name}/{key}")).or_default().extend(payload);
+            // Store format 1 kept no times of waits.
+            let seems_answered =
+                on_timeout.is_none() || visit.output.as_ref().is_some_and(|payload| !payload.is_null());
+            if visit.answered_at.is_some() || (visit.waiting_since.is_none() && seems_answered) {
+                answered.entry(name.as_str()).or_default().push_back(visit);
+            }
         }
-        events
+        answered
+    }
+
+    /// When it first made an attempt or began to wait.
+    pub fn began_at(&self) -> Option<Timestamp> {
+        let times = self
+            .run
+            .steps
+            .iter()
+            .filter_map(|visit| visit.waiting_since.or(visit.attempts.first().map(|attempt| attempt.started_at)));
+        times.min()
+    }
+
+    /// Whether its input has a value which was the default then, and is not in `effects`.
+    pub fn may_have_had_old_default(&self, effects: &FlowEffects) -> bool {
+        self.effects.defaults.iter().any(|(path, before)| {
+            let given = path.split('.').fold(&self.run.input, |value, name| &value[name]);
+            given.to_string() == *before && effects.defaults.get(path) != Some(before)
+        })
     }
 
     /// The visits at which it stands, if it is waiting.
@@ -172,4 +184,12 @@ fn text_without_links(text: &str) -> Option<String> {
         kept += secret.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '-');
     }
     Some(kept)
+}
+
+/// The event that a wait has taken, even if its payload did not fit.
+fn event_of(visit: &ExactVisit) -> Option<(Timestamp, Input)> {
+    let (time, with) = (visit.answered_at?, visit.with.as_ref()?);
+    let misfit = || visit.error.as_ref()?.detail.as_ref()?.parse().ok();
+    let payload = visit.output.clone().or_else(misfit).unwrap_or_default();
+    Some((time, Input::Event { name: with["event"].as_str()?.into(), key: with["key"].as_str()?.into(), payload }))
 }

@@ -442,8 +442,11 @@ pub fn component_problems(name: &str, signature: &Signature, policy: Option<&Pol
     let mut problems = Vec::new();
     for import in &signature.unknown_imports {
         let message = format!("component `{name}` imports {}, which the host does not offer", quote(import));
-        let help =
-            "remove the import; for an embedder's interface, pass `--interface NAME=CLASS` to `check` or `inspect`";
+        let help = if import.starts_with("wasi:keyvalue/") {
+            "use `stepbox:host/kv-read` and `kv-write`, whose writes commit with the step"
+        } else {
+            "remove the import; for an embedder's interface, pass `--interface NAME=CLASS` to `check` or `inspect`"
+        };
         problems.push(diagnostic(Code::UnknownImport, message, help));
     }
     for effect in &signature.effects {

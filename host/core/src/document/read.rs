@@ -170,7 +170,12 @@ impl Problems {
     }
 
     pub fn choice<T: FromStr<Err = String>>(&mut self, node: &Node) -> Option<T> {
-        self.parsed(node, "names are in lower case", T::from_str)
+        let has_capitals = node.as_str().is_some_and(|text| text.contains(char::is_uppercase));
+        self.parsed(
+            node,
+            if has_capitals { "names are in lower case" } else { "use one of the names that it can have" },
+            T::from_str,
+        )
     }
 
     pub fn duration(&mut self, node: &Node) -> Option<Duration> {

@@ -239,6 +239,12 @@ pub struct ExactVisit {
     pub fallback_plugin: Option<String>,
     pub with: Option<Json>,
     pub output: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub fallback_with: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_at: Option<Timestamp>,
     pub status: StepStatus,
     pub attempts: Vec<Attempt>,
     pub next_attempt_at: Option<Timestamp>,
@@ -290,11 +296,11 @@ impl ExactVisit {
 /// Its compensation is a row of its own.
 impl Row for ExactVisit {
     fn values(&self) -> impl Iterator<Item = &Json> {
-        self.with.iter().chain(&self.output)
+        self.with.iter().chain(&self.output).chain(&self.fallback_with)
     }
 
     fn values_mut(&mut self) -> impl Iterator<Item = &mut Json> {
-        self.with.iter_mut().chain(&mut self.output)
+        self.with.iter_mut().chain(&mut self.output).chain(&mut self.fallback_with)
     }
 
     fn own_weight(&self) -> u64 {
@@ -322,6 +328,9 @@ impl From<ExactVisit> for Visit {
             fallback_plugin: visit.fallback_plugin,
             with: visit.with.as_ref().map(rounded),
             output: visit.output.as_ref().map(rounded),
+            fallback_with: visit.fallback_with.as_ref().map(rounded),
+            waiting_since: visit.waiting_since,
+            answered_at: visit.answered_at,
             status: visit.status,
             attempts: visit.attempts,
             next_attempt_at: visit.next_attempt_at,
@@ -330,6 +339,7 @@ impl From<ExactVisit> for Visit {
             cached: visit.cached,
             compensation: visit.compensation.map(|compensation| Box::new((*compensation).into())),
             original_with: Original::new(visit.with.as_ref()),
+            original_fallback_with: Original::new(visit.fallback_with.as_ref()),
             original_output: Original::new(visit.output.as_ref()),
         }
     }
@@ -346,6 +356,9 @@ impl From<Visit> for ExactVisit {
             fallback_plugin: visit.fallback_plugin,
             with: visit.with.map(|with| visit.original_with.of(&with)),
             output: visit.output.map(|output| visit.original_output.of(&output)),
+            fallback_with: visit.fallback_with.map(|with| visit.original_fallback_with.of(&with)),
+            waiting_since: visit.waiting_since,
+            answered_at: visit.answered_at,
             status: visit.status,
             attempts: visit.attempts,
             next_attempt_at: visit.next_attempt_at,

@@ -358,6 +358,9 @@ impl Walk<'_> {
             FallbackSource::Call { callee, with, owner, limits } => match self.render_as(with, callee.input(), context)
             {
                 Ok(args) => {
+                    let task = self.task_mut(id);
+                    // A blob's rows are not kept.
+                    task.visit.fallback_with = task.batch.is_none().then(|| args.clone());
                     let limits = self.env.policy.ceiling(callee.component()).narrowed(*limits);
                     let spec = self.attempt_spec(id, callee, args, limits);
                     self.dispatch(spec, self.owner_of_fallback(owner.as_ref(), context));

@@ -137,6 +137,7 @@ impl Walk<'_> {
             let task = self.task_mut(id);
             task.visit.with = Some(Json::from_iter([("event", wait.name.as_str().into()), ("key", key.into())]));
             task.enter(Phase::Waiting, StepStatus::Waiting, until);
+            self.task_mut(id).visit.waiting_since = Some(self.env.now);
         }
 
         let awaited = self.awaited_by(id, wait);
@@ -148,7 +149,10 @@ impl Walk<'_> {
         };
         match found? {
             // It counts by when it was published, and not by when a host got round to the run.
-            Some(event) if until.is_none_or(|until| event.published_at() <= until) => self.take_event(id, wait, &event),
+            Some(event) if until.is_none_or(|until| event.published_at() <= until) => {
+                self.task_mut(id).visit.answered_at = Some(event.published_at());
+                self.take_event(id, wait, &event)
+            }
             None if !until.is_some_and(|until| self.is_due(until)) => {
                 self.machine.head.has_awaited_events = true;
                 self.awaiting_events.push(awaited);

@@ -135,12 +135,14 @@ impl Walk<'_> {
                 self.machine.wait_has_ended(id, name, LinkEnding::Expired);
             }
             self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, until?);
+            self.task_mut(id).visit.waiting_since = Some(self.env.now);
         }
         let Wait::Signal { name, on_timeout, .. } = wait else {
             return Ok(if self.wait_is_over(id) { self.succeed(id, Json::Null) } else { Progress::Pending });
         };
         if let Some(payload) = self.machine.take_signal(id, name) {
             self.machine.wait_has_ended(id, name, LinkEnding::Answered);
+            self.task_mut(id).visit.answered_at = Some(self.env.now);
             self.machine.check_blobs_of_signal(context.frame, name, &payload)?;
             return Ok(self.succeed(id, payload));
         }

@@ -37,6 +37,8 @@ pub(super) const RUN_PARTS: &[&str] = &[
 pub(super) const REPLAY_PARTS: &[&str] = &["output", "error", "log"];
 const STEP_PARTS: &[&str] = &["status", "with", "output", "error", "attempts", "visits", "log"];
 const ERROR_PARTS: &[&str] = &["step", "class", "code", "message", "detail", "retryAfterMs", "inDoubt"];
+const REQUEST_PARTS: &[&str] = &["method", "url", "headers", "body"];
+const MAIL_PARTS: &[&str] = &["to", "cc", "replyTo", "subject", "body", "html", "attachments"];
 const MAX_SHOWN_BYTES: usize = 300;
 
 #[derive(Debug, Default)]
@@ -64,7 +66,7 @@ enum Form {
     Scalar(Json, Option<String>),
     /// The value has just as many items.
     List(Vec<Pattern>),
-    /// The value may have further fields.
+    /// The value may have further fields, unless this has none.
     Map(Vec<(String, Pattern)>),
     Duration(RangeInclusive<Duration>),
 }
@@ -86,7 +88,7 @@ pub(super) fn read(node: &Node, parts: &'static [&str], lines: &Lines, problems:
     } else {
         conditions.push(node);
     }
-    if node.entries().is_empty() && conditions.is_empty() {
+    if node.entries().iter().all(|entry| entry.key == "that") && conditions.is_empty() {
         return problems.invalid(node.span, "this test expects nothing", "give at least the run's `status`");
     }
     expectation.conditions =
@@ -109,6 +111,13 @@ impl PatternReader<'_> {
             "status" => self.problems.choice::<RunStatus>(node).map(|_| self.literal(node)),
             "error" => self.error(node),
             "elapsed" => self.elapsed(node),
+            "requests" | "mail" => {
+                let keys = if name == "mail" { MAIL_PARTS } else { REQUEST_PARTS };
+                for item in self.problems.list(Some(node)) {
+                    self.problems.fields(item, keys);
+                }
+                Some(self.literal(node))
+            }
             "steps" => {
                 let entries = self.problems.map(Some(node));
                 let steps =
@@ -202,6 +211,7 @@ impl Pattern {
                 }
                 true
             }
+            (Form::Map(patterns), Json::Object(fields)) if patterns.is_empty() => fields.is_empty(),
             (Form::Map(patterns), Json::Object(_)) => {
                 for (name, pattern) in patterns {
                     pattern.compare(&format!("{path}.{name}"), &found[name], mismatches);

@@ -16,6 +16,7 @@ const BODY_KEYS: [&str; 3] = ["json", "body", "file"];
 /// Those with the same method and URL answer in turn, and the last is repeated.
 #[derive(Debug, Clone)]
 pub struct HttpMock {
+    pub line: usize,
     /// In upper case. Without one, any.
     method: Option<String>,
     url: String,
@@ -95,7 +96,7 @@ impl Reader<'_> {
                 _ => Err(format!("a request cannot fail as {}", quote(text))),
             })?,
         };
-        Some(HttpMock { method, url: url?, list, reply })
+        Some(HttpMock { line: self.lines.number(node.first_key_span()), method, url: url?, list, reply })
     }
 
     fn answer(&mut self, fields: Fields<'_>) -> Option<HttpReply> {

@@ -19,6 +19,7 @@ const OUTCOMES: [&str; 4] = ["output", "fail", "inDoubt", "run"];
 
 #[derive(Debug, Clone)]
 pub struct Mock {
+    pub line: usize,
     target: Target,
     /// One for each attempt that it answers. The last is repeated.
     pub outcomes: Vec<MockOutcome>,
@@ -83,7 +84,11 @@ impl Reader<'_> {
             return self.problems.invalid(entry.value.span, "this mock has no outcome", "give at least one");
         }
         let outcomes = Vec::from_iter(nodes.iter().map(|node| self.outcome(node, &callee, &entry.key)));
-        Some(Mock { target, outcomes: outcomes.into_iter().collect::<Option<_>>()? })
+        Some(Mock {
+            line: self.lines.number(entry.key_span),
+            target,
+            outcomes: outcomes.into_iter().collect::<Option<_>>()?,
+        })
     }
 
     fn target(&mut self, text: &str, span: Span) -> Option<(Target, Callee)> {

@@ -46,6 +46,8 @@ pub struct Test {
     /// It fits the flow.
     pub input: Json,
     pub given: Given,
+    /// How many of its mocks, and of its HTTP answers, are its own. They come before the defaults.
+    pub own_answers: (usize, usize),
     /// How long the start is put off.
     pub put_off: Option<Duration>,
     pub actions: Vec<ScriptedAction>,

@@ -10,10 +10,12 @@ use super::{Given, Suite, Test};
 use crate::diagnostic::{Code, Diagnostic, Problems, Span};
 use crate::document::{self, Fields, Node};
 use crate::effect::EffectKind;
+use crate::flow::CallRole;
 use crate::flow::{Flow, FlowEffects, Kind, Site, Step};
 use crate::json::{Json, Object};
 use crate::policy::Policy;
 use crate::text::{quote, suggest};
+use crate::types::Type;
 use crate::{kv, units};
 
 const FILE_KEYS: &[&str] = &["flow", "policy", "plugins", "defaults", "tests"];
@@ -155,7 +157,9 @@ impl<'a> Reader<'a> {
         let fields = self.problems.fields(node, &[TEST_KEYS, GIVEN_KEYS].concat())?;
         let name = self.problems.needed(fields, "name", Problems::text);
         let actions = self.actions(fields);
-        let given = self.given(fields).or(defaults);
+        let own = self.given(fields);
+        let own_answers = (own.mocks.len(), own.http.len());
+        let given = own.or(defaults);
         let put_off = self.problems.optional(fields, "putOff", Problems::period);
         let until = self.problems.optional(fields, "until", Problems::duration);
         let input = match &given.input {
@@ -165,10 +169,10 @@ impl<'a> Reader<'a> {
             None => self.admitted(&Json::Object(Object::default()), node.first_key_span()),
         };
         let expect = self.problems.required(fields, "expect")?;
-        self.check_expected_steps(expect);
+        self.check_expected_names(expect);
         let expect = expect::read(expect, expect::RUN_PARTS, self.lines, self.problems)?;
         let line = self.lines.number(node.first_key_span());
-        Some(Test { name: name?.into(), line, input: input?, given, put_off, actions, until, expect })
+        Some(Test { name: name?.into(), line, input: input?, given, own_answers, put_off, actions, until, expect })
     }
 
     fn given(&mut self, fields: Fields<'_>) -> Given {
@@ -251,12 +255,28 @@ impl<'a> Reader<'a> {
         Some(step)
     }
 
-    fn check_expected_steps(&mut self, expect: &Node) {
+    fn check_expected_names(&mut self, expect: &Node) {
         if self.may_grow() {
             return;
         }
         for entry in expect.get("steps").map_or(&[][..], Node::entries) {
-            self.step_of(&Site::parse(&entry.key), entry.key_span);
+            let site = Site::parse(&entry.key);
+            let Some(step) = self.step_of(&site, entry.key_span) else { continue };
+            let lacks = match site.role {
+                CallRole::Fallback if step.call().is_none_or(|call| call.fallback.is_none()) => "fallback",
+                CallRole::Compensation if step.compensate.is_none() => "compensation",
+                _ => continue,
+            };
+            self.problems.add(
+                Code::InvalidValue,
+                entry.key_span,
+                format!("step `{}` has no {lacks}", site.step),
+                "remove this",
+            );
+        }
+        let result = expect.get("output").filter(|node| !node.entries().is_empty());
+        if let (Some(node), Type::Record(fields), Some(_)) = (result, &self.flow.result, &self.flow.output) {
+            self.problems.fields(node, &Vec::from_iter(fields.iter().map(|(name, _)| name.as_str())));
         }
     }
 }

@@ -70,9 +70,11 @@ fn steps(history: &[ExactVisit]) -> Json {
 
 /// The last visit. Of the items of a fan-out it is the last that has not succeeded, so that no failure goes unseen.
 fn step(site: &Site, visits: &[&ExactVisit]) -> Json {
+    let Some(last) = visits.last() else { return Json::Null };
+    let last_pass = &visits[visits.iter().rposition(|visit| visit.item == Some(0)).unwrap_or(0)..];
     let is_unusual_item =
         |visit: &&&ExactVisit| site.item.is_none() && visit.item.is_some() && visit.status != StepStatus::Succeeded;
-    let Some(visit) = visits.iter().rev().find(is_unusual_item).or(visits.last()) else { return Json::Null };
+    let visit = last_pass.iter().rev().find(is_unusual_item).unwrap_or(last);
     let (attempts, status, error) = match &visit.fallback {
         Some(fallback) if site.role == CallRole::Fallback => {
             let status = if fallback.error.is_some() { StepStatus::Failed } else { StepStatus::Succeeded };
@@ -82,7 +84,12 @@ fn step(site: &Site, visits: &[&ExactVisit]) -> Json {
     };
     Json::from_iter([
         ("status", status.as_str().into()),
-        ("with", visit.with.clone().filter(|_| site.role != CallRole::Fallback).unwrap_or_default()),
+        (
+            "with",
+            if site.role == CallRole::Fallback { &visit.fallback_with } else { &visit.with }
+                .clone()
+                .unwrap_or_default(),
+        ),
         ("output", visit.output.clone().unwrap_or_default()),
         ("error", json!(error).into()),
         ("attempts", (attempts.len() as u64).into()),

@@ -82,6 +82,23 @@ impl Host {
         self.0.shutdown().await;
     }
 
+    /// Fails if the host is stopping, or if its store does not answer within two seconds.
+    pub async fn check_ready(&self) -> Result<()> {
+        let env = &self.0.env;
+        if env.stop.is_cancelled() {
+            return Err(Error::stopping());
+        }
+        // Anyone can ask, so it takes no more of the store than looking for tokens does.
+        let ask = async {
+            let _permit = self.0.token_reads.acquire().await;
+            env.store.newest_id().await
+        };
+        match tokio::time::timeout(std::time::Duration::from_secs(2), ask).await {
+            Ok(answer) => answer.map(drop).map_err(Error::store),
+            Err(_) => Err(Error::Unavailable("the store has not answered within two seconds".into())),
+        }
+    }
+
     /// Resolves once a shutdown has begun.
     pub async fn stopping(&self) {
         self.0.env.stop.cancelled().await;

@@ -14,7 +14,7 @@ use stepbox_core::text::quote;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::lab::play::Lab;
-use crate::lab::result::TestResult;
+use crate::lab::result::{TestProblem, TestResult};
 use crate::lab::{endings, test};
 
 /// For each file that a test names. It is held in memory.
@@ -117,6 +117,8 @@ impl Tenant {
             let began = Instant::now();
             let played = Box::pin(test::play(&lab, test)).await?;
             let mut result = TestResult::new(test.name.clone(), test.line, began, played.mismatches);
+            let unused = |line| TestProblem { line, message: "nothing has used this".into() };
+            result.warnings = played.unused_lines.into_iter().map(unused).collect();
             if !result.problems.is_empty() {
                 result.run = played.run.map(Run::from);
             } else if let Some(run) = &played.run {

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 
 /// A difference counts only if it is the same in so many plays, where chance has a part.
 const VARIANTS: u8 = 8;
-/// A run whose first attempt came later than this after its start was put off or queued.
+/// A run whose first attempt or wait came later than this after its start was put off or queued.
 const LONGEST_START: SignedDuration = SignedDuration::from_secs(1);
 
 pub(crate) enum Judgement {
@@ -34,7 +34,7 @@ pub(crate) enum Judgement {
 
 pub(crate) struct Backtester {
     lab: Lab,
-    pub effects: FlowEffects,
+    pub effects: Arc<FlowEffects>,
 }
 
 /// What one play of a past run came to.
@@ -45,7 +45,7 @@ struct Replayed {
 
 impl Backtester {
     pub(crate) fn new(lab: Lab) -> Self {
-        Self { effects: lab.flow.flow.effects(), lab }
+        Self { effects: lab.flow.flow.effects().into(), lab }
     }
 
     /// The component of `step`, if it has other code than `digest` and is answered from the history all the same.
@@ -59,6 +59,11 @@ impl Backtester {
         let flow = &self.lab.flow.flow;
         if flow.input.has_blob() {
             return Ok(Judgement::Unjudged(Unjudged::because(USES_BLOBS)));
+        }
+        if past.may_have_had_old_default(&self.effects) {
+            return Ok(Judgement::Unjudged(Unjudged::because(
+                "a value of its input may be a default that has changed",
+            )));
         }
         let inputs = match past.inputs(flow) {
             Ok(inputs) => inputs,
@@ -90,9 +95,7 @@ impl Backtester {
         if let (None, Some(stop)) = (&comparison.parting, stop) {
             return unjudged(stop);
         }
-        if let Some(chance) =
-            used_chance.map(|site| Unjudged::at(site, USES_CHANCE)).or_else(|| jitter_in(past, flow.deadline.is_some()))
-        {
+        if let Some(chance) = used_chance.map(|site| Unjudged::at(site, USES_CHANCE)).or_else(|| jitter_in(past)) {
             for variant in 1..VARIANTS {
                 if self.play(past, &input, inputs.clone(), variant).await?.comparison.parting != comparison.parting {
                     return unjudged(chance);
@@ -113,13 +116,10 @@ impl Backtester {
         let run = &past.run;
         let id = RunId::parse(&run.id).ok_or_else(|| Error::Invalid("its id is not that of a run".into()))?;
         let clock = VirtualClock::starting_at(run.started_at);
-        let history = Arc::new(History::new(past.clone(), clock.clone(), id, variant));
+        let history = Arc::new(History::new(past.clone(), effects.clone(), clock.clone(), id, variant));
         let play = Play::new(lab, lab.policy.clone(), clock, history.clone(), id).await?;
 
-        let first_attempt = run.steps.first().and_then(|visit| visit.attempts.first());
-        let begins_at = first_attempt
-            .map(|attempt| attempt.started_at)
-            .filter(|time| time.duration_since(run.started_at) > LONGEST_START);
+        let begins_at = past.began_at().filter(|time| time.duration_since(run.started_at) > LONGEST_START);
         let start = Start {
             key: run.key.clone(),
             origin: run.origin.clone(),
@@ -143,8 +143,6 @@ impl Backtester {
         history: &History,
         mut inputs: VecDeque<(Timestamp, Input)>,
     ) -> Result<()> {
-        let mut events = past.events(&self.lab.flow.flow);
-        events.retain(|_, payloads| !payloads.is_empty());
         let open_waits: Vec<(Site, u32)> = past.open_waits();
         let today = Timestamp::now();
         loop {
@@ -152,19 +150,11 @@ impl Backtester {
             if history.notes.lock().stop.is_some() {
                 return Ok(());
             }
-            if !events.is_empty() || past.run.status == RunStatus::Waiting {
+            if inputs.is_empty() && past.run.status == RunStatus::Waiting {
                 let machine = play.machine().await?;
-                let awaited = machine.summary().awaiting_events;
-                let next_event =
-                    awaited.iter().find_map(|path| Some((path.split_once('/')?, events.get_mut(path)?.pop_front()?)));
-                if let Some(((name, key), payload)) = next_event {
-                    play.publish(name, key, &payload).await?;
-                    continue;
-                }
                 let is_where_it_stands =
                     !open_waits.is_empty() && open_waits.iter().all(|(site, visit)| machine.is_at(site, Some(*visit)));
-                if inputs.is_empty()
-                    && machine.status() == RunStatus::Waiting
+                if machine.status() == RunStatus::Waiting
                     && is_where_it_stands
                     && due.is_none_or(|due| due > play.now())
                 {
@@ -174,7 +164,7 @@ impl Backtester {
             if let Some((time, input)) = inputs.pop_front_if(|(time, _)| due.is_none_or(|due| *time < due)) {
                 play.move_to(time);
                 // A refusal means that the run stands elsewhere than it did, which the comparison shows.
-                if let Err(error @ Error::Unavailable(_)) = play.operate(operation_of(input)).await {
+                if let Err(error @ Error::Unavailable(_)) = give(play, input).await {
                     return Err(error);
                 }
             } else if let Some(time) = due.filter(|time| *time <= today || past.run.status != RunStatus::Waiting) {
@@ -186,17 +176,21 @@ impl Backtester {
     }
 }
 
-fn operation_of(input: Input) -> Operation {
+async fn give(play: &Play, input: Input) -> Result<()> {
     match input {
-        Input::Signal { name, payload } => Operation::Signal { name, payload, wait: None },
-        Input::Cancel => Operation::Cancel,
-        Input::Resume => Operation::Resume { upgrade: None, in_bulk: false },
+        Input::Signal { name, payload, wait } => {
+            let signal = |wait| play.operate(Operation::Signal { name: name.clone(), payload: payload.clone(), wait });
+            // If that wait is not open yet, the signal is kept for the next.
+            if signal(Some(wait)).await.is_ok() { Ok(()) } else { signal(None).await }
+        }
+        Input::Event { name, key, payload } => play.publish(&name, &key, &payload).await,
+        Input::Cancel => play.operate(Operation::Cancel).await,
+        Input::Resume => play.operate(Operation::Resume { upgrade: None, in_bulk: false }).await,
     }
 }
 
-/// The jitter of its retries is not known, and can move it past a cancel or a deadline.
-fn jitter_in(past: &Past, has_deadline: bool) -> Option<Unjudged> {
-    let retried = past.run.steps.iter().find(|visit| visit.attempts.len() > 1)?;
-    (has_deadline || !past.run.actions.is_empty())
-        .then(|| Unjudged::at(&retried.id, "it depends on the jitter of its retries"))
+/// The jitter of its retries is not known, and can move it past a cancel, a deadline or another branch.
+fn jitter_in(past: &Past) -> Option<Unjudged> {
+    let retried = past.run.steps.iter().find(|visit| visit.attempts.iter().any(|attempt| attempt.error.is_some()))?;
+    Some(Unjudged::at(&retried.id, "it depends on the jitter of its retries"))
 }

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use stepbox_core::backtest::{Past, PastVisits, Unjudged, entry_at, is_same_value};
 use stepbox_core::effect::{Class, EffectKind};
-use stepbox_core::failure::Failure;
-use stepbox_core::flow::{CallRole, Callee, Site, StepEffects};
+use stepbox_core::failure::{Failure, class_of_status};
+use stepbox_core::flow::{CallRole, Callee, FlowEffects, Site, StepEffects};
 use stepbox_core::history::{Attempt, ExactVisit, StepStatus};
 use stepbox_core::json::Json;
 use stepbox_core::machine::{AttemptResult, AttemptSpec};
@@ -33,6 +33,8 @@ pub(super) const USES_BLOBS: &str = "it uses blobs";
 
 pub(super) struct History {
     past: Arc<Past>,
+    /// Those of the new version.
+    effects: Arc<FlowEffects>,
     clock: Arc<VirtualClock>,
     run: RunId,
     /// Guests meet other times and random values with each.
@@ -68,9 +70,33 @@ fn past_attempt<'v>(visit: &'v ExactVisit, spec: &AttemptSpec) -> Option<&'v Att
     if spec.is_fallback { visit.fallback.as_ref() } else { visit.attempts.get(spec.number as usize - 1) }
 }
 
-/// The history has no arguments of fallbacks.
 fn has_same_args(visit: &ExactVisit, spec: &AttemptSpec) -> bool {
-    spec.is_fallback || visit.with.as_ref().is_some_and(|with| is_same_value(with, &spec.args))
+    // Store format 1 kept no arguments of fallbacks, which mostly have those of their steps.
+    let args = visit.fallback_with.as_ref().filter(|_| spec.is_fallback).or(visit.with.as_ref());
+    args.is_some_and(|args| is_same_value(args, &spec.args))
+}
+
+/// Why `attempt` may have come to something else if its step had been as it is `now`.
+fn changed_setting(before: &StepEffects, now: &StepEffects, attempt: &Attempt) -> Option<&'static str> {
+    let code = attempt.error.as_ref().map_or("", |error| &error.code);
+    let status = attempt.calls.last().and_then(|call| call.status);
+    let limit = |name| now.limits.get(name).map_or(f64::MAX, |limit| *limit as f64);
+    let meets_a_limit = ["timeout", "fuel", "memory"].contains(&code)
+        || attempt.ms > limit("timeoutMs")
+        || attempt.fuel as f64 > limit("fuel");
+    if before.uses != now.uses {
+        Some("it would call something else")
+    } else if before.answer_type.is_some() && before.answer_type != now.answer_type {
+        Some("its `type` has changed, and the history has only what the old one kept")
+    } else if status.is_some_and(|status| now.accept.contains(&status) && !before.accept.contains(&status)) {
+        Some("it would accept an answer that the history has not kept")
+    } else if before.classified.contains(code) && !now.classified.contains(code) {
+        Some("the history has its failure only with the class that `classify` gave it")
+    } else if before.limits != now.limits && meets_a_limit {
+        Some("its limits have changed, and its attempt may have met one")
+    } else {
+        None
+    }
 }
 
 fn has_same_code(visit: &ExactVisit, spec: &AttemptSpec) -> bool {
@@ -79,7 +105,13 @@ fn has_same_code(visit: &ExactVisit, spec: &AttemptSpec) -> bool {
 }
 
 impl History {
-    pub(super) fn new(past: Arc<Past>, clock: Arc<VirtualClock>, run: RunId, variant: u8) -> Self {
+    pub(super) fn new(
+        past: Arc<Past>,
+        effects: Arc<FlowEffects>,
+        clock: Arc<VirtualClock>,
+        run: RunId,
+        variant: u8,
+    ) -> Self {
         let notes = Notes {
             stop: None,
             used_chance: None,
@@ -89,7 +121,7 @@ impl History {
             unmatched: PastVisits::of(&past.run),
             counterparts: HashMap::new(),
         };
-        Self { past, clock, run, variant, notes: notes.into() }
+        Self { past, effects, clock, run, variant, notes: notes.into() }
     }
 
     fn counterpart(&self, spec: &AttemptSpec) -> Option<&ExactVisit> {
@@ -110,11 +142,15 @@ impl History {
         if attempt.is_none() && visit.is_some_and(|visit| visit.status == StepStatus::Cancelled) {
             return Ok(Plan::Hang);
         }
+        let label = spec.site().for_any_item().to_string();
+        let versions = self.past.effects.steps.get(&label).zip(self.effects.steps.get(&label));
         if only_computes(&spec.callee) {
             let error = attempt.and_then(|attempt| attempt.error.as_ref());
             let was_circumstance = error.is_some_and(|error| CIRCUMSTANCES.contains(&&*error.code));
-            let same =
-                visit.filter(|visit| (spec.is_fallback || has_same_code(visit, spec)) && has_same_args(visit, spec));
+            let has_same_limits = versions.is_none_or(|(before, now)| before.limits == now.limits);
+            let same = visit.filter(|visit| {
+                has_same_limits && (spec.is_fallback || has_same_code(visit, spec)) && has_same_args(visit, spec)
+            });
             return match same {
                 Some(visit) if was_circumstance || visit.cached => answer_from(visit, spec),
                 _ => Ok(Plan::Run),
@@ -122,10 +158,10 @@ impl History {
         }
 
         let visit = visit.ok_or("it was not reached, so the history has no answer for it")?;
-        let before = self.past.effects.steps.get(&spec.site().for_any_item().to_string());
-        if before.is_some_and(|before| Some(&before.uses) != StepEffects::of(&spec.callee).map(|now| now.uses).as_ref())
+        if let Some(why) =
+            versions.zip(attempt).and_then(|((before, now), attempt)| changed_setting(before, now, attempt))
         {
-            return Err("it would call something else");
+            return Err(why);
         }
         if !has_same_args(visit, spec) {
             return Err("it would ask for something else, to which the history has no answer");
@@ -137,6 +173,17 @@ impl History {
                 .is_some_and(|export| export.effects.iter().any(|effect| effect.kind == EffectKind::Stages))
         {
             return Err("it adds steps, and cannot run again");
+        }
+        let status = attempt.filter(|attempt| attempt.error.is_none()).and_then(|attempt| attempt.calls.last()?.status);
+        if let (Callee::Http(request), Some(status @ 400..)) = (&spec.callee, status)
+            && !request.accept.contains(&status)
+        {
+            let failure = Failure::new(
+                class_of_status(status),
+                format!("http-{status}"),
+                "this status would no longer be accepted",
+            );
+            return Ok(Plan::Answer(Err(failure)));
         }
         answer_from(visit, spec)
     }

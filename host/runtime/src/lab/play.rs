@@ -1,6 +1,7 @@
 //! One run, with a store, a clock and a world of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -65,6 +66,7 @@ pub(super) struct Play {
     pub runs: Arc<RunContext>,
     clock: Arc<VirtualClock>,
     id: RunId,
+    wakes: AtomicUsize,
 }
 
 impl Play {
@@ -114,7 +116,7 @@ impl Play {
         });
         // From now on `wait` returns whenever no task is left. New ones can still be added.
         runs.env.tasks.close();
-        Ok(Self { runs, clock, id })
+        Ok(Self { runs, clock, id, wakes: AtomicUsize::new(0) })
     }
 
     /// `input` has been admitted.
@@ -160,6 +162,11 @@ impl Play {
         Ok(self.clock.next_due().into_iter().chain(in_store).min())
     }
 
+    /// How often a run has been taken up from the store.
+    pub(super) fn wakes(&self) -> usize {
+        self.wakes.load(Ordering::Relaxed)
+    }
+
     pub(super) fn move_to(&self, time: Timestamp) {
         self.clock.move_to(time);
     }
@@ -171,6 +178,7 @@ impl Play {
             let env = &self.runs.env;
             for id in env.store().claim_due(&env.name, self.now(), 1).await.map_err(Error::store)? {
                 driver::activate(&self.runs, id);
+                self.wakes.fetch_add(1, Ordering::Relaxed);
             }
         }
         Ok(())

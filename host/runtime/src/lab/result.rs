@@ -19,6 +19,8 @@ pub struct TestResult {
     pub ms: f64,
     /// It has passed if there are none.
     pub problems: Vec<TestProblem>,
+    /// The mocks and answers that it gives, and its run has not used.
+    pub warnings: Vec<TestProblem>,
     /// Its run, if it has failed.
     pub run: Option<Run>,
 }
@@ -36,6 +38,6 @@ pub struct TestProblem {
 impl TestResult {
     pub(crate) fn new(name: String, line: usize, began: Instant, mismatches: Vec<Mismatch>) -> Self {
         let problems = mismatches.into_iter().map(|Mismatch { line, message }| TestProblem { line, message }).collect();
-        Self { name, line, ms: milliseconds(began.elapsed()), problems, run: None }
+        Self { name, line, ms: milliseconds(began.elapsed()), problems, warnings: Vec::new(), run: None }
     }
 }

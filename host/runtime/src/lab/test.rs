@@ -18,12 +18,18 @@ use super::world::{Mounts, TestWorld};
 use crate::blobs::writer::Writer;
 use crate::error::{Error, Result};
 
+/// A loop that waits in each round has only `limits.visits` to end it, which takes long.
+const MAX_WAKES: usize = 10_000;
+
+#[derive(Default)]
 pub(crate) struct Played {
     /// `None` if it could not start.
     pub run: Option<ExactRun>,
     /// Where it parked, and where it came to in the end.
     pub endings: Vec<Ending>,
     pub mismatches: Vec<Mismatch>,
+    /// Of the mocks and answers that were not used, although nothing cut the run short.
+    pub unused_lines: Vec<usize>,
 }
 
 /// One of the test's actions that is still to be done.
@@ -64,7 +70,7 @@ pub(crate) async fn play(lab: &Lab, test: &Test) -> Result<Played> {
     match play.start(&lab.flow, test.input.clone(), start).await {
         Err(Error::Invalid(why)) => {
             let mismatch = Mismatch { line: test.line, message: format!("the start is refused: {why}") };
-            return Ok(Played { run: None, endings: Vec::new(), mismatches: vec![mismatch] });
+            return Ok(Played { mismatches: vec![mismatch], ..Played::default() });
         }
         started => started?,
     }
@@ -102,6 +108,12 @@ impl Director<'_> {
         loop {
             let due = self.play.settle().await?;
             if self.world.seen.lock().unmocked.is_some() {
+                return Ok(());
+            }
+            if self.play.wakes() > MAX_WAKES {
+                let message =
+                    format!("the run has waited {MAX_WAKES} times, and still goes on; end its loop, or give `until`");
+                self.mismatches.push(Mismatch { line: self.test.line, message });
                 return Ok(());
             }
             let action = self.next_action().await?.filter(|(time, _)| due.is_none_or(|due| *time <= due));
@@ -171,9 +183,17 @@ impl Director<'_> {
     async fn judge(self, files: BTreeMap<String, Vec<u8>>) -> Result<Played> {
         let Self { lab, test, play, world, pending, mut endings, mut mismatches } = self;
         let run = play.run().await?;
+        let is_cut_short =
+            test.until.is_some() || test.actions.iter().any(|scripted| matches!(scripted.action, Action::Cancel));
+        let unused_lines = if is_cut_short { Vec::new() } else { world.unused_lines(test.own_answers) };
         let seen = std::mem::take(&mut *world.seen.lock());
         if let Some(message) = seen.unmocked {
-            return Ok(Played { run: Some(run), endings, mismatches: vec![Mismatch { line: test.line, message }] });
+            return Ok(Played {
+                run: Some(run),
+                endings,
+                mismatches: vec![Mismatch { line: test.line, message }],
+                unused_lines,
+            });
         }
         // One that only came too late is a case to test.
         for Pending { scripted, .. } in pending.iter().filter(|action| action.due.is_none()) {
@@ -190,7 +210,7 @@ impl Director<'_> {
             Surroundings { elapsed, keys: all_keys(&play).await?, files, mail: seen.mail, requests: seen.requests };
         mismatches.extend(test.expect.mismatches(&testing::view(&run, &surroundings)));
         endings.push(Ending::of_run(&lab.flow.flow, &run));
-        Ok(Played { run: Some(run), endings, mismatches })
+        Ok(Played { run: Some(run), endings, mismatches, unused_lines })
     }
 }
 

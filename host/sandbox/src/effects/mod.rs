@@ -1,12 +1,14 @@
 //! Every interface that a component may import: its class, and how it is linked.
 
 pub(crate) mod blobs;
+mod config;
 mod context;
 pub(crate) mod embedded;
 pub(crate) mod fetch;
 pub(crate) mod files;
 pub(crate) mod http;
 pub(crate) mod kv;
+mod logging;
 pub(crate) mod mail;
 mod secrets;
 pub(crate) mod stages;
@@ -55,8 +57,8 @@ mod bindings {
 
 /// An interface that every host offers.
 struct BuiltIn {
-    /// Its name, with the part of the version that must match.
-    import_prefix: &'static str,
+    /// Its name. If that ends in a dot, the rest of the version may be any.
+    name: &'static str,
     /// `None` for a pure interface.
     effect: Option<EffectKind>,
     link: fn(&mut Linker<Guest>) -> wasmtime::Result<()>,
@@ -65,11 +67,24 @@ struct BuiltIn {
 macro_rules! stepbox_interface {
     ($module:ident, $name:literal, $effect:expr) => {
         BuiltIn {
-            import_prefix: concat!("stepbox:host/", $name, "@1."),
+            name: concat!("stepbox:host/", $name, "@1."),
             effect: $effect,
             link: |linker| host::$module::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest),
         }
     };
+}
+
+/// A draft's versions are not compatible, so each has a row.
+macro_rules! wasi_draft {
+    ($module:ident, $name:literal, $effect:expr) => {
+        BuiltIn { name: $name, effect: $effect, link: |linker| $module::link(linker, $name) }
+    };
+}
+
+impl BuiltIn {
+    fn is_imported_as(&self, import: &str) -> bool {
+        if self.name.ends_with('.') { import.starts_with(self.name) } else { import == self.name }
+    }
 }
 
 const BUILT_IN: &[BuiltIn] = &[
@@ -84,15 +99,20 @@ const BUILT_IN: &[BuiltIn] = &[
     stepbox_interface!(mail, "mail", Some(EffectKind::Mail)),
     stepbox_interface!(secrets, "secrets", Some(EffectKind::Secrets)),
     stepbox_interface!(stages, "stages", Some(EffectKind::Stages)),
+    wasi_draft!(logging, "wasi:logging/logging", None),
+    wasi_draft!(logging, "wasi:logging/logging@0.1.0-draft", None),
+    wasi_draft!(config, "wasi:config/runtime@0.2.0-draft", Some(EffectKind::Config)),
+    wasi_draft!(config, "wasi:config/store@0.2.0-draft", Some(EffectKind::Config)),
+    wasi_draft!(config, "wasi:config/store@0.2.0-rc.1", Some(EffectKind::Config)),
     BuiltIn {
-        import_prefix: "wasi:http/types@0.2.",
+        name: "wasi:http/types@0.2.",
         effect: None,
         link: |linker| {
             wasi_http::types::add_to_linker::<_, WasiHttp>(linker, &LinkOptions::default().into(), Guest::http)
         },
     },
     BuiltIn {
-        import_prefix: "wasi:http/outgoing-handler@0.2.",
+        name: "wasi:http/outgoing-handler@0.2.",
         effect: Some(EffectKind::HttpWrite),
         link: |linker| wasi_http::outgoing_handler::add_to_linker::<_, WasiHttp>(linker, Guest::http),
     },
@@ -135,7 +155,7 @@ impl Interfaces {
     }
 
     pub(crate) fn classify(&self, import: &str) -> Import {
-        if let Some(built_in) = BUILT_IN.iter().find(|built_in| import.starts_with(built_in.import_prefix)) {
+        if let Some(built_in) = BUILT_IN.iter().find(|built_in| built_in.is_imported_as(import)) {
             return match &built_in.effect {
                 Some(kind) => Import::Effect(Effect { kind: kind.clone(), import: import.into() }),
                 None => Import::Pure,

@@ -83,7 +83,7 @@ async fn dispatch(guest: &mut Guest, interface: &str, call: Call<'_>) -> Result<
         }
         EffectKind::Secrets => Ok(plain(host::secrets::Host::get(guest, call.argument()?).await?)),
         EffectKind::Stages => Ok(plain(host::stages::Host::append(guest, call.argument()?).await?)),
-        EffectKind::Events | EffectKind::Embedded { .. } => Err(call.unknown()),
+        EffectKind::Config | EffectKind::Events | EffectKind::Embedded { .. } => Err(call.unknown()),
     }
 }
 

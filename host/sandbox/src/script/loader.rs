@@ -202,7 +202,7 @@ impl Loader {
     async fn instantiate(&self, top_level: TopLevel) -> Result<LoadingInstance, Diagnostic> {
         let random = ChaCha12Rng::from_seed(top_level.seed).into();
         let chance = Arc::new(TopLevelChance { top_level, elapsed: AtomicU64::new(0), random });
-        let wasi = isolated_wasi(&Log::new(0), &chance);
+        let wasi = isolated_wasi(&Log::new(0), &chance).build();
         let state = Loading { memory: MemoryLimit::new(MAX_MEMORY), wasi, table: ResourceTable::new(), chance };
         let mut store = Store::new(self.instances.engine(), state);
         store.limiter(|state| &mut state.memory);

@@ -8,6 +8,7 @@ mod player;
 mod recorder;
 pub(crate) mod wasi;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
@@ -25,6 +26,9 @@ use crate::access::Access;
 use crate::log::Log;
 use crate::stand_in::StandIn;
 
+/// How far a stand-in's clock moves with each reading, in nanoseconds.
+const STAND_IN_TICK: u64 = 10_000;
+
 pub(crate) struct Tape {
     mode: Mode,
     /// These two are made on first use.
@@ -32,6 +36,7 @@ pub(crate) struct Tape {
     random: Mutex<Option<Box<ChaCha12Rng>>>,
     began: Instant,
     stand_in: Option<Arc<dyn StandIn>>,
+    wall_readings: AtomicU64,
 }
 
 enum Mode {
@@ -77,7 +82,7 @@ impl Tape {
     }
 
     fn in_mode(mode: Mode, seed: OnceLock<[u8; 32]>, stand_in: Option<Arc<dyn StandIn>>) -> Self {
-        Self { mode, seed, random: Mutex::default(), began: Instant::now(), stand_in }
+        Self { mode, seed, random: Mutex::default(), began: Instant::now(), stand_in, wall_readings: AtomicU64::new(0) }
     }
 
     /// `request` is all that the guest has given besides `target`.
@@ -123,7 +128,12 @@ impl Tape {
         let elapsed = || self.elapsed().as_nanos() as u64;
         let read = || match (clock, &self.stand_in) {
             (Clock::Monotonic, _) => elapsed(),
-            (Clock::Wall, Some(stand_in)) => (stand_in.now().as_nanosecond().max(0) as u64).saturating_add(elapsed()),
+            (Clock::Wall, Some(stand_in)) => {
+                // It is the same in each play, unless the attempt takes seconds.
+                let passed = self.wall_readings.fetch_add(1, Ordering::Relaxed) * STAND_IN_TICK
+                    + self.elapsed().as_secs() * 1_000_000_000;
+                (stand_in.now().as_nanosecond().max(0) as u64).saturating_add(passed)
+            }
             (Clock::Wall, None) => UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         };
         match &self.mode {

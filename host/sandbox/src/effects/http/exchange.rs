@@ -48,7 +48,7 @@ pub(in crate::effects) async fn exchange(
     interface: Interface,
 ) -> Result<Response<Bytes>, Failure> {
     let effect = if request.has_safe_method() { EffectKind::HttpRead } else { EffectKind::HttpWrite };
-    let mut call = attempt.outside.begin(effect.name(), request.target());
+    let mut call = attempt.outside.begin(effect.name(), request.whole_target());
     let result = send_and_follow(attempt, request, interface).await;
     if let Ok(response) = &result {
         call.set_status(response.status().as_u16());

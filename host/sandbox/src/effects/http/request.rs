@@ -111,8 +111,11 @@ impl Request {
 
     /// The method and the URL, without the login and the query, which may be private.
     pub(super) fn target(&self) -> String {
-        let origin = self.url.origin().ascii_serialization();
-        cut(format!("{} {origin}{}", self.method, self.url.path()), MAX_TARGET_BYTES)
+        cut(self.whole_target(), MAX_TARGET_BYTES)
+    }
+
+    pub(super) fn whole_target(&self) -> String {
+        format!("{} {}{}", self.method, self.url.origin().ascii_serialization(), self.url.path())
     }
 
     /// The server's host and port.

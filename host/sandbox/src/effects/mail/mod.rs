@@ -129,9 +129,9 @@ pub(crate) async fn notify(attempt: &Attempt) -> Result<(), Failure> {
 
 /// Succeeds once the relay has taken the mail for every recipient. One that it refuses does not hold up the others.
 async fn send(attempt: &Attempt, draft: Draft) -> Result<(), Failure> {
-    let target = cut([&draft.to[..], &draft.cc].concat().join(", "), MAX_TARGET_BYTES);
+    let target = [&draft.to[..], &draft.cc].concat().join(", ");
     let call = attempt.outside.begin(EffectKind::Mail.name(), target.clone());
-    call.end(deliver(attempt, draft, target).await)
+    call.end(deliver(attempt, draft, cut(target, MAX_TARGET_BYTES)).await)
 }
 
 async fn deliver(attempt: &Attempt, draft: Draft, target: String) -> Result<(), Failure> {
