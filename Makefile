@@ -19,7 +19,8 @@ $(ENGINES)/python.wasm: $(call ENGINE_SOURCES,python) .tools/python.installed
 $(ENGINES)/%.wasm:
 	PATH=$(PY):$(CURDIR)/.tools/cargo/bin:$$PATH host/engines/build $* target/engines-work $(ENGINES)
 
-SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed .tools/seaweedfs.installed
+SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed .tools/seaweedfs.installed \
+  .tools/docker-registry.installed
 
 test: host engines examples guests $(SERVERS)
 	cargo test --locked --workspace
@@ -81,7 +82,7 @@ DIST := stepbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell 
 
 dist: release engines
 	rm -rf dist/$(DIST) && mkdir -p dist/$(DIST)
-	cp -r target/release/stepbox $(ENGINES) LICENSE README.md docs policies wit dist/$(DIST)/
+	cp -r target/release/stepbox $(ENGINES) LICENSE README.md docs packaging policies wit dist/$(DIST)/
 	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
 
 # Installs from git and from the archive, and embeds the library from git, all outside the checkout.

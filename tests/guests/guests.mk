@@ -18,6 +18,12 @@ $(OUT)/blobs.wasm: $(wildcard tests/guests/rust/blobs/*/*) $(TEMPLATES)/rust/src
 	cd tests/guests/rust && ../../../.ci/guest-cargo cargo build --quiet --locked --release --target $(WASM) --package blobs
 	cp $(CARGO_OUT)/blobs.wasm $@
 
+guests: $(OUT)/stock-c.wasm
+
+$(OUT)/stock-c.wasm: tests/guests/commands/c/main.c .tools/python.installed
+	mkdir -p $(OUT)
+	$(PY)/python-zig cc -target wasm32-wasi -Os -Wall -Werror -o $@ $<
+
 CONFORMANCE := tests/guests/conformance
 
 $(OUT)/python.wasm: tests/guests/python/conformance/app.py $(CONFORMANCE)/world.wit $(PYTHON_NEEDS)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use stepbox::Policy;
 use stepbox_tests::{Lab, format_2, root};
 
-fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
+pub(crate) fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
     let mut paths: Vec<_> = std::fs::read_dir(root(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|found| found == extension));
     paths.sort();
@@ -16,7 +16,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     [files("", "md"), files("docs", "md")].concat()
 }
 
-fn blocks(language: &str) -> Vec<(PathBuf, String)> {
+pub(crate) fn blocks(language: &str) -> Vec<(PathBuf, String)> {
     let of = |(path, text): (PathBuf, String)| {
         let fence = format!("```{language}\n");
         let blocks = text.split(&fence).skip(1).filter_map(|rest| rest.split("```").next());
@@ -58,7 +58,7 @@ async fn every_flow_passes_the_checker_or_says_why_not() {
     }
 }
 
-fn is_test_file(text: &str) -> bool {
+pub(crate) fn is_test_file(text: &str) -> bool {
     text.starts_with("flow: ")
 }
 

@@ -151,3 +151,18 @@ async fn metrics_logs_and_spans_tell_of_runs() {
     })
     .await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_host_is_ready_only_while_its_store_answers() {
+    let mut database = stepbox_tests::Postgres::start().await;
+    let server = Server::start("", &["--database", &database.url]).await;
+    server.send_as("", "GET /readyz", "").await.is(200);
+    database.crash();
+    server.send_as("", "GET /readyz", "").await.is(503);
+    server.send_as("", "GET /healthz", "").await.is(200);
+    database.start_again().await;
+    stepbox_tests::until("it is ready", async || {
+        (server.send_as("", "GET /readyz", "").await.status == 200).then_some(())
+    })
+    .await;
+}

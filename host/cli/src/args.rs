@@ -19,8 +19,10 @@ use crate::manage::plugins::PluginsCommand;
 use crate::manage::schedules::ScheduleCommand;
 use crate::manage::tenants::TenantsArgs;
 use crate::replay::ReplayArgs;
+use crate::schema::Schema;
 use crate::target::Target;
 use crate::testing::TestArgs;
+use crate::types::TypesArgs;
 
 /// Runs workflow steps as sandboxed WebAssembly components.
 #[derive(Parser)]
@@ -58,6 +60,10 @@ pub(crate) enum Command {
     Test(TestArgs),
     /// Try a new version of a flow on stored runs, and say which it would change
     Backtest(BacktestArgs),
+    /// Print the JSON Schema of a kind of file, for an editor
+    Schema { file: Schema },
+    /// Print the types of a flow's input, output and signals, for a program that calls it
+    Types(TypesArgs),
     /// Explain a diagnostic's code, or list the codes
     Explain { code: Option<String> },
     /// Show the class, effects, functions and types of a component or a script

@@ -14,6 +14,7 @@ mod given;
 mod like;
 mod local;
 mod manage;
+mod oci;
 mod output;
 mod progress;
 mod project;
@@ -21,6 +22,7 @@ mod remote;
 mod replay;
 mod runs;
 mod scaffold;
+mod schema;
 mod scripts;
 mod secrets;
 mod serve;
@@ -28,6 +30,7 @@ mod show;
 mod target;
 mod telemetry;
 mod testing;
+mod types;
 mod watch;
 
 use std::process::ExitCode;
@@ -93,6 +96,11 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         }
         Command::Explore(args) => explore::run(&args, output),
         Command::Inspect { component, interfaces } => author::inspect(&component, &interfaces, output),
+        Command::Schema { file } => {
+            output::print(file.text());
+            Ok(Exit::Success)
+        }
+        Command::Types(args) => types::run(&args, output),
         Command::Explain { code } => author::explain(code.as_deref(), output),
         Command::New { name, lang, like: Some(like), .. } => {
             scaffold::new_plugin(&name, lang.unwrap_or(Language::Typescript), &like, output)

@@ -20,6 +20,7 @@ use stepbox_core::signature::Signature;
 use stepbox_sandbox::{Embedded, Interfaces, Language, Script};
 
 use crate::args;
+use crate::oci;
 use crate::output::{LocatedDiagnostic, Refusal, Result, locate};
 use crate::scripts::{self, ScriptLoader, Sources};
 use crate::watch::Watched;
@@ -172,8 +173,13 @@ impl ProjectReader<'_> {
 
         let mut components = Vec::new();
         for (name, file) in outline.components {
-            let path = folder.join(file);
-            let bytes = read_component(&path, self.component_limit, self.seen);
+            let is_pulled = file.starts_with(oci::SCHEME);
+            let path = if is_pulled { PathBuf::from(&file) } else { folder.join(&file) };
+            let bytes = if is_pulled {
+                oci::read(&file, folder, self.component_limit.unwrap_or(MAX_FILE))
+            } else {
+                read_component(&path, self.component_limit, self.seen)
+            };
             components.push(ComponentFile { name, path, bytes });
         }
         let mut children = Vec::new();

@@ -9,6 +9,7 @@ use crate::args::Language;
 use crate::like;
 use crate::output::{Exit, Output, Result};
 use crate::project::{self, Inspector};
+use crate::schema::Schema;
 use crate::scripts::ENGINE_SOURCES;
 use crate::watch::Watched;
 
@@ -136,7 +137,10 @@ format!("Created `{0}`. Fill its functions in. Then:\n\n    cd {0}\n{build}    {
 }
 
 pub(crate) fn new(folder: &Path, language: Language, is_script: bool, output: Output) -> Result<Exit> {
-    write_project(folder, if is_script { script_project(language)? } else { component_project(language) })?;
+    let mut files = if is_script { script_project(language)? } else { component_project(language) };
+    files
+        .extend([("schemas/flow.json".into(), Schema::Flow.text()), ("schemas/test.json".into(), Schema::Test.text())]);
+    write_project(folder, files)?;
     let build = if is_script { None } else { Some("make") };
     output.result(&json!({ "folder": folder, "build": build }), || {
         let run = if is_script { "stepbox run --watch" } else { "make\n    stepbox run" };

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/flow.json
 format: 2
 name: "STEP-NAME"
 components:

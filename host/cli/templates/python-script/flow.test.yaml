@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schemas/test.json
 flow: flow.yaml
 tests:
   - name: it greets by name

@@ -1,0 +1,84 @@
+//! A flow's types in Python. Each record is a `TypedDict`, written as a call, since its keys need not be identifiers.
+
+use stepbox_core::types::Type;
+
+use super::{Names, Root, blob_handle, present, quoted, tagged};
+
+struct Writer {
+    names: Names,
+    /// Each after those that it uses.
+    definitions: Vec<String>,
+    /// What they take from `typing`.
+    imports: std::collections::BTreeSet<&'static str>,
+    is_sent: bool,
+}
+
+pub(super) fn source(flow: &str, roots: &[Root<'_>], names: Names) -> String {
+    let mut writer = Writer { names, definitions: Vec::new(), imports: Default::default(), is_sent: false };
+    for Root { name, ty, is_sent } in roots {
+        writer.is_sent = *is_sent;
+        if let Type::Record(fields) = ty {
+            writer.define(name, fields);
+        } else {
+            let (alias, spelt) = (writer.import("TypeAlias"), writer.spell(ty, &format!("{name} value")));
+            writer.definitions.push(format!("{name}: {alias} = {spelt}"));
+        }
+    }
+    let imports = Vec::from_iter(writer.imports).join(", ");
+    let heading =
+        format!("\"\"\"The types of flow `{flow}`, as `stepbox types` writes them. They need Python 3.11.\"\"\"");
+    format!("{heading}\n\nfrom typing import {imports}\n\n{}\n", writer.definitions.join("\n\n"))
+}
+
+impl Writer {
+    fn import(&mut self, name: &'static str) -> &'static str {
+        self.imports.insert(name);
+        name
+    }
+
+    fn define(&mut self, name: &str, fields: &[(String, Type)]) {
+        let mut lines = String::new();
+        for (field, ty) in fields {
+            let mut spelt = self.spell(ty, &format!("{name} {field}"));
+            if self.is_sent && ty.is_option() {
+                spelt = format!("{}[{spelt}]", self.import("NotRequired"));
+            }
+            lines += &format!("    {}: {spelt},\n", quoted(field));
+        }
+        let typed_dict = self.import("TypedDict");
+        self.definitions.push(format!("{name} = {typed_dict}({}, {{\n{lines}}})", quoted(name)));
+    }
+
+    /// A record in it is named after `place`.
+    fn spell(&mut self, ty: &Type, place: &str) -> String {
+        match ty {
+            Type::Json => self.import("Any").into(),
+            Type::Unit => "None".into(),
+            Type::Bool => "bool".into(),
+            Type::Int(_) | Type::Integer => "int".into(),
+            Type::F32 | Type::F64 => "float".into(),
+            Type::Char | Type::String | Type::Bytes | Type::Time | Type::Duration => "str".into(),
+            Type::Blob => self.spell(&blob_handle(), place),
+            Type::List(item) => format!("list[{}]", self.spell(item, place)),
+            Type::Option(inner) if **inner == Type::Unit => "None".into(),
+            Type::Option(inner) => format!("{} | None", self.spell(&present(inner), place)),
+            // JSON gives a list.
+            Type::Tuple(_) => format!("list[{}]", self.import("Any")),
+            Type::Variant(cases) | Type::Result(cases) => {
+                Vec::from_iter(cases.iter().map(|case| self.spell(&tagged(case), &format!("{place} {}", case.0))))
+                    .join(" | ")
+            }
+            Type::Enum(names) => format!(
+                "{}[{}]",
+                self.import("Literal"),
+                Vec::from_iter(names.iter().map(|name| quoted(name))).join(", ")
+            ),
+            Type::Flags(names) => format!("list[{}]", self.spell(&Type::Enum(names.clone()), place)),
+            Type::Record(fields) => {
+                let name = self.names.unique(place);
+                self.define(&name, fields);
+                name
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! A flow's types in TypeScript.
+
+use stepbox_core::types::{Int, Type};
+
+use super::{Root, blob_handle, present, quoted, tagged};
+
+pub(super) fn source(flow: &str, roots: &[Root<'_>]) -> String {
+    let mut text = format!("// The types of flow `{flow}`, as `stepbox types` writes them.\n");
+    for root in roots {
+        text += &format!("\nexport type {} = {};\n", root.name, spell(root.ty, root.is_sent, 0));
+    }
+    text
+}
+
+fn union(cases: impl Iterator<Item = String>) -> String {
+    cases.reduce(|earlier, case| format!("{earlier} | {case}")).unwrap_or("never".into())
+}
+
+fn spell(ty: &Type, is_sent: bool, depth: usize) -> String {
+    let part = |ty: &Type| spell(ty, is_sent, depth);
+    match ty {
+        Type::Json => "unknown".into(),
+        Type::Unit => "null".into(),
+        Type::Bool => "boolean".into(),
+        Type::Int(Int::U64 | Int::S64) | Type::Integer => "number | bigint".into(),
+        Type::Int(_) | Type::F32 | Type::F64 => "number".into(),
+        Type::Char | Type::String | Type::Bytes | Type::Time | Type::Duration => "string".into(),
+        Type::Blob => part(&blob_handle()),
+        Type::List(item) => format!("Array<{}>", part(item)),
+        Type::Option(inner) => format!("{} | null", part(&present(inner))),
+        Type::Tuple(items) => format!("[{}]", Vec::from_iter(items.iter().map(part)).join(", ")),
+        Type::Variant(cases) | Type::Result(cases) => union(cases.iter().map(|case| part(&tagged(case)))),
+        Type::Enum(names) => union(names.iter().map(|name| quoted(name))),
+        Type::Flags(names) => format!("Array<{}>", part(&Type::Enum(names.clone()))),
+        Type::Record(fields) => {
+            let indent = "  ".repeat(depth);
+            let mut text = String::from("{\n");
+            for (name, ty) in fields.iter() {
+                let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
+                    && name.chars().all(|c| c.is_ascii_alphanumeric());
+                let key = if is_plain { name.clone() } else { quoted(name) };
+                let mark = if is_sent && ty.is_option() { "?" } else { "" };
+                text += &format!("{indent}  {key}{mark}: {};\n", spell(ty, is_sent, depth + 1));
+            }
+            text + &indent + "}"
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Components that were not written for Stepbox.
+
+use serde_json::{Value, json};
+use stepbox::{Error, ReplayOptions};
+use stepbox_tests::{Lab, has, trapping};
+
+async fn runs_as_a_step(program: &str) {
+    let lab = Lab::new("limits = { payload = '64KiB' }").await;
+    let call = async |form: &str, args: Value| lab.call(&format!("{program}.{form}"), args, "").await;
+    has!(call("json", json!({ "args": ["a b", "c"], "stdin": "tea" })).await["output"], { "args": ["a b", "c"], "upper": "TEA" });
+    has!(call("json", json!({ "stdin": [true, 1] })).await["output"], { "upper": "[TRUE,1]" });
+    has!(call("text", json!({})).await, { "output": "~\"upper\"" });
+    has!(call("text", json!({ "stdin": "x".repeat(65_520) })).await["error"], { "code": "output-too-large" });
+
+    let large = lab.tenant.upload_blob("text/plain", "x".repeat(500_000).as_bytes()).await.unwrap();
+    let flow = format!(
+        "format: 2\ninput: {{ file: blob }}\nsteps: [{{ id: a, uses: {program}.blob, with: {{ stdin-blob: '{{input.file}}' }} }}]"
+    );
+    lab.deploy("blobs", &flow).await;
+    let run = lab.finished(&lab.start("blobs", json!({ "file": large })).await).await;
+    assert!(run["steps"][0]["output"]["size"].as_u64().is_some_and(|size| size > 500_000), "{run}");
+
+    let run = lab.run(&format!("- {{ id: a, uses: {program}.text, with: {{ args: [fail] }} }}")).await;
+    has!(run["error"], { "class": "permanent", "code": "~exit-", "message": "~it was asked to fail" });
+    let number = run["steps"][0]["attempts"][0]["recording"].as_u64().unwrap();
+    let recording = lab.tenant.recording(run["id"].as_str().unwrap(), number).await.unwrap();
+    assert!(lab.tenant.replay(&recording, ReplayOptions::default()).await.unwrap().is_same);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stock_c_program_runs_as_a_step() {
+    runs_as_a_step("stock-c").await;
+}
+
+/// Its function logs a line, and returns what `wasi:config` has under `api`.
+const CONFIGURED: &str = r#"(module
+  (import "wasi:logging/logging@0.1.0-draft" "log" (func $log (param i32 i32 i32 i32 i32)))
+  (import "wasi:config/store@0.2.0-draft" "get" (func $get (param i32 i32 i32)))
+  (memory (export "memory") 1)
+  (data (i32.const 0) "apihello")
+  (func (export "cabi_realloc") (param i32 i32 i32 i32) (result i32) (i32.const 1024))
+  (func (export "api") (result i32)
+    (call $log (i32.const 3) (i32.const 0) (i32.const 3) (i32.const 3) (i32.const 5))
+    (call $get (i32.const 0) (i32.const 3) (i32.const 16))
+    (i32.const 20)))"#;
+
+const CONFIGURED_WIT: &str = "
+package test:configured;
+world step {
+  import wasi:logging/logging@0.1.0-draft;
+  import wasi:config/store@0.2.0-draft;
+  export api: func() -> option<string>;
+}
+package wasi:logging@0.1.0-draft {
+  interface logging {
+    enum level { trace, debug, info, warn, error, critical }
+    log: func(level: level, context: string, message: string);
+  }
+}
+package wasi:config@0.2.0-draft {
+  interface store {
+    variant error { upstream(string), io(string) }
+    get: func(key: string) -> result<option<string>, error>;
+  }
+}";
+
+#[tokio::test]
+async fn wasi_logging_goes_to_the_log_and_wasi_config_reads_vars_with_a_grant() {
+    let mut resolve = wit_parser::Resolve::default();
+    let package = resolve.push_str("world.wit", CONFIGURED_WIT).unwrap();
+    let world = resolve.select_world(&[package], None).unwrap();
+    let mut module = wat::parse_str(CONFIGURED).unwrap();
+    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
+
+    let lab = Lab::new("vars = { api = 'here' }").await;
+    let uploaded = lab.tenant.upload("c", module).await.unwrap();
+    has!(lab.tenant.inspect(&uploaded.digest).await.unwrap(), { "class": "reads", "effects": ["config"] });
+    let flow = "components: { c: c.wasm }\nsteps: [{ id: a, uses: c.api }]";
+    assert!(lab.try_deploy("flow", flow).await.unwrap_err().to_string().contains("does not grant `config`"));
+    lab.set_policy("effects = ['config']\nvars = { api = 'here' }").await;
+    has!(lab.run(flow).await["steps"][0], { "output": "here", "attempts": [{ "log": "warn: api: hello\n" }] });
+}
+
+#[tokio::test]
+async fn inspecting_refuses_what_compiling_would_and_names_the_feature() {
+    let cases = [
+        (r#"(import "wasi:cli/stdout@0.3.0" (instance))"#, "WASI 0.3"),
+        ("(core func (canon waitable-set.new))", "async ABI"),
+        ("(type (stream u8))", "async ABI"),
+        ("(core module (type $t (struct)) (func (drop (struct.new $t))))", "GC"),
+        ("(core module (tag $t) (func (throw $t)))", "exceptions"),
+        ("(core module (memory 1 1 shared))", "threads"),
+        ("(core module (func (result i32)))", "not valid"),
+    ];
+    for (inside, words) in cases {
+        let component = format!("(component {inside})");
+        let refusal = stepbox_sandbox::describe(component.as_bytes()).unwrap_err();
+        assert!(refusal.message.contains(words), "{inside}: {refusal}");
+        assert!(words == "WASI 0.3" || stepbox_sandbox::compile(component.as_bytes()).is_err(), "{inside}");
+    }
+    let offered = "(component (core module (memory i64 1) (memory 1) (func $f (result v128) (return_call $f))))";
+    assert!(
+        stepbox_sandbox::describe(offered.as_bytes()).is_ok() && stepbox_sandbox::compile(offered.as_bytes()).is_ok()
+    );
+
+    let wit = "package a:b; world w { import wasi:keyvalue/store@0.2.0; } package wasi:keyvalue@0.2.0 { interface store { get: func(); } }";
+    let Err(Error::Refused(found)) = Lab::local().await.tenant.upload("c", trapping(wit)).await else {
+        panic!("it is taken")
+    };
+    has!(found, [{ "help": "~stepbox:host/kv-read" }]);
+}
