@@ -29,6 +29,9 @@ PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plug
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
 TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/guests/replayed/typescript tests/bench/peers tests/browser host/server/console \
   host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts guest-examples/plugins/scripts tests/guests/scripts
+GO_STEPS := guest-examples/iban tests/guests/go tests/guests/replayed/go
+GO_SOURCES := $(GO_STEPS) host/cli/templates/go tests/guests/commands/go
+GO_VET := GOOS=wasip1 GOARCH=wasm $(GO) go vet -trimpath
 
 lint: host engines examples guests
 	cargo fmt --all --check
@@ -55,7 +58,12 @@ lint: host engines examples guests
 	$(NODE)/tsc --strict --noEmit --target esnext --lib esnext,webworker --types '' host/engines/javascript/types/*.ts \
 	  host/cli/templates/typescript-script/*.ts
 	$(NODE)/biome lint --error-on-warnings $(TYPESCRIPT_SOURCES)
-	$(PY)/shellcheck host/engines/build .ci/run .ci/check-released .ci/install .ci/guest-cargo guest-examples/demo tests/fixtures/format-2/make tests/packaging tests/bench/peers/run tests/bench/peers/http_load
+	! $(GO) gofmt -d $(GO_SOURCES) 2>&1 | grep .
+	target/debug/stepbox new target/lint/go --lang go >/dev/null && $(GO) make -s -C target/lint/go
+	cd target/lint/go && $(GO_VET) . ./addwit ./export_wit_world ./failures
+	for step in $(subst /,-,$(GO_STEPS)); do (cd target/guests/work/$$step && $(GO_VET) ./export_wit_world) || exit 1; done
+	$(GO_VET) tests/guests/commands/go/main.go
+	$(PY)/shellcheck host/engines/build .ci/run .ci/check-released .ci/install .ci/guest-cargo .ci/guest-go guest-examples/demo tests/fixtures/format-2/make tests/packaging tests/bench/peers/run tests/bench/peers/http_load
 
 release:
 	cargo build --locked --workspace --release

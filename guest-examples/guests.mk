@@ -4,6 +4,7 @@
 
 PY := $(CURDIR)/.tools/py/bin
 NODE := $(CURDIR)/.tools/node/node_modules/.bin
+GO := $(CURDIR)/.ci/guest-go
 TEMPLATES := host/cli/templates
 WASM := wasm32-unknown-unknown
 CARGO_OUT := target/guests/cargo/$(WASM)/release
@@ -12,6 +13,9 @@ CARGO_OUT := target/guests/cargo/$(WASM)/release
 	.ci/install $*
 	touch $@
 .PRECIOUS: .tools/%.installed
+
+# The installer names their versions and features.
+.tools/wit-bindgen.installed .tools/go.installed: .ci/install
 
 # In each recipe, $1 is a folder of sources and $2 a folder of WIT, whose world is `step`.
 WORK = target/guests/work/$(subst /,-,$1)
@@ -49,9 +53,18 @@ define c
 	  -o $@ $1/*.c $(WORK)/world.c $(WORK)/world_component_type.o
 endef
 
+# The template builds it, with these sources in place of its step.
+define go
+	$(prepare)
+	cp -r $(TEMPLATES)/go/. $(WORK) && cp $1/*.go $(WORK)/export_wit_world
+	$(GO) make -s -C $(WORK)
+	cp $(WORK)/STEP-NAME.wasm $@
+endef
+
 PYTHON_NEEDS := wit/host.wit $(TEMPLATES)/python/helpers.py .tools/python.installed
 TYPESCRIPT_NEEDS := wit/host.wit $(TEMPLATES)/typescript/src/failures.ts .tools/node.installed
 C_NEEDS := wit/host.wit $(TEMPLATES)/c/failures.h .tools/python.installed .tools/wit-bindgen.installed
+GO_NEEDS := wit/host.wit $(shell find $(TEMPLATES)/go -type f) .tools/go.installed .tools/wit-bindgen.installed
 
 BUILD := guest-examples/build
 RUST_EXAMPLES := pricing list_price inventory payments invoices planner ledger standard_discount tiered_discount careless_discount nosy_discount
@@ -60,7 +73,7 @@ rust-examples: .tools/rust.installed
 	cd guest-examples && ../.ci/guest-cargo cargo build --locked --release --target $(WASM)
 	mkdir -p $(BUILD) && cp -p $(RUST_EXAMPLES:%=$(CARGO_OUT)/%.wasm) $(BUILD)
 
-examples: rust-examples $(BUILD)/sales.wasm $(BUILD)/webhook.wasm $(BUILD)/barcode.wasm
+examples: rust-examples $(BUILD)/sales.wasm $(BUILD)/webhook.wasm $(BUILD)/barcode.wasm $(BUILD)/iban.wasm
 
 $(BUILD)/sales.wasm: guest-examples/sales/app.py guest-examples/sales/wit/world.wit $(PYTHON_NEEDS)
 	$(call python,guest-examples/sales,guest-examples/sales/wit)
@@ -70,3 +83,6 @@ $(BUILD)/webhook.wasm: guest-examples/webhook/step.ts guest-examples/webhook/wit
 
 $(BUILD)/barcode.wasm: guest-examples/barcode/step.c guest-examples/barcode/wit/world.wit $(C_NEEDS)
 	$(call c,guest-examples/barcode,guest-examples/barcode/wit)
+
+$(BUILD)/iban.wasm: guest-examples/iban/step.go guest-examples/iban/wit/world.wit $(GO_NEEDS)
+	$(call go,guest-examples/iban,guest-examples/iban/wit)

@@ -6,8 +6,8 @@ OUT := target/guests
 # One crate, built once for each of these features, since a component's imports are its class.
 RUST_GUESTS := conformance probe replayed reads keys stages outside add add-key add-count add-outside
 
-guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm stock.wasm blobs.wasm) \
-  $(addprefix $(OUT)/replayed-,python.wasm typescript.wasm c.wasm)
+guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm go.wasm stock.wasm stock-go.wasm blobs.wasm) \
+  $(addprefix $(OUT)/replayed-,python.wasm typescript.wasm c.wasm go.wasm)
 
 $(OUT)/%.wasm: $(wildcard tests/guests/rust/*/*.* tests/guests/rust/Cargo.* tests/guests/conformance/*) wit/host.wit .tools/rust.installed
 	cd tests/guests/rust && ../../../.ci/guest-cargo cargo build --quiet --locked --release --target $(WASM) --features $*
@@ -38,6 +38,12 @@ $(OUT)/typescript.wasm: tests/guests/typescript/step.ts $(CONFORMANCE)/world.wit
 $(OUT)/c.wasm: tests/guests/c/step.c $(CONFORMANCE)/world.wit $(C_NEEDS)
 	$(call c,tests/guests/c,$(CONFORMANCE))
 
+$(OUT)/go.wasm: tests/guests/go/step.go $(CONFORMANCE)/world.wit $(GO_NEEDS)
+	$(call go,tests/guests/go,$(CONFORMANCE))
+
+$(OUT)/stock-go.wasm: tests/guests/commands/go/main.go .tools/go.installed
+	GOOS=wasip1 GOARCH=wasm $(GO) go build -o $@ $<
+
 REPLAYED := tests/guests/replayed
 
 $(OUT)/replayed-python.wasm: tests/guests/python/replayed/app.py $(REPLAYED)/world.wit $(PYTHON_NEEDS)
@@ -48,3 +54,6 @@ $(OUT)/replayed-typescript.wasm: $(REPLAYED)/typescript/step.ts $(REPLAYED)/worl
 
 $(OUT)/replayed-c.wasm: $(REPLAYED)/c/step.c $(REPLAYED)/c/world.wit $(C_NEEDS)
 	$(call c,$(REPLAYED)/c,$(REPLAYED)/c)
+
+$(OUT)/replayed-go.wasm: $(REPLAYED)/go/step.go $(REPLAYED)/world.wit $(GO_NEEDS)
+	$(call go,$(REPLAYED)/go,$(REPLAYED))

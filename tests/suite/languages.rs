@@ -1,4 +1,4 @@
-//! One suite for the guests of all four languages and for scripts, and `stepbox new` for each.
+//! One suite for the guests of all five languages and for scripts, and `stepbox new` for each.
 
 use std::process::Command;
 
@@ -45,7 +45,8 @@ fn scaffolds(language: &str) {
         root(".tools/cargo/bin").display(),
         std::env::var("PATH").unwrap()
     );
-    Said::of(Command::new(root(".ci/guest-cargo")).arg("make").env("PATH", path).current_dir(&folder)).exits(0);
+    let toolchain = if language == "go" { ".ci/guest-go" } else { ".ci/guest-cargo" };
+    Said::of(Command::new(root(toolchain)).arg("make").env("PATH", path).current_dir(&folder)).exits(0);
 
     has!(cli.run(&["inspect", "my-step/my-step.wasm", "--json"]).json(), { "class": "pure" });
     let run = |input| {
@@ -120,6 +121,7 @@ languages! {
     python: "python", "python.org";
     typescript: "typescript", "nodejs.org";
     c: "c", "ziglang.org";
+    go: "go", "go.dev";
 }
 
 #[tokio::test]

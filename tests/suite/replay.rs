@@ -79,6 +79,7 @@ macro_rules! in_each_language {
 in_each_language! {
     rust: "replayed",
     c: "replayed-c",
+    go: "replayed-go",
     python: "replayed-python",
     typescript: "replayed-typescript",
     python_script: "py-replayed",

@@ -314,6 +314,7 @@ pub(crate) enum Language {
     Python,
     Typescript,
     C,
+    Go,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

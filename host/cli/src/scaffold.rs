@@ -40,6 +40,9 @@ fn language_files(language: Language) -> &'static [(&'static str, &'static str)]
             "Makefile", "package.json", "tsconfig.json", "add-lines.js", "src/step.ts", "src/failures.ts", "src/missing.ts"
         ),
         Language::C => files!("c": "Makefile", "step.c", "failures.h", "compile_flags.txt"),
+        Language::Go => files!("go":
+            "Makefile", "go.mod", "main.go", "export_wit_world/step.go", "failures/failures.go", "addwit/main.go"
+        ),
     }
 }
 
@@ -61,7 +64,9 @@ fn script_project(language: Language) -> Result<Vec<(String, &'static str)>> {
         Language::Python => {
             (files!("python-script": "flow.yaml", "flow.test.yaml", "step.py"), "python/stepbox", "typings/stepbox")
         }
-        Language::Rust | Language::C => return Err("a script is in `typescript` or `python`".to_owned().into()),
+        Language::Rust | Language::C | Language::Go => {
+            return Err("a script is in `typescript` or `python`".to_owned().into());
+        }
     };
     let mut files: Vec<_> = templates.iter().map(|(path, text)| (path.to_string(), *text)).collect();
     files.push((".gitignore".into(), ".stepbox/\n.venv/\nnode_modules/\n"));
@@ -117,7 +122,9 @@ pub(crate) fn new_plugin(folder: &Path, language: Language, like: &Path, output:
             let built = format!("{}.wasm", folder.file_name().unwrap_or_default().display());
             (component_project(language), vec![("wit/world.wit", world), ("src/lib.rs", source)], built)
         }
-        Language::C => return Err("`--like` begins a plug-in in `typescript`, `python` or `rust`".to_owned().into()),
+        Language::C | Language::Go => {
+            return Err("`--like` begins a plug-in in `typescript`, `python` or `rust`".to_owned().into());
+        }
     };
     let is_kept = |path: &str| {
         !["flow.yaml", "flow.test.yaml", "README.md"].contains(&path)
