@@ -118,3 +118,12 @@ async fn four_languages_work_in_one_flow() {
     has!(run(&lab, "report", json!({})).await, { "record": { "posted": { "title": "Best seller: tea", "fields": fields } } });
     assert_eq!(mock.paths(), ["/chat"]);
 }
+
+#[tokio::test]
+async fn the_go_example_checks_an_account_number() {
+    let lab = Lab::local().await;
+    let parse = async |text| lab.call("iban.parse", json!({ "text": text }), "").await;
+    has!(parse("gb82 west 1234 5698 7654 32").await, { "output": { "iban": "GB82WEST12345698765432", "country": "GB" } });
+    has!(parse("GB82 WEST 1234 5698 7654 23").await, { "error": { "class": "permanent", "code": "mistyped" } });
+    has!(parse("GB82").await, { "error": { "class": "permanent", "code": "malformed" } });
+}

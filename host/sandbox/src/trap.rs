@@ -48,6 +48,8 @@ fn abort_message(log: &str) -> Option<String> {
         python_exception(traceback)
     } else if let Some((_, panic)) = log.rsplit_once("panicked at ") {
         rust_panic(panic)
+    } else if let Some(panic) = go_panic(log) {
+        panic
     } else {
         last_line_before_stack(log)?.to_owned()
     };
@@ -68,6 +70,16 @@ fn python_exception(traceback: &str) -> String {
 fn rust_panic(panic: &str) -> String {
     let lines: Vec<&str> = panic.lines().skip(1).take_while(|line| !line.starts_with("note: ")).collect();
     lines.join(" ")
+}
+
+/// The message is the paragraph that begins the report, and the stacks of the goroutines follow it.
+fn go_panic(log: &str) -> Option<String> {
+    let (_, report) = log.rsplit_once("panic: ").or_else(|| log.rsplit_once("fatal error: "))?;
+    if !report.contains("\n\ngoroutine ") {
+        return None;
+    }
+    let lines: Vec<&str> = report.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
+    Some(lines.join(" "))
 }
 
 /// Where JavaScript and C say why they abort.
