@@ -86,6 +86,12 @@ fn add_trial(language: &str, folder: &std::path::Path) -> &'static [&'static str
             insert("src/step.ts", "  if (!name.trim())", r#"  if (name === "?") (1).toLocaleString("de");"#);
             &["`toLocaleString` is not offered", "src/step.ts:7"]
         }
+        "go" => {
+            // So many results from the host that the garbage collector falls due while one is being allocated.
+            let trial = r#"if name == "?" { for range 150000 { context.IdempotencyKey() }; panic("the sky fell") }"#;
+            insert("export_wit_world/step.go", "\tif strings.TrimSpace", trial);
+            &["the guest crashed: the sky fell"]
+        }
         _ => &[],
     }
 }

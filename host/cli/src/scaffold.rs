@@ -41,7 +41,7 @@ fn language_files(language: Language) -> &'static [(&'static str, &'static str)]
         ),
         Language::C => files!("c": "Makefile", "step.c", "failures.h", "compile_flags.txt"),
         Language::Go => files!("go":
-            "Makefile", "go.mod", "main.go", "export_wit_world/step.go", "failures/failures.go", "addwit/main.go"
+            "Makefile", "go.mod", "main.go", "realloc.go", "export_wit_world/step.go", "failures/failures.go", "addwit/main.go"
         ),
     }
 }
