@@ -37,7 +37,12 @@ pub(crate) fn explain(error: &wasmtime::Error, attempt: &Attempt) -> Failure {
     let log = attempt.log.tail();
     // A language runtime that aborts prints why and then executes `unreachable`, which alone says nothing.
     let aborted = trap == Some(&Trap::UnreachableCodeReached) || error.is::<wasmtime_wasi::I32Exit>();
-    let printed = if aborted { abort_message(&log) } else { None };
+    let printed = if aborted {
+        // Go's stacks follow its message, and may push it out of the log's tail.
+        go_panic(&log).or_else(|| go_panic(&attempt.log.text())).or_else(|| abort_message(&log))
+    } else {
+        None
+    };
     let reason = printed.as_deref().unwrap_or(cause.trim_start_matches("wasm trap: "));
     Failure::defect("trap", format!("the guest crashed: {reason}")).with_detail(format!("{log}{error:#}"))
 }
@@ -48,8 +53,6 @@ fn abort_message(log: &str) -> Option<String> {
         python_exception(traceback)
     } else if let Some((_, panic)) = log.rsplit_once("panicked at ") {
         rust_panic(panic)
-    } else if let Some(panic) = go_panic(log) {
-        panic
     } else {
         last_line_before_stack(log)?.to_owned()
     };
