@@ -4,7 +4,7 @@
 demo: host rust-examples
 	guest-examples/demo target/debug/stepbox
 
-include guest-examples/guests.mk tests/guests/guests.mk
+include guest-examples/guests.mk tests/guests/guests.mk clients/clients.mk
 
 host:
 	cargo build --locked --workspace
@@ -22,7 +22,7 @@ $(ENGINES)/%.wasm:
 SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed .tools/seaweedfs.installed \
   .tools/docker-registry.installed
 
-test: host engines examples guests $(SERVERS)
+test: host engines examples guests $(SERVERS) test-clients
 	cargo test --locked --workspace
 
 PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plugins host/cli/templates/python tests/guests/python tests/servers tests/bench \
@@ -33,7 +33,7 @@ GO_STEPS := guest-examples/iban tests/guests/go tests/guests/replayed/go
 GO_SOURCES := $(GO_STEPS) host/cli/templates/go tests/guests/commands/go
 GO_VET := GOOS=wasip1 GOARCH=wasm $(GO) go vet -trimpath
 
-lint: host engines examples guests
+lint: host engines examples guests lint-clients
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path tests/fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -88,14 +88,16 @@ soak: release examples guests
 
 DIST := stepbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s -m | tr ' A-Z' '-a-z')
 
-dist: release engines
+dist: release engines .tools/clients.installed
 	rm -rf dist/$(DIST) && mkdir -p dist/$(DIST)
 	cp -r target/release/stepbox $(ENGINES) LICENSE README.md docs packaging policies wit dist/$(DIST)/
 	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
+	clients/pack target/release/stepbox $(ENGINES) dist
 
-# Installs from git and from the archive, and embeds the library from git, all outside the checkout.
+# Installs from git, the archive, the wheel and the npm tarball, and embeds the library from git, all outside the checkout.
 test-dist: dist rust-examples
 	tests/packaging dist/$(DIST).tar.gz
+	clients/test-packages dist
 
 HOST_TRIPLE = $(shell rustc --print host-tuple)
 COVERAGE_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
