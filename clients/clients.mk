@@ -16,7 +16,7 @@ test-clients: export STEPBOX_ENGINES = $(abspath $(ENGINES))
 test-clients: export STEPBOX_CACHE = $(abspath target/guests/artifacts)
 test-clients: clients engines
 	cd clients/python && $(CLIENT_PY)/python -m pytest --quiet -p no:cacheprovider
-	node --test --test-concurrency=1 clients/typescript/tests/*.test.mjs
+	node --test --test-reporter=spec --test-concurrency=1 clients/typescript/tests/*.test.mjs
 
 RUFF_ON_CLIENTS := --config .ci/ruff.toml --no-cache --target-version py310 clients/python clients/fixtures
 

@@ -6,6 +6,8 @@ import json
 import os
 import secrets
 import subprocess
+import tempfile
+import time
 from pathlib import Path
 from typing import cast
 
@@ -20,6 +22,8 @@ from .models import FlowInfo, Problem
 _DEFAULT_POLICY = 'effects = ["kv-read", "kv-write", "stages"]'
 # These would lead the host to another installation's data, or open it to that one's operator.
 _WITHHELD_VARIABLES = ("STEPBOX_DATABASE", "STEPBOX_BLOBS", "STEPBOX_HOST_TOKEN")
+_FOLDER_IS_TAKEN = "another Stepbox process owns it"
+_HANDOVER_SECONDS = 5
 
 
 class PrivateHost:
@@ -66,20 +70,30 @@ class PrivateHost:
 def start_host(data: Path | str = ".stepbox", *, policy: str = _DEFAULT_POLICY) -> PrivateHost:
     """Starts a host on a free loopback port, under the TOML text `policy`. It stops with this program."""
     data = Path(data).absolute()
-    folder = data / "private"
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
     token = f"sbx_{secrets.token_hex(32)}"
     digest = hashlib.sha256(token.encode()).hexdigest()
     policy += f'\n[[tokens]]\nname = "private"\nsha256 = "{digest}"\nrole = "admin"\n'
-    (folder / "local.toml").write_text(policy, encoding="utf-8")
+    with tempfile.TemporaryDirectory() as policies:
+        Path(policies, "local.toml").write_text(policy, encoding="utf-8")
+        # The host of a program that has just ended may still be stopping.
+        deadline = time.monotonic() + _HANDOVER_SECONDS
+        while True:
+            try:
+                return _serve(data, policies, token)
+            except HostError as error:
+                if _FOLDER_IS_TAKEN not in str(error) or time.monotonic() >= deadline:
+                    raise
+            time.sleep(0.25)
 
-    with (folder / "host.log").open("a+b") as log:
+
+def _serve(data: Path, policies: str, token: str) -> PrivateHost:
+    with (data / "host.log").open("a+b") as log:
         log_start = log.tell()
         # The host stops when the pipe to its standard input closes, so even if this program is killed.
         # In a session of its own it does not get the terminal's Ctrl-C, which is for this program to handle.
         process = subprocess.Popen(
-            [find_binary(), "serve", "--private", "--listen", "127.0.0.1:0", "--data", data, "--policies", folder],
+            [find_binary(), "serve", "--private", "--listen", "127.0.0.1:0", "--data", data, "--policies", policies],
             env={name: value for name, value in os.environ.items() if name not in _WITHHELD_VARIABLES},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

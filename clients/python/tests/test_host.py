@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -17,6 +18,12 @@ def test_the_next_host_continues_the_runs_under_a_new_token(tmp_path, fixtures):
             stale.get_run(run_id)
 
 
+def test_a_host_waits_for_the_one_before_it_to_stop(tmp_path):
+    threading.Timer(1, start_host(tmp_path).stop).start()
+    with start_host(tmp_path) as second:
+        assert second.client.list_runs()["runs"] == []
+
+
 def test_the_policy_applies(tmp_path, fixtures):
     with start_host(tmp_path, policy="[limits]\nunfinished = 1") as host:
         host.deploy(fixtures / "approval.yaml")
@@ -29,7 +36,7 @@ def test_a_host_that_cannot_start_says_why(tmp_path, monkeypatch):
     with pytest.raises(HostError, match="efects"):
         start_host(tmp_path, policy="efects = []")
     with start_host(tmp_path) as first:
-        with pytest.raises(HostError, match="did not start"):
+        with pytest.raises(HostError, match="another Stepbox process"):
             start_host(tmp_path)
         assert first.client.list_runs()["runs"] == []
     monkeypatch.setenv("STEPBOX_BINARY", str(tmp_path / "absent"))

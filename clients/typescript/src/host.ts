@@ -3,12 +3,14 @@
 import type { ChildProcess } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { mkdir, open, readFile, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, open, readFile, rm, writeFile } from "node:fs/promises";
 import type { Socket } from "node:net";
+import { tmpdir } from "node:os";
 import { resolve } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { spawnBinary } from "./binary.js";
 import { Client } from "./client.js";
 import { HostError, RefusedError } from "./errors.js";
@@ -16,6 +18,13 @@ import { parseJson } from "./json.js";
 import type { FlowInfo } from "./types.js";
 
 const DEFAULT_POLICY = 'effects = ["kv-read", "kv-write", "stages"]';
+const FOLDER_IS_TAKEN = "another Stepbox process owns it";
+const HANDOVER_MS = 5000;
+
+interface Serving {
+  child: ChildProcess;
+  url: string;
+}
 
 /** A host that `startHost` has started. `client` calls it with `token`, which is an admin's. */
 export interface PrivateHost {
@@ -30,14 +39,11 @@ export interface PrivateHost {
 
 /** Starts a host on a free loopback port, under the TOML text `policy`. It stops with this program. */
 export async function startHost(data = ".stepbox", options: { policy?: string } = {}): Promise<PrivateHost> {
-  const folder = resolve(data, "private");
-  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await mkdir(data, { recursive: true, mode: 0o700 });
   const token = `sbx_${randomBytes(32).toString("hex")}`;
   const digest = createHash("sha256").update(token).digest("hex");
   const tokenTable = `[[tokens]]\nname = "private"\nsha256 = "${digest}"\nrole = "admin"\n`;
-  await writeFile(resolve(folder, "local.toml"), `${options.policy ?? DEFAULT_POLICY}\n${tokenTable}`);
-
-  const { child, url } = await serve(resolve(data), folder);
+  const { child, url } = await serveWhenFree(resolve(data), `${options.policy ?? DEFAULT_POLICY}\n${tokenTable}`);
   // The host does not keep this program alive. It stops when the pipe to its standard input closes.
   child.unref();
   (child.stdin as Socket).unref();
@@ -51,11 +57,32 @@ export async function startHost(data = ".stepbox", options: { policy?: string } 
   };
 }
 
-async function serve(data: string, folder: string): Promise<{ child: ChildProcess; url: string }> {
+/** The host of a program that has just ended may still be stopping. */
+async function serveWhenFree(data: string, policy: string): Promise<Serving> {
+  const deadline = performance.now() + HANDOVER_MS;
+  const policies = await mkdtemp(resolve(tmpdir(), "stepbox-"));
+  try {
+    await writeFile(resolve(policies, "local.toml"), policy);
+    while (true) {
+      try {
+        return await serve(data, policies);
+      } catch (error) {
+        if (!String(error).includes(FOLDER_IS_TAKEN) || performance.now() >= deadline) {
+          throw error;
+        }
+      }
+      await sleep(250);
+    }
+  } finally {
+    await rm(policies, { recursive: true });
+  }
+}
+
+async function serve(data: string, policies: string): Promise<Serving> {
   // These would lead the host to another installation's data, or open it to that one's operator.
   const env = { ...process.env, STEPBOX_DATABASE: undefined, STEPBOX_BLOBS: undefined, STEPBOX_HOST_TOKEN: undefined };
-  const args = ["serve", "--private", "--listen", "127.0.0.1:0", "--data", data, "--policies", folder];
-  const logPath = resolve(folder, "host.log");
+  const args = ["serve", "--private", "--listen", "127.0.0.1:0", "--data", data, "--policies", policies];
+  const logPath = resolve(data, "host.log");
   const log = await open(logPath, "a");
   try {
     const logStart = (await log.stat()).size;

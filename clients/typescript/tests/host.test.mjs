@@ -33,6 +33,15 @@ test("the next host continues the runs under a new token", async () => {
   await second.stop();
 });
 
+test("a host waits for the one before it to stop", async () => {
+  const data = newFolder();
+  const first = await startHost(data);
+  setTimeout(() => first.stop(), 1000);
+  const second = await startHost(data);
+  assert.deepEqual((await second.client.listRuns()).runs, []);
+  await second.stop();
+});
+
 test("the policy applies", async () => {
   const host = await startHost(newFolder(), { policy: "[limits]\nunfinished = 1" });
   await host.deploy(fixture("approval.yaml"));
