@@ -72,6 +72,16 @@ impl Process {
         Duration::from_millis(10 * user_and_system.map(|ticks| ticks.parse::<u64>().expect("a number")).sum::<u64>())
     }
 
+    /// Exact, where [`Self::cpu`] counts in ticks, but without the threads that have ended.
+    pub fn cpu_of_threads(&self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).expect("Linux");
+        let nanoseconds = threads.filter_map(|thread| {
+            let statistics = std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
+            statistics.split(' ').next()?.parse::<u64>().ok()
+        });
+        Duration::from_nanos(nanoseconds.sum())
+    }
+
     /// A figure of `/proc/PID/status`, in MiB.
     pub fn memory(&self, field: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).expect("Linux");

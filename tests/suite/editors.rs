@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stepbox_core::document::{self, Problems};
+use stepbox_core::diagnostic::Problems;
+use stepbox_core::document;
 use stepbox_core::types::Type;
 use stepbox_tests::{Cli, Said, expand, root};
 

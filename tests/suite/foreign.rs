@@ -21,7 +21,7 @@ async fn runs_as_a_step(program: &str) {
     assert!(run["steps"][0]["output"]["size"].as_u64().is_some_and(|size| size > 500_000), "{run}");
 
     let run = lab.run(&format!("- {{ id: a, uses: {program}.text, with: {{ args: [fail] }} }}")).await;
-    has!(run["error"], { "class": "permanent", "code": "~exit-", "message": "~it was asked to fail" });
+    has!(run["error"], { "class": "permanent", "code": "exit-1", "message": "~it was asked to fail" });
     let number = run["steps"][0]["attempts"][0]["recording"].as_u64().unwrap();
     let recording = lab.tenant.recording(run["id"].as_str().unwrap(), number).await.unwrap();
     assert!(lab.tenant.replay(&recording, ReplayOptions::default()).await.unwrap().is_same);
@@ -30,6 +30,11 @@ async fn runs_as_a_step(program: &str) {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stock_c_program_runs_as_a_step() {
     runs_as_a_step("stock-c").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stock_go_program_runs_as_a_step() {
+    runs_as_a_step("stock-go").await;
 }
 
 /// Its function logs a line, and returns what `wasi:config` has under `api`.

@@ -9,6 +9,8 @@ use wasi_preview1_component_adapter_provider::{
 };
 use wasmparser::{CustomSectionReader, Parser, Payload, Validator, WasmFeatures};
 
+use crate::go_heap::make_room_for_adapter;
+
 /// Parsing text takes many times its size in memory.
 const MAX_TEXT_BYTES: usize = 4 << 20;
 /// The parser recurses into types within types with no limit of its own.
@@ -71,9 +73,10 @@ fn wrap_core_module(module: &[u8]) -> Result<Vec<u8>, Diagnostic> {
         let help = "build it as a WASI command, or generate its bindings from a WIT world with wit-bindgen; `stepbox new` sets that up";
         return Err(invalid_component("this is a core module that carries no WIT, and has no `_start`", help));
     };
+    let module = if has_wit { Cow::Borrowed(module) } else { make_room_for_adapter(module) };
     let encode = || {
-        let mut encoder = wit_component::ComponentEncoder::default().module(module)?;
-        if !has_wit || imports_preview_1(module) {
+        let mut encoder = wit_component::ComponentEncoder::default().module(&module)?;
+        if !has_wit || imports_preview_1(&module) {
             encoder = encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, adapter)?;
         }
         encoder.encode()

@@ -15,6 +15,7 @@ mod description;
 mod effects;
 mod engine;
 mod features;
+mod go_heap;
 mod guest;
 mod inspect;
 mod log;

@@ -34,7 +34,7 @@ pub(crate) struct BlobHandle {
 }
 
 /// Store the body as a blob, with the request's `Content-Type`. One that no run has used is kept for a day.
-#[utoipa::path(post, path = "/v1/blobs", request_body(content = String, content_type = "application/octet-stream"),
+#[utoipa::path(post, path = "/v1/blobs", request_body(content = Option<String>, content_type = "application/octet-stream"),
     responses((status = 200, description = "It is stored. This is its handle.", body = BlobHandle)))]
 pub(crate) async fn upload_blob(
     Operate(tenant): Operate,

@@ -35,6 +35,12 @@ pub(crate) fn complete(routes: OpenApi) -> String {
 fn complete_operation(path: &str, operation: &mut Value) {
     operation["responses"]["4XX"] = problem_response("The request was refused, and nothing was stored.");
     operation["responses"]["503"] = problem_response("The host cannot store anything now, or is shutting down.");
+    // utoipa calls an unsigned number of 32 bits `int32`, which holds only half of its values.
+    for parameter in operation.get_mut("parameters").and_then(Value::as_array_mut).into_iter().flatten() {
+        if parameter["schema"]["format"] == "int32" {
+            parameter["schema"]["format"] = json!("int64");
+        }
+    }
     // Hooks and signal links carry their secret in the path, and need no bearer token.
     let has_secret_path = path.ends_with("/{token}");
     operation["security"] = if has_secret_path { json!([]) } else { json!([{ "token": [] }]) };

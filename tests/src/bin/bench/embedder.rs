@@ -6,8 +6,10 @@ use stepbox::{Class, Host, Interface, Policy};
 pub(crate) async fn serve(address: &str) {
     let outside = Interface::new("test:guests/outside", Class::Writes)
         .function("write", async |_, _: serde::de::IgnoredAny| Ok(()));
-    let policy = Policy::from_file("policies/acme.toml").expect("the policy");
-    let mut builder = Host::builder().tenant("acme", policy).interface(outside);
+    let mut builder = Host::builder().interface(outside);
+    for tenant in ["acme", "other"] {
+        builder = builder.tenant(tenant, Policy::from_file(format!("policies/{tenant}.toml")).expect("the policy"));
+    }
     if let Ok(url) = std::env::var("DATABASE") {
         builder = builder.database(url);
     }

@@ -13,7 +13,7 @@ use crate::builds::Build;
 
 pub(crate) const POLICY: &str = "effects = ['kv-read', 'kv-write', 'test:guests/outside']\n";
 
-const THREE_STEPS: &str = "
+pub(crate) const THREE_STEPS: &str = "
 input: { n: u32 }
 steps:
   - { id: a, uses: GUEST.add-one, with: { n: '{input.n}' } }

@@ -12,6 +12,7 @@ mod fairness;
 mod growth;
 mod load;
 mod neighbours;
+mod recording;
 mod report;
 mod scale;
 mod scripts;
@@ -151,7 +152,7 @@ async fn main() {
         testing::backtest(&plan).await.print();
     }
     if parts.contains(&"recording") {
-        testing::recording(&plan).await.print();
+        recording::recording(&plan).await.print();
     }
     if parts.contains(&"waiting") {
         scale::waiting(&plan).await.print();

@@ -1,4 +1,4 @@
-//! How long tests and backtests of the order example take, and what recording costs.
+//! How long tests and backtests of the order example take.
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -8,9 +8,7 @@ use stepbox_tests::{Cli, Helper, Mock, Said, Server, free_port, has, root, until
 
 use crate::Plan;
 use crate::coordination::send_all;
-use crate::load::{POLICY, measure, three_steps};
 use crate::report::Report;
-use crate::throughput::WORKLOADS;
 
 const RUNS: usize = 10_000;
 
@@ -103,31 +101,4 @@ async fn store_orders(server: &Server) {
     };
     send_all(server, waiting.len() * 2 / 3, signal).await;
     until("the orders are at rest", none_runs).await;
-}
-
-/// Both servers are under load at once, so that whatever else the machine does slows them alike.
-pub(crate) async fn recording(plan: &Plan) -> Report {
-    let mut report = Report::new("CPU for a run of three steps, with recording against without");
-    let build = &plan.builds.all()[0];
-    let cpu_for_a_run = async |server: &Server| {
-        let before = server.process.cpu();
-        let figures = measure(server, 32, 2).await;
-        (server.process.cpu() - before).as_secs_f64() / figures.rate
-    };
-    for (workload, guest) in
-        WORKLOADS.into_iter().chain([("pure, JavaScript script", "ts-add"), ("pure, Python script", "py-add")])
-    {
-        // Two servers of one kind differ by a few percent, so several pairs are measured.
-        for _ in 0..plan.full_or_short(5, 3) {
-            let recording = three_steps(build, guest, POLICY, None).await;
-            let plain =
-                three_steps(build, guest, &format!("{POLICY}recording = {{ attempts = 'none' }}\n"), None).await;
-            tokio::join!(measure(&recording, 32, 1), measure(&plain, 32, 1));
-            for _ in 0..2 {
-                let (with, without) = tokio::join!(cpu_for_a_run(&recording), cpu_for_a_run(&plain));
-                report.add(build, &format!("{workload}, %"), 100.0 * with / without);
-            }
-        }
-    }
-    report
 }
