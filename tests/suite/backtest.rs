@@ -126,7 +126,7 @@ async fn a_step_that_would_take_its_answer_in_another_way_is_never_the_same() {
         input: { n: u32 = 1 }
         steps:
           - { id: gone, http: { url: '{vars.api}/gone', accept: [404] } }
-          - { id: typed, http: { url: '{vars.api}/slow', type: { id: string } }, limits: { timeout: 1m } }
+          - { id: typed, http: { url: '{vars.api}/slow', type: { id: string } }, limits: { timeout: 25s } }
           - { id: down, http: { url: '{vars.api}/down' }, fallback: { http: { url: '{vars.api}/old' } } }
           - { id: last, http: { url: '{vars.api}/last' }, classify: { http-410: defect } }";
     for (path, status) in [("/gone", 404), ("/down", 503), ("/last", 410)] {
@@ -138,7 +138,7 @@ async fn a_step_that_would_take_its_answer_in_another_way_is_never_the_same() {
     let changes = [
         ("/last' }", "/last', accept: [410] }", json!("last")),
         ("{ id: string }", "{ id: string, more: option<u32> }", json!("typed")),
-        ("timeout: 1m", "timeout: 1ms", json!("typed")),
+        ("timeout: 25s", "timeout: 1ms", json!("typed")),
         ("/old", "/new", json!("down.fallback")),
         (", classify: { http-410: defect }", "", json!("last")),
         ("u32 = 1", "u32 = 2", Value::Null),

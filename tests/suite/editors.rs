@@ -121,20 +121,14 @@ fn expected_keys(kind: &str, text: &str) -> BTreeSet<String> {
             stepbox_core::testing::read(text, &flow, &Default::default(), &|_| Err(String::new())).unwrap_err()
         }
     };
-    let unknown =
-        found.iter().find(|found| found.message.contains("`zzqq`")).unwrap_or_else(|| panic!("{text}: {found:?}"));
-    unknown
-        .help
-        .split('`')
-        .skip(1)
-        .step_by(2)
-        .map(String::from)
-        .chain(unknown.help.contains('…').then(|| "…".into()))
-        .collect()
+    let help = found.iter().find(|found| found.message.contains("`zzqq`")).map_or("", |unknown| &unknown.help);
+    let keys = help.split('`').skip(1).step_by(2).map(String::from);
+    keys.chain(help.contains('…').then(|| "…".into())).collect()
 }
 
 #[test]
 fn each_map_of_a_schema_has_the_keys_that_the_checker_takes_and_describes_them() {
+    let mut differences = Vec::new();
     for (kind, places) in [("flow", FLOW_PLACES), ("policy", POLICY_PLACES), ("test", TEST_PLACES)] {
         let schema = schema(kind);
         let named = BTreeSet::from_iter(places.iter().map(|(name, _)| *name).filter(|name| !name.is_empty()));
@@ -148,6 +142,7 @@ fn each_map_of_a_schema_has_the_keys_that_the_checker_takes_and_describes_them()
             let telling = match *name {
                 "eventWait" | "eventTrigger" => "event: a, ",
                 "csv" | "lines" | "cron" | "hook" | "jetstream" if kind == "flow" => &format!("{name}: a, "),
+                "fail" => "code: a, ",
                 "replay" => "replay: a\n",
                 _ => "",
             };
@@ -157,9 +152,12 @@ fn each_map_of_a_schema_has_the_keys_that_the_checker_takes_and_describes_them()
             // A long list is cut.
             let is_in_step =
                 if expected.remove("…") { expected.is_subset(&described) } else { expected == described };
-            assert!(is_in_step, "{kind}: {name}: {expected:?} against {described:?}");
+            if !is_in_step {
+                differences.push(format!("{kind}: {name}: {expected:?} against {described:?}"));
+            }
         }
     }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 #[test]

@@ -6,7 +6,9 @@ use stepbox_tests::{Lab, has, trapping};
 
 async fn runs_as_a_step(program: &str) {
     let lab = Lab::new("limits = { payload = '64KiB' }").await;
-    let call = async |form: &str, args: Value| lab.call(&format!("{program}.{form}"), args, "").await;
+    let call = async |form: &str, args: Value| {
+        lab.run(&format!("- {{ id: a, uses: {program}.{form}, with: {args} }}")).await["steps"][0].take()
+    };
     has!(call("json", json!({ "args": ["a b", "c"], "stdin": "tea" })).await["output"], { "args": ["a b", "c"], "upper": "TEA" });
     has!(call("json", json!({ "stdin": [true, 1] })).await["output"], { "upper": "[TRUE,1]" });
     has!(call("text", json!({})).await, { "output": "~\"upper\"" });
