@@ -42,7 +42,7 @@ $(OUT)/go.wasm: tests/guests/go/step.go $(CONFORMANCE)/world.wit $(GO_NEEDS)
 	$(call go,tests/guests/go,$(CONFORMANCE))
 
 $(OUT)/stock-go.wasm: tests/guests/commands/go/main.go .tools/go.installed
-	GOOS=wasip1 GOARCH=wasm $(GO) go build -o $@ $<
+	GOOS=wasip1 GOARCH=wasm $(GO) go build -ldflags=-buildid= -o $@ $<
 
 REPLAYED := tests/guests/replayed
 

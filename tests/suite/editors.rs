@@ -209,3 +209,17 @@ export const d: MyOrderOutput = { ok: true };
         &["--strict", "--noEmit", "--target", "esnext", "--moduleResolution", "bundler", "use.ts"],
     );
 }
+
+#[test]
+fn a_field_is_optional_just_where_json_may_lack_it() {
+    let cli = Cli::default();
+    let flow = "
+format: 2
+name: f
+input: { a: option<option<u8>>, go: bool }
+steps: [{ id: maybe, if: '{input.go}', set: { r: 1 } }]";
+    let types = cli.write("flow.yaml", flow).run(&["types", "flow.yaml", "--lang", "typescript"]).exits(0).out;
+    assert!(types.contains(" a?: ") && types.contains(" some: ") && types.contains(" r?: "), "{types}");
+    let types = cli.run(&["types", "flow.yaml", "--lang", "python"]).exits(0).out;
+    assert!(types.contains("\"some\": int") && types.contains("\"r\": NotRequired"), "{types}");
+}

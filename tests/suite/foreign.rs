@@ -21,6 +21,9 @@ async fn runs_as_a_step(program: &str) {
     lab.deploy("blobs", &flow).await;
     let run = lab.finished(&lab.start("blobs", json!({ "file": large })).await).await;
     assert!(run["steps"][0]["output"]["size"].as_u64().is_some_and(|size| size > 500_000), "{run}");
+    lab.deploy("blobs", &flow.replace("stdin-blob", "stdin")).await;
+    let run = lab.finished(&lab.start("blobs", json!({ "file": large })).await).await;
+    has!(run["error"], { "message": "~give it as `stdin-blob`" });
 
     let run = lab.run(&format!("- {{ id: a, uses: {program}.text, with: {{ args: [fail] }} }}")).await;
     has!(run["error"], { "class": "permanent", "code": "exit-1", "message": "~it was asked to fail" });
@@ -37,6 +40,58 @@ async fn a_stock_c_program_runs_as_a_step() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stock_go_program_runs_as_a_step() {
     runs_as_a_step("stock-go").await;
+    let run = Lab::local().await.run("- { id: a, uses: stock-go.text, with: { args: [panic] } }").await;
+    has!(run["error"], { "code": "exit-1", "message": "it exited with a status other than 0: it was asked to panic" });
+}
+
+/// It prints its first argument, which is its name, and logs a line.
+const NAMED: &str = r#"(module
+  (import "wasi_snapshot_preview1" "args_get" (func $args (param i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+  (import "wasi:logging/logging@0.1.0-draft" "log" (func $log (param i32 i32 i32 i32 i32)))
+  (memory (export "memory") 1)
+  (data (i32.const 0) "apihello\40\00\00\00\03\00\00\00")
+  (func (export "_start")
+    (call $log (i32.const 3) (i32.const 0) (i32.const 3) (i32.const 3) (i32.const 5))
+    (drop (call $args (i32.const 32) (i32.const 64)))
+    (drop (call $write (i32.const 1) (i32.const 8) (i32.const 1) (i32.const 16)))))"#;
+
+fn with_wit(module: &str, wit: &str) -> Vec<u8> {
+    let mut resolve = wit_parser::Resolve::default();
+    let package = resolve.push_str("world.wit", wit).unwrap();
+    let world = resolve.select_world(&[package], None).unwrap();
+    let mut module = wat::parse_str(module).unwrap();
+    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
+    module
+}
+
+#[tokio::test]
+async fn a_command_may_import_more_than_wasi_and_is_cached_under_each_of_its_names() {
+    let wit = CONFIGURED_WIT.replace("export api: func() -> option<string>;", "");
+    let module = with_wit(NAMED, &wit.replace("import wasi:config/store@0.2.0-draft;", ""));
+    let lab = Lab::local().await;
+    for name in ["one", "two"] {
+        lab.tenant.upload(name, module.clone()).await.unwrap();
+        let flow =
+            format!("components: {{ {name}: c.wasm }}\nsteps: [{{ id: a, uses: {name}.text, cache: {{ for: 1h }} }}]");
+        has!(lab.run(&flow).await["steps"][0], { "output": name, "attempts": [{ "log": "warn: api: hello\n" }] });
+    }
+}
+
+#[test]
+fn an_import_of_wasi_that_the_host_cannot_link_is_unknown() {
+    for (import, is_linked) in [
+        ("wasi:random/random@0.2.3", true),
+        ("wasi:random/random@0.2.0-rc-2023-11-10", false),
+        ("wasi:http/types@0.2.0-rc-2023-12-05", false),
+        ("wasi:clocks/timezone@0.2.0", false),
+    ] {
+        let component = format!(r#"(component (import "{import}" (instance (export "f" (func)))))"#);
+        let signature = stepbox_sandbox::inspect(component.as_bytes(), &Default::default()).unwrap();
+        assert_eq!(signature.unknown_imports.is_empty(), is_linked, "{import}");
+    }
+    let refusal = stepbox_sandbox::describe(br#"(component (import "m" (core module)))"#).unwrap_err();
+    assert!(refusal.message.contains("the module or component `m`"), "{refusal}");
 }
 
 /// Its function logs a line, and returns what `wasi:config` has under `api`.
@@ -73,12 +128,7 @@ package wasi:config@0.2.0-draft {
 
 #[tokio::test]
 async fn wasi_logging_goes_to_the_log_and_wasi_config_reads_vars_with_a_grant() {
-    let mut resolve = wit_parser::Resolve::default();
-    let package = resolve.push_str("world.wit", CONFIGURED_WIT).unwrap();
-    let world = resolve.select_world(&[package], None).unwrap();
-    let mut module = wat::parse_str(CONFIGURED).unwrap();
-    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
-
+    let module = with_wit(CONFIGURED, CONFIGURED_WIT);
     let lab = Lab::new("vars = { api = 'here' }").await;
     let uploaded = lab.tenant.upload("c", module).await.unwrap();
     has!(lab.tenant.inspect(&uploaded.digest).await.unwrap(), { "class": "reads", "effects": ["config"] });

@@ -44,24 +44,28 @@ async fn a_component_is_pulled_with_dockers_credentials_and_stays_what_its_lock_
     let mut registry =
         Process::spawn(Command::new(root(".tools/docker-registry")).arg("serve").arg(cli.path("registry.yml")));
     until("the registry listens", async || tokio::net::TcpStream::connect(&address).await.ok()).await;
-    push(&address, "application/wasm", guest_bytes("add")).await;
+    push(&address, "application/wasm", b"junk".into()).await;
 
     let url = format!("oci://{address}/steps/add:v1");
     let flow = format!(
         "format: 2\nname: f\ncomponents: {{ add: '{url}' }}\nsteps: [{{ id: a, uses: add.add-one, with: {{ n: 1 }} }}]\noutput: '{{steps.a}}'"
     );
     cli.write("flows/f.yaml", flow);
-    let run = |cache: &str| {
-        let mut command = cli.command(&["run", "flows/f.yaml"]);
+    let stepbox = |args: &[&str], cache: &str| {
+        let mut command = cli.command(args);
         Said::of(
             command.env("STEPBOX_CACHE", cli.path(cache)).env("DOCKER_CONFIG", cli.path("docker")).env("NO_PROXY", "*"),
         )
     };
+    let run = |cache: &str| stepbox(&["run", "flows/f.yaml"], cache);
     assert!(run("first").exits(2).err.contains("docker login"));
     cli.write(
         "docker/config.json",
         json!({ "auths": { &address: { "auth": BASE64_STANDARD.encode("ada:secret") } } }).to_string(),
     );
+    assert!(run("first").exits(2).err.contains("not WebAssembly"));
+    push(&address, "application/wasm", guest_bytes("add")).await;
+    assert!(stepbox(&["inspect", &url], "first").exits(0).out.contains("add-one"));
     assert_eq!(run("first").exits(0).json(), 2);
     let lock = std::fs::read_to_string(cli.path("flows/stepbox.lock")).unwrap();
     has!(serde_json::from_str::<Value>(&lock).unwrap()[&url], { "component": digest(&guest_bytes("add")) });

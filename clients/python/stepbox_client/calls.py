@@ -87,7 +87,8 @@ def _duration(seconds: float) -> str | None:
 def _post_once(target: str, body: Any, idempotency_key: str | None, wait: float = 0) -> Call:
     if idempotency_key is None:
         idempotency_key = str(uuid.uuid4())
-    return Call("POST", target, json.dumps(body, allow_nan=False).encode(), "application/json", idempotency_key, wait)
+    text = json.dumps(body, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    return Call("POST", target, text.encode(), "application/json", idempotency_key, wait)
 
 
 def start(

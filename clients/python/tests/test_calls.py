@@ -16,6 +16,11 @@ def test_64_bit_integers_stay_exact(client):
     assert client.get_run(run["id"])["output"] == value
 
 
+def test_text_outside_ascii_takes_only_its_own_bytes(client):
+    value = "\u044f" * 400_000
+    assert client.start_and_wait("echo", {"value": value})["output"] == value
+
+
 def test_a_wait_times_out_and_a_signal_ends_the_run(client):
     with pytest.raises(WaitTimeoutError) as caught:
         client.start_and_wait("approval", timeout=0.05)

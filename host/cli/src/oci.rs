@@ -5,15 +5,17 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::TryStreamExt;
 use oci_client::client::{ClientConfig, ClientProtocol};
+use oci_client::errors::OciDistributionError;
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use serde::{Deserialize, Serialize};
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
-use stepbox_sandbox::digest;
+use stepbox_core::text::quote;
+use stepbox_sandbox::{describe, digest};
 
 use crate::output::pretty;
 use crate::progress::announce;
@@ -27,6 +29,8 @@ const LAYER_TYPES: [&str; 3] = [
     "application/vnd.wasm.content.layer.v1+wasm",
     "application/vnd.module.wasm.content.layer.v1+wasm",
 ];
+const PULL_HELP: &str = "check the reference, that the registry is up, and `docker login`";
+const MAX_PULL: Duration = Duration::from_mins(10);
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// By reference.
@@ -39,42 +43,74 @@ struct Pin {
     component: String,
 }
 
-/// `folder` is that of the flow which names `url`. The component may have up to `limit` bytes.
-pub(crate) fn read(url: &str, folder: &Path, limit: u64) -> Result<Vec<u8>, Diagnostic> {
-    read_pinned(url, &folder.join(LOCK_FILE), limit).map_err(|why| {
-        let help = format!(
-            "check the reference and `docker login`; to take what its tag means now, remove it from `{LOCK_FILE}`"
-        );
-        diagnostic(Code::InvalidComponent, format!("`{url}` cannot be pulled: {why:#}"), help)
-    })
-}
-
-fn read_pinned(url: &str, lock_file: &Path, limit: u64) -> anyhow::Result<Vec<u8>> {
-    let reference: Reference = url.trim_start_matches(SCHEME).parse()?;
-    let pin = read_lock(lock_file)?.remove(url);
-    if let Some(pin) = &pin
-        && let Ok(bytes) = std::fs::read(cached_file(&pin.component))
+/// Reads what the lock file in `folder`, which is that of a flow, has for `url`, or else pulls and pins it.
+/// The component may have up to `limit` bytes.
+pub(crate) fn read_pinned(url: &str, folder: &Path, limit: u64) -> Result<Vec<u8>, Diagnostic> {
+    let lock_file = folder.join(LOCK_FILE);
+    let unusable_lock = |why| refusal(url, why, "mend that file, or remove it to pin each reference anew");
+    let Some(pin) = read_lock(&lock_file).map_err(unusable_lock)?.remove(url) else {
+        let (pin, bytes) = pull(url, None, limit).map_err(|why| refusal(url, why, PULL_HELP))?;
+        // A pin on what cannot be used would outlast the push that mends it.
+        if describe(&bytes).is_ok() {
+            add_pin(&lock_file, url, pin).map_err(unusable_lock)?;
+        }
+        return Ok(bytes);
+    };
+    if let Some((_, digest)) = url.rsplit_once('@')
+        && digest != pin.manifest
+    {
+        return Err(unusable_lock(anyhow!("`{LOCK_FILE}` pins it to {}", pin.manifest)));
+    }
+    if let Ok(bytes) = std::fs::read(cached_file(&pin.component))
         && digest(&bytes) == pin.component
         && bytes.len() as u64 <= limit
     {
         return Ok(bytes);
     }
-
-    let _progress = announce(&format!("pulling {url}"));
-    let pinned = pin.as_ref().map_or(reference.clone(), |pin| reference.clone_with_digest(pin.manifest.clone()));
-    let pulling = pull(&pinned, limit);
-    let (manifest, bytes) = tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(pulling))?;
-    let component = digest(&bytes);
-    match pin {
-        Some(pin) => ensure!(pin.component == component, "it is {component}, and `{LOCK_FILE}` has {}", pin.component),
-        None => {
-            let mut lock = read_lock(lock_file)?;
-            lock.insert(url.into(), Pin { manifest, component: component.clone() });
-            write_whole(lock_file, (pretty(&lock) + "\n").as_bytes())?;
-        }
-    }
-    write_whole(&cached_file(&component), &bytes)?;
+    let help = format!("{PULL_HELP}; if it no longer has the pinned bytes, remove the reference from `{LOCK_FILE}`");
+    let (_, bytes) = pull(url, Some(&pin), limit).map_err(|why| refusal(url, why, &help))?;
     Ok(bytes)
+}
+
+/// Pulls what `url` means now, for a command that is given it in place of a file.
+pub(crate) fn read_unpinned(url: &str, limit: u64) -> Result<Vec<u8>, Diagnostic> {
+    let (_, bytes) = pull(url, None, limit).map_err(|why| refusal(url, why, PULL_HELP))?;
+    Ok(bytes)
+}
+
+fn refusal(url: &str, why: anyhow::Error, help: &str) -> Diagnostic {
+    let cause = match why.downcast_ref() {
+        Some(OciDistributionError::RegistryError { envelope, .. }) => {
+            let messages = Vec::from_iter(envelope.errors.iter().map(|error| error.message.as_str()));
+            format!("the registry says {}", quote(&messages.join("; ")))
+        }
+        _ => format!("{why:#}"),
+    };
+    diagnostic(Code::InvalidComponent, format!("`{url}` cannot be pulled: {cause}"), help)
+}
+
+fn pull(url: &str, expected: Option<&Pin>, limit: u64) -> anyhow::Result<(Pin, Vec<u8>)> {
+    let _progress = announce(&format!("pulling {url}"));
+    let mut reference: Reference = url.trim_start_matches(SCHEME).parse()?;
+    if let Some(pin) = expected {
+        reference = reference.clone_with_digest(pin.manifest.clone());
+    }
+    let downloading = tokio::time::timeout(MAX_PULL, download(&reference, limit));
+    let downloaded = tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(downloading));
+    let (manifest, bytes) = downloaded.context("it takes more than ten minutes")??;
+    let component = digest(&bytes);
+    if let Some(pin) = expected {
+        ensure!(pin.component == component, "it is {component}, and `{LOCK_FILE}` has {}", pin.component);
+    }
+    // Without a cache, it is pulled each time.
+    _ = write_whole(&cached_file(&component), &bytes);
+    Ok((Pin { manifest, component }, bytes))
+}
+
+fn add_pin(lock_file: &Path, url: &str, pin: Pin) -> anyhow::Result<()> {
+    let mut lock = read_lock(lock_file)?;
+    lock.insert(url.into(), pin);
+    write_whole(lock_file, (pretty(&lock) + "\n").as_bytes())
 }
 
 fn read_lock(file: &Path) -> anyhow::Result<Lock> {
@@ -104,7 +140,7 @@ fn write_whole(file: &Path, bytes: &[u8]) -> anyhow::Result<()> {
 }
 
 /// The digest of the manifest, and the component. The client verifies the manifest against a digest in `reference`.
-async fn pull(reference: &Reference, limit: u64) -> anyhow::Result<(String, Vec<u8>)> {
+async fn download(reference: &Reference, limit: u64) -> anyhow::Result<(String, Vec<u8>)> {
     let protocol = if is_loopback(reference.registry()) { ClientProtocol::Http } else { ClientProtocol::Https };
     let config = ClientConfig {
         protocol,

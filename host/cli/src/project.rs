@@ -58,7 +58,11 @@ pub(crate) fn read_text(path: &Path) -> ReadResult<String> {
 
 /// A script is read as the archive of all its files.
 pub(crate) fn read_component(path: &Path, limit: Option<u64>, seen: &mut Watched) -> ReadResult<Vec<u8>> {
-    let read = |path: &Path| read_code(path, limit.unwrap_or(MAX_FILE));
+    let limit = limit.unwrap_or(MAX_FILE);
+    if let Some(url) = path.to_str().filter(|text| text.starts_with(oci::SCHEME)) {
+        return oci::read_unpinned(url, limit);
+    }
+    let read = |path: &Path| read_code(path, limit);
     seen.add(path);
     match Language::of_file(path) {
         Some(language) => scripts::gather(path, language, Sources { read: &read, seen }),
@@ -176,7 +180,7 @@ impl ProjectReader<'_> {
             let is_pulled = file.starts_with(oci::SCHEME);
             let path = if is_pulled { PathBuf::from(&file) } else { folder.join(&file) };
             let bytes = if is_pulled {
-                oci::read(&file, folder, self.component_limit.unwrap_or(MAX_FILE))
+                oci::read_pinned(&file, folder, self.component_limit.unwrap_or(MAX_FILE))
             } else {
                 read_component(&path, self.component_limit, self.seen)
             };

@@ -64,19 +64,19 @@ fn validate_structure(binary: &[u8]) -> wasmparser::Result<()> {
 
 /// A module that imports WASI preview 1 gets the adapter. One with no WIT must be a command.
 fn wrap_core_module(module: &[u8]) -> Result<Vec<u8>, Diagnostic> {
-    let has_wit = wit_sections(module).next().is_some();
-    let adapter = if has_wit {
-        WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER
-    } else if is_command(module) {
+    let is_command = has_start(module) && !has_wit_exports(module);
+    let adapter = if is_command {
         WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER
+    } else if wit_sections(module).next().is_some() {
+        WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER
     } else {
         let help = "build it as a WASI command, or generate its bindings from a WIT world with wit-bindgen; `stepbox new` sets that up";
         return Err(invalid_component("this is a core module that carries no WIT, and has no `_start`", help));
     };
-    let module = if has_wit { Cow::Borrowed(module) } else { make_room_for_adapter(module) };
+    let module = if is_command { make_room_for_adapter(module) } else { Cow::Borrowed(module) };
     let encode = || {
         let mut encoder = wit_component::ComponentEncoder::default().module(&module)?;
-        if !has_wit || imports_preview_1(&module) {
+        if is_command || imports_preview_1(&module) {
             encoder = encoder.adapter(WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, adapter)?;
         }
         encoder.encode()
@@ -87,7 +87,12 @@ fn wrap_core_module(module: &[u8]) -> Result<Vec<u8>, Diagnostic> {
     })
 }
 
-fn is_command(module: &[u8]) -> bool {
+/// A command may carry WIT too, for what it imports besides WASI.
+fn has_wit_exports(module: &[u8]) -> bool {
+    wit_component::metadata::decode(module).is_ok_and(|(_, wit)| !wit.resolve.worlds[wit.world].exports.is_empty())
+}
+
+fn has_start(module: &[u8]) -> bool {
     sections(module).any(|payload| {
         matches!(payload, Payload::ExportSection(exports) if exports.clone().into_iter().map_while(Result::ok).any(|export| export.name == "_start"))
     })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use stepbox_core::blob::{Blob, OCTET_STREAM};
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
+use stepbox_core::policy::Limits;
 use stepbox_core::signature::{Fails, Function};
 use stepbox_core::types::Type;
 use stepbox_core::units::show_size;
@@ -15,6 +16,7 @@ use wasmtime_wasi::p2::pipe::{MemoryInputPipe, MemoryOutputPipe};
 
 use crate::effects::invalid;
 use crate::guest::{Guest, isolated_wasi};
+use crate::trap::go_panic;
 
 const INTERFACE: &str = "wasi:cli/run@0.2.";
 const RUN: &str = "run";
@@ -25,8 +27,33 @@ fn is_in_interface(function: &Function) -> bool {
     function.interface.as_ref().is_some_and(|interface| interface.starts_with(INTERFACE))
 }
 
-pub(crate) fn is_command(function: &Function) -> bool {
-    is_in_interface(function) && function.name != RUN
+fn is_run(function: &Function) -> bool {
+    let has_its_type =
+        function.params().is_empty() && function.output == Type::Unit && function.fails == Fails::With(Type::Unit);
+    is_in_interface(function) && function.name == RUN && has_its_type
+}
+
+fn input() -> Type {
+    let params = [("args", Type::list(Type::String)), ("stdin", Type::Json), ("stdin-blob", Type::Blob)];
+    Type::record(params.map(|(name, ty)| (name, Type::Option(ty.into()))))
+}
+
+/// Whether `function` is one of those that a command is given.
+pub fn is_command(function: &Function) -> bool {
+    is_in_interface(function) && FORMS.iter().any(|(name, _)| function.name == *name) && function.input == input()
+}
+
+/// The most that the host holds of a command's input blob and its output. It is 0 for any other function.
+pub fn memory_for_streams(function: &Function, args: &Json, limits: &Limits) -> u64 {
+    if !is_command(function) {
+        return 0;
+    }
+    let stdin = Blob::from_json(&args["stdin-blob"]).map_or(0, |blob| blob.size().min(limits.gathered()));
+    stdin + output_limit(function, limits)
+}
+
+fn output_limit(function: &Function, limits: &Limits) -> u64 {
+    if function.output == Type::Blob { limits.gathered() } else { limits.payload }
 }
 
 pub(crate) fn exported_name(function: &Function) -> &str {
@@ -35,18 +62,13 @@ pub(crate) fn exported_name(function: &Function) -> &str {
 
 /// Gives a command its functions, but for any whose name it has already.
 pub(crate) fn add_functions(functions: &mut Vec<Arc<Function>>) {
-    let Some(run) = functions.iter().find(|function| is_in_interface(function) && function.name == RUN).cloned() else {
-        return;
-    };
-    let params = [("args", Type::list(Type::String)), ("stdin", Type::Json), ("stdin-blob", Type::Blob)];
-    let input = Type::Record(params.map(|(name, ty)| (name.to_owned(), Type::Option(ty.into()))).into());
+    let Some(run) = functions.iter().find(|function| is_run(function)).cloned() else { return };
     for (name, output) in FORMS {
         if functions.iter().all(|function| function.name != name) {
-            let (input, interface) = (input.clone(), run.interface.clone());
             functions.push(Arc::new(Function {
-                interface,
+                interface: run.interface.clone(),
                 name: name.into(),
-                input,
+                input: input(),
                 output,
                 fails: Fails::Classified,
                 not_callable: None,
@@ -80,10 +102,12 @@ impl Command {
             (_, Ok(_)) => return Err(invalid("a command has one input: give `stdin` or `stdin-blob`")),
             (Json::Null, Err(_)) => Vec::new(),
             (Json::String(text), Err(_)) => text.as_bytes().into(),
+            (value, Err(_)) if Blob::from_json(value).is_ok() => {
+                return Err(invalid("`stdin` was given a blob's handle; for its bytes, give it as `stdin-blob`"));
+            }
             (value, Err(_)) => value.to_string().into(),
         };
-        let limit = if function.output == Type::Blob { limits.gathered() } else { limits.payload };
-        attempt.context.host.hold_memory(stdin.len() as u64 + limit);
+        let limit = output_limit(function, limits);
         // One byte more shows that there was too much, even if the program passes over the failed write.
         let stdout = MemoryOutputPipe::new(limit as usize + 1);
 
@@ -113,13 +137,7 @@ impl Command {
         };
         let guest = store.data_mut();
         if status != 0 {
-            let log = guest.attempt.log.tail();
-            let last_words =
-                log.lines().rfind(|line| !line.trim().is_empty()).map(|line| format!(": {line}")).unwrap_or_default();
-            return Ok(Err(Failure::permanent(
-                format!("exit-{status}"),
-                format!("it exited with the status {status}{last_words}"),
-            )));
+            return Ok(Err(exit_failure(status, &guest.attempt.log.tail())));
         }
 
         if self.output == Type::Blob {
@@ -138,8 +156,16 @@ impl Command {
     }
 }
 
+fn exit_failure(status: i32, log: &str) -> Failure {
+    // Most programs can pass on only whether they failed, which arrives as 1.
+    let how = if status == 1 { "a status other than 0".into() } else { format!("the status {status}") };
+    let last_line = || log.lines().rfind(|line| !line.trim().is_empty()).map(String::from);
+    let reason = go_panic(log).or_else(last_line).map(|reason| format!(": {reason}")).unwrap_or_default();
+    Failure::permanent(format!("exit-{status}"), format!("it exited with {how}{reason}"))
+}
+
 async fn read_whole(guest: &mut Guest, blob: &Blob) -> Result<Vec<u8>, Failure> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(blob.size() as usize);
     loop {
         let more = guest.read_blob_range(blob, bytes.len() as u64, u32::MAX).await?;
         if more.is_empty() {

@@ -1,7 +1,7 @@
 //! Refuses code that the engine would not compile, without compiling it, and names the feature that is to blame.
 
 use stepbox_core::diagnostic::Diagnostic;
-use wasmparser::{Payload, Validator, WasmFeatures};
+use wasmparser::{ComponentTypeRef, Payload, Validator, WasmFeatures};
 
 use crate::binary::{invalid_component, sections};
 
@@ -40,6 +40,10 @@ pub(crate) fn check(component: &[u8]) -> Result<(), Diagnostic> {
         let help = "build it for WASI 0.2 or preview 1, as with the target `wasm32-wasip2`";
         return Err(invalid_component(format!("it imports `{import}`, and WASI 0.3 is not offered"), help));
     }
+    if let Some(import) = import_of_code(component) {
+        let help = "compose it with what it needs, so that it imports only interfaces";
+        return Err(invalid_component(format!("it imports the module or component `{import}`"), help));
+    }
     let validate = |features| Validator::new_with_features(features).validate_all(component).map(drop);
     let Err(why) = validate(OFFERED) else { return Ok(()) };
     if let Err(why) = validate(WasmFeatures::all()) {
@@ -62,4 +66,24 @@ fn import_of_wasi_3(component: &[u8]) -> Option<&str> {
         _ => None,
     });
     imports.flatten().map(|import| import.name.name).find(|name| name.starts_with("wasi:") && name.contains("@0.3."))
+}
+
+/// Components within it may import code, which it then gives them.
+fn import_of_code(component: &[u8]) -> Option<&str> {
+    let mut depth = 0;
+    for payload in sections(component) {
+        match payload {
+            Payload::Version { .. } => depth += 1,
+            Payload::End(_) => depth -= 1,
+            Payload::ComponentImportSection(imports) if depth == 1 => {
+                for import in imports.into_iter().map_while(Result::ok) {
+                    if matches!(import.ty, ComponentTypeRef::Module(_) | ComponentTypeRef::Component(_)) {
+                        return Some(import.name.name);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    None
 }

@@ -10,6 +10,7 @@ use wasmparser::Payload;
 
 use crate::binary::sections;
 
+const GO_COMPILER: &[u8] = b"Go cmd/compile";
 const PAGE_BYTES: u64 = 64 << 10;
 const ADAPTER_PAGES: u64 = 2;
 /// How much initial memory Go's linker adds to the pages that the data fills.
@@ -20,9 +21,7 @@ const TABLE_BYTES: usize = 11 * ADDRESS_BYTES;
 
 /// Any module that Go did not build is left as it is.
 pub(crate) fn make_room_for_adapter(module: &[u8]) -> Cow<'_, [u8]> {
-    let is_go = sections(module)
-        .any(|payload| matches!(payload, Payload::CustomSection(section) if section.name() == "go:buildid"));
-    if is_go
+    if is_built_by_go(module)
         && let Some(pages) = initial_pages(module)
         && let Some(offset) = offset_of_data_end(module, pages)
     {
@@ -32,6 +31,17 @@ pub(crate) fn make_room_for_adapter(module: &[u8]) -> Cow<'_, [u8]> {
         return Cow::Owned(changed);
     }
     Cow::Borrowed(module)
+}
+
+/// Either section can be left out: the first by `-buildid=`, and the second by a tool that strips the module.
+fn is_built_by_go(module: &[u8]) -> bool {
+    sections(module).any(|payload| match payload {
+        Payload::CustomSection(section) if section.name() == "producers" => {
+            section.data().windows(GO_COMPILER.len()).any(|bytes| bytes == GO_COMPILER)
+        }
+        Payload::CustomSection(section) => section.name() == "go:buildid",
+        _ => false,
+    })
 }
 
 fn initial_pages(module: &[u8]) -> Option<u64> {

@@ -34,6 +34,7 @@ pub use self::access::Access;
 pub use self::artifact::Artifacts;
 pub use self::attempt::{Outcome, memory_for_arguments, send_mail, send_request};
 pub use self::blobs::{BlobHost, BlobReader, BlobWriter};
+pub use self::command::{is_command, memory_for_streams};
 pub use self::context::{AttemptContext, AttemptHost};
 pub use self::description::Description;
 pub use self::effects::embedded::{CallContext, Embedded, HostFunction};

@@ -76,7 +76,7 @@ fn rust_panic(panic: &str) -> String {
 }
 
 /// The message is the paragraph that begins the report, and the stacks of the goroutines follow it.
-fn go_panic(log: &str) -> Option<String> {
+pub(crate) fn go_panic(log: &str) -> Option<String> {
     let (_, report) = log.rsplit_once("panic: ").or_else(|| log.rsplit_once("fatal error: "))?;
     if !report.contains("\n\ngoroutine ") {
         return None;

@@ -55,10 +55,17 @@ struct Root<'f> {
     ty: &'f Type,
     /// Whether the program sends it, and so may leave its optional fields out.
     is_sent: bool,
+    /// Whether its own optional fields may be missing. The record lacks those that no step has set.
+    is_partial: bool,
 }
 
 fn roots<'f>(flow: &'f Flow, names: &mut Names) -> Vec<Root<'f>> {
-    let mut root = |what: &str, ty, is_sent| Root { name: names.unique(&format!("{} {what}", flow.name)), ty, is_sent };
+    let mut root = |what: &str, ty, is_sent| Root {
+        name: names.unique(&format!("{} {what}", flow.name)),
+        ty,
+        is_sent,
+        is_partial: is_sent || flow.output.is_none(),
+    };
     let mut roots = vec![root("input", &flow.accepted_input, true), root("output", &flow.result, false)];
     roots.extend(flow.signals.iter().map(|(name, ty)| root(&format!("{name} signal"), ty, true)));
     roots
@@ -86,20 +93,12 @@ fn quoted(text: &str) -> String {
     json!(text).to_string()
 }
 
-/// What an option's value is when it has one. Where options nest, that is wrapped.
-fn present(inner: &Type) -> Type {
-    if inner.is_option() { Type::Record([("some".into(), inner.clone())].into()) } else { inner.clone() }
+/// Where options nest, JSON wraps the inner one as it does this case of a variant.
+fn some(inner: &Type) -> (String, Type) {
+    ("some".into(), inner.clone())
 }
 
 fn blob_handle() -> Type {
     let fields = [("blob", Type::String), ("size", Type::Int(Int::U32)), ("type", Type::String)];
     Type::Record(fields.map(|(name, ty)| (name.to_owned(), ty)).into())
-}
-
-/// One case of a variant, as it stands in JSON.
-fn tagged((name, payload): &(String, Type)) -> Type {
-    match payload {
-        Type::Unit => Type::Enum([name.clone()].into()),
-        _ => Type::Record([(name.clone(), payload.clone())].into()),
-    }
 }

@@ -2,7 +2,7 @@
 
 use stepbox_core::types::Type;
 
-use super::{Names, Root, blob_handle, present, quoted, tagged};
+use super::{Names, Root, blob_handle, quoted, some};
 
 struct Writer {
     names: Names,
@@ -15,10 +15,10 @@ struct Writer {
 
 pub(super) fn source(flow: &str, roots: &[Root<'_>], names: Names) -> String {
     let mut writer = Writer { names, definitions: Vec::new(), imports: Default::default(), is_sent: false };
-    for Root { name, ty, is_sent } in roots {
+    for Root { name, ty, is_sent, is_partial } in roots {
         writer.is_sent = *is_sent;
         if let Type::Record(fields) = ty {
-            writer.define(name, fields);
+            writer.define(name, fields, *is_partial);
         } else {
             let (alias, spelt) = (writer.import("TypeAlias"), writer.spell(ty, &format!("{name} value")));
             writer.definitions.push(format!("{name}: {alias} = {spelt}"));
@@ -36,17 +36,26 @@ impl Writer {
         name
     }
 
-    fn define(&mut self, name: &str, fields: &[(String, Type)]) {
+    fn define(&mut self, name: &str, fields: &[(String, Type)], is_partial: bool) {
         let mut lines = String::new();
         for (field, ty) in fields {
             let mut spelt = self.spell(ty, &format!("{name} {field}"));
-            if self.is_sent && ty.is_option() {
+            if is_partial && ty.is_option() {
                 spelt = format!("{}[{spelt}]", self.import("NotRequired"));
             }
             lines += &format!("    {}: {spelt},\n", quoted(field));
         }
         let typed_dict = self.import("TypedDict");
         self.definitions.push(format!("{name} = {typed_dict}({}, {{\n{lines}}})", quoted(name)));
+    }
+
+    fn spell_case(&mut self, case: &(String, Type), place: &str) -> String {
+        if case.1 == Type::Unit {
+            return format!("{}[{}]", self.import("Literal"), quoted(&case.0));
+        }
+        let name = self.names.unique(place);
+        self.define(&name, std::slice::from_ref(case), false);
+        name
     }
 
     /// A record in it is named after `place`.
@@ -61,11 +70,12 @@ impl Writer {
             Type::Blob => self.spell(&blob_handle(), place),
             Type::List(item) => format!("list[{}]", self.spell(item, place)),
             Type::Option(inner) if **inner == Type::Unit => "None".into(),
-            Type::Option(inner) => format!("{} | None", self.spell(&present(inner), place)),
+            Type::Option(inner) if inner.is_option() => format!("{} | None", self.spell_case(&some(inner), place)),
+            Type::Option(inner) => format!("{} | None", self.spell(inner, place)),
             // JSON gives a list.
             Type::Tuple(_) => format!("list[{}]", self.import("Any")),
             Type::Variant(cases) | Type::Result(cases) => {
-                Vec::from_iter(cases.iter().map(|case| self.spell(&tagged(case), &format!("{place} {}", case.0))))
+                Vec::from_iter(cases.iter().map(|case| self.spell_case(case, &format!("{place} {}", case.0))))
                     .join(" | ")
             }
             Type::Enum(names) => format!(
@@ -76,7 +86,7 @@ impl Writer {
             Type::Flags(names) => format!("list[{}]", self.spell(&Type::Enum(names.clone()), place)),
             Type::Record(fields) => {
                 let name = self.names.unique(place);
-                self.define(&name, fields);
+                self.define(&name, fields, self.is_sent);
                 name
             }
         }

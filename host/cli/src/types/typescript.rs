@@ -2,12 +2,16 @@
 
 use stepbox_core::types::{Int, Type};
 
-use super::{Root, blob_handle, present, quoted, tagged};
+use super::{Root, blob_handle, quoted, some};
 
 pub(super) fn source(flow: &str, roots: &[Root<'_>]) -> String {
     let mut text = format!("// The types of flow `{flow}`, as `stepbox types` writes them.\n");
     for root in roots {
-        text += &format!("\nexport type {} = {};\n", root.name, spell(root.ty, root.is_sent, 0));
+        let spelt = match root.ty {
+            Type::Record(fields) => spell_fields(fields, root.is_partial, root.is_sent, 0),
+            ty => spell(ty, root.is_sent, 0),
+        };
+        text += &format!("\nexport type {} = {spelt};\n", root.name);
     }
     text
 }
@@ -18,6 +22,10 @@ fn union(cases: impl Iterator<Item = String>) -> String {
 
 fn spell(ty: &Type, is_sent: bool, depth: usize) -> String {
     let part = |ty: &Type| spell(ty, is_sent, depth);
+    let spell_case = |case: &(String, Type)| match case {
+        (name, Type::Unit) => quoted(name),
+        _ => spell_fields(std::slice::from_ref(case), false, is_sent, depth),
+    };
     match ty {
         Type::Json => "unknown".into(),
         Type::Unit => "null".into(),
@@ -27,22 +35,25 @@ fn spell(ty: &Type, is_sent: bool, depth: usize) -> String {
         Type::Char | Type::String | Type::Bytes | Type::Time | Type::Duration => "string".into(),
         Type::Blob => part(&blob_handle()),
         Type::List(item) => format!("Array<{}>", part(item)),
-        Type::Option(inner) => format!("{} | null", part(&present(inner))),
+        Type::Option(inner) if inner.is_option() => format!("{} | null", spell_case(&some(inner))),
+        Type::Option(inner) => format!("{} | null", part(inner)),
         Type::Tuple(items) => format!("[{}]", Vec::from_iter(items.iter().map(part)).join(", ")),
-        Type::Variant(cases) | Type::Result(cases) => union(cases.iter().map(|case| part(&tagged(case)))),
+        Type::Variant(cases) | Type::Result(cases) => union(cases.iter().map(spell_case)),
         Type::Enum(names) => union(names.iter().map(|name| quoted(name))),
         Type::Flags(names) => format!("Array<{}>", part(&Type::Enum(names.clone()))),
-        Type::Record(fields) => {
-            let indent = "  ".repeat(depth);
-            let mut text = String::from("{\n");
-            for (name, ty) in fields.iter() {
-                let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
-                    && name.chars().all(|c| c.is_ascii_alphanumeric());
-                let key = if is_plain { name.clone() } else { quoted(name) };
-                let mark = if is_sent && ty.is_option() { "?" } else { "" };
-                text += &format!("{indent}  {key}{mark}: {};\n", spell(ty, is_sent, depth + 1));
-            }
-            text + &indent + "}"
-        }
+        Type::Record(fields) => spell_fields(fields, is_sent, is_sent, depth),
     }
+}
+
+fn spell_fields(fields: &[(String, Type)], is_partial: bool, is_sent: bool, depth: usize) -> String {
+    let indent = "  ".repeat(depth);
+    let mut text = String::from("{\n");
+    for (name, ty) in fields {
+        let is_plain =
+            name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric());
+        let key = if is_plain { name.clone() } else { quoted(name) };
+        let mark = if is_partial && ty.is_option() { "?" } else { "" };
+        text += &format!("{indent}  {key}{mark}: {};\n", spell(ty, is_sent, depth + 1));
+    }
+    text + &indent + "}"
 }

@@ -135,7 +135,7 @@ impl SandboxExecutor {
         let weight = target.as_ref().map_or(1, |target| target.linked.weight());
         let slot = self.slots.acquire(env.id, weight, policy.limits.concurrency).await;
         // Only now, since there may be no room left by the time that a slot comes free.
-        let mut memory = self.reserve_memory(spec).await;
+        let mut memory = self.reserve_memory(spec, &policy).await;
         let Called { entry, mut outcome, recording } = self.call_until_it_counts(attempt, target.as_ref()).await?;
         if spec.plugin.is_some() && spec.callee.output() != start.spec.callee.output() {
             plugins::conform_output(&self.parts, &mut outcome, start.spec.callee.output()).await;
@@ -178,14 +178,17 @@ impl SandboxExecutor {
         Some(self.owner_slots.acquire(&call.owner, limit, policy.limits.concurrency).await)
     }
 
-    pub(super) async fn reserve_memory(&self, spec: &AttemptSpec) -> Reservation {
+    pub(super) async fn reserve_memory(&self, spec: &AttemptSpec, policy: &Policy) -> Reservation {
         let memory = &self.parts.env.account.memory;
-        if spec.args.size() <= SMALL && memory.has_room() {
+        let for_streams =
+            |export: &Export| stepbox_sandbox::memory_for_streams(&export.function, &spec.args, &policy.limits);
+        let streams = spec.callee.export().map_or(0, for_streams);
+        if streams == 0 && spec.args.size() <= SMALL && memory.has_room() {
             return memory.charge(Some(Lane::Attempts), 0);
         }
         let for_call = |export: &Export| stepbox_sandbox::memory_for_arguments(&export.function, &spec.args);
         let bytes = spec.callee.export().map_or(spec.args.size(), for_call);
-        let reservation = Box::pin(memory.reserve(Lane::Attempts, bytes)).await;
+        let reservation = Box::pin(memory.reserve(Lane::Attempts, bytes + streams)).await;
         self.parts.before_handling(bytes).await;
         reservation
     }
@@ -401,7 +404,10 @@ fn cache_key(spec: &AttemptSpec, wanted: &Type) -> Option<[u8; 32]> {
             let narrowed = effects.iter().map(|effect| format!(" +{}", effect.name()));
             let narrowed =
                 if *is_narrowed { format!(" narrowed{}", narrowed.collect::<String>()) } else { String::new() };
-            format!("{} {:?} {}{narrowed}", signature.digest, function.interface, function.name)
+            // A command is told its component's name, and some choose by it what to do.
+            let name = spec.callee.component().filter(|_| stepbox_sandbox::is_command(function));
+            let named = name.map(|name| format!(" named {name}")).unwrap_or_default();
+            format!("{} {:?} {}{narrowed}{named}", signature.digest, function.interface, function.name)
         }
         Callee::Http(call) => format!("http {:?} {:?}", call.accept, call.body_type.as_ref().map(ToString::to_string)),
         Callee::Mail | Callee::Flow { .. } => return None,

@@ -83,7 +83,11 @@ macro_rules! wasi_draft {
 
 impl BuiltIn {
     fn is_imported_as(&self, import: &str) -> bool {
-        if self.name.ends_with('.') { import.starts_with(self.name) } else { import == self.name }
+        if self.name.ends_with('.') {
+            import.strip_prefix(self.name).is_some_and(is_released)
+        } else {
+            import == self.name
+        }
     }
 }
 
@@ -118,9 +122,29 @@ const BUILT_IN: &[BuiltIn] = &[
     },
 ];
 
-/// WASI packages that every language runtime imports, and that are linked with nothing behind them.
-const PURE_WASI_PACKAGES: &[&str] =
-    &["wasi:io/", "wasi:clocks/", "wasi:random/", "wasi:cli/", "wasi:filesystem/", "wasi:sockets/"];
+/// What every language runtime imports of WASI, by package. It is linked with nothing behind it.
+const PURE_WASI: &[(&str, &[&str])] = &[
+    ("wasi:io/", &["error", "poll", "streams"]),
+    ("wasi:clocks/", &["wall-clock", "monotonic-clock"]),
+    ("wasi:random/", &["random", "insecure", "insecure-seed"]),
+    ("wasi:cli/", &["environment", "exit", "stdin", "stdout", "stderr"]),
+    ("wasi:cli/terminal-", &["input", "output", "stdin", "stdout", "stderr"]),
+    ("wasi:filesystem/", &["types", "preopens"]),
+    ("wasi:sockets/", &["network", "instance-network", "ip-name-lookup"]),
+    ("wasi:sockets/", &["tcp", "tcp-create-socket", "udp", "udp-create-socket"]),
+];
+
+fn is_pure_wasi(import: &str) -> bool {
+    let Some((name, patch)) = import.split_once("@0.2.") else { return false };
+    let is_listed =
+        |(prefix, rests): &(&str, &[&str])| name.strip_prefix(prefix).is_some_and(|rest| rests.contains(&rest));
+    is_released(patch) && PURE_WASI.iter().any(is_listed)
+}
+
+/// wasmtime links any patch version, but no release candidate.
+fn is_released(patch: &str) -> bool {
+    !patch.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('-')
+}
 
 /// What an import lets a component do.
 pub(crate) enum Import {
@@ -165,8 +189,7 @@ impl Interfaces {
             let kind = EffectKind::Embedded { name: name.clone(), class: interface.class };
             return Import::Embedded(Effect { kind, import: import.into() });
         }
-        let is_pure_wasi = PURE_WASI_PACKAGES.iter().any(|package| import.starts_with(package));
-        if is_pure_wasi && import.contains("@0.2.") { Import::Pure } else { Import::Unknown }
+        if is_pure_wasi(import) { Import::Pure } else { Import::Unknown }
     }
 
     /// A linker that holds no interface of a class wider than `widest_class`.

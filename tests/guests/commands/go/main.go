@@ -16,6 +16,9 @@ func main() {
 		fmt.Fprintln(os.Stderr, "it was asked to fail")
 		os.Exit(3)
 	}
+	if len(args) > 0 && args[0] == "panic" {
+		panic("it was asked to panic")
+	}
 	input, err := io.ReadAll(os.Stdin)
 	if err != nil {
 		log.Fatal(err)
