@@ -155,7 +155,7 @@ impl StepEffects {
         let mut effects = Self::new(callee.widest().map_or(Class::Pure, |(_, effect)| effect.class()), Some(uses));
         if let Callee::Http(request) = callee {
             effects.answer_type = request.body_type.as_ref().map(ToString::to_string);
-            effects.accept = request.accept.iter().copied().collect();
+            effects.accept = request.accept.to_vec();
         }
         let call = if role == CallRole::Compensation { step.compensate.as_ref()? } else { step.call()? };
         effects.classified = call.classify.keys().cloned().collect();
