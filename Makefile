@@ -88,11 +88,22 @@ soak: release examples guests
 
 DIST := stepbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -s -m | tr ' A-Z' '-a-z')
 
-dist: release engines .tools/clients.installed
+# The oldest glibc that the packaged binary runs on: that of RHEL 8 and Debian 10. Zig links against it.
+GLIBC := 2.28
+# `PROFILE=dev` packages an unoptimised binary, which is enough to try the packaging.
+PROFILE := release
+DIST_BINARY = target/$(HOST_TRIPLE)/$(PROFILE:dev=debug)/stepbox
+
+.tools/zigbuild.installed: .tools/python.installed
+	$(PY)/pip install --quiet cargo-zigbuild==0.24.1
+	touch $@
+
+dist: engines .tools/clients.installed .tools/zigbuild.installed
+	PATH=$(PY):$$PATH cargo zigbuild --locked --profile $(PROFILE) --bin stepbox --target $(HOST_TRIPLE).$(GLIBC)
 	rm -rf dist/$(DIST) && mkdir -p dist/$(DIST)
-	cp -r target/release/stepbox $(ENGINES) LICENSE README.md docs packaging policies wit dist/$(DIST)/
+	cp -r $(DIST_BINARY) $(ENGINES) LICENSE README.md docs packaging policies wit dist/$(DIST)/
 	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
-	clients/pack target/release/stepbox $(ENGINES) dist
+	clients/pack $(DIST_BINARY) $(ENGINES) dist
 
 # Installs from git, the archive, the wheel and the npm tarball, and embeds the library from git, all outside the checkout.
 test-dist: dist rust-examples

@@ -35,10 +35,12 @@ pub(crate) fn complete(routes: OpenApi) -> String {
 fn complete_operation(path: &str, operation: &mut Value) {
     operation["responses"]["4XX"] = problem_response("The request was refused, and nothing was stored.");
     operation["responses"]["503"] = problem_response("The host cannot store anything now, or is shutting down.");
-    // utoipa calls an unsigned number of 32 bits `int32`, which holds only half of its values.
+    // utoipa gives unsigned numbers the formats of signed ones, which hold only half of their values.
     for parameter in operation.get_mut("parameters").and_then(Value::as_array_mut).into_iter().flatten() {
-        if parameter["schema"]["format"] == "int32" {
-            parameter["schema"]["format"] = json!("int64");
+        if let Some(schema) = parameter["schema"].as_object_mut()
+            && schema.get("minimum") == Some(&json!(0))
+        {
+            schema.shift_remove("format");
         }
     }
     // Hooks and signal links carry their secret in the path, and need no bearer token.

@@ -14,7 +14,9 @@ fn find_losses(place: &str, released: &Value, today: &Value, lost: &mut Vec<Stri
         (Value::Object(released), Value::Object(_)) => {
             for (key, value) in released {
                 let is_prose = PROSE.contains(&key.as_str()) && !place.ends_with("/properties");
-                if !is_prose {
+                // A parameter without its format takes all the values that it took.
+                let is_widened = place == "/schema" && key == "format" && today[key].is_null();
+                if !is_prose && !is_widened {
                     find_losses(&format!("{place}/{key}"), value, &today[key], lost);
                 }
             }
