@@ -1,7 +1,9 @@
 .PHONY: demo host engines test lint release bench baseline soak fuzz dist test-dist
 .DELETE_ON_ERROR:
 
-demo: host rust-examples
+# With `--workspace`, the dependencies get the features that the tests need too, and so are built once.
+demo: rust-examples
+	cargo build --locked --workspace --bin stepbox
 	guest-examples/demo target/debug/stepbox
 
 include guest-examples/guests.mk tests/guests/guests.mk clients/clients.mk
@@ -27,7 +29,7 @@ test: host engines examples guests $(SERVERS) test-clients
 
 PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plugins host/cli/templates/python tests/guests/python tests/servers tests/bench \
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
-TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/guests/replayed/typescript tests/bench/peers tests/browser host/server/console \
+TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/guests/replayed/typescript tests/bench tests/training tests/browser host/server/console \
   host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts guest-examples/plugins/scripts tests/guests/scripts
 GO_STEPS := guest-examples/iban tests/guests/go tests/guests/replayed/go
 GO_SOURCES := $(GO_STEPS) host/cli/templates/go tests/guests/commands/go
@@ -63,14 +65,14 @@ lint: host engines examples guests lint-clients
 	cd target/lint/go && $(GO_VET) . ./addwit ./export_wit_world ./failures
 	for step in $(subst /,-,$(GO_STEPS)); do (cd target/guests/work/$$step && $(GO_VET) ./export_wit_world) || exit 1; done
 	$(GO_VET) tests/guests/commands/go/main.go
-	$(PY)/shellcheck host/engines/build .ci/run .ci/check-released .ci/install .ci/guest-cargo .ci/guest-go guest-examples/demo tests/fixtures/format-2/make tests/packaging tests/bench/peers/run tests/bench/peers/http_load
+	$(PY)/shellcheck host/engines/build .ci/run .ci/check-released .ci/dist-binary .ci/rustc-with-flags tests/training/run .ci/install .ci/guest-cargo .ci/guest-go guest-examples/demo tests/fixtures/format-2/make tests/packaging tests/bench/peers/run tests/bench/peers/http_load
 
 release:
 	cargo build --locked --workspace --release
 
 # `make bench ONLY=attempt` runs one part; tests/src/bin/bench/main.rs lists them.
 # `BASELINE=COMMIT` measures that commit too, side by side, and `SHORT=1` makes it brief.
-bench: release engines examples guests .tools/postgres.installed .tools/seaweedfs.installed .tools/wrk.installed $(if $(BASELINE),baseline)
+bench: release engines examples guests bench-guests .tools/postgres.installed .tools/seaweedfs.installed .tools/wrk.installed $(if $(BASELINE),baseline)
 	$(if $(BASELINE),STEPBOX_BASELINE=$(BASELINE_DIR)/target/release) target/release/bench $(if $(SHORT),--short) $(ONLY)
 
 BASELINE_COMMIT = $(or $(shell git rev-parse --verify --quiet '$(BASELINE)^{commit}'),$(error BASELINE must name a commit))
@@ -91,24 +93,28 @@ DIST := stepbox-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell 
 # The oldest glibc that the packaged binary runs on: that of RHEL 8 and Debian 10. Zig links against it.
 GLIBC := 2.28
 # `PROFILE=dev` packages an unoptimised binary, which is enough to try the packaging.
-PROFILE := release
+PROFILE := dist
 DIST_BINARY = target/$(HOST_TRIPLE)/$(PROFILE:dev=debug)/stepbox
 
 .tools/zigbuild.installed: .tools/python.installed
 	$(PY)/pip install --quiet cargo-zigbuild==0.24.1
 	touch $@
 
-dist: engines .tools/clients.installed .tools/zigbuild.installed
+dist: engines rust-examples .tools/clients.installed .tools/zigbuild.installed $(if $(filter dist,$(PROFILE)),.tools/llvm-profdata.installed)
+ifeq ($(PROFILE),dist)
+	PATH=$(PY):$$PATH .ci/dist-binary $(HOST_TRIPLE) $(GLIBC)
+else
 	PATH=$(PY):$$PATH cargo zigbuild --locked --profile $(PROFILE) --bin stepbox --target $(HOST_TRIPLE).$(GLIBC)
+endif
 	rm -rf dist/$(DIST) && mkdir -p dist/$(DIST)
 	cp -r $(DIST_BINARY) $(ENGINES) LICENSE README.md docs packaging policies wit dist/$(DIST)/
 	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
 	clients/pack $(DIST_BINARY) $(ENGINES) dist
 
 # Installs from git, the archive, the wheel and the npm tarball, and embeds the library from git, all outside the checkout.
-test-dist: dist rust-examples
-	tests/packaging dist/$(DIST).tar.gz
+test-dist: dist
 	clients/test-packages dist
+	tests/packaging dist/$(DIST).tar.gz
 
 HOST_TRIPLE = $(shell rustc --print host-tuple)
 COVERAGE_FLAGS := --cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \

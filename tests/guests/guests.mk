@@ -4,13 +4,16 @@
 
 OUT := target/guests
 # One crate, built once for each of these features, since a component's imports are its class.
-RUST_GUESTS := conformance probe replayed reads keys stages outside add add-key add-count add-outside
+RUST_GUESTS := conformance probe replayed reads keys stages outside work add add-key add-count add-outside
+# The benchmark's guests have the heap that the template gives.
+TEMPLATE_HEAP := -- -C link-arg=--initial-heap=262144
 
 guests: $(RUST_GUESTS:%=$(OUT)/%.wasm) $(addprefix $(OUT)/,python.wasm typescript.wasm c.wasm go.wasm stock.wasm stock-go.wasm blobs.wasm) \
   $(addprefix $(OUT)/replayed-,python.wasm typescript.wasm c.wasm go.wasm)
 
 $(OUT)/%.wasm: $(wildcard tests/guests/rust/*/*.* tests/guests/rust/Cargo.* tests/guests/conformance/*) wit/host.wit .tools/rust.installed
-	cd tests/guests/rust && ../../../.ci/guest-cargo cargo build --quiet --locked --release --target $(WASM) --features $*
+	cd tests/guests/rust && ../../../.ci/guest-cargo cargo rustc --quiet --locked --release --target $(WASM) --features $* \
+	  $(if $(filter add% work,$*),$(TEMPLATE_HEAP))
 	cp $(CARGO_OUT)/guest.wasm $@
 .NOTPARALLEL:
 
@@ -57,3 +60,17 @@ $(OUT)/replayed-c.wasm: $(REPLAYED)/c/step.c $(REPLAYED)/c/world.wit $(C_NEEDS)
 
 $(OUT)/replayed-go.wasm: $(REPLAYED)/go/step.go $(REPLAYED)/world.wit $(GO_NEEDS)
 	$(call go,$(REPLAYED)/go,$(REPLAYED))
+
+# For the benchmark: projects as `stepbox new` makes them, with the step of tests/bench/steps.
+.PHONY: bench-guests
+bench-guests: $(OUT)/new-python.wasm $(OUT)/new-typescript.wasm
+
+$(OUT)/new-python.wasm: tests/bench/steps/app.py $(shell find $(TEMPLATES)/python host/engines/python -type f) $(PYTHON_NEEDS)
+$(OUT)/new-typescript.wasm: tests/bench/steps/step.ts $(shell find $(TEMPLATES)/typescript -type f) $(TYPESCRIPT_NEEDS)
+$(OUT)/new-python.wasm $(OUT)/new-typescript.wasm: $(OUT)/new-%.wasm: tests/bench/steps/world.wit | release
+	rm -rf $(OUT)/work/new-$* && target/release/stepbox new $(OUT)/work/new-$* --lang $* >/dev/null
+	cp tests/bench/steps/world.wit $(OUT)/work/new-$*/wit
+	cp $(if $(filter python,$*),tests/bench/steps/app.py $(OUT)/work/new-$*,tests/bench/steps/step.ts $(OUT)/work/new-$*/src)
+	ln -s $(CURDIR)/.tools/node/node_modules $(OUT)/work/new-$*
+	PATH=$(PY):$$PATH $(MAKE) -s -C $(OUT)/work/new-$*
+	cp $(OUT)/work/new-$*/new-$*.wasm $@

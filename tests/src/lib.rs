@@ -16,12 +16,14 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
+use wit_parser::{Resolve, WorldId};
+
 pub use self::faulty::{Behaviour, FaultyRelay, FaultyServer, RelayedMail, http_response};
 pub use self::lab::{Lab, expand, format_2};
 pub use self::mock::{Mock, Seen};
 pub use self::nats::Nats;
 pub use self::postgres::Postgres;
-pub use self::process::{Cli, Helper, Process, Said};
+pub use self::process::{Cli, Helper, Process, Said, cpu_of_thread};
 pub use self::s3::S3;
 pub use self::server::{Reply, Server, client, tokens};
 
@@ -58,18 +60,28 @@ pub fn guest_bytes(name: &str) -> Vec<u8> {
         .expect("a guest")
 }
 
-/// A guest of the one world in `wit`, whose every function traps.
-pub fn trapping(wit: &str) -> Vec<u8> {
-    let mut resolve = wit_parser::Resolve::default();
-    let package = resolve
-        .push_str("host.wit", stepbox_sandbox::WIT)
-        .and_then(|_| resolve.push_str("world.wit", wit))
-        .expect("valid WIT");
+/// The one world in `wit`, which may use the host's interfaces.
+fn world_of(wit: &str) -> (Resolve, WorldId) {
+    let mut resolve = Resolve::default();
+    resolve.push_str("host.wit", stepbox_sandbox::WIT).expect("valid WIT");
+    let package = resolve.push_str("world.wit", wit).expect("valid WIT");
     let world = resolve.select_world(&[package], None).expect("one world");
-    let mut module = wit_component::dummy_module(&resolve, world, wit_parser::ManglingAndAbi::Standard32);
+    (resolve, world)
+}
+
+/// A guest of the one world in `wit`, made of a core module in text or binary form.
+pub fn with_wit(module: impl AsRef<[u8]>, wit: &str) -> Vec<u8> {
+    let (resolve, world) = world_of(wit);
+    let mut module = wat::parse_bytes(module.as_ref()).expect("a module").into_owned();
     wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8)
         .expect("its WIT fits");
     module
+}
+
+/// A guest of the one world in `wit`, whose every function traps.
+pub fn trapping(wit: &str) -> Vec<u8> {
+    let (resolve, world) = world_of(wit);
+    with_wit(wit_component::dummy_module(&resolve, world, wit_parser::ManglingAndAbi::Standard32), wit)
 }
 
 /// The `stepbox` binary of the profile that this program was built in, unless `STEPBOX_TEST_BINARY` names another.

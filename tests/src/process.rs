@@ -75,11 +75,7 @@ impl Process {
     /// Exact, where [`Self::cpu`] counts in ticks, but without the threads that have ended.
     pub fn cpu_of_threads(&self) -> Duration {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).expect("Linux");
-        let nanoseconds = threads.filter_map(|thread| {
-            let statistics = std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()?;
-            statistics.split(' ').next()?.parse::<u64>().ok()
-        });
-        Duration::from_nanos(nanoseconds.sum())
+        threads.filter_map(|thread| cpu_of_thread(&thread.ok()?.path())).sum()
     }
 
     /// A figure of `/proc/PID/status`, in MiB.
@@ -88,6 +84,12 @@ impl Process {
         let line = status.lines().find(|line| line.starts_with(field)).expect("the field");
         line.split_whitespace().nth(1).and_then(|kib| kib.parse::<f64>().ok()).expect("a number") / 1024.0
     }
+}
+
+/// How much CPU a thread has used, by its folder in `/proc`. `None` if it has ended.
+pub fn cpu_of_thread(folder: &Path) -> Option<Duration> {
+    let statistics = std::fs::read_to_string(folder.join("schedstat")).ok()?;
+    statistics.split(' ').next()?.parse().ok().map(Duration::from_nanos)
 }
 
 impl Drop for Process {

@@ -207,7 +207,7 @@ async fn signals_verdicts_events_and_reruns_are_exact_across_a_restart() {
 
 /// A guest whose `call` hands its text to the one function that `world` imports, and ignores the result.
 fn forwarding_guest(world: &str, interface: &str, function: &str) -> Vec<u8> {
-    let mut module = wat::parse_str(format!(
+    let module = format!(
         r#"(module
             (import "{interface}" "{function}" (func $import (param i32 i32 i32)))
             (memory (export "memory") 1)
@@ -218,14 +218,8 @@ fn forwarding_guest(world: &str, interface: &str, function: &str) -> Vec<u8> {
             (func (export "call") (param i32 i32) (result i32)
                 (call $import (local.get 0) (local.get 1) (i32.const 8))
                 (i32.const 8)))"#
-    ))
-    .unwrap();
-    let mut resolve = wit_parser::Resolve::default();
-    resolve.push_str("host.wit", stepbox_sandbox::WIT).unwrap();
-    let package = resolve.push_str("world.wit", world).unwrap();
-    let world = resolve.select_world(&[package], None).unwrap();
-    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
-    module
+    );
+    stepbox_tests::with_wit(module, world)
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stepbox::{Error, ReplayOptions};
-use stepbox_tests::{Lab, has, trapping};
+use stepbox_tests::{Lab, has, trapping, with_wit};
 
 async fn runs_as_a_step(program: &str) {
     let lab = Lab::new("limits = { payload = '64KiB' }").await;
@@ -56,15 +56,6 @@ const NAMED: &str = r#"(module
     (drop (call $args (i32.const 32) (i32.const 64)))
     (drop (call $write (i32.const 1) (i32.const 8) (i32.const 1) (i32.const 16)))))"#;
 
-fn with_wit(module: &str, wit: &str) -> Vec<u8> {
-    let mut resolve = wit_parser::Resolve::default();
-    let package = resolve.push_str("world.wit", wit).unwrap();
-    let world = resolve.select_world(&[package], None).unwrap();
-    let mut module = wat::parse_str(module).unwrap();
-    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
-    module
-}
-
 #[tokio::test]
 async fn a_command_may_import_more_than_wasi_and_is_cached_under_each_of_its_names() {
     let wit = CONFIGURED_WIT.replace("export api: func() -> option<string>;", "");
@@ -86,7 +77,8 @@ fn an_import_of_wasi_that_the_host_cannot_link_is_unknown() {
         ("wasi:http/types@0.2.0-rc-2023-12-05", false),
         ("wasi:clocks/timezone@0.2.0", false),
     ] {
-        let component = format!(r#"(component (import "{import}" (instance (export "f" (func)))))"#);
+        let component =
+            format!(r#"(component (import "{import}" (instance (export "get-random-u64" (func (result u64))))))"#);
         let signature = stepbox_sandbox::inspect(component.as_bytes(), &Default::default()).unwrap();
         assert_eq!(signature.unknown_imports.is_empty(), is_linked, "{import}");
     }
@@ -141,7 +133,7 @@ async fn wasi_logging_goes_to_the_log_and_wasi_config_reads_vars_with_a_grant() 
 #[tokio::test]
 async fn inspecting_refuses_what_compiling_would_and_names_the_feature() {
     let cases = [
-        (r#"(import "wasi:cli/stdout@0.3.0" (instance))"#, "WASI 0.3"),
+        (r#"(import "wasi:cli/stdout@0.3.0" (instance (export "f" (func))))"#, "WASI 0.3"),
         ("(core func (canon waitable-set.new))", "async ABI"),
         ("(type (stream u8))", "async ABI"),
         ("(core module (type $t (struct)) (func (drop (struct.new $t))))", "GC"),
@@ -165,4 +157,59 @@ async fn inspecting_refuses_what_compiling_would_and_names_the_feature() {
         panic!("it is taken")
     };
     has!(found, [{ "help": "~stepbox:host/kv-read" }]);
+}
+
+#[tokio::test]
+async fn inspecting_refuses_what_loading_would() {
+    let instances = |count| "(core instance (instantiate 0))".repeat(count);
+    let nested = |count| {
+        let inner = format!("(component (core module (memory 1)) {})", instances(2));
+        inner + &"(instance (instantiate 0))".repeat(count)
+    };
+    let random = |name: &str, result: &str| {
+        format!(r#"(import "wasi:random/random@0.2.0" (instance (export "{name}" (func (result {result})))))"#)
+    };
+    // Each at a limit, and then past it.
+    let cases = [
+        (nested(4), nested(5), "10 memories, and the limit is 8"),
+        (
+            format!("(core module) {}", instances(200)),
+            format!("(core module) {}", instances(201)),
+            "201 core instances",
+        ),
+        (
+            format!("(core module (table 1 funcref)) {}", instances(32)),
+            format!("(core module (table 1 funcref)) {}", instances(33)),
+            "33 tables",
+        ),
+        (
+            format!("(core module (table 200000 funcref)) {}", instances(1)),
+            format!("(core module (table 200001 funcref)) {}", instances(1)),
+            "200001 elements",
+        ),
+        (
+            format!("(core module (memory i64 65536)) {}", instances(1)),
+            format!("(core module (memory i64 65537)) {}", instances(1)),
+            "65537 pages",
+        ),
+        (random("get-random-u64", "u64"), random("get-random-u64", "u32"), "do not match the host's"),
+        (random("get-random-u64", "u64"), random("get-lucky", "u64"), "get-lucky"),
+    ];
+    let lab = Lab::local().await;
+    for (taken, refused, words) in cases {
+        lab.tenant.upload("c", format!("(component {taken})").into_bytes()).await.unwrap();
+        let refusal = stepbox_sandbox::describe(format!("(component {refused})").as_bytes()).unwrap_err();
+        assert!(refusal.message.contains(words), "{refused}: {refusal}");
+    }
+}
+
+#[tokio::test]
+async fn wasi_3_is_no_reason_to_refuse_a_component_that_needs_nothing_of_it_from_the_host() {
+    let lab = Lab::local().await;
+    for inside in [
+        r#"(import "wasi:clocks/types@0.3.0" (instance (type u64) (export "duration" (type (eq 0)))))"#,
+        r#"(component (import "wasi:cli/stdout@0.3.0" (instance (export "f" (func)))))"#,
+    ] {
+        lab.tenant.upload("c", format!("(component {inside})").into_bytes()).await.unwrap();
+    }
 }

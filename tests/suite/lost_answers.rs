@@ -211,12 +211,10 @@ async fn no_read_leaves_before_the_run_allows_it() {
 
 /// See `tests/guests/wasi-http/world.wit`.
 fn wasi_http_guest() -> Vec<u8> {
-    let mut resolve = wit_parser::Resolve::default();
-    let package = resolve.push_str("world.wit", include_str!("../guests/wasi-http/world.wit")).unwrap();
-    let world = resolve.select_world(&[package], None).unwrap();
-    let mut module = wat::parse_str(include_str!("../guests/wasi-http/client.wat")).unwrap();
-    wit_component::embed_component_metadata(&mut module, &resolve, world, wit_component::StringEncoding::UTF8).unwrap();
-    module
+    stepbox_tests::with_wit(
+        include_str!("../guests/wasi-http/client.wat"),
+        include_str!("../guests/wasi-http/world.wit"),
+    )
 }
 
 const GOT_A_RESPONSE: u32 = 1000;

@@ -304,6 +304,9 @@ pub(crate) struct CompileArgs {
     /// It is a script: load it on the engine whose native code is in this file
     #[arg(long, value_name = "FILE")]
     pub script: Option<PathBuf>,
+    /// Also give its compiled functions, and take those that this file has
+    #[arg(long, value_name = "FILE")]
+    pub functions: Option<Option<PathBuf>>,
 }
 
 pub(crate) const DEFAULT_DATA_DIR: &str = ".stepbox";

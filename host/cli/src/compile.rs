@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use rustix::process::{Resource, Rlimit, getrlimit, nice, setrlimit};
-use stepbox_sandbox::{Loader, Script};
+use stepbox_sandbox::{Compiled, Loader, Script};
 
 use crate::args::CompileArgs;
 use crate::confine::confine;
@@ -17,6 +17,8 @@ const NICENESS: i32 = 5;
 pub(crate) fn run(args: &CompileArgs) -> Result<Exit> {
     limit_this_process()?;
     let loader = args.script.as_deref().map(Loader::open);
+    // The cache may be deleted at any moment.
+    let functions = args.functions.as_ref().map(|file| file.as_ref().and_then(|file| std::fs::read(file).ok()));
     confine().map_err(|why| format!("the compiler cannot be confined: {why}"))?;
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
@@ -26,6 +28,8 @@ pub(crate) fn run(args: &CompileArgs) -> Result<Exit> {
         stepbox_sandbox::compile_engine(&bytes)
     } else if args.inspect {
         stepbox_sandbox::describe(&bytes).map(|description| description.to_json().into_bytes())
+    } else if let Some(functions) = functions {
+        stepbox_sandbox::compile_with_cache(&bytes, functions.unwrap_or_default()).map(Compiled::into_bytes)
     } else {
         stepbox_sandbox::compile(&bytes)
     };

@@ -32,7 +32,9 @@ const FROM_PYTHON_ENGINE: &[(&str, &str)] = &[
 
 fn language_files(language: Language) -> &'static [(&'static str, &'static str)] {
     match language {
-        Language::Rust => files!("rust": "Makefile", "Cargo.toml.in", "src/lib.rs", "src/blobs.rs", "src/failures.rs"),
+        Language::Rust => {
+            files!("rust": "Makefile", "Cargo.toml.in", "src/lib.rs", "src/blobs.rs", "src/failures.rs", "src/heap.rs")
+        }
         Language::Python => files!("python":
             "Makefile", "app.py", "helpers.py", "runtime/__init__.py", "runtime/transport.py", "requirements.txt", "pyrightconfig.json"
         ),

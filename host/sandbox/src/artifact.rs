@@ -17,7 +17,9 @@ use crate::engine::{LinkedComponent, Sandbox};
 use crate::script::{LinkedEngine, LoadedScript};
 
 /// Raised when Stepbox changes what it makes of a component before wasmtime compiles it.
-const PREPARATION: u32 = 1;
+const PREPARATION: u32 = 2;
+/// Stands for a digest in the name of the function cache's file.
+const FUNCTIONS: &str = "functions";
 
 #[derive(Debug, Clone)]
 pub struct Artifacts {
@@ -75,6 +77,15 @@ impl Artifacts {
     /// The intact artifact of a component.
     pub fn find(&self, digest: &str) -> Option<PathBuf> {
         self.files_of(digest).into_iter().find(|path| self.is_intact(digest, path))
+    }
+
+    /// The file that holds a [`crate::Compiled::functions`], if there is an intact one.
+    pub fn find_functions(&self) -> Option<PathBuf> {
+        self.find(FUNCTIONS)
+    }
+
+    pub fn store_functions(&self, functions: &[u8]) -> io::Result<()> {
+        self.store(FUNCTIONS, functions)
     }
 
     /// Stores an artifact, in place of any other of the same component.

@@ -27,8 +27,6 @@ const FUEL_BETWEEN_YIELDS: u64 = 250_000;
 pub(crate) const MAX_HANDLES: usize = 10_000;
 /// So that a whole payload of bytes can have other arguments beside it.
 const SPARE_ELEMENTS: u64 = 10_000;
-/// The least that wasmtime may copy out of a guest in one call, however small `limits.payload` is.
-const MIN_HOSTCALL_BYTES: usize = 32 << 20;
 
 /// What came of one attempt. Secrets are masked in its failures and its log.
 pub struct Outcome {
@@ -190,11 +188,11 @@ async fn call_compiled(
 ) -> wasmtime::Result<Result<Json, Failure>> {
     let linked = linked_for(component, attempt)?;
     let mut command = None;
-    let args = if crate::command::is_command(function) {
+    let mut args = if crate::command::is_command(function) {
         command = Some(Box::pin(Command::prepare(store.data_mut(), function)).await?);
         Vec::new()
     } else {
-        arguments(function, attempt)?
+        arguments(component, function, attempt)?
     };
 
     let instance = linked.instantiate_async(&mut *store).await?;
@@ -207,11 +205,23 @@ async fn call_compiled(
         return Box::pin(command.run(store, export)).await;
     }
 
+    if let Some(copier) = &component.copier {
+        let mut lists = Vec::new();
+        for (arg, (_, ty)) in args.iter_mut().zip(function.params()) {
+            convert::find_byte_lists(arg, ty, &mut lists);
+        }
+        Box::pin(copier.copy_in(store, instance, lists)).await?;
+    }
+
     let returns_a_value = function.fails != Fails::Never || function.output != Type::Unit;
     // wasmtime overwrites this placeholder.
     let mut returned = returns_a_value.then_some(Val::Bool(false));
     export.call_async(&mut *store, &args, returned.as_mut_slice()).await?;
     drop(args);
+    if let Some(copier) = &component.copier {
+        let lists = convert::returned_byte_lists(returned.as_mut(), function);
+        Box::pin(copier.copy_out(store, instance, lists, attempt)).await?;
+    }
     Ok(convert::returned(returned, function, attempt.payload_limit())?)
 }
 
@@ -221,9 +231,7 @@ fn apply_limits(store: &mut Store<Guest>, attempt: &Attempt) -> wasmtime::Result
     store.fuel_async_yield_interval(Some(FUEL_BETWEEN_YIELDS))?;
     store.call_hook_async(YieldInHostCalls);
     store.set_max_component_handles(MAX_HANDLES);
-    // This counts wasmtime's own form of a value, in which each byte of a `list<u8>` is a whole `Val`.
-    let payload_as_vals = attempt.payload_limit() as usize * size_of::<Val>();
-    store.set_hostcall_fuel(payload_as_vals.max(MIN_HOSTCALL_BYTES));
+    store.set_hostcall_fuel(attempt.max_elements() as usize * size_of::<Val>());
     Ok(())
 }
 
@@ -237,22 +245,27 @@ fn linked_for<'a>(component: &'a CompiledComponent, attempt: &Attempt) -> Result
     })
 }
 
-fn arguments(function: &Function, attempt: &Attempt) -> Result<Vec<Val>, Failure> {
+fn arguments(component: &CompiledComponent, function: &Function, attempt: &Attempt) -> Result<Vec<Val>, Failure> {
     let args = &attempt.context.spec.args;
-    let elements = convert::elements(args, &function.input);
+    let elements = convert::elements(args, &function.input, false);
     if elements > attempt.payload_limit() + SPARE_ELEMENTS {
         let message =
             format!("the arguments have {elements} elements, and `limits.payload` allows about as many as bytes");
         return Err(Failure::defect("output-too-large", message));
     }
-    let vals: Option<Vec<Val>> =
-        function.params().iter().map(|(name, ty)| convert::to_val(args.get(name)?, ty)).collect();
-    vals.ok_or_else(|| Failure::defect("type-mismatch", "the arguments do not fit the function"))
+    let to_val = if component.copier.is_some() { convert::to_val_with_base64 } else { convert::to_val };
+    let vals: Option<Vec<Val>> = function.params().iter().map(|(name, ty)| to_val(args.get(name)?, ty)).collect();
+    vals.ok_or_else(convert::arguments_do_not_fit)
 }
 
 /// What the host holds during a call of `function` with `args`, which wasmtime takes one element at a time.
-pub fn memory_for_arguments(function: &Function, args: &Json) -> u64 {
-    args.size() + convert::elements(args, &function.input) * size_of::<Val>() as u64
+pub fn memory_for_arguments(component: &LinkedComponent, function: &Function, args: &Json) -> u64 {
+    let copies_bytes = match &component.code {
+        Runnable::Compiled(component) => component.copier.is_some(),
+        Runnable::Script(_) => true,
+    };
+    // Their text is there as JSON, and again in the values.
+    2 * args.size() + convert::elements(args, &function.input, copies_bytes) * size_of::<Val>() as u64
 }
 
 fn check_output(output: &Json, ty: &Type, attempt: &Attempt) -> Result<(), Failure> {

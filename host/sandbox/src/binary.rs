@@ -7,7 +7,8 @@ use stepbox_core::text::cut;
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_COMMAND_ADAPTER, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
 };
-use wasmparser::{CustomSectionReader, Parser, Payload, Validator, WasmFeatures};
+use wasmparser::types::Types;
+use wasmparser::{ComponentImport, CustomSectionReader, Parser, Payload, ValidPayload, Validator, WasmFeatures};
 
 use crate::go_heap::make_room_for_adapter;
 
@@ -54,12 +55,15 @@ fn assemble(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Diagnostic> {
 }
 
 /// Validates all but the bodies of functions, which are left to the compiler.
-fn validate_structure(binary: &[u8]) -> wasmparser::Result<()> {
+pub(crate) fn validate_structure(binary: &[u8]) -> anyhow::Result<Types> {
     let mut validator = Validator::new_with_features(WasmFeatures::all());
+    let mut outermost = None;
     for payload in Parser::new(0).parse_all(binary) {
-        validator.payload(&payload?)?;
+        if let ValidPayload::End(types) = validator.payload(&payload?)? {
+            outermost = Some(types);
+        }
     }
-    Ok(())
+    outermost.ok_or_else(|| anyhow::anyhow!("it has no end"))
 }
 
 /// A module that imports WASI preview 1 gets the adapter. One with no WIT must be a command.
@@ -108,6 +112,28 @@ fn imports_preview_1(module: &[u8]) -> bool {
 /// The sections up to the first damaged one, which [`validate_structure`] reports.
 pub(crate) fn sections(binary: &[u8]) -> impl Iterator<Item = Payload<'_>> {
     Parser::new(0).parse_all(binary).map_while(Result::ok)
+}
+
+/// A component's sections, without those of the modules and components within it.
+pub(crate) fn own_sections(component: &[u8]) -> impl Iterator<Item = Payload<'_>> {
+    let mut depth = 0;
+    sections(component).filter(move |payload| {
+        match payload {
+            Payload::Version { .. } => depth += 1,
+            Payload::End(_) => depth -= 1,
+            _ => return depth == 1,
+        }
+        false
+    })
+}
+
+/// What a component imports from the host.
+pub(crate) fn own_imports(component: &[u8]) -> impl Iterator<Item = ComponentImport<'_>> {
+    let imports = own_sections(component).filter_map(|payload| match payload {
+        Payload::ComponentImportSection(imports) => Some(imports.into_iter().map_while(Result::ok)),
+        _ => None,
+    });
+    imports.flatten()
 }
 
 /// The custom sections in which a core module carries its WIT, each encoded as a component.

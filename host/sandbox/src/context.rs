@@ -25,6 +25,8 @@ use crate::writes::{OutsideWrite, WriteLog};
 
 /// Charged for each thing that the host keeps, beside its size, so that many empty things count too.
 const BOOKKEEPING_BYTES: u64 = 128;
+/// The least that wasmtime may copy out of a guest in one call, however small `limits.payload` is.
+const MIN_HOSTCALL_BYTES: usize = 32 << 20;
 
 /// What an attempt needs from the run that it belongs to.
 #[async_trait]
@@ -118,6 +120,11 @@ impl Attempt {
 
     pub(crate) fn payload_limit(&self) -> u64 {
         self.context.access.policy().limits.payload
+    }
+
+    /// How many values the guest may pass to the host at once. Each byte of a `list<u8>` counts as one.
+    pub(crate) fn max_elements(&self) -> u64 {
+        self.payload_limit().max((MIN_HOSTCALL_BYTES / size_of::<wasmtime::component::Val>()) as u64)
     }
 
     /// Refuses `what` if it is larger than a payload may be.

@@ -17,6 +17,26 @@ const INDENTATION_ALLOWANCE: u64 = 4;
 
 /// `None` if `value` is not in the canonical form of `ty`.
 pub(crate) fn to_val(value: &Json, ty: &Type) -> Option<Val> {
+    let mut val = to_val_with_base64(value, ty)?;
+    let mut lists = Vec::new();
+    find_byte_lists(&mut val, ty, &mut lists);
+    for list in lists {
+        *list = Val::List(decode_bytes(list)?.into_iter().map(Val::U8).collect());
+    }
+    Some(val)
+}
+
+pub(crate) fn decode_bytes(base64: &Val) -> Option<Vec<u8>> {
+    let Val::String(text) = base64 else { return None };
+    BASE64_STANDARD.decode(text).ok()
+}
+
+pub(crate) fn arguments_do_not_fit() -> Failure {
+    Failure::defect("type-mismatch", "the arguments do not fit the function")
+}
+
+/// As [`to_val`], but each `list<u8>` stays the text that it is in JSON.
+pub(crate) fn to_val_with_base64(value: &Json, ty: &Type) -> Option<Val> {
     Some(match ty {
         Type::Json => Val::String(value.to_string()),
         Type::Unit => return None,
@@ -25,13 +45,13 @@ pub(crate) fn to_val(value: &Json, ty: &Type) -> Option<Val> {
         Type::F32 => Val::Float32(value::to_f32(value::as_float(value)?)),
         Type::F64 => Val::Float64(value::as_float(value)?),
         Type::Char => Val::Char(value.as_str()?.chars().next()?),
-        Type::String => Val::String(value.as_str()?.into()),
-        Type::Bytes => Val::List(BASE64_STANDARD.decode(value.as_str()?).ok()?.into_iter().map(Val::U8).collect()),
+        Type::String | Type::Bytes => Val::String(value.as_str()?.into()),
         Type::Blob => blob_val(&Blob::from_json(value).ok()?),
         Type::List(item) => Val::List(to_vals(value, std::iter::repeat(&**item))?),
         Type::Tuple(types) => Val::Tuple(to_vals(value, types.iter())?),
         Type::Record(fields) => {
-            let fields = fields.iter().map(|(name, ty)| Some((name.clone(), to_val(value.get(name)?, ty)?)));
+            let fields =
+                fields.iter().map(|(name, ty)| Some((name.clone(), to_val_with_base64(value.get(name)?, ty)?)));
             Val::Record(fields.collect::<Option<_>>()?)
         }
         Type::Option(_) if value.is_null() => Val::Option(None),
@@ -89,20 +109,20 @@ fn to_integer(value: &Json, int: Int) -> Option<Val> {
 }
 
 fn to_vals<'a>(array: &Json, types: impl Iterator<Item = &'a Type>) -> Option<Vec<Val>> {
-    array.as_array()?.iter().zip(types).map(|(item, ty)| to_val(item, ty)).collect()
+    array.as_array()?.iter().zip(types).map(|(item, ty)| to_val_with_base64(item, ty)).collect()
 }
 
 fn to_payload(value: &Json, ty: &Type) -> Option<Payload> {
     if *ty == Type::Unit {
         return Some(None);
     }
-    Some(Some(Box::new(to_val(value, ty)?)))
+    Some(Some(Box::new(to_val_with_base64(value, ty)?)))
 }
 
 /// wasmtime has checked `val` against the WIT. `ty` adds what that does not say: which text is JSON.
 pub(crate) fn from_val(val: Val, ty: &Type) -> Result<Json, Failure> {
     Ok(match (val, ty) {
-        (Val::String(text), Type::Json) => text.parse().map_err(|why| {
+        (Val::String(text), Type::Json) => Json::parse_lazily(&text).map_err(|why| {
             Failure::defect("invalid-output", format!("the guest gave a `json` value that is not JSON: {why}"))
         })?,
         (Val::String(text) | Val::Enum(text), _) => text.into(),
@@ -231,9 +251,47 @@ fn message_of(error: &Json) -> String {
     error["message"].as_str().map_or_else(|| value::print(error), String::from)
 }
 
-/// How many `Val`s `value` becomes.
-pub(crate) fn elements(value: &Json, ty: &Type) -> u64 {
+/// Adds to `found` each part of `val` that has the type `list<u8>`, in whatever form.
+pub(crate) fn find_byte_lists<'a>(val: &'a mut Val, ty: &Type, found: &mut Vec<&'a mut Val>) {
+    if *ty == Type::Bytes {
+        found.push(val);
+        return;
+    }
+    let mut in_part = |part: &'a mut Val, ty: &Type| find_byte_lists(part, ty, found);
+    let type_of = |case: &str| ty.find_part(case).unwrap_or(&Type::Unit);
+    match (val, ty) {
+        (Val::List(items), Type::List(item)) => items.iter_mut().for_each(|val| in_part(val, item)),
+        (Val::Tuple(items), Type::Tuple(types)) => {
+            items.iter_mut().zip(types.iter()).for_each(|(val, ty)| in_part(val, ty))
+        }
+        (Val::Record(fields), Type::Record(types)) => {
+            fields.iter_mut().zip(types.iter()).for_each(|((_, val), (_, ty))| in_part(val, ty));
+        }
+        (Val::Option(Some(payload)), _) => in_part(payload, type_of("some")),
+        (Val::Variant(case, Some(payload)), _) => in_part(payload, type_of(case)),
+        (Val::Result(Ok(Some(payload))), _) => in_part(payload, type_of("ok")),
+        (Val::Result(Err(Some(payload))), _) => in_part(payload, type_of("err")),
+        _ => {}
+    }
+}
+
+/// The lists of bytes in what `function` has returned.
+pub(crate) fn returned_byte_lists<'a>(val: Option<&'a mut Val>, function: &Function) -> Vec<&'a mut Val> {
+    let mut found = Vec::new();
+    match (val, &function.fails) {
+        (Some(Val::Result(Ok(Some(output)))), _) => find_byte_lists(output, &function.output, &mut found),
+        (Some(Val::Result(Err(Some(error)))), Fails::With(ty)) => find_byte_lists(error, ty, &mut found),
+        (Some(Val::Result(_)) | None, _) => {}
+        (Some(output), _) => find_byte_lists(output, &function.output, &mut found),
+    }
+    found
+}
+
+/// How many `Val`s `value` becomes, for a component that `copies_bytes` or else takes each as a value.
+pub(crate) fn elements(value: &Json, ty: &Type, copies_bytes: bool) -> u64 {
+    let elements = |part: &Json, ty: &Type| elements(part, ty, copies_bytes);
     let in_parts = match (ty, value) {
+        (Type::Bytes, _) if copies_bytes => 2,
         (Type::Bytes, Json::String(text)) => text.trim_end_matches('=').len() as u64 * 3 / 4,
         (Type::List(ty), Json::Array(items)) => items.iter().map(|item| elements(item, ty)).sum(),
         (Type::Tuple(types), Json::Array(items)) => {

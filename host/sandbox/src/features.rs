@@ -1,9 +1,10 @@
 //! Refuses code that the engine would not compile, without compiling it, and names the feature that is to blame.
 
 use stepbox_core::diagnostic::Diagnostic;
-use wasmparser::{ComponentTypeRef, Payload, Validator, WasmFeatures};
+use wasmparser::component_types::{ComponentAnyTypeId, ComponentEntityType, ComponentItem};
+use wasmparser::{ComponentTypeRef, Validator, WasmFeatures};
 
-use crate::binary::{invalid_component, sections};
+use crate::binary::{invalid_component, own_imports, validate_structure};
 
 /// What wasmtime enables as Stepbox builds it. A test holds the two against each other.
 const OFFERED: WasmFeatures = WasmFeatures::WASM3
@@ -60,30 +61,23 @@ pub(crate) fn check(component: &[u8]) -> Result<(), Diagnostic> {
     })
 }
 
+/// An interface that has only plain types needs nothing from the host, whatever its name.
 fn import_of_wasi_3(component: &[u8]) -> Option<&str> {
-    let imports = sections(component).filter_map(|payload| match payload {
-        Payload::ComponentImportSection(imports) => Some(imports.into_iter().map_while(Result::ok)),
-        _ => None,
-    });
-    imports.flatten().map(|import| import.name.name).find(|name| name.starts_with("wasi:") && name.contains("@0.3."))
+    let names = own_imports(component).map(|import| import.name.name);
+    let mut names = names.filter(|name| name.starts_with("wasi:") && name.contains("@0.3.")).peekable();
+    names.peek()?;
+    let types = validate_structure(component).ok()?;
+    let is_plain_type = |item: &ComponentItem| {
+        matches!(item.ty, ComponentEntityType::Type { created: ComponentAnyTypeId::Defined(_), .. })
+    };
+    names.find(|name| match types.component_item_for_import(name).map(|import| import.ty) {
+        Some(ComponentEntityType::Instance(id)) => !types[id].exports.values().all(is_plain_type),
+        _ => true,
+    })
 }
 
 /// Components within it may import code, which it then gives them.
 fn import_of_code(component: &[u8]) -> Option<&str> {
-    let mut depth = 0;
-    for payload in sections(component) {
-        match payload {
-            Payload::Version { .. } => depth += 1,
-            Payload::End(_) => depth -= 1,
-            Payload::ComponentImportSection(imports) if depth == 1 => {
-                for import in imports.into_iter().map_while(Result::ok) {
-                    if matches!(import.ty, ComponentTypeRef::Module(_) | ComponentTypeRef::Component(_)) {
-                        return Some(import.name.name);
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-    None
+    let is_code = |ty: ComponentTypeRef| matches!(ty, ComponentTypeRef::Module(_) | ComponentTypeRef::Component(_));
+    own_imports(component).find(|import| is_code(import.ty)).map(|import| import.name.name)
 }

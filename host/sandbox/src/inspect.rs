@@ -43,6 +43,7 @@ pub fn describe(bytes: &[u8]) -> Result<Description, Diagnostic> {
 fn read_description(bytes: &[u8]) -> Result<Description, Diagnostic> {
     let component = as_component(bytes)?;
     crate::features::check(&component)?;
+    crate::pool::check(&component)?;
     let decoded = decode(&component)
         .map_err(|why| invalid_component(format!("its WIT cannot be read: {why:#}"), "build it from a WIT world"))?;
     let DecodedWasm::Component(resolve, world) = decoded else {
@@ -58,6 +59,14 @@ fn read_description(bytes: &[u8]) -> Result<Description, Diagnostic> {
     reader.read_imports(world, &mut description);
     reader.read_exports(world, &mut description);
     reader.read_named_types(&mut description);
+
+    // Any other import is refused by name, or is an embedder's.
+    let is_built_in = |name: &str| !matches!(Interfaces::default().classify(name), Import::Unknown);
+    if !description.imports.is_empty()
+        && description.imports.iter().all(|(name, list)| list.is_some() && is_built_in(name))
+    {
+        crate::imports::check(&component)?;
+    }
     Ok(description)
 }
 

@@ -59,7 +59,7 @@ pub(crate) fn world_and_source(functions: &[&Function]) -> Result<(String, Strin
         world.declarations
     );
     let source = format!(
-        "mod failures;\n\nwit_bindgen::generate!({{ generate_all }});\n\nstruct Step;\n\nimpl Guest for Step {{\n{}}}\n\nexport!(Step);\n",
+        "mod failures;\nmod heap;\n\nwit_bindgen::generate!({{ generate_all }});\n\nstruct Step;\n\nimpl Guest for Step {{\n{}}}\n\nexport!(Step);\n",
         stubs.join("\n")
     );
     Ok((wit, source))

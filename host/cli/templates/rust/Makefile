@@ -1,5 +1,7 @@
 TARGET := wasm32-unknown-unknown
 CARGO_TARGET_DIR ?= target
+# The bytes that a step can allocate before its memory must grow, in multiples of 65536. See src/heap.rs.
+HEAP := 262144
 
 .PHONY: STEP-NAME.wasm
 STEP-NAME.wasm:
@@ -7,5 +9,5 @@ STEP-NAME.wasm:
 	@test -d "$$(rustc --print target-libdir --target $(TARGET))" || { \
 	  echo 'The Rust target $(TARGET) is missing. Run: rustup target add $(TARGET)' >&2; \
 	  echo 'Without rustup: micromamba create -p DIR -c conda-forge rust=1.96.0 rust-std-$(TARGET)=1.96.0, then put DIR/bin first on PATH.' >&2; exit 1; }
-	cargo build --release --target $(TARGET)
+	cargo rustc --release --target $(TARGET) -- -C link-arg=--initial-heap=$(HEAP)
 	cp $(CARGO_TARGET_DIR)/$(TARGET)/release/step.wasm $@

@@ -144,7 +144,7 @@ impl Json {
     }
 
     /// `text` is the compact JSON of an array or an object.
-    fn packed(text: Arc<str>) -> Json {
+    pub(super) fn packed(text: Arc<str>) -> Json {
         if text.starts_with('[') {
             Self::Array(Array(Container::packed(text)))
         } else {

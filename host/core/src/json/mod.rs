@@ -13,6 +13,7 @@ mod large;
 mod node;
 mod number;
 mod object;
+mod packing;
 mod parse;
 
 use std::ops::{Deref, Index};

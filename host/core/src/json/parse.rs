@@ -11,10 +11,13 @@ use serde::de::{self, Error as _, IgnoredAny, MapAccess};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Error, Result};
 
+use super::packing::packable_length;
 use super::{Json, Number, Object};
 
 /// Bounds the recursion of all that walks a value. It is above `value::MAX_DEPTH`, whose message says more.
 const MAX_DEPTH: usize = 128;
+/// How many levels of a lazily parsed value are searched for parts to pack. Each search may read the whole text.
+const PACKED_LEVELS: usize = 3;
 
 impl Json {
     /// Besides bad syntax, it refuses half of a surrogate pair, which no Rust or WIT string can hold, and nesting
@@ -23,13 +26,20 @@ impl Json {
         Self::from_valid_text(check_syntax(bytes)?.0)
     }
 
+    /// As [`Json::from_slice`], for a value that may only be passed on. Its large parts stay text until something looks inside.
+    pub fn parse_lazily(text: &str) -> Result<Self> {
+        let text = check_syntax(text.as_bytes())?.0;
+        let packed_levels = if text.len() as u64 >= super::LARGE { PACKED_LEVELS } else { 0 };
+        Reader { rest: text, packed_levels }.value(0)
+    }
+
     /// The JSON that `value` serializes to. A `RawValue` in it stays exact.
     pub fn from_serialize(value: &(impl Serialize + ?Sized)) -> Result<Self> {
         Self::from_valid_text(&serde_json::to_string(value)?)
     }
 
     pub(super) fn from_valid_text(text: &str) -> Result<Self> {
-        Reader { rest: text }.value(0)
+        Reader { rest: text, packed_levels: 0 }.value(0)
     }
 }
 
@@ -93,6 +103,7 @@ fn clearest_error(bytes: &[u8], error: Error) -> Error {
 /// Reads values off the front of valid JSON text.
 struct Reader<'a> {
     rest: &'a str,
+    packed_levels: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -114,7 +125,14 @@ impl<'a> Reader<'a> {
 
     /// `depth` is how many arrays and objects are around it.
     fn value(&mut self, depth: usize) -> Result<Json> {
-        match self.peek() {
+        let first = self.peek();
+        if depth < self.packed_levels
+            && matches!(first, b'[' | b'{')
+            && let Some(length) = packable_length(self.rest)
+        {
+            return Ok(Json::packed(self.take(length).into()));
+        }
+        match first {
             b'[' | b'{' if depth == MAX_DEPTH => {
                 Err(Error::custom(format_args!("values nest at most {} deep", crate::value::MAX_DEPTH)))
             }

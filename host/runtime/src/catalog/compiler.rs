@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
-use stepbox_sandbox::{Description, LoadedScript, Loader, Script};
+use stepbox_sandbox::{Artifacts, Compiled, Description, LoadedScript, Loader, Script};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -21,9 +21,13 @@ const TIMEOUT: Duration = Duration::from_secs(300);
 /// A component up to this size compiles in moments, and so must not wait for a larger one.
 const SMALL_COMPONENT: u64 = 1 << 20;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    Component { size: u64 },
+#[derive(Clone, Copy)]
+pub(super) enum Kind<'a> {
+    /// A large one shares compiled functions with the others in `artifacts`, which are one tenant's.
+    Component {
+        size: u64,
+        artifacts: &'a Artifacts,
+    },
     Engine,
 }
 
@@ -49,15 +53,18 @@ impl Compiler {
     pub(super) async fn compile(
         &self,
         env: &TenantEnv,
-        kind: Kind,
+        kind: Kind<'_>,
         component: impl Future<Output = Result<Arc<[u8]>>>,
     ) -> Result<Vec<u8>> {
-        let is_small = matches!(kind, Kind::Component { size } if size <= SMALL_COMPONENT);
+        let is_small = matches!(kind, Kind::Component { size, .. } if size <= SMALL_COMPONENT);
         let line = if is_small { &self.small_compilations } else { &self.large_compilations };
         let mut permit = line.acquire(env.id, 1, 1).await;
         let component = component.await?;
         let began = Instant::now();
         let compiled = match (&env.settings().compiler, kind) {
+            (program, Kind::Component { artifacts, .. }) if !is_small => {
+                compile_with_cache(program.as_deref(), artifacts, component).await
+            }
             (Some(program), Kind::Engine) => run(program, &["--engine".as_ref()], &component).await,
             (Some(program), Kind::Component { .. }) => run(program, &[], &component).await,
             (None, Kind::Engine) => in_this_process(move || stepbox_sandbox::compile_engine(&component)).await,
@@ -99,6 +106,32 @@ impl Compiler {
         permit.cost = began.elapsed();
         loaded
     }
+}
+
+async fn compile_with_cache(program: Option<&Path>, artifacts: &Artifacts, component: Arc<[u8]>) -> Result<Vec<u8>> {
+    let cache = artifacts.clone();
+    let cached = blocking(move || cache.find_functions()).await?;
+    let compiled = match program {
+        Some(program) => {
+            let mut args = vec![OsStr::new("--functions")];
+            args.extend(cached.as_deref().map(Path::as_os_str));
+            let answer = run(program, &args, &component).await?;
+            let compiled = blocking(move || Compiled::from_bytes(&answer)).await?;
+            compiled.ok_or_else(|| Error::Setup("the compiler's answer is not native code".into()))?
+        }
+        None => {
+            let functions = move || cached.and_then(|file| std::fs::read(file).ok()).unwrap_or_default();
+            in_this_process(move || stepbox_sandbox::compile_with_cache(&component, functions())).await?
+        }
+    };
+    let Compiled { artifact, functions } = compiled;
+    let cache = artifacts.clone();
+    if !functions.is_empty()
+        && let Err(error) = blocking(move || cache.store_functions(&functions)).await?
+    {
+        tracing::debug!(%error, "the next component's functions will be compiled anew");
+    }
+    Ok(artifact)
 }
 
 async fn in_this_process<T: Send + 'static>(

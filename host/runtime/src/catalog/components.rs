@@ -199,11 +199,12 @@ impl Components {
         }
         let digest = &signature.digest;
         let compiler = &self.code.compiler;
+        let kind = |size| Kind::Component { size, artifacts: &self.artifacts };
         let artifact = if let Source::Upload(bytes) = source {
-            compiler.compile(&self.env, Kind::Component { size: bytes.len() as u64 }, async { Ok(bytes) }).await?
+            compiler.compile(&self.env, kind(bytes.len() as u64), async { Ok(bytes) }).await?
         } else {
             let size = self.size_of(digest).await?.unwrap_or(0);
-            compiler.compile(&self.env, Kind::Component { size }, self.stored_bytes(digest)).await?
+            compiler.compile(&self.env, kind(size), self.stored_bytes(digest)).await?
         };
         self.store_artifact(digest, artifact).await?;
         let loaded = self.load_artifact(signature).await.inspect_err(|_| self.remove_artifact(digest));

@@ -135,7 +135,7 @@ impl SandboxExecutor {
         let weight = target.as_ref().map_or(1, |target| target.linked.weight());
         let slot = self.slots.acquire(env.id, weight, policy.limits.concurrency).await;
         // Only now, since there may be no room left by the time that a slot comes free.
-        let mut memory = self.reserve_memory(spec, &policy).await;
+        let mut memory = self.reserve_memory(spec, target.as_ref().map(|target| &*target.linked), &policy).await;
         let Called { entry, mut outcome, recording } = self.call_until_it_counts(attempt, target.as_ref()).await?;
         if spec.plugin.is_some() && spec.callee.output() != start.spec.callee.output() {
             plugins::conform_output(&self.parts, &mut outcome, start.spec.callee.output()).await;
@@ -178,7 +178,12 @@ impl SandboxExecutor {
         Some(self.owner_slots.acquire(&call.owner, limit, policy.limits.concurrency).await)
     }
 
-    pub(super) async fn reserve_memory(&self, spec: &AttemptSpec, policy: &Policy) -> Reservation {
+    pub(super) async fn reserve_memory(
+        &self,
+        spec: &AttemptSpec,
+        code: Option<&LinkedComponent>,
+        policy: &Policy,
+    ) -> Reservation {
         let memory = &self.parts.env.account.memory;
         let for_streams =
             |export: &Export| stepbox_sandbox::memory_for_streams(&export.function, &spec.args, &policy.limits);
@@ -186,8 +191,10 @@ impl SandboxExecutor {
         if streams == 0 && spec.args.size() <= SMALL && memory.has_room() {
             return memory.charge(Some(Lane::Attempts), 0);
         }
-        let for_call = |export: &Export| stepbox_sandbox::memory_for_arguments(&export.function, &spec.args);
-        let bytes = spec.callee.export().map_or(spec.args.size(), for_call);
+        let bytes = match (code, spec.callee.export()) {
+            (Some(code), Some(export)) => stepbox_sandbox::memory_for_arguments(code, &export.function, &spec.args),
+            _ => spec.args.size(),
+        };
         let reservation = Box::pin(memory.reserve(Lane::Attempts, bytes + streams)).await;
         self.parts.before_handling(bytes).await;
         reservation

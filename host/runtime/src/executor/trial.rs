@@ -72,7 +72,7 @@ impl SandboxExecutor {
         let linked = self.link(export).await?;
         let _share = self.owner_share(&spec, &policy).await;
         let _slot = self.slots.acquire(env.id, linked.weight(), policy.limits.concurrency).await;
-        let _memory = self.reserve_memory(&spec, &policy).await;
+        let _memory = self.reserve_memory(&spec, Some(&linked), &policy).await;
 
         let host = Arc::new(TrialHost { parts: self.parts.clone(), key_prefix: owner_prefix(&call.path) });
         let context = AttemptContext { access: env.access(), run: "try".into(), spec: spec.clone(), host };

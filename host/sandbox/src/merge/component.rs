@@ -13,14 +13,17 @@ use wasm_encoder::{
 };
 use wasmparser::{CanonicalFunction, ComponentAlias, ExternalKind, Payload};
 
+use super::Layout;
 use super::graph::{ByKind, Graph, Source, kind_of};
 use super::module::{IMPORTS, MergedModule, Reencoded, export_name, failure, take};
 
 /// How many instances may wait for one another. It also ends a cycle.
 const MAX_DEPTH: u32 = 20;
+/// It comes first, so that the numbers of its types in native code do not depend on the glue.
+const MERGED_MODULE: u32 = 0;
 
-pub(super) fn rewrite(graph: &Graph<'_>, members: &[u32]) -> Result<Vec<u8>> {
-    let merged = MergedModule::new(graph, members)?;
+pub(super) fn rewrite(graph: &Graph<'_>, members: &[u32], layout: Layout) -> Result<Vec<u8>> {
+    let merged = MergedModule::new(graph, members, layout)?;
     // The module stands before its uses, so a first writing finds out which exports it needs.
     let mut trial = Writer::new(graph, members, &merged, &[]);
     trial.write_all()?;
@@ -37,7 +40,6 @@ struct Writer<'w, 'a> {
     graph: &'w Graph<'a>,
     members: &'w [u32],
     merged: &'w MergedModule<'w, 'a>,
-    merged_bytes: &'w [u8],
     output: Component,
     /// The new index of each item that has been written.
     items: HashMap<Source<'a>, u32>,
@@ -51,18 +53,19 @@ struct Writer<'w, 'a> {
 }
 
 impl<'w, 'a> Writer<'w, 'a> {
-    fn new(graph: &'w Graph<'a>, members: &'w [u32], merged: &'w MergedModule<'w, 'a>, merged_bytes: &'w [u8]) -> Self {
+    fn new(graph: &'w Graph<'a>, members: &'w [u32], merged: &'w MergedModule<'w, 'a>, merged_bytes: &[u8]) -> Self {
+        let mut output = Component::new();
+        output.section(&RawSection { id: ComponentSectionId::CoreModule.into(), data: merged_bytes });
         Self {
             graph,
             members,
             merged,
-            merged_bytes,
-            output: Component::new(),
+            output,
             items: HashMap::new(),
             instances: HashMap::new(),
             next_item: ByKind::default(),
             next_instance: 0,
-            next_module: 0,
+            next_module: MERGED_MODULE + 1,
             depth: 0,
             used_exports: Vec::new(),
         }
@@ -161,21 +164,22 @@ impl<'w, 'a> Writer<'w, 'a> {
         let module = if is_member {
             let numbered = self.merged.imports.iter().enumerate().map(|(position, item)| (position.to_string(), *item));
             imports.insert(IMPORTS, numbered.collect());
-            self.merged_bytes
+            MERGED_MODULE
         } else {
             let module = self.graph.module_of(original)?;
             for import in &module.imports {
                 let item = (kind_of(import), self.graph.source_of_import(original, import)?);
                 imports.entry(import.module).or_default().insert(import.name.into(), item);
             }
-            module.bytes
+            self.output.section(&RawSection { id: ComponentSectionId::CoreModule.into(), data: module.bytes });
+            take(&mut self.next_module)
         };
         let index = self.instantiate(module, &imports)?;
         self.instances.insert(key, index);
         Ok(index)
     }
 
-    fn instantiate(&mut self, module: &[u8], imports: &Imports<'a>) -> Result<u32> {
+    fn instantiate(&mut self, module: u32, imports: &Imports<'a>) -> Result<u32> {
         let mut arguments = Vec::new();
         for (module_name, items) in imports {
             let mut exports = Vec::new();
@@ -185,8 +189,7 @@ impl<'w, 'a> Writer<'w, 'a> {
             self.output.section(InstanceSection::new().export_items(exports));
             arguments.push((*module_name, ModuleArg::Instance(take(&mut self.next_instance))));
         }
-        self.output.section(&RawSection { id: ComponentSectionId::CoreModule.into(), data: module });
-        self.output.section(InstanceSection::new().instantiate(take(&mut self.next_module), arguments));
+        self.output.section(InstanceSection::new().instantiate(module, arguments));
         Ok(take(&mut self.next_instance))
     }
 

@@ -3,6 +3,8 @@
 //! Dynamic linking, as componentize-py does it, makes many modules that write their functions into one imported table.
 //! wasmtime fills a table lazily only for the module that defines it, and so would build thousands of entries in each
 //! instance. Once they are one module, an instance builds only the entries that it uses.
+//!
+//! The merged module can also be given a [`Layout`] that makes its code the same as in other components.
 
 mod component;
 mod graph;
@@ -18,22 +20,30 @@ use self::graph::{Graph, Source};
 /// Filling fewer entries takes less time than the rest of an instantiation. The glue of any component has some dozens.
 const MIN_TABLE_ENTRIES: u64 = 1000;
 
-/// A component that behaves as `binary` does. `None` if it has no such table, or a shape that this does not handle.
-pub(crate) fn merge_table_users(binary: &[u8]) -> Option<Vec<u8>> {
-    merge(binary).ok()
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Layout {
+    Compact,
+    /// For the function cache. Native code has the positions of the table and the globals built in, which depend on the
+    /// number of imports, and the size of a table that cannot grow. This makes them alike wherever the interpreter is.
+    Uniform,
 }
 
-fn merge(binary: &[u8]) -> anyhow::Result<Vec<u8>> {
+/// A component that behaves as `binary` does. `None` if it has no such table, or a shape that this does not handle.
+pub(crate) fn merge_table_users(binary: &[u8], layout: Layout) -> Option<Vec<u8>> {
+    merge(binary, layout).ok()
+}
+
+fn merge(binary: &[u8], layout: Layout) -> anyhow::Result<Vec<u8>> {
     let graph = Graph::read(binary)?;
-    let members = choose_members(&graph)?;
+    let members = choose_members(&graph, layout)?;
     // Or merging could give a meaning to code that has none.
     Validator::new().validate_all(binary)?;
-    component::rewrite(&graph, &members)
+    component::rewrite(&graph, &members, layout)
 }
 
 /// The instances to merge, in order: all that use no table but the large shared one. The others are glue, which breaks
 /// cycles between the component's imports and its memory.
-fn choose_members(graph: &Graph<'_>) -> anyhow::Result<Vec<u32>> {
+fn choose_members(graph: &Graph<'_>, layout: Layout) -> anyhow::Result<Vec<u32>> {
     let has_large_table = |instance: &u32| {
         let module = graph.module_of(*instance);
         module.is_ok_and(|module| matches!(&module.tables[..], [table] if table.ty.initial >= MIN_TABLE_ENTRIES))
@@ -64,7 +74,7 @@ fn choose_members(graph: &Graph<'_>) -> anyhow::Result<Vec<u32>> {
             }
         }
     }
-    ensure!(is_shared, "its table is not shared");
+    ensure!(is_shared || layout == Layout::Uniform, "its table is not shared");
     Ok(members)
 }
 
@@ -113,9 +123,23 @@ mod tests {
     #[test]
     fn modules_that_share_a_table_become_one_that_does_the_same() {
         let original = wat::parse_str(LINKED.replace("MORE", "")).unwrap();
-        let merged = merge(&original).unwrap();
-        assert_eq!(Graph::read(&merged).unwrap().instantiations().count(), 1);
-        assert_eq!([run(&original), run(&merged)], [1000 + 0x0301; 2]);
+        for layout in [Layout::Compact, Layout::Uniform] {
+            let merged = merge(&original, layout).unwrap();
+            assert_eq!(Graph::read(&merged).unwrap().instantiations().count(), 1);
+            assert_eq!([run(&original), run(&merged)], [1000 + 0x0301; 2]);
+        }
+    }
+
+    #[test]
+    fn a_table_keeps_its_maximum_if_code_could_tell() {
+        let bounded = LINKED.replace(r#"(export "table") 1000"#, r#"(export "table") 1000 1000"#);
+        let maximum = |more| {
+            let merged = merge(&wat::parse_str(bounded.replace("MORE", more)).unwrap(), Layout::Uniform).unwrap();
+            let graph = Graph::read(&merged).unwrap();
+            graph.module_of(graph.instantiations().next().unwrap()).unwrap().tables[0].ty.maximum
+        };
+        assert_eq!(maximum(""), None);
+        assert_eq!(maximum("(func (drop (table.grow (ref.null func) (i32.const 1))))"), Some(1000));
     }
 
     #[test]
@@ -129,7 +153,7 @@ mod tests {
         let merges = |glue: String| {
             let text =
                 LINKED.replace("MORE", "").replace("(core instance $main", &format!("{glue} (core instance $main"));
-            merge(&wat::parse_str(text).unwrap()).is_ok()
+            merge(&wat::parse_str(text).unwrap(), Layout::Compact).is_ok()
         };
         assert!(merges(format!("{shim} {}", fixup("$a"))));
         assert!(!merges(format!("{shim} {} {}", fixup("$a"), fixup("$b"))));
@@ -138,7 +162,11 @@ mod tests {
     #[test]
     fn a_component_stays_as_it_is_if_merging_could_change_its_meaning() {
         for more in ["(func $start) (start $start)", "(func (data.drop 1))", "(func (type 9))"] {
-            assert_eq!(merge_table_users(&wat::parse_str(LINKED.replace("MORE", more)).unwrap()), None, "{more}");
+            assert_eq!(
+                merge_table_users(&wat::parse_str(LINKED.replace("MORE", more)).unwrap(), Layout::Compact),
+                None,
+                "{more}"
+            );
         }
     }
 }

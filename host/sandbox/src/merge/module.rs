@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, bail};
 use wasm_encoder::reencode::{self, Reencode};
 use wasm_encoder::{
-    CodeSection, ConstExpr, DataCountSection, DataSection, ElementSection, ExportSection, FunctionSection,
+    CodeSection, ConstExpr, DataCountSection, DataSection, ElementSection, EntityType, ExportSection, FunctionSection,
     GlobalSection, ImportSection, MemorySection, NameMap, NameSection, TableSection, TypeSection,
 };
 use wasmparser::{ExternalKind, Operator};
 
+use super::Layout;
 use super::graph::{ByKind, Graph, Module, Source, kind_of};
 
 pub(super) type Reencoded<T> = Result<T, reencode::Error<anyhow::Error>>;
@@ -20,6 +21,8 @@ pub(super) fn failure(error: reencode::Error<anyhow::Error>) -> anyhow::Error {
 
 /// The module from which the merged one imports everything. Each item's name there is its position.
 pub(super) const IMPORTS: &str = "outside";
+/// In a uniform layout, it imports a multiple of this many functions. Python needs about half as many.
+const UNIFORM_IMPORTS: u32 = 256;
 
 /// The merged module's name for an export of one of its members.
 pub(super) fn export_name(instance: u32, name: &str) -> String {
@@ -32,6 +35,8 @@ pub(super) struct MergedModule<'g, 'a> {
     /// What it imports, in order.
     pub imports: Vec<(ExternalKind, Source<'a>)>,
     sections: Sections,
+    /// The function that is imported again to pad the imports. One that the component defines is cheapest to look up.
+    padding: Option<(EntityType, Source<'a>)>,
 }
 
 #[derive(Default)]
@@ -59,11 +64,14 @@ struct Member<'g, 'a> {
     indices: ByKind<Vec<u32>>,
     /// The values of its immutable `i32` globals, by its own indices.
     constants: BTreeMap<u32, i32>,
+    /// Known once its code has been copied.
+    grows_table: bool,
 }
 
 impl<'g, 'a> MergedModule<'g, 'a> {
-    pub(super) fn new(graph: &'g Graph<'a>, instances: &[u32]) -> Result<Self> {
-        let mut merged = Self { members: Vec::new(), imports: Vec::new(), sections: Sections::default() };
+    pub(super) fn new(graph: &'g Graph<'a>, instances: &[u32], layout: Layout) -> Result<Self> {
+        let mut merged =
+            Self { members: Vec::new(), imports: Vec::new(), sections: Sections::default(), padding: None };
         // Imports come first in each index space, so they are counted before anything is numbered.
         let mut next_defined = ByKind::<u32>::default();
         for instance in instances {
@@ -73,6 +81,13 @@ impl<'g, 'a> MergedModule<'g, 'a> {
                 }
             }
         }
+        let needed_functions = *next_defined.of(ExternalKind::Func)?;
+        let imported_functions = match layout {
+            Layout::Compact => needed_functions,
+            Layout::Uniform => needed_functions.next_multiple_of(UNIFORM_IMPORTS),
+        };
+        *next_defined.of_mut(ExternalKind::Func)? = imported_functions;
+
         let mut next_imported = ByKind::<u32>::default();
         for instance in instances {
             let mut member = merged.begin_member(graph, *instance)?;
@@ -81,7 +96,23 @@ impl<'g, 'a> MergedModule<'g, 'a> {
             member.copy_definitions(&mut merged.sections).map_err(failure)?;
             merged.members.push(member);
         }
+        for _ in needed_functions..imported_functions {
+            let (ty, source) = merged.padding.context("it imports no function")?;
+            merged.add_import(ExternalKind::Func, ty, source);
+        }
+        let drops_maximum = layout == Layout::Uniform && !merged.members.iter().any(|member| member.grows_table);
+        for member in &mut merged.members {
+            member.copy_tables(&mut merged.sections.tables, drops_maximum).map_err(failure)?;
+        }
         Ok(merged)
+    }
+
+    fn add_import(&mut self, kind: ExternalKind, ty: EntityType, source: Source<'a>) {
+        self.sections.imports.import(IMPORTS, &self.imports.len().to_string(), ty);
+        self.imports.push((kind, source));
+        if kind == ExternalKind::Func && (self.padding.is_none() || matches!(source, Source::BuiltIn(_))) {
+            self.padding = Some((ty, source));
+        }
     }
 
     fn begin_member(&mut self, graph: &'g Graph<'a>, instance: u32) -> Result<Member<'g, 'a>> {
@@ -93,6 +124,7 @@ impl<'g, 'a> MergedModule<'g, 'a> {
             first_data: self.sections.data.len(),
             indices: ByKind::default(),
             constants: BTreeMap::new(),
+            grows_table: false,
         };
         for group in member.module.types.clone().into_iter().flatten() {
             let group = group?;
@@ -124,8 +156,7 @@ impl<'g, 'a> MergedModule<'g, 'a> {
                 }
                 outside => {
                     let ty = member.entity_type(import.ty).map_err(failure)?;
-                    self.sections.imports.import(IMPORTS, &self.imports.len().to_string(), ty);
-                    self.imports.push((kind, outside));
+                    self.add_import(kind, ty, outside);
                     take(next_imported.of_mut(kind)?)
                 }
             };
@@ -201,13 +232,21 @@ impl Member<'_, '_> {
         Ok(())
     }
 
+    fn copy_tables(&mut self, tables: &mut TableSection, drops_maximum: bool) -> Reencoded<()> {
+        for mut table in self.module.tables.iter().cloned() {
+            if drops_maximum {
+                table.ty.maximum = None;
+            }
+            self.parse_table(tables, table)?;
+        }
+        Ok(())
+    }
+
+    /// Copies all but its tables.
     fn copy_definitions(&mut self, merged: &mut Sections) -> Reencoded<()> {
         let module = self.module;
         for ty in &module.functions {
             merged.functions.function(self.type_index(*ty)?);
-        }
-        for table in &module.tables {
-            self.parse_table(&mut merged.tables, table.clone())?;
         }
         for memory in &module.memories {
             merged.memories.memory(self.memory_type(*memory)?);
@@ -274,6 +313,11 @@ impl Reencode for Member<'_, '_> {
 
     fn global_index(&mut self, global: u32) -> Reencoded<u32> {
         self.index(ExternalKind::Global, global).map_err(reencode::Error::UserError)
+    }
+
+    fn instruction<'a>(&mut self, operator: Operator<'a>) -> Reencoded<wasm_encoder::Instruction<'a>> {
+        self.grows_table |= matches!(operator, Operator::TableGrow { .. });
+        reencode::utils::instruction(self, operator)
     }
 
     /// A table is filled lazily only from segments whose offset is a plain number.

@@ -6,6 +6,7 @@ use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
 use stepbox_core::recording::TopLevel;
 use stepbox_core::signature::Function;
+use stepbox_core::types::Type;
 use stepbox_core::value::conform_known_fields;
 use wasmtime::Store;
 
@@ -67,7 +68,8 @@ impl LinkedScript {
 /// Annotations are only the author's word, so the output is checked against them.
 fn read_output(text: &str, function: &Function) -> Result<Json, Failure> {
     let invalid = |why: String| Failure::defect("invalid-output", why);
-    let output: Json = text.parse().map_err(|why| invalid(format!("the output cannot be read: {why}")))?;
+    let output = if function.output == Type::Json { Json::parse_lazily(text) } else { text.parse() };
+    let output = output.map_err(|why| invalid(format!("the output cannot be read: {why}")))?;
     conform_known_fields(&output, &function.output)
         .map_err(|why| invalid(format!("`{}` returned what its annotation does not allow: {why}", function.name)))
 }

@@ -9,8 +9,11 @@ use wasmtime_wasi::WasiView;
 
 use super::{dispatch, snapshot};
 use crate::binary::{as_component, invalid_component};
-use crate::engine::{Sandbox, compile, map_artifact, slots_needed};
+use crate::compile::compile_component;
+use crate::engine::{Sandbox, engine_config, map_artifact};
 use crate::guest::Guest;
+use crate::merge::Layout;
+use crate::pool::slots_needed;
 use crate::tape::Clock;
 use crate::tape::wasi::Chance;
 
@@ -21,9 +24,10 @@ pub(super) type Request = (String, String, Vec<u8>);
 /// The result of `perform`: JSON and bytes, or else a failure as JSON.
 pub(super) type Reply = Result<(String, Vec<u8>), String>;
 
-/// As [`compile`], for an engine.
+/// As [`crate::compile()`], for an engine.
 pub fn compile_engine(bytes: &[u8]) -> Result<Vec<u8>, Diagnostic> {
-    compile(&snapshot::add_memory_access(&as_component(bytes)?).map_err(unusable_engine)?)
+    let engine = snapshot::add_memory_access(as_component(bytes)?.into_owned()).map_err(unusable_engine)?;
+    compile_component(&engine, &engine_config(None), Layout::Compact)
 }
 
 pub(super) fn unusable_engine(why: impl std::fmt::Display) -> Diagnostic {

@@ -3,12 +3,9 @@
 //! A host cannot reach a component's memory, so two functions that can are added to each engine before it is compiled.
 //! The host writes a patch to the engine's stack, which is idle between calls, and `restore` copies its runs to their places.
 
-use wasm_encoder::{
-    Alias, CanonicalFunctionSection, CanonicalOption, ComponentAliasSection, ComponentExportKind,
-    ComponentExportSection, ComponentSection, ComponentSectionId, ComponentTypeSection, ComponentValType, ExportKind,
-    InstanceSection, ModuleArg, PrimitiveValType, RawSection,
-};
-use wasmparser::{Validator, WasmFeatures};
+use wasm_encoder::{CanonicalOption, PrimitiveValType};
+
+use crate::extension::Extension;
 
 /// `func() -> list<u8>`: all of the memory.
 pub(super) const READ: &str = "read-memory";
@@ -26,13 +23,13 @@ const BLOCK_BYTES: usize = 32;
 const RUN_HEAD_BYTES: usize = 8;
 
 const MEMORY_ACCESS: &str = r#"(module
-  (import "engine" "memory" (memory 0))
+  (import "guest" "memory" (memory 0))
   (func (export "place") (param i32 i32 i32 i32) (result i32) (i32.const 16))
-  (func (export "read") (result i32)
+  (func (export "read-memory") (result i32)
     (i32.store (i32.const 16) (i32.const 0))
     (i32.store (i32.const 20) (i32.shl (memory.size) (i32.const 16)))
     (i32.const 16))
-  (func (export "restore") (param $pages i32) (param $run i32) (param $size i32) (result i32)
+  (func (export "restore-memory") (param $pages i32) (param $run i32) (param $size i32) (result i32)
     (local $end i32)
     (if (i32.gt_u (local.get $pages) (memory.size))
       (then (drop (memory.grow (i32.sub (local.get $pages) (memory.size))))))
@@ -91,55 +88,14 @@ impl Snapshot {
 }
 
 /// `component` with the exports [`READ`] and [`RESTORE`], for its first memory.
-pub(super) fn add_memory_access(component: &[u8]) -> anyhow::Result<Vec<u8>> {
-    let mut validator = Validator::new_with_features(WasmFeatures::all());
-    let mut types = None;
-    for payload in wasmparser::Parser::new(0).parse_all(component) {
-        if let wasmparser::ValidPayload::End(ended) = validator.payload(&payload?)? {
-            types = Some(ended);
-        }
-    }
-    let types = types.ok_or_else(|| anyhow::anyhow!("it is truncated"))?;
-    // Each count is the index that the next item of its kind will have.
-    let counts = types.as_ref();
-    let mut extended = component.to_vec();
-
-    let module = wat::parse_str(MEMORY_ACCESS)?;
-    RawSection { id: ComponentSectionId::CoreModule.into(), data: &module }.append_to_component(&mut extended);
-    let memory_instance = counts.core_instance_count();
-    let mut instances = InstanceSection::new();
-    instances.export_items([("memory", ExportKind::Memory, 0)]);
-    instances.instantiate(counts.module_count(), [("engine", ModuleArg::Instance(memory_instance))]);
-    instances.append_to_component(&mut extended);
-
-    let mut aliases = ComponentAliasSection::new();
-    for name in ["place", "read", "restore"] {
-        aliases.alias(Alias::CoreInstanceExport { instance: memory_instance + 1, kind: ExportKind::Func, name });
-    }
-    aliases.append_to_component(&mut extended);
-    let [place, read, restore] = [0, 1, 2].map(|offset| counts.function_count() + offset);
-
-    let [bytes_type, read_type, restore_type] = [0, 1, 2].map(|offset| counts.component_type_count() + offset);
-    let bytes = ComponentValType::Type(bytes_type);
-    let mut new_types = ComponentTypeSection::new();
-    new_types.defined_type().list(PrimitiveValType::U8);
-    new_types.function().params([("", bytes); 0]).result(Some(bytes));
-    new_types
-        .function()
-        .params([("pages", PrimitiveValType::U32.into()), ("patch", bytes)])
-        .result(Some(PrimitiveValType::Bool.into()));
-    new_types.append_to_component(&mut extended);
-
-    let mut functions = CanonicalFunctionSection::new();
-    functions.lift(read, read_type, [CanonicalOption::Memory(0)]);
-    functions.lift(restore, restore_type, [CanonicalOption::Memory(0), CanonicalOption::Realloc(place)]);
-    functions.append_to_component(&mut extended);
-
-    let mut exports = ComponentExportSection::new();
-    exports.export(READ, ComponentExportKind::Func, counts.component_function_count(), None);
-    exports.export(RESTORE, ComponentExportKind::Func, counts.component_function_count() + 1, None);
-    exports.append_to_component(&mut extended);
-    Ok(extended)
+pub(super) fn add_memory_access(component: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+    let mut extension = Extension::new(component, MEMORY_ACCESS, 0)?;
+    let bytes = extension.bytes;
+    extension.export(READ, &[], bytes, None);
+    let place = CanonicalOption::Realloc(extension.core_function("place"));
+    let params = [("pages", PrimitiveValType::U32.into()), ("patch", bytes)];
+    extension.export(RESTORE, &params, PrimitiveValType::Bool.into(), Some(place));
+    Ok(extension.finish())
 }
 
 #[cfg(test)]

@@ -13,11 +13,13 @@ use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtxBuilder};
 
 use super::{Clock, Tape};
 use crate::context::Attempt;
-use crate::guest::Guest;
+use crate::guest::{Guest, MAX_RANDOM_BYTES};
 
 /// These must be the versions that wasmtime-wasi defines, or its own functions would stay in force.
 const POLL: &str = "wasi:io/poll@0.2.12";
 const STREAMS: &str = "wasi:io/streams@0.2.12";
+const RANDOM_BYTES: [(&str, &str); 2] =
+    [("wasi:random/random@0.2.12", "get-random-bytes"), ("wasi:random/insecure@0.2.12", "get-insecure-random-bytes")];
 
 /// Where an instance's time and random values come from.
 pub(crate) trait Chance: Send + Sync + 'static {
@@ -97,7 +99,7 @@ impl<C: Chance> TryRng for Source<C> {
     }
 }
 
-/// Replaces the functions whose answers depend on timing.
+/// Replaces the functions whose answers depend on timing, and those that would draw random bytes one at a time.
 pub(crate) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
     linker.allow_shadowing(true);
     let mut instance = linker.instance(POLL)?;
@@ -117,6 +119,17 @@ pub(crate) fn link(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
             Box::new(async move { Ok((check_write(store.data_mut(), stream).await?,)) })
         },
     )?;
+    for (interface, function) in RANDOM_BYTES {
+        linker.instance(interface)?.func_wrap(function, |store, (count,): (u64,)| {
+            wasmtime::ensure!(
+                count <= MAX_RANDOM_BYTES,
+                "it asked for {count} random bytes at once, and the limit is {MAX_RANDOM_BYTES}"
+            );
+            let mut bytes = vec![0; count as usize];
+            store.data().attempt.fill(&mut bytes);
+            Ok((bytes,))
+        })?;
+    }
     linker.allow_shadowing(false);
     Ok(())
 }

@@ -19,7 +19,8 @@ pub(super) fn connect(path: &Path, flags: OpenFlags) -> Result<Connection> {
 }
 
 pub(super) fn run(connection: &Connection, query: &Query) -> Result<Rows> {
-    let mut statement = connection.prepare_cached(&query.sql)?;
+    // SQLite compiles a statement anew whenever a limit that is a bare parameter is bound.
+    let mut statement = connection.prepare_cached(&query.sql.replace("LIMIT ?", "LIMIT +?"))?;
     let rows = statement.query_map(params_from_iter(&query.params), |row| values(row).map(Row::new))?;
     Ok(Rows(rows.collect::<Result<_, _>>()?))
 }

@@ -2,12 +2,8 @@
 
 use std::process::Command;
 
-use axum::Router;
-use axum::extract::Path;
-use axum::routing::get;
 use serde_json::json;
 use stepbox_tests::{Said, Server, has, root, until};
-use tokio::net::TcpListener;
 
 use crate::builds::Build;
 
@@ -28,14 +24,6 @@ steps:
   - { id: b, set: { n: '{(record.n + 4) / 2}' } }
   - { id: c, set: { n: '{record.n % 10 + 1}' } }
   - { id: done, set: { n: '{record.n}' } }";
-
-const THREE_REQUESTS: &str = "
-input: { n: u32 }
-steps:
-  - { id: a, http: { url: '{vars.api}/add-one/{input.n}', type: u32 } }
-  - { id: b, http: { url: '{vars.api}/add-one/{steps.a.body}', type: u32 } }
-  - { id: c, http: { url: '{vars.api}/add-one/{steps.b.body}', type: u32 } }
-  - { id: done, set: { n: '{steps.c.body}' } }";
 
 /// Runs a second, and latencies in milliseconds.
 #[derive(Debug, Clone, Copy)]
@@ -77,27 +65,8 @@ pub(crate) async fn three_steps(build: &Build, guest: &str, policy: &str, databa
 
 /// A server whose flow `three` calculates with expressions.
 pub(crate) async fn three_sets(build: &Build) -> Server {
-    without_guests(build, "", THREE_SETS).await
-}
-
-/// A server whose flow `three` asks a server in this process to add one.
-pub(crate) async fn three_requests(build: &Build) -> Server {
-    let listener = TcpListener::bind("127.0.0.1:0").await.expect("a port");
-    let url = format!("http://{}", listener.local_addr().expect("an address"));
-    let add_one = async |Path(n): Path<u32>| (n + 1).to_string();
-    tokio::spawn(axum::serve(listener, Router::new().route("/add-one/{n}", get(add_one))).into_future());
-    let policy = format!("effects = ['http-read']\nvars = {{ api = '{url}' }}\n[[http]]\norigin = '{url}'\n");
-    without_guests(build, &policy, THREE_REQUESTS).await
-}
-
-async fn without_guests(build: &Build, policy: &str, steps: &str) -> Server {
-    let server = Server::with(policy, |cli, serve| {
-        let mut command = build.stepbox(cli, serve);
-        command.current_dir(cli.folder.path());
-        command
-    });
-    let server = server.await;
-    server.deploy("three", &format!("format: 2{steps}")).await;
+    let server = build.serve("").await;
+    server.deploy("three", &format!("format: 2{THREE_SETS}")).await;
     server
 }
 
@@ -107,15 +76,12 @@ pub(crate) async fn post(server: &Server, path: &str, clients: u32, seconds: u32
 }
 
 pub(crate) async fn post_body(server: &Server, path: &str, body: &str, clients: u32, seconds: u32) -> Figures {
+    post_to(format!("{}{path}", server.url), body, Some("acme-operator"), clients, seconds).await
+}
+
+pub(crate) async fn post_to(url: String, body: &str, token: Option<&str>, clients: u32, seconds: u32) -> Figures {
     let mut wrk = Command::new(root("tests/bench/peers/http_load"));
-    wrk.args([
-        "stepbox",
-        &format!("{}{path}", server.url),
-        body,
-        &clients.to_string(),
-        &seconds.to_string(),
-        "acme-operator",
-    ]);
+    wrk.args(["load", &url, body, &clients.to_string(), &seconds.to_string()]).args(token);
     Figures::parse(&tokio::task::spawn_blocking(move || Said::of(&mut wrk).exits(0).out).await.expect("wrk runs"))
 }
 

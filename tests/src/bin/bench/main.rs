@@ -1,10 +1,13 @@
-//! `bench [--short] [PART…]`: the figures of `docs/performance.md`. Without a part it runs them all.
+//! `bench [--short] [--without-pagemap-scan] [PART…]`: the figures of `docs/performance.md`. Without a part it runs them all.
 //!
 //! If `STEPBOX_BASELINE` names the `target/release` folder of another build, each row is measured on both builds in turn.
 
 mod attempt;
 mod blobs;
 mod builds;
+mod bytes;
+mod clients;
+mod compiling;
 mod coordination;
 mod customers;
 mod embedder;
@@ -12,25 +15,33 @@ mod fairness;
 mod growth;
 mod load;
 mod neighbours;
+mod old_kernel;
 mod recording;
 mod report;
+mod restate;
 mod scale;
 mod scripts;
 mod testing;
 mod throughput;
+mod work;
 
 use self::builds::Builds;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const PARTS: [&str; 22] = [
-    "attempt",
-    "growth",
-    "fairness",
+/// The parts that can measure a baseline too. A comparison runs only these, unless others are asked for.
+const COMPARED_PARTS: &[&str] =
+    &["attempt", "growth", "fairness", "stepbox", "postgres", "waiting", "stored", "endurance"];
+const OTHER_PARTS: &[&str] = &[
     "neighbours",
-    "stepbox",
     "expressions",
+    "languages",
+    "restate",
+    "peers",
+    "work",
+    "bytes",
+    "compiling",
     "scripts",
     "blobs",
     "plugins",
@@ -42,11 +53,6 @@ const PARTS: [&str; 22] = [
     "tests",
     "backtest",
     "recording",
-    "postgres",
-    "peers",
-    "waiting",
-    "stored",
-    "endurance",
 ];
 
 /// What to measure, and for how long.
@@ -82,29 +88,15 @@ async fn main() {
         return embedder::serve(address).await;
     }
     let plan = Plan { builds: Builds::from_environment(), is_short: args.contains(&"--short") };
-    let mut parts: Vec<&str> = args.into_iter().filter(|arg| *arg != "--short").collect();
-    assert!(parts.iter().all(|part| PARTS.contains(part)), "the parts are {PARTS:?}");
+    if args.contains(&"--without-pagemap-scan") {
+        old_kernel::refuse_pagemap_scan();
+    }
+    let mut parts: Vec<&str> =
+        args.into_iter().filter(|arg| !["--short", "--without-pagemap-scan"].contains(arg)).collect();
+    let all_parts = [COMPARED_PARTS, OTHER_PARTS].concat();
+    assert!(parts.iter().all(|part| all_parts.contains(part)), "the parts are {all_parts:?}");
     if parts.is_empty() {
-        // Some parts do not measure the baseline, so a comparison leaves them out unless they are asked for.
-        let is_compared = |part: &&str| {
-            ![
-                "peers",
-                "neighbours",
-                "scripts",
-                "blobs",
-                "plugins",
-                "labels",
-                "keyed",
-                "queues",
-                "events",
-                "schedules",
-                "tests",
-                "backtest",
-                "recording",
-            ]
-            .contains(part)
-        };
-        parts = PARTS.into_iter().filter(|part| is_compared(part) || !plan.builds.has_baseline()).collect();
+        parts = if plan.builds.has_baseline() { COMPARED_PARTS.to_vec() } else { all_parts };
     }
 
     print_machine();
@@ -121,6 +113,15 @@ async fn main() {
         neighbours::run(&plan).await;
     }
     throughput::run(&plan, &parts).await;
+    if parts.contains(&"work") {
+        work::run(&plan).await.print();
+    }
+    if parts.contains(&"bytes") {
+        bytes::run(&plan).await.print();
+    }
+    if parts.contains(&"compiling") {
+        compiling::run(&plan).await.print();
+    }
     if parts.contains(&"scripts") {
         scripts::run(&plan).await.print();
     }

@@ -9,16 +9,15 @@ use stepbox_tests::{Server, has, tokens};
 use crate::Plan;
 use crate::load::{POLICY, THREE_STEPS, three_steps};
 use crate::report::Report;
-use crate::throughput::WORKLOADS;
+use crate::throughput::{LANGUAGES, WORKLOADS};
 
-const SCRIPTS: [(&str, &str); 2] = [("pure, JavaScript script", "ts-add"), ("pure, Python script", "py-add")];
 const CLIENTS: usize = 32;
 const RUNS_IN_A_TURN: usize = 128;
 
 pub(crate) async fn recording(plan: &Plan) -> Report {
     let mut report = Report::new("CPU for a run of three steps, with recording against without");
     let build = &plan.builds.all()[0];
-    for (workload, guest) in WORKLOADS.into_iter().chain(SCRIPTS) {
+    for (workload, guest) in WORKLOADS.into_iter().chain(LANGUAGES) {
         let mut server = three_steps(build, guest, POLICY, None).await;
         server.deploy_as("other-admin", "three", &THREE_STEPS.replace("GUEST", guest)).await;
         for [recorded, plain] in [["acme", "other"], ["other", "acme"]] {

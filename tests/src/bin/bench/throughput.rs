@@ -1,22 +1,27 @@
 //! Stepbox and its peers on one workload, taking turns.
 
+use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use stepbox_tests::{Postgres, Said, Server, root};
+use stepbox_tests::{Postgres, Said, Server, cpu_of_thread, root};
 
 use crate::Plan;
 use crate::builds::{Build, take_turns};
-use crate::load::{Figures, POLICY, measure, three_requests, three_sets, three_steps};
+use crate::load::{Figures, POLICY, measure, post_to, three_sets, three_steps};
 use crate::report::Report;
+use crate::restate::{self, Restate};
 
 /// The name of each workload, and its guest. PostgreSQL gets the first three.
-pub(crate) const WORKLOADS: [(&str, &str); 6] = [
-    ("pure", "add"),
-    ("key-writing", "add-key"),
-    ("outside-writing", "add-outside"),
-    ("key-updating", "add-count"),
-    ("pure, TypeScript", "typescript"),
-    ("pure, Python", "python"),
+pub(crate) const WORKLOADS: [(&str, &str); 4] =
+    [("pure", "add"), ("key-writing", "add-key"), ("outside-writing", "add-outside"), ("key-updating", "add-count")];
+
+/// As [`WORKLOADS`], for pure steps in other languages. The built ones are projects that `stepbox new` has made.
+pub(crate) const LANGUAGES: [(&str, &str); 4] = [
+    ("TypeScript script", "ts-add"),
+    ("Python script", "py-add"),
+    ("built from TypeScript", "new-typescript"),
+    ("built from Python", "new-python"),
 ];
 
 struct Throughput<'a> {
@@ -31,7 +36,7 @@ struct Throughput<'a> {
     database_costs: Report,
 }
 
-/// Measures those of the parts `stepbox`, `expressions`, `scripts`, `postgres` and `peers` that are in `parts`.
+/// Measures those of the parts `stepbox`, `expressions`, `languages`, `postgres`, `restate` and `peers` that are in `parts`.
 pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
     let mut throughput = Throughput {
         plan,
@@ -52,9 +57,9 @@ pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
         if parts.contains(&"expressions") {
             throughput.without_guests().await;
         }
-        if parts.contains(&"scripts") {
-            for (name, guest) in [("pure, TypeScript script", "ts-add"), ("pure, Python script", "py-add")] {
-                throughput.with_script(name, guest).await;
+        if parts.contains(&"languages") {
+            for (name, guest) in LANGUAGES {
+                throughput.in_language(name, guest).await;
             }
         }
         if parts.contains(&"postgres") {
@@ -62,8 +67,11 @@ pub(crate) async fn run(plan: &Plan, parts: &[&str]) {
                 throughput.on_postgres(name, guest).await;
             }
         }
+        if parts.contains(&"restate") {
+            throughput.on_restate().await;
+        }
         if parts.contains(&"peers") {
-            for peer in ["restate", "temporal", "dbos"] {
+            for peer in ["temporal", "dbos"] {
                 throughput.on_peer(peer);
             }
         }
@@ -82,33 +90,35 @@ impl Throughput<'_> {
     }
 
     /// A baseline may lack scripts.
-    async fn with_script(&mut self, workload: &str, guest: &str) {
+    async fn in_language(&mut self, workload: &str, guest: &str) {
+        let server = three_steps(&self.plan.builds.all()[0], guest, POLICY, None).await;
+        self.on_warmed(&server, workload).await;
+    }
+
+    /// A baseline may lack format 2.
+    async fn without_guests(&mut self) {
         let build = &self.plan.builds.all()[0];
-        let server = warm_server(build, guest, None).await;
+        let server = three_sets(build).await;
+        self.on_warmed(&server, "set with arithmetic").await;
+    }
+
+    async fn on_warmed(&mut self, server: &Server, workload: &str) {
+        measure(server, 64, 1).await;
         for _ in 0..self.plan.full_or_short(1, 5) {
-            let one_client = measure(&server, 1, self.seconds).await;
-            let many_clients = measure(&server, 64, self.seconds).await;
-            self.add(build, format!("SQLite, {workload}"), one_client, many_clients);
+            let one_client = measure(server, 1, self.seconds).await;
+            let many_clients = measure(server, 64, self.seconds).await;
+            self.add(&self.plan.builds.all()[0], format!("SQLite, {workload}"), one_client, many_clients);
         }
     }
 
-    /// A baseline may lack format 2, so these take turns with this build's pure steps.
-    async fn without_guests(&mut self) {
-        let build = &self.plan.builds.all()[0];
-        let servers = [
-            ("pure, beside the next two", three_steps(build, "add", POLICY, None).await),
-            ("set with arithmetic", three_sets(build).await),
-            ("http to loopback", three_requests(build).await),
-        ];
-        for (_, server) in &servers {
-            measure(server, 64, 1).await;
-        }
+    async fn on_restate(&mut self) {
+        let _restate = Restate::start().await;
+        let load = |clients, seconds| post_to(restate::url("/bench/three"), r#"{"n":1}"#, None, clients, seconds);
+        load(64, 3).await;
         for _ in 0..self.plan.full_or_short(1, 5) {
-            for (workload, server) in &servers {
-                let one_client = measure(server, 1, self.seconds).await;
-                let many_clients = measure(server, 64, self.seconds).await;
-                self.add(build, format!("SQLite, {workload}"), one_client, many_clients);
-            }
+            let one_client = load(1, self.seconds).await;
+            let many_clients = load(64, self.seconds).await;
+            self.add(&self.plan.builds.all()[0], "restate".into(), one_client, many_clients);
         }
     }
 
@@ -205,17 +215,12 @@ impl DatabaseUsage {
             .sql("SELECT string_agg(pid::text, ' ') FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
             .await
             .expect("processes");
+        let cpu: Duration = backends.split(' ').filter_map(|pid| cpu_of_thread(&Path::new("/proc").join(pid))).sum();
         Self {
-            cpu_microseconds: backends.split(' ').filter_map(cpu_nanoseconds).sum::<f64>() / 1000.0,
+            cpu_microseconds: cpu.as_secs_f64() * 1e6,
             runs: number("SELECT count(*) FROM stepbox.runs").await,
             wal_bytes: number("SELECT pg_current_wal_lsn() - '0/0'").await,
             stored_bytes: number("SELECT pg_database_size('postgres')").await,
         }
     }
-}
-
-/// `None` if the process has ended.
-fn cpu_nanoseconds(pid: &str) -> Option<f64> {
-    let statistics = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).ok()?;
-    statistics.split(' ').next()?.parse().ok()
 }

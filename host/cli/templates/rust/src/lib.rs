@@ -1,5 +1,6 @@
 // mod blobs;
 mod failures;
+mod heap;
 
 wit_bindgen::generate!({ generate_all });
 
