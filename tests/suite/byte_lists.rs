@@ -95,8 +95,29 @@ async fn bytes_come_out_as_the_guest_has_them_and_within_the_limit() {
 
     let parts = json!([[1, "none"], [2, { "text": "AAEC" }], [3, { "bytes": "AAEC" }], [4, { "bytes": null }], [5, { "bytes": "" }]]);
     assert_eq!(call("echo", json!({ "parts": parts })).await["output"], parts);
+    let whole_memory = call("spans", json!({ "spans": [[0, 2 << 16]] })).await;
+    assert!(BASE64_STANDARD.decode(whole_memory["output"][0].as_str().unwrap()).unwrap().starts_with(&memory));
     has!(call("fail", json!({ "why": "AAEC" })).await["error"], { "code": "error", "message": "AAEC" });
 
     has!(call("spans", json!({ "spans": [[131_000, 100]] })).await["error"], { "class": "defect", "message": "~out of bounds" });
     has!(call("spans", json!({ "spans": vec![[0, 100_000]; 1000] })).await["error"], { "code": "output-too-large", "message": "~100000000 bytes" });
+}
+
+#[tokio::test]
+async fn a_component_may_have_the_copiers_names_or_as_many_instances_as_are_allowed() {
+    let lab = Lab::local().await;
+    for (export, instances) in [("stepbox-copy-in", 0), ("stepbox-copy-out", 0), ("other", 199)] {
+        let component = format!(
+            r#"(component
+                (core module (memory (export "m") 1) (data (i32.const 0) "\08\00\00\00\01\00\00\00\07")
+                  (func (export "f") (result i32) (i32.const 0)))
+                (core instance $i (instantiate 0))
+                (core module) {}
+                (func (export "f") (result (list u8)) (canon lift (core func $i "f") (memory (core memory $i "m"))))
+                (func (export "{export}") (result u32) (canon lift (core func $i "f"))))"#,
+            "(core instance (instantiate 1))".repeat(instances)
+        );
+        lab.tenant.upload("c", component.into_bytes()).await.unwrap();
+        has!(lab.run("components: { c: c.wasm }\nsteps: [{ id: a, uses: c.f }]").await["steps"][0], { "output": "Bw==" });
+    }
 }

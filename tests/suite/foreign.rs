@@ -201,6 +201,16 @@ async fn inspecting_refuses_what_loading_would() {
         let refusal = stepbox_sandbox::describe(format!("(component {refused})").as_bytes()).unwrap_err();
         assert!(refusal.message.contains(words), "{refused}: {refusal}");
     }
+
+    // Modules that share a large table become one.
+    let library = |number| {
+        format!(
+            r#"(core module (import "m" "t" (table 1 funcref))) (core instance (instantiate {number} (with "m" (instance 0))))"#
+        )
+    };
+    let libraries: String = (1..=200).map(library).collect();
+    let linked = format!(r#"(component (core module (table (export "t") 1000 funcref)) {} {libraries})"#, instances(1));
+    lab.tenant.upload("c", linked.into_bytes()).await.unwrap();
 }
 
 #[tokio::test]

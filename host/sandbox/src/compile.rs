@@ -11,6 +11,9 @@ use crate::engine::engine_config;
 use crate::function_cache::FunctionCache;
 use crate::merge::{Layout, merge_table_users};
 
+/// A component of up to this many bytes compiles in moments.
+pub const SMALL_COMPONENT: u64 = 1 << 20;
+
 /// What [`compile_with_cache`] makes.
 pub struct Compiled {
     pub artifact: Vec<u8>,
@@ -36,7 +39,7 @@ impl Compiled {
 }
 
 pub fn compile(bytes: &[u8]) -> Result<Vec<u8>, Diagnostic> {
-    compile_step(bytes, &engine_config(None), Layout::Compact)
+    compile_step(bytes, &engine_config(None))
 }
 
 /// As [`compile`], but takes what it can from `functions`, which is empty or an earlier [`Compiled::functions`].
@@ -44,13 +47,12 @@ pub fn compile_with_cache(bytes: &[u8], functions: Vec<u8>) -> Result<Compiled, 
     let cache = Arc::new(FunctionCache::new(functions));
     let mut config = engine_config(None);
     config.enable_incremental_compilation(cache.clone()).map_err(|why| does_not_compile(&why))?;
-    Ok(Compiled {
-        artifact: compile_step(bytes, &config, Layout::Uniform)?,
-        functions: cache.updated().unwrap_or_default(),
-    })
+    Ok(Compiled { artifact: compile_step(bytes, &config)?, functions: cache.updated().unwrap_or_default() })
 }
 
-fn compile_step(bytes: &[u8], config: &Config, layout: Layout) -> Result<Vec<u8>, Diagnostic> {
+fn compile_step(bytes: &[u8], config: &Config) -> Result<Vec<u8>, Diagnostic> {
+    // The layout shows in backtraces, so it must be the same with a cache and without, as in a replay.
+    let layout = if bytes.len() as u64 > SMALL_COMPONENT { Layout::Uniform } else { Layout::Compact };
     let component = as_component(bytes)?;
     compile_component(&byte_lists::rewrite(&component).map_or(component, Into::into), config, layout)
 }

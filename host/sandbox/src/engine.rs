@@ -125,7 +125,7 @@ impl Sandbox {
             code: Runnable::Compiled(CompiledComponent {
                 as_step,
                 as_fallback,
-                copier: ByteCopier::of(&component),
+                copier: ByteCopier::of(&component, signature),
                 exports,
             }),
             weight: slots_needed(&component),

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 /// Room for a few interpreters. What has gone unused for longest is dropped.
 const MAX_BYTES: usize = 128 << 20;
 /// The cache is written anew only if at least one part in this many was not in it. About a tenth is missed in any case,
-/// since wasmtime translates some functions a little differently each time.
+/// since Cranelift does not always give the same function the same hash.
 const LEAST_NEW_SHARE: usize = 4;
 
 /// An entry is its key, the length of its code as a little-endian `u32`, and the code.

@@ -41,7 +41,7 @@ pub use self::artifact::Artifacts;
 pub use self::attempt::{Outcome, memory_for_arguments, send_mail, send_request};
 pub use self::blobs::{BlobHost, BlobReader, BlobWriter};
 pub use self::command::{is_command, memory_for_streams};
-pub use self::compile::{Compiled, compile, compile_with_cache};
+pub use self::compile::{Compiled, SMALL_COMPONENT, compile, compile_with_cache};
 pub use self::context::{AttemptContext, AttemptHost};
 pub use self::description::Description;
 pub use self::effects::embedded::{CallContext, Embedded, HostFunction};

@@ -8,6 +8,7 @@ use wasmtime::component::Component;
 use wasmtime::{Enabled, PoolingAllocationConfig};
 
 use crate::binary::invalid_component;
+use crate::merge::{Layout, merge_table_users};
 
 /// One slot of the pool holds a memory and this many tables.
 const TABLES_PER_SLOT: u32 = 4;
@@ -22,13 +23,15 @@ pub(crate) const SMALLER_HELP: &str = "use fewer or smaller memories, tables and
 pub(crate) fn pool_config(slots: u32) -> PoolingAllocationConfig {
     // Even the smallest pool must hold the heaviest component.
     let slots = slots.max(MAX_WEIGHT);
+    // The host may add one, to copy bytes.
+    let core_instances = MAX_CORE_INSTANCES + 1;
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(slots)
         .total_stacks(slots)
         .total_memories(slots)
         .total_tables(slots * TABLES_PER_SLOT)
-        .total_core_instances(slots.saturating_mul(MAX_CORE_INSTANCES))
-        .max_core_instances_per_component(MAX_CORE_INSTANCES)
+        .total_core_instances(slots.saturating_mul(core_instances))
+        .max_core_instances_per_component(core_instances)
         .max_memories_per_component(MAX_WEIGHT)
         .max_memories_per_module(MAX_WEIGHT)
         .max_tables_per_component(MAX_WEIGHT * TABLES_PER_SLOT)
@@ -57,6 +60,13 @@ pub(crate) fn slots_needed(component: &Component) -> u32 {
 
 /// Refuses a valid component that the pool could not hold, without compiling it.
 pub(crate) fn check(component: &[u8]) -> Result<(), Diagnostic> {
+    check_as_it_is(component).or_else(|refusal| match merge_table_users(component, Layout::Compact) {
+        Some(merged) => check_as_it_is(&merged),
+        None => Err(refusal),
+    })
+}
+
+fn check_as_it_is(component: &[u8]) -> Result<(), Diagnostic> {
     let needs = needs_of(component).unwrap_or_default();
     for (needed, limit, what) in [
         (needs.core_instances, MAX_CORE_INSTANCES, "core instances"),

@@ -127,6 +127,7 @@ impl Serialize for Json {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if let Some(text) = self.packed_text()
             && writes_json_text::<S>()
+            && !std::any::type_name::<S>().contains("PrettyFormatter")
         {
             // This is how a `RawValue` has its text written as it is.
             let mut raw = serializer.serialize_struct(RAW_VALUE, 1)?;

@@ -96,6 +96,7 @@ mod tests {
                 (lazy.to_string(), lazy.size(), lazy.depth()),
                 (parsed.to_string(), parsed.size(), parsed.depth())
             );
+            assert_eq!(serde_json::to_string_pretty(&lazy).unwrap(), serde_json::to_string_pretty(&parsed).unwrap());
             assert_eq!(lazy, parsed);
         }
         for bad in [r#""\ud800""#, "1,", &format!("{}{}", "[".repeat(130), "]".repeat(130))] {

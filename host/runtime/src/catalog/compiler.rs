@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
-use stepbox_sandbox::{Artifacts, Compiled, Description, LoadedScript, Loader, Script};
+use stepbox_sandbox::{Artifacts, Compiled, Description, LoadedScript, Loader, SMALL_COMPONENT, Script};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -18,8 +18,6 @@ use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// A component up to this size compiles in moments, and so must not wait for a larger one.
-const SMALL_COMPONENT: u64 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind<'a> {
@@ -34,6 +32,7 @@ pub(super) enum Kind<'a> {
 /// Each line goes round the tenants, and a tenant has one place in each at most.
 pub(crate) struct Compiler {
     large_compilations: FairSemaphore,
+    /// These take moments, and so must not wait for a large one.
     small_compilations: FairSemaphore,
     inspections: FairSemaphore,
     script_loads: FairSemaphore,

@@ -8,6 +8,7 @@ mod rewrite;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use stepbox_core::failure::Failure;
+use stepbox_core::signature::Signature;
 use wasmtime::Store;
 use wasmtime::component::{Component, ComponentExportIndex, Instance, Val};
 
@@ -17,8 +18,9 @@ use crate::guest::Guest;
 
 /// `func(bytes: list<u8>) -> u32`: copies the bytes into memory from the guest's allocator, and gives their address.
 const COPY_IN: &str = "stepbox-copy-in";
-/// `func(address: u32, length: u32) -> list<u8>`
+/// `func(address: u32, length: u32) -> list<u8>`. The bytes must lie all below [`LOW_BYTES`], or all above.
 const COPY_OUT: &str = "stepbox-copy-out";
+const LOW_BYTES: u32 = 8;
 
 /// The functions that were added to a component.
 pub(crate) struct ByteCopier {
@@ -29,7 +31,10 @@ pub(crate) struct ByteCopier {
 
 impl ByteCopier {
     /// `None` if the component was not rewritten.
-    pub(crate) fn of(component: &Component) -> Option<Self> {
+    pub(crate) fn of(component: &Component, signature: &Signature) -> Option<Self> {
+        if signature.functions.iter().any(|own| own.interface.is_none() && own.name == COPY_OUT) {
+            return None;
+        }
         let copy_out = component.get_export_index(None, COPY_OUT)?;
         Some(Self { copy_in: component.get_export_index(None, COPY_IN), copy_out })
     }
@@ -70,10 +75,16 @@ impl ByteCopier {
 
         let copy_out = instance.get_typed_func::<(u32, u32), (Vec<u8>,)>(&mut *store, self.copy_out)?;
         for list in lists {
-            if let Some(span) = span_of(list) {
-                let (bytes,) = copy_out.call_async(&mut *store, span).await?;
-                *list = Val::String(BASE64_STANDARD.encode(bytes));
+            let Some((address, length)) = span_of(list) else { continue };
+            let low = LOW_BYTES.saturating_sub(address).min(length);
+            let mut bytes = Vec::new();
+            for (start, count) in [(address, low), (address + low, length - low)] {
+                if count > 0 {
+                    let (part,) = copy_out.call_async(&mut *store, (start, count)).await?;
+                    bytes.extend(part);
+                }
             }
+            *list = Val::String(BASE64_STANDARD.encode(bytes));
         }
         Ok(())
     }

@@ -20,8 +20,7 @@ const COPIER: &str = r#"(module
   (func (export "stepbox-copy-in") (param $address i32) (param $length i32) (result i32) (local.get $address))
   (func (export "stepbox-copy-out") (param $address i32) (param $length i32) (result i32)
     (local $place i32)
-    (if (i32.lt_u (local.get $address) (i32.const 8))
-      (then (local.set $place (i32.and (i32.add (local.get $length) (i32.const 11)) (i32.const -4)))))
+    (if (i32.lt_u (local.get $address) (i32.const 8)) (then (local.set $place (i32.const 8))))
     (global.set $borrowed (i64.load (local.get $place)))
     (i32.store (local.get $place) (local.get $address))
     (i32.store offset=4 (local.get $place) (local.get $length))
@@ -35,6 +34,7 @@ pub(crate) fn rewrite(component: &[u8]) -> Option<Vec<u8>> {
 
 fn try_rewrite(original: &[u8]) -> Result<Vec<u8>> {
     let original_types = validate_structure(original)?;
+    ensure!(original_types.component_item_for_export(COPY_IN).is_none(), "it has an export of the copier's name");
     let options = options_of_lifts_with_bytes(original, &original_types);
     let memory = the_one(options.iter().filter_map(|option| match option {
         CanonicalOption::Memory(memory) => Some(*memory),
@@ -54,7 +54,7 @@ fn try_rewrite(original: &[u8]) -> Result<Vec<u8>> {
     );
 
     let mut rewritten = wasm_encoder::Component::new();
-    Rewriter.parse_component(&mut rewritten, Parser::new(0), original)?;
+    Rewriter { types: &original_types }.parse_component(&mut rewritten, Parser::new(0), original)?;
     let rewritten = rewritten.finish();
     let types = validate_structure(&rewritten)?;
     ensure!(options_of_lifts_with_bytes(&rewritten, &types).is_empty(), "an export still has a list of bytes");
@@ -87,13 +87,17 @@ fn options_of_lifts_with_bytes(component: &[u8], types: &Types) -> Vec<Canonical
         let Payload::ComponentCanonicalSection(functions) = section else { continue };
         for function in functions.into_iter().map_while(Result::ok) {
             if let CanonicalFunction::Lift { type_index, options, .. } = function
-                && lists_in_function(&types[types.component_any_type_at(type_index).unwrap_func()], types) > 0
+                && lists_in_function(function_type(type_index, types), types) > 0
             {
                 found.extend(options);
             }
         }
     }
     found
+}
+
+fn function_type(index: u32, types: &Types) -> &ComponentFuncType {
+    &types[types.component_any_type_at(index).unwrap_func()]
 }
 
 fn lists_in_imports(component: &[u8], types: &Types) -> u64 {
@@ -138,15 +142,18 @@ fn is_byte(ty: &ComponentValType, types: &Types) -> bool {
 }
 
 /// Every item keeps its index.
-struct Rewriter;
+struct Rewriter<'a> {
+    /// Of the outermost component, which has all the lifts.
+    types: &'a Types,
+}
 
 type Reencoded = Result<(), reencode::Error<Infallible>>;
 
-impl Reencode for Rewriter {
+impl Reencode for Rewriter<'_> {
     type Error = Infallible;
 }
 
-impl ReencodeComponent for Rewriter {
+impl ReencodeComponent for Rewriter<'_> {
     fn parse_component_defined_type(
         &mut self,
         encoder: ComponentDefinedTypeEncoder<'_>,
@@ -175,13 +182,16 @@ impl ReencodeComponent for Rewriter {
         component_utils::component_instance_type(self, declarations)
     }
 
-    /// The guest must not free its result before the host has copied it. Its instance is dropped right after.
+    /// The guest must not free the bytes of its result before the host has copied them. Its instance is dropped right after.
     fn parse_component_canonical(
         &mut self,
         section: &mut CanonicalFunctionSection,
         mut function: CanonicalFunction,
     ) -> Reencoded {
-        if let CanonicalFunction::Lift { options, .. } = &mut function {
+        if let CanonicalFunction::Lift { type_index, options, .. } = &mut function
+            && let Some(result) = &function_type(*type_index, self.types).result
+            && lists_in(result, self.types) > 0
+        {
             *options =
                 options.iter().filter(|option| !matches!(option, CanonicalOption::PostReturn(_))).copied().collect();
         }
