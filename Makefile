@@ -27,7 +27,7 @@ SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-serv
 test: host engines examples guests $(SERVERS) test-clients
 	cargo test --locked --workspace
 
-PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plugins host/cli/templates/python tests/guests/python tests/servers tests/bench \
+PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plugins host/cli/templates/python tests/guests/python tests/servers tests/bench tests/manual \
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
 TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/guests/replayed/typescript tests/bench tests/training tests/browser host/server/console \
   host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts guest-examples/plugins/scripts tests/guests/scripts

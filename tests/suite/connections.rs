@@ -44,3 +44,15 @@ async fn an_idle_connection_outlasts_a_minute_but_a_slow_head_does_not() {
     // Had the slow head lasted as long as an idle connection may, this one would be closed by now too.
     assert!(is_answered(&mut idle).await, "the idle connection was closed");
 }
+
+#[tokio::test]
+async fn a_refusal_that_may_leave_a_body_unread_says_that_the_connection_closes() {
+    let server = Server::start("", &[]).await;
+    for (size, closes) in [(2, false), (40_000, true)] {
+        let reply = server.send_as("nobody", "POST /v1/flows/f/runs", " ".repeat(size)).await;
+        assert_eq!(
+            (reply.status, reply.headers.get("connection").is_some_and(|value| value == "close")),
+            (401, closes)
+        );
+    }
+}

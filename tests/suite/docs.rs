@@ -22,7 +22,8 @@ pub(crate) fn blocks(language: &str) -> Vec<(PathBuf, String)> {
         let blocks = text.split(&fence).skip(1).filter_map(|rest| rest.split("```").next());
         blocks.map(|block| (path.clone(), block.to_owned())).collect::<Vec<_>>()
     };
-    pages().into_iter().flat_map(of).collect()
+    // Its blocks build on one another, so `manual.rs` follows it instead.
+    pages().into_iter().filter(|(path, _)| !path.ends_with("tutorial.md")).flat_map(of).collect()
 }
 
 #[test]
@@ -75,7 +76,7 @@ fn every_test_file_passes() {
 
 #[test]
 fn every_link_leads_to_a_file() {
-    for (path, text) in pages() {
+    for (path, text) in [pages(), files("docs/guides", "md")].concat() {
         let targets = text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
         for target in targets.filter(|target| !target.is_empty() && !target.starts_with("http")) {
             assert!(path.with_file_name(target).exists(), "{}: {target}", path.display());

@@ -48,6 +48,7 @@ mod layers;
 mod literals;
 mod lost_answers;
 mod mail_wire;
+mod manual;
 mod migration;
 mod plugin_commands;
 mod plugins;

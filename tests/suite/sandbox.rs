@@ -115,7 +115,8 @@ async fn versions_of_wasi_mix_and_nothing_of_ours_is_needed() {
     has!(run["steps"], [{ "output": 7 }, { "status": "degraded", "output": 7 }]);
 }
 
-/// Each writing interface, with a component whose only user of it is a nested component.
+/// Each writing interface, with a component whose only user of it is a nested component. Its function there is made up,
+/// which inspecting lets pass in a component that also imports an embedder's interface.
 fn writers() -> Vec<(&'static str, Vec<u8>)> {
     let ours = ["kv-write", "http-write", "files-write", "mail", "stages"]
         .map(|name| (name, format!("stepbox:host/{name}@1.1.0")));
@@ -128,7 +129,7 @@ fn writers() -> Vec<(&'static str, Vec<u8>)> {
         let inner = format!(r#"(import "{import}" {ty}) (core func (canon lower (func $writes "write")))"#);
         let inner = component(&inner, "").replacen("component", "component $inner", 1);
         let outer = format!(
-            r#"(component (import "{import}" {ty}) {inner}
+            r#"(component (import "{import}" {ty}) (import "test:guests/reader" (instance (export "read" (func)))) {inner}
               (instance $made (instantiate $inner (with "{import}" (instance $writes)))) (export "f" (func $made "f")))"#
         );
         wat::parse_str(outer).unwrap()
@@ -154,7 +155,11 @@ fn outside() -> Interfaces {
 
 #[test]
 fn every_writing_interface_is_refused_in_a_fallback_also_when_a_nested_component_uses_it() {
-    let inspect = |bytes: &[u8]| Ok(Arc::new(stepbox_sandbox::inspect(bytes, &outside()).unwrap()));
+    let mut interfaces = outside();
+    let read: stepbox_sandbox::HostFunction = Arc::new(|_, _| Box::pin(async { Ok(Value::Null.into()) }));
+    let reader = Embedded { class: Class::Reads, functions: [("read".into(), read)].into() };
+    interfaces.register("test:guests/reader", reader).unwrap();
+    let inspect = |bytes: &[u8]| Ok(Arc::new(stepbox_sandbox::inspect(bytes, &interfaces).unwrap()));
     for (effect, bytes) in writers() {
         let components =
             [("pure".into(), inspect(component("", "").as_bytes())), ("writer".into(), inspect(&bytes))].into();

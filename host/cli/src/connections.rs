@@ -11,10 +11,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{Request, StatusCode};
+use axum::http::{HeaderValue, Request, StatusCode, header};
 use axum::response::IntoResponse;
 use backon::{ExponentialBuilder, Retryable};
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
+use hyper::body::{Body, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
@@ -30,6 +31,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// From the first byte of a request's head to its last.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_HEAD_SIZE: usize = 64 << 10;
+/// Hyper skips a body of this size in one read.
+const SMALL_BODY: u64 = 4 << 10;
 /// How long a client may take none of its response. The response counts against its tenant's memory meanwhile.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -49,15 +52,23 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
         let phase = Arc::new(Phase::default());
         let stream = TimedStream { stream, phase: phase.clone(), head_deadline: None, write_deadline: None };
         let router = router.clone();
-        let service = service_fn(move |request| {
+        let service = service_fn(move |request: Request<Incoming>| {
             phase.head_has_arrived();
             let phase = phase.clone();
+            let has_large_body = request.body().size_hint().upper().is_none_or(|size| size > SMALL_BODY);
             let response = if head_size(&request) > MAX_HEAD_SIZE {
                 std::future::ready(Ok(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE.into_response())).left_future()
             } else {
                 router.clone().oneshot(request).right_future()
             };
-            response.inspect(move |_| phase.handler_has_returned())
+            response.map_ok(move |mut response| {
+                phase.handler_has_returned();
+                // Hyper closes a connection whose request was left unread. A client must know that before it sends the next.
+                if has_large_body && !response.status().is_success() {
+                    response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
         });
         tokio::spawn(graceful.watch(http.serve_connection(TokioIo::new(stream), service)));
     }
