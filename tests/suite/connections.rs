@@ -56,3 +56,16 @@ async fn a_refusal_that_may_leave_a_body_unread_says_that_the_connection_closes(
         );
     }
 }
+
+#[tokio::test]
+async fn a_client_that_reads_only_once_it_has_sent_all_gets_its_refusal() {
+    let server = Server::start("", &[]).await;
+    let mut stream = TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
+    // More than the sockets' buffers hold.
+    let body = " ".repeat(12 << 20);
+    let head = "POST /v1/flows/f/runs HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer acme-admin\r\n";
+    stream.write_all(format!("{head}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await.unwrap();
+    let mut response = String::new();
+    stream.read_to_string(&mut response).await.unwrap();
+    assert!(response.starts_with("HTTP/1.1 413") && response.contains("limits.payload"), "{response}");
+}

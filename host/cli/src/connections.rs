@@ -35,6 +35,9 @@ const MAX_HEAD_SIZE: usize = 64 << 10;
 const SMALL_BODY: u64 = 4 << 10;
 /// How long a client may take none of its response. The response counts against its tenant's memory meanwhile.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the rest of a refused request is read and dropped. Closing at once would fail the client's write, and many
+/// clients then never read the refusal.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// Serves until the host stops, and then waits for the responses that are under way.
 pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
@@ -50,7 +53,8 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
             tracing::debug!(%error, "cannot set TCP_NODELAY");
         }
         let phase = Arc::new(Phase::default());
-        let stream = TimedStream { stream, phase: phase.clone(), head_deadline: None, write_deadline: None };
+        let stream =
+            TimedStream { stream, phase: phase.clone(), head_deadline: None, write_deadline: None, linger: None };
         let router = router.clone();
         let service = service_fn(move |request: Request<Incoming>| {
             phase.head_has_arrived();
@@ -65,6 +69,7 @@ pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
                 phase.handler_has_returned();
                 // Hyper closes a connection whose request was left unread. A client must know that before it sends the next.
                 if has_large_body && !response.status().is_success() {
+                    phase.has_refused_body.store(true, Ordering::Relaxed);
                     response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 }
                 response
@@ -96,12 +101,13 @@ async fn accept_with_retries(listener: &TcpListener) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// How far a connection's request has come. With neither flag set, the connection is idle.
+/// How far a connection's request has come. With no flag set, the connection is idle.
 #[derive(Default)]
 struct Phase {
     is_receiving_head: AtomicBool,
     /// What arrives meanwhile is the request's body, which its handler times.
     is_handling: AtomicBool,
+    has_refused_body: AtomicBool,
 }
 
 // One task does all of a connection's work, so no ordering is needed.
@@ -134,6 +140,8 @@ struct TimedStream {
     head_deadline: Option<Pin<Box<Sleep>>>,
     /// Set while a write waits for the client.
     write_deadline: Option<Pin<Box<Sleep>>>,
+    /// Set once the server has stopped writing, if the client may still be.
+    linger: Option<Pin<Box<Sleep>>>,
 }
 
 impl TimedStream {
@@ -189,6 +197,22 @@ impl AsyncWrite for TimedStream {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+        let Self { stream, phase, linger, .. } = &mut *self;
+        if linger.is_none() {
+            ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
+        }
+        if !phase.has_refused_body.load(Ordering::Relaxed) {
+            return Poll::Ready(Ok(()));
+        }
+        let linger = linger.get_or_insert_with(|| Box::pin(tokio::time::sleep(LINGER)));
+        let mut dropped = [0; 16 << 10];
+        while linger.as_mut().poll(cx).is_pending() {
+            let mut rest = ReadBuf::new(&mut dropped);
+            ready!(Pin::new(&mut *stream).poll_read(cx, &mut rest))?;
+            if rest.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }

@@ -248,9 +248,11 @@ fn linked_for<'a>(component: &'a CompiledComponent, attempt: &Attempt) -> Result
 fn arguments(component: &CompiledComponent, function: &Function, attempt: &Attempt) -> Result<Vec<Val>, Failure> {
     let args = &attempt.context.spec.args;
     let elements = convert::elements(args, &function.input, false);
-    if elements > attempt.payload_limit() + SPARE_ELEMENTS {
-        let message =
-            format!("the arguments have {elements} elements, and `limits.payload` allows about as many as bytes");
+    let limit = attempt.payload_limit() + SPARE_ELEMENTS;
+    if elements > limit {
+        let message = format!(
+            "the arguments have {elements} elements, and `limits.payload` allows {limit}; pass large data as a blob"
+        );
         return Err(Failure::defect("output-too-large", message));
     }
     let to_val = if component.copier.is_some() { convert::to_val_with_base64 } else { convert::to_val };

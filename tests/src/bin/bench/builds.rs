@@ -10,14 +10,14 @@ const BASELINE_VARIABLE: &str = "STEPBOX_BASELINE";
 
 pub(crate) struct Build {
     pub is_baseline: bool,
-    /// It holds the programs `stepbox` and `bench`.
-    folder: PathBuf,
+    stepbox: PathBuf,
+    bench: PathBuf,
 }
 
 impl Build {
     /// This build's `stepbox`, in the folder of `cli`.
     pub(crate) fn stepbox(&self, cli: &Cli, args: &[&str]) -> Command {
-        let mut command = cli.command_of(&self.folder.join("stepbox"), args);
+        let mut command = cli.command_of(&self.stepbox, args);
         // The two builds may compile differently, so each has its own native code.
         let cache = if self.is_baseline { "bench-baseline" } else { "bench-current" };
         command.env("STEPBOX_CACHE", stepbox_tests::artifacts().join(cache));
@@ -26,7 +26,7 @@ impl Build {
 
     /// This build's `bench`, which then measures only itself.
     pub(crate) fn bench(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(self.folder.join("bench"));
+        let mut command = Command::new(&self.bench);
         command.args(args).env_remove(BASELINE_VARIABLE);
         command
     }
@@ -41,14 +41,14 @@ pub(crate) struct Builds(Vec<Build>);
 
 impl Builds {
     pub(crate) fn from_environment() -> Self {
-        let own_folder = stepbox_tests::binary().parent().expect("a folder").to_owned();
-        let mut builds = vec![Build { is_baseline: false, folder: own_folder }];
+        let bench = std::env::current_exe().expect("this program's path");
+        let mut builds = vec![Build { is_baseline: false, stepbox: stepbox_tests::binary(), bench }];
         if let Some(folder) = std::env::var_os(BASELINE_VARIABLE).filter(|folder| !folder.is_empty()) {
             let folder = std::path::absolute(folder).expect("a path");
             for program in ["stepbox", "bench"] {
                 assert!(folder.join(program).is_file(), "{} has no `{program}`", folder.display());
             }
-            builds.push(Build { is_baseline: true, folder });
+            builds.push(Build { is_baseline: true, stepbox: folder.join("stepbox"), bench: folder.join("bench") });
         }
         Self(builds)
     }
