@@ -115,9 +115,9 @@ async fn versions_of_wasi_mix_and_nothing_of_ours_is_needed() {
     has!(run["steps"], [{ "output": 7 }, { "status": "degraded", "output": 7 }]);
 }
 
-/// Each writing interface, with a component whose only user of it is a nested component. Its function there is made up,
-/// which inspecting lets pass in a component that also imports an embedder's interface.
-fn writers() -> Vec<(&'static str, Vec<u8>)> {
+/// Each writing interface, with a component whose only user of it is a nested component. Its function there is made up.
+/// The outer component also has `more_imports`.
+fn writers(more_imports: &str) -> Vec<(&'static str, Vec<u8>)> {
     let ours = ["kv-write", "http-write", "files-write", "mail", "stages"]
         .map(|name| (name, format!("stepbox:host/{name}@1.1.0")));
     let others = [
@@ -129,7 +129,7 @@ fn writers() -> Vec<(&'static str, Vec<u8>)> {
         let inner = format!(r#"(import "{import}" {ty}) (core func (canon lower (func $writes "write")))"#);
         let inner = component(&inner, "").replacen("component", "component $inner", 1);
         let outer = format!(
-            r#"(component (import "{import}" {ty}) (import "test:guests/reader" (instance (export "read" (func)))) {inner}
+            r#"(component (import "{import}" {ty}) {more_imports} {inner}
               (instance $made (instantiate $inner (with "{import}" (instance $writes)))) (export "f" (func $made "f")))"#
         );
         wat::parse_str(outer).unwrap()
@@ -160,7 +160,8 @@ fn every_writing_interface_is_refused_in_a_fallback_also_when_a_nested_component
     let reader = Embedded { class: Class::Reads, functions: [("read".into(), read)].into() };
     interfaces.register("test:guests/reader", reader).unwrap();
     let inspect = |bytes: &[u8]| Ok(Arc::new(stepbox_sandbox::inspect(bytes, &interfaces).unwrap()));
-    for (effect, bytes) in writers() {
+    // Inspecting leaves the made-up functions to an upload, if a component imports an embedder's interface.
+    for (effect, bytes) in writers(r#"(import "test:guests/reader" (instance (export "read" (func))))"#) {
         let components =
             [("pure".into(), inspect(component("", "").as_bytes())), ("writer".into(), inspect(&bytes))].into();
         let context = stepbox_core::check::Context { components, ..Default::default() };
@@ -241,7 +242,7 @@ async fn the_second_lock_holds_with_the_checker_out_of_the_way() {
 #[tokio::test]
 async fn an_import_that_does_not_match_the_hosts_is_refused_at_upload() {
     let lab = Lab::with("", |builder| builder.interface(Interface::new("test:guests/outside", Class::Writes))).await;
-    for (_, bytes) in writers() {
+    for (_, bytes) in writers("") {
         let Err(Error::Refused(found)) = lab.tenant.upload("guest", bytes).await else { panic!("it was taken") };
         has!(found, [{ "code": "unknown-import", "message": "~write" }]);
     }
