@@ -81,7 +81,7 @@ async fn a_signal_link_shows_a_form_and_works_once() {
             .await
             .unwrap()
     };
-    assert!(Reply::of(server.client.get(&url)).await.unwrap().text.contains(r#"<select name="ok""#));
+    assert!(Reply::of(server.client.get(&url)).await.unwrap().text.contains(r#"<button name="ok" value="true">Yes"#));
     post(&format!("{url}0"), "ok=true").await.is(404);
     post(&url, "ok=perhaps").await.is(400);
     post(&url, "ok=true&note=%3Cb%3E").await.is(200);

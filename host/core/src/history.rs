@@ -30,8 +30,10 @@ named_enum! {
         Failed = "failed",
         /// A cancel unwound it.
         Cancelled = "cancelled",
-/// It is stored, and has not begun: it waits for a place, for its time, or for its flow to be unpaused.
-Queued = "queued", } }
+        /// It is stored, and has not begun: it waits for a place, for its time, or for its flow to be unpaused.
+        Queued = "queued",
+    }
+}
 
 impl RunStatus {
     /// Whether the run is completed, failed or cancelled.
@@ -219,6 +221,12 @@ pub struct Visit {
     /// For a `wait`, when it began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
+    /// For a `wait` for a signal, that signal's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+    /// What that wait asks of the person who answers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
     /// When it took its signal, or when its event was published. A wait that timed out has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answered_at: Option<Timestamp>,

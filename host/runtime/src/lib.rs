@@ -83,6 +83,7 @@ pub use stepbox_core::machine::{LinkState, StepRef, Verdict};
 pub use stepbox_core::policy::Role;
 pub use stepbox_sandbox::CallContext;
 
+pub use self::api::activity::{Activity, ActivityPeriod};
 pub use self::api::attention::{Attention, Blocker, Cause};
 pub use self::api::audit::AuditPage;
 pub use self::api::backtest::{Backtest, BacktestGroup, BacktestRun};
@@ -99,8 +100,10 @@ pub use self::api::interface::Interface;
 pub use self::api::keys::{KeyPage, Keys};
 pub use self::api::links::SignalLink;
 pub use self::api::list::{RunFilter, RunPage};
+pub use self::api::overview::{NotableEntry, RunOverview, StepOverview};
 pub use self::api::plugins::{Plugin, PluginInfo, PluginPage};
 pub use self::api::policy::Policy;
+pub use self::api::preview::{Difference, FlowPreview};
 pub use self::api::recordings::ReplayOptions;
 pub use self::api::resume::Resumed;
 pub use self::api::schedules::{NewSchedule, SchedulePage, StoredSchedule};

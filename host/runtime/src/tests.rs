@@ -19,6 +19,7 @@ use tempfile::TempDir;
 
 use crate::catalog::code::CodeCache;
 use crate::catalog::deploy::{Catalog, UploadKind};
+use crate::catalog::expected::ExpectedVersion;
 use crate::clock::Clock;
 use crate::env::{HostEnv, TenantEnv};
 use crate::error::Error;
@@ -117,8 +118,13 @@ impl Parts {
 
     async fn deployed_in(store: &Arc<MemoryStore>) -> Self {
         let parts = Self::over(store).await;
-        parts.runs.catalog.upload("c", COMPONENT.as_bytes().into(), UploadKind::Plain).await.unwrap();
-        parts.runs.catalog.deploy(FLOW, &[]).await.unwrap();
+        parts
+            .runs
+            .catalog
+            .upload("c", COMPONENT.as_bytes().into(), UploadKind::Plain, ExpectedVersion::ANY)
+            .await
+            .unwrap();
+        parts.runs.catalog.deploy(FLOW, &[], ExpectedVersion::ANY).await.unwrap();
         parts
     }
 

@@ -9,8 +9,7 @@ use utoipa::ToSchema;
 
 use crate::caller::Administer;
 use crate::problem::ApiResult;
-use crate::request::{self, Path, Query};
-use crate::request::{LabelParams, Labelled, NoOptions};
+use crate::request::{self, LabelParams, Labelled, NoOptions, Path, Query};
 use crate::runs::Filters;
 
 #[derive(Deserialize, ToSchema)]

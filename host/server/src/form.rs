@@ -1,31 +1,39 @@
-//! A WIT type as the fields of a form, for signal links and the console.
+//! Describes a WIT type for a client that builds a form from it, as the console does.
 
 use serde::Serialize;
-use stepbox_core::flow::Flow;
+use stepbox_core::flow::Defaults;
 use stepbox_core::json::Json;
 use stepbox_core::text::cut;
 use stepbox_core::types::Type;
 use utoipa::ToSchema;
 
 /// A record with more fields than this is typed in as one JSON value.
-const MAX_FIELDS: usize = 100;
+pub(crate) const MAX_FIELDS: usize = 100;
 const MAX_HINT_LENGTH: usize = 200;
+const MAX_TYPE_NAME_LENGTH: usize = 2000;
+/// Types share their parts, so the forms of a small flow could be vast. Past this many bytes, a part is typed in as JSON.
+const MAX_BYTES_OF_FORMS: usize = 2 << 20;
+/// About what a part takes besides its names.
+const BYTES_OF_A_PART: usize = 64;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Form {
     /// Whether the fields make up an object. If not, the one field is the whole value.
     is_record: bool,
-    pub fields: Vec<Field>,
+    /// The top level alone.
+    fields: Vec<Field>,
+    /// The whole value, with all of its parts.
+    value: FormPart,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Field {
-    pub name: String,
+    name: String,
     /// Its type, in words.
-    pub hint: String,
-    pub choices: Vec<String>,
+    hint: String,
+    choices: Vec<String>,
     /// Whether what is typed is the value itself, and not JSON.
     is_text: bool,
     /// Whether leaving it empty means null.
@@ -33,45 +41,107 @@ pub(crate) struct Field {
     /// Whether leaving it empty leaves it out, so that it gets its default.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     has_default: bool,
-    pub required: bool,
+    required: bool,
 }
 
-impl Form {
-    pub(crate) fn of(ty: &Type) -> Self {
+/// A value, or a part of one.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct FormPart {
+    /// That of a field or a case. Other parts have an empty one.
+    name: String,
+    kind: PartKind,
+    /// Its type as WIT has it, unless its parts say that.
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    type_name: Option<String>,
+    /// As JSON text, what a field gets if it is left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    default: Option<String>,
+    /// Its fields, elements or cases, or else the one type of a list's items or of an option's value.
+    #[schema(no_recursion)]
+    parts: Vec<FormPart>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum PartKind {
+    Text,
+    Number,
+    Bool,
+    Unit,
+    Blob,
+    Json,
+    List,
+    Option,
+    Tuple,
+    Record,
+    Variant,
+    Flags,
+}
+
+/// Makes the forms of one flow, within one limit on their size.
+#[derive(Default)]
+pub(crate) struct Forms {
+    bytes: usize,
+}
+
+impl Forms {
+    pub(crate) fn of(&mut self, ty: &Type, defaults: &Defaults) -> Form {
+        let value = self.part("", ty, defaults);
         match ty {
             Type::Record(fields) if fields.len() <= MAX_FIELDS => {
-                Self { is_record: true, fields: fields.iter().map(|(name, ty)| Field::of(name, ty)).collect() }
+                let fields = fields.iter().map(|(name, ty)| Field::of(name, ty, defaults.value_of(name))).collect();
+                Form { is_record: true, fields, value }
             }
-            ty => Self { is_record: false, fields: vec![Field::of("value", ty)] },
+            ty => Form { is_record: false, fields: vec![Field::of("value", ty, None)], value },
         }
     }
 
-    /// A field that has a default may be left empty.
-    pub(crate) fn of_input(flow: &Flow) -> Self {
-        let mut form = Self::of(&flow.input);
-        let is_record = form.is_record;
-        for field in form.fields.iter_mut().filter(|_| is_record) {
-            if let Some(default) = flow.defaults.value_of(&field.name) {
-                field.hint = cut(format!("{} = {default}", field.hint), MAX_HINT_LENGTH);
-                field.has_default = true;
-                field.required = false;
-            }
-        }
-        form
+    fn part(&mut self, name: &str, ty: &Type, defaults: &Defaults) -> FormPart {
+        self.bytes += BYTES_OF_A_PART + name.len();
+        let has_room = self.bytes < MAX_BYTES_OF_FORMS;
+        let (kind, parts) = if has_room { self.kind_and_parts(ty, defaults) } else { (PartKind::Json, Vec::new()) };
+        let type_name = (has_room && parts.is_empty()).then(|| cut(ty.to_string(), MAX_TYPE_NAME_LENGTH));
+        self.bytes += type_name.as_ref().map_or(0, String::len);
+        FormPart { name: name.into(), kind, type_name, default: None, parts }
     }
 
-    /// The value in the body that a browser posts.
-    pub(crate) fn read(&self, body: &[u8]) -> Json {
-        if self.is_record {
-            self.fields.iter().map(|field| (field.name.as_str(), field.read(body))).collect()
-        } else {
-            self.fields.first().map_or(Json::Null, |field| field.read(body))
+    fn kind_and_parts(&mut self, ty: &Type, defaults: &Defaults) -> (PartKind, Vec<FormPart>) {
+        let none = Defaults::default();
+        match ty {
+            Type::String | Type::Char | Type::Bytes | Type::Time | Type::Duration => (PartKind::Text, Vec::new()),
+            Type::Int(_) | Type::Integer | Type::F32 | Type::F64 => (PartKind::Number, Vec::new()),
+            Type::Bool => (PartKind::Bool, Vec::new()),
+            Type::Unit => (PartKind::Unit, Vec::new()),
+            Type::Blob => (PartKind::Blob, Vec::new()),
+            Type::List(item) => (PartKind::List, vec![self.part("", item, &none)]),
+            // Nested options need a `some`, which is easier to type than to choose.
+            Type::Option(inner) if !inner.is_option() => (PartKind::Option, vec![self.part("", inner, &none)]),
+            Type::Tuple(items) => (PartKind::Tuple, items.iter().map(|item| self.part("", item, &none)).collect()),
+            Type::Record(fields) if fields.len() <= MAX_FIELDS => {
+                (PartKind::Record, fields.iter().map(|(name, ty)| self.field(name, ty, defaults)).collect())
+            }
+            Type::Variant(cases) | Type::Result(cases) => {
+                (PartKind::Variant, cases.iter().map(|(name, ty)| self.part(name, ty, &none)).collect())
+            }
+            Type::Enum(names) => (PartKind::Variant, self.bare_cases(names)),
+            Type::Flags(names) => (PartKind::Flags, self.bare_cases(names)),
+            Type::Json | Type::Option(_) | Type::Record(_) => (PartKind::Json, Vec::new()),
         }
+    }
+
+    /// `defaults` are those of its record.
+    fn field(&mut self, name: &str, ty: &Type, defaults: &Defaults) -> FormPart {
+        let part = self.part(name, ty, defaults.within(name).unwrap_or(&Defaults::default()));
+        FormPart { default: defaults.value_of(name).map(Json::to_string), ..part }
+    }
+
+    fn bare_cases(&mut self, names: &[String]) -> Vec<FormPart> {
+        names.iter().map(|name| self.part(name, &Type::Unit, &Defaults::default())).collect()
     }
 }
 
 impl Field {
-    fn of(name: &str, ty: &Type) -> Self {
+    fn of(name: &str, ty: &Type, default: Option<&Json>) -> Self {
         let value_type = if let Type::Option(inner) = ty { inner } else { ty };
         let choices = match value_type {
             Type::Bool => vec!["true".into(), "false".into()],
@@ -79,29 +149,19 @@ impl Field {
             _ => Vec::new(),
         };
         let optional = matches!(ty, Type::Option(_) | Type::Json);
+        let hint = match default {
+            Some(default) => format!("{ty} = {default}"),
+            None => ty.to_string(),
+        };
         Self {
             name: name.into(),
-            hint: cut(ty.to_string(), MAX_HINT_LENGTH),
+            hint: cut(hint, MAX_HINT_LENGTH),
             choices,
             is_text: matches!(value_type, Type::String | Type::Char | Type::Enum(_)),
             optional,
-            has_default: false,
+            has_default: default.is_some(),
             // An empty string is a value, so a text field may be left empty.
-            required: !optional && *ty != Type::String,
-        }
-    }
-
-    /// This field's value in the body that a browser posts.
-    fn read(&self, body: &[u8]) -> Json {
-        let posted = url::form_urlencoded::parse(body).find(|(key, _)| *key == self.name);
-        let text = posted.map(|(_, text)| text).unwrap_or_default();
-        if text.is_empty() && self.optional {
-            Json::Null
-        } else if self.is_text {
-            text.as_ref().into()
-        } else {
-            // What is not JSON stays text, and the type check then says what was expected.
-            text.parse().unwrap_or_else(|_| text.as_ref().into())
+            required: !optional && *ty != Type::String && default.is_none(),
         }
     }
 }

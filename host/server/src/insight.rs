@@ -1,4 +1,4 @@
-//! Views that are worked out: who is asking, what needs a person, and what a flow can come to.
+//! Views that are worked out: who is asking, what needs a person, what a flow can come to, and how runs have gone.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,22 +6,21 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::response::IntoResponse;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stepbox::serving::Serving;
-use stepbox::{Attention, Role};
+use stepbox::{Activity, Attention, Role, RunOverview};
 use stepbox_core::explore::graph::Graph;
 use stepbox_core::explore::{BUDGET, Exploration, explore_while};
-use stepbox_core::flow::FlowEffects;
-use utoipa::ToSchema;
+use stepbox_core::flow::{Defaults, FlowEffects};
+use utoipa::{IntoParams, ToSchema};
 
 use crate::ApiState;
 use crate::answer::respond_with;
-use crate::caller::ReadValues;
-use crate::caller::{AnyRole, Read};
-use crate::catalog::VersionQuery;
-use crate::form::Form;
+use crate::caller::{AnyRole, Read, ReadValues};
+use crate::form::{Form, Forms};
 use crate::problem::ApiResult;
-use crate::request::{Path, Query};
+use crate::request::{Path, Query, parse_time};
+use crate::versions::VersionQuery;
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct Identity {
@@ -40,6 +39,14 @@ pub(crate) struct FlowGraph {
     graph: Graph,
     input: Form,
     signals: BTreeMap<String, Form>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ActivityQuery {
+    /// A time, or how long ago. It is `24h` by default.
+    since: Option<String>,
 }
 
 /// Say which tenant and role the token has.
@@ -65,9 +72,12 @@ pub(crate) async fn graph(
     let flow = tenant.checked_flow(&name, query.version).await?;
     let policy = tenant.policy();
     let describe = move || {
-        let signals = flow.signals.iter().map(|(name, ty)| (name.clone(), Form::of(ty))).collect();
+        let mut forms = Forms::default();
+        let input = forms.of(&flow.input, &flow.defaults);
+        let signals =
+            flow.signals.iter().map(|(name, ty)| (name.clone(), forms.of(ty, &Defaults::default()))).collect();
         let graph = Graph::of(&flow, policy.rules());
-        Json(FlowGraph { graph, input: Form::of_input(&flow), signals }).into_response()
+        Json(FlowGraph { graph, input, signals }).into_response()
     };
     Ok(Serving(&tenant).compute(describe).await?)
 }
@@ -104,4 +114,30 @@ pub(crate) async fn effects(
 ) -> ApiResult {
     let flow = tenant.checked_flow(&name, query.version).await?;
     Ok(Serving(&tenant).compute(move || Json(flow.effects()).into_response()).await?)
+}
+
+/// Count a flow's runs and failures over time, and say how long the runs took.
+#[utoipa::path(get, path = "/v1/flows/{name}/activity", params(("name" = String, Path), ActivityQuery),
+    responses((status = 200, description = "Up to 60 periods.", body = Activity)))]
+pub(crate) async fn activity(
+    Read(tenant): Read,
+    State(api): State<ApiState>,
+    Path(name): Path<String>,
+    Query(query): Query<ActivityQuery>,
+) -> ApiResult<Json<Activity>> {
+    let since = parse_time("since", query.since.as_deref().unwrap_or("24h"))?;
+    let _permit = api.summaries.try_acquire(&tenant)?;
+    Ok(Json(tenant.activity(&name, since).await?))
+}
+
+/// Sum up a run's whole history by step, and find the entries that have gone wrong.
+#[utoipa::path(get, path = "/v1/runs/{id}/overview", params(("id" = String, Path)),
+    responses((status = 200, description = "The overview.", body = RunOverview)))]
+pub(crate) async fn overview(
+    ReadValues(tenant, links): ReadValues,
+    State(api): State<ApiState>,
+    Path(id): Path<String>,
+) -> ApiResult {
+    let _permit = api.summaries.try_acquire(&tenant)?;
+    respond_with(&tenant, tenant.overview(&id).await?, links).await
 }

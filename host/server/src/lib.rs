@@ -26,16 +26,18 @@ mod accounts;
 mod answer;
 mod blobs;
 mod caller;
-mod catalog;
+mod components;
 mod concurrency;
 mod console;
 mod credentials;
 mod deletion;
 mod events;
+mod flows;
 mod form;
 mod hooks;
 mod insight;
 mod keys;
+mod link_form;
 mod links;
 mod openapi;
 mod operations;
@@ -48,6 +50,7 @@ mod request;
 mod runs;
 mod schedules;
 mod tenants;
+mod versions;
 
 use std::sync::Arc;
 
@@ -71,6 +74,8 @@ struct ApiState {
     uploads: Arc<ConcurrencyLimit>,
     /// Each exploration can take a thread for a second.
     explorations: Arc<ConcurrencyLimit>,
+    /// Each can read a run's whole history, or count many runs.
+    summaries: Arc<ConcurrencyLimit>,
     /// Each has a timer, and hears of each of its run's commits.
     streams: Arc<ConcurrencyLimit>,
     /// Each holds some megabytes of a blob.
@@ -90,10 +95,10 @@ pub fn router(host: Host) -> Router {
     let (router, document) = OpenApiRouter::new()
         .routes(routes!(health))
         .routes(routes!(readiness))
-        .routes(routes!(catalog::list_components))
-        .routes(routes!(catalog::upload, catalog::show_component, catalog::delete_component))
-        .routes(routes!(catalog::list_flows))
-        .routes(routes!(catalog::deploy, catalog::show_flow, catalog::delete_flow))
+        .routes(routes!(components::list_components))
+        .routes(routes!(components::upload, components::show_component, components::delete_component))
+        .routes(routes!(flows::list_flows))
+        .routes(routes!(flows::deploy, flows::show_flow, flows::delete_flow))
         .routes(routes!(blobs::upload_blob))
         .routes(routes!(blobs::download_blob))
         .routes(routes!(runs::start))
@@ -117,10 +122,14 @@ pub fn router(host: Host) -> Router {
         .routes(routes!(insight::graph))
         .routes(routes!(insight::endings))
         .routes(routes!(insight::effects))
-        .routes(routes!(catalog::download_component))
-        .routes(routes!(catalog::roll_back_flow))
-        .routes(routes!(catalog::pause_flow))
-        .routes(routes!(catalog::unpause_flow))
+        .routes(routes!(insight::activity))
+        .routes(routes!(insight::overview))
+        .routes(routes!(components::preview_component))
+        .routes(routes!(flows::preview_flow))
+        .routes(routes!(components::download_component))
+        .routes(routes!(flows::roll_back_flow))
+        .routes(routes!(flows::pause_flow))
+        .routes(routes!(flows::unpause_flow))
         .routes(routes!(operations::cancel_runs))
         .routes(routes!(operations::dismiss))
         .routes(routes!(plugins::list_plugins))
@@ -151,6 +160,7 @@ pub fn router(host: Host) -> Router {
         host,
         uploads: ConcurrencyLimit::new("uploads", 8),
         explorations: ConcurrencyLimit::new("explorations", 2),
+        summaries: ConcurrencyLimit::new("overviews and charts", 32),
         streams: ConcurrencyLimit::new("event streams", 1000),
         blob_uploads: ConcurrencyLimit::new("uploads of blobs", 32),
         blob_downloads: ConcurrencyLimit::new("downloads of blobs", 128),

@@ -7,9 +7,11 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use stepbox::serving::Serving;
 use stepbox::{LinkState, SignalLink};
+use stepbox_core::body::{FORM, media_type};
+use stepbox_core::text::quote;
 
 use crate::ApiState;
-use crate::form::{Field, Form};
+use crate::link_form::{Control, LinkForm, in_words};
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Memory, Path, header_text};
 
@@ -17,19 +19,23 @@ use crate::request::{self, Memory, Path, header_text};
 #[template(path = "signal.html")]
 struct Page {
     title: String,
-    note: String,
+    /// The wait's prompt, or what has become of the request.
+    text: String,
+    /// Why the last answer was not taken.
+    problem: Option<String>,
     /// Absent once there is nothing to fill in.
-    fields: Option<Vec<Field>>,
+    form: Option<LinkForm>,
 }
 
 impl Page {
-    fn form(link: &SignalLink, note: String) -> Self {
-        let (payload_type, _) = link.payload();
-        Self { title: format!("{}: {}", link.flow, link.signal), note, fields: Some(Form::of(payload_type).fields) }
+    fn form(link: &SignalLink, form: LinkForm, problem: Option<String>) -> Self {
+        let text =
+            link.prompt.clone().unwrap_or_else(|| format!("{} is waiting for your answer.", in_words(&link.flow)));
+        Self { title: in_words(&link.signal), text, problem, form: Some(form) }
     }
 
-    fn message(title: &str, note: String) -> Self {
-        Self { title: title.into(), note, fields: None }
+    fn message(title: &str, text: String) -> Self {
+        Self { title: title.into(), text, problem: None, form: None }
     }
 
     fn respond(&self, status: StatusCode) -> Response {
@@ -53,17 +59,24 @@ async fn refusal(
     token: &str,
     problem: Problem,
     headers: &HeaderMap,
-    link: Option<&SignalLink>,
+    filled_in: Option<(&SignalLink, LinkForm)>,
 ) -> Response {
     let is_browser = header_text(headers, header::ACCEPT).is_some_and(|accept| accept.contains("text/html"));
     if !is_browser {
         return problem.into_response();
     }
     let status = problem.status();
-    let page = match link {
-        // The payload did not fit, so the person gets the form again.
-        Some(link) if status == StatusCode::BAD_REQUEST => Page::form(link, problem.detail),
-        _ if status == StatusCode::SERVICE_UNAVAILABLE => unsure_page(),
+    let is_passing = matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS);
+    let page = match filled_in {
+        Some((link, form)) if status == StatusCode::BAD_REQUEST => {
+            let has_marks = form.questions.iter().any(|question| question.mistake.is_some());
+            let advice = if has_marks { "Please correct what is marked." } else { &problem.detail };
+            Page::form(link, form, Some(format!("Nothing was sent. {advice}")))
+        }
+        Some((link, form)) if is_passing => {
+            Page::form(link, form, Some("The service is not available just now. It is safe to answer again.".into()))
+        }
+        _ if is_passing => unsure_page(),
         _ => match api.host.signal_link_state(token).await {
             Ok(LinkState::Answered) => {
                 Page::message("Already answered", "This request has its answer. There is nothing more to do.".into())
@@ -90,7 +103,7 @@ fn unsure_page() -> Page {
 #[utoipa::path(get, path = "/v1/signals/{token}", params(("token" = String, Path)), responses((status = 200, description = "The form.", content_type = "text/html")))]
 pub(crate) async fn form(State(api): State<ApiState>, Path(token): Path<String>, headers: HeaderMap) -> Response {
     match api.host.signal_link(&token).await {
-        Ok(link) => Page::form(&link, "This link works once.".into()).respond(StatusCode::OK),
+        Ok(link) => Page::form(&link, LinkForm::of(link.payload().0), None).respond(StatusCode::OK),
         Err(error) => refusal(&api, &token, error.into(), &headers, None).await,
     }
 }
@@ -107,28 +120,54 @@ pub(crate) async fn deliver(
         Ok(link) => link,
         Err(error) => return refusal(&api, &token, error.into(), &headers, None).await,
     };
-    let (payload, _memory) = match read_payload(&link, &headers, body).await {
-        Ok(payload) => payload,
-        Err(problem) => return refusal(&api, &token, problem, &headers, Some(&link)).await,
+    let Submission { form, payload, _memory } = match Submission::read(&link, &headers, body).await {
+        Ok(submission) => submission,
+        Err(problem) => return refusal(&api, &token, problem, &headers, None).await,
     };
-    match api.host.use_signal_link_exact(&token, &payload).await {
-        Ok(()) => Page::message("Sent", "You can close this page.".into()).respond(StatusCode::OK),
-        Err(error) => refusal(&api, &token, error.into(), &headers, Some(&link)).await,
+    let delivered = async { Ok(api.host.use_signal_link_exact(&token, &payload?).await?) };
+    match delivered.await {
+        Ok(()) => {
+            let text = "Thank you. Your answer has been received, and you can close this page.";
+            Page::message("Sent", text.into()).respond(StatusCode::OK)
+        }
+        Err(problem) => refusal(&api, &token, problem, &headers, Some((&link, form))).await,
     }
 }
 
-async fn read_payload(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<(String, Memory)> {
-    let (payload_type, tenant) = link.payload();
-    let (bytes, memory) = request::read_payload(body, tenant).await?;
-    let is_form = headers
-        .get(header::CONTENT_TYPE)
-        .is_some_and(|content_type| content_type.as_bytes().starts_with(b"application/x-www-form-urlencoded"));
-    let payload_type = payload_type.clone();
-    let size = bytes.len();
-    // JSON is tried first: `curl -d` labels JSON as a form, and no form's body is valid JSON.
-    let read = move || match request::parse_json(&bytes) {
-        Err(_) if is_form => Ok(Form::of(&payload_type).read(&bytes).to_string()),
-        parsed => parsed,
-    };
-    Ok((Serving(tenant).compute_on(size, read).await??, memory))
+/// The body of a POST to a link.
+struct Submission {
+    /// With its answers, if it came from the page.
+    form: LinkForm,
+    /// As JSON text.
+    payload: ApiResult<String>,
+    _memory: Memory,
+}
+
+impl Submission {
+    async fn read(link: &SignalLink, headers: &HeaderMap, body: Body) -> ApiResult<Self> {
+        let (payload_type, tenant) = link.payload();
+        let (bytes, _memory) = request::read_payload(body, tenant).await?;
+        let is_form = header_text(headers, header::CONTENT_TYPE).is_some_and(|given| media_type(given) == FORM);
+        let mut form = LinkForm::of(payload_type);
+        let size = bytes.len();
+        let read = move || {
+            // JSON is tried first: `curl -d` labels JSON as a form, and no form's body is valid JSON.
+            let payload = match request::parse_json(&bytes) {
+                Err(_) if is_form => {
+                    form.fill_in(&bytes).map(|payload| payload.to_string()).ok_or_else(|| mistakes(&form))
+                }
+                parsed => parsed,
+            };
+            Self { form, payload, _memory }
+        };
+        Ok(Serving(tenant).compute_on(size, read).await?)
+    }
+}
+
+fn mistakes(form: &LinkForm) -> Problem {
+    let marked = form
+        .questions
+        .iter()
+        .filter_map(|question| Some(format!("{}: {}", quote(&question.name), question.mistake.as_ref()?)));
+    Problem::bad_request(format!("the payload does not fit. {}", marked.collect::<Vec<_>>().join(" ")))
 }

@@ -2,24 +2,20 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
-use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
-use stepbox::Cancelled;
 use stepbox::serving::Serving;
-use stepbox::{ComponentUpgrade, Resumed, Run, StepRef, Tenant, Verdict};
+use stepbox::{Cancelled, ComponentUpgrade, Resumed, Run, StepRef, Verdict};
 use stepbox_core::history::ExactRun;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::ApiState;
 use crate::answer::respond;
-use crate::caller::Operate;
+use crate::caller::Once;
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
-use crate::request::{self, Path, Query};
-use crate::request::{LabelParams, Labelled};
+use crate::request::{self, LabelParams, Labelled, Path, Query};
 use crate::runs::{Filters, Wait, run_after_waiting, start_response};
+use crate::versions::expecting;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -83,6 +79,16 @@ pub(crate) struct SignalOptions {
     wait: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct RerunOptions {
+    /// How long to wait for the run to end or park, such as `30s`. Five minutes at most are waited.
+    wait: Option<String>,
+    /// The rerun gets 409 unless this is still the flow's newest version.
+    if_version: Option<u32>,
+}
+
 #[derive(Serialize)]
 struct ResumePreview {
     #[serde(flatten)]
@@ -98,21 +104,6 @@ struct IdempotencyKey(
     /// A repeat under one key takes effect once. Another request on the run under that key gets 409.
     Option<String>,
 );
-
-/// An operator's tenant, whose operations honour the request's `Idempotency-Key`.
-pub(crate) struct Once(Tenant);
-
-impl FromRequestParts<ApiState> for Once {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> ApiResult<Self> {
-        let Operate(tenant) = Operate::from_request_parts(parts, api).await?;
-        Ok(Self(match request::idempotency_key(&parts.headers)? {
-            Some(key) => tenant.with_idempotency_key(key),
-            None => tenant,
-        }))
-    }
-}
 
 fn step_ref(
     step: Option<String>,
@@ -234,11 +225,15 @@ pub(crate) async fn resolve(
 }
 
 /// Start a new, linked run with the input of one that has ended.
-#[utoipa::path(post, path = "/v1/runs/{id}/rerun", params(("id" = String, Path), Wait, IdempotencyKey),
+#[utoipa::path(post, path = "/v1/runs/{id}/rerun", params(("id" = String, Path), RerunOptions, IdempotencyKey),
     responses((status = 200, description = "The new run has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]
-pub(crate) async fn rerun(Once(tenant): Once, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
-    let wait = wait.duration()?;
-    let handle = tenant.rerun(&id).await?;
+pub(crate) async fn rerun(
+    Once(tenant): Once,
+    Path(id): Path<String>,
+    Query(options): Query<RerunOptions>,
+) -> ApiResult {
+    let wait = Wait { wait: options.wait }.duration()?;
+    let handle = expecting(tenant, options.if_version).rerun(&id).await?;
     start_response(handle, wait).await
 }
 

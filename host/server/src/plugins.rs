@@ -13,11 +13,11 @@ use utoipa::{IntoParams, ToSchema};
 use crate::ApiState;
 use crate::answer::{download, respond_with};
 use crate::caller::{Administer, AnyRole, READERS, ReadComponents, UPLOADERS, Upload};
-use crate::catalog::{Rollback, VersionQuery};
 use crate::concurrency::Permit;
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
-use crate::request::{self, NoOptions, Paging, Path, Query};
+use crate::request::{self, Paging, Path, Query};
+use crate::versions::{IfVersion, Rollback, VersionQuery, expecting};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -105,13 +105,13 @@ pub(crate) async fn list_owners(
 }
 
 /// Upload an owner's plug-in, which runs take from now on. For the text of a script, give the owner its extension, as in `42.ts`.
-#[utoipa::path(put, path = "/v1/plugins/{name}/{owner}", params(PluginPath), request_body(content = String, content_type = "application/octet-stream"),
+#[utoipa::path(put, path = "/v1/plugins/{name}/{owner}", params(PluginPath, IfVersion), request_body(content = String, content_type = "application/octet-stream"),
     responses((status = 200, description = "It fits, and is stored.", body = PluginDetails)))]
 pub(crate) async fn upload_plugin(
     AnyRole(caller): AnyRole,
     State(api): State<ApiState>,
     Path(path): Path<PluginPath>,
-    _: Query<NoOptions>,
+    Query(IfVersion { if_version }): Query<IfVersion>,
     body: Body,
 ) -> ApiResult<Json<PluginDetails>> {
     let PluginPath { name, owner: segment } = &path;
@@ -134,7 +134,8 @@ pub(crate) async fn upload_plugin(
     // An owner may be called `shop.py`, so only text makes that an extension.
     let as_script = as_script.filter(|_| !bytes.starts_with(b"\0asm") && !Script::is_archive(&bytes));
     let (owner, extension) = as_script.map_or((segment.as_str(), None), |(owner, extension)| (owner, Some(extension)));
-    details(&tenant, authorize(owner)?.upload_plugin(name, owner, extension, bytes).await?).await
+    let uploader = expecting(authorize(owner)?, if_version);
+    details(&tenant, uploader.upload_plugin(name, owner, extension, bytes).await?).await
 }
 
 /// Show an owner's plug-in and its versions.
@@ -181,6 +182,7 @@ pub(crate) async fn roll_back_plugin(
     Path(PluginPath { name, owner }): Path<PluginPath>,
     Query(to): Query<Rollback>,
 ) -> ApiResult<Json<PluginDetails>> {
+    let tenant = expecting(tenant, to.if_version);
     details(&tenant, tenant.roll_back_plugin(&name, &owner, to.version).await?).await
 }
 

@@ -1,7 +1,7 @@
 //! The events that runs wait for, and that trigger flows.
 
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use serde::Deserialize;
 use stepbox::EventPage;
 use stepbox_core::coordination::key_from;
@@ -9,7 +9,7 @@ use stepbox_core::json::Json;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::answer::respond_with;
-use crate::caller::{Operate, ReadValues};
+use crate::caller::{Once, ReadValues};
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, NoOptions, Path, Query};
 
@@ -46,15 +46,11 @@ pub(crate) struct EventFilters {
         ("Idempotency-Key" = Option<String>, Header, description = "Publishes it once, or gives 409 with another event.")),
     responses((status = 204, description = "It is on disk.")))]
 pub(crate) async fn publish_event(
-    Operate(mut tenant): Operate,
+    Once(tenant): Once,
     Path(name): Path<String>,
     Query(NoOptions {}): Query<NoOptions>,
-    headers: HeaderMap,
     body: Body,
 ) -> ApiResult<StatusCode> {
-    if let Some(key) = request::idempotency_key(&headers)? {
-        tenant = tenant.with_idempotency_key(key);
-    }
     let (NewEvent { key, payload }, _memory) = request::read_options(body, &tenant).await?;
     tenant.publish(&name, &key_from(&key).map_err(Problem::bad_request)?, &payload).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use stepbox::Tenant;
 use stepbox::serving::{Reservation, Serving};
 use stepbox_core::json::check_syntax;
-use stepbox_core::{label, units};
+use stepbox_core::{document, label, units};
 use tokio::time::Instant;
 use url::form_urlencoded;
 use utoipa::IntoParams;
@@ -136,7 +136,7 @@ pub(crate) async fn read_body(
 }
 
 /// Only the host's own operator has no tenant to charge.
-pub(crate) async fn read_body_for(
+async fn read_body_for(
     tenant: Option<&Tenant>,
     mut body: Body,
     limit: u64,
@@ -195,6 +195,20 @@ pub(crate) fn next_frame_deadline(began: Instant, bytes_received: usize) -> Inst
 pub(crate) async fn read_json(body: Body, tenant: &Tenant) -> ApiResult<(String, Memory)> {
     let (bytes, memory) = read_payload(body, tenant).await?;
     Ok((Serving(tenant).compute_on(bytes.len(), move || parse_json(&bytes)).await??, memory))
+}
+
+/// Reads the text of a flow or a policy. `kind` says which.
+pub(crate) async fn read_document(tenant: Option<&Tenant>, body: Body, kind: &str) -> ApiResult<(String, Memory)> {
+    let (bytes, memory) =
+        read_body_for(tenant, body, document::MAX_BYTES as u64, &format!("a {kind}'s format")).await?;
+    let text =
+        String::from_utf8(bytes).map_err(|why| Problem::bad_request(format!("the {kind} is not UTF-8: {why}")))?;
+    Ok((text, memory))
+}
+
+/// Reads a body within the tenant's `limits.component`.
+pub(crate) async fn read_component(body: Body, tenant: &Tenant) -> ApiResult<(Vec<u8>, Memory)> {
+    read_body(body, tenant, tenant.policy().rules().limits.component, "`limits.component`").await
 }
 
 /// Reads a body within the tenant's `limits.payload`.

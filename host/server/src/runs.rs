@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::HeaderValue;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stepbox::serving::Serving;
@@ -17,8 +16,8 @@ use crate::answer::respond;
 use crate::caller::{Operate, ReadValues};
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
-use crate::request::{self, Path, Query};
-use crate::request::{LabelParams, Labelled};
+use crate::request::{self, LabelParams, Labelled, Path, Query};
+use crate::versions::expecting;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
@@ -32,12 +31,14 @@ pub(crate) struct Wait {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct StartQuery {
     /// How long to wait for the run to end or park, such as `30s`. Five minutes at most are waited.
     wait: Option<String>,
     /// Puts the run off until this time, or for this long, such as `2h`.
     at: Option<String>,
+    /// The start gets 409 unless this is still the flow's newest version.
+    if_version: Option<u32>,
 }
 
 fn parse_later_time(text: &str) -> ApiResult<Timestamp> {
@@ -174,10 +175,11 @@ pub(crate) async fn start_response(handle: RunHandle, wait: Duration) -> ApiResu
 pub(crate) async fn start(
     Operate(tenant): Operate,
     Path(name): Path<String>,
-    Labelled(StartQuery { wait, at }, labels): Labelled<StartQuery>,
+    Labelled(StartQuery { wait, at, if_version }, labels): Labelled<StartQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> ApiResult {
+    let tenant = expecting(tenant, if_version);
     let wait = Wait { wait }.duration()?;
     let mut options = StartOptions::default();
     if let Some(text) = at {

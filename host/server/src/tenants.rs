@@ -5,12 +5,11 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use serde::Serialize;
 use stepbox::TenantInfo;
-use stepbox_core::document::MAX_BYTES;
 use utoipa::ToSchema;
 
 use crate::caller::HostOperator;
 use crate::plugins::Erase;
-use crate::problem::{ApiResult, Problem};
+use crate::problem::ApiResult;
 use crate::request::{self, NoOptions, Path, Query};
 
 #[derive(Serialize, ToSchema)]
@@ -33,9 +32,7 @@ pub(crate) async fn store_tenant(
     _: Query<NoOptions>,
     body: Body,
 ) -> ApiResult<Json<TenantInfo>> {
-    let (bytes, _) = request::read_body_for(None, body, MAX_BYTES as u64, "a policy's format").await?;
-    let policy =
-        String::from_utf8(bytes).map_err(|why| Problem::bad_request(format!("the policy is not UTF-8: {why}")))?;
+    let (policy, _) = request::read_document(None, body, "policy").await?;
     host.store_tenant(&name, &policy).await?;
     Ok(Json(host.tenant_info(&name).await?))
 }

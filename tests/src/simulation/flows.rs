@@ -239,7 +239,7 @@ impl Maker {
         match self.random.u32(0..5) {
             0 | 1 if scope.depth == 0 => json!({ "set": { "link": "{signals.go.url}" } }),
             2 => json!({ "wait": { "signal": "go" } }),
-            _ => json!({ "wait": { "signal": "go", "timeout": "30s", "onTimeout": target } }),
+            _ => json!({ "wait": { "signal": "go", "prompt": "Go on?", "timeout": "30s", "onTimeout": target } }),
         }
     }
 

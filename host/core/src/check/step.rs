@@ -221,9 +221,9 @@ impl<'a> Checker<'a> {
     }
 
     fn wait(&mut self, body: &Node, site: &Site) -> Option<Wait> {
-        let fields =
-            self.problems.fields(body, &["for", "until", "signal", "event", "type", "timeout", "onTimeout"])?;
-        let has_signal_keys = ["type", "timeout", "onTimeout"].iter().any(|key| fields.has(key));
+        let keys = ["for", "until", "signal", "event", "type", "timeout", "onTimeout"];
+        let fields = self.fields_by_format(body, &keys, &["prompt"])?;
+        let has_signal_keys = ["type", "prompt", "timeout", "onTimeout"].iter().any(|key| fields.has(key));
         match (fields.get("for"), fields.get("until"), fields.get("signal")) {
             (Some(duration), None, None) if !has_signal_keys => {
                 Some(Wait::For(self.parsable_text(duration, site, units::duration)))
@@ -237,9 +237,14 @@ impl<'a> Checker<'a> {
                 }
                 Some(Wait::Signal {
                     name: name.as_str()?.into(),
+                    prompt: fields.get("prompt").map(|node| self.printed(node, Escaping::None, site)),
                     timeout: fields.get("timeout").map(|node| self.parsable_text(node, site, units::duration)),
                     on_timeout: fields.get("onTimeout").and_then(|node| self.target(node, site.step())),
                 })
+            }
+            (Some(_), None, None) | (None, Some(_), None) if fields.has("prompt") => {
+                let help = "remove it, or wait for a `signal`";
+                self.problems.invalid(fields.span("prompt"), "only a wait for a signal has a `prompt`", help)
             }
             _ => {
                 let help =

@@ -7,9 +7,9 @@ use serde::Serialize;
 use crate::effect::Class;
 use crate::flow::expr::Expr;
 use crate::flow::rows::RowSyntax;
-use crate::flow::{Callee, FallbackSource, Flow, Kind, Rule, Step, Target, Test, Wait};
+use crate::flow::{Callee, FallbackSource, Flow, Kind, Rule, Step, Target, Test, Trigger, Wait};
 use crate::policy::{Narrower, Policy};
-use crate::text::named_enum;
+use crate::text::{cut, named_enum};
 
 #[derive(Debug, Clone, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -17,6 +17,9 @@ pub struct Graph {
     /// In the order of the flow's text, between `(start)` and `end`.
     pub nodes: Vec<Node>,
     pub edges: Vec<Edge>,
+    /// What starts its runs, each in a few words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub triggers: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize)]
@@ -34,6 +37,12 @@ pub struct Node {
     pub limits: Option<AttemptLimits>,
     pub fallback_limits: Option<AttemptLimits>,
     pub compensate_limits: Option<AttemptLimits>,
+    /// The type of what its call gives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// Likewise for its compensation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compensate_output: Option<String>,
     /// Its `if`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
@@ -76,6 +85,7 @@ const START: &str = "(start)";
 const END: &str = "end";
 
 const MAX_CONDITION: usize = 200;
+const MAX_TYPE_NAME: usize = 500;
 
 const CLASS_COLOURS: [(Class, &str); 3] =
     [(Class::Pure, "#2f7d4f"), (Class::Reads, "#2563b0"), (Class::Writes, "#b45309")];
@@ -86,6 +96,19 @@ fn callee_name(callee: &Callee) -> String {
         Callee::Http(http) => format!("http {}", http.method),
         Callee::Mail => "notify".into(),
         Callee::Flow { name, .. } => format!("flow {name}"),
+    }
+}
+
+fn output_name(callee: &Callee) -> String {
+    cut(callee.output().to_string(), MAX_TYPE_NAME)
+}
+
+fn trigger_summary(trigger: &Trigger) -> String {
+    match trigger {
+        Trigger::Cron(cron) => format!("cron {}", cron.expression),
+        Trigger::Hook(hook) => format!("hook {}", hook.name),
+        Trigger::JetStream(source) => format!("jetstream {}/{}", source.connection, source.stream),
+        Trigger::Event(event) => format!("event {}", event.name),
     }
 }
 
@@ -171,11 +194,13 @@ impl Node {
         node.condition = step.condition.as_ref().and_then(|condition| condition_text(&condition.test));
         if let Some(call) = &step.compensate {
             node.compensate = Some(callee_name(&call.callee));
+            node.compensate_output = Some(output_name(&call.callee));
             node.compensate_limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
         }
         node.class = matches!(step.kind, Kind::Emit(_)).then_some(Class::Writes);
         let Some(call) = step.call() else { return node };
         node.class = Some(call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class()));
+        node.output = Some(output_name(&call.callee));
         node.limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
         match call.fallback.as_ref().map(|fallback| &fallback.source) {
             None => {}
@@ -267,7 +292,7 @@ impl Graph {
         let mut nodes = vec![Node::terminal(START)];
         nodes.extend(flow.steps.iter().map(|step| Node::of(step, policy)));
         nodes.push(Node { notes: flow.output.iter().map(|_| "gives output".into()).collect(), ..Node::terminal(END) });
-        Self { nodes, edges: edges(flow) }
+        Self { nodes, edges: edges(flow), triggers: flow.triggers.iter().map(trigger_summary).collect() }
     }
 
     /// Ids and summaries are made of checked names, and so need no escaping.

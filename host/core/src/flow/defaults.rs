@@ -32,6 +32,14 @@ impl Defaults {
         }
     }
 
+    /// The defaults within a field that is a record.
+    pub fn within(&self, field: &str) -> Option<&Self> {
+        match self.of(field)? {
+            FieldDefault::Fields(inner) => Some(inner),
+            FieldDefault::Value { .. } => None,
+        }
+    }
+
     /// `input` with the fields that it leaves out. One that is no map is left to the check of its type.
     pub fn fill(&self, input: &Json) -> Json {
         let Some(given) = input.as_object().filter(|_| !self.is_empty()) else { return input.clone() };

@@ -341,7 +341,7 @@ pub enum Test {
 pub enum Wait {
     For(Expr),
     Until(Expr),
-    Signal { name: String, timeout: Option<Expr>, on_timeout: Option<Target> },
+    Signal { name: String, prompt: Option<Expr>, timeout: Option<Expr>, on_timeout: Option<Target> },
     Event(Box<EventWait>),
 }
 

@@ -10,8 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::PluginChoice;
-use super::{Action, Attempt, Run, RunStatus, StepStatus, Unsettled, Visit};
+use super::{Action, Attempt, PluginChoice, Run, RunStatus, StepStatus, Unsettled, Visit};
 use crate::failure::Failure;
 use crate::json::Json;
 use crate::label::Labels;
@@ -145,6 +144,7 @@ impl ExactRun {
     pub fn result(&self) -> &Json {
         self.output.as_ref().unwrap_or(&self.record)
     }
+
     /// Roughly the size of its JSON.
     pub fn size(&self) -> u64 {
         let output = self.output.as_ref().map_or(0, Json::size);
@@ -244,6 +244,11 @@ pub struct ExactVisit {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<String>,
+    /// Always text. As a value it is charged, shared and masked as the others are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<Json>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answered_at: Option<Timestamp>,
     pub status: StepStatus,
     pub attempts: Vec<Attempt>,
@@ -276,6 +281,12 @@ impl ExactVisit {
         self.compensation = Some(Box::new(compensation));
     }
 
+    /// Whether it is a wait for a signal or an event that went on by its `onTimeout`.
+    pub fn has_timed_out(&self) -> bool {
+        let needs_answer = self.waiting_since.is_some() && (self.signal.is_some() || self.with.is_some());
+        self.status == StepStatus::Succeeded && needs_answer && self.answered_at.is_none()
+    }
+
     /// Roughly the size of its JSON.
     pub fn size(&self) -> u64 {
         let compensation = self.compensation.as_deref().map_or(0, Self::size);
@@ -296,11 +307,11 @@ impl ExactVisit {
 /// Its compensation is a row of its own.
 impl Row for ExactVisit {
     fn values(&self) -> impl Iterator<Item = &Json> {
-        self.with.iter().chain(&self.output).chain(&self.fallback_with)
+        self.with.iter().chain(&self.output).chain(&self.fallback_with).chain(&self.prompt)
     }
 
     fn values_mut(&mut self) -> impl Iterator<Item = &mut Json> {
-        self.with.iter_mut().chain(&mut self.output).chain(&mut self.fallback_with)
+        self.with.iter_mut().chain(&mut self.output).chain(&mut self.fallback_with).chain(&mut self.prompt)
     }
 
     fn own_weight(&self) -> u64 {
@@ -330,6 +341,8 @@ impl From<ExactVisit> for Visit {
             output: visit.output.as_ref().map(rounded),
             fallback_with: visit.fallback_with.as_ref().map(rounded),
             waiting_since: visit.waiting_since,
+            signal: visit.signal,
+            prompt: visit.prompt.as_ref().and_then(Json::as_str).map(String::from),
             answered_at: visit.answered_at,
             status: visit.status,
             attempts: visit.attempts,
@@ -358,6 +371,8 @@ impl From<Visit> for ExactVisit {
             output: visit.output.map(|output| visit.original_output.of(&output)),
             fallback_with: visit.fallback_with.map(|with| visit.original_fallback_with.of(&with)),
             waiting_since: visit.waiting_since,
+            signal: visit.signal,
+            prompt: visit.prompt.map(Json::from),
             answered_at: visit.answered_at,
             status: visit.status,
             attempts: visit.attempts,

@@ -202,16 +202,17 @@ fn plain_options(kind: &Kind) -> Options<Option<&Target>> {
             options.add("", Ok(None));
             options.add_invalid_value_if(is_computed(end));
         }
-        Kind::Wait(Wait::Signal { timeout, on_timeout, .. }) => {
+        Kind::Wait(Wait::Signal { prompt, timeout, on_timeout, .. }) => {
             options.add("gets its signal", Ok(None));
-            if let Some(timeout) = timeout {
+            if timeout.is_some() {
                 let result = match on_timeout {
                     Some(target) => Ok(Some(target)),
                     None => Err(Failure::temporary("timeout", "the signal did not come in time")),
                 };
                 options.add("times out", result);
-                options.add_invalid_value_if(is_computed(timeout));
             }
+            let prompt_can_fail = prompt.as_ref().is_some_and(Expr::can_fail);
+            options.add_invalid_value_if(prompt_can_fail || timeout.as_ref().is_some_and(is_computed));
         }
         Kind::Wait(Wait::Event(wait)) => {
             options.add("gets its event", Ok(None));

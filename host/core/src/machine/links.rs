@@ -133,6 +133,12 @@ impl Machine {
         }
     }
 
+    /// The prompt of the wait that the current link of signal `name` belongs to, if that is open.
+    pub fn prompt_of_link(&self, name: &String) -> Option<&str> {
+        let owner = self.tables.signals.get(name)?.link_owner?;
+        self.tables.tasks.get(&owner)?.visit.prompt.as_ref()?.as_str()
+    }
+
     /// Notes that the wait `id` for signal `name` is open. It gets the current link, unless another wait has that.
     pub(super) fn wait_is_open(&mut self, id: u64, name: &String) {
         // Asking for a row to change puts it in the next commit, so look first.

@@ -13,8 +13,12 @@ use crate::flow::expr::Expr;
 use crate::flow::{Kind, Rule, Target, Test, Wait};
 use crate::history::StepStatus;
 use crate::json::Json;
+use crate::text::cut;
 use crate::units::{self, show_size};
 use crate::value::{self, compare_numbers};
+
+/// Some pages of text. Anyone who has the link can have it rendered.
+const MAX_PROMPT_BYTES: usize = 16 << 10;
 
 impl Walk<'_> {
     pub(super) fn advance_plain(&mut self, id: u64, kind: &Kind, context: &WalkContext<'_>) -> Progress {
@@ -129,13 +133,13 @@ impl Walk<'_> {
     }
 
     fn wait(&mut self, id: u64, wait: &Wait, context: &WalkContext<'_>) -> Result<Progress, Failure> {
-        if let Phase::Ready = self.task(id).phase {
-            let until = self.end_of_wait(wait, context);
-            if let (Err(_), Wait::Signal { name, .. }) = (&until, wait) {
+        if let Phase::Ready = self.task(id).phase
+            && let Err(failure) = self.begin_wait(id, wait, context)
+        {
+            if let Wait::Signal { name, .. } = wait {
                 self.machine.wait_has_ended(id, name, LinkEnding::Expired);
             }
-            self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, until?);
-            self.task_mut(id).visit.waiting_since = Some(self.env.now);
+            return Err(failure);
         }
         let Wait::Signal { name, on_timeout, .. } = wait else {
             return Ok(if self.wait_is_over(id) { self.succeed(id, Json::Null) } else { Progress::Pending });
@@ -156,6 +160,20 @@ impl Walk<'_> {
             Some(next) => Ok(self.succeed_and_jump(id, next, None)),
             None => Err(Failure::temporary("timeout", format!("signal `{name}` did not come in time"))),
         }
+    }
+
+    fn begin_wait(&mut self, id: u64, wait: &Wait, context: &WalkContext<'_>) -> Result<(), Failure> {
+        let until = self.end_of_wait(wait, context)?;
+        if let Wait::Signal { name, prompt, .. } = wait {
+            if let Some(prompt) = prompt {
+                let text = value::print(&self.render(prompt, context)?);
+                self.task_mut(id).visit.prompt = Some(cut(text, MAX_PROMPT_BYTES).into());
+            }
+            self.task_mut(id).visit.signal = Some(name.clone());
+        }
+        self.task_mut(id).enter(Phase::Waiting, StepStatus::Waiting, until);
+        self.task_mut(id).visit.waiting_since = Some(self.env.now);
+        Ok(())
     }
 
     fn wait_is_over(&mut self, id: u64) -> bool {

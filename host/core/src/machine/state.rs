@@ -463,6 +463,8 @@ impl Task {
             fallback_plugin: None,
             fallback_with: None,
             waiting_since: None,
+            signal: None,
+            prompt: None,
             answered_at: None,
             with: None,
             output: None,

@@ -141,7 +141,7 @@ impl Tenant {
 
     async fn upload_as(&self, kind: UploadKind, name: &str, bytes: Vec<u8>) -> Result<Component> {
         let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
-        let upload = self.state.catalog.upload(name, bytes.into(), kind);
+        let upload = self.state.catalog.upload(name, bytes.into(), kind, self.expected);
         self.audited_with_detail(
             "upload",
             format!("components/{stem}"),

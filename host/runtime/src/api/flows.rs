@@ -12,10 +12,8 @@ use stepbox_store::Registry;
 
 use super::tenant::Tenant;
 use crate::catalog::deploy::Pin;
-use crate::catalog::flows::no_flow;
-use crate::catalog::flows::{FlowVersion, LoadedFlow};
-use crate::error::Error;
-use crate::error::Result;
+use crate::catalog::flows::{FlowVersion, LoadedFlow, no_flow};
+use crate::error::{Error, Result};
 use crate::runs::pauses;
 use crate::settings::Mode;
 
@@ -77,12 +75,12 @@ impl Tenant {
     pub async fn deploy_pinned(&self, text: &str, pins: &[Pin]) -> Result<FlowInfo> {
         let source = text.to_owned();
         let name = self.state.env.account.cpu.run(move || check::outline(&source).name).await?.unwrap_or_default();
-        self.record_deploy("deploy", &name, Box::pin(self.state.catalog.deploy(text, pins))).await
+        self.record_deploy("deploy", &name, Box::pin(self.state.catalog.deploy(text, pins, self.expected))).await
     }
 
     /// Deploys an earlier version again, with its text and its pins, as the newest. It is checked as any deploy is.
     pub async fn roll_back_flow(&self, name: &str, version: u32) -> Result<FlowInfo> {
-        self.record_deploy("rollback", name, Box::pin(self.state.catalog.roll_back(name, version))).await
+        self.record_deploy("rollback", name, Box::pin(self.state.catalog.roll_back(name, version, self.expected))).await
     }
 
     async fn record_deploy(

@@ -24,6 +24,8 @@ pub struct SignalLink {
     pub signal: String,
     /// The name of the run's flow.
     pub flow: String,
+    /// The `prompt` of its wait, once that is open.
+    pub prompt: Option<String>,
     payload: Type,
     tenant: Tenant,
 }
@@ -42,7 +44,11 @@ impl Host {
     pub async fn signal_link(&self, token: &str) -> Result<SignalLink> {
         let (tenant, machine) = self.run_of_link(token).await?;
         let (signal, payload) = machine.open_link(token).map_err(dead_link)?;
-        Ok(SignalLink { signal, flow: machine.pinned().0.into(), payload, tenant: self.handle(tenant) })
+        let mut prompt = machine.prompt_of_link(&signal).map(String::from);
+        if let Some(prompt) = &mut prompt {
+            tenant.env.access().mask(prompt);
+        }
+        Ok(SignalLink { signal, flow: machine.pinned().0.into(), prompt, payload, tenant: self.handle(tenant) })
     }
 
     /// Whether the link with `token` can be used, and if not, why.

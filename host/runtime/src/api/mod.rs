@@ -1,5 +1,6 @@
 //! The library's public types. They are handles on the parts, and hold no state of their own.
 
+pub(crate) mod activity;
 pub(crate) mod attention;
 pub(crate) mod audit;
 pub(crate) mod backtest;
@@ -17,9 +18,11 @@ pub(crate) mod keys;
 pub(crate) mod links;
 pub(crate) mod list;
 pub(crate) mod operations;
+pub(crate) mod overview;
 mod payload;
 pub(crate) mod plugins;
 pub(crate) mod policy;
+pub(crate) mod preview;
 pub(crate) mod recordings;
 pub(crate) mod resume;
 pub(crate) mod runs;

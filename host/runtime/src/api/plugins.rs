@@ -104,7 +104,7 @@ impl Tenant {
                 quote(unknown)
             )));
         }
-        let upload = self.state.catalog.upload_plugin(&id, extension, bytes.into().into());
+        let upload = self.state.catalog.upload_plugin(&id, extension, bytes.into().into(), self.expected);
         Ok(plugin(
             name,
             self.audited_with_detail("upload", subject(&id), upload, describe_upload(self.state.env.clock().now()))
@@ -159,7 +159,7 @@ impl Tenant {
     /// Makes the code of an earlier version the newest again, if it still fits.
     pub async fn roll_back_plugin(&self, name: &str, owner: &str, version: u32) -> Result<Plugin> {
         let id = PluginId::new(name, owner)?;
-        let rollback = self.state.catalog.roll_back_plugin(&id, version);
+        let rollback = self.state.catalog.roll_back_plugin(&id, version, self.expected);
         Ok(plugin(
             name,
             self.audited_with_detail("rollback", subject(&id), rollback, describe_upload(self.state.env.clock().now()))

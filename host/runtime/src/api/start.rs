@@ -1,17 +1,16 @@
 //! Starting runs.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use stepbox_core::failure::FailureClass;
-use stepbox_core::history::RunStatus;
-use stepbox_core::history::{ExactRun, Run};
+use stepbox_core::history::{ExactRun, Run, RunStatus};
 use stepbox_core::json::Json;
-use stepbox_core::machine::KeyOwner;
-use stepbox_core::machine::Start;
+use stepbox_core::machine::{KeyOwner, Start};
 use stepbox_core::text::quote;
 use stepbox_core::trace::TraceContext;
 use stepbox_store::RunId;
@@ -19,11 +18,11 @@ use stepbox_store::RunId;
 use super::payload::parse;
 use super::serving::Serving;
 use super::tenant::Tenant;
+use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 use crate::runs::answer::Answer;
-use crate::runs::queues;
 use crate::runs::start::{self, StartReceipt, Started};
-use crate::runs::{driver, stored};
+use crate::runs::{driver, queues, stored};
 use crate::settings::Mode;
 
 const LONGEST_LOOK_FOR_EVENTS: Duration = Duration::from_secs(10);
@@ -194,7 +193,10 @@ impl Tenant {
         start: Start,
     ) -> Result<RunHandle> {
         let runs = &self.state.runs;
-        let loaded = self.state.catalog.flows.newest(flow).await?;
+        let mut loaded = self.state.catalog.flows.newest(flow).await?;
+        if let Err(conflict) = self.expected.check(flow, Some(loaded.version.version)) {
+            loaded = Box::pin(self.version_of_repeat(flow, &start)).await?.ok_or(conflict)?;
+        }
         let context = runs.clone();
         let admit = move || Ok::<_, Error>((start::admit(&context, &loaded, read()?, &start)?, loaded, start));
         let (input, loaded, start) = runs.env.account.cpu.run_on(size, admit).await??;
@@ -205,6 +207,15 @@ impl Tenant {
                 let (key, input) = keyed.unwrap_or_default();
                 Box::pin(self.existing(id, &key, flow, input)).await
             }
+        }
+    }
+
+    /// The expected version of `flow`, if `start` has led to a run already. That is then its answer, whatever has been
+    /// deployed since.
+    async fn version_of_repeat(&self, flow: &str, start: &Start) -> Result<Option<Arc<LoadedFlow>>> {
+        match start::run_with_key(&self.state.runs, start.key_owner, start.key.as_deref()).await? {
+            Some(_) => self.state.catalog.flows.get(flow, self.expected.0).await.map(Some),
+            None => Ok(None),
         }
     }
 

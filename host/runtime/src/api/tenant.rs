@@ -5,6 +5,7 @@ use std::sync::Arc;
 use stepbox_core::machine::Requester;
 
 use super::policy::Policy;
+use crate::catalog::expected::ExpectedVersion;
 use crate::host::HostState;
 use crate::tenant::TenantState;
 
@@ -13,13 +14,14 @@ use crate::tenant::TenantState;
 pub struct Tenant {
     pub(super) state: Arc<TenantState>,
     pub(super) requester: Requester,
+    pub(super) expected: ExpectedVersion,
     /// Keeps the host running.
     _host: Arc<HostState>,
 }
 
 impl Tenant {
     pub(super) fn new(host: Arc<HostState>, state: Arc<TenantState>) -> Self {
-        Self { state, requester: Requester::default(), _host: host }
+        Self { state, requester: Requester::default(), expected: ExpectedVersion::ANY, _host: host }
     }
 
     /// The tenant's name.
@@ -45,6 +47,15 @@ impl Tenant {
     #[must_use]
     pub fn with_idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.requester.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// A handle whose start, rerun, deploy, upload or rollback fails with [`crate::Error::Conflict`] unless `version` is
+    /// still the newest of its flow, component or plug-in. 0 means that there is none. So nobody overwrites or starts what
+    /// they have not seen. The repeat of a request that has taken effect succeeds.
+    #[must_use]
+    pub fn if_version(mut self, version: u32) -> Self {
+        self.expected = ExpectedVersion(Some(version));
         self
     }
 }

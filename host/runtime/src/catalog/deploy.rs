@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use stepbox_core::check::{self, Context, Outline};
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
+use stepbox_core::flow::Flow;
 use stepbox_core::history::RunStatus;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::quote;
@@ -13,6 +14,7 @@ use stepbox_store::{ComponentRow, Filter};
 
 use super::code::CodeCache;
 use super::components::{CheckedUpload, Components, Source};
+use super::expected::ExpectedVersion;
 use super::flows::{Flows, LoadedFlow, Pins, no_flow};
 use super::plugins::{PluginId, Plugins};
 use crate::env::TenantEnv;
@@ -36,6 +38,13 @@ pub(crate) enum UploadKind {
     ForDeploy,
 }
 
+/// A flow that has passed the checker, and what its names stand for.
+pub(crate) struct CheckedDeploy {
+    pub flow: Arc<Flow>,
+    pub warnings: Vec<Diagnostic>,
+    pub pins: Pins,
+}
+
 pub(crate) struct Catalog {
     env: Arc<TenantEnv>,
     quotas: Arc<Quotas>,
@@ -55,8 +64,19 @@ impl Catalog {
     }
 
     /// Compiles a component, and makes it the newest under `name` unless it already is.
-    pub(crate) async fn upload(&self, name: &str, bytes: Arc<[u8]>, kind: UploadKind) -> Result<ComponentRow> {
-        self.store_upload(self.components.check_upload(name, bytes).await?, kind, None).await
+    pub(crate) async fn upload(
+        &self,
+        name: &str,
+        bytes: Arc<[u8]>,
+        kind: UploadKind,
+        expected: ExpectedVersion,
+    ) -> Result<ComponentRow> {
+        self.store_upload(self.components.check_upload(name, bytes).await?, kind, None, expected).await
+    }
+
+    /// Checks a component as an upload does, but neither compiles nor stores it.
+    pub(crate) async fn preview_upload(&self, name: &str, bytes: Arc<[u8]>) -> Result<Arc<Signature>> {
+        Ok(self.components.check_upload(name, bytes).await?.signature)
     }
 
     /// `extension` is that of a script, if `bytes` are its text.
@@ -65,6 +85,7 @@ impl Catalog {
         id: &PluginId,
         extension: Option<&str>,
         bytes: Arc<[u8]>,
+        expected: ExpectedVersion,
     ) -> Result<ComponentRow> {
         // Before any work is spent on a name that no flow declares.
         self.plugins.contracts(&id.name).await?;
@@ -72,17 +93,26 @@ impl Catalog {
         let file = extension.map_or(id.name.clone(), |extension| format!("{}.{extension}", id.name));
         let checked = self.components.check_upload(&file, bytes).await?;
         self.plugins.check_fit(&id.name, checked.signature.clone()).await?;
-        let upload =
-            self.store_upload(CheckedUpload { name: id.component(), ..checked }, UploadKind::Plain, Some(id)).await;
+        let checked = CheckedUpload { name: id.component(), ..checked };
+        let upload = self.store_upload(checked, UploadKind::Plain, Some(id), expected).await;
         self.after_new_version(id).await;
         upload
     }
 
     /// Makes an earlier version the newest again.
-    pub(crate) async fn roll_back_plugin(&self, id: &PluginId, version: u32) -> Result<ComponentRow> {
+    pub(crate) async fn roll_back_plugin(
+        &self,
+        id: &PluginId,
+        version: u32,
+        expected: ExpectedVersion,
+    ) -> Result<ComponentRow> {
         let earlier = self.plugins.version(id, Some(version)).await?;
         let signature = self.components.signature(&earlier.digest).await?;
         let _changing = self.changing.lock().await;
+        let newest = self.plugins.version(id, None).await?;
+        if newest.digest != earlier.digest {
+            expected.check(&newest.name, Some(newest.version))?;
+        }
         self.plugins.check_fit(&id.name, signature).await?;
         self.plugins.check_room(id).await?;
         let bytes = self.components.stored_bytes(&earlier.digest).await?;
@@ -105,6 +135,7 @@ impl Catalog {
         checked: CheckedUpload,
         kind: UploadKind,
         plugin: Option<&PluginId>,
+        expected: ExpectedVersion,
     ) -> Result<ComponentRow> {
         let CheckedUpload { name, bytes, signature, description, loaded } = checked;
         let name = name.as_str();
@@ -130,6 +161,7 @@ impl Catalog {
         let upload = match self.components.newest(name).await? {
             Some(newest) if is_same(&newest) => newest,
             newest => {
+                expected.check(name, newest.as_ref().map(|newest| newest.version))?;
                 let upload = ComponentRow {
                     name: name.into(),
                     version: newest.map_or(1, |newest| newest.version + 1),
@@ -159,39 +191,56 @@ impl Catalog {
 
     /// Checks a flow, and makes it the newest version of its name unless it already is. Returns that version, and
     /// the checker's warnings under the tenant's policy.
-    pub(crate) async fn deploy(&self, text: &str, pins: &[Pin]) -> Result<(Arc<LoadedFlow>, Vec<Diagnostic>)> {
-        let source = Arc::<str>::from(stepbox_core::document::source(text));
-        let outline = self.outline(source.clone()).await?;
-        let mut pins = requested_pins(pins, &outline)?;
-
+    pub(crate) async fn deploy(
+        &self,
+        text: &str,
+        pins: &[Pin],
+        expected: ExpectedVersion,
+    ) -> Result<(Arc<LoadedFlow>, Vec<Diagnostic>)> {
         let _changing = self.changing.lock().await;
-        let context = self.pin_parts(outline, &mut pins).await?;
-        let (flow, warnings) = self.flows.check(source.clone(), context, Some(self.env.policy())).await?;
-
-        self.plugins.check_deploy(&flow).await?;
-        pins.plugins = flow.contracts.iter().map(|contract| contract.plugin.name.clone()).collect();
-        pins.events = flow.event_triggers().map(|trigger| trigger.name.clone()).collect();
+        let CheckedDeploy { flow, warnings, pins } = self.check_deploy(text, pins).await?;
+        let source = &flow.source;
         let store = self.env.store();
         let pins = serde_json::to_string(&pins).map_err(Error::unreadable)?;
         let newest = store.flow(&self.env.name, &flow.name, None).await.map_err(Error::store)?;
-        let is_unchanged = newest.is_some_and(|(row, stored)| row.pins == pins && *stored == *source);
+        let is_unchanged = newest.as_ref().is_some_and(|(row, stored)| row.pins == pins && **stored == **source);
         if !is_unchanged {
+            expected.check(&flow.name, newest.map(|(row, _)| row.version))?;
             self.quotas.refresh_if_old().await;
             self.quotas.check_storage(source.len() as u64)?;
             let now = self.env.clock().now();
-            store.add_flow(&self.env.name, &flow.name, &source, &pins, now).await.map_err(Error::store)?;
+            store.add_flow(&self.env.name, &flow.name, source, &pins, now).await.map_err(Error::store)?;
             self.flows.forget(&flow.name);
             self.quotas.refresh().await;
         }
         Ok((self.flows.newest(&flow.name).await?, warnings))
     }
 
+    /// All that a deploy does before it stores the flow.
+    pub(crate) async fn check_deploy(&self, text: &str, pins: &[Pin]) -> Result<CheckedDeploy> {
+        let source = Arc::<str>::from(stepbox_core::document::source(text));
+        let outline = self.outline(source.clone()).await?;
+        let mut pins = requested_pins(pins, &outline)?;
+        let context = self.pin_parts(outline, &mut pins).await?;
+        let (flow, warnings) = self.flows.check(source, context, Some(self.env.policy())).await?;
+
+        self.plugins.check_deploy(&flow).await?;
+        pins.plugins = flow.contracts.iter().map(|contract| contract.plugin.name.clone()).collect();
+        pins.events = flow.event_triggers().map(|trigger| trigger.name.clone()).collect();
+        Ok(CheckedDeploy { flow, warnings, pins })
+    }
+
     /// Deploys an earlier version's text again, with its pins.
-    pub(crate) async fn roll_back(&self, name: &str, version: u32) -> Result<(Arc<LoadedFlow>, Vec<Diagnostic>)> {
+    pub(crate) async fn roll_back(
+        &self,
+        name: &str,
+        version: u32,
+        expected: ExpectedVersion,
+    ) -> Result<(Arc<LoadedFlow>, Vec<Diagnostic>)> {
         let (earlier, text) = self.flows.stored(name, Some(version)).await?;
         let components = earlier.components.into_iter().map(|(name, digest)| Pin::Component(name, digest));
         let children = earlier.flows.into_iter().map(|(name, (flow, version))| Pin::Flow(name, flow, version));
-        self.deploy(&text, &components.chain(children).collect::<Vec<_>>()).await
+        self.deploy(&text, &components.chain(children).collect::<Vec<_>>(), expected).await
     }
 
     async fn outline(&self, source: Arc<str>) -> Result<Outline> {

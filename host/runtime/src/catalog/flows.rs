@@ -61,7 +61,7 @@ impl FlowVersion {
 
 /// As stored.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Pins {
+pub(crate) struct Pins {
     pub components: BTreeMap<String, String>,
     pub flows: BTreeMap<String, (String, u32)>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

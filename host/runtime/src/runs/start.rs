@@ -259,7 +259,7 @@ fn fill_in(runs: &RunContext, loaded: &LoadedFlow, input: &Json, start: &mut Sta
     Ok(())
 }
 
-async fn run_with_key(runs: &RunContext, owner: KeyOwner, key: Option<&str>) -> Result<Option<RunId>> {
+pub(crate) async fn run_with_key(runs: &RunContext, owner: KeyOwner, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
     let env = &runs.env;
     env.account.read(env.store().run_with_key(&env.name, owner, key)).await.map_err(Error::store)
