@@ -14,8 +14,9 @@ use stepbox_core::value::MAX_DEPTH;
 use wasmtime::component::{InstancePre, Val};
 use wasmtime::{Store, Trap};
 
-use crate::command::Command;
+use crate::command::{Command, is_command};
 use crate::context::{Attempt, AttemptContext};
+use crate::convert::ByteForm;
 use crate::deadline::TimedOut;
 use crate::effects::{http, mail};
 use crate::engine::{CompiledComponent, LinkedComponent, Runnable, Sandbox};
@@ -188,7 +189,7 @@ async fn call_compiled(
 ) -> wasmtime::Result<Result<Json, Failure>> {
     let linked = linked_for(component, attempt)?;
     let mut command = None;
-    let mut args = if crate::command::is_command(function) {
+    let mut args = if is_command(function) {
         command = Some(Box::pin(Command::prepare(store.data_mut(), function)).await?);
         Vec::new()
     } else {
@@ -247,7 +248,7 @@ fn linked_for<'a>(component: &'a CompiledComponent, attempt: &Attempt) -> Result
 
 fn arguments(component: &CompiledComponent, function: &Function, attempt: &Attempt) -> Result<Vec<Val>, Failure> {
     let args = &attempt.context.spec.args;
-    let elements = convert::elements(args, &function.input, false);
+    let elements = convert::elements(args, &function.input, ByteForm::Values);
     let limit = attempt.payload_limit() + SPARE_ELEMENTS;
     if elements > limit {
         let message = format!(
@@ -255,19 +256,20 @@ fn arguments(component: &CompiledComponent, function: &Function, attempt: &Attem
         );
         return Err(Failure::defect("output-too-large", message));
     }
-    let to_val = if component.copier.is_some() { convert::to_val_with_base64 } else { convert::to_val };
-    let vals: Option<Vec<Val>> = function.params().iter().map(|(name, ty)| to_val(args.get(name)?, ty)).collect();
+    let bytes = component.byte_form();
+    let vals: Option<Vec<Val>> =
+        function.params().iter().map(|(name, ty)| convert::to_val(args.get(name)?, ty, bytes)).collect();
     vals.ok_or_else(convert::arguments_do_not_fit)
 }
 
 /// What the host holds during a call of `function` with `args`, which wasmtime takes one element at a time.
 pub fn memory_for_arguments(component: &LinkedComponent, function: &Function, args: &Json) -> u64 {
-    let copies_bytes = match &component.code {
-        Runnable::Compiled(component) => component.copier.is_some(),
-        Runnable::Script(_) => true,
+    let bytes = match &component.code {
+        Runnable::Compiled(component) => component.byte_form(),
+        Runnable::Script(_) => ByteForm::Base64,
     };
     // Their text is there as JSON, and again in the values.
-    2 * args.size() + convert::elements(args, &function.input, copies_bytes) * size_of::<Val>() as u64
+    2 * args.size() + convert::elements(args, &function.input, bytes) * size_of::<Val>() as u64
 }
 
 fn check_output(output: &Json, ty: &Type, attempt: &Attempt) -> Result<(), Failure> {

@@ -13,6 +13,7 @@ use wasmtime::{Config, Engine};
 
 use crate::binary::invalid_component;
 use crate::byte_lists::ByteCopier;
+use crate::convert::ByteForm;
 use crate::effects::Interfaces;
 use crate::guest::Guest;
 use crate::pool::{SMALLER_HELP, pool_config, slots_needed};
@@ -69,6 +70,10 @@ struct Export {
 }
 
 impl CompiledComponent {
+    pub(crate) fn byte_form(&self) -> ByteForm {
+        if self.copier.is_some() { ByteForm::Base64 } else { ByteForm::Values }
+    }
+
     pub(crate) fn export_index(&self, function: &Function) -> Option<&ComponentExportIndex> {
         let exports = self.exports.get(&function.name)?;
         let export = exports.iter().find(|export| export.interface == function.interface)?;

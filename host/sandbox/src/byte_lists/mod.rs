@@ -14,6 +14,7 @@ use wasmtime::component::{Component, ComponentExportIndex, Instance, Val};
 
 pub(crate) use self::rewrite::rewrite;
 use crate::context::Attempt;
+use crate::convert::{arguments_do_not_fit, decode_bytes};
 use crate::guest::Guest;
 
 /// `func(bytes: list<u8>) -> u32`: copies the bytes into memory from the guest's allocator, and gives their address.
@@ -49,7 +50,7 @@ impl ByteCopier {
         let Some(copy_in) = self.copy_in else { return Ok(()) };
         let copy_in = instance.get_typed_func::<(&[u8],), (u32,)>(&mut *store, copy_in)?;
         for list in lists {
-            let bytes = crate::convert::decode_bytes(list).ok_or_else(crate::convert::arguments_do_not_fit)?;
+            let bytes = decode_bytes(list).ok_or_else(arguments_do_not_fit)?;
             let (address,) = copy_in.call_async(&mut *store, (&bytes,)).await?;
             *list = Val::Tuple(vec![Val::U32(address), Val::U32(bytes.len().try_into()?)]);
         }

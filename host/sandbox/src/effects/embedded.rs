@@ -15,7 +15,7 @@ use stepbox_core::value;
 use wasmtime::component::{Linker, Val};
 
 use crate::context::Attempt;
-use crate::convert::{check_json, failure_val, from_val, to_val};
+use crate::convert::{ByteForm, failure_val, from_val, to_val};
 use crate::guest::Guest;
 
 /// Who is calling an embedder's function.
@@ -130,8 +130,7 @@ impl LinkedFunction {
     fn arguments(&self, attempt: &Attempt, params: &[Val]) -> Result<Json, Failure> {
         let mut args = Vec::new();
         for ((name, ty), param) in self.function.params().iter().zip(params) {
-            check_json(param, ty, attempt.payload_limit())?;
-            args.push((name.as_str(), from_val(param.clone(), ty)?));
+            args.push((name.as_str(), from_val(param.clone(), ty, attempt.payload_limit())?));
         }
         Ok(Json::from_iter(args))
     }
@@ -158,7 +157,7 @@ fn output_to_guest(output: Json, function: &Function) -> Result<Option<Val>, Fai
         let message = format!("the host's `{}` does not return what the guest's WIT says: {why}", function.name);
         Failure::defect("type-mismatch", message)
     })?;
-    let val = to_val(&output, &function.output);
+    let val = to_val(&output, &function.output, ByteForm::Values);
     if function.fails == Fails::Never {
         return Ok(val);
     }
@@ -173,7 +172,7 @@ fn failure_to_guest(failure: Failure, function: &Function) -> Result<Val, Failur
         Fails::With(Type::String) => Val::String(failure.message),
         Fails::With(ty) => {
             let Ok(case) = value::conform(&failure.code.as_str().into(), ty) else { return Err(failure) };
-            to_val(&case, ty).ok_or(failure)?
+            to_val(&case, ty, ByteForm::Values).ok_or(failure)?
         }
     };
     Ok(Val::Result(Err(Some(Box::new(error)))))
