@@ -98,7 +98,8 @@ fn has_wit_exports(module: &[u8]) -> bool {
 
 fn has_start(module: &[u8]) -> bool {
     sections(module).any(|payload| {
-        matches!(payload, Payload::ExportSection(exports) if exports.clone().into_iter().map_while(Result::ok).any(|export| export.name == "_start"))
+        let Payload::ExportSection(exports) = payload else { return false };
+        exports.into_iter().map_while(Result::ok).any(|export| export.name == "_start")
     })
 }
 

@@ -1,6 +1,6 @@
 //! A WASI command as a step: arguments and standard input go in, and standard output is the result.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use stepbox_core::blob::{Blob, OCTET_STREAM};
 use stepbox_core::failure::Failure;
@@ -23,6 +23,12 @@ const RUN: &str = "run";
 /// The functions that a command is given, each named for what its output is read as.
 const FORMS: [(&str, Type); 3] = [("text", Type::String), ("json", Type::Json), ("blob", Type::Blob)];
 
+/// What each of them takes.
+static INPUT: LazyLock<Type> = LazyLock::new(|| {
+    let params = [("args", Type::list(Type::String)), ("stdin", Type::Json), ("stdin-blob", Type::Blob)];
+    Type::record(params.map(|(name, ty)| (name, Type::Option(ty.into()))))
+});
+
 fn is_in_interface(function: &Function) -> bool {
     function.interface.as_ref().is_some_and(|interface| interface.starts_with(INTERFACE))
 }
@@ -33,14 +39,9 @@ fn is_run(function: &Function) -> bool {
     is_in_interface(function) && function.name == RUN && has_its_type
 }
 
-fn input() -> Type {
-    let params = [("args", Type::list(Type::String)), ("stdin", Type::Json), ("stdin-blob", Type::Blob)];
-    Type::record(params.map(|(name, ty)| (name, Type::Option(ty.into()))))
-}
-
 /// Whether `function` is one of those that a command is given.
 pub fn is_command(function: &Function) -> bool {
-    is_in_interface(function) && FORMS.iter().any(|(name, _)| function.name == *name) && function.input == input()
+    is_in_interface(function) && FORMS.iter().any(|(name, _)| function.name == *name) && function.input == *INPUT
 }
 
 /// The most that the host holds of a command's input blob and its output. It is 0 for any other function.
@@ -68,7 +69,7 @@ pub(crate) fn add_functions(functions: &mut Vec<Arc<Function>>) {
             functions.push(Arc::new(Function {
                 interface: run.interface.clone(),
                 name: name.into(),
-                input: input(),
+                input: INPUT.clone(),
                 output,
                 fails: Fails::Classified,
                 not_callable: None,

@@ -5,8 +5,7 @@ use wasm_encoder::{
     ComponentExportSection, ComponentSection, ComponentSectionId, ComponentTypeSection, ComponentValType, ExportKind,
     InstanceSection, ModuleArg, PrimitiveValType, RawSection,
 };
-
-use crate::binary::validate_structure;
+use wasmparser::types::Types;
 
 /// A component, with an instance of a module of ours at its end.
 pub(crate) struct Extension {
@@ -21,9 +20,10 @@ pub(crate) struct Extension {
 }
 
 impl Extension {
+    /// `types` are those of `binary`.
+    ///
     /// `module` is WebAssembly text, and gets the component's core memory number `memory` as `"guest" "memory"`.
-    pub(crate) fn new(mut binary: Vec<u8>, module: &str, memory: u32) -> anyhow::Result<Self> {
-        let types = validate_structure(&binary)?;
+    pub(crate) fn new(mut binary: Vec<u8>, types: &Types, module: &str, memory: u32) -> anyhow::Result<Self> {
         // Each count is the index that the next item of its kind will have.
         let counts = types.as_ref();
 

@@ -36,20 +36,17 @@ fn try_rewrite(original: &[u8]) -> Result<Vec<u8>> {
     let original_types = validate_structure(original)?;
     ensure!(original_types.component_item_for_export(COPY_IN).is_none(), "it has an export of the copier's name");
     let options = options_of_lifts_with_bytes(original, &original_types);
-    let memory = the_one(options.iter().filter_map(|option| match option {
+    let memory = common_index(options.iter().filter_map(|option| match option {
         CanonicalOption::Memory(memory) => Some(*memory),
         _ => None,
     }))?;
     let memory = memory.context("no export has a list of bytes")?;
-    let allocator = the_one(options.iter().filter_map(|option| match option {
+    let allocator = common_index(options.iter().filter_map(|option| match option {
         CanonicalOption::Realloc(function) => Some(*function),
         _ => None,
     }))?;
-    let count_of_canonicals = |sections: &mut dyn Iterator<Item = Payload<'_>>| {
-        sections.filter(|section| matches!(section, Payload::ComponentCanonicalSection(_))).count()
-    };
     ensure!(
-        count_of_canonicals(&mut sections(original)) == count_of_canonicals(&mut own_sections(original)),
+        count_canonical_sections(sections(original)) == count_canonical_sections(own_sections(original)),
         "components within it pass lists to one another"
     );
 
@@ -63,19 +60,30 @@ fn try_rewrite(original: &[u8]) -> Result<Vec<u8>> {
         "an export shares such a type with an imported function"
     );
 
-    let mut extension = Extension::new(rewritten, COPIER, memory)?;
-    let (number, bytes) = (wasm_encoder::PrimitiveValType::U32.into(), extension.bytes);
+    let extended = add_copier(rewritten, &types, memory, allocator)?;
+    // If the guest's allocator or one of its names does not suit the copier, the original is compiled instead.
+    validate_structure(&extended)?;
+    Ok(extended)
+}
+
+fn add_copier(component: Vec<u8>, types: &Types, memory: u32, allocator: Option<u32>) -> Result<Vec<u8>> {
+    let mut extension = Extension::new(component, types, COPIER, memory)?;
+    let number = wasm_encoder::PrimitiveValType::U32.into();
+    let bytes = extension.bytes;
     if let Some(allocator) = allocator {
         extension.export(COPY_IN, &[("bytes", bytes)], number, Some(wasm_encoder::CanonicalOption::Realloc(allocator)));
     }
     let put_back = wasm_encoder::CanonicalOption::PostReturn(extension.core_function("put-back"));
     extension.export(COPY_OUT, &[("address", number), ("length", number)], bytes, Some(put_back));
-    let extended = extension.finish();
-    validate_structure(&extended)?;
-    Ok(extended)
+    Ok(extension.finish())
 }
 
-fn the_one(mut indices: impl Iterator<Item = u32>) -> Result<Option<u32>> {
+fn count_canonical_sections<'a>(sections: impl Iterator<Item = Payload<'a>>) -> usize {
+    sections.filter(|section| matches!(section, Payload::ComponentCanonicalSection(_))).count()
+}
+
+/// The index that all of `indices` are, if there are any.
+fn common_index(mut indices: impl Iterator<Item = u32>) -> Result<Option<u32>> {
     let first = indices.next();
     ensure!(indices.all(|index| Some(index) == first), "its exports differ in their memory or allocator");
     Ok(first)

@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use wasmparser::{
     CanonicalFunction, ComponentAlias, ComponentExternalKind, ComponentOuterAliasKind, ComponentTypeRef, Data, Element,
     Export, ExternalKind, FunctionBody, Global, Import, Instance, KnownCustom, MemoryType, Name, Parser, Payload,
     Table, TypeRef, TypeSectionReader,
 };
+
+use crate::binary::own_sections;
 
 #[derive(Default)]
 pub(super) struct Module<'a> {
@@ -147,22 +149,13 @@ pub(super) struct Graph<'a> {
 
 impl<'a> Graph<'a> {
     pub(super) fn read(binary: &'a [u8]) -> Result<Self> {
-        let mut graph = Self { binary, ..Self::default() };
-        let mut depth = 0;
         for payload in Parser::new(0).parse_all(binary) {
-            let payload = payload?;
-            if refers_to_a_module(&payload)? {
-                bail!("a module is imported, exported or passed on");
-            }
-            match payload {
-                Payload::Version { .. } => depth += 1,
-                Payload::End(_) => depth -= 1,
-                section if depth == 1 => {
-                    graph.read_section(&section)?;
-                    graph.sections.push(section);
-                }
-                _ => {}
-            }
+            ensure!(!refers_to_a_module(&payload?)?, "a module is imported, exported or passed on");
+        }
+        let mut graph = Self { binary, ..Self::default() };
+        for section in own_sections(binary) {
+            graph.read_section(&section)?;
+            graph.sections.push(section);
         }
         Ok(graph)
     }
@@ -206,9 +199,8 @@ impl<'a> Graph<'a> {
     fn read_instance(&self, instance: Instance<'a>) -> Result<CoreInstance<'a>> {
         Ok(match instance {
             Instance::Instantiate { module_index, args } => {
-                let is_used = |other: &CoreInstance<'_>| matches!(other, CoreInstance::OfModule { module, .. } if *module == module_index);
                 // Each copy would be compiled.
-                anyhow::ensure!(!self.instances.iter().any(is_used), "a module is instantiated twice");
+                ensure!(!self.is_instantiated(module_index), "a module is instantiated twice");
                 let arguments = args.iter().map(|argument| (argument.name, argument.index)).collect();
                 CoreInstance::OfModule { module: module_index, arguments }
             }
@@ -216,6 +208,13 @@ impl<'a> Graph<'a> {
                 let items = exports.iter().map(|export| Ok((export.name, self.source_of(export.kind, export.index)?)));
                 CoreInstance::OfItems(items.collect::<Result<_>>()?)
             }
+        })
+    }
+
+    fn is_instantiated(&self, wanted: u32) -> bool {
+        self.instances.iter().any(|instance| match instance {
+            CoreInstance::OfModule { module, .. } => *module == wanted,
+            CoreInstance::OfItems(_) => false,
         })
     }
 

@@ -5,6 +5,7 @@
 
 use wasm_encoder::{CanonicalOption, PrimitiveValType};
 
+use crate::binary::validate_structure;
 use crate::extension::Extension;
 
 /// `func() -> list<u8>`: all of the memory.
@@ -89,7 +90,8 @@ impl Snapshot {
 
 /// `component` with the exports [`READ`] and [`RESTORE`], for its first memory.
 pub(super) fn add_memory_access(component: Vec<u8>) -> anyhow::Result<Vec<u8>> {
-    let mut extension = Extension::new(component, MEMORY_ACCESS, 0)?;
+    let types = validate_structure(&component)?;
+    let mut extension = Extension::new(component, &types, MEMORY_ACCESS, 0)?;
     let bytes = extension.bytes;
     extension.export(READ, &[], bytes, None);
     let place = CanonicalOption::Realloc(extension.core_function("place"));
