@@ -5,8 +5,7 @@ use std::sync::Arc;
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
 use stepbox_core::policy::Policy;
-use tokio::sync::OnceCell;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 
 use crate::effects::{http, mail};
 use crate::secrets::{SecretStore, Secrets};

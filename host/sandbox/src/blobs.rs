@@ -59,8 +59,10 @@ impl Handles {
     }
 
     pub(crate) fn check_output(&self, output: &Json, ty: &Type) -> Result<(), Failure> {
-        let checked = handles_in(output, ty).iter().try_for_each(|blob| self.check(blob));
-        checked.map_err(|why| Failure::defect("invalid-output", why))
+        for blob in handles_in(output, ty) {
+            self.check(&blob).map_err(|why| Failure::defect("invalid-output", why))?;
+        }
+        Ok(())
     }
 }
 

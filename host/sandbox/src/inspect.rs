@@ -150,7 +150,7 @@ impl WitReader<'_> {
             }
             // A type with no JSON form is reported with each function that uses it.
             if let Ok(ty) = self.convert(&wit_parser::Type::Id(id)) {
-                description.types.extend([(name.clone(), ty)]);
+                description.types.insert(name.clone(), ty);
             }
         }
     }

@@ -27,6 +27,7 @@ mod log;
 mod merge;
 mod outside;
 mod pool;
+mod recording;
 mod replay;
 mod script;
 mod secrets;

@@ -11,7 +11,8 @@ use crate::access::Access;
 
 /// The first half and the newest half are kept.
 const MAX_LISTED: usize = 20;
-const MAX_TARGET_BYTES: usize = 300;
+/// Of what a call is aimed at, in the history and in the intent of a write.
+pub(crate) const MAX_TARGET_BYTES: usize = 300;
 
 #[derive(Default)]
 pub(crate) struct OutsideCalls(Mutex<Vec<OutsideCall>>);

@@ -1,118 +1,31 @@
-//! Makes a recording of an attempt, and makes the attempt again from one.
+//! Makes an attempt again from its recording.
 
-use std::cell::Cell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use stepbox_core::blob::Blob;
-use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::{Callee, Export};
 use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::{AttemptId, AttemptSpec};
 use stepbox_core::policy::{AttemptLimits, Policy, Secret, SecretSource};
-use stepbox_core::recording::{
-    HostCall, Message, READ_SECRET, RecordedCode, RecordedLimits, RecordedOutcome, Recording,
-};
+use stepbox_core::recording::{HostCall, Message, READ_SECRET, RecordedOutcome, Recording};
 
 use crate::access::Access;
-use crate::attempt::Outcome;
 use crate::blobs::{BlobHost, BlobReader, BlobWriter};
 use crate::context::{Attempt, AttemptContext, AttemptHost};
 use crate::engine::{LinkedComponent, Sandbox};
-use crate::secrets::SecretStore;
+use crate::recording::hide_secret_answer;
+use crate::secrets::{MASK, SecretStore};
 use crate::tape::{Difference, Player, Stop, Tape};
 
 /// Fuel bounds a replay. This is for code that waits for ever, on a machine that may be much slower than the host.
 const LONGEST_REPLAY: Duration = Duration::from_secs(600);
 
 const MAX_PAYLOAD: u64 = 32 << 20;
-
-impl Outcome {
-    /// `None` if the attempt was not recorded, or has read a secret that the policy keeps from recordings.
-    pub fn recording(&self, component: &LinkedComponent) -> Option<Recording> {
-        let AttemptContext { access, run, spec, .. } = &self.attempt.context;
-        let export = spec.callee.export()?;
-        let limits = &access.policy().limits;
-        let recording = Recording {
-            run: run.to_string(),
-            step: spec.step.clone(),
-            attempt: spec.number,
-            idempotency_key: spec.idempotency_key.clone(),
-            is_fallback: spec.is_fallback,
-            started_at: jiff::Timestamp::now() - self.attempt.tape.elapsed(),
-            code: recorded_code(export, component),
-            args: spec.args.clone(),
-            limits: RecordedLimits {
-                fuel: spec.limits.fuel,
-                memory: spec.limits.memory,
-                payload: limits.payload,
-                log: limits.log,
-            },
-            track: self.attempt.tape.take_track(access.policy().recording.secrets)?,
-            outcome: self.as_recorded(),
-            secrets: BTreeSet::new(),
-            nonce: hex::encode(rand::random::<[u8; 8]>()),
-        };
-        take_out_secrets(recording, access)
-    }
-
-    fn as_recorded(&self) -> RecordedOutcome {
-        RecordedOutcome {
-            output: self.result.clone().unwrap_or_default(),
-            error: self.result.as_ref().err().cloned(),
-            log: self.log.clone(),
-            fuel: self.fuel,
-            timed_out: self.has_timed_out(),
-        }
-    }
-}
-
-fn recorded_code(export: &Export, component: &LinkedComponent) -> RecordedCode {
-    let embedded = export.signature.effects.iter().filter_map(|effect| match &effect.kind {
-        EffectKind::Embedded { name, class } => Some((name.clone(), *class)),
-        _ => None,
-    });
-    RecordedCode {
-        component: export.component.clone(),
-        digest: export.signature.digest.clone(),
-        function: export.function.long_name(),
-        interfaces: embedded.collect(),
-        engine: export.signature.engine.clone(),
-        top_level: component.top_level(),
-    }
-}
-
-/// Also where a server has echoed a header that the policy added, or an earlier step has passed a secret on.
-/// `None` if the markers would take more than the recording's limit.
-fn take_out_secrets(mut recording: Recording, access: &Access) -> Option<Recording> {
-    let room = Cell::new(Some(access.policy().recording.limit));
-    let found = Mutex::new(BTreeSet::from_iter(recording.secrets_read().into_iter().map(String::from)));
-    let markers = Recording { nonce: recording.nonce.clone(), ..Recording::default() };
-    let marker_of = |name: &str| {
-        let Some(left) = room.get() else { return String::new() };
-        found.lock().insert(name.to_owned());
-        let marker = markers.marker(name);
-        room.set(left.checked_sub(marker.len() as u64));
-        marker
-    };
-    // The masker passes over very short values.
-    for call in recording.track.calls.iter_mut().filter(|call| call.name == READ_SECRET) {
-        if let Some(Ok(answer)) = &mut call.answer {
-            *answer = Message::default();
-        }
-    }
-    if access.has_secrets() {
-        let masker = access.secrets.masker.read();
-        recording.replace_texts(&|bytes| masker.replace(bytes, &marker_of));
-    }
-    recording.secrets = found.into_inner();
-    room.get().map(|_| recording)
-}
 
 fn put_in_secrets(recording: &mut Recording, secrets: &BTreeMap<String, String>) {
     for call in recording.track.calls.iter_mut().filter(|call| call.name == READ_SECRET) {
@@ -180,10 +93,8 @@ impl Sandbox {
         let differing = difference.iter_mut().flat_map(|first| first.recorded.iter_mut().chain(&mut first.made));
         let masker = access.secrets.masker.read();
         for call in calls.iter_mut().chain(differing) {
-            if let (READ_SECRET, Some(Ok(answer))) = (call.name.as_str(), &mut call.answer) {
-                *answer = Message::default();
-            }
-            call.replace_texts(&|bytes| masker.replace(bytes, &|_| crate::secrets::MASK.into()));
+            hide_secret_answer(call);
+            call.replace_texts(&|bytes| masker.replace(bytes, &|_| MASK.into()));
         }
         outcome.output = outcome.output.replace_scalars(&|scalar| access.masked(scalar));
         Replayed { outcome, is_same, calls, difference, stop }

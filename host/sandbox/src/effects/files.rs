@@ -19,7 +19,6 @@ use crate::writes::OutsideWrite;
 
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_ENTRIES: usize = 100_000;
-
 const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +45,7 @@ enum Change {
 
 impl MountedPath {
     fn new(attempt: &Attempt, path: &str, mode: Mode) -> Result<Self, Failure> {
-        attempt.require(if matches!(mode, Mode::Read) { &EffectKind::FilesRead } else { &EffectKind::FilesWrite })?;
+        attempt.require(if mode == Mode::Read { &EffectKind::FilesRead } else { &EffectKind::FilesWrite })?;
         let quoted = quote(path);
         if path.len() > MAX_PATH_BYTES || path.contains('\0') {
             return Err(invalid(format!("the path {quoted} is longer than {MAX_PATH_BYTES} bytes or holds a NUL")));
@@ -242,6 +241,7 @@ impl host::files_read::Host for Guest {
     async fn read_blob(&mut self, path: String) -> HostResult<host::types::Blob> {
         Ok(blobs::to_guest(&read_into_blob(&self.attempt, &path).await?))
     }
+
     async fn read(&mut self, path: String) -> HostResult<Vec<u8>> {
         let attempt = &*self.attempt;
         let read = async {

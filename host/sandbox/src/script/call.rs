@@ -11,7 +11,7 @@ use stepbox_core::value::conform_known_fields;
 use wasmtime::Store;
 
 use super::engine::LinkedEngine;
-use super::loader::LoadedScript;
+use super::loaded::LoadedScript;
 use super::snapshot::Snapshot;
 use crate::context::Attempt;
 use crate::convert::check_json_size;

@@ -73,9 +73,9 @@ fn convert_function(function: ScriptFunction) -> Arc<Function> {
         None if !is_name(&name) => Err("a flow can name only a function of up to 64 ASCII letters and digits".into()),
         None => input_and_output(params, output),
     };
-    let ((input, output), not_callable) = match types {
-        Ok(types) => (types, None),
-        Err(why) => ((Type::Json, Type::Json), Some(why)),
+    let (input, output, not_callable) = match types {
+        Ok((input, output)) => (input, output, None),
+        Err(why) => (Type::Json, Type::Json, Some(why)),
     };
     let name = cut(name, MAX_REASON_BYTES);
     Arc::new(Function { interface: None, name, input, output, fails: Fails::Classified, not_callable })

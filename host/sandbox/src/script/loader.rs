@@ -21,6 +21,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use super::archive::Script;
 use super::engine::{HOST_INTERFACE, Reply, Request, pure_linker, unusable_engine};
 use super::functions;
+use super::loaded::LoadedScript;
 use super::snapshot::{self, Snapshot};
 use crate::binary::invalid_component;
 use crate::engine::{engine_config, map_artifact};
@@ -37,58 +38,9 @@ const MAX_SNAPSHOT: u64 = 64 << 20;
 /// Fuel does not bound the time that is spent in calls to the host.
 const MAX_TIME: Duration = Duration::from_secs(120);
 
-const MAGIC: &[u8] = b"snapshot";
 /// How far the top level's clock moves with each reading, in nanoseconds.
 const TICK: u64 = 10_000;
 const ONCE: &str = "the top level runs once, when the script is uploaded: move this into a function";
-
-/// A script whose top level has run.
-#[derive(Debug)]
-pub struct LoadedScript {
-    /// The JSON of a [`crate::Description`].
-    pub description: String,
-    pub(super) snapshot: Snapshot,
-    pub(super) top_level: TopLevel,
-}
-
-impl LoadedScript {
-    /// The size of its snapshot.
-    pub fn size(&self) -> u64 {
-        self.snapshot.size()
-    }
-
-    /// The top level's seed and time, the number of pages, and then the description and each patch after its length. Numbers
-    /// are little-endian.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let TopLevel { seed, time } = self.top_level;
-        let mut bytes = [MAGIC, &seed, &time.to_le_bytes(), &self.snapshot.pages.to_le_bytes()].concat();
-        for part in [self.description.as_bytes()].into_iter().chain(self.snapshot.patches.iter().map(Vec::as_slice)) {
-            bytes.extend((part.len() as u32).to_le_bytes());
-            bytes.extend(part);
-        }
-        bytes
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let (seed, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
-        let (time, rest) = rest.split_first_chunk()?;
-        let top_level = TopLevel { seed: *seed, time: u64::from_le_bytes(*time) };
-        let (pages, mut rest) = rest.split_first_chunk()?;
-        let mut parts = Vec::new();
-        while let Some((length, tail)) = rest.split_first_chunk() {
-            let (part, tail) = tail.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-            parts.push(part.to_vec());
-            rest = tail;
-        }
-        let mut parts = parts.into_iter();
-        let description = String::from_utf8(parts.next()?).ok()?;
-        Some(Self {
-            description,
-            top_level,
-            snapshot: Snapshot { pages: u32::from_le_bytes(*pages), patches: parts.collect() },
-        })
-    }
-}
 
 /// The clock and the random values of a top level. Both follow from its [`TopLevel`] alone.
 struct TopLevelChance {

@@ -9,6 +9,7 @@ mod dispatch;
 mod engine;
 mod functions;
 mod installed;
+mod loaded;
 mod loader;
 mod snapshot;
 
@@ -16,4 +17,5 @@ pub use self::archive::{Language, Script};
 pub(crate) use self::call::LinkedScript;
 pub use self::engine::{LinkedEngine, compile_engine};
 pub use self::installed::{engine_file, find_engine, users_engine_dir};
-pub use self::loader::{LoadedScript, Loader};
+pub use self::loaded::LoadedScript;
+pub use self::loader::Loader;

@@ -175,7 +175,9 @@ impl Tape {
         match &self.mode {
             Mode::Replaying(player) if player.lock().is_exact() => {}
             Mode::Recording(recorder) => recorder.lock().note_line(log.line(&line), line),
-            Mode::Replaying(_) | Mode::Off => _ = log.line(&line),
+            Mode::Replaying(_) | Mode::Off => {
+                log.line(&line);
+            }
         }
     }
 

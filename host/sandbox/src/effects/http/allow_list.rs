@@ -49,8 +49,8 @@ fn explain_denial(request: &Request, refusal: Option<HttpRefusal>) -> Failure {
             format!("{target} is denied: no `[[http]]` entry has `origin = \"{origin}\"`")
         }
         Some(HttpRefusal::Effects) => {
-            let effect = if request.has_safe_method() { "http-read" } else { "http-write" };
-            format!("{target} is denied: its `[[http]]` entry needs \"{effect}\" in `effects`")
+            let effect = request.effect();
+            format!("{target} is denied: its `[[http]]` entry needs \"{}\" in `effects`", effect.name())
         }
         Some(HttpRefusal::Methods) => format!("{target} is denied by `methods` in its `[[http]]` entry"),
         Some(HttpRefusal::Paths) => format!("{target} is denied by `paths` in its `[[http]]` entry"),

@@ -117,9 +117,10 @@ impl Body {
 
     /// Reads the start of each blob, so that one that is missing is found before a write begins.
     pub(super) async fn to_wire(&self, attempt: &Attempt) -> Result<WireBody, Failure> {
-        if let [] | [Part::Bytes(_)] = &self.parts[..] {
-            let bytes = if let [Part::Bytes(bytes)] = &self.parts[..] { bytes.clone() } else { Bytes::new() };
-            return Ok(Full::new(bytes).map_err(|never| match never {}).boxed_unsync());
+        match &self.parts[..] {
+            [] => return Ok(whole(Bytes::new())),
+            [Part::Bytes(bytes)] => return Ok(whole(bytes.clone())),
+            _ => {}
         }
         let mut streams = Vec::new();
         for part in &self.parts {
@@ -138,6 +139,10 @@ impl Body {
         }
         Ok(StreamBody::new(stream::iter(streams).flatten().map_ok(Frame::data)).boxed_unsync())
     }
+}
+
+fn whole(bytes: Bytes) -> WireBody {
+    Full::new(bytes).map_err(|never| match never {}).boxed_unsync()
 }
 
 /// A reader and its offset.

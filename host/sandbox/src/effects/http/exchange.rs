@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http::header::{self, HeaderValue};
 use http::{Method, Response, StatusCode};
-
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::policy::{Header, HttpAccess, HttpRule};
@@ -16,8 +15,7 @@ use super::request::{Keep, parse_header};
 use super::turns::{Turn, take_turn};
 use super::{Redirects, Request, response};
 use crate::context::Attempt;
-use crate::effects::denied;
-use crate::effects::invalid;
+use crate::effects::{denied, invalid};
 use crate::writes::OutsideWrite;
 
 const MAX_REDIRECTS: usize = 5;
@@ -47,8 +45,7 @@ pub(in crate::effects) async fn exchange(
     request: Request,
     interface: Interface,
 ) -> Result<Response<Bytes>, Failure> {
-    let effect = if request.has_safe_method() { EffectKind::HttpRead } else { EffectKind::HttpWrite };
-    let mut call = attempt.outside.begin(effect.name(), request.whole_target());
+    let mut call = attempt.outside.begin(request.effect().name(), request.whole_target());
     let result = send_and_follow(attempt, request, interface).await;
     if let Ok(response) = &result {
         call.set_status(response.status().as_u16());
@@ -149,11 +146,7 @@ impl<'a> Exchange<'a> {
         let rules = &context.access.policy().http;
         let may_write = self.interface != Interface::HttpRead && context.spec.callee.allows(&EffectKind::HttpWrite);
         if !may_write {
-            self.attempt.require(if request.has_safe_method() {
-                &EffectKind::HttpRead
-            } else {
-                &EffectKind::HttpWrite
-            })?;
+            self.attempt.require(&request.effect())?;
         }
         let plugin = context.spec.callee.plugin();
         if let Some(plugin) = plugin.filter(|plugin| !plugin.may_reach(&request.url)) {
@@ -259,9 +252,9 @@ impl<'a> Exchange<'a> {
         }
         let mut without_body = Response::new(Bytes::new());
         *without_body.status_mut() = response.status();
-        without_body
-            .headers_mut()
-            .extend(response.headers().get(header::LOCATION).map(|to| (header::LOCATION, to.clone())));
+        if let Some(location) = response.headers().get(header::LOCATION) {
+            without_body.headers_mut().insert(header::LOCATION, location.clone());
+        }
         self.read_and_charge(&request, response).await.unwrap_or(without_body)
     }
 

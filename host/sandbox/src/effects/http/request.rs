@@ -4,6 +4,7 @@ use base64::Engine;
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::{Method, StatusCode, Uri};
 use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
+use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
 use stepbox_core::recording::Message;
@@ -13,12 +14,12 @@ use url::{Position, Url};
 use super::body::{Body, WireBody};
 use crate::effects::{denied, invalid};
 use crate::guest::MAX_HEADER_BYTES;
+use crate::outside::MAX_TARGET_BYTES;
 use crate::tape::{Begun, Place, Tape, headers_to_json};
 
 const MAX_METHOD_BYTES: usize = 32;
 const MAX_URL_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 200;
-const MAX_TARGET_BYTES: usize = 300;
 
 /// These would send the request somewhere else, change its method, or break its framing.
 const FORBIDDEN_HEADERS: &[&str] = &[
@@ -81,7 +82,9 @@ impl Request {
         headers: impl Iterator<Item = (&'h str, &'h [u8])>,
         body: Body,
     ) -> Result<Self, Failure> {
-        let (method, url, mut headers) = (parse_method(method)?, parse_url(url)?, parse_headers(headers)?);
+        let method = parse_method(method)?;
+        let url = parse_url(url)?;
+        let mut headers = parse_headers(headers)?;
         if let Some(media_type) = body.media_type.as_ref().and_then(|media_type| HeaderValue::try_from(media_type).ok())
             && (body.is_multipart || !headers.contains_key(header::CONTENT_TYPE))
         {
@@ -107,6 +110,11 @@ impl Request {
 
     pub(super) fn has_safe_method(&self) -> bool {
         matches!(self.method, Method::GET | Method::HEAD)
+    }
+
+    /// The effect that its method needs.
+    pub(super) fn effect(&self) -> EffectKind {
+        if self.has_safe_method() { EffectKind::HttpRead } else { EffectKind::HttpWrite }
     }
 
     /// The method and the URL, without the login and the query, which may be private.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::Response;
-use http::header::{self};
+use http::header;
 use stepbox_core::blob::{Blob, OCTET_STREAM};
 use stepbox_core::body;
 use stepbox_core::failure::{Failure, class_of_status};

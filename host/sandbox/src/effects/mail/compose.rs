@@ -47,10 +47,20 @@ pub(super) struct Draft {
 impl Draft {
     /// As a test sees it.
     pub(super) fn to_json(&self) -> Json {
-        let attachment = |(file, bytes): &(Attachment, Vec<u8>)| json!({ "name": file.name, "content": file.content, "text": std::str::from_utf8(bytes).ok() });
-        let attachments = Vec::from_iter(self.attachments.iter().map(attachment));
-        let Self { to, cc, reply_to, subject, body, html, .. } = self;
-        json!({ "to": to, "cc": cc, "replyTo": reply_to, "subject": subject, "body": body, "html": html, "attachments": attachments }).into()
+        let mut attachments = Vec::new();
+        for (file, bytes) in &self.attachments {
+            let text = std::str::from_utf8(bytes).ok();
+            attachments.push(json!({ "name": file.name, "content": file.content, "text": text }));
+        }
+        Json::from(json!({
+            "to": self.to,
+            "cc": self.cc,
+            "replyTo": self.reply_to,
+            "subject": self.subject,
+            "body": self.body,
+            "html": self.html,
+            "attachments": attachments,
+        }))
     }
 }
 
@@ -75,7 +85,9 @@ pub(super) fn compose(from: &str, draft: Draft) -> Result<Mail, Failure> {
         return Err(invalid(format!("`replyTo` has at most {MAX_RECIPIENTS} addresses")));
     }
     let parse_all = |texts: &[String]| texts.iter().map(|text| parse_recipient(text)).collect::<Result<Vec<_>, _>>();
-    let (to, cc, reply_to) = (parse_all(&draft.to)?, parse_all(&draft.cc)?, parse_all(&draft.reply_to)?);
+    let to = parse_all(&draft.to)?;
+    let cc = parse_all(&draft.cc)?;
+    let reply_to = parse_all(&draft.reply_to)?;
     let texts = [&draft.id, &draft.subject].into_iter().chain(&draft.body).chain(&draft.html);
     let files = draft.attachments.iter().flat_map(|(attachment, _)| attachment.identity());
     let fingerprint = hash_parts(texts.chain(&draft.to).chain(&draft.cc).map(String::as_bytes).chain(files));

@@ -20,12 +20,12 @@ use super::{HostResult, blobs, denied, host, run_blocking};
 use crate::blobs::Attachment;
 use crate::context::Attempt;
 use crate::guest::Guest;
+use crate::outside::MAX_TARGET_BYTES;
 
 const MAX_RECIPIENTS: usize = 100;
 const MAX_ATTACHMENTS: usize = 100;
 /// It is held as it is, as Base64, and in the whole mail.
 const COPIES_OF_AN_ATTACHMENT: u64 = 4;
-const MAX_TARGET_BYTES: usize = 300;
 /// Of each answer to a refused recipient, so that a failure's message has room for the others.
 const MAX_REASON_BYTES: usize = 200;
 
