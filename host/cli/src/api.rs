@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::http::{Method, Request, Response, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +16,8 @@ use url::Url;
 use crate::args::Server;
 use crate::output::{Refusal, Result};
 
+/// The most items that the API gives in one page.
+pub(crate) const MAX_PAGE_SIZE: u32 = 1000;
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7420";
 /// Above the server's longest wait and longest compilation.
 const TIMEOUT: Duration = Duration::from_secs(1800);
@@ -121,7 +122,7 @@ impl Api {
             steps: Vec<ExactVisit>,
         }
 
-        let earlier = run.step_count as usize - run.steps.len();
+        let earlier = (run.step_count as usize).saturating_sub(run.steps.len());
         let mut steps = Vec::new();
         while steps.len() < earlier {
             let request = ApiRequest::new(Method::GET, &["runs", &run.id, "steps"]).query("cursor", Some(steps.len()));

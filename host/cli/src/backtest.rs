@@ -13,12 +13,12 @@ use stepbox_core::backtest::Past;
 use stepbox_core::flow::FlowEffects;
 use stepbox_core::text::list;
 
-use crate::api::{Api, ApiRequest};
-use crate::args::{DEFAULT_DATA_DIR, Filters};
+use crate::api::{Api, ApiRequest, MAX_PAGE_SIZE};
+use crate::args::DEFAULT_DATA_DIR;
 use crate::local;
 use crate::output::{Exit, Output, Result};
 use crate::project::{Inspector, Project, TenantPolicy};
-use crate::runs::{MAX_PAGE_SIZE, with_filters};
+use crate::runs::{Filters, with_filters};
 use crate::target::{Need, Target};
 
 const READ_AT_ONCE: usize = 8;
@@ -51,11 +51,10 @@ pub(crate) async fn run(args: &BacktestArgs, output: Output) -> Result<Exit> {
         let backtest = async |api: &Api| {
             let runs = list_runs(api, &flow.name, args).await?;
             if runs.is_empty() {
-                return Err(format!(
-                    "no stored run of `{}` matches; `--flow` takes those of a flow of another name",
-                    args.filters.flow.as_ref().unwrap_or(&flow.name)
-                )
-                .into());
+                let name = args.filters.flow.as_ref().unwrap_or(&flow.name);
+                let message =
+                    format!("no stored run of `{name}` matches; `--flow` takes those of a flow of another name");
+                return Err(message.into());
             }
             let pasts = stream::iter(runs).map(|(id, effects)| read_past(api, id, effects)).buffered(READ_AT_ONCE);
             report = candidate.backtest_on(&flow.name, pasts).await?;

@@ -1,32 +1,69 @@
 //! `--file`, and `stepbox blobs`.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 use axum::body::Body;
 use axum::http::Method;
+use clap::{Args, Subcommand};
 use futures_util::TryStreamExt;
-use serde_json::json;
 use stepbox::Blob;
 use stepbox_core::blob::{OCTET_STREAM, parse_digest};
 use stepbox_core::json::Json;
 use tokio_util::io::ReaderStream;
 
 use crate::api::{Api, ApiRequest};
-use crate::args::{DEFAULT_DATA_DIR, Files, GetBlobArgs, Server};
+use crate::args::{DEFAULT_DATA_DIR, Server};
+use crate::disk::{self, Readers, unreadable, unwritable};
 use crate::local;
 use crate::output::{Exit, Output, Refusal, Result};
 
 const CHUNK_BYTES: usize = 128 << 10;
+
+#[derive(Subcommand)]
+pub(crate) enum BlobsCommand {
+    /// Write a blob's bytes to standard output, or to a file
+    Get(GetBlobArgs),
+    /// Upload a file to a server, and print its handle, as for a signal
+    Put {
+        file: PathBuf,
+        #[command(flatten)]
+        server: Server,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct GetBlobArgs {
+    /// Its digest, or its whole handle as JSON
+    digest: String,
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Use this data folder and no server [default: .stepbox, unless a server is named]
+    #[arg(long, value_name = "DIR")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Args)]
+pub(crate) struct Files {
+    /// Give a file as a blob in this field of the input. `a.b` is a nested field, and `a[]` adds to a list
+    #[arg(long = "file", value_name = "FIELD=PATH", value_parser = field_and_path)]
+    fields: Vec<(String, PathBuf)>,
+}
+
+fn field_and_path(text: &str) -> std::result::Result<(String, PathBuf), String> {
+    let (field, path) = text.split_once('=').ok_or("expected a field, `=` and a path")?;
+    Ok((field.into(), path.into()))
+}
 
 /// `input` with a handle on nothing for each file, so that it can be checked before anything is uploaded.
 pub(crate) fn with_stand_ins(input: &Json, files: &Files) -> Result<Json> {
     let stand_in = Blob::new([0; 32], 0, OCTET_STREAM.into()).to_json();
     let mut input = input.clone();
     for (field, path) in &files.fields {
-        if std::fs::metadata(path).map_err(|why| unreadable(path, &why))?.is_dir() {
-            return Err(unreadable(path, &std::io::ErrorKind::IsADirectory.into()));
+        if std::fs::metadata(path).map_err(|why| unreadable(path, why))?.is_dir() {
+            return Err(unreadable(path, io::Error::from(ErrorKind::IsADirectory)).into());
         }
         input =
             with_field(&input, field, &stand_in).map_err(|why| format!("`--file {field}=…` cannot be used: {why}"))?;
@@ -42,10 +79,6 @@ pub(crate) async fn with_uploads(api: &Api, input: &Json, files: &Files) -> Resu
         input = with_field(&input, field, &upload(api, path).await?.to_json())?;
     }
     Ok(input)
-}
-
-fn unreadable(path: &Path, why: &std::io::Error) -> Refusal {
-    Refusal::message(format!("`{}` cannot be read: {why}", path.display()))
 }
 
 /// `field` is names with dots between them, and may end in `[]`.
@@ -72,8 +105,8 @@ fn with_field(value: &Json, field: &str, handle: &Json) -> std::result::Result<J
 }
 
 async fn upload(api: &Api, path: &Path) -> Result<Blob> {
-    let file = tokio::fs::File::open(path).await.map_err(|why| unreadable(path, &why))?;
-    let metadata = file.metadata().await.map_err(|why| unreadable(path, &why))?;
+    let file = tokio::fs::File::open(path).await.map_err(|why| unreadable(path, why))?;
+    let metadata = file.metadata().await.map_err(|why| unreadable(path, why))?;
     let request = ApiRequest::new(Method::POST, &["blobs"])
         .header("content-type", mime_guess::from_path(path).first_raw())
         // A pipe has no length.
@@ -95,7 +128,7 @@ pub(crate) async fn get(args: GetBlobArgs, output: Output) -> Result<Exit> {
     if args.output.is_none() && output.json {
         return Err(Refusal::message("with `--json`, give `--output`"));
     }
-    let apis = if args.server.is_named() && args.data.is_none() {
+    let apis = if args.server.is_chosen_over(args.data.as_deref()) {
         vec![Api::remote(&args.server)?]
     } else {
         let data = args.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
@@ -105,19 +138,13 @@ pub(crate) async fn get(args: GetBlobArgs, output: Output) -> Result<Exit> {
     let body = open_at_any(&apis, &digest).await?;
 
     let Some(path) = args.output else {
-        copy(body, &mut std::io::stdout()).await?;
+        copy(body, &mut io::stdout()).await?;
         return Ok(Exit::Success);
     };
-    let unwritable = |why: std::io::Error| format!("`{}` cannot be written: {why}", path.display());
-    // The file appears only once it is whole.
-    let folder = std::path::absolute(&path).map_err(unwritable)?.with_file_name("");
-    let mut file = tempfile::Builder::new()
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(folder)
-        .map_err(unwritable)?;
-    let size = copy(body, &mut file).await?;
-    file.persist(&path).map_err(|why| unwritable(why.error))?;
-    output.result(&json!({ "file": path, "size": size }), || format!("Wrote {size} bytes to `{}`.", path.display()));
+    let mut draft = disk::draft_of(&path, Readers::ByUmask).map_err(|why| unwritable(&path, why))?;
+    let size = copy(body, &mut draft).await?;
+    draft.persist(&path).map_err(|why| unwritable(&path, why.error))?;
+    output.file_written(&path, size);
     Ok(Exit::Success)
 }
 

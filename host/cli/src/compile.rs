@@ -1,11 +1,12 @@
 //! `stepbox compile`: the child process in which a host compiles and loads what it does not trust.
 
 use std::io::{Read, Write};
+use std::path::PathBuf;
 
+use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, nice, setrlimit};
 use stepbox_sandbox::{Compiled, Loader, Script};
 
-use crate::args::CompileArgs;
 use crate::confine::confine;
 use crate::output::{Exit, Result};
 
@@ -13,6 +14,23 @@ use crate::output::{Exit, Result};
 const LIMITS: [(Resource, u64); 3] = [(Resource::Data, 4 << 30), (Resource::Cpu, 1200), (Resource::Core, 0)];
 /// Runs come first, but on a host that is never idle each of its threads still gets a third of what one of theirs does.
 const NICENESS: i32 = 5;
+
+#[derive(Args)]
+#[group(multiple = false)]
+pub(crate) struct CompileArgs {
+    /// Only read its WIT
+    #[arg(long)]
+    inspect: bool,
+    /// It is an engine of scripts
+    #[arg(long)]
+    engine: bool,
+    /// It is a script: load it on the engine whose native code is in this file
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// Also give its compiled functions, and take those that this file has
+    #[arg(long, value_name = "FILE")]
+    functions: Option<Option<PathBuf>>,
+}
 
 pub(crate) fn run(args: &CompileArgs) -> Result<Exit> {
     limit_this_process()?;

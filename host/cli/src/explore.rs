@@ -1,20 +1,46 @@
 //! `stepbox explore`.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::{Args, ValueEnum};
 use stepbox::RunStatus;
 use stepbox_core::explore::graph::Graph;
 use stepbox_core::explore::{BUDGET, Ending, Exploration, explore};
 use stepbox_core::text::list;
 use stepbox_core::units::{MAX_DURATION, show_duration};
 
-use crate::args::ExploreArgs;
+use crate::args::Interfaces;
 use crate::output::{Exit, Output, Result, note, print};
 use crate::project::{Inspector, Project, TenantPolicy};
 
 /// How many endings are listed without `--all`.
 const DEFAULT_ENDINGS_SHOWN: usize = 20;
+
+#[derive(Args)]
+pub(crate) struct ExploreArgs {
+    flow: PathBuf,
+    /// The tenant's policy, whose limits the worst case is worked out from [default: grants what the flow needs]
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    interfaces: Interfaces,
+    /// Draw the flow with its failure routes, as Mermaid
+    #[arg(long, conflicts_with_all = ["json", "deny", "all"])]
+    mermaid: bool,
+    /// Exit with 1 if a failed run can leave a write standing that `allow` does not cover
+    #[arg(long, value_name = "WHAT")]
+    deny: Option<Deny>,
+    /// List every ending, and not just the first twenty
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Deny {
+    Standing,
+}
 
 pub(crate) fn run(args: &ExploreArgs, output: Output) -> Result<Exit> {
     let policy = TenantPolicy::read(args.policy.as_deref())?.policy;

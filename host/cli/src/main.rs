@@ -5,10 +5,10 @@ mod args;
 mod author;
 mod backtest;
 mod blobs;
-mod bulk;
+mod command;
 mod compile;
 mod confine;
-mod connections;
+mod disk;
 mod explore;
 mod given;
 mod like;
@@ -19,7 +19,6 @@ mod output;
 mod progress;
 mod project;
 mod remote;
-mod replay;
 mod runs;
 mod scaffold;
 mod schema;
@@ -27,6 +26,7 @@ mod scripts;
 mod secrets;
 mod serve;
 mod show;
+mod signals;
 mod target;
 mod telemetry;
 mod testing;
@@ -37,10 +37,12 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::args::{Cli, Command, EnginesCommand, Language};
+use self::blobs::BlobsCommand;
+use self::command::{Cli, Command};
 use self::output::{Exit, Output, Refusal, Result};
+use self::scaffold::Language;
+use self::scripts::EnginesCommand;
 use self::watch::Watched;
-use crate::args::BlobsCommand;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -81,16 +83,16 @@ fn run(command: Command, output: Output) -> Result<Exit> {
 async fn dispatch(command: Command, output: Output) -> Result<Exit> {
     match command {
         Command::Run(args) if args.watch => {
-            watch::repeat(output, async |seen| local::run(&args, seen, output).await).await
+            watch::repeat(output, async |seen| local::run::run(&args, seen, output).await).await
         }
-        Command::Run(args) => local::run(&args, &mut Watched::default(), output).await,
+        Command::Run(args) => local::run::run(&args, &mut Watched::default(), output).await,
         Command::Test(args) if args.watch => {
             watch::repeat(output, async |seen| testing::run(&args, seen, output).await).await
         }
         Command::Test(args) => testing::run(&args, &mut Watched::default(), output).await,
         Command::Backtest(args) => backtest::run(&args, output).await,
-        Command::Call(args) => local::call(args, output).await,
-        Command::Backup { data, blobs, file } => local::backup(data, blobs.location, file, output).await,
+        Command::Call(args) => local::call::call(args, output).await,
+        Command::Backup { data, blobs, file } => local::copy::backup(data, blobs.location, file, output).await,
         Command::Check { flow, policy, interfaces, plugins } => {
             author::check(&flow, policy.as_deref(), &interfaces, &plugins, output)
         }
@@ -112,7 +114,9 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Serve(args) => serve::serve(args).await,
         Command::Token { role, name } => Ok(secrets::token(role, name, output)),
         Command::Hook { name, flow } => secrets::hook(&name, &flow, output),
-        Command::Migrate { data, database, blobs } => local::migrate(&data, database, blobs.as_deref(), output).await,
+        Command::Migrate { data, database, blobs } => {
+            local::copy::migrate(&data, database, blobs.as_deref(), output).await
+        }
         Command::Upload { component, name, server } => remote::upload(&component, name, &server, output).await,
         Command::Deploy { flow, server } => remote::deploy(&flow, &server, output).await,
         Command::Schedules { flow, server } => remote::schedules(&flow, &server, output).await,

@@ -1,7 +1,6 @@
 //! Components in OCI registries. The first pull pins a reference in a lock file beside its flow, and later ones take just those bytes.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::text::quote;
 use stepbox_sandbox::{describe, digest};
 
+use crate::disk::{self, Readers};
 use crate::output::pretty;
 use crate::progress::announce;
 use crate::scripts::user_cache;
@@ -103,14 +103,16 @@ fn pull(url: &str, expected: Option<&Pin>, limit: u64) -> anyhow::Result<(Pin, V
         ensure!(pin.component == component, "it is {component}, and `{LOCK_FILE}` has {}", pin.component);
     }
     // Without a cache, it is pulled each time.
-    _ = write_whole(&cached_file(&component), &bytes);
+    let _ = disk::write_whole(&cached_file(&component), &bytes, Readers::ByUmask);
     Ok((Pin { manifest, component }, bytes))
 }
 
 fn add_pin(lock_file: &Path, url: &str, pin: Pin) -> anyhow::Result<()> {
     let mut lock = read_lock(lock_file)?;
     lock.insert(url.into(), pin);
-    write_whole(lock_file, (pretty(&lock) + "\n").as_bytes())
+    let text = pretty(&lock) + "\n";
+    disk::write_whole(lock_file, text.as_bytes(), Readers::ByUmask)
+        .map_err(|why| anyhow!(disk::unwritable(lock_file, why)))
 }
 
 fn read_lock(file: &Path) -> anyhow::Result<Lock> {
@@ -123,20 +125,6 @@ fn read_lock(file: &Path) -> anyhow::Result<Lock> {
 
 fn cached_file(digest: &str) -> PathBuf {
     user_cache().join(".oci").join(digest.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
-}
-
-/// No reader sees a part of it.
-fn write_whole(file: &Path, bytes: &[u8]) -> anyhow::Result<()> {
-    let write = || {
-        let folder = std::path::absolute(file)?.with_file_name("");
-        std::fs::create_dir_all(&folder)?;
-        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut draft = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.persist(file)?;
-        anyhow::Ok(())
-    };
-    write().with_context(|| format!("`{}` cannot be written", file.display()))
 }
 
 /// The digest of the manifest, and the component. The client verifies the manifest against a digest in `reference`.

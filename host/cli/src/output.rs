@@ -181,6 +181,11 @@ pub(crate) fn note(text: &str) {
     write_line(std::io::stderr(), &sanitize(text.trim_end()));
 }
 
+/// `text` as a literal of TypeScript or Python.
+pub(crate) fn string_literal(text: &str) -> String {
+    json!(text).to_string()
+}
+
 pub(crate) fn pretty(value: &impl Serialize) -> String {
     serde_json::to_string_pretty(value).unwrap_or_default()
 }
@@ -198,6 +203,11 @@ impl Output {
         } else {
             print(&for_people());
         }
+    }
+
+    /// The result of a command that has saved `size` bytes to `file`.
+    pub(crate) fn file_written(self, file: &Path, size: usize) {
+        self.result(&json!({ "file": file, "size": size }), || format!("Wrote {size} bytes to `{}`.", file.display()));
     }
 
     pub(crate) fn refuse(self, refusal: &Refusal) -> Exit {

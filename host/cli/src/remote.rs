@@ -1,4 +1,4 @@
-//! `upload`, `deploy` and `start`, against a server.
+//! `upload`, `deploy`, `schedules` and `start`, against a server.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use axum::body::Bytes;
 use axum::http::Method;
+use clap::Args;
 use futures_util::stream;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 use stepbox::{FlowInfo, Run};
 
-use crate::api::read_json;
-use crate::api::{Api, ApiRequest};
-use crate::args::{Server, StartArgs};
+use crate::api::{Api, ApiRequest, read_json};
+use crate::args::{Input, Labels, Server};
+use crate::blobs::Files;
 use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, locate, note};
 use crate::project::{self, Project};
@@ -21,6 +22,29 @@ use crate::watch::Watched;
 use crate::{blobs, show};
 
 const UPLOAD_CHUNK_SIZE: usize = 64 << 10;
+
+#[derive(Args)]
+pub(crate) struct StartArgs {
+    /// The name of a deployed flow
+    flow: String,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    files: Files,
+    /// The same key again gives the same run
+    #[arg(long)]
+    key: Option<String>,
+    #[command(flatten)]
+    labels: Labels,
+    /// Put the run off until this time, or for this long
+    #[arg(long, value_name = "TIME|DURATION")]
+    at: Option<String>,
+    /// Wait this long for the run to end or park
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "5m")]
+    wait: Option<String>,
+    #[command(flatten)]
+    server: Server,
+}
 
 /// Uploads a component behind a progress bar, and returns what the server says of it.
 async fn upload_component(api: &Api, name: &str, path: &Path, bytes: Vec<u8>, purpose: Purpose) -> Result<Value> {

@@ -3,15 +3,24 @@
 use std::fs;
 use std::path::Path;
 
+use clap::ValueEnum;
 use serde_json::json;
 
-use crate::args::Language;
-use crate::like;
-use crate::output::{Exit, Output, Result};
+use crate::output::{Exit, Output, Refusal, Result};
 use crate::project::{self, Inspector};
 use crate::schema::Schema;
 use crate::scripts::ENGINE_SOURCES;
 use crate::watch::Watched;
+use crate::{disk, like};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Language {
+    Rust,
+    Python,
+    Typescript,
+    C,
+    Go,
+}
 
 /// The path and the text of each named file in one folder of templates.
 macro_rules! files {
@@ -36,14 +45,17 @@ fn language_files(language: Language) -> &'static [(&'static str, &'static str)]
             files!("rust": "Makefile", "Cargo.toml.in", "src/lib.rs", "src/blobs.rs", "src/failures.rs", "src/heap.rs")
         }
         Language::Python => files!("python":
-            "Makefile", "app.py", "helpers.py", "runtime/__init__.py", "runtime/transport.py", "requirements.txt", "pyrightconfig.json"
+            "Makefile", "app.py", "helpers.py", "runtime/__init__.py", "runtime/transport.py",
+            "requirements.txt", "pyrightconfig.json"
         ),
         Language::Typescript => files!("typescript":
-            "Makefile", "package.json", "tsconfig.json", "add-lines.js", "src/step.ts", "src/failures.ts", "src/missing.ts"
+            "Makefile", "package.json", "tsconfig.json", "add-lines.js",
+            "src/step.ts", "src/failures.ts", "src/missing.ts"
         ),
         Language::C => files!("c": "Makefile", "step.c", "failures.h", "compile_flags.txt"),
         Language::Go => files!("go":
-            "Makefile", "go.mod", "main.go", "realloc.go", "export_wit_world/step.go", "failures/failures.go", "addwit/main.go"
+            "Makefile", "go.mod", "main.go", "realloc.go", "export_wit_world/step.go",
+            "failures/failures.go", "addwit/main.go"
         ),
     }
 }
@@ -67,7 +79,7 @@ fn script_project(language: Language) -> Result<Vec<(String, &'static str)>> {
             (files!("python-script": "flow.yaml", "flow.test.yaml", "step.py"), "python/stepbox", "typings/stepbox")
         }
         Language::Rust | Language::C | Language::Go => {
-            return Err("a script is in `typescript` or `python`".to_owned().into());
+            return Err(Refusal::message("a script is in `typescript` or `python`"));
         }
     };
     let mut files: Vec<_> = templates.iter().map(|(path, text)| (path.to_string(), *text)).collect();
@@ -93,8 +105,7 @@ fn write_project<T: AsRef<str>>(folder: &Path, files: Vec<(String, T)>) -> Resul
     }
     for (path, text) in files {
         let path = folder.join(path.trim_end_matches(".in"));
-        write_file(&path, &text.as_ref().replace("STEP-NAME", &name))
-            .map_err(|why| format!("`{}` cannot be written: {why}", path.display()))?;
+        write_file(&path, &text.as_ref().replace("STEP-NAME", &name)).map_err(|why| disk::unwritable(&path, why))?;
     }
     Ok(())
 }
@@ -125,7 +136,7 @@ pub(crate) fn new_plugin(folder: &Path, language: Language, like: &Path, output:
             (component_project(language), vec![("wit/world.wit", world), ("src/lib.rs", source)], built)
         }
         Language::C | Language::Go => {
-            return Err("`--like` begins a plug-in in `typescript`, `python` or `rust`".to_owned().into());
+            return Err(Refusal::message("`--like` begins a plug-in in `typescript`, `python` or `rust`"));
         }
     };
     let is_kept = |path: &str| {
@@ -139,16 +150,19 @@ pub(crate) fn new_plugin(folder: &Path, language: Language, like: &Path, output:
 
     let build = (language == Language::Rust).then_some("make");
     output.result(&json!({ "folder": folder, "build": build, "code": code }), || {
-let build = build.map(|command| format!("    {command}\n")).unwrap_or_default();
-let call = format!("stepbox call {code} {} --input JSON", functions[0].name);
-format!("Created `{0}`. Fill its functions in. Then:\n\n    cd {0}\n{build}    {call}\n    stepbox plugins upload NAME OWNER {code}", folder.display()) });
+        let folder = folder.display();
+        let build = build.map(|command| format!("    {command}\n")).unwrap_or_default();
+        let call = format!("stepbox call {code} {} --input JSON", functions[0].name);
+        let upload = format!("stepbox plugins upload NAME OWNER {code}");
+        format!("Created `{folder}`. Fill its functions in. Then:\n\n    cd {folder}\n{build}    {call}\n    {upload}")
+    });
     Ok(Exit::Success)
 }
 
 pub(crate) fn new(folder: &Path, language: Language, is_script: bool, output: Output) -> Result<Exit> {
     let mut files = if is_script { script_project(language)? } else { component_project(language) };
-    files
-        .extend([("schemas/flow.json".into(), Schema::Flow.text()), ("schemas/test.json".into(), Schema::Test.text())]);
+    files.push(("schemas/flow.json".into(), Schema::Flow.text()));
+    files.push(("schemas/test.json".into(), Schema::Test.text()));
     write_project(folder, files)?;
     let build = if is_script { None } else { Some("make") };
     output.result(&json!({ "folder": folder, "build": build }), || {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use stepbox::OutsideCall;
-use stepbox::PluginChoice;
-use stepbox::{Attempt, ComponentInfo, FunctionInfo, Run, RunStatus, RunSummary, Schedule, StepStatus, Visit};
+use stepbox::{
+    Attempt, ComponentInfo, FunctionInfo, OutsideCall, PluginChoice, Run, RunStatus, RunSummary, Schedule, StepStatus,
+    Visit,
+};
 use stepbox_core::history::{input_of, record_of, result_of};
-use stepbox_core::text::quote;
-use stepbox_core::text::{cut, list};
+use stepbox_core::text::{cut, list, quote};
 
 use crate::output::{Exit, Output, note, pretty};
 
@@ -130,7 +130,7 @@ fn advice(run: &Run) -> Option<String> {
             (None, Some(key)) => {
                 format!(
                     "It waits for a place under the concurrency key {}, or under `total`, unless its flow is paused. \
- These have places: stepbox runs list --flow {} --status running,waiting,parked",
+                     These have places: stepbox runs list --flow {} --status running,waiting,parked",
                     quote(key),
                     run.flow
                 )
@@ -269,12 +269,18 @@ fn notes(run: &RunSummary) -> String {
         notes.push(format!("{step}{}", cut(error.message.replace('\n', " "), 100)));
     }
     notes.extend(run.dismissed_at.map(|_| "dismissed".into()));
-    notes.extend((!run.awaiting.is_empty()).then(|| format!("waits for {}", list(&run.awaiting))));
-    notes.extend((!run.awaiting_events.is_empty()).then(|| format!("waits for event {}", list(&run.awaiting_events))));
+    if !run.awaiting.is_empty() {
+        notes.push(format!("waits for {}", list(&run.awaiting)));
+    }
+    if !run.awaiting_events.is_empty() {
+        notes.push(format!("waits for event {}", list(&run.awaiting_events)));
+    }
     notes.extend(run.concurrency_key.as_ref().map(|key| format!("concurrency key {key}")));
     notes.extend(run.wakes_at.map(|time| format!("wakes at {time:.0}")));
     notes.extend(run.key.as_ref().map(|key| format!("key {key}")));
-    notes.extend((!run.labels.is_empty()).then(|| labels(&run.labels)));
+    if !run.labels.is_empty() {
+        notes.push(labels(&run.labels));
+    }
     notes.join("; ")
 }
 

@@ -7,8 +7,7 @@ use clap::Args;
 use crate::api::Api;
 use crate::args::{DEFAULT_DATA_DIR, Server};
 use crate::local;
-use crate::output::note;
-use crate::output::{Exit, Result};
+use crate::output::{Exit, Result, note};
 use crate::project::TenantPolicy;
 
 #[derive(Args)]
@@ -34,8 +33,9 @@ impl Target {
     pub(crate) fn policy(&self) -> Option<&Path> {
         self.policy.as_deref()
     }
+
     pub(crate) async fn with_api(&self, need: Need, work: impl AsyncFnOnce(&Api) -> Result<()>) -> Result<Exit> {
-        if self.server.is_named() && self.data.is_none() {
+        if self.server.is_chosen_over(self.data.as_deref()) {
             return work(&Api::remote(&self.server)?).await.map(|()| Exit::Success);
         }
         let data = self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));

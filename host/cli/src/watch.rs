@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::output::{Exit, Output, Result, note};
-use crate::serve::stop_signal;
+use crate::signals::stop_signal;
 
 /// Looking at names, and not at open files, also sees editors that save by renaming.
 const LOOK_EVERY: Duration = Duration::from_millis(50);

@@ -29,7 +29,7 @@ impl TypeNames {
     }
 }
 
-/// As a literal of TypeScript or Python.
-fn quoted(text: &str) -> String {
-    serde_json::json!(text).to_string()
+/// `name`, with a `_` after it if it is one of a language's `reserved` words.
+fn unreserved(name: String, reserved: &[&str]) -> String {
+    if reserved.contains(&name.as_str()) { name + "_" } else { name }
 }

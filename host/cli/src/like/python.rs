@@ -4,7 +4,8 @@ use heck::{ToSnakeCase, ToUpperCamelCase};
 use stepbox_core::signature::Function;
 use stepbox_core::types::Type;
 
-use super::{Named, TypeNames, quoted};
+use super::{Named, TypeNames, unreserved};
+use crate::output::string_literal;
 
 /// The reserved words that a parameter or a function is likely to be called. A `_` after one is dropped from its name in a flow.
 const RESERVED: &[&str] =
@@ -34,8 +35,7 @@ pub(crate) fn source(functions: &[&Function]) -> String {
 }
 
 fn identifier(name: &str) -> String {
-    let name = name.to_snake_case();
-    if RESERVED.contains(&name.as_str()) { name + "_" } else { name }
+    unreserved(name.to_snake_case(), RESERVED)
 }
 
 impl Module {
@@ -58,7 +58,10 @@ impl Module {
                 )
             }
             Type::Enum(cases) => {
-                format!("typing.Literal[{}]", cases.iter().map(|case| quoted(case)).collect::<Vec<_>>().join(", "))
+                format!(
+                    "typing.Literal[{}]",
+                    cases.iter().map(|case| string_literal(case)).collect::<Vec<_>>().join(", ")
+                )
             }
             Type::Record(fields) => self.record(ty, fields, place),
             // These come as their JSON.
@@ -72,8 +75,10 @@ impl Module {
             Named::Earlier(name) => return name.to_upper_camel_case(),
             Named::New(name) => name.to_upper_camel_case(),
         };
-        let fields: Vec<_> =
-            fields.iter().map(|(field, ty)| format!("{}: {}", quoted(field), self.annotation(ty, field))).collect();
+        let fields: Vec<_> = fields
+            .iter()
+            .map(|(field, ty)| format!("{}: {}", string_literal(field), self.annotation(ty, field)))
+            .collect();
         self.declarations += &format!("\n{name} = typing.TypedDict(\"{name}\", {{{}}})\n", fields.join(", "));
         name
     }

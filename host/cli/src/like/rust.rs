@@ -5,7 +5,7 @@ use stepbox_core::signature::Function;
 use stepbox_core::text::quote;
 use stepbox_core::types::Type;
 
-use super::{Named, TypeNames};
+use super::{Named, TypeNames, unreserved};
 use crate::output::Result;
 
 /// The reserved words that a parameter or a function is likely to be called. The bindings put a `_` after one.
@@ -78,8 +78,7 @@ fn wit_name(name: &str) -> Result<String> {
 }
 
 fn identifier(name: &str) -> String {
-    let name = name.to_snake_case();
-    if RESERVED.contains(&name.as_str()) { name + "_" } else { name }
+    unreserved(name.to_snake_case(), RESERVED)
 }
 
 impl World {
@@ -133,7 +132,8 @@ impl World {
 
     fn members(&mut self, ty: &Type, place: &str) -> Result<(&'static str, Vec<String>)> {
         let mut member = |(name, part): &(String, Type)| {
-            let (part_name, spelt) = (wit_name(name)?, self.spell(part, &format!("{place}-{name}"))?.wit);
+            let part_name = wit_name(name)?;
+            let spelt = self.spell(part, &format!("{place}-{name}"))?.wit;
             Ok(match ty {
                 Type::Record(_) => format!("{part_name}: {spelt}"),
                 _ if *part == Type::Unit => part_name,

@@ -4,7 +4,8 @@ use heck::ToLowerCamelCase;
 use stepbox_core::signature::Function;
 use stepbox_core::types::{Int, Type};
 
-use super::quoted;
+use super::unreserved;
+use crate::output::string_literal;
 
 /// The reserved words that a parameter or a function is likely to be called. A `_` after one is dropped from its name in a flow.
 const RESERVED: &[&str] = &[
@@ -29,8 +30,7 @@ pub(crate) fn source(functions: &[&Function]) -> String {
 }
 
 fn identifier(name: &str) -> String {
-    let name = name.to_lower_camel_case();
-    if RESERVED.contains(&name.as_str()) { name + "_" } else { name }
+    unreserved(name.to_lower_camel_case(), RESERVED)
 }
 
 fn annotation(ty: &Type) -> String {
@@ -46,10 +46,10 @@ fn annotation(ty: &Type) -> String {
         Type::Flags(_) => "string[]".into(),
         Type::Option(inner) if !inner.is_option() => format!("{} | null", annotation(inner)),
         Type::Tuple(items) => format!("[{}]", all(&mut items.iter().map(annotation), ", ")),
-        Type::Enum(cases) => all(&mut cases.iter().map(|case| quoted(case)), " | "),
+        Type::Enum(cases) => all(&mut cases.iter().map(|case| string_literal(case)), " | "),
         Type::Record(fields) => {
             let key = |name: &str| {
-                if name.bytes().all(|byte| byte.is_ascii_alphabetic()) { name.into() } else { quoted(name) }
+                if name.bytes().all(|byte| byte.is_ascii_alphabetic()) { name.into() } else { string_literal(name) }
             };
             format!(
                 "{{ {} }}",

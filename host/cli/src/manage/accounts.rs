@@ -4,10 +4,9 @@ use axum::http::Method;
 use clap::Args;
 use serde_json::Value;
 
-use super::{cell, list_in, table};
+use super::{cell, list_in, note_next_page, table};
 use crate::api::ApiRequest;
-use crate::output::note;
-use crate::output::{Exit, Output, Result};
+use crate::output::{Exit, Output, Result, note};
 use crate::target::{Need, Target};
 
 #[derive(Args)]
@@ -76,9 +75,7 @@ pub(crate) async fn audit(args: AuditArgs, output: Output) -> Result<Exit> {
                 entry["detail"] = "under way, or cut short".into();
             }
             output.result(&page, || table(&entries, &["at", "by", "action", "subject", "detail"]));
-            if let Some(cursor) = page["cursor"].as_str() {
-                note(&format!("There are more: add `--cursor {cursor}`."));
-            }
+            note_next_page(page["cursor"].as_str());
             Ok(())
         })
         .await

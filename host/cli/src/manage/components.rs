@@ -6,7 +6,7 @@ use axum::http::Method;
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-use super::{change, list_in, save, table};
+use super::{delete, list_in, save, table};
 use crate::api::{Api, ApiRequest};
 use crate::output::{Exit, Output, Result};
 use crate::show;
@@ -49,10 +49,7 @@ async fn carry_out(command: &ComponentsCommand, api: &Api, output: Output) -> Re
         ComponentsCommand::Get { name, output: file, version } => {
             get(api, &["components", name], file.as_deref(), *version, output).await
         }
-        ComponentsCommand::Delete { name } => {
-            change(api, ApiRequest::new(Method::DELETE, &["components", name]), output, format!("Deleted `{name}`."))
-                .await
-        }
+        ComponentsCommand::Delete { name } => delete(api, "components", name, output).await,
     }
 }
 
@@ -65,13 +62,8 @@ pub(super) async fn get(
     output: Output,
 ) -> Result<()> {
     if let Some(file) = file {
-        return save(
-            api,
-            ApiRequest::new(Method::GET, &[path, &["code"]].concat()).query("version", version),
-            file,
-            output,
-        )
-        .await;
+        let request = ApiRequest::new(Method::GET, &[path, &["code"]].concat()).query("version", version);
+        return save(api, request, file, output).await;
     }
     let details: Value = api.send(ApiRequest::new(Method::GET, path)).await?;
     let info =

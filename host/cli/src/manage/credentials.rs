@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use axum::http::Method;
 use clap::Subcommand;
 use serde_json::{Value, json};
+use stepbox::{NewToken, Role};
 
-use super::{all_pages, change, list_in, read_file, table};
+use super::{all_pages, change, delete, list_in, read_file, table};
 use crate::api::{Api, ApiRequest};
 use crate::args::Server;
-use crate::output::note;
-use crate::output::{Exit, Output, Result};
-use stepbox::{NewToken, Role};
+use crate::output::{Exit, Output, Result, note};
 
 #[derive(Subcommand)]
 pub(crate) enum TokensCommand {
@@ -85,10 +84,7 @@ pub(crate) async fn secrets(command: SecretsCommand, server: &Server, output: Ou
             let all: Value = api.send(ApiRequest::new(Method::GET, &["secrets"])).await?;
             output.result(&all, || table(list_in(&all, "secrets"), &["name", "updatedAt"]));
         }
-        SecretsCommand::Delete { name } => {
-            change(&api, ApiRequest::new(Method::DELETE, &["secrets", &name]), output, format!("Deleted `{name}`."))
-                .await?
-        }
+        SecretsCommand::Delete { name } => delete(&api, "secrets", &name, output).await?,
     }
     Ok(Exit::Success)
 }

@@ -56,14 +56,20 @@ async fn carry_out(command: &EventsCommand, api: &Api, output: Output) -> Result
         EventsCommand::List { name, key, cursor } => {
             let request = ApiRequest::new(Method::GET, &["events", name]).query("key", key.as_ref());
             let page: EventPage = api.send(request.query("cursor", cursor.as_ref())).await?;
-            output.result(&page, || {
-                let row = |event: &PublishedEvent| json!({ "publishedAt": event.published_at, "key": event.key, "payload": cut(event.payload.get().into(), MAX_SHOWN_PAYLOAD) });
-                table(&Vec::from_iter(page.events.iter().map(row)), &["publishedAt", "key", "payload"])
-            });
+            output.result(&page, || describe(&page.events));
             if let Some(cursor) = page.cursor.filter(|_| !output.json) {
                 note(&format!("There are more: --cursor {cursor}"));
             }
             Ok(())
         }
     }
+}
+
+fn describe(events: &[PublishedEvent]) -> String {
+    let mut rows = Vec::new();
+    for event in events {
+        let payload = cut(event.payload.get().into(), MAX_SHOWN_PAYLOAD);
+        rows.push(json!({ "publishedAt": event.published_at, "key": event.key, "payload": payload }));
+    }
+    table(&rows, &["publishedAt", "key", "payload"])
 }

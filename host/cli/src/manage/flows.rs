@@ -3,13 +3,13 @@
 use axum::http::Method;
 use clap::Subcommand;
 use serde_json::{Value, json};
+use stepbox::FlowInfo;
 
-use super::{change, list_in, previous_version, table};
+use super::{delete, list_in, previous_version, table};
 use crate::api::{Api, ApiRequest};
 use crate::output::{Exit, Output, Result};
 use crate::show;
 use crate::target::{Need, Target};
-use stepbox::FlowInfo;
 
 #[derive(Subcommand)]
 pub(crate) enum FlowsCommand {
@@ -75,9 +75,7 @@ async fn carry_out(command: &FlowsCommand, api: &Api, output: Output) -> Result<
             let flow: FlowInfo = api.send(post(name, "unpause")).await?;
             output.result(&flow, || format!("Unpaused `{name}`."));
         }
-        FlowsCommand::Delete { name } => {
-            change(api, ApiRequest::new(Method::DELETE, &["flows", name]), output, format!("Deleted `{name}`.")).await?
-        }
+        FlowsCommand::Delete { name } => delete(api, "flows", name, output).await?,
     }
     Ok(())
 }

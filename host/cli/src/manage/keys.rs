@@ -7,12 +7,12 @@ use axum::http::Method;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Subcommand;
 use serde_json::{Value, json};
+use stepbox_core::text::quote;
 
 use super::{all_pages, change, read_file};
 use crate::api::{Api, ApiRequest};
 use crate::output::{Exit, Output, Result};
 use crate::target::{Need, Target};
-use stepbox_core::text::quote;
 
 #[derive(Subcommand)]
 pub(crate) enum KeysCommand {

@@ -13,11 +13,12 @@ pub(crate) mod tenants;
 use std::io::Read;
 use std::path::Path;
 
+use axum::http::Method;
 use serde_json::{Value, json};
 
-use crate::api::{Api, ApiRequest};
-use crate::output::{Output, Result};
-use crate::runs::MAX_PAGE_SIZE;
+use crate::api::{Api, ApiRequest, MAX_PAGE_SIZE};
+use crate::disk::{unreadable, unwritable};
+use crate::output::{Output, Refusal, Result, note};
 
 /// Every item under `field`, over all the pages of a list.
 async fn all_pages<'a>(api: &Api, field: &str, request: impl Fn() -> ApiRequest<'a>) -> Result<Vec<Value>> {
@@ -63,6 +64,13 @@ fn table(items: &[Value], fields: &[&str]) -> String {
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
+/// Says how to get the next page, if there is one.
+fn note_next_page(cursor: Option<&str>) {
+    if let Some(cursor) = cursor {
+        note(&format!("There are more: add `--cursor {cursor}`."));
+    }
+}
+
 /// For a request that answers with nothing.
 async fn change(api: &Api, request: ApiRequest<'_>, output: Output, done: String) -> Result<()> {
     api.send::<()>(request).await?;
@@ -70,12 +78,15 @@ async fn change(api: &Api, request: ApiRequest<'_>, output: Output, done: String
     Ok(())
 }
 
+/// Deletes what `collection` has under `name`.
+async fn delete(api: &Api, collection: &str, name: &str, output: Output) -> Result<()> {
+    change(api, ApiRequest::new(Method::DELETE, &[collection, name]), output, format!("Deleted `{name}`.")).await
+}
+
 async fn save(api: &Api, request: ApiRequest<'_>, file: &Path, output: Output) -> Result<()> {
     let bytes = api.fetch(request).await?;
-    std::fs::write(file, &bytes).map_err(|why| format!("`{}` cannot be written: {why}", file.display()))?;
-    output.result(&json!({ "file": file, "size": bytes.len() }), || {
-        format!("Wrote {} bytes to `{}`.", bytes.len(), file.display())
-    });
+    std::fs::write(file, &bytes).map_err(|why| unwritable(file, why))?;
+    output.file_written(file, bytes.len());
     Ok(())
 }
 
@@ -87,12 +98,12 @@ fn read_file(file: &Path) -> Result<Vec<u8>> {
     } else {
         std::fs::File::open(file).and_then(|mut file| file.read_to_end(&mut bytes))
     };
-    read.map_err(|why| format!("`{}` cannot be read: {why}", file.display()))?;
+    read.map_err(|why| unreadable(file, why))?;
     Ok(bytes)
 }
 
 /// The version before the newest of `versions`, which are newest first.
 fn previous_version<'v>(versions: impl IntoIterator<Item = &'v Value>) -> Result<u64> {
     let previous = versions.into_iter().nth(1).and_then(|version| version["version"].as_u64());
-    Ok(previous.ok_or("there is no earlier version".to_owned())?)
+    previous.ok_or_else(|| Refusal::message("there is no earlier version"))
 }

@@ -3,28 +3,26 @@
 use std::path::PathBuf;
 
 use axum::http::Method;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use serde_json::{Value, json};
+use stepbox::{PluginAttemptPage, Trial};
 
-use super::{all_pages, cell, change, components, list_in, previous_version, table};
+use super::{all_pages, cell, change, components, list_in, note_next_page, previous_version, table};
 use crate::api::{Api, ApiRequest};
 use crate::args::Input;
-use crate::output::{Exit, Output, Result};
-use crate::output::{note, pretty};
+use crate::output::{Exit, Output, Result, note, pretty};
 use crate::target::{Need, Target};
 use crate::watch::Watched;
 use crate::{project, show};
-use clap::Args;
-use stepbox::{PluginAttemptPage, Trial};
 
 #[derive(Args)]
-pub(crate) struct Which {
+pub(crate) struct PluginOfOwner {
     /// What flows declare the plug-in as
     name: String,
     owner: String,
 }
 
-impl Which {
+impl PluginOfOwner {
     fn request<'a>(&'a self, method: Method, action: Option<&'a str>) -> ApiRequest<'a> {
         let path: Vec<_> = ["plugins", &self.name, &self.owner].into_iter().chain(action).collect();
         ApiRequest::new(method, &path)
@@ -38,13 +36,13 @@ pub(crate) enum PluginsCommand {
     /// Upload an owner's component or script, which runs take from now on
     Upload {
         #[command(flatten)]
-        which: Which,
+        plugin: PluginOfOwner,
         file: PathBuf,
     },
     /// Show an owner's plug-in and its versions, or download it
     Get {
         #[command(flatten)]
-        which: Which,
+        plugin: PluginOfOwner,
         /// Write its bytes to this file. A script is a tar archive
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
@@ -55,7 +53,7 @@ pub(crate) enum PluginsCommand {
     /// Call an owner's newest plug-in. Nothing is committed, and nothing is written outside
     Try {
         #[command(flatten)]
-        which: Which,
+        plugin: PluginOfOwner,
         /// It may be left out if the flows call only one
         function: Option<String>,
         #[command(flatten)]
@@ -64,7 +62,7 @@ pub(crate) enum PluginsCommand {
     /// Show the logs and errors of its attempts in the newest 20 runs
     Attempts {
         #[command(flatten)]
-        which: Which,
+        plugin: PluginOfOwner,
         /// Only those that failed
         #[arg(long)]
         failed: bool,
@@ -75,14 +73,14 @@ pub(crate) enum PluginsCommand {
     /// Make an earlier version the newest again
     Rollback {
         #[command(flatten)]
-        which: Which,
+        plugin: PluginOfOwner,
         /// [default: the one before the newest]
         version: Option<u64>,
     },
     /// Delete every version, so that the owner gets `like` again
     Delete {
         #[command(flatten)]
-        which: Which,
+        plugin: PluginOfOwner,
         /// Delete the owner's keys too
         #[arg(long)]
         erase: bool,
@@ -113,42 +111,40 @@ async fn carry_out(command: &PluginsCommand, api: &Api, output: Output) -> Resul
                 table(&plugins, &["owner", "version", "size", "uploadedAt", "digest"])
             });
         }
-        PluginsCommand::Upload { which, file } => {
+        PluginsCommand::Upload { plugin, file } => {
             let bytes = project::read_component(file, None, &mut Watched::default())?;
             let details =
-                api.send(which.request(Method::PUT, None).body(bytes)).await.map_err(|why| why.in_file(file, ""))?;
+                api.send(plugin.request(Method::PUT, None).body(bytes)).await.map_err(|why| why.in_file(file, ""))?;
             print_newest(&details, output);
         }
-        PluginsCommand::Get { which, output: file, version } => {
-            components::get(api, &["plugins", &which.name, &which.owner], file.as_deref(), *version, output).await?;
+        PluginsCommand::Get { plugin, output: file, version } => {
+            components::get(api, &["plugins", &plugin.name, &plugin.owner], file.as_deref(), *version, output).await?;
         }
-        PluginsCommand::Try { which, function, input } => {
-            let request = which.request(Method::POST, Some("try")).query("function", function.as_ref());
+        PluginsCommand::Try { plugin, function, input } => {
+            let request = plugin.request(Method::POST, Some("try")).query("function", function.as_ref());
             let trial: Trial = api.send(request.body(project::read_json(&input.text)?.to_string())).await?;
-            note(&show::attempt_line(&which.name, &format!("version {}", trial.version), &trial.attempt));
+            note(&show::attempt_line(&plugin.name, &format!("version {}", trial.version), &trial.attempt));
             output.result(&trial, || trial.output.as_ref().map(pretty).unwrap_or_default());
             return Ok(if trial.attempt.error.is_some() { Exit::Failed } else { Exit::Success });
         }
-        PluginsCommand::Attempts { which, failed, cursor } => {
-            let request = which
+        PluginsCommand::Attempts { plugin, failed, cursor } => {
+            let request = plugin
                 .request(Method::GET, Some("attempts"))
                 .query("failed", Some(failed))
                 .query("cursor", cursor.as_ref());
             print_attempts(&api.send(request).await?, output);
         }
-        PluginsCommand::Rollback { which, version } => {
+        PluginsCommand::Rollback { plugin, version } => {
             let version = match version {
                 Some(version) => *version,
-                None => previous_version(list_in(&api.send(which.request(Method::GET, None)).await?, "versions"))?,
+                None => previous_version(list_in(&api.send(plugin.request(Method::GET, None)).await?, "versions"))?,
             };
-            print_newest(
-                &api.send(which.request(Method::POST, Some("rollback")).query("version", Some(version))).await?,
-                output,
-            );
+            let request = plugin.request(Method::POST, Some("rollback")).query("version", Some(version));
+            print_newest(&api.send(request).await?, output);
         }
-        PluginsCommand::Delete { which, erase } => {
-            let request = which.request(Method::DELETE, None).query("erase", Some(erase));
-            change(api, request, output, format!("Deleted `{}/{}`.", which.name, which.owner)).await?;
+        PluginsCommand::Delete { plugin, erase } => {
+            let request = plugin.request(Method::DELETE, None).query("erase", Some(erase));
+            change(api, request, output, format!("Deleted `{}/{}`.", plugin.name, plugin.owner)).await?;
         }
     }
     Ok(Exit::Success)
@@ -167,7 +163,5 @@ fn print_attempts(page: &PluginAttemptPage, output: Output) {
         });
         if page.attempts.is_empty() { "There are none.".into() } else { lines.collect::<Vec<_>>().join("\n") }
     });
-    if let Some(cursor) = &page.cursor {
-        note(&format!("There are more: add `--cursor {cursor}`."));
-    }
+    note_next_page(page.cursor.as_deref());
 }

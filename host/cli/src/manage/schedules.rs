@@ -6,7 +6,7 @@ use serde_json::json;
 use stepbox::StoredSchedule;
 use stepbox_core::json::Json;
 
-use super::{all_pages, change, table};
+use super::{all_pages, delete, table};
 use crate::api::{Api, ApiRequest};
 use crate::args::{Input, Server};
 use crate::output::{Exit, Output, Result};
@@ -59,8 +59,7 @@ pub(crate) async fn run(command: ScheduleCommand, server: &Server, output: Outpu
             return Ok(Exit::Success);
         }
         ScheduleCommand::Delete { name } => {
-            change(&api, ApiRequest::new(Method::DELETE, &["schedules", name]), output, format!("Deleted `{name}`."))
-                .await?;
+            delete(&api, "schedules", name, output).await?;
             return Ok(Exit::Success);
         }
     };

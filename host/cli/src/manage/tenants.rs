@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 
 use axum::http::Method;
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use serde_json::Value;
+use stepbox::TenantInfo;
+use stepbox_core::units::show_size;
 
 use super::{cell, change, list_in, read_file};
 use crate::api::{Api, ApiRequest};
 use crate::args::Server;
 use crate::output::{Exit, Output, Result};
-use clap::Args;
-use stepbox::TenantInfo;
-use stepbox_core::units::show_size;
 
 #[derive(Args)]
 pub(crate) struct TenantsArgs {
@@ -68,13 +67,8 @@ pub(crate) async fn run(args: TenantsArgs, output: Output) -> Result<Exit> {
         }
         TenantsCommand::Delete { name, erase } => {
             let done = if erase { format!("Erased `{name}`.") } else { format!("Stopped `{name}`. Its data stays.") };
-            change(
-                &api,
-                ApiRequest::new(Method::DELETE, &["tenants", &name]).query("erase", Some(erase)),
-                output,
-                done,
-            )
-            .await?;
+            let request = ApiRequest::new(Method::DELETE, &["tenants", &name]).query("erase", Some(erase));
+            change(&api, request, output, done).await?;
         }
     }
     Ok(Exit::Success)

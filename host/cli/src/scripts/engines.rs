@@ -3,15 +3,30 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use clap::{Subcommand, ValueEnum};
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 use stepbox_sandbox::{Language, users_engine_dir};
 
 use super::user_cache;
-use crate::args::Engine;
 use crate::output::{Exit, Output, Result, note};
 
 pub(crate) static SOURCES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/engines");
+
+#[derive(Subcommand)]
+pub(crate) enum EnginesCommand {
+    /// Build them from registry packages, for a binary that came without them
+    Install {
+        /// [default: both]
+        engine: Option<Engine>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Engine {
+    Javascript,
+    Python,
+}
 
 pub(crate) fn install(only: Option<Engine>, output: Output) -> Result<Exit> {
     let named = std::env::var_os("STEPBOX_ENGINES").map(PathBuf::from);

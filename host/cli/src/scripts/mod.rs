@@ -13,7 +13,7 @@ use etcetera::BaseStrategy;
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_sandbox::{Language, Script};
 
-pub(crate) use self::engines::{SOURCES as ENGINE_SOURCES, install as install_engines};
+pub(crate) use self::engines::{EnginesCommand, SOURCES as ENGINE_SOURCES, install as install_engines};
 pub(crate) use self::loading::ScriptLoader;
 use crate::watch::Watched;
 

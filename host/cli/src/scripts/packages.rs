@@ -9,6 +9,7 @@ use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::text::cut;
 
 use super::{unusable, user_cache};
+use crate::disk::{Readers, write_whole};
 
 const MAX_COMPLAINT_BYTES: usize = 2000;
 
@@ -21,14 +22,10 @@ pub(super) fn cached(
         return Ok(bytes);
     }
     let bytes = make()?;
-    if let Err(error) = store(&key(), &bytes) {
+    if let Err(error) = write_whole(&file_for(&key()), &bytes, Readers::OnlyOwner) {
         tracing::debug!(%error, "the packages will be installed again");
     }
     Ok(bytes)
-}
-
-fn folder() -> PathBuf {
-    user_cache().join(".packages")
 }
 
 fn file_for(key: &[Vec<u8>]) -> PathBuf {
@@ -36,15 +33,7 @@ fn file_for(key: &[Vec<u8>]) -> PathBuf {
     for part in key {
         hasher.update(Sha256::digest(part));
     }
-    folder().join(hex::encode(hasher.finalize()))
-}
-
-fn store(key: &[Vec<u8>], bytes: &[u8]) -> std::io::Result<()> {
-    std::fs::create_dir_all(folder())?;
-    let mut file = tempfile::NamedTempFile::new_in(folder())?;
-    file.write_all(bytes)?;
-    file.persist(file_for(key))?;
-    Ok(())
+    user_cache().join(".packages").join(hex::encode(hasher.finalize()))
 }
 
 /// Gives the tool's standard output. If it fails, the diagnostic has its own words.

@@ -34,7 +34,8 @@ fn write_suite(xml: &mut Xml, file: &FileReport) -> io::Result<()> {
     let suite = xml.create_element("testsuite").with_attribute(("name", &*name));
     suite.with_attributes(counts.iter().map(|(key, count)| (*key, &**count))).write_inner_content(|xml| {
         for test in tests {
-            let (title, seconds) = (legal(&test.name), format!("{:.3}", test.ms / 1000.0));
+            let title = legal(&test.name);
+            let seconds = format!("{:.3}", test.ms / 1000.0);
             let case = xml.create_element("testcase").with_attributes([
                 ("name", &*title),
                 ("classname", &*name),

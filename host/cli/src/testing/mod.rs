@@ -16,7 +16,7 @@ use crate::given::{self, GivenPlugins};
 use crate::output::{Exit, LocatedDiagnostic, Output, Refusal, Result, locate, print};
 use crate::project::{self, Inspector, Project, TenantPolicy};
 use crate::watch::Watched;
-use crate::{local, replay};
+use crate::{disk, local, runs};
 
 pub(crate) const TEST_FILE_SUFFIX: &str = ".test.yaml";
 
@@ -80,7 +80,7 @@ pub(crate) async fn run(args: &TestArgs, seen: &mut Watched, output: Output) -> 
         return Err(format!("no test has `{filter}` in its name").into());
     }
     if let Some(path) = &args.junit {
-        junit::write(path, &reports).map_err(|why| format!("`{}` cannot be written: {why}", path.display()))?;
+        junit::write(path, &reports).map_err(|why| disk::unwritable(path, why))?;
     }
     if output.json {
         #[derive(Serialize)]
@@ -94,7 +94,7 @@ pub(crate) async fn run(args: &TestArgs, seen: &mut Watched, output: Output) -> 
     } else {
         let endings = if failed == 0 || args.missing { report::endings(&reports, args.missing) } else { String::new() };
         let refusals = if refused > 0 { format!(" Files refused: {refused}.") } else { String::new() };
-        print(&format!("{}\nTests passed: {passed}. Failed: {failed}.{refusals}", endings));
+        print(&format!("{endings}\nTests passed: {passed}. Failed: {failed}.{refusals}"));
     }
     Ok(if refused > 0 {
         Exit::Refused
@@ -137,7 +137,7 @@ async fn run_file(file: &Path, args: &TestArgs, report: &mut FileReport, seen: &
         if test.name.contains(args.filter.as_deref().unwrap_or_default()) {
             let recording = read_recording(&folder.join(&test.recording))?;
             let component = project::read_component(&folder.join(&test.component), None, seen)?;
-            report.report.tests.push(replay::replayer(None).test(test, recording, component).await?);
+            report.report.tests.push(runs::replayer(None).test(test, recording, component).await?);
         }
         return Ok(Exit::Success);
     };

@@ -19,11 +19,9 @@ pub(super) fn print_file(file: &FileReport) {
     let mut lines = vec![file.file.display().to_string()];
     for test in &file.report.tests {
         lines.push(format!("  {} {}", if test.problems.is_empty() { '✓' } else { '✗' }, test.name));
-        lines.extend(
-            test.warnings
-                .iter()
-                .map(|warning| format!("      ! {}:{}: {}", file.file.display(), warning.line, warning.message)),
-        );
+        for warning in &test.warnings {
+            lines.push(format!("      ! {}:{}: {}", file.file.display(), warning.line, warning.message));
+        }
         lines.extend(failure(file, test).lines().map(|line| format!("      {line}")));
     }
     print(&lines.join("\n"));
@@ -67,7 +65,9 @@ pub(super) fn share_reached_endings(files: &mut [FileReport]) {
     for file in files {
         for ending in &mut file.report.endings {
             ending.reached = reached.contains(&(file.flow_file.clone(), describe(ending)));
-            ending.draft.take_if(|_| ending.reached);
+            if ending.reached {
+                ending.draft = None;
+            }
         }
     }
 }
@@ -96,10 +96,9 @@ pub(super) fn endings(files: &[FileReport], shows_drafts: bool) -> String {
         } else {
             text += " `--missing` prints tests for the others:";
             text.extend(missing.iter().take(MAX_ENDINGS_LISTED).map(|ending| format!("\n  {}", describe(ending))));
-            text.extend(
-                (missing.len() > MAX_ENDINGS_LISTED)
-                    .then(|| format!("\n  and {} more", missing.len() - MAX_ENDINGS_LISTED)),
-            );
+            if missing.len() > MAX_ENDINGS_LISTED {
+                text += &format!("\n  and {} more", missing.len() - MAX_ENDINGS_LISTED);
+            }
         }
     }
     text

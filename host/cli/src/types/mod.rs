@@ -88,11 +88,6 @@ impl Names {
     }
 }
 
-/// A literal in either language.
-fn quoted(text: &str) -> String {
-    json!(text).to_string()
-}
-
 /// Where options nest, JSON wraps the inner one as it does this case of a variant.
 fn some(inner: &Type) -> (String, Type) {
     ("some".into(), inner.clone())

@@ -2,7 +2,8 @@
 
 use stepbox_core::types::Type;
 
-use super::{Names, Root, blob_handle, quoted, some};
+use super::{Names, Root, blob_handle, some};
+use crate::output::string_literal;
 
 struct Writer {
     names: Names,
@@ -20,7 +21,8 @@ pub(super) fn source(flow: &str, roots: &[Root<'_>], names: Names) -> String {
         if let Type::Record(fields) = ty {
             writer.define(name, fields, *is_partial);
         } else {
-            let (alias, spelt) = (writer.import("TypeAlias"), writer.spell(ty, &format!("{name} value")));
+            let alias = writer.import("TypeAlias");
+            let spelt = writer.spell(ty, &format!("{name} value"));
             writer.definitions.push(format!("{name}: {alias} = {spelt}"));
         }
     }
@@ -43,15 +45,15 @@ impl Writer {
             if is_partial && ty.is_option() {
                 spelt = format!("{}[{spelt}]", self.import("NotRequired"));
             }
-            lines += &format!("    {}: {spelt},\n", quoted(field));
+            lines += &format!("    {}: {spelt},\n", string_literal(field));
         }
         let typed_dict = self.import("TypedDict");
-        self.definitions.push(format!("{name} = {typed_dict}({}, {{\n{lines}}})", quoted(name)));
+        self.definitions.push(format!("{name} = {typed_dict}({}, {{\n{lines}}})", string_literal(name)));
     }
 
     fn spell_case(&mut self, case: &(String, Type), place: &str) -> String {
         if case.1 == Type::Unit {
-            return format!("{}[{}]", self.import("Literal"), quoted(&case.0));
+            return format!("{}[{}]", self.import("Literal"), string_literal(&case.0));
         }
         let name = self.names.unique(place);
         self.define(&name, std::slice::from_ref(case), false);
@@ -81,7 +83,7 @@ impl Writer {
             Type::Enum(names) => format!(
                 "{}[{}]",
                 self.import("Literal"),
-                Vec::from_iter(names.iter().map(|name| quoted(name))).join(", ")
+                Vec::from_iter(names.iter().map(|name| string_literal(name))).join(", ")
             ),
             Type::Flags(names) => format!("list[{}]", self.spell(&Type::Enum(names.clone()), place)),
             Type::Record(fields) => {

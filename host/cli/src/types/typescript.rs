@@ -2,7 +2,8 @@
 
 use stepbox_core::types::{Int, Type};
 
-use super::{Root, blob_handle, quoted, some};
+use super::{Root, blob_handle, some};
+use crate::output::string_literal;
 
 pub(super) fn source(flow: &str, roots: &[Root<'_>]) -> String {
     let mut text = format!("// The types of flow `{flow}`, as `stepbox types` writes them.\n");
@@ -23,7 +24,7 @@ fn union(cases: impl Iterator<Item = String>) -> String {
 fn spell(ty: &Type, is_sent: bool, depth: usize) -> String {
     let part = |ty: &Type| spell(ty, is_sent, depth);
     let spell_case = |case: &(String, Type)| match case {
-        (name, Type::Unit) => quoted(name),
+        (name, Type::Unit) => string_literal(name),
         _ => spell_fields(std::slice::from_ref(case), false, is_sent, depth),
     };
     match ty {
@@ -39,7 +40,7 @@ fn spell(ty: &Type, is_sent: bool, depth: usize) -> String {
         Type::Option(inner) => format!("{} | null", part(inner)),
         Type::Tuple(items) => format!("[{}]", Vec::from_iter(items.iter().map(part)).join(", ")),
         Type::Variant(cases) | Type::Result(cases) => union(cases.iter().map(spell_case)),
-        Type::Enum(names) => union(names.iter().map(|name| quoted(name))),
+        Type::Enum(names) => union(names.iter().map(|name| string_literal(name))),
         Type::Flags(names) => format!("Array<{}>", part(&Type::Enum(names.clone()))),
         Type::Record(fields) => spell_fields(fields, is_sent, is_sent, depth),
     }
@@ -51,7 +52,7 @@ fn spell_fields(fields: &[(String, Type)], is_partial: bool, is_sent: bool, dept
     for (name, ty) in fields {
         let is_plain =
             name.starts_with(|c: char| c.is_ascii_alphabetic()) && name.chars().all(|c| c.is_ascii_alphanumeric());
-        let key = if is_plain { name.clone() } else { quoted(name) };
+        let key = if is_plain { name.clone() } else { string_literal(name) };
         let mark = if is_partial && ty.is_option() { "?" } else { "" };
         text += &format!("{indent}  {key}{mark}: {};\n", spell(ty, is_sent, depth + 1));
     }

@@ -19,7 +19,7 @@ use crate::output::{Exit, Output, Refusal, Result, note, pretty};
 use crate::progress::compiling;
 use crate::testing::TEST_FILE_SUFFIX;
 use crate::watch::Watched;
-use crate::{local, project, scripts};
+use crate::{disk, local, project, scripts};
 
 #[derive(Args)]
 pub(crate) struct ReplayArgs {
@@ -54,7 +54,7 @@ pub(crate) fn replayer(engine: Option<Vec<u8>>) -> Replayer {
     }
 }
 
-pub(crate) async fn run(api: &Api, run: ExactRun, args: &ReplayArgs, output: Output) -> Result<Exit> {
+pub(super) async fn run(api: &Api, run: ExactRun, args: &ReplayArgs, output: Output) -> Result<Exit> {
     let run = api.with_whole_history(run).await?;
     let (site, number) = choose_attempt(&run, args)?;
     let number = number.to_string();
@@ -122,33 +122,39 @@ fn choose_attempt(run: &ExactRun, args: &ReplayArgs) -> Result<(Site, u64)> {
             format!("run {} has made no such attempt; `stepbox runs show` lists those that it has", run.id).into()
         );
     };
-    match (attempt.recording, &attempt.error) {
-        (Some(number), _) => Ok((site, number)),
-        (None, None) => Err(Refusal::message(
-            "no such attempt has failed; to keep the recordings of all, set `recording.attempts = \"all\"` in the policy",
-        )),
-        (None, Some(_)) if attempt.fuel == 0 => Err(format!("`{site}` failed without running any code of yours, as an `http` or `notify` step does, so it has no recording").into()),
-(None, Some(_)) => Err(Refusal::Message(format!(
-            "the failed attempt of `{site}` has no recording: it read a secret and the policy lacks `recording.secrets`, or recording was \
-             off, or the tenant's storage was full"
-        ))),
+    match attempt.recording {
+        Some(number) => Ok((site, number)),
+        None => Err(why_not_recorded(&site, attempt).into()),
+    }
+}
+
+fn why_not_recorded(site: &Site, attempt: &Attempt) -> String {
+    if attempt.error.is_none() {
+        "no such attempt has failed; to keep the recordings of all, set `recording.attempts = \"all\"` in the policy"
+            .into()
+    } else if attempt.fuel == 0 {
+        format!(
+            "`{site}` failed without running any code of yours, as an `http` or `notify` step does, \
+             so it has no recording"
+        )
+    } else {
+        format!(
+            "the failed attempt of `{site}` has no recording: it read a secret and the policy lacks \
+             `recording.secrets`, or recording was off, or the tenant's storage was full"
+        )
     }
 }
 
 fn read_secrets(given: &[String], recording: &Recording) -> Result<BTreeMap<String, String>> {
     let mut secrets = BTreeMap::new();
     for argument in given {
-        let (name, value) = match argument.split_once('=') {
-            Some((name, value)) => (name, value.to_owned()),
-            None => {
-                let variable = argument.to_shouty_snake_case();
-                (
-                    argument.as_str(),
-                    std::env::var(&variable).map_err(|why| format!("`{variable}` cannot be read: {why}"))?,
-                )
-            }
-        };
-        secrets.insert(name.to_owned(), value);
+        if let Some((name, value)) = argument.split_once('=') {
+            secrets.insert(name.to_owned(), value.to_owned());
+        } else {
+            let variable = argument.to_shouty_snake_case();
+            let value = std::env::var(&variable).map_err(|why| format!("`{variable}` cannot be read: {why}"))?;
+            secrets.insert(argument.clone(), value);
+        }
     }
     match recording.0.secrets_read().into_iter().find(|name| !secrets.contains_key(*name)) {
         Some(name) => {
@@ -166,13 +172,9 @@ fn describe(site: &Site, Recording(recording): &Recording, replay: &Replay, args
     )];
     if args.trace {
         lines.push(format!("Arguments: {}", recording.args));
-        lines.extend(
-            replay
-                .calls
-                .iter()
-                .zip(1..)
-                .map(|(call, number)| format!("{number:>4}. {}\n      → {}", call.call, call.answer)),
-        );
+        for (call, number) in replay.calls.iter().zip(1..) {
+            lines.push(format!("{number:>4}. {}\n      → {}", call.call, call.answer));
+        }
     }
     lines.extend(replay.log.lines().map(|line| format!("    │ {line}")));
     if let Some(output) = &replay.output {
@@ -245,13 +247,11 @@ fn save(
         ("component", component.into()),
         ("expect", expect),
     ];
-    files.push((
-        name.to_string(),
-        String::from_iter(fields.map(|(key, value)| format!("{key}: {}\n", yaml(&value)))).into_bytes(),
-    ));
+    let test = String::from_iter(fields.map(|(key, value)| format!("{key}: {}\n", yaml(&value))));
+    files.push((name.to_string(), test.into_bytes()));
     for (name, bytes) in files {
         let file = path.with_file_name(name);
-        std::fs::write(&file, bytes).map_err(|why| format!("`{}` cannot be written: {why}", file.display()))?;
+        std::fs::write(&file, bytes).map_err(|why| disk::unwritable(&file, why))?;
     }
     note(&format!(
         "Saved `{}`. Its recording holds all that the attempt was told, so read that before you share it.",
@@ -262,7 +262,7 @@ fn save(
 
 /// The path of `file` from the folder of `test`.
 fn path_from(test: &Path, file: &Path) -> Result<String> {
-    let folder = std::path::absolute(test)?.with_file_name("").canonicalize()?;
+    let folder = disk::folder_of(test)?.canonicalize()?;
     let file = file.canonicalize()?;
     let mut path = PathBuf::new();
     for ancestor in folder.ancestors() {

@@ -1,5 +1,8 @@
 //! `stepbox serve`.
 
+mod connections;
+mod policies;
+
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -11,22 +14,73 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use clap::Args;
 use futures_util::StreamExt;
-use futures_util::future::{join, join_all};
+use futures_util::future::join;
 use futures_util::stream::FuturesUnordered;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use stepbox::{Host, Policy};
+use stepbox::Host;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::args::ServeArgs;
-use crate::output::{Exit, Result, note};
-use crate::{connections, local, project, telemetry};
+use self::policies::{policy_files, reload_policies, tenant_names};
+use crate::args::{BlobLocation, DEFAULT_DATA_DIR};
+use crate::output::{Exit, Refusal, Result, note};
+use crate::signals::stop_signal;
+use crate::telemetry::{self, LogFormat};
+use crate::{local, project};
 
 /// For responses that are under way once the host has stopped.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
-const TOKENS_SETTLE: Duration = Duration::from_millis(100);
 const LISTEN_BACKLOG: u32 = 4096;
+
+#[derive(Args)]
+pub(crate) struct ServeArgs {
+    /// One TOML file for each tenant. SIGHUP reads it again
+    #[arg(long, value_name = "DIR")]
+    policies: Option<PathBuf>,
+    /// The token for /v1/tenants, whose holder writes policies
+    #[arg(long, env = "STEPBOX_HOST_TOKEN", hide_env_values = true)]
+    host_token: Option<String>,
+    /// The key that stored secrets are encrypted under. Old keys may follow, with commas between
+    #[arg(long, value_name = "KEY", env = "STEPBOX_SECRET_KEY", hide_env_values = true, value_delimiter = ',')]
+    secret_key: Vec<String>,
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
+    data: PathBuf,
+    /// Keep everything in PostgreSQL, shared with other hosts. The hosts must share --blobs too
+    #[arg(long, value_name = "URL", env = "STEPBOX_DATABASE", hide_env_values = true)]
+    database: Option<String>,
+    #[command(flatten)]
+    blobs: BlobLocation,
+    /// With a database: how long after this host's last sign of life others take over its runs
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = stepbox_core::units::duration)]
+    lease: Duration,
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
+    listen: SocketAddr,
+    /// Serve /metrics here. They name tenants and need no token
+    #[arg(long, value_name = "ADDR")]
+    metrics_listen: Option<SocketAddr>,
+    /// What signal links begin with [default: the listen address]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<url::Url>,
+    /// For a program that runs a host of its own: print the URL as JSON, and stop once standard input closes
+    #[arg(long)]
+    private: bool,
+    /// Start no attempt, for looking at a restored backup
+    #[arg(long)]
+    paused: bool,
+    /// Attempts at once, over all tenants
+    #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(16..=8192))]
+    slots: u32,
+    /// How much native code stays loaded
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = stepbox_core::units::size)]
+    code_memory: u64,
+    /// How much is held for all tenants' runs, values, requests and answers
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = stepbox_core::units::size)]
+    working_memory: u64,
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
 
 pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     raise_open_file_limit();
@@ -43,9 +97,9 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
     if host.tenants().is_empty() && host_token.is_none() {
         let Some(folder) = &args.policies else {
             host.shutdown().await;
-            return Err("give `--policies DIR`, or set STEPBOX_HOST_TOKEN to add tenants through the API"
-                .to_owned()
-                .into());
+            return Err(Refusal::message(
+                "give `--policies DIR`, or set STEPBOX_HOST_TOKEN to add tenants through the API",
+            ));
         };
         explain_how_to_add_a_tenant(folder);
     }
@@ -70,7 +124,8 @@ pub(crate) async fn serve(args: ServeArgs) -> Result<Exit> {
         tokio::select! {
             _ = hangups.recv() => reloads.push(reload_policies(&host, args.policies.as_deref(), &named)),
             Some(()) = reloads.next() => {}
-            () = &mut stop => break, () = &mut parent_is_gone, if args.private => break,
+            () = &mut stop => break,
+            () = &mut parent_is_gone, if args.private => break,
         }
     }
     tracing::info!("stopping once outside writes have finished");
@@ -157,22 +212,6 @@ fn own_program() -> std::io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
 
-/// Resolves at SIGINT or SIGTERM. The handlers are installed by the call, and not by the first poll.
-pub(crate) fn stop_signal() -> impl Future<Output = ()> {
-    let interrupt = signal(SignalKind::interrupt());
-    let terminate = signal(SignalKind::terminate());
-    async {
-        let (Ok(mut interrupt), Ok(mut terminate)) = (interrupt, terminate) else {
-            tracing::error!("cannot handle SIGINT and SIGTERM, so there will be no graceful stop");
-            return std::future::pending().await;
-        };
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }
-}
-
 fn listen(address: SocketAddr) -> Result<TcpListener> {
     bind(address).map_err(|why| format!("cannot listen on {address}: {why}").into())
 }
@@ -182,63 +221,4 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(LISTEN_BACKLOG)
-}
-
-/// The TOML files in `folder`, but for hidden ones.
-fn policy_files(folder: Option<&Path>) -> std::result::Result<BTreeSet<PathBuf>, String> {
-    let Some(folder) = folder else { return Ok(BTreeSet::new()) };
-    let unreadable = |why| format!("the policy folder `{}` cannot be read: {why}", folder.display());
-    let mut files = BTreeSet::new();
-    for entry in std::fs::read_dir(folder).map_err(unreadable)? {
-        let path = entry.map_err(unreadable)?.path();
-        let is_toml = path.extension().is_some_and(|extension| extension == "toml");
-        if is_toml && !project::stem(&path).starts_with('.') {
-            files.insert(path);
-        }
-    }
-    Ok(files)
-}
-
-fn tenant_names(files: &BTreeSet<PathBuf>) -> BTreeSet<String> {
-    files.iter().map(|path| project::stem(path)).collect()
-}
-
-/// `named` are the tenants of the last reload. The host does not list those that it is still waiting to add.
-async fn reload_policies(host: &Host, folder: Option<&Path>, named: &RefCell<BTreeSet<String>>) {
-    let files = match policy_files(folder) {
-        Ok(files) => files,
-        Err(error) => {
-            tracing::error!(error, "the policies stay as they were");
-            return;
-        }
-    };
-    // Each change takes its tokens out of use before it waits for anything, and all begin at once. Removals come
-    // first, so that a renamed file's tokens are free.
-    let names = tenant_names(&files);
-    let named_before = named.replace(names.clone());
-    let removals = named_before.difference(&names).map(async |tenant| match host.remove_tenant(tenant).await {
-        Ok(()) => tracing::info!(tenant, "removed a tenant; its data stays"),
-        // Its policy never loaded.
-        Err(stepbox::Error::NotFound(_)) => {}
-        Err(error) => tracing::error!(tenant, %error, "cannot remove a tenant"),
-    });
-    let loads = files.iter().map(async |path| {
-        let mut loaded = load_tenant(host, path).await;
-        if let Err(stepbox::Error::Conflict(_)) = loaded {
-            // A token may have moved here from a file that is yet to be read.
-            tokio::time::sleep(TOKENS_SETTLE).await;
-            loaded = load_tenant(host, path).await;
-        }
-        if let Err(error) = loaded {
-            tracing::error!(file = %path.display(), %error, "a policy is broken; its tenant keeps its last good one, and its tokens");
-        }
-    });
-    join(join_all(removals), join_all(loads)).await;
-    tracing::info!(tenants = host.tenants().len(), "reloaded the policies");
-}
-
-async fn load_tenant(host: &Host, policy_file: &Path) -> std::result::Result<(), stepbox::Error> {
-    let policy = Policy::from_file(policy_file)?;
-    host.set_tenant(&project::stem(policy_file), policy).await?;
-    Ok(())
 }

@@ -40,7 +40,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 const LINGER: Duration = Duration::from_secs(2);
 
 /// Serves until the host stops, and then waits for the responses that are under way.
-pub(crate) async fn serve(listener: TcpListener, router: Router, host: Host) {
+pub(super) async fn serve(listener: TcpListener, router: Router, host: Host) {
     let graceful = GracefulShutdown::new();
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(MAX_HEAD_SIZE);
