@@ -1,4 +1,4 @@
-//! Components that the command line pulls from a real OCI registry.
+//! Components that the command line pulls from OCI registries.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use stepbox_sandbox::digest;
-use stepbox_tests::{Cli, Process, Reply, Said, client, free_port, guest_bytes, has, root, until};
+use stepbox_tests::{Cli, Mock, Process, Reply, Said, client, free_port, guest_bytes, has, root, until};
 
 /// The user `ada`, with the password `secret`.
 const USERS: &str = "ada:$2b$04$0vIOJ0Mbs7XxY.YM8PFOReKTTY9n3xDwpyy1b45OAVe/EnqkQv60e";
@@ -83,4 +83,59 @@ async fn a_component_is_pulled_with_dockers_credentials_and_stays_what_its_lock_
 
     registry.end_with(Signal::KILL);
     assert_eq!(run("first").exits(0).json(), 2);
+}
+
+/// Runs `inspect` on `name`, a tag or a digest, of the repository `add` that `mock` stands in for.
+fn inspect_at(mock: &Mock, name: &str) -> Said {
+    let cli = Cli::default();
+    let mut command = cli.command(&["inspect", &format!("{}/add{name}", mock.url.replace("http://", "oci://"))]);
+    Said::of(
+        command.env("STEPBOX_CACHE", cli.path("cache")).env("DOCKER_CONFIG", cli.path("docker")).env("NO_PROXY", "*"),
+    )
+}
+
+fn manifest_of(layer: &[u8]) -> Value {
+    json!({
+        "schemaVersion": 2,
+        "config": { "mediaType": "application/vnd.wasm.config.v0+json", "digest": digest(b"{}"), "size": 2 },
+        "layers": [{ "mediaType": "application/wasm", "digest": digest(layer), "size": layer.len() }],
+    })
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_manifest_is_refused_if_it_is_too_large_or_is_not_the_one_that_was_named() {
+    let mock = Mock::start().await;
+    let mut manifest = manifest_of(b"layer");
+    let other = digest(b"another manifest");
+    mock.script(&format!("/v2/add/manifests/{other}"), 200, manifest.clone());
+    let refusal = inspect_at(&mock, &format!("@{other}")).exits(2).err;
+    assert!(refusal.contains("its manifest does not have the digest"), "{refusal}");
+
+    manifest["annotations"] = json!({ "padding": "x".repeat(4 << 20) });
+    mock.script("/v2/add/manifests/v1", 200, manifest);
+    let refusal = inspect_at(&mock, ":v1").exits(2).err;
+    assert!(refusal.contains("its manifest is larger than the limit"), "{refusal}");
+
+    mock.script_raw("/v2/add/manifests/v1", 500, &[], &vec![b'x'; 1 << 20]);
+    let refusal = inspect_at(&mock, ":v1").exits(2).err;
+    assert!(refusal.contains("the registry answers 500") && refusal.len() < 2000, "{refusal}");
+    assert!(mock.paths().iter().all(|path| !path.contains("/blobs/")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_registry_that_gives_tokens_gets_its_token_with_each_request() {
+    let mock = Mock::start().await;
+    let challenge = format!(r#"Bearer realm="{}",service="test""#, mock.at("/token"));
+    // It is asked whether it needs a login, and again by the login itself.
+    for _ in 0..2 {
+        mock.script_raw("/v2/", 401, &[("www-authenticate", &challenge)], b"");
+    }
+    let layer = guest_bytes("add");
+    mock.script("/token", 200, json!({ "token": "pass" }));
+    mock.script("/v2/add/manifests/v1", 200, manifest_of(&layer));
+    mock.script_raw(&format!("/v2/add/blobs/{}", digest(&layer)), 200, &[], &layer);
+
+    assert!(inspect_at(&mock, ":v1").exits(0).out.contains("add-one"));
+    let pulls = mock.seen().into_iter().filter(|seen| seen.path.starts_with("/v2/add/"));
+    assert_eq!(Vec::from_iter(pulls.map(|seen| seen.headers["authorization"].clone())), ["Bearer pass"; 2]);
 }
