@@ -243,3 +243,27 @@ async fn the_command_replays_a_servers_failure_tries_a_fix_and_saves_a_test() {
     cli.write("fixed.ts", STEP);
     has!(cli.run(&["test", "--json"]).exits(1).json(), { "passed": 1, "failed": 1 });
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn large_values_are_cut_for_people_and_whole_in_json() {
+    let echo = |body: &str| format!("export function echo(text: string): string {{ {body} }}");
+    let server = Server::start("", &[]).await;
+    server.send("PUT /v1/components/step.ts", echo("throw new Error('no');")).await.is(200);
+    let flow = "name: flow\ncomponents: { step: step.ts }\ninput: { text: string, rows: list<u32> }\nsteps:
+        - { id: keep, set: { text: '{input.text}', rows: '{input.rows}' } }
+        - { id: echo, uses: step.echo, with: { text: '{input.text}' } }";
+    server.send("PUT /v1/flows/flow", flow).await.is(200);
+    let text = "x".repeat(100_000);
+    let run = server.run("flow", json!({ "text": text, "rows": Vec::from_iter(0..10_000) })).await;
+    let id = run["id"].as_str().unwrap();
+    server.cli.write("fixed.ts", echo("return text;"));
+
+    let shown = server.command(&["runs", "show", id]).exits(0).out;
+    assert!(shown.len() < 30_000 && shown.contains("[cut from"), "{} bytes", shown.len());
+    assert!(server.command(&["runs", "show", id, "--json"]).exits(0).json()["record"]["text"] == text);
+
+    let replay = ["runs", "replay", id, "--trace", "--component", "fixed.ts"];
+    let traced = server.command(&replay).exits(0).out;
+    assert!(traced.len() < 10_000 && traced.matches("[cut from").count() == 2, "{} bytes", traced.len());
+    assert!(server.command(&[&replay[..], &["--json"]].concat()).exits(0).json()["output"] == text);
+}

@@ -7,15 +7,35 @@ use stepbox::{
     Visit,
 };
 use stepbox_core::history::{input_of, record_of, result_of};
+use stepbox_core::json::Json;
 use stepbox_core::text::{cut, list, quote};
 
 use crate::output::{Exit, Output, note, pretty};
+
+/// Of a value on one line, and of each text within a larger one. `--json` gives all values whole.
+const MAX_LINE_BYTES: usize = 2000;
+/// Of a value that is spread over many lines.
+const MAX_BLOCK_BYTES: usize = 20_000;
 
 /// Whether an entry of a history is a step, or the compensation that undoes one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum EntryKind {
     Step,
     Compensation,
+}
+
+/// The beginning of a value's JSON.
+pub(crate) fn value_line(json: &str) -> String {
+    cut(json.into(), MAX_LINE_BYTES)
+}
+
+/// The beginning of `value`, indented. Long texts are cut first, so that one of them cannot hide the fields after it.
+fn value_block(value: &Json) -> String {
+    let cut_long_text = |scalar: &Json| {
+        let text = scalar.as_str().filter(|text| text.len() > MAX_LINE_BYTES)?;
+        Some(Json::from(cut(text.into(), MAX_LINE_BYTES)))
+    };
+    cut(pretty(&value.replace_scalars(&cut_long_text)), MAX_BLOCK_BYTES)
 }
 
 pub(crate) fn attempt_line(label: &str, what: &str, attempt: &Attempt) -> String {
@@ -212,7 +232,7 @@ pub(crate) fn run(run: &Run) -> String {
     if let Some(origin) = &run.origin {
         lines.push(format!("From run {origin}"));
     }
-    lines.push(format!("Input: {}\n", cut(input_of(run).to_string(), 2000)));
+    lines.push(format!("Input: {}\n", value_line(&input_of(run).to_string())));
     let omitted = run.step_count.saturating_sub(run.steps.len() as u64);
     if omitted > 0 {
         lines.push(format!("({omitted} earlier entries are not shown)"));
@@ -227,9 +247,9 @@ pub(crate) fn run(run: &Run) -> String {
     if attempts.any(|attempt| attempt.error.is_some() && attempt.recording.is_some()) {
         lines.push(format!("To make a failed attempt again on this machine: stepbox runs replay {}", run.id));
     }
-    lines.push(format!("\nRecord: {}", pretty(&record_of(run))));
+    lines.push(format!("\nRecord: {}", value_block(&record_of(run))));
     if run.output.is_some() {
-        lines.push(format!("Output: {}", pretty(&result_of(run))));
+        lines.push(format!("Output: {}", value_block(&result_of(run))));
     }
     lines.join("\n")
 }

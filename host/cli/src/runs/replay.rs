@@ -19,7 +19,7 @@ use crate::output::{Exit, Output, Refusal, Result, note, pretty};
 use crate::progress::compiling;
 use crate::testing::TEST_FILE_SUFFIX;
 use crate::watch::Watched;
-use crate::{disk, local, project, scripts};
+use crate::{disk, local, project, scripts, show};
 
 #[derive(Args)]
 pub(crate) struct ReplayArgs {
@@ -171,14 +171,14 @@ fn describe(site: &Site, Recording(recording): &Recording, replay: &Replay, args
         recording.attempt, code.component, code.function, recording.started_at
     )];
     if args.trace {
-        lines.push(format!("Arguments: {}", recording.args));
+        lines.push(format!("Arguments: {}", show::value_line(&recording.args.to_string())));
         for (call, number) in replay.calls.iter().zip(1..) {
             lines.push(format!("{number:>4}. {}\n      → {}", call.call, call.answer));
         }
     }
     lines.extend(replay.log.lines().map(|line| format!("    │ {line}")));
     if let Some(output) = &replay.output {
-        lines.push(format!("✓ It succeeded ({} fuel): {}", replay.fuel, output.get()));
+        lines.push(format!("✓ It succeeded ({} fuel): {}", replay.fuel, show::value_line(output.get())));
     }
     if let Some(error) = &replay.error {
         lines.push(format!("✗ It failed ({} fuel): {error}", replay.fuel));
