@@ -10,13 +10,14 @@ use futures_util::TryStreamExt;
 use stepbox::Blob;
 use stepbox_core::blob::{OCTET_STREAM, parse_digest};
 use stepbox_core::json::Json;
+use stepbox_core::text::quote;
 use tokio_util::io::ReaderStream;
 
 use crate::api::{Api, ApiRequest};
 use crate::args::{DEFAULT_DATA_DIR, Server};
 use crate::disk::{self, Readers, unreadable, unwritable};
 use crate::local;
-use crate::output::{Exit, Output, Refusal, Result};
+use crate::output::{Exit, LocatedDiagnostic, Output, Refusal, Result};
 
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -79,6 +80,31 @@ pub(crate) async fn with_uploads(api: &Api, input: &Json, files: &Files) -> Resu
         input = with_field(&input, field, &upload(api, path).await?.to_json())?;
     }
     Ok(input)
+}
+
+/// Rewords a refusal of the input if a file was given to a field that takes no blob. The check, which may have been a
+/// server's, saw only the file's handle, and calls that a map.
+pub(crate) fn blame_files(refusal: impl Into<Refusal>, files: &Files) -> Refusal {
+    let mut refusal = refusal.into();
+    let Refusal::Diagnostics(found) = &mut refusal else { return refusal };
+    for LocatedDiagnostic { diagnostic, .. } in found {
+        if let Some(start) = diagnostic.message.strip_suffix("found a map")
+            && let Some((field, _)) = files.fields.iter().find(|(field, _)| is_mismatch_at(start, field))
+        {
+            diagnostic.message = format!("{start}found the blob of `--file {field}=…`");
+            diagnostic.help = "`--file` is for a field of the type `blob`; \
+                               give any other in `--input`, where a `list<u8>` is base64 text"
+                .into();
+        }
+    }
+    refusal
+}
+
+/// Whether `message` is about the place that `--file` fills for `field`.
+fn is_mismatch_at(message: &str, field: &str) -> bool {
+    let Some(list) = field.strip_suffix("[]") else { return message.contains(&format!("at {}: ", quote(field))) };
+    let Some((_, rest)) = message.split_once(&format!("at `{list}.")) else { return false };
+    rest.split_once("`: ").is_some_and(|(position, _)| position.parse::<usize>().is_ok())
 }
 
 /// `field` is names with dots between them, and may end in `[]`.

@@ -151,7 +151,7 @@ pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {
         .labels(&args.labels.pairs)
         .idempotency_key(args.key)
         .body(input.to_string());
-    let response = api.open(request).await?;
+    let response = api.open(request).await.map_err(|why| blobs::blame_files(why, &args.files))?;
     if response.headers().contains_key("stepbox-existing-run") {
         note("No new run was started: this start was a repeat, or was debounced or skipped.");
     }

@@ -82,6 +82,26 @@ async fn files_go_into_a_run_and_come_back_locally_and_on_a_server() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_file_for_a_field_that_takes_no_blob_is_refused_as_a_file() {
+    let flow = format_2("input: { data: list<u8>, names: [string] }\nsteps: [{ id: a, set: {} }]");
+    let server = Server::start("", &[]).await;
+    server.deploy("flow", &flow).await;
+    let script = "export function size(data: Uint8Array, names: string[]): number { return data.length; }";
+    server.cli.write("flow.yaml", &flow).write("s.ts", script).write("a.bin", "a");
+
+    for command in [&["run", "flow.yaml", "--data", "local"][..], &["call", "s.ts", "size"], &["start", "flow"]] {
+        let refusal = |file: &str, input: &str| {
+            let args = [command, &["--json", "--file", file, "--input", input]].concat();
+            server.command(&args).exits(2).json()["diagnostics"][0].take()
+        };
+        let expected = "~expected `list<u8>`, found the blob of `--file data=…`";
+        has!(refusal("data=a.bin", r#"{"names": []}"#), { "message": expected, "help": "~base64" });
+        has!(refusal("names[]=a.bin", r#"{"data": ""}"#), { "message": "~found the blob of `--file names[]=…`" });
+        has!(refusal("names[]=a.bin", r#"{"data": {}}"#), { "message": "~found a map" });
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_backup_and_a_move_to_a_cluster_take_the_blobs_along() {
     let cli = Cli::default();
     let text = incompressible(2, 3 << 20);

@@ -55,7 +55,8 @@ pub(crate) async fn call(args: CallArgs, output: Output) -> Result<Exit> {
         return Err(Refusal::diagnostics(problems));
     }
     let function = find_function(&name, &signature, &args.function)?;
-    check_arguments(function, &blobs::with_stand_ins(&input, &args.files)?)?;
+    let draft = blobs::with_stand_ins(&input, &args.files)?;
+    check_arguments(function, &draft).map_err(|why| blobs::blame_files(why, &args.files))?;
 
     let scratch = tempfile::tempdir()?;
     let builder = args.data.as_deref().map_or_else(|| Host::builder().data_dir(scratch.path()), host_builder);

@@ -57,7 +57,8 @@ pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> R
     draw_diagnostics(&warnings);
     let plugins = args.plugins.check(&flow, &mut inspector, seen)?;
     // The host would refuse a wrong input too, but only after compiling.
-    stepbox_core::check::input(&flow, &blobs::with_stand_ins(&input, &args.files)?)?;
+    let draft = blobs::with_stand_ins(&input, &args.files)?;
+    stepbox_core::check::input(&flow, &draft).map_err(|why| blobs::blame_files(why, &args.files))?;
 
     let mut options = StartOptions::default();
     for (step, class) in &args.fail {
