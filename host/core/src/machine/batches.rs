@@ -6,20 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::events::Look;
+use super::reads::Read;
 use super::walk::{Progress, Walk};
 use super::{AttemptId, Command, Machine};
 use crate::flow::rows::{Batch, BatchRequest, BatchResult, BatchRows, RowFormat};
 use crate::json::Json;
-
-/// The read of one task's batch or event. It is only ever in memory.
-#[derive(Debug, Clone)]
-pub(super) enum Read {
-    /// With this serial number.
-    UnderWay(u64),
-    Done(Arc<BatchResult>),
-    Event(Look),
-}
 
 /// What follows the newest item of a fan-out over a blob.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,15 +43,6 @@ impl Machine {
             batch.extent.get_or_insert(rows.extent);
         }
         self.reads.insert(id.task, Read::Done(result.into()));
-    }
-
-    /// Whether it waits for a batch or an event to be read.
-    pub fn is_reading(&self) -> bool {
-        self.reads.values().any(|read| match read {
-            Read::UnderWay(_) => true,
-            Read::Done(_) => false,
-            Read::Event(look) => look.is_under_way(),
-        })
     }
 
     /// The task's rows, if they are in memory.

@@ -1,28 +1,21 @@
 //! A run's state to and from the store.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::batches::Read;
 use super::footprint::{RowSizes, Writes};
-use super::state::{Head, ROOT_FRAME, Tables};
-use super::{Machine, Outbox, Parked, Spawn, Urgency};
-use crate::check;
-use crate::coordination::{Coordination, PlaceChange};
+use super::state::{Head, Tables};
+use super::{Machine, Spawn};
+use crate::coordination::{Coordination, KeyOwner};
 use crate::failure::Failure;
-use crate::flow::Flow;
-use crate::history::{ExactRun, ExactVisit, RunStatus, RunSummary};
+use crate::history::{ExactVisit, RunStatus, RunSummary};
 use crate::json::{Digest, Json};
 use crate::label::Tag;
 use crate::metering::{Cost, Meter};
 use crate::recording;
 use crate::stored::{Content, Contents, Encoder, MAX_INLINE, RUN_OVERHEAD};
-
-/// The tables that [`Machine::view`] reads.
-pub const SHOWN_TABLES: &[&str] = &["inputs", "records", "flow_outputs", "unsettled", "actions", "plugins"];
 
 /// What a run takes in memory, besides its tables.
 const HEAD_WEIGHT: u64 = 2 << 10;
@@ -40,7 +33,7 @@ pub struct Part {
 #[derive(Debug, Clone)]
 pub struct Checkpoint {
     pub summary: RunSummary,
-    pub key_owner: super::KeyOwner,
+    pub key_owner: KeyOwner,
     /// When a run that nobody holds must be taken up.
     pub wake: Option<Timestamp>,
     pub has_unsettled: bool,
@@ -66,29 +59,6 @@ pub struct Checkpoint {
 struct Stored<H, T> {
     head: H,
     tables: Option<T>,
-}
-
-/// A state to go back to if the next commit is refused.
-#[derive(Debug, Clone)]
-pub struct Savepoint {
-    head: Head,
-    flow: Option<Arc<Flow>>,
-    grown: BTreeMap<u64, Arc<Flow>>,
-    parked: Vec<Parked>,
-    wake: Option<Timestamp>,
-    retired: usize,
-    spawns: usize,
-    blobs: usize,
-    tags: usize,
-    pins: usize,
-    costs: usize,
-    recordings: usize,
-    place: Option<PlaceChange>,
-    aliases: usize,
-    emitted: usize,
-    reads: BTreeMap<u64, Read>,
-    urgency: Urgency,
-    growth: u64,
 }
 
 impl Machine {
@@ -194,30 +164,6 @@ impl Machine {
         RUN_OVERHEAD + (state.len() + key + labels) as u64 + self.head.error.as_ref().map_or(0, Failure::size)
     }
 
-    pub fn summary(&self) -> RunSummary {
-        let head = &self.head;
-        RunSummary {
-            id: head.id.clone(),
-            flow: head.flow.clone(),
-            version: head.version,
-            key: head.key.clone(),
-            status: head.status,
-            started_at: head.started_at,
-            ended_at: head.ended_at,
-            error: head.error.clone(),
-            labels: head.labels.clone(),
-            dismissed_at: head.dismissed_at,
-            awaiting: head.awaiting.clone(),
-            awaiting_events: self.shown_awaited_events(),
-            concurrency_key: self.concurrency_key(),
-            wakes_at: self.due().filter(|_| matches!(head.status, RunStatus::Waiting | RunStatus::Queued)),
-        }
-    }
-
-    fn concurrency_key(&self) -> Option<String> {
-        self.head.place.as_ref().map(|place| place.key.clone())
-    }
-
     /// The runs that must start in the same commit as the checkpoint.
     pub fn spawns(&self) -> &[Spawn] {
         &self.outbox.spawns
@@ -226,7 +172,7 @@ impl Machine {
     /// Says that the last checkpoint is on disk. Returns the history entries that it held, each with its
     /// place and whether it is a compensation.
     pub fn committed(&mut self) -> Vec<(u64, bool, ExactVisit)> {
-        let retired = std::mem::replace(&mut self.outbox, Outbox::new()).retired;
+        let retired = std::mem::take(&mut self.outbox).retired;
         let open = self.tables.tasks.changed().map(|(id, task)| (*id, task.is_compensation, task.visit.clone()));
         let visits = retired.into_iter().map(|(id, task)| (id, task.is_compensation, task.visit)).chain(open).collect();
         self.tables_weight = self.tables.all().map(|(_, table)| table.committed()).sum();
@@ -237,57 +183,6 @@ impl Machine {
     /// Roughly the memory that it takes, but for the large values that it has committed.
     pub fn weight(&self) -> u64 {
         HEAD_WEIGHT + self.tables_weight + self.outbox.growth + self.weight_of_rows()
-    }
-
-    /// Valid until the next commit.
-    pub fn savepoint(&mut self) -> Savepoint {
-        for (_, table) in self.tables.all() {
-            table.savepoint();
-        }
-        Savepoint {
-            head: self.head.clone(),
-            flow: self.flow.clone(),
-            grown: self.grown.clone(),
-            parked: self.parked.clone(),
-            wake: self.wake,
-            retired: self.outbox.retired.len(),
-            spawns: self.outbox.spawns.len(),
-            blobs: self.outbox.blobs.len(),
-            tags: self.outbox.tags.len(),
-            pins: self.outbox.pins.len(),
-            costs: self.outbox.costs.len(),
-            recordings: self.outbox.recordings.len(),
-            place: self.outbox.place.clone(),
-            aliases: self.outbox.aliases.len(),
-            emitted: self.outbox.emitted.len(),
-            reads: self.reads.clone(),
-            urgency: self.outbox.urgency,
-            growth: self.outbox.growth,
-        }
-    }
-
-    pub fn roll_back(&mut self, to: Savepoint) {
-        for (_, table) in self.tables.all() {
-            table.roll_back();
-        }
-        self.head = to.head;
-        self.flow = to.flow;
-        self.grown = to.grown;
-        self.parked = to.parked;
-        self.wake = to.wake;
-        self.outbox.retired.truncate(to.retired);
-        self.outbox.spawns.truncate(to.spawns);
-        self.outbox.blobs.truncate(to.blobs);
-        self.outbox.tags.truncate(to.tags);
-        self.outbox.pins.truncate(to.pins);
-        self.outbox.costs.truncate(to.costs);
-        self.outbox.recordings.truncate(to.recordings);
-        self.outbox.place = to.place;
-        self.outbox.aliases.truncate(to.aliases);
-        self.outbox.emitted.truncate(to.emitted);
-        self.reads = to.reads;
-        self.outbox.urgency = to.urgency;
-        self.outbox.growth = to.growth;
     }
 
     /// A stored run. It can be viewed at once, and advanced after [`Machine::bind`] and [`Machine::recover`].
@@ -320,92 +215,5 @@ impl Machine {
             }
         }
         Ok(Self::unbound(head, tables))
-    }
-
-    /// Gives the run its flow, with the steps that it has added. On an error nothing changes.
-    pub fn bind(&mut self, flow: Arc<Flow>) -> Result<(), String> {
-        let mut additions_by_frame = BTreeMap::<_, Vec<_>>::new();
-        for (_, stage) in self.tables.stages.iter() {
-            additions_by_frame.entry((stage.frame, &stage.path)).or_default().push(stage.addition.clone());
-        }
-        let mut grown = BTreeMap::new();
-        for ((frame, path), additions) in additions_by_frame {
-            let original = flow.descendant(path).ok_or("a child flow is missing")?;
-            let checked = check::grow(original, additions, None);
-            let Some(grown_flow) = checked.flow else {
-                let problems: Vec<String> = checked.diagnostics.iter().map(ToString::to_string).collect();
-                return Err(problems.join("\n"));
-            };
-            grown.insert(frame, grown_flow);
-        }
-        self.flow = Some(flow);
-        self.grown = grown;
-        Ok(())
-    }
-
-    /// Whether [`Machine::bind`] has to run the checker.
-    pub fn has_grown(&self) -> bool {
-        !self.tables.stages.is_empty()
-    }
-
-    /// Parks a run whose flow cannot be loaded.
-    pub fn park_unloadable(&mut self, why: &str) {
-        self.park_unbound(Failure::defect("flow-unavailable", format!("the run's flow cannot be loaded: {why}")));
-    }
-
-    /// Parks a run that the host failed to drive. Like one in a crash loop, it does nothing more until it is resumed.
-    pub fn park_after_host_error(&mut self, cause: Failure) {
-        self.park_unbound(cause);
-        self.head.crashes = super::walk::MAX_CRASHES;
-    }
-
-    /// Parks a run that has just been restored, without looking at its flow.
-    fn park_unbound(&mut self, cause: Failure) {
-        if !self.head.status.has_ended() {
-            self.recover();
-            // It would hold up all that are queued behind it.
-            if self.head.status == RunStatus::Queued {
-                self.leave_place();
-            }
-            self.head.awaiting_events.clear();
-            self.head.status = RunStatus::Parked;
-            self.head.error = Some(cause);
-            self.outbox.raise_urgency(Urgency::Now);
-        }
-    }
-
-    /// How long the history is.
-    pub fn step_count(&self) -> u64 {
-        self.head.entries
-    }
-
-    /// The run as users see it, given the newest of its history.
-    pub fn view(&self, steps: Vec<ExactVisit>) -> ExactRun {
-        let head = &self.head;
-        ExactRun {
-            id: head.id.clone(),
-            flow: head.flow.clone(),
-            version: head.version,
-            key: head.key.clone(),
-            status: head.status,
-            started_at: head.started_at,
-            ended_at: head.ended_at,
-            input: self.tables.inputs.get(&ROOT_FRAME).cloned().unwrap_or_default(),
-            record: self.tables.records.get(&ROOT_FRAME).cloned().unwrap_or_default(),
-            output: self.tables.flow_outputs.get(&ROOT_FRAME).filter(|_| head.status == RunStatus::Completed).cloned(),
-            unsettled: self.unsettled_writes(),
-            error: head.error.clone(),
-            awaiting: head.awaiting.clone(),
-            origin: head.origin.clone(),
-            actions: self.tables.actions.iter().map(|(_, action)| action.clone()).collect(),
-            labels: head.labels.clone(),
-            dismissed_at: head.dismissed_at,
-            plugins: self.plugin_choices().cloned().collect(),
-            awaiting_events: self.shown_awaited_events(),
-            concurrency_key: self.concurrency_key(),
-            begins_at: head.begins_at,
-            step_count: head.entries,
-            steps,
-        }
     }
 }

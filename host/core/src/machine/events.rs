@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::batches::Read;
+use super::reads::Read;
 use super::state::Phase;
 use super::walk::{Progress, Walk, WalkContext};
 use super::{AttemptId, Command, Machine, Urgency};

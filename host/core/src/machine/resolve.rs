@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-use super::operations::{Rejection, StepRef, conflict};
+use super::operations::{Rejection, conflict};
 use super::reopen::Reopen;
 use super::state::{Outcome, Phase, Task};
+use super::step_ref::StepRef;
 use super::walk::ParkedCall;
 use super::{Env, Machine};
 use crate::failure::FailureClass;
-use crate::history::{RunStatus, StepStatus, Unsettled};
+use crate::history::{RunStatus, StepStatus};
 use crate::json::Json;
 use crate::types::Type;
 use crate::value;
@@ -167,15 +168,6 @@ impl Machine {
                 conflict("the run has no such parked step; to settle a write that it lists, name its step")
             }
             _ => conflict("the run has no such parked step"),
-        }
-    }
-}
-
-impl StepRef {
-    fn began(&self, write: &Unsettled) -> bool {
-        match write.visit {
-            Some(visit) => self.matches(&write.step, visit, write.item, write.compensation),
-            None => self.step == write.step,
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Delivers signals: to the wait that they name, through a link, or to whichever wait takes them next.
 
-use super::operations::{Rejection, StepRef, conflict};
+use super::operations::{Rejection, conflict};
 use super::state::{Outcome, Phase, Task};
+use super::step_ref::StepRef;
 use super::{Env, Machine, Storage};
 use crate::blob::{handles_in, names_other_blobs};
 use crate::failure::Failure;
