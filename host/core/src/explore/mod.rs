@@ -1,8 +1,10 @@
 //! Every way that a run of a flow can end, found by driving the real state machine with no guests.
 
+mod attempts;
 mod cost;
 pub mod graph;
 mod search;
+mod state;
 mod writes;
 
 use std::sync::Arc;
