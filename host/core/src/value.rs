@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
+use base64::DecodeError;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::blob::Blob;
@@ -91,7 +92,10 @@ impl Conformer {
             (Type::F32 | Type::F64, _) => conform_float(value, ty),
             (Type::Bytes, Json::String(text)) => match BASE64_STANDARD.decode(text.as_bytes()) {
                 Ok(_) => Ok(value.clone()),
-                Err(_) => Err(Mismatch::new(format!("expected bytes as base64 text, found {}", quote(text)))),
+                Err(error) => {
+                    let problem = base64_problem(text, &error);
+                    Err(Mismatch::new(format!("expected bytes as base64 text, found {}: {problem}", quote(text))))
+                }
             },
             (Type::Bytes, Json::Array(items)) => encode_bytes(items),
             (Type::Blob, Json::Object(_)) => Blob::from_json(value).map(|blob| blob.to_json()).map_err(Mismatch::new),
@@ -176,6 +180,23 @@ fn conform_flags(items: &[Json], names: &[String]) -> Result<Json, Mismatch> {
         return Err(unknown_name(unknown, names.iter()));
     }
     Ok(names.iter().filter(|name| given().any(|flag| flag == *name)).map(|name| Json::from(name.as_str())).collect())
+}
+
+/// Where and why `text` is not base64. Characters count from 1.
+pub(crate) fn base64_problem(text: &str, error: &DecodeError) -> String {
+    let character_at = |offset: usize| {
+        let (before, rest) = text.split_at(text.floor_char_boundary(offset));
+        let character = rest.chars().next().unwrap_or_default();
+        format!("character {} (`{}`)", before.chars().count() + 1, character.escape_debug())
+    };
+    match *error {
+        DecodeError::InvalidByte(offset, _) => format!("{} is not allowed there", character_at(offset)),
+        DecodeError::InvalidLastSymbol(offset, _) => format!("it cannot end with {}", character_at(offset)),
+        DecodeError::InvalidLength(length) => format!("it ends in the middle of a byte, after character {length}"),
+        DecodeError::InvalidPadding => {
+            format!("it has the wrong number of `=` after character {}", text.trim_end_matches('=').len())
+        }
+    }
 }
 
 /// Bytes that are given as a list of numbers, as base64 text.
@@ -294,4 +315,26 @@ pub fn describe(value: &Json) -> String {
 /// A value as it appears inside text: text as it is, and anything else as JSON.
 pub fn print(value: &Json) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bad_base64_is_refused_with_the_place_of_the_mistake() {
+        let long = format!("{}!AAA", "A".repeat(400));
+        for (text, problem) in [
+            (long.as_str(), "character 401 (`!`) is not allowed there"),
+            ("AAAA\nAAA", "character 5 (`\\n`) is not allowed there"),
+            ("AAAAéAA", "character 5 (`é`) is not allowed there"),
+            ("AAAé", "character 4 (`é`) is not allowed there"),
+            ("AB==", "it cannot end with character 2 (`B`)"),
+            ("AAAAA", "it ends in the middle of a byte, after character 5"),
+            ("AAAAAQ", "it has the wrong number of `=` after character 6"),
+        ] {
+            let message = conform(&text.into(), &Type::Bytes).unwrap_err().to_string();
+            assert!(message.ends_with(problem), "{message}");
+        }
+    }
 }

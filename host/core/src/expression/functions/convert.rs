@@ -109,7 +109,9 @@ fn decode_base64(args: Args<'_>) -> Outcome {
     let config = GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent);
     match GeneralPurpose::new(alphabet, config).decode(text) {
         Ok(bytes) => args.budget.text(BASE64_STANDARD.encode(bytes)),
-        Err(_) => Fault::bad_value(format!("{} is not base64", quote(text))),
+        Err(error) => {
+            Fault::bad_value(format!("{} is not base64: {}", quote(text), value::base64_problem(text, &error)))
+        }
     }
 }
 
