@@ -14,7 +14,7 @@ use crate::json::Json;
 use crate::text::cut;
 use crate::types::Type;
 use crate::units::{self, show_duration};
-use crate::value::compare_numbers;
+use crate::value::{compare_numbers, conform};
 
 /// The fields of [`super::view`].
 pub(super) const RUN_PARTS: &[&str] = &[
@@ -196,6 +196,18 @@ fn is_path_of_step(path: &str) -> bool {
     path.strip_prefix("steps.").is_some_and(|site| !Site::parse(site).step.contains('.'))
 }
 
+/// Whether `patterns` are the numbers of the bytes that `found` has as base64 text, as an input may give them.
+///
+/// The type of `found` is not known here. So `[]` does not count, or it would match every empty text.
+fn spells_bytes(patterns: &[Pattern], found: &Json) -> bool {
+    let scalar = |pattern: &Pattern| match &pattern.form {
+        Form::Scalar(value, _) => Some(value.clone()),
+        Form::List(_) | Form::Map(_) | Form::Duration(_) => None,
+    };
+    let Some(numbers) = patterns.iter().map(scalar).collect::<Option<Json>>() else { return false };
+    !patterns.is_empty() && conform(&numbers, &Type::Bytes).is_ok_and(|bytes| bytes == *found)
+}
+
 impl Pattern {
     fn compare(&self, path: &str, found: &Json, mismatches: &mut Vec<Mismatch>) {
         let is_match = match (&self.form, found) {
@@ -218,6 +230,7 @@ impl Pattern {
                 }
                 true
             }
+            (Form::List(patterns), Json::String(_)) if spells_bytes(patterns, found) => true,
             // Keys, files and bodies are text, which often is JSON.
             (Form::List(_) | Form::Map(_), Json::String(text)) => match text.parse() {
                 Ok(parsed @ (Json::Array(_) | Json::Object(_))) => return self.compare(path, &parsed, mismatches),
@@ -250,5 +263,29 @@ impl Pattern {
             }
             Form::Duration(range) => format!("{} to {}", show_duration(*range.start()), show_duration(*range.end())),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::json::Json;
+    use crate::testing::read_replay;
+
+    fn matches(expected: &str, output: &str) -> bool {
+        let text = format!("{{ name: n, replay: r, component: c, expect: {{ output: {expected} }} }}");
+        let found = Json::from_iter([("output", Json::from(output))]);
+        read_replay(&text).unwrap().expect.mismatches(&found).is_empty()
+    }
+
+    #[test]
+    fn bytes_may_be_expected_as_base64_or_as_a_list_of_numbers() {
+        for expected in ["AQID", "[1, 2, 3]"] {
+            assert!(matches(expected, "AQID"), "{expected}");
+        }
+        for expected in ["[1, 2]", "[1, 2, 4]", "[1, 2, 259]", "[1, 2, [3]]", "[]"] {
+            assert!(!matches(expected, "AQID"), "{expected}");
+        }
+        assert!(matches("[1, 2, 3]", "[1,2,3]"));
+        assert!(!matches("[]", ""));
     }
 }
