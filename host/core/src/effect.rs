@@ -127,6 +127,11 @@ impl Effect {
     pub fn writes_outside(&self) -> bool {
         self.kind.writes_outside()
     }
+
+    /// Orders effects by how much they can do: by class, and then by whether they write outside.
+    pub(crate) fn width(&self) -> (Class, bool) {
+        (self.class(), self.writes_outside())
+    }
 }
 
 /// How an attempt's use of keys is isolated from that of others. It follows from the component's imports.

@@ -109,6 +109,10 @@ impl Type {
         matches!(self, Self::Int(_) | Self::Integer)
     }
 
+    pub(crate) fn is_text(&self) -> bool {
+        matches!(self, Self::String | Self::Char | Self::Enum(_))
+    }
+
     /// The type that a value which is not null must have. Nested options stay, since their values have a `some`.
     pub fn without_option(&self) -> &Type {
         match self {
@@ -172,7 +176,6 @@ impl Type {
 
     /// The narrowest type of a value that is either of this type or of `other`. It may be `json`.
     pub(crate) fn unify(&self, other: &Self) -> Self {
-        let is_text = |ty: &Self| matches!(ty, Self::String | Self::Char | Self::Enum(_));
         match (self, other) {
             _ if self == other => self.clone(),
             (Self::Unit, ty) | (ty, Self::Unit) => ty.clone().or_null(),
@@ -189,7 +192,7 @@ impl Type {
                 Self::record(ours.iter().zip(theirs.iter()).map(|((name, a), (_, b))| (name, a.unify(b))))
             }
             _ if self.is_integer() && other.is_integer() => Self::Integer,
-            _ if is_text(self) && is_text(other) => Self::String,
+            _ if self.is_text() && other.is_text() => Self::String,
             _ => Self::Json,
         }
     }

@@ -9,9 +9,7 @@ use super::Unjudged;
 use crate::flow::{CallRole, Flow, FlowEffects, Kind, Site, Wait};
 use crate::history::{ExactRun, ExactVisit, RunStatus, StepStatus};
 use crate::json::Json;
-use crate::machine::StepRef;
-
-const LINK_PATH: &str = "/v1/signals/";
+use crate::machine::{LINK_PATH, StepRef};
 
 /// A stored run with all of its history, and what its version of the flow could do.
 pub struct Past {

@@ -103,8 +103,7 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn note_effect(&mut self, holder: String, effect: Effect) {
-        let width = |effect: &Effect| (effect.class(), effect.writes_outside());
-        if self.widest.as_ref().is_none_or(|(_, widest)| width(&effect) > width(widest)) {
+        if self.widest.as_ref().is_none_or(|(_, widest)| effect.width() > widest.width()) {
             self.widest = Some((holder, effect));
         }
     }
@@ -237,7 +236,7 @@ impl<'a> Checker<'a> {
     /// `classes`, which is one class or a list. Without it, all of them.
     pub(super) fn classes(&mut self, fields: Fields<'_>) -> Vec<FailureClass> {
         let Some(node) = fields.get("classes") else { return FailureClass::ALL.to_vec() };
-        let items = if node.as_str().is_some() { std::slice::from_ref(node) } else { self.problems.list(Some(node)) };
+        let items = self.problems.text_or_list(node);
         if items.is_empty() {
             let help = "leave it out to cover every class";
             self.problems.add(Code::KeyNeverFires, fields.span("classes"), "`classes` is empty", help);

@@ -2,7 +2,7 @@
 
 use super::Checker;
 use super::declare::Declared;
-use super::expr::{Place, Site, Typed};
+use super::expr::{Place, Site, Typed, may_be_scalar};
 use super::placeholder::known_under;
 use crate::coordination::{PlaceLimits, PlaceRule, WhenFull, event_name, key_from};
 use crate::diagnostic::{Code, Problems, Span};
@@ -32,9 +32,8 @@ impl Checker<'_> {
         }
         let had_errors = self.problems.has_errors();
         let Typed { expr, ty } = self.typed_expr(node, &Type::Json, site);
-        let is_scalar = [Type::String, Type::F64, Type::Bool].iter().any(|scalar| ty.fits(scalar));
         let help = "give text or a number, such as \"{input.shop}/{input.order}\"; `??` opens an option";
-        if !is_scalar || matches!(expr, Expr::List(_) | Expr::Map(_)) {
+        if !may_be_scalar(&expr, &ty) {
             self.problems.add(Code::TypeMismatch, node.span, "this cannot be a key", help);
         } else if let Some(Err(why)) = expr.as_constant().map(key_from)
             // A faulty value stands as null, and has been reported.
@@ -149,10 +148,7 @@ impl Checker<'_> {
         let site = Site { known: known_under(fields.get("if")), ..Site::at(Place::Event) };
         let wanted = self.input_defaults.accepted_type(&self.input);
         let input = match fields.get("input") {
-            Some(node) if !node.as_str().is_some_and(|text| text.starts_with("event.")) => {
-                Some(self.expr(node, &wanted, &site))
-            }
-            Some(node) => self.bare(node.as_str()?, node, &wanted, &site),
+            Some(node) => self.input_of_trigger(node, "event.", &wanted, &site),
             None => {
                 self.refuse_blob_in_event(&wanted, fields.span("event"));
                 self.bare("event.payload", fields.get("event")?, &Type::Json, &site)

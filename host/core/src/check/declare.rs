@@ -80,6 +80,13 @@ pub(super) struct Branch {
     pub racing: bool,
 }
 
+impl Branch {
+    /// Whether they are different branches of one `parallel` step.
+    pub(super) fn is_sibling_of(self, other: Self) -> bool {
+        self.parent == other.parent && self.number != other.number
+    }
+}
+
 /// What the first pass knows of a step.
 #[derive(Debug, Clone)]
 pub(super) struct Declared<'a> {
@@ -131,6 +138,11 @@ impl Declared<'_> {
 }
 
 impl<'a> Checker<'a> {
+    /// The branches that step `index` is in, from the innermost to the outermost.
+    pub(super) fn branches_around(&self, index: usize) -> impl Iterator<Item = Branch> {
+        std::iter::successors(self.declared[index].branch, |branch| self.declared[branch.parent].branch)
+    }
+
     /// Declares a list of steps, and returns the first.
     pub(super) fn declare_sequence(&mut self, node: Option<&'a Node>, zone: Zone, branch: Option<Branch>) -> Target {
         self.declare_leading_to(None, node, zone, branch)

@@ -69,6 +69,12 @@ impl Typed {
     const UNKNOWN: Self = Self { expr: Expr::Constant(Json::Null), ty: Type::Json };
 }
 
+/// Whether `expr`, which has the type `ty`, may be text, a number or a boolean, as a key or a label must.
+pub(super) fn may_be_scalar(expr: &Expr, ty: &Type) -> bool {
+    let is_structure = matches!(expr, Expr::List(_) | Expr::Map(_));
+    !is_structure && [Type::String, Type::F64, Type::Bool].iter().any(|scalar| ty.fits(scalar))
+}
+
 impl Checker<'_> {
     pub(super) fn expr(&mut self, node: &Node, wanted: &Type, site: &Site) -> Expr {
         self.typed_expr(node, wanted, site).expr

@@ -1,6 +1,6 @@
 //! Checks a flow as a whole: the keys at its top, and the passes over its steps in their order.
 
-use super::declare::{Declared, Zone};
+use super::declare::Zone;
 use super::expr::{Place, Site};
 use super::format::Format;
 use super::parts::available;
@@ -152,10 +152,8 @@ impl<'a> Checker<'a> {
 
     /// How deep child flows and `parallel` steps can nest, with this flow as the first level.
     fn nesting_depth(&self) -> usize {
-        let branches_around = |step: &Declared<'_>| {
-            std::iter::successors(step.branch, |branch| self.declared[branch.parent].branch).count()
-        };
-        let deepest_branch = self.declared.iter().map(branches_around).max().unwrap_or(0);
+        let deepest_branch =
+            (0..self.declared.len()).map(|index| self.branches_around(index).count()).max().unwrap_or(0);
         let deepest_child = self.children.values().flatten().map(|child| child.depth).max().unwrap_or(0);
         1 + deepest_branch + deepest_child
     }

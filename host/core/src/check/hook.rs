@@ -40,7 +40,8 @@ impl Checker<'_> {
             self.require_format_2(dedupe.span, "an expression in `dedupe`");
             return Intake::Whole { dedupe: None };
         }
-        Intake::Whole { dedupe: self.problems.optional(fields, "dedupe", read_header_name) }
+        let help = "name the header that holds the delivery's id";
+        Intake::Whole { dedupe: fields.get("dedupe").and_then(|node| self.problems.header_name(node, help)) }
     }
 
     fn mapping(&mut self, fields: Fields<'_>) -> Option<Mapping> {
@@ -49,10 +50,7 @@ impl Checker<'_> {
         let dedupe = fields.get("dedupe").and_then(|node| self.dedupe(node, &site));
         let wanted = self.input_defaults.accepted_type(&self.input);
         let input = match fields.get("input") {
-            Some(node) if !node.as_str().is_some_and(|text| text.starts_with("request.")) => {
-                Some(self.expr(node, &wanted, &site))
-            }
-            Some(node) => self.bare(node.as_str()?, node, &wanted, &site),
+            Some(node) => self.input_of_trigger(node, "request.", &wanted, &site),
             None if wanted.has_blob() => {
                 let help = "a sender may not name the tenant's blobs; give `input`, with the fields that it may set";
                 self.problems.invalid(fields.span("hook"), "the flow's input has a blob", help)
@@ -61,6 +59,14 @@ impl Checker<'_> {
         };
         let responses = self.responses(fields);
         Some(Mapping { condition, dedupe, input: input?, responses })
+    }
+
+    /// A trigger's `input`. Text that begins with `root` is an expression, even without braces.
+    pub(super) fn input_of_trigger(&mut self, node: &Node, root: &str, wanted: &Type, site: &Site) -> Option<Expr> {
+        match node.as_str() {
+            Some(text) if text.starts_with(root) => self.bare(text, node, wanted, site),
+            _ => Some(self.expr(node, wanted, site)),
+        }
     }
 
     /// An expression without braces, which is blamed on `node`.
@@ -144,12 +150,6 @@ impl Checker<'_> {
         }
         status
     }
-}
-
-fn read_header_name(problems: &mut Problems, node: &Node) -> Option<String> {
-    problems.parsed(node, "name the header that holds the delivery's id", |text| {
-        if is_token(text) { Ok(text.to_lowercase()) } else { Err(format!("{} is not a header name", quote(text))) }
-    })
 }
 
 fn read_content_type(problems: &mut Problems, node: &Node) -> Option<String> {

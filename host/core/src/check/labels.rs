@@ -1,7 +1,7 @@
 //! `labels`.
 
 use super::Checker;
-use super::expr::{Place, Site, Typed};
+use super::expr::{Place, Site, Typed, may_be_scalar};
 use crate::diagnostic::Code;
 use crate::document::Fields;
 use crate::flow::expr::Expr;
@@ -22,8 +22,7 @@ impl Checker<'_> {
             let node = &entry.value;
             // As an option, a path that leads nowhere gives null, and so no label.
             let Typed { expr, ty } = self.typed_expr(node, &Type::Option(Type::Json.into()), &Site::at(Place::Start));
-            let is_scalar = [Type::String, Type::F64, Type::Bool].iter().any(|scalar| ty.without_option().fits(scalar));
-            if !is_scalar || matches!(expr, Expr::List(_) | Expr::Map(_)) {
+            if !may_be_scalar(&expr, ty.without_option()) {
                 self.problems.add(
                     Code::TypeMismatch,
                     node.span,

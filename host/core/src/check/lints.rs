@@ -109,9 +109,9 @@ impl Linter<'_> {
 
     fn on_error_takes_doubt(&self, index: usize) -> Option<Warning> {
         let step = &self.steps[index];
-        let (_, widest) = step.call()?.callee.widest()?;
+        let writes_outside = step.call()?.callee.writes_outside();
         // In format 2, a route takes doubt only by saying so.
-        if !widest.writes_outside() || !step.on_error.as_ref()?.takes_doubt || self.checker.format == Format::Two {
+        if !writes_outside || !step.on_error.as_ref()?.takes_doubt || self.checker.format == Format::Two {
             return None;
         }
         let message = format!("`onError` goes on from step `{}` even if the outcome of its write is unknown", step.id);
@@ -163,8 +163,7 @@ impl Linter<'_> {
 
     /// Whether a `parallel` step around this one has an `onError` for all that would fail the run.
     fn is_routed_by_parallel(&self, index: usize) -> bool {
-        let declared = &self.checker.declared;
-        let around = std::iter::successors(declared[index].branch, |branch| declared[branch.parent].branch);
+        let around = self.checker.branches_around(index);
         around.filter_map(|branch| self.steps[branch.parent].on_error.as_ref()).any(|route| {
             route.classes.contains(&FailureClass::Temporary) && route.classes.contains(&FailureClass::Permanent)
         })
@@ -172,7 +171,7 @@ impl Linter<'_> {
 
     fn are_in_sibling_branches(&self, a: usize, b: usize) -> bool {
         match (self.checker.declared[a].branch, self.checker.declared[b].branch) {
-            (Some(a), Some(b)) => a.parent == b.parent && a.number != b.number,
+            (Some(a), Some(b)) => a.is_sibling_of(b),
             _ => false,
         }
     }
@@ -183,7 +182,7 @@ impl Linter<'_> {
         let has_already_written = |other: usize| {
             if other == index {
                 // A step that failed left no keys behind, but may have written outside.
-                step.call().and_then(|call| call.callee.widest()).is_some_and(|(_, effect)| effect.writes_outside())
+                step.call().is_some_and(|call| call.callee.writes_outside())
             } else {
                 self.leaves_a_write[other] && self.after_success[other][index]
             }

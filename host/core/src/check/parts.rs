@@ -1,13 +1,11 @@
 //! Finds the components and child flows that a flow names.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use super::call::fetch_hint;
 use super::{Checker, MAX_PARTS};
 use crate::diagnostic::{Code, Diagnostic, Problems, diagnostic};
 use crate::document::{self, Entry, Fields, Node};
-use crate::flow::Flow;
 use crate::policy::Policy;
 use crate::signature::Signature;
 use crate::text::quote;
@@ -56,7 +54,7 @@ impl<'a> Checker<'a> {
         for entry in self.parts_under(top, "flows") {
             let child = self.supplied(&self.context.flows, entry);
             if let (Some(child), Some(own_name)) = (&child, own_name)
-                && is_or_includes(child, own_name)
+                && child.with_descendants().any(|flow| flow.name == own_name)
             {
                 let help = "to repeat steps, go back with `next`";
                 self.problems.add(Code::InvalidValue, entry.key_span, "a flow may not run itself", help);
@@ -96,24 +94,6 @@ impl<'a> Checker<'a> {
 /// The components or flows that are not faulty.
 pub(super) fn available<T: Clone>(parts: &BTreeMap<String, Option<T>>) -> BTreeMap<String, T> {
     parts.iter().filter_map(|(name, part)| Some((name.clone(), part.clone()?))).collect()
-}
-
-/// Whether `flow`, or a child of it at any depth, is called `name`.
-fn is_or_includes(flow: &Flow, name: &str) -> bool {
-    // This keeps the search linear when children share children.
-    let mut seen = HashSet::new();
-    let mut to_visit = vec![flow];
-    while let Some(flow) = to_visit.pop() {
-        if flow.name == name {
-            return true;
-        }
-        for child in flow.children.values() {
-            if seen.insert(Arc::as_ptr(child)) {
-                to_visit.push(child);
-            }
-        }
-    }
-    false
 }
 
 /// What keeps a component from running at all: imports that the host lacks or the policy withholds.

@@ -151,11 +151,7 @@ impl Checker<'_> {
 
     /// Whether two steps are in different branches of one `parallel`.
     fn run_side_by_side(&self, one: usize, other: usize) -> bool {
-        let branches = |step: usize| {
-            std::iter::successors(self.declared[step].branch, |branch| self.declared[branch.parent].branch)
-        };
-        branches(one)
-            .any(|ours| branches(other).any(|theirs| ours.parent == theirs.parent && ours.number != theirs.number))
+        self.branches_around(one).any(|ours| self.branches_around(other).any(|theirs| ours.is_sibling_of(theirs)))
     }
 
     fn note_reference(&mut self, reference: &Reference, parsed: &Parsed<'_>, positions: &Positions, site: &Site) {

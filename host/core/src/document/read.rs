@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Entry, Kind, Node};
 use crate::diagnostic::{Code, Problems, Span};
-use crate::text::{NAME_RULE, is_name, quote, suggest};
+use crate::text::{NAME_RULE, is_name, is_token, quote, suggest};
 use crate::types::Type;
 use crate::units;
 use crate::value::describe;
@@ -123,6 +123,11 @@ impl Problems {
         }
     }
 
+    /// A list, of which a single item that is text may be written without brackets.
+    pub(crate) fn text_or_list<'n>(&mut self, node: &'n Node) -> &'n [Node] {
+        if node.as_str().is_some() { std::slice::from_ref(node) } else { self.list(Some(node)) }
+    }
+
     pub fn text<'n>(&mut self, node: &'n Node) -> Option<&'n str> {
         node.as_str().or_else(|| self.expected(node, "text", "put it in quotes"))
     }
@@ -176,6 +181,13 @@ impl Problems {
             if has_capitals { "names are in lower case" } else { "use one of the names that it can have" },
             T::from_str,
         )
+    }
+
+    /// In lower case.
+    pub(crate) fn header_name(&mut self, node: &Node, help: &str) -> Option<String> {
+        self.parsed(node, help, |text| {
+            if is_token(text) { Ok(text.to_lowercase()) } else { Err(format!("{} is not a header name", quote(text))) }
+        })
     }
 
     pub fn duration(&mut self, node: &Node) -> Option<Duration> {

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use super::AttemptEnd;
 use crate::effect::EffectKind;
 use crate::failure::{Failure, FailureClass, HOST_CODES, class_of_host_code};
-use crate::flow::expr::Expr;
-use crate::flow::{Callee, Export, Flow, Kind, Step};
+use crate::flow::{CallRole, Callee, Export, Flow, Kind, Step};
 use crate::machine::{AttemptSpec, MAX_ITEMS};
 
 /// The ends of an attempt that lead to different futures: success, one failure of each class, and doubt.
@@ -45,12 +44,10 @@ fn possible_failures(callee: &Callee) -> Vec<Failure> {
 }
 
 pub(super) fn describe_end(spec: &AttemptSpec, end: &AttemptEnd) -> String {
-    let subject = if spec.is_compensation {
-        "its compensation "
-    } else if spec.is_fallback {
-        "its fallback "
-    } else {
-        ""
+    let subject = match CallRole::of(spec.is_compensation, spec.is_fallback) {
+        CallRole::Own => "",
+        CallRole::Fallback => "its fallback ",
+        CallRole::Compensation => "its compensation ",
     };
     let predicate = match end {
         AttemptEnd::Succeeds => "succeeds".into(),
@@ -78,10 +75,10 @@ pub(super) fn unforeseeable(flow: &Flow, spec: &AttemptSpec) -> Option<String> {
     if matches!(spec.callee, Callee::Mail) || !spec.callee.leaves_a_write() {
         return None;
     }
-    let is_long_fan_out = |label: &&str| match flow.find(label).map(|step| &step.kind) {
-        Some(Kind::FanOut(_, fan_out)) => !matches!(&fan_out.list, Expr::List(items) if items.len() <= MAX_ITEMS),
+    let is_long_fan_out = |step: &Step| match &step.kind {
+        Kind::FanOut(_, fan_out) => fan_out.list.stated_length().is_none_or(|length| length > MAX_ITEMS),
         _ => false,
     };
-    let label = super::with_parents(&spec.step).find(is_long_fan_out)?;
+    let (label, _) = flow.steps_leading_to(&spec.step).find(|(_, step)| is_long_fan_out(step))?;
     Some(format!("the fan-out of step `{label}` was tried with up to {MAX_ITEMS} items"))
 }

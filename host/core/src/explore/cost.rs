@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::flow::expr::Expr;
 use crate::flow::{Call, Callee, FallbackSource, FanOut, Flow, Kind, Step, Target};
 use crate::policy::{Narrower, Policy};
 
@@ -176,13 +175,10 @@ impl Estimator<'_> {
     }
 
     fn fan_out(&mut self, call: &Call, fan_out: &FanOut, undo_item: Cost) -> Costs {
-        let stated_length = match &fan_out.list {
-            Expr::List(items) => Some(items.len() as u64),
-            _ => None,
-        };
+        let stated_length = fan_out.list.stated_length();
         let Costs { forward, undo: undo_child } = self.call(call);
         let item = Cost { per_round: forward.per_round || stated_length.is_none(), ..forward };
-        let count = stated_length.unwrap_or(1);
+        let count = stated_length.unwrap_or(1) as u64;
         Costs {
             forward: item.times(count, fan_out.concurrency as u64),
             undo: undo_item.then(undo_child).times(count, 1),

@@ -90,12 +90,7 @@ impl Ending {
 
 /// Whether `allow` covers the write of the step `label`. An allowance for a `flow` step covers the steps of its child.
 fn may_stand(flow: &Flow, label: &str) -> bool {
-    with_parents(label).any(|label| flow.find(label).is_some_and(|step| step.may_stand))
-}
-
-/// The labels of the `flow` steps that lead to the step `label`, and then its own.
-fn with_parents(label: &str) -> impl Iterator<Item = &str> {
-    label.match_indices('/').map(|(end, _)| &label[..end]).chain([label])
+    flow.steps_leading_to(label).any(|(_, step)| step.may_stand)
 }
 
 /// Enough for fifty steps that each have a compensation, and under a second whatever the flow.

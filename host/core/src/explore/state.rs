@@ -197,17 +197,7 @@ impl State {
             AttemptEnd::CutShort => Err(Failure::temporary("timeout", "")),
         };
         let attempt = Some(history::attempt(NOW, Duration::ZERO, 0, String::new()));
-        self.apply(
-            spec,
-            Event::Finished(AttemptResult {
-                attempt,
-                result,
-                cut_short,
-                lost_answer: None,
-                met_conflict: false,
-                grown: None,
-            }),
-        );
+        self.apply(spec, Event::Finished(AttemptResult { cut_short, ..AttemptResult::new(attempt, result) }));
     }
 
     fn apply(&mut self, spec: &AttemptSpec, event: Event) {

@@ -11,8 +11,7 @@ use super::{Flow, Retry};
 use crate::effect::{Class, Effect, EffectKind, Isolation};
 use crate::failure::FailureClass;
 use crate::policy::Narrower;
-use crate::signature::Fails;
-use crate::signature::{Function, Signature};
+use crate::signature::{Fails, Function, Signature};
 use crate::types::Type;
 
 /// What a step or a compensation calls, and how its attempts are made.
@@ -124,7 +123,7 @@ impl Callee {
     pub fn widest(&self) -> Option<(String, Effect)> {
         match self {
             Self::Function(Export { component, effects, plugin, .. }) => {
-                let effect = effects.iter().max_by_key(|effect| (effect.class(), effect.writes_outside()))?;
+                let effect = effects.iter().max_by_key(|effect| effect.width())?;
                 let holder = match plugin {
                     Some(_) => format!("plug-in `{component}` may have `{}`", effect.name()),
                     None => format!("component `{component}` imports `{}`", effect.import),

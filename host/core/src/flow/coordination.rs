@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::expr::{Expr, InPlace, LongWork, Rendering, Spent};
+use super::expr::{Expr, InPlace, LongWork, Rendering, Spent, scope_of};
 use super::{Flow, Target};
 use crate::coordination::{Event, PlaceRule, key_from};
 use crate::expression::Root;
@@ -53,16 +53,13 @@ pub struct EventTrigger {
 }
 
 /// Fills in `expr`, which can read `value` under `root`, and the policy's variables.
-fn render(expr: &Expr, root: &Root, value: &Json, policy: &Policy, long_work: &dyn LongWork) -> Result<Json, Failure> {
-    let scope = |named: &Root| match named {
-        Root::Var(name) => policy.vars.get(name).cloned(),
-        named => (named == root).then(|| value.clone()),
-    };
+fn render(expr: &Expr, root: Root, value: &Json, policy: &Policy, long_work: &dyn LongWork) -> Result<Json, Failure> {
+    let scope = scope_of(root, value, policy);
     expr.render(Rendering { scope: &scope, limits: &policy.limits, long_work, spent: &Spent::default() })
 }
 
 fn key_of(owner: &str, key: &Expr, input: &Json, policy: &Policy, long_work: &dyn LongWork) -> Result<String, String> {
-    let value = render(key, &Root::Input, input, policy, long_work).map_err(|failure| failure.message);
+    let value = render(key, Root::Input, input, policy, long_work).map_err(|failure| failure.message);
     value.and_then(|value| key_from(&value)).map_err(|why| format!("in the flow's `{owner}`: {why}"))
 }
 
@@ -101,7 +98,7 @@ impl Event {
 impl EventTrigger {
     /// The input of the run of `flow` that `event` starts. `None` if the trigger's `if` passes over it.
     pub fn input_for(&self, event: &Json, flow: &Flow, policy: &Policy) -> Result<Option<Json>, Failure> {
-        let render = |expr| render(expr, &Root::Event, event, policy, &InPlace);
+        let render = |expr| render(expr, Root::Event, event, policy, &InPlace);
         if let Some(condition) = &self.condition
             && render(condition)? != Json::Bool(true)
         {

@@ -5,10 +5,10 @@ use std::fmt::Debug;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::expression::{self, Allowance, Budget, Cause, Fault, Scope, Term};
+use crate::expression::{self, Allowance, Budget, Cause, Fault, Root, Scope, Term};
 use crate::failure::{EXPRESSION, Failure};
 use crate::json::Json;
-use crate::policy::Limits;
+use crate::policy::{Limits, Policy};
 use crate::text::quote;
 use crate::units::show_size;
 use crate::value::{self, MAX_DEPTH};
@@ -130,6 +130,14 @@ impl Expr {
         }
     }
 
+    /// How many items it has, if it is a list that is written out.
+    pub(crate) fn stated_length(&self) -> Option<usize> {
+        match self {
+            Self::List(items) => Some(items.len()),
+            _ => None,
+        }
+    }
+
     /// Fills in the placeholders. All of them share one budget.
     pub fn render(&self, rendering: Rendering<'_>) -> Result<Json, Failure> {
         rendering.with_budget(|renderer| renderer.render(self))
@@ -139,6 +147,14 @@ impl Expr {
 /// The map of `fields`, with their placeholders filled in.
 pub fn render_fields(fields: &[(String, Expr)], rendering: Rendering<'_>) -> Result<Json, Failure> {
     rendering.with_budget(|renderer| renderer.render_fields(fields))
+}
+
+/// What can be read before there is a run: `value` under `root`, and the policy's variables.
+pub(super) fn scope_of(root: Root, value: &Json, policy: &Policy) -> impl Fn(&Root) -> Option<Json> {
+    move |named| match named {
+        Root::Var(name) => policy.vars.get(name).cloned(),
+        named => (*named == root).then(|| value.clone()),
+    }
 }
 
 impl<'a> Rendering<'a> {

@@ -1,7 +1,7 @@
 //! A flow's `labels`, filled in from a run's input.
 
 use super::Flow;
-use super::expr::{LongWork, Rendering, Spent, render_fields};
+use super::expr::{LongWork, Rendering, Spent, render_fields, scope_of};
 use crate::expression::Root;
 use crate::json::Json;
 use crate::label::{self, Labels, MAX_LABELS};
@@ -20,11 +20,7 @@ impl Flow {
     ) -> Result<Labels, String> {
         let mut labels = given;
         if !self.labels.is_empty() {
-            let scope = |root: &Root| match root {
-                Root::Input => Some(input.clone()),
-                Root::Var(name) => policy.vars.get(name).cloned(),
-                _ => None,
-            };
+            let scope = scope_of(Root::Input, input, policy);
             let rendering = Rendering { scope: &scope, limits: &policy.limits, long_work, spent: &Spent::default() };
             let values = render_fields(&self.labels, rendering)
                 .map_err(|failure| format!("the flow's `labels` cannot be filled in: {}", failure.message))?;

@@ -175,13 +175,12 @@ fn narrow_down<'t>(
 /// then checked as it passes.
 fn may_fit(given: &Type, taken: &Type) -> bool {
     let is_number = |ty: &Type| ty.is_integer() || matches!(ty, Type::F32 | Type::F64);
-    let is_text = |ty: &Type| matches!(ty, Type::String | Type::Char | Type::Enum(_));
     match (given.without_option(), taken.without_option()) {
         // Naming a digest must give no access to its blob.
         (Type::Json, taken) => !taken.has_blob(),
         (_, Type::Json) => true,
         (Type::List(ours), Type::List(theirs)) => may_fit(ours, theirs),
-        (Type::Flags(_), Type::List(item)) | (Type::List(item), Type::Flags(_)) => is_text(item),
+        (Type::Flags(_), Type::List(item)) | (Type::List(item), Type::Flags(_)) => item.is_text(),
         (Type::Tuple(ours), Type::Tuple(theirs)) => {
             ours.len() == theirs.len() && ours.iter().zip(theirs.iter()).all(|(ours, theirs)| may_fit(ours, theirs))
         }
@@ -189,7 +188,7 @@ fn may_fit(given: &Type, taken: &Type) -> bool {
             theirs.iter().all(|(name, ty)| ours.find_part(name).map_or(ty.is_option(), |ours| may_fit(ours, ty)))
         }
         (ours, theirs) => {
-            given.fits(taken) || (is_number(ours) && is_number(theirs)) || (is_text(ours) && is_text(theirs))
+            given.fits(taken) || (is_number(ours) && is_number(theirs)) || (ours.is_text() && theirs.is_text())
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Names for each of the calls that a flow can make, as tests and reports write them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,18 @@ pub enum CallRole {
     Own,
     Fallback,
     Compensation,
+}
+
+impl CallRole {
+    pub(crate) fn of(is_compensation: bool, is_fallback: bool) -> Self {
+        if is_compensation {
+            Self::Compensation
+        } else if is_fallback {
+            Self::Fallback
+        } else {
+            Self::Own
+        }
+    }
 }
 
 /// Such as `charge`, `items[2]` or `items/ship[2].compensate`.
@@ -183,6 +196,27 @@ fn list_defaults(defaults: &Defaults, prefix: &str, found: &mut BTreeMap<String,
 }
 
 impl Flow {
+    /// The `flow` steps that lead to the step `label`, and then that step, each with its label.
+    pub(crate) fn steps_leading_to<'a>(&'a self, label: &'a str) -> impl Iterator<Item = (&'a str, &'a Step)> {
+        let parents = label.match_indices('/').map(move |(end, _)| &label[..end]);
+        parents.chain([label]).filter_map(move |label| Some((label, self.find(label)?)))
+    }
+
+    /// This flow, and then its children at any depth. A child that several of them share comes once.
+    pub(crate) fn with_descendants(&self) -> impl Iterator<Item = &Flow> {
+        let mut seen = HashSet::new();
+        let mut to_visit = vec![self];
+        std::iter::from_fn(move || {
+            let flow = to_visit.pop()?;
+            for child in flow.children.values() {
+                if seen.insert(Arc::as_ptr(child)) {
+                    to_visit.push(child);
+                }
+            }
+            Some(flow)
+        })
+    }
+
     pub fn effects(&self) -> FlowEffects {
         let mut found = FlowEffects::default();
         self.gather_effects("", &mut found);

@@ -135,21 +135,9 @@ impl Cron {
 mod tests {
     use super::*;
 
-    fn in_zone(expression: &str, zone: &str) -> Cron {
-        Cron {
-            id: String::new(),
-            expression: expression.into(),
-            schedule: Cron::schedule(expression).unwrap(),
-            zone: TimeZone::get(zone).unwrap(),
-            input: Json::Null,
-            overlap: Overlap::Skip,
-            catch_up: Duration::ZERO,
-        }
-    }
-
     /// The ticks of a schedule in Berlin on one UTC day, as a host that looks once a minute finds them.
     fn ticks(schedule: &str, day: &str) -> Vec<String> {
-        let cron = in_zone(schedule, "Europe/Berlin");
+        let cron = Cron::parse(schedule, "Europe/Berlin").unwrap();
         let start: Timestamp = format!("{day}T00:00:00Z").parse().unwrap();
         let end = start + Duration::from_hours(3);
         let mut found: Vec<_> = (1..=180)
@@ -180,7 +168,7 @@ mod tests {
 
     /// The days of August 2027 on which a schedule ticks. Its Fridays are the 6th, 13th, 20th and 27th.
     fn days_in_august(expression: &str) -> Vec<u8> {
-        let cron = in_zone(expression, "UTC");
+        let cron = Cron::parse(expression, "UTC").unwrap();
         let first = cron.next("2027-07-31T12:00:00Z".parse().unwrap());
         let ticks = std::iter::successors(first, |tick| cron.next(*tick)).map(|tick| tick.to_string());
         ticks.take_while(|tick| tick.starts_with("2027-08")).map(|tick| tick[8..10].parse().unwrap()).collect()

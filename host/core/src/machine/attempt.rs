@@ -62,11 +62,7 @@ pub struct AttemptSpec {
 
 impl AttemptSpec {
     pub fn site(&self) -> Site {
-        let role = match (self.is_compensation, self.is_fallback) {
-            (true, _) => CallRole::Compensation,
-            (false, true) => CallRole::Fallback,
-            (false, false) => CallRole::Own,
-        };
+        let role = CallRole::of(self.is_compensation, self.is_fallback);
         Site { step: self.step.clone(), item: self.item, role }
     }
 
@@ -93,28 +89,19 @@ pub struct AttemptResult {
 }
 
 impl AttemptResult {
+    /// Of an attempt that was not cut short, and of whose writes there is nothing to say.
+    pub(crate) fn new(attempt: Option<Attempt>, result: Result<Json, Failure>) -> Self {
+        Self { attempt, result, cut_short: false, lost_answer: None, met_conflict: false, grown: None }
+    }
+
     /// Of a cache hit, for which no attempt was made.
     pub fn cached(output: impl Into<Json>) -> Self {
-        Self {
-            attempt: None,
-            result: Ok(output.into()),
-            cut_short: false,
-            lost_answer: None,
-            met_conflict: false,
-            grown: None,
-        }
+        Self::new(None, Ok(output.into()))
     }
 
     /// Of an attempt that failed without being cut short.
     pub fn failed(attempt: Attempt, failure: Failure) -> Self {
-        Self {
-            attempt: Some(attempt),
-            result: Err(failure),
-            cut_short: false,
-            lost_answer: None,
-            met_conflict: false,
-            grown: None,
-        }
+        Self::new(Some(attempt), Err(failure))
     }
 }
 

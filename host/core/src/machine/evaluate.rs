@@ -17,6 +17,9 @@ use crate::types::Type;
 use crate::units::show_size;
 use crate::value;
 
+/// What stands between the public URL and the token in a signal link.
+pub(crate) const LINK_PATH: &str = "/v1/signals/";
+
 impl Walk<'_> {
     pub(super) fn is_exploring(&self) -> bool {
         self.machine.explorer.is_some()
@@ -200,7 +203,7 @@ impl Walk<'_> {
             Root::Request(_) | Root::Output | Root::Event => None,
             Root::RunStatus => context.ending.map(|status| status.as_str().into()),
             Root::SignalUrl(name) => {
-                Some(format!("{}/v1/signals/{}", self.env.public_url, self.machine.link_token(name)).into())
+                Some(format!("{}{LINK_PATH}{}", self.env.public_url, self.machine.link_token(name)).into())
             }
         }
     }

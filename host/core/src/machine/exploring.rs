@@ -126,10 +126,7 @@ impl Walk<'_> {
 
     /// Stands in for making a fan-out's list, and for counting how many of its items may fail.
     pub(super) fn explore_list(&mut self, task: u64, fan_out: &FanOut) -> ControlFlow<Progress, (Json, u64)> {
-        let stated_length = match &fan_out.list {
-            Expr::List(items) => Some(items.len()),
-            _ => None,
-        };
+        let stated_length = fan_out.list.stated_length();
         let lengths = stated_length.map_or(0..=MAX_ITEMS, |length| length.min(MAX_ITEMS)..=length.min(MAX_ITEMS));
         let mut options = Options::new();
         for length in lengths {
@@ -200,11 +197,7 @@ fn plain_options(kind: &Kind) -> Options<Option<&Target>> {
         Kind::Wait(Wait::Signal { prompt, timeout, on_timeout, .. }) => {
             options.add("gets its signal", Ok(None));
             if timeout.is_some() {
-                let result = match on_timeout {
-                    Some(target) => Ok(Some(target)),
-                    None => Err(Failure::temporary("timeout", "the signal did not come in time")),
-                };
-                options.add("times out", result);
+                options.add("times out", timed_out(on_timeout.as_ref(), "signal"));
             }
             let prompt_can_fail = prompt.as_ref().is_some_and(Expr::can_fail);
             options.add_invalid_value_if(prompt_can_fail || timeout.as_ref().is_some_and(is_computed));
@@ -216,12 +209,7 @@ fn plain_options(kind: &Kind) -> Options<Option<&Target>> {
                     .add("gets an event that does not fit", Err(Failure::defect("invalid-event", "it does not fit")));
             }
             if wait.timeout.is_some() {
-                let result = wait
-                    .on_timeout
-                    .as_ref()
-                    .map(Some)
-                    .ok_or_else(|| Failure::temporary("timeout", "the event did not come in time"));
-                options.add("times out", result);
+                options.add("times out", timed_out(wait.on_timeout.as_ref(), "event"));
             }
             options.add_invalid_value_if(is_computed(&wait.key) || wait.timeout.as_ref().is_some_and(is_computed));
         }
@@ -233,6 +221,14 @@ fn plain_options(kind: &Kind) -> Options<Option<&Target>> {
         Kind::Call(_) | Kind::FanOut(..) | Kind::Parallel { .. } => unreachable!("a run keeps the text of its flow"),
     }
     options
+}
+
+/// What a wait comes to if `awaited`, a signal or an event, does not come.
+fn timed_out<'f>(on_timeout: Option<&'f Target>, awaited: &str) -> Result<Option<&'f Target>, Failure> {
+    match on_timeout {
+        Some(target) => Ok(Some(target)),
+        None => Err(Failure::temporary("timeout", format!("the {awaited} did not come in time"))),
+    }
 }
 
 impl Machine {

@@ -49,6 +49,7 @@ use jiff::Timestamp;
 
 pub use self::attempt::{AttemptId, AttemptResult, AttemptSpec, Event, Stale};
 pub use self::checkpoint::{Checkpoint, Part};
+pub(crate) use self::evaluate::LINK_PATH;
 pub(crate) use self::exploring::{FAIL_STEP_MESSAGE, MAX_ITEMS, Question};
 use self::footprint::Footprint;
 pub use self::footprint::{Resize, RowSizes};

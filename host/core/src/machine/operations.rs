@@ -94,7 +94,8 @@ impl Machine {
             return Ok(());
         }
         if let Some(action) = self.carry_out(operation, env)? {
-            self.record_action(Action { at: env.now, action, by: by.name });
+            let action = Action { at: env.now, action, by: by.name };
+            self.tables.actions.insert_keeping_newest(self.head.next_serial(), action, MAX_ACTIONS);
         }
         if let Some(receipt) = receipt {
             self.keep_receipt(receipt);
@@ -129,14 +130,6 @@ impl Machine {
         self.flow.clone().ok_or_else(|| conflict("the run's flow cannot be loaded"))
     }
 
-    fn record_action(&mut self, action: Action) {
-        let actions = &mut self.tables.actions;
-        actions.insert(self.head.next_serial(), action);
-        if actions.len() > MAX_ACTIONS {
-            actions.remove_first();
-        }
-    }
-
     pub(super) fn ensure_unfinished(&self) -> Result<(), Rejection> {
         if self.head.status.has_ended() {
             return Err(conflict(format!("the run has already ended as {}", self.head.status)));
@@ -165,11 +158,7 @@ impl Machine {
         let seen: Vec<_> = parked.map(|task| (task.visit.id.clone(), task.visit.visit)).collect();
         let is_seen =
             |task: &Task| seen.iter().any(|(step, visit)| *step == task.visit.id && *visit == task.visit.visit);
-        for id in self.tables.tasks.keys_where(|task| in_doubt(task) && is_seen(task)) {
-            if let Some(task) = self.tables.tasks.get_mut(&id) {
-                task.dismissed = true;
-            }
-        }
+        self.tables.tasks.change_where(|task| in_doubt(task) && is_seen(task), |task| task.dismissed = true);
         Ok("cancel".into())
     }
 

@@ -207,11 +207,9 @@ impl Machine {
     /// Nothing has run that could be undone, so there is nothing to unwind and no `finally`.
     pub(crate) fn cancel_queued(&mut self, now: Timestamp) -> String {
         // Those that a resume has reopened.
-        for id in self.tables.tasks.keys_where(|task| !task.is_settled()) {
-            if let Some(task) = self.tables.tasks.get_mut(&id) {
-                task.enter(Phase::Settled, StepStatus::Cancelled, None);
-            }
-        }
+        self.tables
+            .tasks
+            .change_where(|task| !task.is_settled(), |task| task.enter(Phase::Settled, StepStatus::Cancelled, None));
         self.head.status = RunStatus::Cancelled;
         self.end(now);
         "cancel, before it began".into()

@@ -66,9 +66,6 @@ impl Machine {
     }
 
     pub(super) fn keep_receipt(&mut self, receipt: Receipt) {
-        self.tables.receipts.insert(self.head.next_serial(), receipt);
-        if self.tables.receipts.len() > MAX_RECEIPTS {
-            self.tables.receipts.remove_first();
-        }
+        self.tables.receipts.insert_keeping_newest(self.head.next_serial(), receipt, MAX_RECEIPTS);
     }
 }

@@ -48,11 +48,10 @@ impl Machine {
             self.head.crashes += 1;
         }
         self.head.suspended = false;
-        for id in self.tables.tasks.keys_where(|task| matches!(task.phase, Phase::Attempting(_))) {
-            if let Some(task) = self.tables.tasks.get_mut(&id) {
-                task.phase = if task.writes_in_attempt > 0 { Phase::Interrupted } else { Phase::Ready };
-            }
-        }
+        self.tables.tasks.change_where(
+            |task| matches!(task.phase, Phase::Attempting(_)),
+            |task| task.phase = if task.writes_in_attempt > 0 { Phase::Interrupted } else { Phase::Ready },
+        );
         // The count must be on disk before the attempt that may bring this host down too.
         self.outbox.raise_urgency(Urgency::Now);
     }

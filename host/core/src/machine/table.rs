@@ -96,17 +96,31 @@ impl<K: Ord + Clone, V: Row> Table<K, V> {
         self.rows.insert(key, row);
     }
 
+    /// Inserts a row, and removes the one with the lowest key if there are then more than `max_rows`.
+    pub(super) fn insert_keeping_newest(&mut self, key: K, row: V, max_rows: usize) {
+        self.insert(key, row);
+        if self.rows.len() > max_rows
+            && let Some(oldest) = self.rows.keys().next().cloned()
+        {
+            self.remove(&oldest);
+        }
+    }
+
+    /// Only the rows that are `wanted` go into the next commit.
+    pub(super) fn change_where(&mut self, wanted: impl Fn(&V) -> bool, change: impl Fn(&mut V)) {
+        for key in self.keys_where(wanted) {
+            if let Some(row) = self.get_mut(&key) {
+                change(row);
+            }
+        }
+    }
+
     pub(super) fn remove(&mut self, key: &K) -> Option<V> {
         if !self.rows.contains_key(key) {
             return None;
         }
         self.mark_changed(key);
         self.rows.remove(key)
-    }
-
-    pub(super) fn remove_first(&mut self) -> Option<V> {
-        let first = self.rows.keys().next()?.clone();
-        self.remove(&first)
     }
 
     pub(super) fn remove_range(&mut self, range: impl RangeBounds<K>) -> Vec<V> {

@@ -67,13 +67,7 @@ impl Machine {
     /// Whether a visit to `site` is under way or waits: any, or else the one with this number.
     pub fn is_at(&self, site: &Site, visit: Option<u32>) -> bool {
         self.tables.tasks.iter().any(|(_, task)| {
-            let role = if task.is_compensation {
-                CallRole::Compensation
-            } else if task.falling_back {
-                CallRole::Fallback
-            } else {
-                CallRole::Own
-            };
+            let role = CallRole::of(task.is_compensation, task.falling_back);
             let is_the_visit = visit.is_none_or(|visit| visit == task.visit.visit);
             !task.is_settled()
                 && is_the_visit

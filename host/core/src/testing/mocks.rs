@@ -1,6 +1,5 @@
 //! `mock`: what attempts come to, in place of running. Each is checked against the WIT of what it stands for.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -239,13 +238,5 @@ fn class_of_status(code: &str) -> Option<FailureClass> {
 
 /// That of the flow's own component, or else of one of its children's.
 fn signature_in<'f>(flow: &'f Flow, component: &str) -> Option<&'f Arc<Signature>> {
-    let mut flows = vec![flow];
-    let mut seen = HashSet::new();
-    while let Some(flow) = flows.pop() {
-        if let Some(signature) = flow.components.get(component) {
-            return Some(signature);
-        }
-        flows.extend(flow.children.values().filter(|child| seen.insert(Arc::as_ptr(child))).map(|child| &**child));
-    }
-    None
+    flow.with_descendants().find_map(|flow| flow.components.get(component))
 }

@@ -10,8 +10,7 @@ use super::{Given, Suite, Test};
 use crate::diagnostic::{Code, Diagnostic, Problems, Span};
 use crate::document::{self, Fields, Node};
 use crate::effect::EffectKind;
-use crate::flow::CallRole;
-use crate::flow::{Flow, FlowEffects, Kind, Site, Step};
+use crate::flow::{CallRole, Flow, FlowEffects, Kind, Site, Step};
 use crate::json::{Json, Object};
 use crate::policy::Policy;
 use crate::text::{quote, suggest};
@@ -247,9 +246,8 @@ impl<'a> Reader<'a> {
             self.problems.add(Code::UnknownStep, span, format!("the flow has no step {}", quote(&site.step)), help);
             return None;
         };
-        let mut labels = site.step.match_indices('/').map(|(end, _)| &site.step[..end]).chain([&*site.step]);
-        let is_fan_out = |label| self.flow.find(label).is_some_and(|step| matches!(step.kind, Kind::FanOut(..)));
-        if site.item.is_some() && !labels.any(is_fan_out) {
+        let has_items = self.flow.steps_leading_to(&site.step).any(|(_, step)| matches!(step.kind, Kind::FanOut(..)));
+        if site.item.is_some() && !has_items {
             return self.problems.invalid(span, format!("step `{}` has no items", site.step), "leave out the brackets");
         }
         Some(step)

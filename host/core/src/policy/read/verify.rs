@@ -6,7 +6,7 @@ use super::Reader;
 use crate::diagnostic::{Code, Problems};
 use crate::document::{Fields, Node};
 use crate::policy::{Algorithm, Encoding, PlainHmac, Scheme, Verification};
-use crate::text::{is_token, quote, suggest};
+use crate::text::{quote, suggest};
 
 const SCHEMES: &[&str] = &["github", "stripe", "slack", "shopify", "standard-webhooks", "hmac"];
 /// Only the scheme `hmac` has these.
@@ -35,7 +35,7 @@ impl Reader<'_> {
     /// `secret`: one name, or a list of them.
     fn signing_secrets(&mut self, fields: Fields<'_>) -> Option<Vec<String>> {
         let node = self.problems.required(fields, "secret")?;
-        let names = if node.as_str().is_some() { std::slice::from_ref(node) } else { self.problems.list(Some(node)) };
+        let names = self.problems.text_or_list(node);
         if !(1..=MAX_SECRETS).contains(&names.len()) {
             let message = format!("`secret` names 1 to {MAX_SECRETS} secrets");
             return self.problems.invalid(node.span, message, "write `secret = \"NAME\"`, or `[\"NEW\", \"OLD\"]`");
@@ -68,9 +68,7 @@ impl Reader<'_> {
 
     fn plain_hmac(&mut self, fields: Fields<'_>) -> Option<PlainHmac> {
         let header = self.problems.required(fields, "header")?;
-        let header = self.problems.parsed(header, "name the header that holds the signature", |text| {
-            if is_token(text) { Ok(text.to_lowercase()) } else { Err(format!("{} is not a header name", quote(text))) }
-        });
+        let header = self.problems.header_name(header, "name the header that holds the signature");
         Some(PlainHmac {
             prefix: self.text(fields, "prefix").unwrap_or_default(),
             algorithm: self.problems.optional(fields, "algorithm", Problems::choice).unwrap_or(Algorithm::Sha256),
