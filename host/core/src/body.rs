@@ -1,10 +1,13 @@
 //! HTTP bodies, queries and headers as values, for `http` steps and hooks.
 
+use std::collections::BTreeMap;
+
 use encoding_rs::{Encoding, UTF_8};
 use indexmap::IndexMap;
 
 use crate::json::Json;
-use crate::value::describe;
+use crate::text::quote;
+use crate::value::{describe, print};
 
 pub const JSON: &str = "application/json";
 pub const FORM: &str = "application/x-www-form-urlencoded";
@@ -68,11 +71,11 @@ pub fn pairs(map: &Json) -> Result<Vec<(&str, String)>, String> {
     for (name, value) in fields.iter() {
         for item in value.as_array().unwrap_or(std::slice::from_ref(value)) {
             if item.depth() > 0 {
-                let name = crate::text::quote(name);
+                let name = quote(name);
                 return Err(format!("{name} has {}, which has no text; use `json.encode(…)`", describe(item)));
             }
             if !item.is_null() {
-                pairs.push((&**name, crate::value::print(item)));
+                pairs.push((&**name, print(item)));
             }
         }
     }
@@ -81,7 +84,7 @@ pub fn pairs(map: &Json) -> Result<Vec<(&str, String)>, String> {
 
 /// By name in lower case. The values of a repeated header are joined with commas.
 pub fn headers<N: AsRef<str>, V: AsRef<str>>(headers: impl IntoIterator<Item = (N, V)>) -> Json {
-    let mut joined = std::collections::BTreeMap::<String, String>::new();
+    let mut joined = BTreeMap::<String, String>::new();
     for (name, value) in headers {
         let value = value.as_ref();
         let append = |earlier: &mut String| earlier.extend([", ", value]);

@@ -1,4 +1,4 @@
-//! What one run's commit means to other runs: its place under a concurrency key, and the events that it emits and awaits.
+//! What one run's commit means to other runs: its place under a concurrency key, and the events it emits and awaits.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -127,8 +127,8 @@ pub struct Event {
     pub key: String,
     /// JSON.
     pub payload: String,
-    /// When it was published, in microseconds. The store raises it past that of the tenant's last event, so it also names
-    /// the event and orders it.
+    /// When it was published, in microseconds. The store raises it past that of the tenant's last event, so it also
+    /// names the event and orders it.
     pub sequence: i64,
     /// Its place in a chain of events. One from outside is the first.
     pub chain: u32,

@@ -27,8 +27,8 @@ pub(crate) fn class_of_host_code(code: &str) -> FailureClass {
     if matches!(code, "trap" | "memory" | "output-too-large") { FailureClass::Defect } else { FailureClass::Temporary }
 }
 
-/// For a status of 400 or more, as the guests' helpers have it too. A server answers 409 while an earlier request with its key
-/// is under way.
+/// For a status of 400 or more, as the guests' helpers have it too.
+/// A server answers 409 while an earlier request with its key is under way.
 pub fn class_of_status(status: u16) -> FailureClass {
     match status {
         408 | 409 | 425 | 429 | 500.. => FailureClass::Temporary,
@@ -81,7 +81,8 @@ impl Failure {
 
     /// A failure of any class. A code past 128 bytes and a message past 4 KiB are cut.
     pub fn new(class: FailureClass, code: impl Into<String>, message: impl Into<String>) -> Self {
-        let (code, message) = (cut(code.into(), MAX_CODE), cut(message.into(), MAX_MESSAGE));
+        let code = cut(code.into(), MAX_CODE);
+        let message = cut(message.into(), MAX_MESSAGE);
         Self { step: None, class, code, message, detail: None, retry_after_ms: None, in_doubt: false }
     }
 

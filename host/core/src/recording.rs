@@ -1,4 +1,5 @@
-//! All that one attempt was given and told, from which it can be made again. Its serde names are part of the store's format.
+//! All that one attempt was given and told, from which it can be made again.
+//! Its serde names are part of the store's format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

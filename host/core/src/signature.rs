@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::effect::{Class, Effect};
-use crate::text::cut;
-use crate::text::{list, quote, suggest};
+use crate::text::{cut, list, quote, suggest};
 use crate::types::Type;
 
 const MAX_SHAPE: usize = 1000;

@@ -57,7 +57,8 @@ pub fn conform(value: &Json, ty: &Type) -> Result<Json, Mismatch> {
     Conformer { absent_fields: 0, drops_unknown_fields: false }.whole(value, ty)
 }
 
-/// As [`conform`], for what another service sends, which may gain fields at any time. Those that `ty` lacks are dropped.
+/// As [`conform`], for what another service sends, which may gain fields at any time.
+/// Those that `ty` lacks are dropped.
 pub fn conform_known_fields(value: &Json, ty: &Type) -> Result<Json, Mismatch> {
     Conformer { absent_fields: 0, drops_unknown_fields: true }.whole(value, ty)
 }

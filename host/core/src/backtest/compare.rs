@@ -69,6 +69,10 @@ fn is_open(visit: &ExactVisit) -> bool {
     matches!(visit.status, StepStatus::Running | StepStatus::Waiting)
 }
 
+fn waits_for_an_answer(flow: &Flow, site: &Site) -> bool {
+    flow.find(&site.step).is_some_and(|step| matches!(step.kind, Kind::Wait(Wait::Signal { .. } | Wait::Event(_))))
+}
+
 /// `new` has all of its history. With `was_stopped`, it has been left at an attempt that the past has no answer to.
 pub fn compare(past: &Past, flow: &Flow, effects: &FlowEffects, new: &ExactRun, was_stopped: bool) -> Comparison {
     let versions = Versions { old: &past.effects, new: effects };
@@ -93,12 +97,7 @@ pub fn compare(past: &Past, flow: &Flow, effects: &FlowEffects, new: &ExactRun, 
         // Nobody knows what would have come to a wait that the run never had.
         let is_new_wait =
             visit.status != StepStatus::Skipped && old.is_none_or(|old| old.status == StepStatus::Skipped);
-        if is_new_wait
-            && matches!(
-                flow.find(&site.step).map(|step| &step.kind),
-                Some(Kind::Wait(Wait::Signal { .. } | Wait::Event(_)))
-            )
-        {
+        if is_new_wait && waits_for_an_answer(flow, &site) {
             comparison.is_whole = false;
             break;
         }
@@ -153,8 +152,9 @@ fn change_of_step(
         }
     }
     if is_open(new) && (was_stopped || is_open(old)) {
-        let is_tried_again = old.error.is_some() && new.attempts.len() == old.attempts.len() && new.error.is_none();
-        let is_tried_again = is_tried_again && !new.attempts.is_empty() && new.status == StepStatus::Running;
+        let has_made_the_same_attempts = !new.attempts.is_empty() && new.attempts.len() == old.attempts.len();
+        let goes_on = new.error.is_none() && new.status == StepStatus::Running;
+        let is_tried_again = old.error.is_some() && has_made_the_same_attempts && goes_on;
         return is_tried_again.then(|| ("would be tried again".into(), None));
     }
     let (before, now) = (outcome_of(old), outcome_of(new));

@@ -57,8 +57,10 @@ impl Past {
                     let name = words.next().unwrap_or_default();
                     // One that no wait took has left no payload.
                     let Some(visit) = answered.get_mut(name).and_then(VecDeque::pop_front) else { continue };
-                    let wait = StepRef::new(&visit.id).visit(visit.visit);
-                    let wait = visit.item.into_iter().fold(wait, StepRef::item);
+                    let mut wait = StepRef::new(&visit.id).visit(visit.visit);
+                    if let Some(item) = visit.item {
+                        wait = wait.item(item);
+                    }
                     Input::Signal { name: name.into(), payload: visit.output.clone().unwrap_or_default(), wait }
                 }
                 _ => continue,
@@ -186,7 +188,8 @@ fn text_without_links(text: &str) -> Option<String> {
 
 /// The event that a wait has taken, even if its payload did not fit.
 fn event_of(visit: &ExactVisit) -> Option<(Timestamp, Input)> {
-    let (time, with) = (visit.answered_at?, visit.with.as_ref()?);
+    let time = visit.answered_at?;
+    let with = visit.with.as_ref()?;
     let misfit = || visit.error.as_ref()?.detail.as_ref()?.parse().ok();
     let payload = visit.output.clone().or_else(misfit).unwrap_or_default();
     Some((time, Input::Event { name: with["event"].as_str()?.into(), key: with["key"].as_str()?.into(), payload }))

@@ -62,12 +62,8 @@ impl Checker<'_> {
         }
         if fields.get("owner").and_then(Node::as_str).is_none_or(|owner| owner.trim().is_empty()) {
             let help = "add `owner`: the person or team that answers for it";
-            self.problems.add(
-                Code::InvalidAllow,
-                fields.span("owner"),
-                format!("allowing `{code}` needs an owner"),
-                help,
-            );
+            let message = format!("allowing `{code}` needs an owner");
+            self.problems.add(Code::InvalidAllow, fields.span("owner"), message, help);
         }
         if let Some(expires) = expires
             && self.context.today.is_some_and(|today| today > expires)

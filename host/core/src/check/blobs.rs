@@ -16,8 +16,8 @@ use crate::types::Type;
 const MAX_BATCH: u64 = 100_000;
 const MAX_SKIPPED_LINES: u64 = 1000;
 
-pub(super) const WHERE_BLOBS_COME_FROM: &str = "a blob comes from an input, signal or output of the type `blob`, or from \
-    `as: blob`; neither `json` nor a literal can name one";
+pub(super) const WHERE_BLOBS_COME_FROM: &str = "a blob comes from an input, signal or output of the type `blob`, \
+    or from `as: blob`; neither `json` nor a literal can name one";
 
 /// Whether each value of `ty` is null, a blob, a `{ name, content }` with a blob, or a list of such.
 pub(super) fn is_files(ty: &Type) -> bool {

@@ -121,7 +121,8 @@ impl<'a> Checker<'a> {
             let help = match callee {
                 Callee::Flow { .. } => "put `retry` on the steps inside the child flow".into(),
                 _ => format!(
-                    "add `idempotent: true` if the receiver drops repeats by their idempotency key, or remove `retry`{}",
+                    "add `idempotent: true` if the receiver drops repeats by their idempotency key, \
+                     or remove `retry`{}",
                     fetch_hint_for(callee)
                 ),
             };
@@ -287,11 +288,8 @@ impl<'a> Checker<'a> {
             _ => {
                 let help =
                     "give `value` alone, `uses` with optional `with` and `limits`, or `http` with optional `limits`";
-                return self.problems.invalid(
-                    step.span("fallback"),
-                    "a fallback is a value, a function or a request",
-                    help,
-                );
+                let message = "a fallback is a value, a function or a request";
+                return self.problems.invalid(step.span("fallback"), message, help);
             }
         };
         Some(Fallback { source, classes })

@@ -242,12 +242,8 @@ impl<'a> Checker<'a> {
         for key in KINDS.iter().flat_map(StepKind::all_keys).filter(|key| fields.has(key) && !kind.has(key)) {
             let kinds = list(KINDS.iter().filter(|other| other.has(key)).map(|other| other.name));
             let message = format!("`{key}` does nothing on a `{}` step", kind.name);
-            self.problems.add(
-                Code::KeyNeverFires,
-                fields.span(key),
-                message,
-                format!("remove it; it applies to {kinds}"),
-            );
+            let help = format!("remove it; it applies to {kinds}");
+            self.problems.add(Code::KeyNeverFires, fields.span(key), message, help);
         }
         kind.name
     }

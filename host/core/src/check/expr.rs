@@ -158,18 +158,16 @@ impl Checker<'_> {
 
     pub(super) fn report_mismatch(&mut self, span: Span, wanted: &Type, found: &str) {
         let message = format!("expected {}, found {found}", wanted.quoted());
-        let help = match self.format {
-            _ if wanted.has_blob() && !found.contains("blob") => WHERE_BLOBS_COME_FROM,
-            _ if *wanted == Type::Blob => {
-                "name the blob itself, such as a response's `.body`; if it may be null, test that with `if`"
-            }
-            _ if found == "`blob`" => {
-                "a flow does not read a blob: walk it with `forEach`, or pass it to a step that takes one"
-            }
-            Format::One => "a flow converts nothing: pass a value of that type, or convert it in a component",
-            Format::Two => {
-                "pass a value of that type; `string(…)`, `int(…)` and `double(…)` convert, and `??` opens an option"
-            }
+        let help = if wanted.has_blob() && !found.contains("blob") {
+            WHERE_BLOBS_COME_FROM
+        } else if *wanted == Type::Blob {
+            "name the blob itself, such as a response's `.body`; if it may be null, test that with `if`"
+        } else if found == "`blob`" {
+            "a flow does not read a blob: walk it with `forEach`, or pass it to a step that takes one"
+        } else if self.format == Format::One {
+            "a flow converts nothing: pass a value of that type, or convert it in a component"
+        } else {
+            "pass a value of that type; `string(…)`, `int(…)` and `double(…)` convert, and `??` opens an option"
         };
         self.problems.add(Code::TypeMismatch, span, message, help);
     }

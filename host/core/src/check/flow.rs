@@ -46,7 +46,9 @@ impl<'a> Checker<'a> {
         self.read_plugins(top);
         self.read_children(top, name);
         if let Some(node) = top.get("input") {
-            (self.input, self.input_defaults) = self.read_input(node);
+            let (input, defaults) = self.read_input(node);
+            self.input = input;
+            self.input_defaults = defaults;
         }
         self.read_defaults(top);
         let deadline = self.problems.optional(top, "deadline", Problems::period);

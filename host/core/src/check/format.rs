@@ -3,6 +3,7 @@
 use super::Checker;
 use crate::diagnostic::{Code, Span};
 use crate::document::{Fields, Node};
+use crate::failure::EXPRESSION;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
@@ -26,7 +27,7 @@ impl Format {
     pub(super) fn failure_code(self) -> &'static str {
         match self {
             Self::One => "invalid-value",
-            Self::Two => crate::failure::EXPRESSION,
+            Self::Two => EXPRESSION,
         }
     }
 

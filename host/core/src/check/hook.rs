@@ -72,7 +72,13 @@ impl Checker<'_> {
     /// An expression without braces, which is blamed on `node`.
     pub(super) fn bare(&mut self, text: &str, node: &Node, wanted: &Type, site: &Site) -> Option<Expr> {
         let positions = Positions::find(text, node.span, self.source);
-        let parsed = parse_bare(text).map_err(|problem| self.report(problem, &positions)).ok()?;
+        let parsed = match parse_bare(text) {
+            Ok(parsed) => parsed,
+            Err(problem) => {
+                self.report(problem, &positions);
+                return None;
+            }
+        };
         let Typed { expr, ty } = self.placeholder(&parsed, &positions, wanted, site)?;
         if !ty.fits(wanted) {
             self.report_mismatch(node.span, wanted, &ty.quoted());

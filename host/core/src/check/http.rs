@@ -11,7 +11,7 @@ use crate::expression::Root;
 use crate::flow::expr::{Escaping, Expr};
 use crate::flow::http::{BLOB_KEY, BODY_KEYS, BYTES_KEY, HttpCall};
 use crate::json::Json;
-use crate::policy::Policy;
+use crate::policy::{HttpRule, Policy};
 use crate::text::{is_token, quote, suggest};
 use crate::types::Type;
 
@@ -68,7 +68,7 @@ impl Checker<'_> {
             args.extend(fields.get(key).map(|node| (key, self.pairs(node, key, site))));
         }
         args.extend(self.request_body(fields, http, site));
-        Some(Expr::Map(args.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+        Some(map_of(args))
     }
 
     fn url(&mut self, node: &Node, http: &HttpCall, site: &Site) -> Expr {
@@ -97,11 +97,8 @@ impl Checker<'_> {
             self.problems.add(Code::EffectNotGranted, span, message, help);
         }
         let Some(url) = url else { return };
-        if !policy
-            .http
-            .iter()
-            .any(|rule| rule.origin.covers(&url) && if http.is_read() { rule.read } else { rule.write })
-        {
+        let has_effect = |rule: &HttpRule| if http.is_read() { rule.read } else { rule.write };
+        if !policy.http.iter().any(|rule| rule.origin.covers(&url) && has_effect(rule)) {
             let origin = url.origin().ascii_serialization();
             let message = format!("the policy allows no {} to {}", http.method, quote(&origin));
             let help = format!(
@@ -149,11 +146,9 @@ impl Checker<'_> {
         let mut given = BODY_KEYS.into_iter().filter_map(|key| Some((key, fields.get(key)?)));
         let (key, node) = given.next()?;
         if let Some((second, _)) = given.next() {
-            return self.problems.invalid(
-                fields.span(second),
-                "a request has one body",
-                "give `json`, `form`, `multipart` or `body`",
-            );
+            let message = "a request has one body";
+            let help = "give `json`, `form`, `multipart` or `body`";
+            return self.problems.invalid(fields.span(second), message, help);
         }
         if http.is_read() {
             let message = format!("a {} has no body", http.method);
@@ -169,9 +164,6 @@ impl Checker<'_> {
 
     /// The type of each field says whether it is text or files, so that no JSON can pass for a blob.
     fn multipart(&mut self, node: &Node, site: &Site) -> Expr {
-        let map = |entries: Vec<(&str, Expr)>| {
-            Expr::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
-        };
         let mut parts = Vec::new();
         for entry in self.problems.map(Some(node)) {
             let value = &entry.value;
@@ -183,12 +175,12 @@ impl Checker<'_> {
                 let Typed { expr, ty } = self.structured(value, site);
                 if !ty.has_blob() || !is_files(&ty) {
                     self.check_pair("multipart", &entry.key, &ty, value.span);
-                    parts.push(map(vec![("text", map(vec![(&entry.key, as_written(expr, value))]))]));
+                    parts.push(map_of(vec![("text", map_of(vec![(&entry.key, as_written(expr, value))]))]));
                     continue;
                 }
                 expr
             };
-            parts.push(map(vec![("name", Expr::Constant(entry.key.as_str().into())), ("files", files)]));
+            parts.push(map_of(vec![("name", Expr::Constant(entry.key.as_str().into())), ("files", files)]));
         }
         Expr::List(parts)
     }
@@ -207,6 +199,10 @@ impl Checker<'_> {
         }
         (if ty == Type::Bytes { BYTES_KEY } else { "body" }, expr)
     }
+}
+
+fn map_of(entries: Vec<(&str, Expr)>) -> Expr {
+    Expr::Map(entries.into_iter().map(|(key, value)| (key.into(), value)).collect())
 }
 
 /// Gives unquoted numbers such as `0x1F` back their spelling, since they are sent as text.

@@ -23,12 +23,9 @@ impl Checker<'_> {
             // As an option, a path that leads nowhere gives null, and so no label.
             let Typed { expr, ty } = self.typed_expr(node, &Type::Option(Type::Json.into()), &Site::at(Place::Start));
             if !may_be_scalar(&expr, ty.without_option()) {
-                self.problems.add(
-                    Code::TypeMismatch,
-                    node.span,
-                    "this cannot be a label",
-                    "give text, a number or a boolean",
-                );
+                let message = "this cannot be a label";
+                let help = "give text, a number or a boolean";
+                self.problems.add(Code::TypeMismatch, node.span, message, help);
             }
             if let Some(Err(why)) = expr.as_constant().map(|constant| label::check(&entry.key, &value::print(constant)))
             {

@@ -33,12 +33,7 @@ impl Checker<'_> {
             paths,
             deadline,
             after_success: (0..steps.len()).map(|index| paths.reachable_from(self.successors(steps, index))).collect(),
-            leaves_a_write: steps
-                .iter()
-                .map(|step| {
-                    matches!(step.kind, Kind::Emit(_)) || step.call().is_some_and(|call| call.callee.leaves_a_write())
-                })
-                .collect(),
+            leaves_a_write: steps.iter().map(leaves_a_write).collect(),
         };
         let mut warnings = Vec::new();
         for index in 0..steps.len() {
@@ -192,6 +187,10 @@ impl Linter<'_> {
         let help = "each visit has a new idempotency key; go back to a step after the write, or use `retry`";
         Some(self.warning(Code::ErrorLoopRepeatsWrite, index, "onError", message, help))
     }
+}
+
+fn leaves_a_write(step: &Step) -> bool {
+    matches!(step.kind, Kind::Emit(_)) || step.call().is_some_and(|call| call.callee.leaves_a_write())
 }
 
 /// A defect does not count, since it parks the run.

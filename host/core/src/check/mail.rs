@@ -38,12 +38,8 @@ impl Checker<'_> {
         let Some(policy) = self.context.policy else { return };
         if policy.denies(None, "mail").is_some() {
             let message = "`notify` sends mail, but the policy does not grant `mail`";
-            self.problems.add(
-                Code::EffectNotGranted,
-                span,
-                message,
-                "add \"mail\" to `effects` in the tenant's policy",
-            );
+            let help = "add \"mail\" to `effects` in the tenant's policy";
+            self.problems.add(Code::EffectNotGranted, span, message, help);
         } else if policy.mail.is_none() {
             let message = "`notify` sends mail, but the policy names no relay";
             let help = "add `[mail]` with `url` and `from` to the tenant's policy";

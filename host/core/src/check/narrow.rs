@@ -1,5 +1,7 @@
 //! `effects`: narrows what a step's component may do, and so the class that the step has.
 
+use std::collections::BTreeSet;
+
 use super::Checker;
 use crate::diagnostic::Code;
 use crate::document::{Fields, Node};
@@ -20,7 +22,7 @@ impl Checker<'_> {
                 Some(effect) => kept.push(effect.clone()),
                 None => {
                     let message = format!("component `{}` has no effect {}", export.component, quote(name));
-                    let names = std::collections::BTreeSet::from_iter(offered.iter().map(Effect::name));
+                    let names = BTreeSet::from_iter(offered.iter().map(Effect::name));
                     let help = if names.is_empty() {
                         "it is pure; remove `effects`".into()
                     } else {

@@ -69,12 +69,8 @@ impl Checker<'_> {
         let faulty = Some(Expr::Constant(true.into()));
         if self.is_read_as_tag(fields.span(key)) {
             let help = "put the condition in quotes";
-            self.problems.add(
-                Code::Syntax,
-                fields.span(key),
-                "YAML takes the `!` that begins this condition for a tag",
-                help,
-            );
+            let message = "YAML takes the `!` that begins this condition for a tag";
+            self.problems.add(Code::Syntax, fields.span(key), message, help);
             return faulty;
         }
         let Some(text) = self.problems.text(node) else { return faulty };

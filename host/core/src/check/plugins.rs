@@ -65,22 +65,14 @@ impl<'a> Checker<'a> {
             let Some(name) = self.problems.text(node) else { continue };
             let Some(kind) = ALLOWED_EFFECTS.iter().find(|kind| kind.name() == name) else {
                 let help = format!("it may have {}", list(ALLOWED_EFFECTS.iter().map(EffectKind::name)));
-                self.problems.add(
-                    Code::InvalidValue,
-                    node.span,
-                    format!("a plug-in cannot have {}", quote(name)),
-                    help,
-                );
+                let message = format!("a plug-in cannot have {}", quote(name));
+                self.problems.add(Code::InvalidValue, node.span, message, help);
                 continue;
             };
             if let Some(key) = self.context.policy.and_then(|policy| policy.denies(Some(plugin), name)) {
                 let help = format!("add \"{name}\" to `{key}` in the tenant's policy");
-                self.problems.add(
-                    Code::EffectNotGranted,
-                    node.span,
-                    format!("the policy does not grant `{name}`"),
-                    help,
-                );
+                let message = format!("the policy does not grant `{name}`");
+                self.problems.add(Code::EffectNotGranted, node.span, message, help);
             }
             effects.push(Effect { kind: kind.clone(), import: name.into() });
         }
@@ -100,12 +92,8 @@ impl<'a> Checker<'a> {
         }
         if !(1..=MAX_ORIGINS).contains(&nodes.len()) {
             let message = format!("a plug-in with an HTTP effect has 1 to {MAX_ORIGINS} `origins`");
-            self.problems.add(
-                Code::InvalidValue,
-                fields.span("effects"),
-                message,
-                "add `origins: [https://api.example.com]`",
-            );
+            let help = "add `origins: [https://api.example.com]`";
+            self.problems.add(Code::InvalidValue, fields.span("effects"), message, help);
             return Vec::new();
         }
         nodes.iter().filter_map(|node| self.origin(node)).collect()
@@ -148,12 +136,8 @@ impl<'a> Checker<'a> {
                 let ours = contracts[..known].iter().find(|ours| ours.plugin.name == *plugin);
                 if let Some(difference) = ours.and_then(|ours| ours.disagreement(theirs)) {
                     let message = format!("flow `{name}` declares plug-in `{plugin}` in another way: {difference}");
-                    self.problems.add(
-                        Code::TypeMismatch,
-                        top.span("flows"),
-                        message,
-                        "make them agree, or use two names",
-                    );
+                    let help = "make them agree, or use two names";
+                    self.problems.add(Code::TypeMismatch, top.span("flows"), message, help);
                 }
                 contracts.push(theirs.clone());
             }

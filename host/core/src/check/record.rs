@@ -21,8 +21,7 @@ impl<'a> Checker<'a> {
             // A round can find more only where the last found something.
             let is_settled = inferred == self.record;
             self.record = inferred;
-            self.problems = Problems::default();
-            self.computed_bytes = 0;
+            self.forget_round();
             if is_settled {
                 break;
             }
@@ -37,30 +36,28 @@ impl<'a> Checker<'a> {
         self.needs.clear();
     }
 
-    /// A field that begins as null or `[]`, or that is added to in a loop, comes out as `json`, and so would lose its blobs.
-    /// This gives `guess` to those fields whose every value then has that type.
+    /// A field that begins as null or `[]`, or that is added to in a loop, comes out as `json`, and so would lose its
+    /// blobs. This gives `guess` to those fields whose every value then has that type.
     fn try_type_of_blobs(&mut self, guess: &Type) {
         let before = self.record.clone();
         let mut guessed: BTreeSet<&str> =
             before.iter().filter(|(_, ty)| !ty.has_blob()).map(|(field, _)| field.as_str()).collect();
         for _ in 0..self.format.rounds_of_inference() {
             self.record.extend(guessed.iter().map(|field| (field.to_string(), guess.clone())));
-            let (mut fitting, mut refuted) = (BTreeSet::new(), BTreeSet::new());
+            let mut fitting = BTreeSet::new();
+            let mut refuted = BTreeSet::new();
             for index in 0..self.declared.len() {
                 let values = self.declared[index].fields.get("set");
                 for (field, ty) in self.types_set_by(index) {
+                    let value = values.and_then(|values| values.get(field));
                     if ty.has_blob() && ty.fits(guess) {
                         fitting.insert(field);
-                    } else if !values
-                        .and_then(|values| values.get(field))
-                        .is_some_and(|value| is_empty_value(value, guess))
-                    {
+                    } else if !value.is_some_and(|value| is_empty_value(value, guess)) {
                         refuted.insert(field);
                     }
                 }
             }
-            self.problems = Problems::default();
-            self.computed_bytes = 0;
+            self.forget_round();
             let count = guessed.len();
             guessed.retain(|field| fitting.contains(field) && !refuted.contains(field));
             if guessed.len() == count {
@@ -68,6 +65,12 @@ impl<'a> Checker<'a> {
             }
             self.record = before.clone();
         }
+    }
+
+    /// What a round of inference has reported, and what it has used of the limit on expressions, do not count.
+    fn forget_round(&mut self) {
+        self.problems = Problems::default();
+        self.computed_bytes = 0;
     }
 
     /// By what is known so far of the fields that their values read.

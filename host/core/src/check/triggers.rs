@@ -30,12 +30,9 @@ impl Checker<'_> {
         for (index, node) in self.problems.list(list).iter().enumerate() {
             let span = node.first_key_span();
             if index == MAX_TRIGGERS {
-                self.problems.add(
-                    Code::InvalidValue,
-                    span,
-                    format!("a flow has at most {MAX_TRIGGERS} triggers"),
-                    "split it",
-                );
+                let message = format!("a flow has at most {MAX_TRIGGERS} triggers");
+                let help = "split it";
+                self.problems.add(Code::InvalidValue, span, message, help);
                 return Vec::new();
             }
             let Some(trigger) = self.trigger(node) else { continue };

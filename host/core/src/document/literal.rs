@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Kind, Node};
 use crate::json::Json;
-use crate::types::Type;
+use crate::types::{Int, Type};
 
 /// Null, a boolean, a number or text.
 #[derive(Debug, Clone)]
@@ -49,7 +49,7 @@ impl Node {
     pub fn to_literal(&self, wanted: &Type) -> Json {
         let part = |name: &str| match wanted.without_option() {
             Type::Flags(_) => Type::String,
-            Type::Bytes => Type::Int(crate::types::Int::U8),
+            Type::Bytes => Type::Int(Int::U8),
             ty => ty.find_part(name).cloned().unwrap_or(Type::Json),
         };
         match &self.kind {

@@ -17,8 +17,8 @@ use crate::flow::expr::InPlace;
 use crate::history::{self, RunStatus};
 use crate::json::Json;
 use crate::machine::{
-    AttemptResult, AttemptSpec, Command, Env, Event, FAIL_STEP_MESSAGE, Machine, Operation, Question, Requester, Start,
-    Storage,
+    AttemptEvent, AttemptResult, AttemptSpec, Command, Env, FAIL_STEP_MESSAGE, Machine, Operation, Question, Requester,
+    Start, Storage,
 };
 use crate::policy::Policy;
 
@@ -143,7 +143,7 @@ impl State {
             Some(Rc::new(Trail { description, happening: self.happening(&next), earlier: self.trail.clone() }));
         match next {
             Move::Advance => {}
-            Move::NeverBegin => _ = state.machine.cancel_queued(NOW),
+            Move::NeverBegin => state.machine.cancel_queued(NOW),
             Move::Choose { task, option } => state.machine.choose(task, option),
             Move::Cancel => {
                 let cancelled = state.machine.operate(Operation::Cancel, Requester::default(), &env);
@@ -197,10 +197,10 @@ impl State {
             AttemptEnd::CutShort => Err(Failure::temporary("timeout", "")),
         };
         let attempt = Some(history::attempt(NOW, Duration::ZERO, 0, String::new()));
-        self.apply(spec, Event::Finished(AttemptResult { cut_short, ..AttemptResult::new(attempt, result) }));
+        self.apply(spec, AttemptEvent::Finished(AttemptResult { cut_short, ..AttemptResult::new(attempt, result) }));
     }
 
-    fn apply(&mut self, spec: &AttemptSpec, event: Event) {
+    fn apply(&mut self, spec: &AttemptSpec, event: AttemptEvent) {
         // An attempt can be stale here, as in a host: one walk may start it and abort it. Its events are then ignored.
         let _ = self.machine.apply(spec.id, event, NOW);
     }
@@ -216,7 +216,7 @@ impl State {
                 Command::Attempt(spec) => {
                     // One that is stopped before its write ends like one whose write fails.
                     if spec.callee.writes_outside() {
-                        self.apply(&spec, Event::Intends { effect: String::new(), target: String::new() });
+                        self.apply(&spec, AttemptEvent::Intends { effect: String::new(), target: String::new() });
                     }
                     self.in_flight.push(spec);
                 }

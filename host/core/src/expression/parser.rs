@@ -59,7 +59,9 @@ impl<'a> Parser<'a> {
 
     fn take(&mut self) -> Result<(), Problem> {
         self.end = self.span.end;
-        (self.token, self.span) = self.lexer.next_token()?;
+        let (token, span) = self.lexer.next_token()?;
+        self.token = token;
+        self.span = span;
         Ok(())
     }
 

@@ -246,8 +246,8 @@ impl<'a> Renderer<'a> {
     fn count(&mut self, placeholder: &Placeholder, bytes: u64) -> Result<(), Failure> {
         self.used = self.used.saturating_add(bytes).min(self.limit.saturating_add(1));
         if self.used > self.limit {
-            let (shown, limit) = (placeholder.shown(), show_size(self.limit));
-            let message = format!("with {shown}, the value is larger than the limit of {limit}");
+            let limit = show_size(self.limit);
+            let message = format!("with {}, the value is larger than the limit of {limit}", placeholder.shown());
             return Err(Failure::defect("output-too-large", message));
         }
         Ok(())
@@ -268,7 +268,8 @@ fn check_part_of_url(placeholder: &Placeholder, value: &Json) -> Result<(), Fail
     Ok(())
 }
 
-/// Refuses a segment of the path that has a placeholder and names no resource of its own. `placeholders` have their offsets.
+/// Refuses a segment of the path that has a placeholder and names no resource of its own.
+/// `placeholders` have their offsets.
 fn check_segments(url: &str, placeholders: &[(usize, &Placeholder)]) -> Result<(), Failure> {
     if placeholders.is_empty() {
         return Ok(());

@@ -17,8 +17,8 @@ pub struct HttpCall {
     pub output: Type,
 }
 
-/// The keys that give a request's body. In the arguments, a `body` of the type `list<u8>` is under [`BYTES_KEY`] and a blob
-/// under [`BLOB_KEY`]. `multipart` is there a list of maps, each with `text`, a form, or else `name` and `files`.
+/// The keys that give a request's body. In the arguments, a `body` of the type `list<u8>` is under [`BYTES_KEY`] and a
+/// blob under [`BLOB_KEY`]. `multipart` is there a list of maps, each with `text`, a form, or else `name` and `files`.
 pub const BODY_KEYS: [&str; 4] = ["json", "form", "body", "multipart"];
 pub const BLOB_KEY: &str = "blob";
 pub const BYTES_KEY: &str = "bytes";

@@ -26,11 +26,15 @@ impl Flow {
                 .map_err(|failure| format!("the flow's `labels` cannot be filled in: {}", failure.message))?;
             for (name, _) in &self.labels {
                 match values.get(name) {
-                    None | Some(Json::Null) => _ = labels.remove(name),
+                    None | Some(Json::Null) => {
+                        labels.remove(name);
+                    }
                     Some(value @ (Json::Array(_) | Json::Object(_))) => {
                         return Err(format!("label `{name}` would be {}, and not text", value::describe(value)));
                     }
-                    Some(value) => _ = labels.insert(name.clone(), value::print(value)),
+                    Some(value) => {
+                        labels.insert(name.clone(), value::print(value));
+                    }
                 }
             }
         }

@@ -20,7 +20,8 @@ pub fn check_owner(owner: &str) -> Result<(), String> {
     let is_segment = !owner.contains(|c: char| c == '/' || c.is_control()) && !matches!(owner, "." | "..");
     if !is_segment || !(1..=MAX_OWNER_BYTES).contains(&owner.len()) {
         return Err(format!(
-            "{} cannot name an owner, who has 1 to {MAX_OWNER_BYTES} bytes, no `/` and no control characters, and is not `.` or `..`",
+            "{} cannot name an owner, who has 1 to {MAX_OWNER_BYTES} bytes, no `/` and no control characters, \
+             and is not `.` or `..`",
             quote(owner)
         ));
     }

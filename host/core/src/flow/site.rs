@@ -189,7 +189,9 @@ impl StepEffects {
 fn list_defaults(defaults: &Defaults, prefix: &str, found: &mut BTreeMap<String, String>) {
     for (name, default) in &defaults.0 {
         match default {
-            FieldDefault::Value { value, .. } => _ = found.insert(format!("{prefix}{name}"), value.to_string()),
+            FieldDefault::Value { value, .. } => {
+                found.insert(format!("{prefix}{name}"), value.to_string());
+            }
             FieldDefault::Fields(inner) => list_defaults(inner, &format!("{prefix}{name}."), found),
         }
     }
@@ -235,7 +237,9 @@ impl Flow {
                 Kind::Wait(_) => (Class::Pure, Some(StepEffects::WAIT.into())),
                 _ => (Class::Pure, None),
             };
-            found.effects.extend((class == Class::Writes).then(|| EffectKind::Events.name().into()));
+            if matches!(step.kind, Kind::Emit(_)) {
+                found.effects.insert(EffectKind::Events.name().into());
+            }
             found.steps.insert(label.clone(), StepEffects::new(class, uses));
             for role in [CallRole::Own, CallRole::Fallback, CallRole::Compensation] {
                 let Some(callee) = step.callee(role) else { continue };

@@ -105,7 +105,10 @@ fn depth_of(text: &str) -> usize {
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_in_string = !is_in_string,
-            b'\\' => _ = bytes.next(),
+            b'\\' => {
+                // The escaped character may be a quote.
+                bytes.next();
+            }
             b'[' | b'{' if !is_in_string => {
                 depth += 1;
                 deepest = deepest.max(depth);

@@ -7,8 +7,8 @@ const MAX_DEPTH: usize = 64;
 
 /// The length of the array or object that valid JSON `text` begins with, if it is large and can be packed.
 ///
-/// It must be written just as Stepbox would write it, since its size and digest are taken from its text. And it must have no
-/// large part, which is stored and shared by itself.
+/// It must be written just as Stepbox would write it, since its size and digest are taken from its text. And it must
+/// have no large part, which is stored and shared by itself.
 pub(super) fn packable_length(text: &str) -> Option<usize> {
     let bytes = text.as_bytes();
     // The keys of all open objects, and for each open object or array where its own begin.

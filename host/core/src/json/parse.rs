@@ -26,7 +26,8 @@ impl Json {
         Self::from_valid_text(check_syntax(bytes)?.0)
     }
 
-    /// As [`Json::from_slice`], for a value that may only be passed on. Its large parts stay text until something looks inside.
+    /// As [`Json::from_slice`], for a value that may only be passed on.
+    /// Its large parts stay text until something looks inside.
     pub fn parse_lazily(text: &str) -> Result<Self> {
         let text = check_syntax(text.as_bytes())?.0;
         let packed_levels = if text.len() as u64 >= super::LARGE { PACKED_LEVELS } else { 0 };

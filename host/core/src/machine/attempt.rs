@@ -105,9 +105,10 @@ impl AttemptResult {
     }
 }
 
+/// What an attempt under way tells the machine.
 #[derive(Debug, Clone)]
 #[expect(clippy::large_enum_variant, reason = "an event is only ever an argument, and a box would cost each attempt")]
-pub enum Event {
+pub enum AttemptEvent {
     Finished(AttemptResult),
     /// Answers the look-up of the plug-in `NAME/OWNER`. `None` if its owner has none that fits.
     PluginFound {
@@ -131,7 +132,7 @@ pub enum Event {
 pub struct Stale;
 
 impl Machine {
-    pub fn apply(&mut self, attempt_id: AttemptId, event: Event, now: Timestamp) -> Result<(), Stale> {
+    pub fn apply(&mut self, attempt_id: AttemptId, event: AttemptEvent, now: Timestamp) -> Result<(), Stale> {
         // Asking for a task to change puts it in the next commit, so look first.
         let phase = self.tables.tasks.get(&attempt_id.task).map(|task| &task.phase);
         if !matches!(phase, Some(Phase::Attempting(serial)) if *serial == attempt_id.serial) {
@@ -139,7 +140,7 @@ impl Machine {
         }
         let task = self.tables.tasks.get_mut(&attempt_id.task).ok_or(Stale)?;
         match event {
-            Event::Finished(AttemptResult { attempt, result, cut_short, lost_answer, met_conflict, grown }) => {
+            AttemptEvent::Finished(AttemptResult { attempt, result, cut_short, lost_answer, met_conflict, grown }) => {
                 self.head.crashes = 0;
                 let outcome_weight = result.as_ref().map_or_else(Failure::size, Json::weight);
                 self.outbox.grow(outcome_weight + attempt.as_ref().map_or(0, Attempt::weight));
@@ -159,12 +160,12 @@ impl Machine {
                 }
                 task.phase = Phase::Finished(Outcome { result, met_conflict, grown });
             }
-            Event::PluginFound { path, found } => self.take_plugin(attempt_id, path, found),
-            Event::Intends { effect, target } => {
+            AttemptEvent::PluginFound { path, found } => self.take_plugin(attempt_id, path, found),
+            AttemptEvent::Intends { effect, target } => {
                 task.begin_write(effect, target, now);
                 self.outbox.raise_urgency(Urgency::Soon);
             }
-            Event::Withdraws { effect, target } => task.withdraw_write(&effect, &target),
+            AttemptEvent::Withdraws { effect, target } => task.withdraw_write(&effect, &target),
         }
         Ok(())
     }
@@ -183,7 +184,9 @@ impl Machine {
         if cost.fuel > 0 || cost.micros > 0 {
             self.outbox.costs.push((meter, cost));
         }
-        self.outbox.tags.extend(own.filter(|_| has_failed).map(|call| Tag::failed_plugin(&call.path)));
+        if has_failed && let Some(call) = own {
+            self.outbox.tags.push(Tag::failed_plugin(&call.path));
+        }
     }
 
     /// Likewise for its recording.

@@ -234,27 +234,32 @@ impl Walk<'_> {
             Progress::Pending => return Break(Progress::Pending),
             Progress::Stopped => return Break(self.cancel(id)),
             Progress::Failed(failed) => Err(failed.failure),
-
             Progress::Done(Success { output, .. }) => {
                 // Nothing that `finally` does is undone.
                 if context.ending.is_none() {
                     self.hand_over_compensations(frame.id, context.frame);
                 }
-                let result = output.unwrap_or_default();
-                // This adds a null for each field of its record that the child did not set.
-                let complete = flow.output.is_none().then(|| value::conform(&result, &flow.result).ok());
-                let result = complete.flatten().unwrap_or(result);
-                // The parent was checked against the child's type as it was, which added steps can change.
-                if self.machine.grown.get(&frame.id).is_some_and(|grown| names_other_blobs(&result, &grown.result)) {
-                    let message = format!("with its added steps, flow `{name}` names a blob that it was not given");
-                    Err(Failure::defect("invalid-output", message))
-                } else {
-                    Ok(result)
-                }
+                self.result_of_child(name, flow, frame.id, output.unwrap_or_default())
             }
         };
         self.finish_without_sandbox(id, Outcome::of(result));
         Continue(())
+    }
+
+    /// What the child flow `name`, which has completed in `frame`, gives to its parent.
+    fn result_of_child(&self, name: &str, flow: &Flow, frame: u64, mut result: Json) -> Result<Json, Failure> {
+        // This adds a null for each field of its record that the child did not set.
+        if flow.output.is_none()
+            && let Ok(complete) = value::conform(&result, &flow.result)
+        {
+            result = complete;
+        }
+        // The parent was checked against the child's type as it was, which added steps can change.
+        if self.machine.grown.get(&frame).is_some_and(|grown| names_other_blobs(&result, &grown.result)) {
+            let message = format!("with its added steps, flow `{name}` names a blob that it was not given");
+            return Err(Failure::defect("invalid-output", message));
+        }
+        Ok(result)
     }
 
     fn handle_outcome(
@@ -309,7 +314,8 @@ impl Walk<'_> {
                 error.class = class;
             }
         }
-        // A receiver answers 409 while the request that got no answer is still under way, whatever the guest made of that.
+        // A receiver answers 409 while the request that got no answer is still under way.
+        // That counts whatever the guest has made of the 409.
         let is_waiting_for_own_write = met_conflict && self.task(id).doubt.is_some();
         if !context.stopping
             && (failure.class == FailureClass::Temporary || is_waiting_for_own_write)

@@ -47,7 +47,8 @@ impl Walk<'_> {
         self.advance_items(items, step, call, fan_out, context)
     }
 
-    /// Makes the list, or reads the first batch. The step's own entry in the history, `id`, becomes that of the first item.
+    /// Makes the list, or reads the first batch.
+    /// The step's own entry in the history, `id`, becomes that of the first item.
     fn begin_items(&mut self, id: u64, fan_out: &FanOut, context: &WalkContext<'_>) -> ControlFlow<Progress, Items> {
         if matches!(self.task(id).phase, Phase::Settled) {
             return Break(self.settled_progress(id));
@@ -234,7 +235,8 @@ impl Walk<'_> {
                 Progress::done(Some(result))
             }
             Progress::Failed(mut failed) if !failed.failure.in_doubt => {
-                // It could only begin again and repeat its writes, so it neither parks nor goes on with an item that has.
+                // An item whose child flow has unwound could only begin again and repeat its writes.
+                // So it is dismissed: it does not park, and a resume of another item leaves it alone.
                 if has_unwound && !self.task(site.task).dismissed {
                     self.task_mut(site.task).dismissed = true;
                 }

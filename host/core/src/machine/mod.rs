@@ -47,7 +47,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use self::attempt::{AttemptId, AttemptResult, AttemptSpec, Event, Stale};
+pub use self::attempt::{AttemptEvent, AttemptId, AttemptResult, AttemptSpec, Stale};
 pub use self::checkpoint::{Checkpoint, Part};
 pub(crate) use self::evaluate::LINK_PATH;
 pub(crate) use self::exploring::{FAIL_STEP_MESSAGE, MAX_ITEMS, Question};
@@ -139,8 +139,8 @@ pub struct Machine {
     tables_weight: u64,
     /// What the last walk found to be waiting for a person.
     parked: Vec<Parked>,
-    /// Whether it was parked at a limit of the policy, and has gone on by itself because that now has room. Taking a run
-    /// up for a resume does that, so the resume finds nothing parked.
+    /// Whether it was parked at a limit of the policy, and has gone on by itself because that now has room. Taking a
+    /// run up for a resume does that, so the resume finds nothing parked.
     has_left_parking: bool,
     wake: Option<Timestamp>,
     /// There only while the run is being explored.

@@ -110,7 +110,10 @@ impl Machine {
             Operation::Admit(limits) => return self.admit(limits, env.now).map(|()| None),
             Operation::Debounce(start) => return self.debounce(*start, env.now).map(|()| None),
             Operation::Displace(action) => self.displace(env.now).map(|()| action),
-            Operation::Cancel if self.head.status == RunStatus::Queued => Ok(self.cancel_queued(env.now)),
+            Operation::Cancel if self.head.status == RunStatus::Queued => {
+                self.cancel_queued(env.now);
+                Ok("cancel, before it began".into())
+            }
             Operation::Cancel if self.flow.is_none() => self.cancel_without_flow(env),
             Operation::Cancel => self.cancel(),
             Operation::Resume { upgrade, in_bulk } => self.resume(upgrade, in_bulk, env),

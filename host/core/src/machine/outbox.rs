@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Machine;
 use super::state::Task;
 use crate::blob::Blob;
-use crate::coordination::{self, Alias, PlaceChange};
+use crate::coordination::{Alias, Event, PlaceChange};
 use crate::json::Json;
 use crate::label::Tag;
 use crate::metering::{Cost, Meter};
@@ -37,7 +37,7 @@ pub enum Spawn {
     Rerun(Box<Machine>),
 }
 
-/// What the next commit carries besides the state.
+/// It is emptied by each commit.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Outbox {
     /// Tasks that can no longer change, and have left the state for the history.
@@ -55,7 +55,7 @@ pub(super) struct Outbox {
     pub recordings: Vec<(u64, Arc<Recording>)>,
     pub place: Option<PlaceChange>,
     pub aliases: Vec<Alias>,
-    pub emitted: Vec<coordination::Event>,
+    pub emitted: Vec<Event>,
     pub urgency: Urgency,
     /// Roughly the memory that the run has gathered since its last commit.
     pub growth: u64,

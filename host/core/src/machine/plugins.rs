@@ -39,7 +39,8 @@ pub struct PluginCall {
 
 #[derive(Debug, Clone)]
 pub enum PluginCode {
-    /// Nothing is to run yet. Find the owner's newest upload that fits this flow, for [`super::Event::PluginFound`].
+    /// Nothing is to run yet. Find the owner's newest upload that fits this flow, for
+    /// [`super::AttemptEvent::PluginFound`].
     Unknown(Arc<Flow>),
     Own(PluginVersion),
     Like,

@@ -59,8 +59,11 @@ impl Machine {
             self.outbox.place = Some(PlaceChange::Debounce { key });
         }
 
+        if self.head.begins_at.is_some() {
+            self.head.status = RunStatus::Queued;
+            return;
+        }
         match self.place_rule() {
-            _ if self.head.begins_at.is_some() => self.head.status = RunStatus::Queued,
             Some(rule) if arrival.is_queued => self.join_queue(rule),
             Some(rule) => self.take_place(Some(rule.limits)),
             None if arrival.is_queued => self.head.status = RunStatus::Queued,
@@ -205,13 +208,11 @@ impl Machine {
     }
 
     /// Nothing has run that could be undone, so there is nothing to unwind and no `finally`.
-    pub(crate) fn cancel_queued(&mut self, now: Timestamp) -> String {
+    pub(crate) fn cancel_queued(&mut self, now: Timestamp) {
         // Those that a resume has reopened.
-        self.tables
-            .tasks
-            .change_where(|task| !task.is_settled(), |task| task.enter(Phase::Settled, StepStatus::Cancelled, None));
+        let tasks = &mut self.tables.tasks;
+        tasks.change_where(|task| !task.is_settled(), |task| task.enter(Phase::Settled, StepStatus::Cancelled, None));
         self.head.status = RunStatus::Cancelled;
         self.end(now);
-        "cancel, before it began".into()
     }
 }

@@ -2,9 +2,9 @@
 
 use sha2::{Digest, Sha256};
 
-use super::Machine;
 use super::operations::{Operation, Rejection, conflict};
 use super::state::Receipt;
+use super::{Machine, StepRef};
 use crate::text::quote;
 
 /// How many idempotency keys of operations a run remembers.
@@ -32,7 +32,7 @@ impl Receipt {
     }
 }
 
-fn describe(step: &Option<super::StepRef>) -> String {
+fn describe(step: &Option<StepRef>) -> String {
     let Some(step) = step else { return "null".into() };
     let entry = serde_json::json!((&step.step, step.visit, step.item, step.compensation));
     let attempt = step.attempt.map(|attempt| format!(" attempt {attempt}")).unwrap_or_default();

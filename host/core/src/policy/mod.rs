@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Origin, Proxy, is_public};
 pub use self::verify::{Algorithm, Encoding, PlainHmac, Scheme, Verification};
+use crate::json::Object;
 use crate::text::named_enum;
 use crate::units::Rate;
 
@@ -18,7 +19,7 @@ pub struct Policy {
     pub effects: BTreeSet<String>,
     pub limits: Limits,
     pub components: BTreeMap<String, ComponentRules>,
-    pub vars: crate::json::Object,
+    pub vars: Object,
     pub http: Vec<HttpRule>,
     pub proxy: Option<Proxy>,
     pub files: BTreeMap<String, Mount>,

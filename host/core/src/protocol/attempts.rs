@@ -11,8 +11,7 @@ use crate::effect::Isolation;
 use crate::failure::keys_kept_changing;
 use crate::history;
 use crate::kv::Transaction;
-use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Command, Event};
-use crate::machine::{PluginVersion, Stale};
+use crate::machine::{AttemptEvent, AttemptId, AttemptResult, AttemptSpec, Command, PluginVersion, Stale};
 use crate::metering::Cost;
 
 /// An attempt fails once it has lost this many conflicts, and has been losing them for longer than its timeout.
@@ -89,7 +88,7 @@ impl<R> Protocol<R> {
     }
 
     pub(super) fn intend(&mut self, id: AttemptId, write: OutsideWrite, waiter: R, step: &mut Step<'_, R>) -> Next {
-        let event = Event::Intends { effect: write.effect, target: write.target };
+        let event = AttemptEvent::Intends { effect: write.effect, target: write.target };
         // An attempt that has been aborted is never released.
         if let Some(attempt) = self.attempts.get_mut(&id)
             && self.machine.apply(id, event, step.now.env.now).is_ok()
@@ -101,7 +100,7 @@ impl<R> Protocol<R> {
     }
 
     pub(super) fn withdraw(&mut self, id: AttemptId, write: OutsideWrite, step: &mut Step<'_, R>) -> Next {
-        let event = Event::Withdraws { effect: write.effect, target: write.target };
+        let event = AttemptEvent::Withdraws { effect: write.effect, target: write.target };
         if !self.attempts.contains_key(&id) || self.machine.apply(id, event, step.now.env.now).is_err() {
             return Next::Step;
         }
@@ -110,10 +109,12 @@ impl<R> Protocol<R> {
 
     pub(super) fn take_plugin(&mut self, id: AttemptId, found: Option<PluginVersion>, step: &mut Step<'_, R>) -> Next {
         // The answer to a look-up that was aborted may have crossed the abort.
-        let path = self.attempts.remove(&id).and_then(|attempt| Some(attempt.spec.plugin.as_ref()?.path.clone()));
-        match path.map(|path| self.machine.apply(id, Event::PluginFound { path, found }, step.now.env.now)) {
-            Some(Ok(())) => self.advance(step),
-            Some(Err(Stale)) | None => Next::Step,
+        let Some(attempt) = self.attempts.remove(&id) else { return Next::Step };
+        let Some(plugin) = &attempt.spec.plugin else { return Next::Step };
+        let event = AttemptEvent::PluginFound { path: plugin.path.clone(), found };
+        match self.machine.apply(id, event, step.now.env.now) {
+            Ok(()) => self.advance(step),
+            Err(Stale) => Next::Step,
         }
     }
 
@@ -169,7 +170,7 @@ impl<R> Protocol<R> {
         }
         let cost = result.attempt.as_ref().map(|entry| (entry.started_at, Cost::of(entry)));
         let has_failed = result.result.is_err();
-        let is_current = self.machine.apply(attempt.spec.id, Event::Finished(result), step.now.env.now).is_ok();
+        let is_current = self.machine.apply(attempt.spec.id, AttemptEvent::Finished(result), step.now.env.now).is_ok();
         if is_current && let Some((started_at, cost)) = cost {
             self.machine.charge(&attempt.spec, started_at, cost, has_failed);
         }

@@ -115,7 +115,9 @@ impl KeyLedger {
             let (counts, name) = self.counts_of(target);
             match counts.get_mut(name) {
                 Some(count) if *count > 1 => *count -= 1,
-                _ => _ = counts.remove(name),
+                _ => {
+                    counts.remove(name);
+                }
             }
         }
     }

@@ -15,8 +15,7 @@ use crate::failure::Failure;
 use crate::flow::rows::{BatchRequest, BatchResult};
 use crate::history::{ExactVisit, RunStatus};
 use crate::kv::Transaction;
-use crate::machine::PluginVersion;
-use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, Rejection, Requester};
+use crate::machine::{AttemptId, AttemptResult, AttemptSpec, Operation, PluginVersion, Rejection, Requester};
 use crate::recording::Recording;
 
 #[derive(Debug, Clone)]
@@ -76,7 +75,8 @@ pub enum CommitOutcome {
     },
     /// Another host has taken the run. Nothing was written.
     Fenced,
-    /// The store will never take this commit: it is damaged, another run has the idempotency key or the place, or a blob is not there.
+    /// The store will never take this commit: it is damaged, another run has the idempotency key or the place, or a
+    /// blob is not there.
     Refused,
     /// The answer was lost, so the commit may or may not be on disk.
     Unknown,

@@ -45,7 +45,8 @@ pub struct RunChange {
 }
 
 impl RunChange {
-    /// The first commit of a run that another one starts. Unless it needs a place, it is due at once, for whichever host has room.
+    /// The first commit of a run that another one starts.
+    /// Unless it needs a place, it is due at once, for whichever host has room.
     pub fn spawned(mut machine: Machine, now: Timestamp) -> serde_json::Result<Self> {
         machine.suspend();
         let mut checkpoint = machine.checkpoint()?;

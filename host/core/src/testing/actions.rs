@@ -5,8 +5,7 @@ use std::time::Duration;
 use super::read::Reader;
 use crate::coordination::{event_name, key_from};
 use crate::diagnostic::{Code, Problems};
-use crate::document::Kind;
-use crate::document::{Fields, Node};
+use crate::document::{Fields, Kind, Node};
 use crate::flow::{CallRole, Site};
 use crate::json::Json;
 use crate::machine::{StepRef, Verdict};
@@ -150,12 +149,8 @@ impl Reader<'_> {
             "retry" => Verdict::Retry,
             other => {
                 let help = suggest(other, ["succeeded", "failed", "retry"]);
-                self.problems.add(
-                    Code::InvalidValue,
-                    fields.span("verdict"),
-                    format!("{} is no verdict", quote(other)),
-                    help,
-                );
+                let message = format!("{} is no verdict", quote(other));
+                self.problems.add(Code::InvalidValue, fields.span("verdict"), message, help);
                 return None;
             }
         };

@@ -1,7 +1,7 @@
 //! Drafts the test of an ending.
 //!
-//! `explore` knows what must happen to a run for it to end so, but not which values lead it that way. So the runtime tries
-//! draft after draft, each with other values, until one gets there.
+//! `explore` knows what must happen to a run for it to end so, but not which values lead it that way. So the runtime
+//! tries draft after draft, each with other values, until one gets there.
 
 use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -103,7 +103,10 @@ impl Drafter {
             lines.push(format!("  input: {}", yaml(&input)));
         }
         lines.extend(draft.mock_lines());
-        let mut parts = Vec::from_iter(draft.is_put_off.then(|| ("putOff", Json::from("1h"))));
+        let mut parts = Vec::new();
+        if draft.is_put_off {
+            parts.push(("putOff", Json::from("1h")));
+        }
         for (key, mut list) in [("signals", draft.signals), ("events", draft.events), ("cancel", draft.cancels)] {
             match list.len() {
                 0 => {}
@@ -157,8 +160,12 @@ impl Draft<'_> {
         let Some(site) = site else { return Json::from_iter([("after", "0s".into())]) };
         let mut fields = vec![("at", site.to_string().into())];
         let earlier = self.ended.iter().filter(|ended| **ended == site).count() as u64;
-        fields.extend((earlier > 0).then(|| ("visit", (earlier + 1).into())));
-        fields.extend(self.is_timed.then(|| ("after", show_duration(SLOW / 2).into())));
+        if earlier > 0 {
+            fields.push(("visit", (earlier + 1).into()));
+        }
+        if self.is_timed {
+            fields.push(("after", show_duration(SLOW / 2).into()));
+        }
         Json::from_iter(fields)
     }
 
@@ -185,7 +192,9 @@ impl Draft<'_> {
             }
         };
         let mut fields = vec![result];
-        fields.extend((!after.is_zero()).then(|| ("after", show_duration(after).into())));
+        if !after.is_zero() {
+            fields.push(("after", show_duration(after).into()));
+        }
         self.mocks.entry(site).or_default().push(Outcome { fields, is_retried });
     }
 
@@ -267,14 +276,15 @@ fn expectation(ending: &Ending, run: Option<&ExactRun>) -> Json {
         let step = error.step.as_deref().map(|step| ("step", step.into()));
         fields.push(("error", step.into_iter().chain([("code", error.code.as_str().into())]).collect()));
     }
-    let mut steps = OrderedMap::default();
+    let mut steps = OrderedMap::<String, StepStatus>::default();
     let lists = [&ending.standing, &ending.undone, &ending.in_doubt];
     for visit in run.steps.iter().filter(|visit| lists.iter().any(|list| list.contains(&visit.id))) {
         steps.insert(Site { step: visit.id.clone(), item: visit.item, role: CallRole::Own }.to_string(), visit.status);
     }
-    let statuses = steps.into_iter().map(|(site, status): (String, StepStatus)| (site, Json::from(status.as_str())));
-    let statuses = Json::from_iter(statuses);
-    fields.extend(statuses.as_object().is_some_and(|steps| !steps.is_empty()).then_some(("steps", statuses)));
+    if !steps.is_empty() {
+        let statuses = steps.into_iter().map(|(site, status)| (site, Json::from(status.as_str())));
+        fields.push(("steps", statuses.collect()));
+    }
     Json::from_iter(fields)
 }
 

@@ -37,8 +37,13 @@ impl Names for Parts {
 impl Condition {
     pub(super) fn read(node: &Node, parts: &'static [&str], lines: &Lines, problems: &mut Problems) -> Option<Self> {
         let text = problems.text(node)?;
-        let checked = Self::check(text, &Parts(parts), lines.number(node.span));
-        checked.map_err(|problem| problems.add(problem.code, node.span, problem.message, problem.help)).ok()
+        match Self::check(text, &Parts(parts), lines.number(node.span)) {
+            Ok(condition) => Some(condition),
+            Err(problem) => {
+                problems.add(problem.code, node.span, problem.message, problem.help);
+                None
+            }
+        }
     }
 
     fn check(text: &str, names: &Parts, line: usize) -> Result<Self, Problem> {

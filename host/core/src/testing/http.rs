@@ -84,11 +84,9 @@ impl Reader<'_> {
         let reply = match fields.get("fail") {
             None => self.answer(fields)?,
             Some(_) if fields.has("status") || BODY_KEYS.iter().any(|key| fields.has(key)) => {
-                return self.problems.invalid(
-                    fields.span("fail"),
-                    "a request that fails has no answer",
-                    "remove one of them",
-                );
+                let message = "a request that fails has no answer";
+                let help = "remove one of them";
+                return self.problems.invalid(fields.span("fail"), message, help);
             }
             Some(node) => self.problems.parsed(node, "give `refused` or `lost`", |text| match text {
                 "refused" => Ok(HttpReply::Refused),
@@ -105,11 +103,9 @@ impl Reader<'_> {
         for entry in self.problems.map(fields.get("headers")) {
             let value = self.problems.text(&entry.value)?;
             if !is_token(&entry.key) || value.contains(char::is_control) {
-                return self.problems.invalid(
-                    entry.key_span,
-                    "HTTP does not allow this header",
-                    "check its name and value",
-                );
+                let message = "HTTP does not allow this header";
+                let help = "check its name and value";
+                return self.problems.invalid(entry.key_span, message, help);
             }
             headers.push((entry.key.to_lowercase(), value.to_owned()));
         }
@@ -124,11 +120,9 @@ impl Reader<'_> {
             [None, Some(text), None] => self.problems.text(text)?.as_bytes().into(),
             [None, None, Some(path)] => self.file(path)?,
             _ => {
-                return self.problems.invalid(
-                    fields.span("url"),
-                    "an answer has one body",
-                    "give `json`, `body` or `file`",
-                );
+                let message = "an answer has one body";
+                let help = "give `json`, `body` or `file`";
+                return self.problems.invalid(fields.span("url"), message, help);
             }
         };
         Some(HttpReply::Answer { status, headers, body })

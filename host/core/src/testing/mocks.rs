@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::actions::one_or_several;
 use super::read::Reader;
 use crate::diagnostic::{Code, Problems, Span};
-use crate::document::{Entry, Fields, Node};
+use crate::document::{Entry, Node};
 use crate::failure::{self, Failure, FailureClass, HOST_CODES};
 use crate::flow::{CallRole, Callee, Export, Flow, Site};
 use crate::json::{Json, Object};
@@ -184,16 +184,27 @@ impl Reader<'_> {
         let code = self.problems.optional(fields, "code", Problems::text);
         let class = self.problems.optional(fields, "class", Problems::choice);
         let own_codes = callee.export().and_then(|export| export.function.codes());
-        let known_class = self.class_of_code(fields, code, own_codes.as_deref(), name)?;
+        let known_class = match (code, own_codes.as_deref()) {
+            // A function that can fail only with its own codes does not choose their class.
+            (Some(code), Some(own)) if own.contains(&code) => Some(FailureClass::Temporary),
+            (Some(code), own) if HOST_CODES.contains(&code) && (own.is_some() || !fields.has("class")) => {
+                Some(failure::class_of_host_code(code))
+            }
+            (_, None) => None,
+            (code, Some(own)) => {
+                let shown_code = quote(code.unwrap_or("mocked"));
+                let message = format!("the WIT of {} has no failure with the code {shown_code}", quote(name));
+                let help = suggest(code.unwrap_or_default(), own.iter().chain(HOST_CODES));
+                self.problems.add(Code::TypeMismatch, fields.span("code"), message, help);
+                return None;
+            }
+        };
         if let (Some(class), Some(known)) = (class, known_class)
             && class != known
         {
             let message = format!("a failure of {} with this code is `{known}`", quote(name));
-            return self.problems.invalid(
-                fields.span("class"),
-                message,
-                "leave out `class`; the step's `classify` still applies",
-            );
+            let help = "leave out `class`; the step's `classify` still applies";
+            return self.problems.invalid(fields.span("class"), message, help);
         }
         let class = class.or(known_class).or_else(|| class_of_status(code?)).unwrap_or(FailureClass::Permanent);
         let message = self.problems.optional(fields, "message", Problems::text).unwrap_or("the test has made it fail");
@@ -202,33 +213,6 @@ impl Reader<'_> {
             Some(wait) => failure.retry_after(wait),
             None => failure,
         })
-    }
-
-    /// `own_codes` are there if the function can fail only with those, whose class is then not its choice.
-    fn class_of_code(
-        &mut self,
-        fields: Fields<'_>,
-        code: Option<&str>,
-        own_codes: Option<&[&str]>,
-        name: &str,
-    ) -> Option<Option<FailureClass>> {
-        match (code, own_codes) {
-            (Some(code), Some(own)) if own.contains(&code) => Some(Some(FailureClass::Temporary)),
-            (Some(code), _) if HOST_CODES.contains(&code) && (own_codes.is_some() || !fields.has("class")) => {
-                Some(Some(failure::class_of_host_code(code)))
-            }
-            (_, None) => Some(None),
-            (code, Some(own)) => {
-                let message = format!(
-                    "the WIT of {} has no failure with the code {}",
-                    quote(name),
-                    quote(code.unwrap_or("mocked"))
-                );
-                let help = suggest(code.unwrap_or_default(), own.iter().chain(HOST_CODES));
-                self.problems.add(Code::TypeMismatch, fields.span("code"), message, help);
-                None
-            }
-        }
     }
 }
 

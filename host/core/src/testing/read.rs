@@ -191,8 +191,13 @@ impl<'a> Reader<'a> {
     }
 
     fn admitted(&mut self, input: &Json, span: Span) -> Option<Json> {
-        let refuse = |problem: Diagnostic| self.problems.add(Code::TypeMismatch, span, problem.message, problem.help);
-        crate::check::input(self.flow, input).map_err(refuse).ok()
+        match crate::check::input(self.flow, input) {
+            Ok(input) => Some(input),
+            Err(problem) => {
+                self.problems.add(Code::TypeMismatch, span, problem.message, problem.help);
+                None
+            }
+        }
     }
 
     fn now(&mut self, node: &Node) -> Option<Timestamp> {
@@ -222,12 +227,8 @@ impl<'a> Reader<'a> {
         for entry in self.problems.map(node) {
             if !self.policy.secrets.contains_key(&entry.key) {
                 let message = format!("the policy has no secret {}", quote(&entry.key));
-                self.problems.add(
-                    Code::InvalidValue,
-                    entry.key_span,
-                    message,
-                    suggest(&entry.key, self.policy.secrets.keys()),
-                );
+                let help = suggest(&entry.key, self.policy.secrets.keys());
+                self.problems.add(Code::InvalidValue, entry.key_span, message, help);
             }
             secrets.extend(self.problems.text(&entry.value).map(|value| (entry.key.clone(), value.into())));
         }
@@ -265,12 +266,9 @@ impl<'a> Reader<'a> {
                 CallRole::Compensation if step.compensate.is_none() => "compensation",
                 _ => continue,
             };
-            self.problems.add(
-                Code::InvalidValue,
-                entry.key_span,
-                format!("step `{}` has no {lacks}", site.step),
-                "remove this",
-            );
+            let message = format!("step `{}` has no {lacks}", site.step);
+            let help = "remove this";
+            self.problems.add(Code::InvalidValue, entry.key_span, message, help);
         }
         let result = expect.get("output").filter(|node| !node.entries().is_empty());
         if let (Some(node), Type::Record(fields), Some(_)) = (result, &self.flow.result, &self.flow.output) {

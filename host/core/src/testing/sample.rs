@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 use crate::flow::Flow;
 use crate::json::{Json, Object};
 use crate::policy::Policy;
+use crate::text::is_token;
 use crate::types::{Int, Type};
 use crate::value;
 
@@ -58,7 +59,7 @@ impl Samples {
             samples
                 .numbers
                 .extend(numbers.take(MAX_HINTS).flat_map(|number| [number - 1, number, number.saturating_add(1)]));
-            let is_word = |word: &&str| crate::text::is_token(word) && word.len() <= 64;
+            let is_word = |word: &&str| is_token(word) && word.len() <= 64;
             let compared =
                 ["==", "!=", "equals:", " in ["].into_iter().flat_map(|operator| text.split(operator).skip(1));
             let words = compared.filter_map(|rest| rest.split(['\'', '"', ' ', ',', '}', '\n', '\\']).find(is_word));

@@ -1,14 +1,16 @@
-//! The values that a test spells out. Where a blob is wanted, it gives the bytes: as `{ file: PATH }` or `{ text: TEXT }`.
+//! The values that a test spells out.
+//! Where a blob is wanted, it gives the bytes: as `{ file: PATH }` or `{ text: TEXT }`.
 
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
 use super::read::Reader;
-use crate::blob::{Blob, check_media_type};
+use crate::blob::{Blob, OCTET_STREAM, check_media_type};
 use crate::diagnostic::{Code, Problems};
 use crate::document::{Kind, Node};
 use crate::json::Json;
+use crate::text::cut;
 use crate::types::Type;
 use crate::value;
 
@@ -34,16 +36,15 @@ impl Reader<'_> {
 
     /// `value`, which was written at `node`, in its canonical form. `what` is the thing that has the type.
     pub(super) fn conformed(&mut self, value: &Json, node: &Node, wanted: &Type, what: &str) -> Option<Json> {
-        let refuse = |why| {
-            let help = format!("it has the type {}", crate::text::cut(format!("`{wanted}`"), 1000));
-            self.problems.add(
-                Code::TypeMismatch,
-                node.first_key_span(),
-                format!("this does not fit {what}: {why}"),
-                help,
-            );
-        };
-        value::conform(value, wanted).map_err(refuse).ok()
+        match value::conform(value, wanted) {
+            Ok(value) => Some(value),
+            Err(why) => {
+                let message = format!("this does not fit {what}: {why}");
+                let help = format!("it has the type {}", cut(format!("`{wanted}`"), 1000));
+                self.problems.add(Code::TypeMismatch, node.first_key_span(), message, help);
+                None
+            }
+        }
     }
 
     pub(super) fn typed(&mut self, node: &Node, wanted: &Type, what: &str) -> Option<Json> {
@@ -60,7 +61,7 @@ impl Reader<'_> {
         };
         let read_type = |problems: &mut Problems, node| problems.parsed(node, "such as `text/csv`", check_media_type);
         let media_type = self.problems.optional(fields, "type", read_type);
-        let media_type = media_type.unwrap_or_else(|| crate::blob::OCTET_STREAM.into());
+        let media_type = media_type.unwrap_or_else(|| OCTET_STREAM.into());
         let blob = Blob::new(Sha256::digest(&bytes).into(), bytes.len() as u64, media_type);
         self.blobs.push(bytes);
         Some(blob.to_json())

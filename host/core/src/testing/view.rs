@@ -82,14 +82,10 @@ fn step(site: &Site, visits: &[&ExactVisit]) -> Json {
         }
         _ => (&visit.attempts[..], visit.status, &visit.error),
     };
+    let with = if site.role == CallRole::Fallback { &visit.fallback_with } else { &visit.with };
     Json::from_iter([
         ("status", status.as_str().into()),
-        (
-            "with",
-            if site.role == CallRole::Fallback { &visit.fallback_with } else { &visit.with }
-                .clone()
-                .unwrap_or_default(),
-        ),
+        ("with", with.clone().unwrap_or_default()),
         ("output", visit.output.clone().unwrap_or_default()),
         ("error", json!(error).into()),
         ("attempts", (attempts.len() as u64).into()),

@@ -9,6 +9,7 @@ use super::{Args, Function, Param, gives};
 use crate::expression::fault::{Fault, Outcome};
 use crate::json::Json;
 use crate::text::quote;
+use crate::units::in_seconds;
 use crate::value::describe;
 
 /// About 10,000 years, as in CEL.
@@ -122,7 +123,7 @@ fn duration(args: Args<'_>, duration: Option<SignedDuration>) -> Outcome {
     let Some(duration) = duration.filter(|duration| duration.as_secs().unsigned_abs() <= MAX_SECONDS) else {
         return out_of_range(args, "durations");
     };
-    args.budget.text(crate::units::in_seconds(duration))
+    args.budget.text(in_seconds(duration))
 }
 
 /// From RFC 3339 text, or from seconds since 1970.
@@ -145,7 +146,9 @@ fn format_argument(args: Args<'_>) -> Outcome<&str> {
 
 /// Text with no offset of its own is in the zone that is given, or else in UTC.
 fn parse(args: Args<'_>) -> Outcome {
-    let (text, format, zone) = (args.text(0)?, format_argument(args)?, zone(args, 2)?);
+    let text = args.text(0)?;
+    let format = format_argument(args)?;
+    let zone = zone(args, 2)?;
     let parsed = strtime::parse(format, text).and_then(|parts| {
         if parts.offset().is_some() || parts.timestamp().is_some() {
             return parts.to_timestamp();

@@ -1,5 +1,7 @@
 //! Types operators and function calls.
 
+use std::collections::BTreeSet;
+
 use super::loops::MACROS;
 use super::paths::Presence;
 use super::{Typed, Typer, mismatch};
@@ -48,7 +50,8 @@ impl Typer<'_> {
     }
 
     fn or_else(&mut self, span: Span, syntax: &Syntax, default: &Syntax) -> Result<Typed, Problem> {
-        if matches!(&syntax.form, Form::Call(operator, _) if ["+", "-", "*", "/", "%", "!"].contains(&operator.as_str()))
+        if let Form::Call(operator, _) = &syntax.form
+            && matches!(operator.as_str(), "+" | "-" | "*" | "/" | "%" | "!")
         {
             let message = format!("`??` applies to all of {}, which is never null", self.shown(syntax.span));
             return Err(Problem::syntax(syntax.span, message, "use parentheses, as in `a + (b ?? 0)`"));
@@ -165,7 +168,7 @@ fn unknown_function(span: Span, name: &str) -> Problem {
         "keys" => "write `map.map(key, key)`".into(),
         _ => {
             let names = functions::names().chain(MACROS.iter().copied()).chain(["has", "matches"]);
-            suggest(name, std::collections::BTreeSet::from_iter(names))
+            suggest(name, BTreeSet::from_iter(names))
         }
     };
     Problem::new(Code::UnknownFunction, span, format!("there is no function {}", quote(name)), help)

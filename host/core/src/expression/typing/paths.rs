@@ -47,9 +47,9 @@ impl Typer<'_> {
                 matches!((&ty, &selector.key), (Type::Record(_) | Type::Tuple(_) | Type::Blob, Key::Name(_)))
                     || is_known(self, position + if is_plain_option(&ty) { 1 } else { 2 });
             self.can_fail |= !is_there && !is_variable && presence == Presence::Required;
-            let part;
-            (part, ty) = self.select(&ty, selector, syntax.span, presence)?;
+            let (part, selected) = self.select(&ty, selector, syntax.span, presence)?;
             parts.push(part);
+            ty = selected;
         }
         if is_known(self, selectors.len() + 1) && presence == Presence::Required {
             ty = ty.without_option().clone();

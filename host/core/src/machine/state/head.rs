@@ -12,7 +12,7 @@ use crate::history::RunStatus;
 use crate::label::Labels;
 use crate::machine::Start;
 
-/// The part that every commit writes. Its size depends on the flow's shape, never on the run's length.
+/// Its size depends on the flow's shape, never on the run's length.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(in crate::machine) struct Head {
     pub id: String,

@@ -17,7 +17,7 @@ const MAX_LISTED_WRITES: usize = 100;
 /// How many attempts of one visit the history keeps: the first half and the newest half.
 const MAX_LISTED_ATTEMPTS: usize = 200;
 
-/// One entry of the history while it can still change.
+/// A visit, an item or a compensation. Its id is its place in the history.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(in crate::machine) struct Task {
     pub visit: ExactVisit,

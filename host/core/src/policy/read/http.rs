@@ -6,10 +6,9 @@ use serde_json::Value;
 
 use super::Reader;
 use super::limits::small_count;
-use crate::diagnostic::Problems;
+use crate::diagnostic::{Code, Problems};
 use crate::document::{Entry, Fields, Node};
-use crate::policy::Origin;
-use crate::policy::{Header, HttpRule, Proxy};
+use crate::policy::{Header, HttpRule, Origin, Proxy};
 use crate::text::{is_token, quote};
 
 const RULE_KEYS: &[&str] =
@@ -33,7 +32,7 @@ impl Reader<'_> {
         let uses_proxy = self.problems.optional(fields, "proxy", Problems::flag);
         if uses_proxy == Some(true) && !has_proxy {
             let help = "add `[proxy]` with its `url`, or leave this key out";
-            self.problems.invalid::<()>(fields.span("proxy"), "the policy names no proxy", help);
+            self.problems.add(Code::InvalidValue, fields.span("proxy"), "the policy names no proxy", help);
         }
 
         let help = "write a scheme, a host and an optional port, as in `https://*.example.com`; narrow it with `paths`";
@@ -64,7 +63,8 @@ impl Reader<'_> {
     ) -> Vec<String> {
         let Some(node) = fields.get(key) else { return Vec::new() };
         if node.to_json() == Value::Array(Vec::new()) {
-            self.problems.invalid::<()>(fields.span(key), format!("`{key}` is empty"), "leave it out to allow any");
+            let message = format!("`{key}` is empty");
+            self.problems.add(Code::InvalidValue, fields.span(key), message, "leave it out to allow any");
         }
         let parse = |text: &str| parse_item(text).ok_or_else(|| format!("{} is not valid in `{key}`", quote(text)));
         self.list(Some(node), |reader, item| reader.problems.parsed(item, help, parse))
@@ -91,7 +91,8 @@ impl Reader<'_> {
         let login = self.login(fields);
         if login.as_ref().is_some_and(|login| login.username.contains(':')) {
             let help = "the proxy would take what follows it for the password";
-            self.problems.invalid::<()>(fields.span("username"), "a proxy's `username` cannot hold `:`", help);
+            let message = "a proxy's `username` cannot hold `:`";
+            self.problems.add(Code::InvalidValue, fields.span("username"), message, help);
         }
         let help = "write `http://HOST:PORT`; a login goes in `username` and `password`";
         let url = self.problems.required(fields, "url")?;
