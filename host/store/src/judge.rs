@@ -9,8 +9,9 @@ use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
 use stepbox_core::stored::ROW_OVERHEAD;
 use stepbox_core::units::after;
 
-use crate::model::{BlobHold, Cached, Commit, CommitError, Holder, Piece, Result, RunWrite, Usage};
-use crate::model::{StoredAlias, size_of_event};
+use crate::model::{
+    BlobHold, Cached, Commit, CommitError, Holder, Piece, Result, RunWrite, StoredAlias, Usage, size_of_event,
+};
 use crate::places::{self, PlaceRow, PlaceView};
 
 /// What a cache entry takes in a store besides its output, with its key and two index entries.
@@ -29,6 +30,7 @@ pub(crate) trait KeyView {
 /// The store as all earlier commits have left it, those of the same batch included.
 pub(crate) trait View: KeyView {
     fn places(&self, tenant: &str) -> &impl PlaceView;
+
     fn revision(&self, run: &RunWrite) -> Result<Revision>;
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool>;
@@ -38,6 +40,7 @@ pub(crate) trait View: KeyView {
     fn has_piece(&self, tenant: &str, digest: &Digest) -> Result<bool>;
 
     fn blob_size(&self, tenant: &str, digest: &Digest) -> Result<Option<u64>>;
+
     fn unfinished(&self, tenant: &str) -> Result<i64>;
 
     /// The sequence of the tenant's newest event, or else 0.
@@ -165,8 +168,8 @@ fn changes<'a>(view: &impl View, commit: &'a Commit) -> Result<Changes<'a>, Comm
             usage.bytes += piece.stored_size();
         }
     }
-    usage.bytes +=
-        commit.events.iter().map(size_of_event).chain(commit.aliases.iter().map(StoredAlias::size)).sum::<i64>();
+    usage.bytes += commit.events.iter().map(size_of_event).sum::<i64>();
+    usage.bytes += commit.aliases.iter().map(StoredAlias::size).sum::<i64>();
 
     let cache = cache.into_values().collect();
     let pieces = pieces.into_values().collect();

@@ -51,7 +51,8 @@ pub async fn connect(database: &Database) -> Result<Arc<dyn Store>> {
 }
 
 /// Copies the store in `folder` into `database`, which must hold nothing yet. Returns how many runs there are.
-/// The folder is brought up to date first, as by any host that opens it. Its blobs are copied to `blobs`, if that is given.
+/// The folder is brought up to date first, as by any host that opens it. Its blobs are copied to `blobs`, if that is
+/// given.
 pub async fn migrate(folder: &Path, database: &Database, blobs: Option<&str>) -> Result<u64> {
     // Only this way of opening refuses a folder that has no store.
     Sqlite::open_read_only(folder)?;
@@ -60,7 +61,7 @@ pub async fn migrate(folder: &Path, database: &Database, blobs: Option<&str>) ->
         let own = Objects::open(None, folder)?;
         source.unpack_blobs(&own).await?;
         if blobs.is_some() {
-            source.copy_blobs(&own, &Objects::open(blobs, folder)?).await?;
+            sqlite::copy_blobs(&source, &own, &Objects::open(blobs, folder)?).await?;
         }
         postgres::import(&source, database).await
     };

@@ -1,4 +1,6 @@
-//! Judges the changes of runs' places. A run may take one only if fewer than the limit hold one or are queued before it.
+//! Judges the changes of runs' places.
+//!
+//! A run may take one only if fewer than the limit hold one or are queued before it.
 
 use stepbox_core::coordination::{PlaceChange, PlaceLimits, PlaceRule, WhenFull};
 
@@ -9,9 +11,12 @@ use crate::model::{Commit, CommitError, DEBOUNCED, HOLDING, Line, Result, RunId,
 pub(crate) trait PlaceView {
     /// The first `limit` runs of the line.
     fn front(&self, line: Line<'_>, limit: u32) -> Result<Vec<RunId>>;
+
     fn queue(&self, line: Line<'_>, max_queued: u32) -> Result<Queue>;
+
     /// Over all keys of the line's flow. Neither count need go past `total`.
     fn totals(&self, line: Line<'_>, total: u32) -> Result<Totals>;
+
     fn is_debounced(&self, line: Line<'_>) -> Result<bool>;
 }
 
@@ -47,7 +52,9 @@ pub(crate) fn judge<'a>(view: &impl PlaceView, commit: &'a Commit) -> Result<Vec
                 if let Some(limits) = limits {
                     check_turn(view, run, line, *limits)?;
                 }
-                row.turn = Some(HOLDING).filter(|_| !run.checkpoint.summary.status.has_ended());
+                if !run.checkpoint.summary.status.has_ended() {
+                    row.turn = Some(HOLDING);
+                }
             }
             PlaceChange::Queue { rule, .. } => {
                 row.turn = Some(next_turn(view, run, line, *rule)?);

@@ -13,12 +13,11 @@ use stepbox_core::machine::KeyOwner;
 use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
-use crate::model::{Blocker, EventStage, InLine, Line, Rival};
 use crate::model::{
-    Commit, ComponentRow, CopyId, Filter, FlowRow, Holder, Installation, Notice, Outstanding, Piece, Receipt, Result,
-    Retention, RunId, StoredBlob, StoredRun, StoredVisit, Usage,
+    Blocker, Commit, ComponentRow, CopyId, CostQuery, CostRow, EventStage, Filter, FlowRow, Holder, InLine,
+    Installation, Line, Notice, Outstanding, Piece, Receipt, Registry, Result, Retention, Rival, RunId, StoredBlob,
+    StoredRun, StoredVisit, Usage,
 };
-use crate::model::{CostQuery, CostRow, Registry};
 use crate::objects::Objects;
 
 /// Runs, their history, and what tenants use.
@@ -74,8 +73,8 @@ pub trait RunStore: Send + Sync {
     /// Makes the oldest few of those runs of `flow` due, and says whether there were any.
     async fn wake_paused(&self, tenant: &str, flow: &str) -> Result<bool>;
 
-    /// Groups the newest 10,000 runs of `status` that are not dismissed, or else with unsettled writes, by flow and error. Gives the size
-    /// and the newest run of each of the 100 newest groups.
+    /// Groups the newest 10,000 runs of `status` that are not dismissed, or else with unsettled writes, by flow and
+    /// error. Gives the size and the newest run of each of the 100 newest groups.
     async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>>;
 
     async fn count(&self, tenant: &str, status: RunStatus) -> Result<i64>;
@@ -94,8 +93,9 @@ pub trait RunStore: Send + Sync {
     /// may be more.
     async fn sweep(&self, tenant: &str, retention: &Retention) -> Result<bool>;
 
-    /// Deletes those of `runs` that still have the status given, have ended and have no unsettled writes, and returns them. One that ended at or
-    /// after `cutoff` leaves its idempotency key behind. Their rows are left to [`RunStore::purge`].
+    /// Deletes those of `runs` that still have the status given, have ended and have no unsettled writes, and returns
+    /// them. One that ended at or after `cutoff` leaves its idempotency key behind. Their rows are left to
+    /// [`RunStore::purge`].
     async fn delete(&self, tenant: &str, runs: &[(RunId, RunStatus)], cutoff: Timestamp) -> Result<Vec<RunId>>;
 
     /// Removes some of what deleted runs have left, and says whether there is more.
@@ -218,15 +218,18 @@ pub trait CatalogStore: Send + Sync {
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()>;
 }
 
-/// Which blobs there are, and who holds them. A run comes to hold one through [`RunStore::commit`]. Each change here can be
-/// made again if its answer was lost.
+/// Which blobs there are, and who holds them. A run comes to hold one through [`RunStore::commit`]. Each change here
+/// can be made again if its answer was lost.
 #[async_trait]
 pub trait BlobIndex: Send + Sync {
     async fn blob(&self, tenant: &str, digest: &Digest) -> Result<Option<StoredBlob>>;
+
     /// Adds a draft that counts for `size` bytes. It lasts for as long as this host's lease.
     async fn begin_blob(&self, tenant: &str, copy: CopyId, size: u64, now: Timestamp) -> Result<()>;
+
     /// Makes a draft count for `size` bytes. Says whether it is still there.
     async fn extend_blob(&self, tenant: &str, copy: CopyId, size: u64, now: Timestamp) -> Result<bool>;
+
     /// Makes a draft the copy of `digest`, and says whether it was still there. An earlier copy is discarded, so that
     /// storing a damaged blob again mends it.
     async fn publish_blob(
@@ -237,14 +240,19 @@ pub trait BlobIndex: Send + Sync {
         holder: Holder,
         now: Timestamp,
     ) -> Result<bool>;
+
     /// Discards a draft, even one that a sweep has removed already. A published copy stays.
     async fn discard_draft(&self, tenant: &str, copy: CopyId) -> Result<()>;
+
     /// Ends the holds of `holder`.
     async fn release_blobs(&self, tenant: &str, holder: Holder) -> Result<()>;
+
     /// Ends some of the holds and drafts whose time has passed, or whose host has gone. Says whether there may be more.
     async fn expire_blobs(&self, tenant: &str, now: Timestamp) -> Result<bool>;
+
     /// Some of the copies whose objects are to be deleted.
     async fn discarded_blobs(&self, tenant: &str) -> Result<Vec<CopyId>>;
+
     /// Removes discarded copies whose objects have been deleted, and gives their room back.
     async fn forget_blobs(&self, tenant: &str, copies: &[CopyId]) -> Result<()>;
 }
@@ -287,9 +295,9 @@ pub trait AdminStore: Send + Sync {
     /// In the order of their values.
     async fn costs(&self, tenant: &str, query: &CostQuery) -> Result<Vec<CostRow>>;
 
-    /// Removes some of all that a tenant has, and says whether there was anything. Its blobs are only discarded, and its
-    /// policy stays. Nothing is removed unless that policy is still `marker`, since a slow host must not erase a new tenant
-    /// of the same name.
+    /// Removes some of all that a tenant has, and says whether there was anything. Its blobs are only discarded, and
+    /// its policy stays. Nothing is removed unless that policy is still `marker`, since a slow host must not erase a
+    /// new tenant of the same name.
     async fn erase(&self, tenant: &str, marker: &str) -> Result<bool>;
 
     /// Likewise removes its policy and its usage, once all else is gone.
@@ -326,10 +334,12 @@ pub trait Store:
 {
     /// Writes a consistent copy to `file`, which must not exist. It has the blobs' bytes too.
     async fn backup(&self, file: &Path, objects: &Objects) -> Result<()>;
+
     /// Whether the store is a backup that still has the blobs' bytes in it.
     async fn has_packed_blobs(&self) -> Result<bool> {
         Ok(false)
     }
+
     /// Moves those out, unless the store is open for reading only.
     async fn unpack_blobs(&self, _objects: &Objects) -> Result<()> {
         Ok(())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use stepbox_core::metering::{Cost, Meter};
 
-use crate::model::{ACCOUNTS_STAY, CostQuery, CostRow, Dimension, ENTRY_OVERHEAD, Registry, RunId, registered_size};
+use crate::model::{CostQuery, CostRow, Dimension, ENTRY_OVERHEAD, Registry, RunId, registered_size};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Admin {
@@ -52,9 +52,8 @@ impl Admin {
         sums.into_iter().collect()
     }
 
-    pub(super) fn sweep(&mut self, now: Timestamp) {
-        let long_ago = now.checked_sub(ACCOUNTS_STAY).unwrap_or(Timestamp::MIN);
-        self.audit.retain(|id, _| *id >= RunId::at(long_ago));
-        self.costs.retain(|meter, _| meter.period >= long_ago);
+    pub(super) fn sweep(&mut self, cutoff: Timestamp) {
+        self.audit.retain(|id, _| *id >= RunId::at(cutoff));
+        self.costs.retain(|meter, _| meter.period >= cutoff);
     }
 }

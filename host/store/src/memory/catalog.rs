@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::model::PLUGIN_MARK;
-use crate::model::{ComponentRow, FlowRow, Result};
+use crate::model::{ComponentRow, FlowRow, PLUGIN_MARK, Result};
 use crate::pins::Listing;
 
 /// Sorts by name and then newest first.
@@ -92,7 +91,7 @@ impl Catalog {
     }
 
     pub(super) fn add_signature(&mut self, digest: &str, signature: &str) {
-        if self.components.values().any(|(row, _)| row.digest == digest) {
+        if self.component_size(digest).is_some() {
             self.signatures.entry(digest.into()).or_insert_with(|| signature.into());
         }
     }

@@ -50,7 +50,9 @@ impl MemoryCoordination {
         let mut due = Vec::new();
         for run in &commit.runs {
             let Some(awaited) = &run.checkpoint.coordination.awaited else { continue };
-            due.extend(awaited.iter().any(|awaited| self.next_event(awaited).is_some()).then_some(run.id));
+            if awaited.iter().any(|awaited| self.next_event(awaited).is_some()) {
+                due.push(run.id);
+            }
             self.waits.insert(run.id, awaited.clone());
         }
         self.waits.retain(|_, awaited| !awaited.is_empty());

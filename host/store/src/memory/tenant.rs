@@ -15,8 +15,7 @@ use super::catalog::Catalog;
 use super::coordination::MemoryCoordination;
 use super::run::Run;
 use crate::judge::CACHE_OVERHEAD;
-use crate::model::Registry;
-use crate::model::{Cached, Holder, MAX_SWEPT, Piece, Retention, RunId, Usage};
+use crate::model::{Cached, Holder, MAX_SWEPT, Piece, Registry, Retention, RunId, Usage};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Tenant {
@@ -89,7 +88,9 @@ impl Tenant {
                 self.usage.bytes += size_of_kept_key(key);
                 self.keys_of_deleted_runs.insert(key.clone(), ended);
             }
-            (Some(key), _) => _ = self.runs_by_key.remove(key),
+            (Some(key), _) => {
+                self.runs_by_key.remove(key);
+            }
             (None, _) => {}
         }
         for digest in &run.holds {
@@ -102,7 +103,7 @@ impl Tenant {
 
     /// Says whether there may be more to remove.
     pub(super) fn sweep(&mut self, retention: &Retention) -> bool {
-        self.change_admin(|admin| admin.sweep(retention.now));
+        self.change_admin(|admin| admin.sweep(retention.accounts_cutoff()));
         let freed = self.coordination.sweep(retention);
         self.usage.bytes -= freed;
         let mut removed_any = freed > 0;

@@ -180,7 +180,10 @@ mod tests {
 
     #[test]
     fn a_step_that_has_not_succeeded_after_an_unanswered_write_is_in_doubt() {
-        let task = |phase, code, writes: Value| json!({ "visit": { "attempts": [{ "error": { "code": code } }] }, "phase": phase, "writes": writes });
+        let task = |phase, code, writes: Value| {
+            let visit = json!({ "attempts": [{ "error": { "code": code } }] });
+            json!({ "visit": visit, "phase": phase, "writes": writes })
+        };
         let tasks = [
             task("Waiting", "timeout", json!([{}])),
             task("Waiting", "http-503", json!([{}])),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stepbox_core::metering::Cost;
 
 /// How long the audit log and the costs are kept.
-pub(crate) const ACCOUNTS_STAY: Duration = Duration::from_secs(400 * 86_400);
+pub(super) const ACCOUNTS_STAY: Duration = Duration::from_secs(400 * 86_400);
 /// What a row of the registry or the audit log takes besides its text.
 pub(crate) const ENTRY_OVERHEAD: i64 = 80;
 

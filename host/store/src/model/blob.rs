@@ -1,9 +1,9 @@
 //! What the journal knows of blobs. Their bytes are objects, outside it.
 //!
 //! A **copy** of a blob begins as a **draft**, whose row is committed before its first object is written. So whatever a
-//! crash leaves can be found. Publishing gives it its digest and a first **hold**. With its last hold it is **discarded**:
-//! nothing finds it any more, and its objects and then its row are deleted. No two copies share an object, so deleting
-//! one can never race with storing the same bytes again.
+//! crash leaves can be found. Publishing gives it its digest and a first **hold**. With its last hold it is
+//! **discarded**: nothing finds it any more, and its objects and then its row are deleted. No two copies share an
+//! object, so deleting one can never race with storing the same bytes again.
 
 use std::time::Duration;
 

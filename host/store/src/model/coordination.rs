@@ -74,8 +74,8 @@ impl StoredAlias {
     }
 }
 
-/// What is yet to be done about an event. There are two steps, so that a trigger which must wait for the tenant's quotas keeps no
-/// run from being woken.
+/// What is yet to be done about an event. There are two steps, so that a trigger which must wait for the tenant's
+/// quotas keeps no run from being woken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EventStage {
     Done = 0,

@@ -9,15 +9,16 @@ mod id;
 mod layout;
 mod notice;
 mod piece;
+mod receipt;
 mod rows;
 pub(crate) mod run_key;
 
-pub(crate) use self::admin::{ACCOUNTS_STAY, ENTRY_OVERHEAD, registered_size};
 pub use self::admin::{CostQuery, CostRow, Dimension, Registry};
+pub(crate) use self::admin::{ENTRY_OVERHEAD, registered_size};
 pub(crate) use self::blob::{BLOB_OVERHEAD, BlobHold, UNUSED_BLOBS_STAY};
 pub use self::blob::{CopyId, Holder, StoredBlob};
-pub use self::commit::{Cached, Commit, CommitError, Receipt, RunWrite, Usage};
-pub(crate) use self::commit::{CommitResult, CostTotals, MAX_PIECES, Reply, Staging};
+pub use self::commit::{Cached, Commit, RunWrite};
+pub(crate) use self::commit::{CostTotals, MAX_PIECES, Staging};
 pub use self::coordination::{Blocker, EventStage, InLine, Line, Rival, StoredAlias};
 pub(crate) use self::coordination::{DEBOUNCED, HOLDING, size_of_event};
 pub use self::error::{Cause, Error, FORMAT, Result};
@@ -25,6 +26,8 @@ pub use self::id::RunId;
 pub(crate) use self::layout::Layout;
 pub use self::notice::Notice;
 pub use self::piece::{Assembly, Piece};
+pub use self::receipt::{CommitError, Receipt, Usage};
+pub(crate) use self::receipt::{CommitResult, Reply};
 pub(crate) use self::rows::Details;
 pub use self::rows::{
     ComponentRow, Filter, FlowRow, Installation, Outstanding, PLUGIN_MARK, Retention, StoredRun, StoredVisit,

@@ -4,16 +4,17 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use stepbox_core::history::RunSummary;
-use stepbox_core::history::{ExactVisit, RunStatus};
+use stepbox_core::history::{ExactVisit, RunStatus, RunSummary};
 use stepbox_core::label::{Labels, Tag};
 use stepbox_core::machine::Part;
 use stepbox_core::stored::{self, Contents};
 
+use super::admin::ACCOUNTS_STAY;
 use super::error::Result;
 use super::id::RunId;
 
-/// Begins the name of the component that a plug-in is stored as, which goes on with `NAME/OWNER`. It sorts after every name.
+/// Begins the name of the component that a plug-in is stored as, which goes on with `NAME/OWNER`. It sorts after every
+/// name.
 pub const PLUGIN_MARK: &str = "~";
 
 /// A read of a run's history stops at the first entry that takes it past this size.
@@ -89,6 +90,13 @@ pub struct Retention {
     pub events_cutoff: Timestamp,
 }
 
+impl Retention {
+    /// Entries of the audit log, and costs, from before then go.
+    pub(crate) fn accounts_cutoff(&self) -> Timestamp {
+        self.now.checked_sub(ACCOUNTS_STAY).unwrap_or(Timestamp::MIN)
+    }
+}
+
 /// The work that a shared store has for one host, over all tenants.
 #[derive(Debug, Default)]
 pub struct Outstanding {
@@ -122,10 +130,17 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// The runs that have not ended.
+    pub fn unfinished() -> Self {
+        let statuses = RunStatus::ALL.iter().copied().filter(|status| !status.has_ended()).collect();
+        Self { statuses, ..Self::default() }
+    }
+
     pub(crate) fn asks_only_for_tags(&self) -> bool {
         let texts = [&self.flow, &self.step, &self.code, &self.key, &self.trigger_key_prefix];
         !self.tags.is_empty() && self.statuses.is_empty() && !self.unsettled && texts.iter().all(|text| text.is_none())
     }
+
     pub(crate) fn admits(&self, status: RunStatus) -> bool {
         self.statuses.is_empty() || self.statuses.contains(&status)
     }

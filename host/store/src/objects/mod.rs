@@ -1,7 +1,7 @@
 //! The bytes of blobs, in a folder or in S3. All of the layout is part of the store's format.
 //!
-//! A copy of a blob is the objects `TENANT/COPY/0`, `TENANT/COPY/1` and so on, one for each segment. Each is written with
-//! one request, since a crash would leave the parts of a multipart upload where no listing shows them.
+//! A copy of a blob is the objects `TENANT/COPY/0`, `TENANT/COPY/1` and so on, one for each segment. Each is written
+//! with one request, since a crash would leave the parts of a multipart upload where no listing shows them.
 
 mod location;
 mod segment;

@@ -2,7 +2,6 @@
 
 mod address;
 mod batch;
-mod coordination;
 mod import;
 mod lease;
 mod notices;

@@ -207,7 +207,8 @@ impl Backend for Postgres {
 
     fn remove_cached(keys: &Query) -> Vec<Query> {
         vec![keys.with_sql(format!(
-            "WITH gone AS (DELETE FROM cache WHERE tenant = ?1 AND key IN ({} FOR UPDATE SKIP LOCKED) RETURNING output) {}",
+            "WITH gone AS (DELETE FROM cache WHERE tenant = ?1 AND key IN ({} FOR UPDATE SKIP LOCKED) \
+             RETURNING output) {}",
             keys.sql,
             free_usage(&format!("{CACHE_OVERHEAD} + octet_length(output)"), "gone")
         ))]

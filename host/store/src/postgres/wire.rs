@@ -67,7 +67,7 @@ impl Param {
     }
 }
 
-pub(super) struct Statement {
+pub(crate) struct Statement {
     sql: Cow<'static, str>,
     params: Vec<Param>,
 }
@@ -77,6 +77,12 @@ impl From<Query> for Statement {
         Self { sql: sql.replace('?', "$").into(), params: params.into_iter().map(Param::One).collect() }
     }
 }
+
+/// Makes a row for [`Columns::push`].
+macro_rules! row {
+    ($($value:expr),* $(,)?) => { [$($crate::sql::ToValue::to_value(&$value)),*] };
+}
+pub(super) use row;
 
 /// Rows for one statement, which takes each column as an array.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use stepbox_core::metering::Cost;
 
-use super::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
+use super::backend::{ADD_USAGE, Backend, CatalogChange, delete_and_free};
 use super::row::Rows;
 use super::value::{Query, query};
 use crate::model::{CostQuery, CostRow, ENTRY_OVERHEAD, Error, Notice, Registry, Result, RunId, registered_size};
@@ -82,9 +82,9 @@ impl<B: Backend> AdminStore for B {
                 kind.as_str(),
                 name
             )];
-            writes.extend(value.map(|value| {
-                query!("INSERT INTO registry VALUES (?1, ?2, ?3, ?4)", tenant, kind.as_str(), name, value)
-            }));
+            if let Some(value) = value {
+                writes.push(query!("INSERT INTO registry VALUES (?1, ?2, ?3, ?4)", tenant, kind.as_str(), name, value));
+            }
             writes.push(query!(ADD_USAGE, tenant, registered_size(name, value) - registered_size(name, seen), 0_i64));
             Ok(CatalogChange {
                 writes,
@@ -176,8 +176,5 @@ impl<B: Backend> AdminStore for B {
 /// Removes the entries of tenant `?1` that meet `condition`.
 pub(super) fn remove_audit_entries(condition: &Query) -> Vec<Query> {
     let entries = format!("audit WHERE tenant = ?1 AND {}", condition.sql);
-    vec![
-        condition.with_sql(free_usage(&format!("{ENTRY_OVERHEAD} + octet_length(entry)"), &entries)),
-        condition.with_sql(format!("DELETE FROM {entries}")),
-    ]
+    delete_and_free(condition, &format!("{ENTRY_OVERHEAD} + octet_length(entry)"), &entries)
 }

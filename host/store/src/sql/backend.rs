@@ -1,7 +1,6 @@
 //! What a SQL database must supply: ways to run statements, and the statements that depend on how it is shared.
 
 use jiff::Timestamp;
-
 use tokio_util::task::AbortOnDropHandle;
 
 use super::row::Rows;
@@ -47,10 +46,13 @@ pub(crate) trait Backend: Send + Sync {
     /// Runs `queries` in one transaction, and returns the rows of each. Meanwhile no host changes the tenant's blobs or
     /// their holds.
     fn change_blobs(&self, tenant: &str, queries: Vec<Query>) -> impl Future<Output = Result<Vec<Rows>>> + Send;
+
     /// The number under which this host holds drafts and attempts' blobs.
     fn blob_host(&self) -> i64;
+
     /// Selects the numbers of the hosts that are alive.
     fn live_hosts(&self) -> String;
+
     /// Runs `reads`, and writes what `decide` makes of their answers. No host changes the tenant's catalog in between.
     fn change_catalog(
         &self,
@@ -90,13 +92,27 @@ pub(crate) struct CatalogChange {
     pub notice: Option<Notice>,
 }
 
+/// One kind of row that a sweep removes.
+pub(super) struct Sweep {
+    /// Finds whether there are any.
+    pub search: Query,
+    /// Remove some, in one transaction.
+    pub removals: Vec<Query>,
+}
+
 /// A statement that takes the sum of `bytes` over `rows` off the usage of tenant `?1`.
 pub(crate) fn free_usage(bytes: &str, rows: &str) -> String {
     format!("UPDATE usage SET bytes = bytes - (SELECT coalesce(sum({bytes}), 0) FROM {rows}) WHERE tenant = ?1")
 }
 
-/// For a read that holds what all tenants share, such as a connection. Its caller may have to wait long for its next turn
-/// on a thread, and must not hold that meanwhile. The read ends if its caller leaves.
+/// Deletes `rows`, which is a table with a `WHERE` clause, and takes the sum of their `bytes` off the usage of tenant
+/// `?1`. Both statements have the parameters of `params_of`.
+pub(crate) fn delete_and_free(params_of: &Query, bytes: &str, rows: &str) -> Vec<Query> {
+    vec![params_of.with_sql(free_usage(bytes, rows)), params_of.with_sql(format!("DELETE FROM {rows}"))]
+}
+
+/// For a read that holds what all tenants share, such as a connection. Its caller may have to wait long for its next
+/// turn on a thread, and must not hold that meanwhile. The read ends if its caller leaves.
 pub(crate) async fn in_own_task<T: Send + 'static>(
     read: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {

@@ -6,7 +6,7 @@ use stepbox_core::json::Digest;
 use stepbox_core::units::after;
 
 use super::backend::{ADD_USAGE, Backend, free_usage};
-use super::row::Rows;
+use super::row::{Rows, last_has_rows};
 use super::value::{Query, query};
 use crate::model::{BLOB_OVERHEAD, CopyId, Holder, MAX_SWEPT, Result, StoredBlob, UNUSED_BLOBS_STAY};
 use crate::traits::BlobIndex;
@@ -45,10 +45,9 @@ impl<B: Backend> BlobIndex for B {
         let discard_earlier =
             format!("{DISCARD} WHERE tenant = ?1 AND digest = ?3 AND EXISTS (SELECT 1 FROM blobs WHERE {DRAFT})");
         let hold = "INSERT INTO blob_holds (tenant, holder, digest, host, expires) \
-            SELECT tenant, CAST(?3 AS bigint), digest, CAST(?4 AS bigint), CAST(?5 AS bigint) \
-            FROM blobs WHERE tenant = ?1 AND copy = ?2 AND digest IS NOT NULL \
-            ON CONFLICT (tenant, holder, digest) DO UPDATE SET host = excluded.host, expires = excluded.expires, repeated = 1 \
-            RETURNING holder";
+            SELECT tenant, CAST(?3 AS bigint), digest, CAST(?4 AS bigint), CAST(?5 AS bigint) FROM blobs \
+            WHERE tenant = ?1 AND copy = ?2 AND digest IS NOT NULL ON CONFLICT (tenant, holder, digest) DO UPDATE \
+            SET host = excluded.host, expires = excluded.expires, repeated = 1 RETURNING holder";
         let host = holder.ends_with_lease().then(|| self.blob_host());
         let queries = vec![
             query!(discard_earlier, tenant, copy.0, digest[..]),
@@ -110,10 +109,6 @@ impl<B: Backend> BlobIndex for B {
     }
 }
 
-fn last_has_rows(answers: &[Rows]) -> bool {
-    answers.last().is_some_and(|rows| !rows.is_empty())
-}
-
 /// Adds the row of a copy without bytes, and counts it.
 fn insert_if_absent(tenant: &str, copy: CopyId, host: i64, expires: Timestamp) -> Vec<Query> {
     let count = format!(
@@ -145,7 +140,8 @@ fn resize(tenant: &str, copy: CopyId, size: u64, now: Timestamp) -> Vec<Query> {
 /// Selects the first few of the holds of tenant `?1` that meet `condition`.
 pub(super) fn holds_where(condition: &str) -> String {
     format!(
-        "SELECT holder, digest FROM blob_holds WHERE tenant = ?1 AND {condition} ORDER BY holder, digest LIMIT {MAX_SWEPT}"
+        "SELECT holder, digest FROM blob_holds WHERE tenant = ?1 AND {condition} \
+         ORDER BY holder, digest LIMIT {MAX_SWEPT}"
     )
 }
 

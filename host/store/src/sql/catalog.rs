@@ -6,8 +6,7 @@ use jiff::Timestamp;
 use super::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
 use super::row::Rows;
 use super::value::{Query, query};
-use crate::model::PLUGIN_MARK;
-use crate::model::{ComponentRow, Error, FlowRow, Installation, Notice, Result};
+use crate::model::{ComponentRow, Error, FlowRow, Installation, Notice, PLUGIN_MARK, Result};
 use crate::pins::{Listing, Pins};
 use crate::traits::CatalogStore;
 
@@ -20,8 +19,8 @@ fn name_range(name: Option<&str>) -> (&str, &str) {
 }
 
 fn components_query(tenant: &str, name: Option<&str>) -> Query {
-    let sql = "SELECT name, version, digest, size, at, for_deploy FROM components WHERE tenant = ?1 AND name BETWEEN ?2 AND ?3 \
-        ORDER BY name, version DESC";
+    let sql = "SELECT name, version, digest, size, at, for_deploy FROM components WHERE tenant = ?1 \
+        AND name BETWEEN ?2 AND ?3 ORDER BY name, version DESC";
     let (first, last) = name_range(name);
     query!(sql, tenant, first, last)
 }
@@ -68,6 +67,18 @@ fn pinned_listing(pins: &Pins, mut components: Vec<Rows>) -> Result<Listing> {
     })
 }
 
+/// Deletes `components`, which is that table with a `WHERE` clause, and the bytes and signatures that meet `unused`.
+fn component_removals(components: &str, unused: &str) -> [String; 5] {
+    // The slow part comes first, since the tenant's commits wait once its usage is written.
+    [
+        format!("DELETE FROM chunks WHERE {unused}"),
+        free_usage("octet_length(wit)", &format!("signatures WHERE {unused}")),
+        format!("DELETE FROM signatures WHERE {unused}"),
+        free_usage("size", components),
+        format!("DELETE FROM {components}"),
+    ]
+}
+
 /// The bytes of a component on their way into the store.
 struct Upload<'a> {
     tenant: &'a str,
@@ -108,9 +119,9 @@ impl<B: Backend> CatalogStore for B {
         after: &str,
         limit: u32,
     ) -> Result<Vec<ComponentRow>> {
-        let sql = "SELECT name, version, digest, size, at, for_deploy FROM components WHERE tenant = ?1 AND name > ?2 AND name < ?3 \
-    AND NOT EXISTS (SELECT 1 FROM components AS later WHERE later.tenant = ?1 AND later.name = components.name \
-    AND later.version > components.version) ORDER BY name LIMIT ?4";
+        let sql = "SELECT name, version, digest, size, at, for_deploy FROM components WHERE tenant = ?1 AND name > ?2 \
+            AND name < ?3 AND NOT EXISTS (SELECT 1 FROM components AS later WHERE later.tenant = ?1 \
+            AND later.name = components.name AND later.version > components.version) ORDER BY name LIMIT ?4";
         // A prefix ends in `/`, and `0` comes next.
         let end = format!("{}0", prefix.trim_end_matches('/'));
         self.read(query!(sql, tenant, after.max(prefix), end, limit)).await?.all()
@@ -140,7 +151,7 @@ impl<B: Backend> CatalogStore for B {
                     added.version = newest.map_or(1, |newest| newest.version + 1);
                     let ComponentRow { name, version, digest, size, at, for_deploy } = &added;
                     let sql = "INSERT INTO components VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)";
-                    writes.push(query!(sql, tenant, name, version, digest, size, at, i64::from(*for_deploy)));
+                    writes.push(query!(sql, tenant, name, version, digest, size, at, for_deploy));
                     writes.push(query!(ADD_USAGE, tenant, size, 0_i64));
                 }
             }
@@ -158,19 +169,11 @@ impl<B: Backend> CatalogStore for B {
     }
 
     async fn remove_component(&self, tenant: &str, name: &str) -> Result<()> {
-        let free = "UPDATE usage SET bytes = bytes - \
-            (SELECT coalesce(sum(size), 0) FROM components WHERE tenant = ?1 AND name = ?2) WHERE tenant = ?1";
         let unused = "tenant = ?1 AND digest NOT IN (SELECT digest FROM components WHERE tenant = ?1 AND name <> ?2)";
         let decide = |answers| {
             listing(answers)?.check_removing_component(name)?;
-            // The slow part comes first, since the tenant's commits wait once its usage is written.
-            let writes = vec![
-                query!(format!("DELETE FROM chunks WHERE {unused}"), tenant, name),
-                query!(free_usage("octet_length(wit)", &format!("signatures WHERE {unused}")), tenant, name),
-                query!(format!("DELETE FROM signatures WHERE {unused}"), tenant, name),
-                query!(free, tenant, name),
-                query!("DELETE FROM components WHERE tenant = ?1 AND name = ?2", tenant, name),
-            ];
+            let removals = component_removals("components WHERE tenant = ?1 AND name = ?2", unused);
+            let writes = removals.map(|sql| query!(sql, tenant, name)).into();
             Ok(CatalogChange { writes, notice: Some(Notice::Removed { tenant: tenant.into() }) })
         };
         self.change_catalog(tenant, listing_queries(tenant), decide).await
@@ -180,7 +183,8 @@ impl<B: Backend> CatalogStore for B {
         let this = "components WHERE tenant = ?1 AND name = ?2 AND version = ?3";
         let unused = format!(
             "tenant = ?1 AND digest IN (SELECT digest FROM {this}) AND NOT EXISTS (SELECT 1 FROM components AS other \
-    WHERE other.tenant = ?1 AND other.digest IN (SELECT digest FROM {this}) AND (other.name, other.version) <> (?2, ?3))"
+             WHERE other.tenant = ?1 AND other.digest IN (SELECT digest FROM {this}) \
+             AND (other.name, other.version) <> (?2, ?3))"
         );
         let reads =
             vec![components_query(tenant, None), flows_query(tenant, None), components_query(tenant, Some(name))];
@@ -189,14 +193,7 @@ impl<B: Backend> CatalogStore for B {
             let mut listing = listing(answers)?;
             listing.components.extend(versions.into_iter().filter(|row| row.version == version));
             listing.check_removing_component(name)?;
-            let writes = [
-                format!("DELETE FROM chunks WHERE {unused}"),
-                free_usage("octet_length(wit)", &format!("signatures WHERE {unused}")),
-                format!("DELETE FROM signatures WHERE {unused}"),
-                free_usage("size", this),
-                format!("DELETE FROM {this}"),
-            ];
-            let writes = writes.map(|sql| query!(sql, tenant, name, version)).into();
+            let writes = component_removals(this, &unused).map(|sql| query!(sql, tenant, name, version)).into();
             Ok(CatalogChange { writes, notice: Notice::of_plugin(tenant, name) })
         };
         self.change_catalog(tenant, reads, decide).await
@@ -252,8 +249,7 @@ impl<B: Backend> CatalogStore for B {
     }
 
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()> {
-        let free = "UPDATE usage SET bytes = bytes - \
-            (SELECT coalesce(sum(octet_length(source) + octet_length(pins)), 0) FROM flows WHERE tenant = ?1 AND name = ?2) WHERE tenant = ?1";
+        let free = free_usage("octet_length(source) + octet_length(pins)", "flows WHERE tenant = ?1 AND name = ?2");
         let decide = |answers| {
             listing(answers)?.check_removing_flow(name)?;
             let writes = vec![

@@ -1,14 +1,15 @@
 //! The tables `events`, `waits` and `aliases`.
 //!
-//! No run misses an event. One that is committed before a run's waits is found by the run's own commit, which then leaves the
-//! run due. One that is committed after them stays at [`EventStage::ToWake`] until its waiters have been woken.
+//! No run misses an event. One that is committed before a run's waits is found by the run's own commit, which then
+//! leaves the run due. One that is committed after them stays at [`EventStage::ToWake`] until its waiters have been
+//! woken.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use stepbox_core::coordination::{AwaitedEvent, Event};
 
-use super::backend::{Backend, free_usage};
+use super::backend::{Backend, Sweep, delete_and_free};
 use super::row::{FromRow, Row};
 use super::value::{Query, query};
 use crate::judge::Changes;
@@ -65,12 +66,13 @@ pub(crate) fn writes(commit: &Commit, changes: &Changes<'_>) -> Vec<Query> {
     writes
 }
 
-/// For events and for aliases: what finds some that `retention` no longer keeps, and what removes those.
-pub(super) fn expired(tenant: &str, retention: &Retention) -> [(Query, Vec<Query>); 2] {
+/// The events and the aliases that `retention` no longer keeps.
+pub(super) fn expired(tenant: &str, retention: &Retention) -> [Sweep; 2] {
     let waiter = "SELECT 1 FROM waits WHERE waits.tenant = ?1 AND waits.name = events.name AND waits.key = events.key \
                   AND past < sequence";
     let events = format!(
-        "SELECT sequence FROM events WHERE tenant = ?1 AND stage = 0 AND sequence < ?2 AND NOT EXISTS ({waiter}) ORDER BY sequence LIMIT ?3"
+        "SELECT sequence FROM events WHERE tenant = ?1 AND stage = 0 AND sequence < ?2 AND NOT EXISTS ({waiter}) \
+         ORDER BY sequence LIMIT ?3"
     );
     let aliases = "SELECT key FROM aliases WHERE tenant = ?1 AND at < ?2 ORDER BY at, key LIMIT ?3";
     let candidates = [
@@ -79,8 +81,7 @@ pub(super) fn expired(tenant: &str, retention: &Retention) -> [(Query, Vec<Query
     ];
     candidates.map(|(table, column, search)| {
         let rows = format!("{table} WHERE tenant = ?1 AND {column} IN ({})", search.sql);
-        let removals = vec![search.with_sql(free_usage("size", &rows)), search.with_sql(format!("DELETE FROM {rows}"))];
-        (search, removals)
+        Sweep { removals: delete_and_free(&search, "size", &rows), search }
     })
 }
 
@@ -88,7 +89,8 @@ pub(super) fn expired(tenant: &str, retention: &Retention) -> [(Query, Vec<Query
 impl<B: Backend> EventStore for B {
     async fn next_event(&self, tenant: &str, awaited: &AwaitedEvent) -> Result<Option<Event>> {
         let sql = format!(
-            "SELECT {COLUMNS} FROM events WHERE tenant = ?1 AND name = ?2 AND key = ?3 AND sequence > ?4 ORDER BY sequence LIMIT 1"
+            "SELECT {COLUMNS} FROM events WHERE tenant = ?1 AND name = ?2 AND key = ?3 AND sequence > ?4 \
+             ORDER BY sequence LIMIT 1"
         );
         self.find(query!(sql, tenant, awaited.name, awaited.key, awaited.after)).await?.first()
     }
@@ -97,7 +99,8 @@ impl<B: Backend> EventStore for B {
         let mut query = query!("", tenant, name, before, limit);
         let of_key = key.map(|key| format!(" AND key = {}", query.bind(key))).unwrap_or_default();
         let sql = format!(
-            "SELECT {COLUMNS} FROM events WHERE tenant = ?1 AND name = ?2{of_key} AND sequence < ?3 ORDER BY sequence DESC LIMIT ?4"
+            "SELECT {COLUMNS} FROM events WHERE tenant = ?1 AND name = ?2{of_key} AND sequence < ?3 \
+             ORDER BY sequence DESC LIMIT ?4"
         );
         self.read(query.with_sql(sql)).await?.all()
     }
@@ -113,7 +116,8 @@ impl<B: Backend> EventStore for B {
     }
 
     async fn wake_waiters(&self, tenant: &str, events: &[Event]) -> Result<()> {
-        let sql = "SELECT run FROM waits WHERE tenant = ?1 AND name = ?2 AND key = ?3 AND past < ?4 AND run > ?5 ORDER BY run LIMIT ?6";
+        let sql = "SELECT run FROM waits WHERE tenant = ?1 AND name = ?2 AND key = ?3 AND past < ?4 AND run > ?5 \
+            ORDER BY run LIMIT ?6";
         let mut newest = BTreeMap::new();
         for event in events {
             newest.insert((&event.name, &event.key), event.sequence);
@@ -128,7 +132,9 @@ impl<B: Backend> EventStore for B {
             let mut waiters = BTreeSet::new();
             for ((event, sequence, _), page) in std::mem::take(&mut searches).into_iter().zip(pages) {
                 let page: Vec<RunId> = page.all()?;
-                searches.extend(page.get(MAX_SWEPT as usize - 1).map(|last| (event, sequence, *last)));
+                if let Some(last_of_full_page) = page.get(MAX_SWEPT as usize - 1) {
+                    searches.push((event, sequence, *last_of_full_page));
+                }
                 waiters.extend(page);
             }
             // In the order in which commits lock runs too.

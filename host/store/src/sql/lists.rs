@@ -36,7 +36,10 @@ fn tagged_ids<B: Backend>(tenant: &str, filter: &Filter) -> Query {
     let first = query.bind(filter.tags[0].as_str());
     let others = has_tags(&filter.tags[1..], "tags.run", &mut query);
     let deleting = format!("SELECT id FROM {} WHERE tenant = ?1 AND status = 'deleting'", B::runs_through(BY_STATUS));
-    query.with_sql(format!("SELECT run FROM tags WHERE tenant = ?1 AND tag = {first} AND run >= ?2 AND run < ?3 AND run NOT IN ({deleting}){others}"))
+    query.with_sql(format!(
+        "SELECT run FROM tags WHERE tenant = ?1 AND tag = {first} AND run >= ?2 AND run < ?3 \
+         AND run NOT IN ({deleting}){others}"
+    ))
 }
 
 /// A query with no text yet, whose parameters are the tenant, the lowest id, the id after the highest, and the limit.
@@ -49,7 +52,8 @@ fn has_tags(tags: &[Tag], column: &str, query: &mut Query) -> String {
     let has_tag = |tag: &Tag| {
         let tag = query.bind(tag.as_str());
         format!(
-            " AND EXISTS (SELECT 1 FROM tags AS other WHERE other.tenant = ?1 AND other.tag = {tag} AND other.run = {column})"
+            " AND EXISTS (SELECT 1 FROM tags AS other WHERE other.tenant = ?1 AND other.tag = {tag} \
+             AND other.run = {column})"
         )
     };
     tags.iter().map(has_tag).collect()
@@ -89,8 +93,8 @@ fn matching_ids<B: Backend>(tenant: &str, filter: &Filter) -> Query {
         let statuses: Vec<_> = statuses.map(|status| format!("'{status}'")).collect();
         // SQLite keeps the order of the tables in a cross join.
         format!(
-            "SELECT run AS id FROM tags CROSS JOIN runs WHERE tags.tenant = ?1 AND tag = {tag} AND run >= ?2 AND run < ?3 \
-             AND runs.id = run AND status IN ({}){conditions} ORDER BY run DESC LIMIT ?4",
+            "SELECT run AS id FROM tags CROSS JOIN runs WHERE tags.tenant = ?1 AND tag = {tag} AND run >= ?2 \
+             AND run < ?3 AND runs.id = run AND status IN ({}){conditions} ORDER BY run DESC LIMIT ?4",
             statuses.join(", ")
         )
     } else {

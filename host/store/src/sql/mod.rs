@@ -15,7 +15,7 @@ mod row;
 mod runs;
 pub(crate) mod value;
 
-pub(crate) use self::backend::{ADD_USAGE, Backend, CatalogChange, free_usage, in_own_task};
+pub(crate) use self::backend::{ADD_USAGE, Backend, CatalogChange, delete_and_free, free_usage, in_own_task};
 pub(crate) use self::batch::Batches;
 pub(crate) use self::queue::{CommitQueue, Turn};
 pub(crate) use self::removal::IS_NOT_DELETED;

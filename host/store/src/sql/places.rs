@@ -86,9 +86,11 @@ impl<B: Backend> PlaceStore for B {
         let parked = format!(
             "SELECT id FROM runs WHERE tenant = ?1 AND status = 'parked' ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}"
         );
-        let behind = "places AS other WHERE other.tenant = ?1 AND other.flow = places.flow AND other.key = places.key AND other.turn > 0";
+        let behind = "places AS other WHERE other.tenant = ?1 AND other.flow = places.flow AND other.key = places.key \
+            AND other.turn > 0";
         let blockers = format!(
-            "SELECT run, flow, key FROM places WHERE run IN ({parked}) AND EXISTS (SELECT 1 FROM {behind}) ORDER BY run DESC LIMIT {MAX_CAUSES}"
+            "SELECT run, flow, key FROM places WHERE run IN ({parked}) AND EXISTS (SELECT 1 FROM {behind}) \
+             ORDER BY run DESC LIMIT {MAX_CAUSES}"
         );
         let sql = format!(
             "SELECT run, flow, key, (SELECT count(*) FROM {behind}) FROM ({blockers}) AS places ORDER BY run DESC"

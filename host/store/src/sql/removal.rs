@@ -10,12 +10,11 @@ use stepbox_core::history::RunStatus;
 use stepbox_core::stored::RUN_OVERHEAD;
 
 use super::admin::remove_audit_entries;
-use super::backend::{Backend, free_usage};
+use super::backend::{Backend, Sweep, delete_and_free, free_usage};
 use super::blobs::{holds_where, release_holds};
 use super::events;
-use super::row::Rows;
+use super::row::last_has_rows;
 use super::value::{Query, query};
-use crate::model::ACCOUNTS_STAY;
 use crate::model::{MAX_SWEPT, Result, Retention, RunId};
 
 /// Whether a row of `runs` is a run.
@@ -31,63 +30,72 @@ const MAX_PURGED_HOLDINGS: u32 = 64;
 const LONGEST_STAGING: Duration = Duration::from_secs(600);
 
 pub(super) async fn sweep<B: Backend>(store: &B, tenant: &str, retention: &Retention) -> Result<bool> {
-    let Retention { now, cutoff, failed_cutoff, .. } = *retention;
-    let old_runs = |status: &str, cutoff| query!(B::OLD_RUNS, tenant, status, RunId::at(cutoff), cutoff, MAX_SWEPT);
-    let mut candidates = Vec::new();
-    for status in [RunStatus::Completed.as_str(), RunStatus::Cancelled.as_str(), "deleted"] {
-        let old = old_runs(status, cutoff);
-        let large = format!("id IN ({}{}) AND {IS_LARGE}", old.sql, B::SKIP_LOCKED);
-        let small = format!("SELECT id FROM runs WHERE id IN ({}) AND NOT {IS_LARGE}", old.sql);
-        let mut removals = vec![mark_as_deleting(old.with_sql(large), cutoff)];
-        removals.extend(B::remove_runs(&old.with_sql(small)));
-        candidates.push((old, removals));
-    }
-    if let Some(failed_cutoff) = failed_cutoff {
-        let old = old_runs(RunStatus::Failed.as_str(), failed_cutoff);
-        let marking = mark_as_deleting(old.with_sql(format!("id IN ({}{})", old.sql, B::SKIP_LOCKED)), cutoff);
-        candidates.push((old, vec![marking]));
-    }
-    let expired = query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT);
-    candidates.push((expired.clone(), B::remove_cached(&expired)));
-
-    candidates.extend(events::expired(tenant, retention));
-
-    let long_ago = now.checked_sub(ACCOUNTS_STAY).unwrap_or(Timestamp::MIN);
-    let old_entries = query!(
-        "SELECT id FROM audit WHERE tenant = ?1 AND id < ?2 ORDER BY id LIMIT ?3",
-        tenant,
-        RunId::at(long_ago),
-        MAX_SWEPT
-    );
-    candidates.push((
-        old_entries.clone(),
-        remove_audit_entries(&old_entries.with_sql(format!("id IN ({})", old_entries.sql))),
-    ));
-    let key = "period, flow, component, owner";
-    let old_costs = query!(
-        format!("SELECT {key} FROM costs WHERE tenant = ?1 AND period < ?2 LIMIT ?3"),
-        tenant,
-        long_ago,
-        MAX_SWEPT
-    );
-    let removal = old_costs.with_sql(format!("DELETE FROM costs WHERE tenant = ?1 AND ({key}) IN ({})", old_costs.sql));
-    candidates.push((old_costs, vec![removal]));
-    // Staging goes by the system's clock.
-    let abandoned = holdings_where("holder > ?2 AND holder < 0");
-    let abandoned = query!(abandoned, tenant, -(Timestamp::now() - LONGEST_STAGING).as_microsecond());
-    candidates.push((abandoned.clone(), release(&abandoned)));
-    candidates.push((deleting::<B>(tenant), purge_step::<B>(tenant)));
+    let mut sweeps = old_runs::<B>(tenant, retention);
+    sweeps.push(expired_cache_entries::<B>(tenant, retention.now));
+    sweeps.extend(events::expired(tenant, retention));
+    sweeps.push(old_audit_entries(tenant, retention.accounts_cutoff()));
+    sweeps.push(old_costs(tenant, retention.accounts_cutoff()));
+    sweeps.push(abandoned_staging(tenant));
+    sweeps.push(Sweep { search: deleting::<B>(tenant), removals: purge_step::<B>(tenant) });
 
     // Most sweeps find nothing, and need not hold up the writer.
-    let (searches, removals): (Vec<_>, Vec<_>) = candidates.into_iter().unzip();
+    let searches = sweeps.iter().map(|sweep| sweep.search.clone()).collect();
+    let answers = store.read_all(searches).await?;
     let mut found_any = false;
-    for (found, removals) in store.read_all(searches).await?.iter().zip(removals) {
+    for (found, sweep) in answers.into_iter().zip(sweeps) {
         if !found.is_empty() {
-            store.remove(tenant, removals).await?;
+            store.remove(tenant, sweep.removals).await?;
             found_any = true;
         }
     }
     Ok(found_any)
+}
+
+/// One sweep for each status that retention covers.
+fn old_runs<B: Backend>(tenant: &str, retention: &Retention) -> Vec<Sweep> {
+    let Retention { cutoff, failed_cutoff, .. } = *retention;
+    let ended_before = |status: &str, time| query!(B::OLD_RUNS, tenant, status, RunId::at(time), time, MAX_SWEPT);
+    let mut sweeps = Vec::new();
+    for status in [RunStatus::Completed.as_str(), RunStatus::Cancelled.as_str(), "deleted"] {
+        let old = ended_before(status, cutoff);
+        let large = format!("id IN ({}{}) AND {IS_LARGE}", old.sql, B::SKIP_LOCKED);
+        let small = format!("SELECT id FROM runs WHERE id IN ({}) AND NOT {IS_LARGE}", old.sql);
+        let mut removals = vec![mark_as_deleting(old.with_sql(large), cutoff)];
+        removals.extend(B::remove_runs(&old.with_sql(small)));
+        sweeps.push(Sweep { search: old, removals });
+    }
+    if let Some(failed_cutoff) = failed_cutoff {
+        let old = ended_before(RunStatus::Failed.as_str(), failed_cutoff);
+        let marking = mark_as_deleting(old.with_sql(format!("id IN ({}{})", old.sql, B::SKIP_LOCKED)), cutoff);
+        sweeps.push(Sweep { search: old, removals: vec![marking] });
+    }
+    sweeps
+}
+
+fn expired_cache_entries<B: Backend>(tenant: &str, now: Timestamp) -> Sweep {
+    let search = query!("SELECT key FROM cache WHERE tenant = ?1 AND expires < ?2 LIMIT ?3", tenant, now, MAX_SWEPT);
+    Sweep { removals: B::remove_cached(&search), search }
+}
+
+fn old_audit_entries(tenant: &str, cutoff: Timestamp) -> Sweep {
+    let sql = "SELECT id FROM audit WHERE tenant = ?1 AND id < ?2 ORDER BY id LIMIT ?3";
+    let search = query!(sql, tenant, RunId::at(cutoff), MAX_SWEPT);
+    Sweep { removals: remove_audit_entries(&search.with_sql(format!("id IN ({sql})"))), search }
+}
+
+fn old_costs(tenant: &str, cutoff: Timestamp) -> Sweep {
+    let key = "period, flow, component, owner";
+    let sql = format!("SELECT {key} FROM costs WHERE tenant = ?1 AND period < ?2 LIMIT ?3");
+    let search = query!(sql, tenant, cutoff, MAX_SWEPT);
+    let removal = search.with_sql(format!("DELETE FROM costs WHERE tenant = ?1 AND ({key}) IN ({})", search.sql));
+    Sweep { search, removals: vec![removal] }
+}
+
+fn abandoned_staging(tenant: &str) -> Sweep {
+    // Staging goes by the system's clock.
+    let newest_abandoned = -(Timestamp::now() - LONGEST_STAGING).as_microsecond();
+    let search = query!(holdings_where("holder > ?2 AND holder < 0"), tenant, newest_abandoned);
+    Sweep { removals: release(&search), search }
 }
 
 pub(super) async fn delete(
@@ -117,7 +125,7 @@ pub(super) async fn release_staged(store: &impl Backend, tenant: &str, stager: i
 pub(super) async fn purge<B: Backend>(store: &B, tenant: &str) -> Result<bool> {
     let mut queries = purge_step::<B>(tenant);
     queries.push(deleting::<B>(tenant));
-    Ok(!store.remove(tenant, queries).await?.last().is_none_or(Rows::is_empty))
+    Ok(last_has_rows(&store.remove(tenant, queries).await?))
 }
 
 /// Deletes the runs that meet `condition` and may be deleted, and selects them.
@@ -146,11 +154,15 @@ fn purge_step<B: Backend>(tenant: &str) -> Vec<Query> {
         let some = format!("SELECT {key} FROM {table} WHERE run IN ({ids}) LIMIT {MAX_PURGED_ROWS}");
         deleting.with_sql(format!("DELETE FROM {table} WHERE ({key}) IN ({some})"))
     };
-    let mut queries = vec![remove_some("visits", "run, place"), remove_some("parts", "run, name, key")];
-    queries.push(remove_some("tags", "tenant, tag, run"));
-    queries.extend(release(&deleting.with_sql(holdings_where(&format!("holder IN ({ids})")))));
+    let mut queries = vec![
+        remove_some("visits", "run, place"),
+        remove_some("parts", "run, name, key"),
+        remove_some("tags", "tenant, tag, run"),
+    ];
+    let is_theirs = format!("holder IN ({ids})");
+    queries.extend(release(&deleting.with_sql(holdings_where(&is_theirs))));
+    queries.extend(release_holds(&deleting.with_sql(holds_where(&is_theirs))));
 
-    queries.extend(release_holds(&deleting.with_sql(holds_where(&format!("holder IN ({ids})")))));
     let is_empty = format!(
         "id IN ({ids}) AND NOT EXISTS (SELECT 1 FROM visits WHERE run = runs.id) \
          AND NOT EXISTS (SELECT 1 FROM parts WHERE run = runs.id) \
@@ -186,9 +198,8 @@ fn release(holdings: &Query) -> Vec<Query> {
          SELECT 1 FROM holdings AS other WHERE other.tenant = ?1 AND other.digest = pieces.digest \
          AND (other.holder, other.digest) NOT IN ({ending}))"
     );
-    vec![
-        holdings.with_sql(free_usage("size", &unheld)),
-        holdings.with_sql(format!("DELETE FROM {unheld}")),
-        holdings.with_sql(format!("DELETE FROM holdings WHERE tenant = ?1 AND (holder, digest) IN ({ending})")),
-    ]
+    let mut queries = delete_and_free(holdings, "size", &unheld);
+    let remove = format!("DELETE FROM holdings WHERE tenant = ?1 AND (holder, digest) IN ({ending})");
+    queries.push(holdings.with_sql(remove));
+    queries
 }

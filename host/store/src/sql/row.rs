@@ -7,8 +7,7 @@ use stepbox_core::kv::Bytes;
 use stepbox_core::machine::Part;
 
 use super::value::Value;
-use crate::model::Details;
-use crate::model::{ComponentRow, Error, FlowRow, Piece, Result, RunId, StoredVisit, Usage, run_key};
+use crate::model::{ComponentRow, Details, Error, FlowRow, Piece, Result, RunId, StoredVisit, Usage, run_key};
 
 /// The answer to one statement.
 #[derive(Default)]
@@ -30,6 +29,11 @@ impl Rows {
     pub(crate) fn first<T: FromRow>(self) -> Result<Option<T>> {
         self.0.into_iter().next().map(|mut row| row.read()).transpose()
     }
+}
+
+/// Whether the last of several statements has selected anything.
+pub(super) fn last_has_rows(answers: &[Rows]) -> bool {
+    answers.last().is_some_and(|rows| !rows.is_empty())
 }
 
 /// The columns of a row that have not been read yet.
@@ -213,7 +217,7 @@ impl FromRow for RunSummary {
     }
 }
 
-/// `name, version, digest, size, at`
+/// `name, version, digest, size, at, for_deploy`
 impl FromRow for ComponentRow {
     fn from_row(row: &mut Row) -> Result<Self> {
         Ok(Self {
@@ -222,7 +226,7 @@ impl FromRow for ComponentRow {
             digest: row.read()?,
             size: row.read()?,
             at: row.read()?,
-            for_deploy: row.read::<i64>()? != 0,
+            for_deploy: row.read()?,
         })
     }
 }

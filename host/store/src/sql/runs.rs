@@ -19,8 +19,8 @@ use super::removal::{self, IS_NOT_DELETED};
 use super::row::Rows;
 use super::value::query;
 use crate::model::{
-    Commit, Filter, MAX_HISTORY_BYTES, MAX_SWEPT, Piece, Receipt, Result, Retention, RunId, StoredRun, StoredVisit,
-    Usage, run_key,
+    Commit, ENGINES, Filter, MAX_HISTORY_BYTES, MAX_SWEPT, Piece, Receipt, Result, Retention, RunId, StoredRun,
+    StoredVisit, Usage, run_key,
 };
 use crate::traits::RunStore;
 
@@ -62,7 +62,7 @@ impl<B: Backend> RunStore for B {
     async fn run_with_key(&self, tenant: &str, owner: KeyOwner, key: &str) -> Result<Option<RunId>> {
         let [own, shared] = run_key::in_namespace(owner, key);
         let sql = "SELECT id FROM runs WHERE tenant = ?1 AND key IN (?2, ?3) \
- UNION ALL SELECT run FROM aliases WHERE tenant = ?1 AND key = ?2";
+            UNION ALL SELECT run FROM aliases WHERE tenant = ?1 AND key = ?2";
         self.find(query!(sql, tenant, own, shared)).await?.first()
     }
 
@@ -193,9 +193,7 @@ impl<B: Backend> RunStore for B {
     }
 
     async fn tenants(&self) -> Result<Vec<String>> {
-        self.read(query!("SELECT tenant FROM usage WHERE tenant <> ?1 ORDER BY tenant", crate::model::ENGINES))
-            .await?
-            .all()
+        self.read(query!("SELECT tenant FROM usage WHERE tenant <> ?1 ORDER BY tenant", ENGINES)).await?.all()
     }
 }
 

@@ -108,7 +108,10 @@ impl Query {
 /// Makes a [`Query`] of its text and its parameters.
 macro_rules! query {
     ($sql:expr $(, $param:expr)* $(,)?) => {
-        $crate::sql::value::Query { sql: $sql.into(), params: vec![$($crate::sql::value::ToValue::to_value(&$param)),*] }
+        $crate::sql::value::Query {
+            sql: $sql.into(),
+            params: vec![$($crate::sql::value::ToValue::to_value(&$param)),*],
+        }
     };
 }
 pub(crate) use query;

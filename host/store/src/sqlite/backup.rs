@@ -17,7 +17,7 @@ use crate::objects::{Objects, SEGMENT, Segment};
 use crate::sql::{Backend, query};
 use crate::traits::BlobIndex;
 
-pub(super) const PUBLISHED_BLOBS: &str = "SELECT tenant, digest, copy, size FROM blobs WHERE digest IS NOT NULL";
+const PUBLISHED_BLOBS: &str = "SELECT tenant, digest, copy, size FROM blobs WHERE digest IS NOT NULL";
 
 /// A file that is removed again unless it is completed.
 pub(super) struct Backup {
@@ -46,9 +46,9 @@ pub(super) fn write_journal(connection: &Connection, path: &Path) -> std::io::Re
 }
 
 /// A connection for async code.
-struct Shared(Arc<Mutex<Connection>>);
+struct SharedConnection(Arc<Mutex<Connection>>);
 
-impl Shared {
+impl SharedConnection {
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Connection) -> Result<T> + Send + 'static) -> Result<T> {
         let connection = self.0.clone();
         tokio::task::spawn_blocking(move || work(&connection.lock())).await.map_err(|_| Error::closed())?
@@ -58,7 +58,7 @@ impl Shared {
 impl Backup {
     /// `live` is the store that it is a backup of, where runs go on meanwhile.
     pub(super) async fn add_blobs(mut self, live: &impl Backend, objects: &Objects) -> Result<()> {
-        let file = Shared(Arc::new(Connection::open(&self.path)?.into()));
+        let file = SharedConnection(Arc::new(Connection::open(&self.path)?.into()));
         let blobs = file.with(begin_packing).await?;
         for (tenant, digest, (copy, size)) in blobs {
             for number in 0..size.div_ceil(SEGMENT) {
@@ -78,7 +78,7 @@ impl Backup {
 }
 
 /// A tenant, a digest, and the copy with its size.
-pub(super) type Listed = (String, Digest, (i64, u64));
+type Listed = (String, Digest, (i64, u64));
 
 fn begin_packing(file: &Connection) -> Result<Vec<Listed>> {
     file.execute_batch("BEGIN")?;
@@ -113,10 +113,10 @@ async fn current_segment(
     Ok(None)
 }
 
-pub(super) fn missing_blob(tenant: &str, digest: &Digest) -> Error {
+fn missing_blob(tenant: &str, digest: &Digest) -> Error {
     let message = format!(
-        "the blob `{}` of tenant `{tenant}` is not there. If blobs are kept elsewhere, give `--blobs`; if it is lost, upload it \
-         again or delete its runs",
+        "the blob `{}` of tenant `{tenant}` is not there. If blobs are kept elsewhere, give `--blobs`; if it is lost, \
+         upload it again or delete its runs",
         show_digest(digest)
     );
     Error::Unusable(message.into())
@@ -136,4 +136,19 @@ pub(super) async fn unpack_blobs(store: &impl Backend, objects: &Objects) -> Res
         last = rowid;
     }
     store.write(vec![query!("DROP TABLE packed_segments")]).await
+}
+
+/// Copies the store's blobs, but for those that are only in `to`.
+pub(crate) async fn copy_blobs(store: &impl Backend, from: &Objects, to: &Objects) -> Result<()> {
+    let blobs = store.read(query!(PUBLISHED_BLOBS)).await?;
+    for (tenant, digest, (copy, size)) in blobs.all::<Listed>()? {
+        for number in 0..size.div_ceil(SEGMENT) {
+            if let Some(segment) = from.get(&tenant, CopyId(copy), number).await? {
+                to.put(&tenant, CopyId(copy), number, segment).await?;
+            } else if to.get(&tenant, CopyId(copy), number).await?.is_none() {
+                return Err(missing_blob(&tenant, &digest));
+            }
+        }
+    }
+    Ok(())
 }

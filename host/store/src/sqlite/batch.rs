@@ -9,12 +9,11 @@ use stepbox_core::kv::{Bytes, Scan};
 
 use super::connection::run;
 use crate::judge::{Changes, KeyView, Revision, View, judge};
-use crate::model::{Commit, CommitError, CommitResult, Result, RunWrite, Usage};
-use crate::model::{CostTotals, Details};
-use crate::model::{InLine, Line, RunId};
+use crate::model::{
+    Commit, CommitError, CommitResult, CostTotals, Details, InLine, Line, Result, RunId, RunWrite, Usage,
+};
 use crate::places::{PlaceView, Queue, Totals};
-use crate::sql::{ADD_USAGE, IS_NOT_DELETED, keys};
-use crate::sql::{events, places};
+use crate::sql::{ADD_USAGE, IS_NOT_DELETED, events, keys, places};
 
 const UPDATE_RUN: &str = "UPDATE runs SET status = ?2, ended = ?3, wake = ?4, code = ?5, step = ?6, unsettled = ?7, \
     bytes = bytes + ?8, error = ?9, state = ?10, details = ?11, dismissed = ?12 WHERE id = ?1";
@@ -30,8 +29,9 @@ const ADD_COST: &str = "INSERT INTO costs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8
 const PUT_BLOB_HOLD: &str = "INSERT INTO blob_holds (tenant, holder, digest, expires) VALUES (?1, ?2, ?3, ?4) \
     ON CONFLICT (tenant, holder, digest) DO UPDATE SET expires = max(expires, excluded.expires)";
 /// If `?2` is a run that does not hold the blob yet.
-const END_UPLOAD_HOLD: &str = "DELETE FROM blob_holds WHERE tenant = ?1 AND holder = 0 AND digest = ?3 AND repeated = 0 \
-    AND ?2 > 0 AND NOT EXISTS (SELECT 1 FROM blob_holds WHERE tenant = ?1 AND holder = ?2 AND digest = ?3)";
+const END_UPLOAD_HOLD: &str = "DELETE FROM blob_holds WHERE tenant = ?1 AND holder = 0 AND digest = ?3 \
+    AND repeated = 0 AND ?2 > 0 \
+    AND NOT EXISTS (SELECT 1 FROM blob_holds WHERE tenant = ?1 AND holder = ?2 AND digest = ?3)";
 static RUN_EXISTS: LazyLock<String> =
     LazyLock::new(|| format!("SELECT 1 FROM runs WHERE id = ?1 AND {IS_NOT_DELETED}"));
 
@@ -111,6 +111,7 @@ impl View for Batch<'_> {
     fn places(&self, _tenant: &str) -> &impl PlaceView {
         self
     }
+
     fn revision(&self, run: &RunWrite) -> Result<Revision> {
         // The one host never gives out an id twice, and the primary key would refuse it, so most commits need no
         // look-up. A stored run, though, may have been deleted since it was read.
@@ -119,7 +120,8 @@ impl View for Batch<'_> {
     }
 
     fn has_run_with_key(&self, tenant: &str, key: &str) -> Result<bool> {
-        let sql = "SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2 UNION ALL SELECT 1 FROM aliases WHERE tenant = ?1 AND key = ?2";
+        let sql = "SELECT 1 FROM runs WHERE tenant = ?1 AND key = ?2 \
+            UNION ALL SELECT 1 FROM aliases WHERE tenant = ?1 AND key = ?2";
         Ok(self.db.prepare_cached(sql)?.exists([tenant, key])?)
     }
 

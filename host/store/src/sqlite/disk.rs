@@ -12,8 +12,7 @@ use rusqlite::Connection;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
-use super::connection::BUSY_TIMEOUT;
-use super::connection::{run, run_in_transaction};
+use super::connection::{BUSY_TIMEOUT, run, run_in_transaction};
 use super::schema::FILE;
 use crate::model::Result;
 use crate::sql::{Query, Rows, query};

@@ -9,4 +9,5 @@ mod schema;
 mod store;
 mod writer;
 
+pub(crate) use self::backup::copy_blobs;
 pub(crate) use self::store::Sqlite;

@@ -17,9 +17,9 @@ use super::schema::{self, FILE};
 use super::writer::{self, Job};
 use crate::judge::CACHE_OVERHEAD;
 use crate::migration::OLDEST_READABLE;
-use crate::model::{Cause, Commit, CopyId, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
-use crate::objects::{Objects, SEGMENT};
-use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, Value, free_usage, query};
+use crate::model::{Cause, Commit, Error, Layout, Notice, Outstanding, Receipt, Result, RunId};
+use crate::objects::Objects;
+use crate::sql::{Backend, CatalogChange, IS_NOT_DELETED, Query, Rows, Value, delete_and_free, free_usage, query};
 use crate::traits::{ClusterStore, Store};
 
 /// A long read, such as a backup, keeps the log from being emptied. The log is then overwritten later.
@@ -99,21 +99,6 @@ impl Sqlite {
 
     pub(crate) async fn columns_of(&self, table: &str) -> Result<Vec<String>> {
         self.read(query!("SELECT name FROM pragma_table_info(?1) ORDER BY cid", table)).await?.all()
-    }
-
-    /// Copies the store's blobs, but for those that are only in `to`.
-    pub(crate) async fn copy_blobs(&self, from: &Objects, to: &Objects) -> Result<()> {
-        let blobs = self.read(query!(backup::PUBLISHED_BLOBS)).await?;
-        for (tenant, digest, (copy, size)) in blobs.all::<backup::Listed>()? {
-            for number in 0..size.div_ceil(SEGMENT) {
-                if let Some(segment) = from.get(&tenant, CopyId(copy), number).await? {
-                    to.put(&tenant, CopyId(copy), number, segment).await?;
-                } else if to.get(&tenant, CopyId(copy), number).await?.is_none() {
-                    return Err(backup::missing_blob(&tenant, &digest));
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Sends every row of `table`, as fast as they are taken.
@@ -257,10 +242,7 @@ impl Backend for Sqlite {
 
     fn remove_cached(keys: &Query) -> Vec<Query> {
         let expired = format!("cache WHERE tenant = ?1 AND key IN ({})", keys.sql);
-        vec![
-            keys.with_sql(free_usage(&format!("{CACHE_OVERHEAD} + octet_length(output)"), &expired)),
-            keys.with_sql(format!("DELETE FROM {expired}")),
-        ]
+        delete_and_free(keys, &format!("{CACHE_OVERHEAD} + octet_length(output)"), &expired)
     }
 }
 

@@ -1,4 +1,5 @@
-//! The places and events that a batch's judge asks about: read ahead, and kept in step with the commits that it accepts.
+//! The places and events that a batch's judge asks about: read ahead, and kept in step with the commits that it
+//! accepts.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +11,7 @@ use crate::places::{PlaceView, Queue, Totals};
 use crate::sql::{Query, Rows, events, places};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Question<'a> {
+pub(crate) enum Question<'a> {
     Front(Line<'a>, u32),
     Queue(Line<'a>, u32),
     Totals(Line<'a>, u32),
@@ -31,15 +32,19 @@ impl<'a> Question<'a> {
                 match change {
                     PlaceChange::Take { limits: Some(limits), .. } => {
                         questions.insert(Self::Front(line, limits.per_key));
-                        questions.extend(limits.total.map(|total| Self::Totals(of_flow(line), total)));
+                        if let Some(total) = limits.total {
+                            questions.insert(Self::Totals(of_flow(line), total));
+                        }
                     }
                     PlaceChange::Queue { rule, .. } => {
                         questions.insert(Self::Queue(line, rule.max_queued));
-                        questions.extend(
-                            (rule.when_full == WhenFull::Skip).then_some(Self::Front(line, rule.limits.per_key)),
-                        );
+                        if rule.when_full == WhenFull::Skip {
+                            questions.insert(Self::Front(line, rule.limits.per_key));
+                        }
                     }
-                    PlaceChange::Debounce { .. } => _ = questions.insert(Self::Debounced(line)),
+                    PlaceChange::Debounce { .. } => {
+                        questions.insert(Self::Debounced(line));
+                    }
                     PlaceChange::Take { limits: None, .. } | PlaceChange::Leave { .. } => {}
                 }
             }
@@ -63,10 +68,8 @@ impl<'a> Question<'a> {
 
 /// Whether hosts must take turns at it. A run that leaves its place need not: that makes no other commit wrong.
 pub(super) fn is_contended(commit: &Commit) -> bool {
-    let awaits_events =
-        |run: &RunWrite| run.checkpoint.coordination.awaited.as_ref().is_some_and(|awaited| !awaited.is_empty());
     !commit.events.is_empty()
-        || commit.runs.iter().any(awaits_events)
+        || commit.runs.iter().any(RunWrite::awaits_events)
         || commit.place_changes().any(|(_, _, change)| !matches!(change, PlaceChange::Leave { .. }))
 }
 
@@ -90,14 +93,22 @@ impl<'a> Fetched<'a> {
                     *known = front;
                 }
             }
-            Question::Queue(line, _) => _ = self.queues.insert(line, rows.first()?.unwrap_or_default()),
+            Question::Queue(line, _) => {
+                self.queues.insert(line, rows.first()?.unwrap_or_default());
+            }
             Question::Totals(line, _) => {
                 let totals: Totals = rows.first()?.unwrap_or_default();
                 let known = self.totals.entry(line).or_default();
                 *known = Totals { holding: known.holding.max(totals.holding), queued: known.queued.max(totals.queued) };
             }
-            Question::Debounced(line) => self.debounced.extend((!rows.is_empty()).then_some(line)),
-            Question::LastEvent(tenant) => _ = self.last_events.insert(tenant, rows.first()?.unwrap_or(0)),
+            Question::Debounced(line) => {
+                if !rows.is_empty() {
+                    self.debounced.insert(line);
+                }
+            }
+            Question::LastEvent(tenant) => {
+                self.last_events.insert(tenant, rows.first()?.unwrap_or(0));
+            }
         }
         Ok(())
     }
@@ -108,7 +119,9 @@ impl<'a> Fetched<'a> {
             let totals = self.totals.entry(of_flow(row.line)).or_default();
             match row.turn {
                 None => {}
-                Some(DEBOUNCED) => _ = self.debounced.insert(row.line),
+                Some(DEBOUNCED) => {
+                    self.debounced.insert(row.line);
+                }
                 Some(HOLDING) => {
                     front.retain(|run| *run != row.run);
                     front.insert(0, row.run);
@@ -122,7 +135,9 @@ impl<'a> Fetched<'a> {
                 }
             }
         }
-        self.last_events.extend(changes.events.last().map(|(sequence, _)| (tenant, *sequence)));
+        if let Some((sequence, _)) = changes.events.last() {
+            self.last_events.insert(tenant, *sequence);
+        }
     }
 
     pub(super) fn last_event(&self, tenant: &str) -> i64 {
