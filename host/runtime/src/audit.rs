@@ -39,8 +39,8 @@ pub(crate) struct Auditor<'a> {
 }
 
 impl Auditor<'_> {
-    /// Makes `change`. One that is refused leaves no entry, and nor does one that changed nothing, for which `detail_of` gives
-    /// `None`.
+    /// Makes `change`. One that is refused leaves no entry, and nor does one that changed nothing, for which
+    /// `detail_of` gives `None`.
     pub(crate) async fn record<T>(
         &self,
         action: &str,

@@ -1,7 +1,7 @@
 //! Tells a tenant's background tasks where the store may have work for them.
 //!
-//! These are only hints, and the tasks go by what the store has. So a hint may come twice, and after a crash, or when some may
-//! have been missed, it is enough to have them look everywhere.
+//! These are only hints, and the tasks go by what the store has. So a hint may come twice, and after a crash, or when
+//! some may have been missed, it is enough to have them look everywhere.
 
 use std::collections::BTreeSet;
 
@@ -37,15 +37,21 @@ impl Backlog {
     }
 }
 
+/// Where a task is to look.
+pub(crate) enum Scope<T> {
+    Everywhere,
+    Only(BTreeSet<T>),
+}
+
 pub(crate) struct Hints<T> {
-    /// `None` stands for everywhere, which is where a task begins.
-    pending: Mutex<Option<BTreeSet<T>>>,
+    pending: Mutex<Scope<T>>,
     bell: Notify,
 }
 
+/// A task begins by looking everywhere.
 impl<T> Default for Hints<T> {
     fn default() -> Self {
-        Self { pending: Mutex::new(None), bell: Notify::new() }
+        Self { pending: Mutex::new(Scope::Everywhere), bell: Notify::new() }
     }
 }
 
@@ -53,20 +59,22 @@ impl<T: Ord> Hints<T> {
     pub(crate) fn add(&self, hint: T) {
         let mut pending = self.pending.lock();
         match &mut *pending {
-            Some(hints) if hints.len() < MAX_HINTS => _ = hints.insert(hint),
-            _ => *pending = None,
+            Scope::Only(hints) if hints.len() < MAX_HINTS => {
+                hints.insert(hint);
+            }
+            _ => *pending = Scope::Everywhere,
         }
         self.bell.notify_one();
     }
 
     pub(crate) fn look_everywhere(&self) {
-        *self.pending.lock() = None;
+        *self.pending.lock() = Scope::Everywhere;
         self.bell.notify_one();
     }
 
-    /// Those since the last call. `None` stands for everywhere.
-    pub(crate) fn take(&self) -> Option<BTreeSet<T>> {
-        self.pending.lock().replace(BTreeSet::new())
+    /// Those since the last call.
+    pub(crate) fn take(&self) -> Scope<T> {
+        std::mem::replace(&mut self.pending.lock(), Scope::Only(BTreeSet::new()))
     }
 
     pub(crate) async fn added(&self) {

@@ -8,6 +8,9 @@ use jiff::Timestamp;
 use stepbox_core::machine::AttemptId;
 use stepbox_store::RunId;
 
+/// How long to sleep at most while waiting for a time. The wall clock can jump, and Tokio's timers do not follow it.
+pub(crate) const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+
 pub(crate) trait Clock: Send + Sync {
     /// The wall clock, which can jump.
     fn now(&self) -> Timestamp;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use stepbox_core::protocol::{Drain, Input};
 use stepbox_core::units::after;
-use stepbox_store::Registry;
-use stepbox_store::{Notice, Outstanding};
+use stepbox_store::{Notice, Outstanding, Registry};
 
 use crate::env::HostEnv;
 use crate::runs::context::RunContext;

@@ -7,10 +7,8 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use stepbox_core::policy::Policy;
 use stepbox_sandbox::{Access, SecretStore, StandIn};
-use stepbox_store::MemoryStore;
-use stepbox_store::{Objects, RunId, Store};
-use tokio::sync::Notify;
-use tokio::sync::watch;
+use stepbox_store::{MemoryStore, Objects, RunId, Store};
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -158,6 +156,11 @@ impl TenantEnv {
 
     pub(crate) fn store(&self) -> &dyn Store {
         &*self.host.store
+    }
+
+    /// Makes a read of the store in the tenant's turn.
+    pub(crate) async fn read<T>(&self, read: impl Future<Output = stepbox_store::Result<T>>) -> Result<T> {
+        self.account.read(read).await.map_err(Error::store)
     }
 
     pub(crate) fn clock(&self) -> &dyn Clock {

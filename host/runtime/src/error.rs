@@ -83,10 +83,8 @@ impl Error {
                 Self::OverQuota { message: error.to_string(), retry_after: Duration::from_secs(1) }
             }
             CommitError::BlobIsMissing { .. } => Self::Invalid(error.to_string()),
-            CommitError::PieceIsMissing => Self::Unavailable(error.to_string()),
-            CommitError::Fenced => Self::Unavailable("another host has taken the run".into()),
-            CommitError::Unknown => {
-                Self::Unavailable("the database went away during the commit, which may or may not have landed".into())
+            CommitError::PieceIsMissing | CommitError::Fenced | CommitError::Unknown => {
+                Self::Unavailable(error.to_string())
             }
         }
     }
@@ -114,6 +112,14 @@ impl Error {
 
     pub(crate) fn cannot_cache(why: impl std::fmt::Display) -> Self {
         Self::Unavailable(format!("native code cannot be cached: {why}"))
+    }
+
+    pub(crate) fn cache_does_not_read_back() -> Self {
+        Self::cannot_cache("it does not read back")
+    }
+
+    pub(crate) fn no_tenant(name: &str) -> Self {
+        Self::NotFound(format!("there is no tenant {}", quote(name)))
     }
 
     pub(crate) fn stopping() -> Self {

@@ -8,13 +8,9 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 use stepbox_core::policy::Policy;
-use stepbox_core::text::quote;
 use stepbox_sandbox::Interfaces;
-use stepbox_store::MemoryStore;
-use stepbox_store::Registry;
-use stepbox_store::{Database, Notice, Store};
-use tokio::sync::Semaphore;
-use tokio::sync::{Notify, OwnedMutexGuard, RwLockReadGuard, mpsc};
+use stepbox_store::{Database, MemoryStore, Notice, Registry, Store};
+use tokio::sync::{Notify, OwnedMutexGuard, RwLockReadGuard, Semaphore, mpsc};
 use tokio_util::sync::DropGuard;
 
 use crate::account::cpu::blocking;
@@ -22,8 +18,7 @@ use crate::clock::SystemClock;
 use crate::cluster;
 use crate::credentials::Credentials;
 use crate::env::HostEnv;
-use crate::error::check_name;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_name};
 use crate::settings::{Mode, Settings};
 use crate::tenant::{SharedParts, TenantState};
 
@@ -31,6 +26,7 @@ use crate::tenant::{SharedParts, TenantState};
 const UNUSED_VALUES_STAY: u32 = 30;
 const TOKEN_READS_AT_ONCE: usize = 4;
 
+/// Every so many looks for work, a host goes through all tenants' queues.
 const LOOKS_BETWEEN_QUEUES: u32 = 15;
 
 #[derive(Clone, PartialEq)]
@@ -114,7 +110,7 @@ impl HostState {
 
     pub(crate) fn tenant(&self, name: &str) -> Result<Arc<TenantState>> {
         let tenant = self.tenants.read().get(name).cloned();
-        tenant.ok_or_else(|| Error::NotFound(format!("there is no tenant {}", quote(name))))
+        tenant.ok_or_else(|| Error::no_tenant(name))
     }
 
     pub(crate) async fn set_tenant(&self, name: &str, policy: Arc<Policy>) -> Result<Arc<TenantState>> {
@@ -221,7 +217,8 @@ async fn look_for_work(host: Weak<HostState>, may_be_due: Arc<Notify>) {
         let may_have_lost_a_host = tokio::time::timeout(cluster::LOOK_EVERY, may_be_due.notified()).await.is_ok();
         let Some(env) = host.upgrade().map(|host| host.env.clone()) else { return };
         let mut outstanding = cluster::outstanding(&env).await;
-        // A host that frees a place sees to its queue, unless it dies first or is paused. Going through all queues takes long.
+        // A host that frees a place sees to its queue, unless it dies first or is paused. Going through all queues
+        // takes long.
         if !may_have_lost_a_host && look != LOOKS_BETWEEN_QUEUES {
             outstanding.with_queues.clear();
         }

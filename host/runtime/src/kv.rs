@@ -53,7 +53,9 @@ impl Drop for ConflictLock {
         for (target, _) in self.claims.iter() {
             match locks.get_mut(target) {
                 Some(entry) if entry.users > 1 => entry.users -= 1,
-                _ => _ = locks.remove(target),
+                _ => {
+                    locks.remove(target);
+                }
             }
         }
     }

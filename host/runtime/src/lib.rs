@@ -65,6 +65,7 @@ mod retry;
 mod runs;
 mod scheduler;
 mod settings;
+mod task;
 mod tenancy;
 mod tenant;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use stepbox_store::{Registry, Store};
 use crate::error::{Error, Result};
 
 /// Each try after the first means that another request has changed the same entry.
-const TRIES: usize = 5;
+pub(crate) const TRIES: usize = 5;
 
 /// Sets or removes an entry, whatever it holds. Says whether it was there.
 pub(crate) async fn set(

@@ -12,6 +12,7 @@ use crate::blobs::storage::Blobs;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 use crate::limits::quotas::Quotas;
+use crate::task::to_completion;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -85,11 +86,11 @@ pub(crate) async fn delete(
     let env = env.clone();
     let quotas = quotas.clone();
     // A run that is gone must also be purged, so this goes on if the caller leaves.
-    let deleting = tokio::spawn(async move {
+    let deleting = async move {
         let work = delete_and_purge(&env, &quotas, &runs);
         env.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Error::stopping()))
-    });
-    deleting.await.map_err(|_| Error::stopping())?
+    };
+    to_completion(deleting).await?
 }
 
 async fn delete_and_purge(
@@ -114,7 +115,8 @@ async fn delete_and_purge(
             Blobs::without_retries(env, quotas).delete_discarded().await
         };
         if let Err(error) = purged.await {
-            tracing::error!(tenant = &*env.name, %error, "the room of deleted runs is freed later, by a host that is serving");
+            let tenant = &*env.name;
+            tracing::error!(tenant, %error, "the room of deleted runs is freed later, by a host that is serving");
             env.retention_changed.notify_one();
         }
     }

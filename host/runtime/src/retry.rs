@@ -6,6 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
+use crate::error::{Error, Result};
 
 /// Pauses that double, with jitter, so that runs which met one outage do not all come back at once.
 pub(crate) struct Backoff {
@@ -31,6 +32,21 @@ impl Backoff {
 
     pub(crate) async fn pause(&mut self, clock: &dyn Clock) {
         clock.sleep(self.next_pause()).await;
+    }
+}
+
+/// Calls `load` again for as long as it gives [`Error::Unavailable`].
+pub(crate) async fn while_unavailable<T, F: Future<Output = Result<T>>>(
+    clock: &dyn Clock,
+    load: impl Fn() -> F,
+) -> Result<T> {
+    let mut backoff = None;
+    loop {
+        match load().await {
+            Err(Error::Unavailable(_)) => {}
+            result => return result,
+        }
+        backoff.get_or_insert_with(Backoff::for_outage).pause(clock).await;
     }
 }
 

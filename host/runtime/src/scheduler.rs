@@ -8,6 +8,7 @@ use stepbox_core::units::{after, until};
 use stepbox_store::RunId;
 
 use crate::account::memory::Lane;
+use crate::clock::LONGEST_SLEEP;
 use crate::error::{Error, Result};
 use crate::runs::context::RunContext;
 use crate::runs::driver::activate;
@@ -15,8 +16,6 @@ use crate::runs::driver::activate;
 const BATCH: usize = 512;
 /// Before looking again at runs that are due but still being taken up, or that there is no room for.
 const BUSY: Duration = Duration::from_millis(5);
-/// The wall clock can jump, and timers do not follow it.
-const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const AFTER_ERROR: Duration = Duration::from_secs(1);
 
 /// To be called before the tenant can start anything, so that no run which the last host left has a driver yet.

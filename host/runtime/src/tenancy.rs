@@ -28,8 +28,10 @@ pub(crate) async fn configure(host: &HostState, name: &str, policy: Arc<Policy>)
     let source_before = host.sources.lock().insert(name.into(), Source::Configured);
     host.set_tenant(name, policy).await.inspect_err(|_| {
         let mut sources = host.sources.lock();
-        sources.remove(name);
-        sources.extend(source_before.map(|source| (name.into(), source)));
+        match source_before {
+            Some(source) => sources.insert(name.into(), source),
+            None => sources.remove(name),
+        };
     })
 }
 
@@ -58,7 +60,7 @@ pub(crate) async fn stored_policy(host: &HostState, name: &str) -> Result<Option
     Ok(Some((entry, stored)))
 }
 
-fn follows_store(host: &HostState) -> bool {
+pub(crate) fn follows_store(host: &HostState) -> bool {
     matches!(host.env.settings.mode, Mode::All | Mode::Paused)
 }
 

@@ -3,23 +3,19 @@
 use std::sync::Arc;
 
 use stepbox_core::policy::Policy;
-use stepbox_sandbox::{Interfaces, Sandbox};
+use stepbox_sandbox::Interfaces;
 
 use crate::account::fair::FairSemaphore;
-use crate::catalog::code::CodeCache;
+use crate::catalog::code::{CodeCache, new_sandbox};
 use crate::catalog::deploy::Catalog;
 use crate::env::{HostEnv, TenantEnv};
-use crate::error::{Error, Result};
-use crate::events::EventHub;
-use crate::executor::sandbox::{AttemptParts, SandboxExecutor};
-use crate::kv::Keys;
-use crate::limits::gates::Gates;
+use crate::error::Result;
+use crate::executor::attempt_host::AttemptParts;
+use crate::executor::sandbox::SandboxExecutor;
 use crate::limits::quotas::Quotas;
 use crate::metrics::Metrics;
-use crate::retry::Outages;
 use crate::runs::context::RunContext;
-use crate::runs::pauses;
-use crate::runs::queues;
+use crate::runs::{pauses, queues};
 use crate::settings::{Mode, Settings};
 use crate::{retention, scheduler, triggers};
 
@@ -32,8 +28,7 @@ pub(crate) struct SharedParts {
 
 impl SharedParts {
     pub(crate) fn new(settings: &Settings, interfaces: Interfaces) -> Result<Self> {
-        let sandbox = Sandbox::new(settings.slots, interfaces)
-            .map_err(|why| Error::Setup(format!("the sandbox cannot be set up: {why:#}")))?;
+        let sandbox = new_sandbox(settings.slots, interfaces)?;
         Ok(Self {
             code: Arc::new(CodeCache::new(sandbox, settings)),
             slots: FairSemaphore::new(settings.slots, settings.slots / 8),
@@ -60,33 +55,16 @@ impl TenantState {
         let env = TenantEnv::new(host, name, policy).await;
         let quotas = Arc::new(Quotas::load(env.clone()).await?);
         let catalog = Arc::new(Catalog::new(env.clone(), quotas.clone(), shared.code.clone()));
-        let keys = Arc::new(Keys::default());
-        let outages = Arc::new(Outages::default());
         let counters = shared.metrics.counters(name);
-        let parts =
-            AttemptParts { env: env.clone(), keys: keys.clone(), quotas: quotas.clone(), outages: outages.clone() };
-        let executor = Arc::new(SandboxExecutor {
-            parts: Arc::new(parts),
-            catalog: catalog.clone(),
-            code: shared.code.clone(),
-            slots: shared.slots.clone(),
-            gates: Gates::default(),
-            owner_slots: Default::default(),
-            counters: counters.clone(),
-        });
-        let runs = Arc::new(RunContext {
-            env: env.clone(),
-            catalog: catalog.clone(),
-            quotas: quotas.clone(),
-            keys,
-            outages,
-            executor: executor.clone(),
-            counters,
-            events: EventHub::new(env.stop.clone()),
-            degraded: Default::default(),
-            live: Default::default(),
-            alarm: Default::default(),
-        });
+        let parts = Arc::new(AttemptParts::new(env.clone(), quotas.clone()));
+        let executor = Arc::new(SandboxExecutor::new(
+            parts.clone(),
+            catalog.clone(),
+            shared.code.clone(),
+            shared.slots.clone(),
+            counters.clone(),
+        ));
+        let runs = Arc::new(RunContext::new(&parts, catalog.clone(), executor.clone(), counters));
         if env.settings().mode == Mode::All {
             scheduler::start(&runs).await?;
             env.spawn_until_stopped(pauses::wake_for_ever(runs.clone()));

@@ -23,7 +23,7 @@ use crate::catalog::expected::ExpectedVersion;
 use crate::clock::Clock;
 use crate::env::{HostEnv, TenantEnv};
 use crate::error::Error;
-use crate::events::EventHub;
+use crate::executor::attempt_host::AttemptParts;
 use crate::executor::contract::{Executor, FinishedAttempt, RunLink};
 use crate::limits::quotas::Quotas;
 use crate::metrics::Metrics;
@@ -100,19 +100,13 @@ impl Parts {
         let quotas = Arc::new(Quotas::load(env.clone()).await.unwrap());
         let code = CodeCache::new(Sandbox::new(16, Interfaces::default()).unwrap(), env.settings());
         let executor = Arc::new(MockExecutor::default());
-        let runs = RunContext {
-            catalog: Catalog::new(env.clone(), quotas.clone(), code.into()).into(),
-            quotas,
-            keys: Arc::default(),
-            outages: Arc::default(),
-            executor: executor.clone(),
-            counters: Metrics::new().counters("acme"),
-            events: EventHub::new(env.stop.clone()),
-            degraded: Default::default(),
-            live: Default::default(),
-            alarm: Default::default(),
-            env,
-        };
+        let catalog = Arc::new(Catalog::new(env.clone(), quotas.clone(), code.into()));
+        let runs = RunContext::new(
+            &AttemptParts::new(env, quotas),
+            catalog,
+            executor.clone(),
+            Metrics::new().counters("acme"),
+        );
         Self { runs: runs.into(), executor, _artifacts: artifacts }
     }
 

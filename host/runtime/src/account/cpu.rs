@@ -91,8 +91,8 @@ impl CpuAccount {
         loop {
             let now = Instant::now();
             let poll = if usage.is_in_background(now) {
-                let poll;
-                (paced, poll) = self.background_slice(paced).await;
+                let (returned, poll) = self.background_slice(paced).await;
+                paced = returned;
                 poll
             } else if used >= SLICE || usage.holds(&usage.takes_turns_until, now) {
                 let mut permit = usage.threads.of_runtime.acquire(usage.tenant, 1, u32::MAX).await;
@@ -100,9 +100,9 @@ impl CpuAccount {
                 if usage.is_in_background(Instant::now()) {
                     continue;
                 }
-                let poll;
-                (poll, permit.cost) = paced.slice(usage, Instant::now());
-                if permit.cost >= SLICE {
+                let (poll, took) = paced.slice(usage, Instant::now());
+                permit.cost = took;
+                if took >= SLICE {
                     // With the permit still held, the thread is left to short work, timers and sockets.
                     tokio::task::yield_now().await;
                 }
@@ -173,6 +173,14 @@ impl CpuAccount {
         }
         self.note_value(bytes);
         self.run(work).await
+    }
+
+    /// Moves paced work to a background thread, if handling `bytes` calls for that.
+    pub(crate) async fn before_handling(&self, bytes: u64) {
+        if bytes > SMALL {
+            self.note_value(bytes);
+            pause().await;
+        }
     }
 
     /// Says that the tenant's work is about to handle `bytes`. Paced work moves at its next [`pause`].

@@ -96,17 +96,20 @@ impl MemoryAccount {
         if self.ledger.is_below_limits() {
             return true;
         }
-        let is_due = {
-            let mut last = self.last_search_for_unused.lock();
-            last.take_if(|last| last.elapsed() >= LOOK_EVERY);
-            let is_due = last.is_none();
-            last.get_or_insert_with(Instant::now);
-            is_due
-        };
-        if is_due {
+        if self.is_time_to_search() {
             self.drop_unused_values();
         }
         self.ledger.is_below_limits()
+    }
+
+    /// Says yes at most once in [`LOOK_EVERY`].
+    fn is_time_to_search(&self) -> bool {
+        let mut last = self.last_search_for_unused.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() >= LOOK_EVERY);
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
     }
 
     pub(crate) fn admits(&self, lane: Lane) -> bool {

@@ -26,7 +26,7 @@ impl Tenant {
         let env = &self.state.env;
         let limit = page_size(limit);
         let read = env.store().audit_entries(self.name(), parse_cursor(cursor)?, limit + 1);
-        let mut rows = env.account.read(read).await.map_err(Error::store)?;
+        let mut rows = env.read(read).await?;
         let cursor = next_cursor(&mut rows, limit, |(id, _)| id.to_string());
         let entries = rows.iter().map(|(_, entry)| serde_json::from_str(entry).map_err(Error::unreadable));
         Ok(AuditPage { entries: entries.collect::<Result<_>>()?, cursor })

@@ -16,7 +16,7 @@ use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::lab::backtest::{Backtester, Judgement};
 use crate::lab::play::Lab;
-use crate::runs::stored::PAGE;
+use crate::runs::stored::{PAGE, no_run};
 
 const PLAYED_AT_ONCE: usize = 16;
 
@@ -75,13 +75,13 @@ impl Tenant {
     /// Plays past runs again on this tenant's newest version of `flow`, and changes nothing. They are the newest
     /// `filter.limit` runs of `history` that match, and 1,000 by default.
     ///
-    /// To try a version before it is deployed, deploy it to a tenant of a host that is [in memory](crate::HostBuilder::in_memory),
-    /// and give the real tenant as `history`.
+    /// To try a version before it is deployed, deploy it to a tenant of a host that is
+    /// [in memory](crate::HostBuilder::in_memory), and give the real tenant as `history`.
     pub async fn backtest(&self, flow: &str, history: &Tenant, filter: &RunFilter) -> Result<Backtest> {
         let mut left = filter.limit.unwrap_or(PAGE);
         let mut filter = filter.clone();
         filter.flow.get_or_insert_with(|| flow.into());
-        let mut effects = HashMap::new();
+        let mut effects_by_version = HashMap::new();
         let mut runs = Vec::new();
         while left > 0 {
             filter.limit = Some(left);
@@ -89,7 +89,7 @@ impl Tenant {
             left = if page.cursor.is_some() { left - page.runs.len() as u32 } else { 0 };
             filter.cursor = page.cursor;
             for run in page.runs {
-                let effects = match effects.entry(run.version) {
+                let effects = match effects_by_version.entry(run.version) {
                     Entry::Occupied(known) => known.into_mut(),
                     Entry::Vacant(unknown) => {
                         unknown.insert(Arc::new(history.checked_flow(&run.flow, Some(run.version)).await?.effects()))
@@ -140,7 +140,7 @@ async fn read_past(tenant: &Tenant, id: String, effects: Arc<FlowEffects>) -> Re
             let from = steps.len() as u64;
             let page = Serving(tenant).steps(&id, from, (earlier - from).min(PAGE.into()) as u32).await?.value;
             if page.is_empty() {
-                return Err(crate::runs::stored::no_run(&id));
+                return Err(no_run(&id));
             }
             steps.extend(page);
         }
@@ -174,9 +174,9 @@ impl Backtest {
             Judgement::Refused(why) => {
                 group_of(&mut self.changed, None, "would be refused at its start").runs.push(run(Some(why)))
             }
-            Judgement::Judged { comparison, fuel: (before, after) } => {
-                self.fuel_before += before;
-                self.fuel_after += after;
+            Judgement::Judged { comparison, fuel } => {
+                self.fuel_before += fuel.before;
+                self.fuel_after += fuel.after;
                 let Some(Parting { step, change, detail }) = comparison.parting else {
                     self.same += 1;
                     return;

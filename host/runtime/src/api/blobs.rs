@@ -50,7 +50,7 @@ impl Tenant {
             let message = "this store is a backup whose blobs are still packed; `stepbox serve --paused` unpacks them";
             return Err(Error::Conflict(message.into()));
         }
-        let stored = env.account.read(env.store().blob(&env.name, &hash)).await.map_err(Error::store)?;
+        let stored = env.read(env.store().blob(&env.name, &hash)).await?;
         let stored = stored.ok_or_else(|| Error::NotFound(format!("there is no blob `{digest}`")))?;
         Ok(BlobContents { reader: Reader::of_stored(self.blobs(), hash, stored), size: stored.size })
     }
@@ -66,8 +66,8 @@ impl BlobContents {
         self.size
     }
 
-    /// The bytes in `range`, which is cut at the blob's end. Each piece has been verified: one that is missing or damaged
-    /// gives [`Error::Damaged`], and ends the stream.
+    /// The bytes in `range`, which is cut at the blob's end. Each piece has been verified: one that is missing or
+    /// damaged gives [`Error::Damaged`], and ends the stream.
     pub fn read<R: RangeBounds<u64>>(self, range: R) -> impl Stream<Item = Result<Bytes>> + Send + Unpin + use<R> {
         let start = match range.start_bound() {
             Bound::Included(start) => *start,

@@ -55,7 +55,8 @@ impl HostBuilder {
     }
 
     /// Keeps everything in PostgreSQL, which any number of hosts can share. The data folder then holds only
-    /// native code and, without [`HostBuilder::blobs`], blobs. `url` is `postgres://USER:PASSWORD@HOST/NAME`, and may have `sslmode` and `sslrootcert`.
+    /// native code and, without [`HostBuilder::blobs`], blobs. `url` is `postgres://USER:PASSWORD@HOST/NAME`, and may
+    /// have `sslmode` and `sslrootcert`.
     pub fn database(mut self, url: impl Into<String>) -> Self {
         self.settings.database = Some(url.into());
         self
@@ -68,8 +69,8 @@ impl HostBuilder {
         self
     }
 
-    /// Where blobs are kept: a folder, or `s3://BUCKET/PREFIX`. By default that is `blobs` in the data folder. Hosts that
-    /// share a database must share this too. S3 is set up by the `AWS_` variables, or by the URL's query, as in
+    /// Where blobs are kept: a folder, or `s3://BUCKET/PREFIX`. By default that is `blobs` in the data folder. Hosts
+    /// that share a database must share this too. S3 is set up by the `AWS_` variables, or by the URL's query, as in
     /// `?endpoint=https://s3.example.com&region=eu-west-1`.
     pub fn blobs(mut self, location: impl Into<String>) -> Self {
         self.settings.blobs = Some(location.into());

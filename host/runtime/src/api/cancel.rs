@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use stepbox_core::history::RunStatus;
+use stepbox_store::Filter;
 
 use super::list::RunFilter;
 use super::resume::OPERATED_AT_ONCE;
@@ -27,12 +27,12 @@ pub struct Cancelled {
 }
 
 impl Tenant {
-    /// Cancels one page of the runs that `filter` matches. Without a status, it matches those that have not ended. A dry
-    /// run only says what it would do.
+    /// Cancels one page of the runs that `filter` matches. Without a status, it matches those that have not ended. A
+    /// dry run only says what it would do.
     pub async fn cancel_runs(&self, filter: &RunFilter, dry_run: bool) -> Result<Cancelled> {
         let mut filter = filter.clone();
         if filter.status.is_empty() {
-            filter.status = RunStatus::ALL.iter().copied().filter(|status| !status.has_ended()).collect();
+            filter.status = Filter::unfinished().statuses;
         }
         let page = self.uncounted_runs(&filter).await?;
         let cancels: Vec<_> = page.runs.iter().map(|run| self.cancel_one(&run.id, dry_run)).collect();
@@ -41,7 +41,9 @@ impl Tenant {
         for (run, result) in page.runs.into_iter().zip(results) {
             match result {
                 Ok(()) => done.cancelled.push(run.id),
-                Err(why) => _ = done.skipped.insert(run.id, why.to_string()),
+                Err(why) => {
+                    done.skipped.insert(run.id, why.to_string());
+                }
             }
         }
         Ok(done)

@@ -115,14 +115,6 @@ fn component(ComponentRow { name, version, digest, size, at, .. }: ComponentRow)
     Component { name, version, digest, size: size as u64, uploaded_at: at }
 }
 
-/// For the audit log.
-/// For the audit log. An upload that is older than `began` was the newest already.
-pub(super) fn describe_upload(began: Timestamp) -> impl FnOnce(&ComponentRow) -> Option<String> {
-    move |row| {
-        (row.at.as_microsecond() >= began.as_microsecond()).then(|| format!("version {}, {}", row.version, row.digest))
-    }
-}
-
 impl Tenant {
     /// Compiles a component and stores it as the newest under `name`. No deployed flow changes. `bytes` are `.wasm` or
     /// `.wat`: a component, or a core module that carries its WIT. None of its code runs.
@@ -142,14 +134,21 @@ impl Tenant {
     async fn upload_as(&self, kind: UploadKind, name: &str, bytes: Vec<u8>) -> Result<Component> {
         let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
         let upload = self.state.catalog.upload(name, bytes.into(), kind, self.expected);
-        self.audited_with_detail(
-            "upload",
-            format!("components/{stem}"),
-            upload,
-            describe_upload(self.state.env.clock().now()),
-        )
-        .await
-        .map(component)
+        self.audited_upload("upload", format!("components/{stem}"), upload).await.map(component)
+    }
+
+    /// Makes `upload`, with an entry in the audit log unless its code was the newest already.
+    pub(super) fn audited_upload(
+        &self,
+        action: &str,
+        subject: String,
+        upload: impl Future<Output = Result<ComponentRow>>,
+    ) -> impl Future<Output = Result<ComponentRow>> {
+        let began = self.state.env.clock().now();
+        self.audited_with_detail(action, subject, upload, move |row| {
+            let is_new = row.at.as_microsecond() >= began.as_microsecond();
+            is_new.then(|| format!("version {}, {}", row.version, row.digest))
+        })
     }
 
     /// The bytes of the component or plug-in with `digest`. Those of a script are a tar archive of its files.

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-
 use stepbox_store::RunId;
 
 use super::list::RunFilter;
@@ -57,11 +56,9 @@ impl Tenant {
             }
         } else if !ended.is_empty() {
             let delete = retention::delete(&self.state.env, &self.state.quotas, ended);
-            ids = self
-                .audited_with_detail("delete", "runs".into(), delete, |ids| describe_deleted(ids))
-                .await?
-                .into_iter()
-                .collect();
+            let deleted =
+                self.audited_with_detail("delete", "runs".into(), delete, |ids| describe_deleted(ids)).await?;
+            ids = deleted.into_iter().collect();
         }
 
         let mut done = Deleted { cursor: page.cursor, ..Deleted::default() };

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::mask::masked_value;
 use crate::runs::operate::check_idempotency_key;
 use crate::runs::start::fingerprint;
+use crate::task::to_completion;
 
 /// Each may have 256 KiB.
 const MAX_PAGE: u32 = 100;
@@ -47,8 +48,8 @@ pub struct EventPage {
 }
 
 impl Tenant {
-    /// Publishes an event, and returns once it is on disk. It reaches every run that waits for this name and key, now or while
-    /// `limits.keepEvents` keeps it, and starts the flows that have a trigger for the name. With
+    /// Publishes an event, and returns once it is on disk. It reaches every run that waits for this name and key, now
+    /// or while `limits.keepEvents` keeps it, and starts the flows that have a trigger for the name. With
     /// [`Tenant::with_idempotency_key`], it is published once however often it is sent.
     pub async fn publish(&self, name: &str, key: &str, payload: &(impl Serialize + ?Sized)) -> Result<()> {
         let (env, runs) = (&self.state.env, &self.state.runs);
@@ -69,8 +70,7 @@ impl Tenant {
             commit.aliases.push(StoredAlias::of_event(idempotency_key, fingerprint.clone(), env.clock().now()));
             request = Some((idempotency_key, fingerprint));
         }
-        runs.quotas.refresh_if_old().await;
-        runs.quotas.check_storage(payload.size())?;
+        runs.quotas.check_current_storage(payload.size()).await?;
         let sequence = env.clock().now().as_microsecond();
         commit.events.push(Event { name: name.into(), key, payload: payload.to_string(), sequence, chain: 1 });
 
@@ -88,23 +88,18 @@ impl Tenant {
     async fn commit_event(&self, commit: Commit) -> Result<Result<(), CommitError>> {
         let runs = self.state.runs.clone();
         let open = runs.env.hold_open()?;
-        let committing = tokio::spawn(async move {
+        let committing = async move {
             let result = runs.env.store().commit(commit).await.map(|usage| runs.quotas.committed(usage));
             runs.env.backlog.events_to_wake.notify_one();
             drop(open);
             result
-        });
-        committing.await.map_err(|_| Error::stopping())
+        };
+        to_completion(committing).await
     }
 
     async fn has_published(&self, idempotency_key: &str, fingerprint: &str) -> Result<bool> {
         let env = &self.state.env;
-        match env
-            .account
-            .read(env.store().fingerprint_of_event(&env.name, idempotency_key))
-            .await
-            .map_err(Error::store)?
-        {
+        match env.read(env.store().fingerprint_of_event(&env.name, idempotency_key)).await? {
             Some(first) if first != fingerprint => {
                 Err(Error::Conflict(format!("the key {} was used for another event", quote(idempotency_key))))
             }
@@ -122,14 +117,16 @@ impl Tenant {
     ) -> Result<EventPage> {
         let env = &self.state.env;
         event_name(name).map_err(Error::Invalid)?;
-        key.map(|key| key_from(&key.into())).transpose().map_err(Error::Invalid)?;
+        if let Some(key) = key {
+            key_from(&key.into()).map_err(Error::Invalid)?;
+        }
         let before = cursor
             .map_or(Ok(i64::MAX), str::parse)
             .map_err(|_| Error::Invalid("the cursor is not that of a page of events".into()))?;
         let limit = page_size(limit).min(MAX_PAGE);
 
         let read = env.store().events(&env.name, name, key, before, limit + 1);
-        let mut events = env.account.read(read).await.map_err(Error::store)?;
+        let mut events = env.read(read).await?;
         let cursor = next_cursor(&mut events, limit, |event| event.sequence.to_string());
         let access = env.access();
         let shown = move |mut event: Event| {

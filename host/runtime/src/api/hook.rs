@@ -234,13 +234,7 @@ impl Hook {
     /// The limit is on the body as it was sent. In the input it can be six times as large, with headers beside it.
     fn within_limits(&self, request: HookRequest) -> Result<Incoming> {
         let HookRequest { is_get, query, headers, body } = request;
-        let limit = self.body_limit();
-        if body.len() as u64 > limit {
-            return Err(Error::TooLarge(format!(
-                "the body is {} bytes, and `limits.payload` allows {limit}",
-                body.len()
-            )));
-        }
+        self.tenant.state.quotas.check_payload_size("the body", body.len() as u64)?;
         let size =
             query.len() + headers.iter().map(|(name, value)| name.len() + ": ".len() + value.len()).sum::<usize>();
         if size > MAX_HEADER_BYTES {

@@ -20,7 +20,8 @@ use stepbox_sandbox::{CallContext, Embedded};
 /// struct Entry { account: String, cents: i64 }
 ///
 /// // interface post { entry: func(account: string, cents: s64) -> result<string, failure>; }
-/// let ledger = Interface::new("acme:ledger/post", Class::Writes).function("entry", |call: CallContext, entry: Entry| async move {
+/// let ledger = Interface::new("acme:ledger/post", Class::Writes);
+/// let ledger = ledger.function("entry", |call: CallContext, entry: Entry| async move {
 ///     Ok(format!("{} to {} for {}", entry.cents, entry.account, call.tenant))
 /// });
 /// let builder = Host::builder().interface(ledger);

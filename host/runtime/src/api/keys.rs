@@ -10,12 +10,13 @@ use super::tenant::Tenant;
 use crate::catalog::plugins::PluginId;
 use crate::error::{Error, Result};
 use crate::executor::attempt_host::without_prefix;
+use crate::task::to_completion;
 
 /// How many keys one commit deletes when all of an owner's go.
 const DELETED_AT_ONCE: u32 = 200;
 
-/// The keys of a tenant, or of one owner's plug-in. Each change is one transaction, serializable with those of attempts:
-/// an attempt that has read the old value runs again.
+/// The keys of a tenant, or of one owner's plug-in. Each change is one transaction, serializable with those of
+/// attempts: an attempt that has read the old value runs again.
 #[derive(Debug, Clone)]
 pub struct Keys {
     tenant: Tenant,
@@ -66,7 +67,7 @@ impl Keys {
         let limit = page_size(limit);
         let namespace = self.prefix();
         let scan = Scan { prefix: prefix.into(), after: cursor.map(String::from), limit: limit + 1 }.within(&namespace);
-        let stored = env.account.read(env.store().keys(&env.name, &scan)).await.map_err(Error::store)?;
+        let stored = env.read(env.store().keys(&env.name, &scan)).await?;
         let mut keys = without_prefix(stored, &namespace);
         Ok(KeyPage { cursor: next_cursor(&mut keys, limit, String::clone), keys })
     }
@@ -74,7 +75,7 @@ impl Keys {
     /// The value that is committed under `key`.
     pub async fn get(&self, key: &str) -> Result<Vec<u8>> {
         let env = &self.tenant.state.env;
-        let value = env.account.read(env.store().get(&env.name, &self.stored_key(key)?)).await.map_err(Error::store)?;
+        let value = env.read(env.store().get(&env.name, &self.stored_key(key)?)).await?;
         value.map(|value| value.to_vec()).ok_or_else(|| Error::NotFound(format!("there is no key {}", quote(key))))
     }
 
@@ -82,15 +83,8 @@ impl Keys {
     pub async fn set(&self, key: &str, value: impl Into<Vec<u8>>, expected: Option<&[u8]>) -> Result<()> {
         let state = &self.tenant.state;
         let value = Bytes::from(value.into());
-        let limit = state.env.policy().limits.payload;
-        if value.len() as u64 > limit {
-            return Err(Error::TooLarge(format!(
-                "the value is {} bytes, and `limits.payload` allows {limit}",
-                value.len()
-            )));
-        }
-        state.quotas.refresh_if_old().await;
-        state.quotas.check_storage(value.len() as u64)?;
+        state.quotas.check_payload_size("the value", value.len() as u64)?;
+        state.quotas.check_current_storage(value.len() as u64).await?;
         self.write("set", key, Write::Set(value), expected).await
     }
 
@@ -102,7 +96,9 @@ impl Keys {
     async fn write(&self, action: &str, key: &str, write: Write, expected: Option<&[u8]>) -> Result<()> {
         let stored_key = self.stored_key(key)?;
         let mut commit = Commit::new(self.tenant.state.env.name.clone(), Vec::new());
-        commit.kv.reads.extend(expected.map(|value| (stored_key.clone(), Some(value.into()))));
+        if let Some(expected) = expected {
+            commit.kv.reads.insert(stored_key.clone(), Some(expected.into()));
+        }
         commit.kv.writes.insert(stored_key, write);
         let of_plugin = self.plugin.as_ref().map(|path| format!("?plugin={path}")).unwrap_or_default();
         let changed = |error| match error {
@@ -129,8 +125,8 @@ impl Keys {
     async fn commit(&self, commit: Commit) -> Result<()> {
         let runs = self.tenant.state.runs.clone();
         // The ledger must hear the store's answer, even if the caller leaves.
-        let committing = tokio::spawn(async move { runs.keys.commit(runs.env.store(), commit, false, None).await });
-        let usage = committing.await.map_err(|_| Error::stopping())?.map_err(Error::commit)?;
+        let committing = async move { runs.keys.commit(runs.env.store(), commit, false, None).await };
+        let usage = to_completion(committing).await?.map_err(Error::commit)?;
         self.tenant.state.quotas.committed(usage);
         Ok(())
     }

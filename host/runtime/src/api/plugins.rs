@@ -10,7 +10,7 @@ use stepbox_core::text::quote;
 use stepbox_sandbox::Language;
 use stepbox_store::ComponentRow;
 
-use super::components::{ComponentInfo, FunctionInfo, describe_upload};
+use super::components::{ComponentInfo, FunctionInfo};
 use super::list::{next_cursor, page_size};
 use super::tenant::Tenant;
 use crate::catalog::plugins::{PluginId, owner_of};
@@ -105,11 +105,7 @@ impl Tenant {
             )));
         }
         let upload = self.state.catalog.upload_plugin(&id, extension, bytes.into().into(), self.expected);
-        Ok(plugin(
-            name,
-            self.audited_with_detail("upload", subject(&id), upload, describe_upload(self.state.env.clock().now()))
-                .await?,
-        ))
+        Ok(plugin(name, self.audited_upload("upload", subject(&id), upload).await?))
     }
 
     /// The plug-ins that the deployed flows declare, by name.
@@ -150,7 +146,8 @@ impl Tenant {
         Ok(PluginPage { cursor: next_cursor(&mut plugins, limit, |last: &Plugin| last.owner.clone()), plugins })
     }
 
-    /// An owner's uploads, newest first. There is at least one. The newest 20 are kept, and any that unfinished runs have.
+    /// An owner's uploads, newest first. There is at least one.
+    /// The newest 20 are kept, and any that unfinished runs have.
     pub async fn plugin_versions(&self, name: &str, owner: &str) -> Result<Vec<Plugin>> {
         let versions = self.state.catalog.plugins.versions(&PluginId::new(name, owner)?).await?;
         Ok(versions.into_iter().map(|row| plugin(name, row)).collect())
@@ -160,11 +157,7 @@ impl Tenant {
     pub async fn roll_back_plugin(&self, name: &str, owner: &str, version: u32) -> Result<Plugin> {
         let id = PluginId::new(name, owner)?;
         let rollback = self.state.catalog.roll_back_plugin(&id, version, self.expected);
-        Ok(plugin(
-            name,
-            self.audited_with_detail("rollback", subject(&id), rollback, describe_upload(self.state.env.clock().now()))
-                .await?,
-        ))
+        Ok(plugin(name, self.audited_upload("rollback", subject(&id), rollback).await?))
     }
 
     /// Deletes every version, so that the owner gets `like` again. It is refused while an unfinished run has one. With
@@ -185,8 +178,8 @@ impl Tenant {
         self.audited("delete", subject(&id), delete).await
     }
 
-    /// For Stepbox's own command line: runs take the uploaded component `digest` for `NAME/OWNER`, or for every owner of
-    /// `NAME`. It is no part of the stable API.
+    /// For Stepbox's own command line: runs take the uploaded component `digest` for `NAME/OWNER`, or for every owner
+    /// of `NAME`. It is no part of the stable API.
     #[doc(hidden)]
     pub fn give_plugin(&self, path: &str, digest: &str) {
         self.state.catalog.plugins.given.lock().insert(path.into(), digest.into());

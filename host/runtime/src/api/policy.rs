@@ -40,7 +40,8 @@ impl Policy {
         stepbox_core::policy::Policy::parse(text, folder).map(|policy| Self(policy.into())).map_err(Error::Refused)
     }
 
-    /// The default limits, with `kv-read`, `kv-write` and `stages` granted: nothing that reaches outside the data folder.
+    /// The default limits, with `kv-read`, `kv-write` and `stages` granted: nothing that reaches outside
+    /// the data folder.
     pub fn local() -> Self {
         Self(stepbox_core::policy::Policy::local().into())
     }

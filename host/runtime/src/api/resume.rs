@@ -78,7 +78,9 @@ impl Tenant {
                     }
                     done.resumed.push(run.id);
                 }
-                Err(why) => _ = done.skipped.insert(run.id, why.to_string()),
+                Err(why) => {
+                    done.skipped.insert(run.id, why.to_string());
+                }
             }
         }
         Ok(done)

@@ -15,15 +15,14 @@ use super::list::{next_cursor, page_size};
 use super::tenant::Tenant;
 use crate::error::{Error, Result, check_name};
 use crate::mask::masked_value;
+use crate::registry;
 use crate::runs::start;
 use crate::settings::Mode;
+use crate::task::to_completion;
 use crate::triggers::schedules::Entry;
 
 const MAX_SCHEDULES: u64 = 100_000;
 const MAX_INPUT: u64 = 16 << 10;
-
-/// Each try after the first means that another request has changed the same schedule.
-const TRIES: usize = 5;
 
 /// What [`Tenant::set_schedule`] takes.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -111,14 +110,13 @@ impl Tenant {
 
         let stored = self.stored_schedule(name).await?;
         if stored.is_none() {
-            let count = env.account.read(env.store().count_registered(&env.name, Registry::Schedules)).await;
-            if count.map_err(Error::store)? >= MAX_SCHEDULES {
+            let count = env.read(env.store().count_registered(&env.name, Registry::Schedules)).await?;
+            if count >= MAX_SCHEDULES {
                 return Err(Error::Conflict(format!("a tenant stores at most {MAX_SCHEDULES} schedules")));
             }
         }
         if stored.is_none_or(|stored| entry.input.size() > stored.len() as u64) {
-            self.state.quotas.refresh_if_old().await;
-            self.state.quotas.check_storage(entry.input.size())?;
+            self.state.quotas.check_current_storage(entry.input.size()).await?;
         }
         let replace =
             |old: Option<Entry>| Ok(Some(Entry { paused: old.is_some_and(|old| old.paused), ..entry.clone() }));
@@ -173,17 +171,15 @@ impl Tenant {
         change: impl Fn(Option<Entry>) -> Result<Option<Entry>>,
     ) -> Result<()> {
         let env = &self.state.env;
-        let mut tries_left = TRIES;
+        let mut tries_left = registry::TRIES;
         loop {
             tries_left -= 1;
             let seen = self.stored_schedule(name).await?;
             let old = seen.as_deref().map(Entry::read).transpose()?;
             let new = change(old.clone())?;
             // A request that comes again must not pass over a tick that has just come due.
-            if new
-                .as_ref()
-                .zip(old.as_ref())
-                .is_some_and(|(new, old)| Entry { since: old.since, ..new.clone() } == *old)
+            if let (Some(new), Some(old)) = (&new, &old)
+                && *old == (Entry { since: old.since, ..new.clone() })
             {
                 return Ok(());
             }
@@ -199,13 +195,13 @@ impl Tenant {
     /// It must tick even if the caller leaves.
     async fn store_schedule(&self, name: &str, seen: Option<String>, new: Option<String>) -> Result<()> {
         let (env, name) = (self.state.env.clone(), name.to_owned());
-        let storing = tokio::spawn(async move {
+        let storing = async move {
             let stored =
                 env.store().register(&env.name, Registry::Schedules, &name, seen.as_deref(), new.as_deref()).await;
             env.backlog.schedules.add(name);
             stored
-        });
-        storing.await.map_err(|_| Error::stopping())?.map_err(Error::store)?;
+        };
+        to_completion(storing).await?.map_err(Error::store)?;
         self.state.quotas.refresh().await;
         Ok(())
     }
@@ -213,7 +209,7 @@ impl Tenant {
     async fn stored_schedule(&self, name: &str) -> Result<Option<String>> {
         let env = &self.state.env;
         check_name("a schedule", name)?;
-        env.account.read(env.store().registered(&env.name, Registry::Schedules, name)).await.map_err(Error::store)
+        env.read(env.store().registered(&env.name, Registry::Schedules, name)).await
     }
 
     /// One stored schedule.
@@ -225,10 +221,12 @@ impl Tenant {
     /// Up to `limit` stored schedules: 100 by default, and 1,000 at most.
     pub async fn schedules(&self, cursor: Option<&str>, limit: Option<u32>) -> Result<SchedulePage> {
         let env = &self.state.env;
-        cursor.map(|name| check_name("a schedule", name)).transpose()?;
+        if let Some(name) = cursor {
+            check_name("a schedule", name)?;
+        }
         let limit = page_size(limit);
         let read = env.store().list_registered(&env.name, Registry::Schedules, cursor.unwrap_or_default(), limit + 1);
-        let mut stored = env.account.read(read).await.map_err(Error::store)?;
+        let mut stored = env.read(read).await?;
         let cursor = next_cursor(&mut stored, limit, |(name, _)| name.clone());
         Ok(SchedulePage { schedules: self.shown_schedules(stored).await?, cursor })
     }

@@ -25,8 +25,8 @@ pub struct Secret {
 }
 
 impl Tenant {
-    /// Stores a secret of up to 32 KiB, encrypted under the host's [key](crate::HostBuilder::secret_key). Attempts use it
-    /// from now on, on every host.
+    /// Stores a secret of up to 32 KiB, encrypted under the host's [key](crate::HostBuilder::secret_key). Attempts use
+    /// it from now on, on every host.
     pub async fn set_secret(&self, name: &str, value: &str) -> Result<()> {
         let env = &self.state.env;
         check_name("a secret", name)?;
@@ -51,11 +51,11 @@ impl Tenant {
     /// The stored secrets, by name.
     pub async fn secrets(&self) -> Result<Vec<Secret>> {
         let env = &self.state.env;
-        let stored = env.account.read(env.store().list_registered(self.name(), Registry::Secrets, "", u32::MAX)).await;
+        let stored = env.read(env.store().list_registered(self.name(), Registry::Secrets, "", u32::MAX)).await?;
         let secret = |(name, sealed): (String, String)| {
             Ok(Secret { name, updated_at: serde_json::from_str::<Sealed>(&sealed).map_err(Error::unreadable)?.at })
         };
-        stored.map_err(Error::store)?.into_iter().map(secret).collect()
+        stored.into_iter().map(secret).collect()
     }
 
     /// Deletes a stored secret.

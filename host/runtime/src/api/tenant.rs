@@ -43,7 +43,8 @@ impl Tenant {
 
     /// A handle whose cancel, resume, verdict, rerun or signal takes effect once on a run, however often it is sent.
     /// The key has up to 255 bytes. Using it for another request on the same run gives [`crate::Error::Conflict`].
-    /// It does the same for [`Tenant::publish`], among all of the tenant's events. A start takes its key through [`crate::StartOptions::key`].
+    /// It does the same for [`Tenant::publish`], among all of the tenant's events. A start takes its key through
+    /// [`crate::StartOptions::key`].
     #[must_use]
     pub fn with_idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.requester.idempotency_key = Some(key.into());

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 use stepbox_core::document;
-use stepbox_core::text::quote;
 use stepbox_store::Registry;
 
 use super::host::Host;
@@ -10,7 +9,7 @@ use super::tenant::Tenant;
 use crate::audit::Auditor;
 use crate::error::{Error, Result, check_name};
 use crate::host::StoredPolicy;
-use crate::settings::Mode;
+use crate::task::to_completion;
 use crate::tenancy;
 
 /// A tenant, as a host's operator sees it.
@@ -29,8 +28,8 @@ pub struct TenantInfo {
 
 impl Host {
     /// Adds a tenant or changes its policy, in the store. Every host on that store follows it, also after a restart.
-    /// Relative paths in `policy` start at each host's current folder. A tenant that [`Host::set_tenant`] or the builder
-    /// has set up cannot be changed this way.
+    /// Relative paths in `policy` start at each host's current folder. A tenant that [`Host::set_tenant`] or the
+    /// builder has set up cannot be changed this way.
     pub async fn store_tenant(&self, name: &str, policy: &str) -> Result<Tenant> {
         self.check_stored_tenant(name)?;
         let text = document::source(policy).to_owned();
@@ -54,17 +53,18 @@ impl Host {
         let mut policy = None;
         if !tenancy::is_configured(&self.0, name) {
             let stored = tenancy::stored_policy(&self.0, name).await?.and_then(|(_, stored)| stored.text);
-            policy = Some(stored.ok_or_else(|| no_tenant(name))?);
+            policy = Some(stored.ok_or_else(|| Error::no_tenant(name))?);
         }
         let usage = self.0.env.store.usage(name).await.map_err(Error::store)?;
         Ok(TenantInfo { name: name.into(), policy, storage: usage.bytes.max(0) as u64 })
     }
 
-    /// Removes a stored policy, and stops the tenant on every host. Its data stays, and is there again if it is stored again.
+    /// Removes a stored policy, and stops the tenant on every host. Its data stays, and is there again
+    /// if it is stored again.
     pub async fn delete_tenant(&self, name: &str) -> Result<()> {
         self.check_stored_tenant(name)?;
         let seen = tenancy::stored_policy(&self.0, name).await?.filter(|(_, stored)| stored.text.is_some());
-        let (entry, _) = seen.ok_or_else(|| no_tenant(name))?;
+        let (entry, _) = seen.ok_or_else(|| Error::no_tenant(name))?;
         let change = self.replace_policy(name, Some(entry), None);
         self.auditor(name).record("delete", format!("tenants/{name}"), change, |()| Some(String::new())).await?;
         tenancy::sync(&self.0, name).await.map(drop)
@@ -77,7 +77,7 @@ impl Host {
         let store = &self.0.env.store;
         let seen = tenancy::stored_policy(&self.0, name).await?;
         if seen.is_none() && !store.tenants().await.map_err(Error::store)?.iter().any(|known| known == name) {
-            return Err(no_tenant(name));
+            return Err(Error::no_tenant(name));
         }
         if seen.as_ref().is_none_or(|(_, stored)| stored.text.is_some()) {
             let marker = StoredPolicy { text: None, since: self.0.env.clock.now() };
@@ -89,7 +89,7 @@ impl Host {
 
     fn check_stored_tenant(&self, name: &str) -> Result<()> {
         check_name("a tenant", name)?;
-        if !matches!(self.0.env.settings.mode, Mode::All | Mode::Paused) {
+        if !tenancy::follows_store(&self.0) {
             return Err(Error::Conflict("a host that is read-only, or on demand, has no stored tenants".into()));
         }
         if tenancy::is_configured(&self.0, name) {
@@ -104,20 +104,16 @@ impl Host {
         let host = self.0.clone();
         let name = name.to_owned();
         // This host must follow the change even if the caller leaves, or the answer is lost.
-        let replacing = tokio::spawn(async move {
+        let replacing = async move {
             let entry = policy.map(|policy| serde_json::json!(policy).to_string());
             let stored = host.env.store.register(&name, Registry::Policy, "", seen.as_deref(), entry.as_deref()).await;
             tenancy::spawn_sync(&host, Some(name));
             stored.map_err(Error::store)
-        });
-        replacing.await.map_err(|_| Error::stopping())?
+        };
+        to_completion(replacing).await?
     }
 
     fn auditor<'a>(&'a self, tenant: &'a str) -> Auditor<'a> {
         Auditor { host: &self.0.env, tenant, by: Some("the host") }
     }
-}
-
-fn no_tenant(name: &str) -> Error {
-    Error::NotFound(format!("there is no tenant {}", quote(name)))
 }

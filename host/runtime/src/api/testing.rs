@@ -92,8 +92,8 @@ impl Tenant {
     /// Runs the tests in `text`, which is that of a `*.test.yaml` file, on the newest version of `flow` and under this
     /// tenant's policy. The file's own `flow`, `policy` and `plugins` are for the command line.
     ///
-    /// Each test has a store of its own and virtual time. None reaches outside, or reads or changes the tenant's runs, keys,
-    /// files or secrets. A file that does not fit the flow is [refused](Error::Refused).
+    /// Each test has a store of its own and virtual time. None reaches outside, or reads or changes the tenant's runs,
+    /// keys, files or secrets. A file that does not fit the flow is [refused](Error::Refused).
     ///
     /// ```no_run
     /// # async fn example(acme: stepbox::Tenant, tests: &str) -> stepbox::Result<()> {

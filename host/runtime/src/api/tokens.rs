@@ -90,8 +90,8 @@ fn is_hex(text: &str) -> bool {
 }
 
 impl Host {
-    /// As [`Host::authenticate`], and for the tokens of [`Tenant::create_token`] too. Those are looked up in the store each
-    /// time, so one that is revoked stops working on all hosts at once.
+    /// As [`Host::authenticate`], and for the tokens of [`Tenant::create_token`] too. Those are looked up in the store
+    /// each time, so one that is revoked stops working on all hosts at once.
     pub async fn identify(&self, token: &str) -> Result<Option<Identity>> {
         if let Some((tenant, role)) = self.authenticate(token) {
             return Ok(Some(Identity { tenant, role, only: None }));
@@ -125,8 +125,8 @@ impl Host {
 }
 
 impl Tenant {
-    /// Makes a token, and stores its hash. With `only`, which is `plugins/NAME/OWNER` and needs [`Role::Author`], it can
-    /// upload, read and try that plug-in, read the logs and errors of its attempts, and do nothing else.
+    /// Makes a token, and stores its hash. With `only`, which is `plugins/NAME/OWNER` and needs [`Role::Author`], it
+    /// can upload, read and try that plug-in, read the logs and errors of its attempts, and do nothing else.
     pub async fn create_token(&self, role: Role, name: Option<&str>, only: Option<&str>) -> Result<NewToken> {
         let env = &self.state.env;
         if let Some(only) = only {
@@ -143,8 +143,7 @@ impl Tenant {
                 "a token's name has 1 to {MAX_NAME_BYTES} bytes, and no control characters"
             )));
         }
-        self.state.quotas.refresh_if_old().await;
-        self.state.quotas.check_storage(0)?;
+        self.state.quotas.check_current_storage(0).await?;
 
         let token = format!("{STORED_PREFIX}{}", hex::encode(rand::random::<[u8; 32]>()));
         let hash = hash_of(&token);
@@ -168,9 +167,8 @@ impl Tenant {
         // `g` sorts after the rest of any hash.
         let after = cursor.map(|id| format!("{id}g")).unwrap_or_default();
         let limit = page_size(limit);
-        let stored =
-            env.account.read(env.store().list_registered(self.name(), Registry::Tokens, &after, limit + 1)).await;
-        let tokens = stored.map_err(Error::store)?.into_iter().map(|(_, token)| serde_json::from_str(&token));
+        let stored = env.read(env.store().list_registered(self.name(), Registry::Tokens, &after, limit + 1)).await?;
+        let tokens = stored.into_iter().map(|(_, token)| serde_json::from_str(&token));
         let mut tokens = tokens.collect::<Result<_, _>>().map_err(Error::unreadable)?;
         Ok(TokenPage { cursor: next_cursor(&mut tokens, limit, |last: &Token| last.id.clone()), tokens })
     }

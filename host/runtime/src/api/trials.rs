@@ -71,9 +71,9 @@ pub struct PluginAttemptPage {
 }
 
 impl Tenant {
-    /// Calls an owner's newest plug-in with `arguments`, under the limits of a step that uses it. It reads the owner's keys
-    /// and may send what `http-read` allows, but commits nothing and writes nothing outside. `function` may be left out if
-    /// the flows call only one.
+    /// Calls an owner's newest plug-in with `arguments`, under the limits of a step that uses it. It reads the owner's
+    /// keys and may send what `http-read` allows, but commits nothing and writes nothing outside. `function` may be
+    /// left out if the flows call only one.
     pub async fn try_plugin(
         &self,
         name: &str,
@@ -136,7 +136,7 @@ impl Tenant {
         let tag = if only_failed { Tag::failed_plugin(&path) } else { Tag::used_plugin(&path) };
         let filter =
             Filter { tags: vec![tag], before: parse_cursor(cursor)?, limit: RUNS_IN_PAGE + 1, ..Filter::default() };
-        let mut runs = env.account.read(env.store().runs(self.name(), &filter)).await.map_err(Error::store)?;
+        let mut runs = env.read(env.store().runs(self.name(), &filter)).await?;
         let cursor = next_cursor(&mut runs, RUNS_IN_PAGE, |run| run.id.clone());
         let mut attempts = Vec::new();
         for run in runs {

@@ -84,8 +84,8 @@ impl UsageGroup {
 }
 
 impl Tenant {
-    /// Sums the attempts that runs' histories have recorded, on any host, within the last 400 days. Each is counted in the
-    /// commit that records it, so none is lost or counted twice, and deleting a run changes nothing here.
+    /// Sums the attempts that runs' histories have recorded, on any host, within the last 400 days. Each is counted in
+    /// the commit that records it, so none is lost or counted twice, and deleting a run changes nothing here.
     pub async fn usage(&self, filter: &UsageFilter) -> Result<Usage> {
         let env = &self.state.env;
         if filter.since.zip(filter.until).is_some_and(|(since, until)| since > until) {
@@ -111,7 +111,7 @@ impl Tenant {
         }
         let query =
             CostQuery { time: since.unwrap_or(Timestamp::UNIX_EPOCH)..until.unwrap_or(Timestamp::MAX), only, by };
-        let sums = env.account.read(env.store().costs(self.name(), &query)).await.map_err(Error::store)?;
+        let sums = env.read(env.store().costs(self.name(), &query)).await?;
         let rows = sums.into_iter().map(|(values, cost)| row(&query.by, &values, cost)).collect();
         Ok(Usage { since, until, rows })
     }

@@ -57,8 +57,8 @@ impl BatchReader {
 }
 
 impl OpenBlob {
-    /// Unless its length is known, a batch ends early where another row would take it past `limits.payload`. A bad row is
-    /// a batch by itself, so that it costs no other.
+    /// Unless its length is known, a batch ends early where another row would take it past `limits.payload`. A bad row
+    /// is a batch by itself, so that it costs no other.
     async fn read_batch(
         &mut self,
         start: Position,

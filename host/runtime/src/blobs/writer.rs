@@ -99,22 +99,19 @@ impl Writer {
             return Ok(());
         }
         self.wait_until_in_flight(SEGMENTS_IN_FLIGHT - 1).await?;
-        let (mut buffer, mut hasher) = (std::mem::take(&mut self.buffer), self.hasher.clone());
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let mut hasher = self.hasher.clone();
         let seal = move || {
             hasher.update(&buffer);
             let segment = Segment::new(number, &buffer);
             buffer.clear();
             (segment, buffer, hasher)
         };
-        let segment;
-        (segment, self.buffer, self.hasher) = self.blobs.env.account.cpu.run_on(length, seal).await?;
-        self.in_flight.push_back(tokio::spawn(put(
-            self.blobs.clone(),
-            self.copy,
-            number,
-            segment,
-            self.dropped.clone(),
-        )));
+        let (segment, buffer, hasher) = self.blobs.env.account.cpu.run_on(length, seal).await?;
+        self.buffer = buffer;
+        self.hasher = hasher;
+        let write = put(self.blobs.clone(), self.copy, number, segment, self.dropped.clone());
+        self.in_flight.push_back(tokio::spawn(write));
         Ok(())
     }
 
@@ -168,7 +165,9 @@ impl Drop for Writer {
             return;
         }
         self.dropped.cancel();
-        let (env, copy, in_flight) = (self.blobs.env.clone(), self.copy, std::mem::take(&mut self.in_flight));
+        let env = self.blobs.env.clone();
+        let copy = self.copy;
+        let in_flight = std::mem::take(&mut self.in_flight);
         let may_be_published = self.may_be_published;
         self.blobs.clean_up(async move {
             for write in in_flight {
@@ -176,7 +175,8 @@ impl Drop for Writer {
                 let _ = write.await;
             }
             if !may_be_published {
-                // A sweep may have deleted the draft before those landed, and be about to forget it. If this fails, the next sweep tries.
+                // A sweep may have deleted the draft before those landed, and be about to forget it. If this fails, the
+                // next sweep tries.
                 let _ = env.host.objects.delete(&env.name, copy).await;
             }
             env.store().discard_draft(&env.name, copy).await

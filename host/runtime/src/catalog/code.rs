@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use quick_cache::Equivalent;
-use stepbox_sandbox::{LinkedComponent, Sandbox};
+use stepbox_sandbox::{Interfaces, LinkedComponent, Sandbox};
 
 use super::compiler::Compiler;
 use super::engines::Engines;
 use crate::account::fair::TenantId;
 use crate::cache::LoadingCache;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::settings::Settings;
+
+pub(crate) fn new_sandbox(slots: u32, interfaces: Interfaces) -> Result<Sandbox> {
+    Sandbox::new(slots, interfaces).map_err(|why| Error::Setup(format!("the sandbox cannot be set up: {why:#}")))
+}
 
 pub(crate) struct CodeCache {
     pub sandbox: Arc<Sandbox>,
@@ -50,7 +54,8 @@ impl CodeCache {
         load: impl Future<Output = Result<Arc<LinkedComponent>>>,
     ) -> Result<Arc<LinkedComponent>> {
         let linked = self.linked.get_or_load((tenant, digest.into()), load).await?;
-        // A full cache drops a large entry as soon as it is loaded. It makes room only for a key that it has no trace of.
+        // A full cache drops a large entry as soon as it is loaded.
+        // It makes room only for a key that it has no trace of.
         if self.get(tenant, digest).is_none() {
             self.forget(tenant, digest);
             self.linked.insert((tenant, digest.into()), linked.clone());

@@ -1,5 +1,5 @@
-//! Reads and compiles uploads, in turns by tenant. With `HostBuilder::compiler` that is done in a child process, so that
-//! a hostile upload cannot harm the host.
+//! Reads and compiles uploads, in turns by tenant. With `HostBuilder::compiler` that is done in a child process, so
+//! that a hostile upload cannot harm the host.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -73,7 +73,8 @@ impl Compiler {
         compiled
     }
 
-    /// Reads the WIT of `component`, as the JSON of a [`Description`]. With a child process, this one parses none of it.
+    /// Reads the WIT of `component`, as the JSON of a [`Description`]. With a child process,
+    /// this one parses none of it.
     pub(super) async fn describe(&self, env: &TenantEnv, component: Arc<[u8]>) -> Result<String> {
         let Some(program) = &env.settings().compiler else {
             let describe = move || stepbox_sandbox::describe(&component).map(|wit| Description::to_json(&wit));

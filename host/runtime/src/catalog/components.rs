@@ -208,7 +208,7 @@ impl Components {
         };
         self.store_artifact(digest, artifact).await?;
         let loaded = self.load_artifact(signature).await.inspect_err(|_| self.remove_artifact(digest));
-        loaded?.ok_or_else(|| Error::cannot_cache("it does not read back"))
+        loaded?.ok_or_else(Error::cache_does_not_read_back)
     }
 
     async fn link_script(&self, digest: &str, engine: &str, source: Source) -> Result<Arc<LinkedComponent>> {

@@ -78,7 +78,7 @@ impl Engines {
             let key = digest.to_owned();
             blocking(move || artifacts.store(&key, &artifact)).await?.map_err(Error::cannot_cache)?;
             let loaded = self.load_artifact(digest).await?;
-            loaded.ok_or_else(|| Error::cannot_cache("it does not read back"))?.map(Arc::new).map_err(Error::refused)
+            loaded.ok_or_else(Error::cache_does_not_read_back)?.map(Arc::new).map_err(Error::refused)
         };
         self.linked.get_or_load(digest.into(), load).await
     }

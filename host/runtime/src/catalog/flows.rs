@@ -6,7 +6,6 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use stepbox_core::check::{self, Checked, Context};
 use stepbox_core::diagnostic::Diagnostic;
@@ -14,11 +13,10 @@ use stepbox_core::flow::Flow;
 use stepbox_core::machine::Machine;
 use stepbox_core::policy::Policy;
 use stepbox_core::text::quote;
-use stepbox_store::FlowRow;
-use stepbox_store::Registry;
-use tokio::sync::Notify;
+use stepbox_store::{FlowRow, Registry};
 
 use super::components::Components;
+use crate::backlog::Hints;
 use crate::cache::LoadingCache;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
@@ -111,15 +109,8 @@ pub(crate) struct Flows {
     /// By name.
     paused: LoadingCache<String, bool>,
     triggered: LoadingCache<(), Arc<[FlowVersion]>>,
-    /// Notified when a flow has been deployed, deleted, paused or unpaused.
-    pub changed: Notify,
-    changes: Mutex<Changes>,
-}
-
-/// Which flows may have been deployed or deleted.
-pub(crate) enum Changes {
-    Any,
-    Named(BTreeSet<String>),
+    /// The names of the flows that have been deployed, deleted, paused or unpaused.
+    pub changes: Hints<String>,
 }
 
 impl Flows {
@@ -128,16 +119,7 @@ impl Flows {
         let versions = LoadingCache::of_entries(MAX_LOADED);
         let paused = LoadingCache::of_entries(MAX_LOADED);
         let triggered = LoadingCache::of_entries(MAX_LOADED);
-        Self {
-            env,
-            components,
-            newest,
-            versions,
-            paused,
-            triggered,
-            changes: Mutex::new(Changes::Any),
-            changed: Notify::new(),
-        }
+        Self { env, components, newest, versions, paused, triggered, changes: Hints::default() }
     }
 
     /// Every deployed version, by name and then newest first.
@@ -146,11 +128,17 @@ impl Flows {
         rows.into_iter().map(FlowVersion::of).collect()
     }
 
+    /// The newest version of each flow, by name.
+    pub(super) async fn all_newest(&self) -> Result<Vec<FlowVersion>> {
+        let mut versions = self.all().await?;
+        versions.dedup_by(|older, newer| older.name == newer.name);
+        Ok(versions)
+    }
+
     /// The newest version of each flow, if that has a trigger for an event.
     pub(crate) async fn triggered_by_events(&self) -> Result<Arc<[FlowVersion]>> {
         let read = async {
-            let mut versions = self.all().await?;
-            versions.dedup_by(|older, newer| older.name == newer.name);
+            let versions = self.all_newest().await?;
             Ok(versions.into_iter().filter(|version| !version.events.is_empty()).collect())
         };
         // An event can come before the notice of another host's deploy does.
@@ -246,10 +234,7 @@ impl Flows {
 
     fn note_change(&self, name: &str) {
         self.env.backlog.queues.add((name.into(), None));
-        if let Changes::Named(names) = &mut *self.changes.lock() {
-            names.insert(name.into());
-        }
-        self.changed.notify_one();
+        self.changes.add(name.into());
     }
 
     pub(crate) fn forget_all(&self) {
@@ -257,13 +242,7 @@ impl Flows {
         self.newest.clear();
         self.paused.clear();
         self.triggered.clear();
-        *self.changes.lock() = Changes::Any;
-        self.changed.notify_one();
-    }
-
-    /// Those since the last call.
-    pub(crate) fn take_changes(&self) -> Changes {
-        std::mem::replace(&mut self.changes.lock(), Changes::Named(BTreeSet::new()))
+        self.changes.look_everywhere();
     }
 
     /// `None` if the flow is not deployed.

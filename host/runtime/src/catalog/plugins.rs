@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::flow::Flow;
 use stepbox_core::flow::plugin::{Contract, check_owner};
-use stepbox_core::history::RunStatus;
 use stepbox_core::label::Tag;
 use stepbox_core::machine::PluginVersion;
 use stepbox_core::signature::Signature;
@@ -145,8 +144,7 @@ impl Plugins {
 
     /// The newest version of each flow that has a plug-in, by the flow's name.
     pub(crate) async fn flows_with_plugins(&self) -> Result<BTreeMap<String, Arc<Flow>>> {
-        let mut versions = self.flows.all().await?;
-        versions.dedup_by(|older, newer| older.name == newer.name);
+        let versions = self.flows.all_newest().await?;
         let mut flows = BTreeMap::new();
         for newest in versions.into_iter().filter(|version| !version.plugins.is_empty()) {
             let loaded = self.flows.get(&newest.name, Some(newest.version)).await?;
@@ -203,9 +201,8 @@ impl Plugins {
             let Some(last) = page.last() else { break };
             after = owner_of(last).into();
             for row in &page {
-                if let Some(mut problem) =
-                    problems_of(&contracts, &*self.components.signature(&row.digest).await?).into_iter().next()
-                {
+                let signature = self.components.signature(&row.digest).await?;
+                if let Some(mut problem) = problems_of(&contracts, &signature).into_iter().next() {
                     problem.message =
                         format!("plug-in `{name}/{}` would no longer fit: {}", owner_of(row), problem.message);
                     problem.help = "keep what it needs, have its owner upload another, or delete it".into();
@@ -268,9 +265,8 @@ impl Plugins {
     }
 
     async fn unfinished_run_with(&self, id: &PluginId, row: &ComponentRow) -> Result<Option<String>> {
-        let statuses = RunStatus::ALL.iter().copied().filter(|status| !status.has_ended()).collect();
         let filter =
-            Filter { statuses, tags: vec![Tag::pinned_plugin(&id.path(), row.version)], limit: 1, ..Filter::default() };
+            Filter { tags: vec![Tag::pinned_plugin(&id.path(), row.version)], limit: 1, ..Filter::unfinished() };
         Ok(self.env.store().runs(&self.env.name, &filter).await.map_err(Error::store)?.pop().map(|run| run.id))
     }
 }

@@ -6,8 +6,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use stepbox_core::effect::Isolation;
 use stepbox_core::failure::Failure;
-use stepbox_core::kv::owner_prefix;
-use stepbox_core::kv::{Bytes, Scan, Transaction};
+use stepbox_core::kv::{Bytes, Scan, Transaction, owner_prefix};
 use stepbox_core::machine::AttemptSpec;
 use stepbox_core::protocol::{AttemptStart, OutsideWrite, intent_holds};
 use stepbox_sandbox::{AttemptHost, BlobHost};
@@ -16,7 +15,6 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::blobs::AttemptBlobs;
 use super::contract::{Aborted, RunLink};
 use crate::account::memory::Reservation;
-use crate::account::{SMALL, cpu};
 use crate::env::TenantEnv;
 use crate::kv::Keys;
 use crate::limits::quotas::Quotas;
@@ -31,12 +29,12 @@ pub(crate) struct AttemptParts {
 }
 
 impl AttemptParts {
-    /// Moves to a background thread, if `bytes` call for that.
-    pub(super) async fn before_handling(&self, bytes: u64) {
-        if bytes > SMALL {
-            self.env.account.cpu.note_value(bytes);
-            cpu::pause().await;
-        }
+    pub(crate) fn new(env: Arc<TenantEnv>, quotas: Arc<Quotas>) -> Self {
+        Self { env, keys: Arc::default(), quotas, outages: Arc::default() }
+    }
+
+    pub(super) fn before_handling(&self, bytes: u64) -> impl Future<Output = ()> {
+        self.env.account.cpu.before_handling(bytes)
     }
 }
 
@@ -48,7 +46,7 @@ pub(crate) fn without_prefix(mut keys: Vec<String>, prefix: &str) -> Vec<String>
 }
 
 pub(super) struct RunningAttempt {
-    parts: Arc<AttemptParts>,
+    pub parts: Arc<AttemptParts>,
     pub spec: Arc<AttemptSpec>,
     pub run: RunLink,
     /// What goes before its keys, if it calls a plug-in.

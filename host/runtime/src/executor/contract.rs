@@ -1,8 +1,12 @@
 //! What a run's driver and whatever makes its attempts expect of each other.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use jiff::Timestamp;
+use stepbox_core::failure::Failure;
+use stepbox_core::history;
 use stepbox_core::machine::{AttemptId, AttemptResult};
 use stepbox_core::protocol::{AttemptOutcome, AttemptStart, Input, OutsideWrite};
 use tokio::sync::{mpsc, oneshot};
@@ -30,6 +34,11 @@ impl FinishedAttempt {
     /// Of an attempt that holds nothing.
     pub(crate) fn new(result: AttemptResult) -> Self {
         Self { outcome: AttemptOutcome::new(result).into(), conflict_lock: None, memory: None }
+    }
+
+    /// Of an attempt that has failed at the time `now`, outside any sandbox.
+    pub(crate) fn failed(now: Timestamp, failure: Failure) -> Self {
+        Self::new(AttemptResult::failed(history::attempt(now, Duration::ZERO, 0, String::new()), failure))
     }
 }
 

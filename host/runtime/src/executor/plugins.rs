@@ -15,28 +15,23 @@ use stepbox_sandbox::Outcome;
 use super::attempt_host::AttemptParts;
 use crate::catalog::deploy::Catalog;
 use crate::error::Error;
-use crate::retry::Backoff;
+use crate::retry;
 
 /// The attempt as the sandbox is to make it: with the real function, and the arguments in its types.
 pub(super) async fn bind(parts: &AttemptParts, catalog: &Catalog, spec: &AttemptSpec) -> Result<AttemptSpec, Failure> {
     let (Some(call), Some(export)) = (&spec.plugin, spec.callee.export()) else { return Ok(spec.clone()) };
     let unusable =
         |why: &str| Failure::defect("invalid-component", format!("plug-in `{}` cannot be used: {why}", call.path));
-    let mut backoff = None;
-    let signature = loop {
-        let Some(own) = call.own() else { break export.signature.clone() };
-        match catalog.components.signature(&own.digest).await {
-            Ok(signature) => break signature,
-            Err(Error::Unavailable(_)) => {
-                backoff.get_or_insert_with(Backoff::for_outage).pause(parts.env.clock()).await
-            }
-            Err(Error::NotFound(_)) => {
-                return Err(unusable(&format!(
-                    "its version {} has been deleted; resume with `--upgrade`",
-                    own.version
-                )));
-            }
-            Err(why) => return Err(unusable(&why.to_string())),
+    let signature = match call.own() {
+        None => export.signature.clone(),
+        Some(own) => {
+            let found = retry::while_unavailable(parts.env.clock(), || catalog.components.signature(&own.digest)).await;
+            found.map_err(|why| match why {
+                Error::NotFound(_) => {
+                    unusable(&format!("its version {} has been deleted; resume with `--upgrade`", own.version))
+                }
+                why => unusable(&why.to_string()),
+            })?
         }
     };
     // It fitted when it was chosen, but steps may have been added since.

@@ -9,6 +9,7 @@ use stepbox_core::kv::{Bytes, Scan, owner_prefix};
 use stepbox_core::machine::AttemptSpec;
 use stepbox_sandbox::{AttemptContext, AttemptHost};
 
+use super::admission::{check_policy, reserve_memory};
 use super::attempt_host::{AttemptParts, without_prefix};
 use super::plugins;
 use super::sandbox::SandboxExecutor;
@@ -68,11 +69,11 @@ impl SandboxExecutor {
             unreachable!("it is of a plug-in")
         };
         let policy = env.policy();
-        self.check_policy(&spec, &policy)?;
+        check_policy(&self.parts, &spec, &policy)?;
         let linked = self.link(export).await?;
         let _share = self.owner_share(&spec, &policy).await;
         let _slot = self.slots.acquire(env.id, linked.weight(), policy.limits.concurrency).await;
-        let _memory = self.reserve_memory(&spec, Some(&linked), &policy).await;
+        let _memory = reserve_memory(&self.parts, &spec, Some(&linked), &policy).await;
 
         let host = Arc::new(TrialHost { parts: self.parts.clone(), key_prefix: owner_prefix(&call.path) });
         let context = AttemptContext { access: env.access(), run: "try".into(), spec: spec.clone(), host };

@@ -13,7 +13,7 @@ use stepbox_core::machine::{Operation, Start};
 use stepbox_store::RunId;
 
 use super::clock::VirtualClock;
-use super::history::{History, USES_BLOBS, USES_CHANCE, only_computes};
+use super::history::{Fuel, History, USES_BLOBS, USES_CHANCE, only_computes};
 use super::play::{Lab, Play};
 use crate::error::{Error, Result};
 
@@ -25,7 +25,7 @@ const LONGEST_START: SignedDuration = SignedDuration::from_secs(1);
 pub(crate) enum Judgement {
     Judged {
         comparison: Comparison,
-        fuel: (u64, u64),
+        fuel: Fuel,
     },
     /// The new version does not take its input, for this reason.
     Refused(String),

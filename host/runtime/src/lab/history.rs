@@ -8,7 +8,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use stepbox_core::backtest::{Past, PastVisits, Unjudged, entry_at, is_same_value};
-use stepbox_core::effect::{Class, EffectKind};
+use stepbox_core::effect::{Class, Effect, EffectKind};
 use stepbox_core::failure::{Failure, class_of_status};
 use stepbox_core::flow::{CallRole, Callee, FlowEffects, Site, StepEffects};
 use stepbox_core::history::{Attempt, ExactVisit, StepStatus};
@@ -42,6 +42,13 @@ pub(super) struct History {
     pub notes: Mutex<Notes>,
 }
 
+/// What the attempts that were made again burned in the past run, and what they burn now.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fuel {
+    pub before: u64,
+    pub after: u64,
+}
+
 pub(super) struct Notes {
     /// Why the play can go no further.
     pub stop: Option<Unjudged>,
@@ -49,8 +56,7 @@ pub(super) struct Notes {
     pub used_chance: Option<Site>,
     /// The first that did, and came to something else than it had with the same code and arguments.
     pub differs_by_chance: Option<Site>,
-    /// Of the attempts that were made again: then, and now.
-    pub fuel: (u64, u64),
+    pub fuel: Fuel,
     attempt_uses_chance: bool,
     unmatched: PastVisits,
     /// By the place of a visit in the new run, and whether it is a compensation: its place in the past.
@@ -60,8 +66,7 @@ pub(super) struct Notes {
 /// Whether making it again reads and changes nothing, and needs no code but the flow's own.
 pub(super) fn only_computes(callee: &Callee) -> bool {
     callee.export().is_some_and(|export| {
-        let stays_in_run =
-            |effect: &stepbox_core::effect::Effect| effect.class() == Class::Pure || effect.kind == EffectKind::Stages;
+        let stays_in_run = |effect: &Effect| effect.class() == Class::Pure || effect.kind == EffectKind::Stages;
         export.plugin.is_none() && export.effects.iter().all(stays_in_run)
     })
 }
@@ -116,7 +121,7 @@ impl History {
             stop: None,
             used_chance: None,
             differs_by_chance: None,
-            fuel: (0, 0),
+            fuel: Fuel::default(),
             attempt_uses_chance: false,
             unmatched: PastVisits::of(&past.run),
             counterparts: HashMap::new(),
@@ -237,8 +242,8 @@ impl World for History {
         let visit = self.counterpart(spec);
         let attempt = visit.and_then(|visit| past_attempt(visit, spec));
         let mut notes = self.notes.lock();
-        notes.fuel.0 += attempt.map_or(0, |attempt| attempt.fuel);
-        notes.fuel.1 += result.attempt.as_ref().map_or(0, |attempt| attempt.fuel);
+        notes.fuel.before += attempt.map_or(0, |attempt| attempt.fuel);
+        notes.fuel.after += result.attempt.as_ref().map_or(0, |attempt| attempt.fuel);
         if !notes.attempt_uses_chance {
             return;
         }

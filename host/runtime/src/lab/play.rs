@@ -22,8 +22,8 @@ use crate::catalog::flows::LoadedFlow;
 use crate::clock::Clock;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
-use crate::events::EventHub;
-use crate::executor::sandbox::{AttemptParts, SandboxExecutor};
+use crate::executor::attempt_host::AttemptParts;
+use crate::executor::sandbox::SandboxExecutor;
 use crate::limits::quotas::Quotas;
 use crate::metrics::{Counters, Metrics};
 use crate::runs::context::RunContext;
@@ -86,34 +86,16 @@ impl Play {
         let host = real.env.host.isolated(clock.clone(), world.clone(), secrets);
         let env = TenantEnv::with_id(host, &real.env.name, policy, real.env.id).await;
         let quotas = Arc::new(Quotas::load(env.clone()).await?);
-        let parts = Arc::new(AttemptParts {
-            env: env.clone(),
-            keys: Arc::default(),
-            quotas: quotas.clone(),
-            outages: Arc::default(),
-        });
-        let sandbox = Arc::new(SandboxExecutor {
-            parts: parts.clone(),
-            catalog: real.catalog.clone(),
-            code: real.executor.code.clone(),
-            slots: real.executor.slots.clone(),
-            gates: Default::default(),
-            owner_slots: Default::default(),
-            counters: lab.counters.clone(),
-        });
-        let runs = Arc::new(RunContext {
-            catalog: real.catalog.clone(),
-            quotas,
-            keys: parts.keys.clone(),
-            outages: parts.outages.clone(),
-            executor: Arc::new(PlayExecutor { clock: clock.clone(), world, sandbox }),
-            counters: lab.counters.clone(),
-            events: EventHub::new(env.stop.clone()),
-            degraded: Default::default(),
-            live: Default::default(),
-            alarm: Default::default(),
-            env,
-        });
+        let parts = Arc::new(AttemptParts::new(env, quotas));
+        let sandbox = Arc::new(SandboxExecutor::new(
+            parts.clone(),
+            real.catalog.clone(),
+            real.executor.code.clone(),
+            real.executor.slots.clone(),
+            lab.counters.clone(),
+        ));
+        let executor = Arc::new(PlayExecutor { clock: clock.clone(), world, sandbox });
+        let runs = Arc::new(RunContext::new(&parts, real.catalog.clone(), executor, lab.counters.clone()));
         // From now on `wait` returns whenever no task is left. New ones can still be added.
         runs.env.tasks.close();
         Ok(Self { runs, clock, id, wakes: AtomicUsize::new(0) })

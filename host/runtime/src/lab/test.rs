@@ -90,7 +90,9 @@ async fn seed(play: &Play, given: &Given) -> Result<()> {
     let env = &play.runs.env;
     let mut commit = Commit::new(env.name.clone(), Vec::new());
     for (key, value) in &given.keys {
-        commit.kv.writes.extend(value.as_ref().map(|value| (key.clone(), Write::Set(value.clone()))));
+        if let Some(value) = value {
+            commit.kv.writes.insert(key.clone(), Write::Set(value.clone()));
+        }
     }
     env.store().commit(commit).await.map_err(Error::commit)?;
     for bytes in &given.blobs {
@@ -172,9 +174,10 @@ impl Director<'_> {
         };
         match done {
             Err(error @ Error::Unavailable(_)) => return Err(error),
-            Err(why) => self
-                .mismatches
-                .push(Mismatch { line: *line, message: format!("{} is refused: {why}", describe(action)) }),
+            Err(why) => {
+                let message = format!("{} is refused: {why}", describe(action));
+                self.mismatches.push(Mismatch { line: *line, message });
+            }
             Ok(()) => {}
         }
         Ok(())

@@ -108,6 +108,12 @@ impl Quotas {
         Ok(())
     }
 
+    /// As [`Self::check_storage`], for a request. That is judged by what other hosts have stored too.
+    pub(crate) async fn check_current_storage(&self, more: u64) -> Result<()> {
+        self.refresh_if_old().await;
+        self.check_storage(more)
+    }
+
     /// Runs under way may finish past `limit`, but not grow without end.
     pub(crate) fn storage(&self, limit: u64) -> Storage {
         match self.stored_bytes() {
@@ -124,7 +130,10 @@ impl Quotas {
     }
 
     pub(crate) fn check_payload(&self, what: &str, value: &Json) -> Result<()> {
-        let size = value.size();
+        self.check_payload_size(what, value.size())
+    }
+
+    pub(crate) fn check_payload_size(&self, what: &str, size: u64) -> Result<()> {
         let limit = self.env.policy().limits.payload;
         if size > limit {
             return Err(Error::TooLarge(format!("{what} is {size} bytes, and `limits.payload` allows {limit}")));

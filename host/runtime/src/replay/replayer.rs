@@ -22,6 +22,7 @@ use stepbox_sandbox::{
 
 use super::report::{Recording, Replay, describe_replay};
 use crate::account::cpu::blocking;
+use crate::catalog::code::new_sandbox;
 use crate::error::{Error, Result};
 use crate::lab::play::placeholder_secret;
 use crate::lab::result::TestResult;
@@ -104,7 +105,7 @@ impl Replayer {
         let read =
             |interfaces| Ok::<_, Error>(describe(bytes).map_err(Error::refused)?.signature(digest.clone(), interfaces));
         let signature = read(&embedded_interfaces(code, &Signature::default())?)?;
-        let sandbox = new_sandbox(embedded_interfaces(code, &signature)?)?;
+        let sandbox = new_sandbox(SLOTS, embedded_interfaces(code, &signature)?)?;
         let artifacts = Artifacts::new(self.artifacts, &sandbox);
         let linked = cached(&artifacts, &digest, || compile(bytes), || artifacts.load(&sandbox, &signature))?;
         Ok(Loaded { sandbox, linked, signature })
@@ -116,7 +117,7 @@ impl Replayer {
             None => find_engine(script.language, self.engine_dir.as_deref()).map_err(Error::refused)?,
         };
         let engine_digest = digest(&bytes);
-        let sandbox = new_sandbox(Interfaces::default())?;
+        let sandbox = new_sandbox(SLOTS, Interfaces::default())?;
         let artifacts = Artifacts::new(self.engine_artifacts, &sandbox);
         let engine = cached(
             &artifacts,
@@ -140,10 +141,6 @@ impl Replayer {
     }
 }
 
-fn new_sandbox(interfaces: Interfaces) -> Result<Sandbox> {
-    Sandbox::new(SLOTS, interfaces).map_err(|why| Error::Setup(format!("the sandbox cannot be set up: {why:#}")))
-}
-
 fn cached<T>(
     artifacts: &Artifacts,
     digest: &str,
@@ -154,7 +151,7 @@ fn cached<T>(
         return Ok(loaded);
     }
     artifacts.store(digest, &compile().map_err(Error::refused)?).map_err(Error::cannot_cache)?;
-    load().ok_or_else(|| Error::cannot_cache("it does not read back"))?.map_err(Error::refused)
+    load().ok_or_else(Error::cache_does_not_read_back)?.map_err(Error::refused)
 }
 
 /// The embedder's interfaces, with the functions that `signature` imports. The recording answers in their place.

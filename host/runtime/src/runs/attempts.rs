@@ -10,19 +10,17 @@ use futures_util::FutureExt;
 use stepbox_core::coordination::AwaitedEvent;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::rows::BatchRequest;
-use stepbox_core::history;
-use stepbox_core::machine::AttemptId;
-use stepbox_core::machine::{AttemptResult, AttemptSpec, PluginCall, PluginCode, PluginVersion};
+use stepbox_core::machine::{AttemptId, AttemptSpec, PluginCall, PluginCode, PluginVersion};
 use stepbox_core::protocol::{AttemptStart, Input};
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{Instrument, Span};
 
 use super::context::RunContext;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::executor::blobs::RunBlobs;
 use crate::executor::contract::{FinishedAttempt, Mailbox, Message, RunLink};
 use crate::kv::ConflictLock;
-use crate::retry::Backoff;
+use crate::retry;
 
 /// Dropping it aborts them all.
 #[derive(Default)]
@@ -70,8 +68,7 @@ impl AttemptTasks {
                 Err(why) => {
                     let failure =
                         Failure::defect("invalid-component", format!("the plug-in cannot be looked up: {why}"));
-                    let entry = history::attempt(runs.env.clock().now(), Duration::ZERO, 0, String::new());
-                    Message::AttemptFinished(spec.id, FinishedAttempt::new(AttemptResult::failed(entry, failure)))
+                    Message::AttemptFinished(spec.id, FinishedAttempt::failed(runs.env.clock().now(), failure))
                 }
             };
             // Without a driver, nobody wants it.
@@ -149,11 +146,5 @@ async fn find_plugin(runs: &RunContext, spec: &AttemptSpec) -> Result<Option<Plu
     else {
         unreachable!("it is a look-up")
     };
-    let mut backoff = None;
-    loop {
-        match runs.catalog.plugins.choose(&plugin.name, path, flow).await {
-            Err(Error::Unavailable(_)) => backoff.get_or_insert_with(Backoff::for_outage).pause(runs.env.clock()).await,
-            found => return found,
-        }
-    }
+    retry::while_unavailable(runs.env.clock(), || runs.catalog.plugins.choose(&plugin.name, path, flow)).await
 }

@@ -7,11 +7,10 @@ use stepbox_core::history::RunSummary;
 use stepbox_core::json::{Digest, Json};
 use stepbox_core::machine::{Machine, Spawn, Start};
 use stepbox_core::protocol::{CommitRequest, RunChange};
-
 use stepbox_store::{Commit, CommitError, RunId, RunWrite};
 
 use super::context::RunContext;
-use crate::account::{SMALL, cpu};
+use crate::account::SMALL;
 use crate::catalog::flows::LoadedFlow;
 use crate::kv::ConflictLock;
 use crate::retention;
@@ -46,10 +45,7 @@ impl Committer {
             account.memory.share_value(digest, &value);
         }
         let contents_size: usize = run.checkpoint.contents.iter().map(|content| content.text.len()).sum();
-        if contents_size as u64 > SMALL {
-            account.cpu.note_value(contents_size as u64);
-            cpu::pause().await;
-        }
+        account.cpu.before_handling(contents_size as u64).await;
 
         if self.held_pieces.is_none() && contents_size > 0 && run.replaces.is_some() {
             let env = &runs.env;
@@ -129,18 +125,19 @@ struct Aftermath {
 
 impl Aftermath {
     fn of(commit: &Commit) -> Self {
-        let mut aftermath = Self { queues: Vec::new(), has_emitted: !commit.events.is_empty(), awaits_event: false };
-        for checkpoint in commit.runs.iter().map(|run| &run.checkpoint) {
-            let key = checkpoint
-                .coordination
-                .place
-                .as_ref()
-                .and_then(|change| change.key_to_look_at(checkpoint.summary.status));
-            aftermath.queues.extend(key.map(|key| (checkpoint.summary.flow.clone(), Some(key.into()))));
-            aftermath.awaits_event |=
-                checkpoint.coordination.awaited.as_ref().is_some_and(|awaited| !awaited.is_empty());
+        let mut queues = Vec::new();
+        for RunWrite { checkpoint, .. } in &commit.runs {
+            if let Some(change) = &checkpoint.coordination.place
+                && let Some(key) = change.key_to_look_at(checkpoint.summary.status)
+            {
+                queues.push((checkpoint.summary.flow.clone(), Some(key.into())));
+            }
         }
-        aftermath
+        Self {
+            queues,
+            has_emitted: !commit.events.is_empty(),
+            awaits_event: commit.runs.iter().any(RunWrite::awaits_events),
+        }
     }
 
     fn announce(self, runs: &RunContext) {

@@ -16,6 +16,7 @@ use crate::catalog::deploy::Catalog;
 use crate::catalog::flows::LoadedFlow;
 use crate::env::TenantEnv;
 use crate::events::EventHub;
+use crate::executor::attempt_host::AttemptParts;
 use crate::executor::contract::Executor;
 use crate::kv::Keys;
 use crate::limits::quotas::Quotas;
@@ -38,6 +39,28 @@ pub(crate) struct RunContext {
 }
 
 impl RunContext {
+    /// `parts` are those that the executor's attempts work with too.
+    pub(crate) fn new(
+        parts: &AttemptParts,
+        catalog: Arc<Catalog>,
+        executor: Arc<dyn Executor>,
+        counters: Counters,
+    ) -> Self {
+        Self {
+            env: parts.env.clone(),
+            catalog,
+            quotas: parts.quotas.clone(),
+            keys: parts.keys.clone(),
+            outages: parts.outages.clone(),
+            executor,
+            counters,
+            events: EventHub::new(parts.env.stop.clone()),
+            degraded: DegradedSteps::default(),
+            live: LiveRuns::default(),
+            alarm: Alarm::default(),
+        }
+    }
+
     /// A run that is not yet stored, with a new id and seed.
     pub(crate) fn new_run(&self, flow: &LoadedFlow, input: Json, start: Start) -> (RunId, Machine) {
         let now = self.env.clock().now();

@@ -10,7 +10,6 @@ use tokio::sync::oneshot;
 
 use super::context::RunContext;
 use super::driver;
-
 use crate::error::{Error, Result};
 use crate::retry::Backoff;
 

@@ -98,8 +98,11 @@ impl Publisher {
     }
 
     fn remember(&mut self, machine: &Machine, mut visits: Vec<(u64, bool, ExactVisit)>) {
-        self.starter.take_if(|starter| starter.settled.is_closed() || machine.step_count() > MAX_REMEMBERED);
         let Some(starter) = &mut self.starter else { return };
+        if starter.settled.is_closed() || machine.step_count() > MAX_REMEMBERED {
+            self.starter = None;
+            return;
+        }
         visits.sort_by_key(|(place, is_compensation, _)| (*is_compensation, *place));
         for (place, is_compensation, visit) in visits {
             match starter.history.get_mut(place as usize) {
@@ -108,7 +111,9 @@ impl Publisher {
                 None => starter.history.push(visit),
             }
         }
-        self.starter.take_if(|starter| starter.history.iter().map(ExactVisit::size).sum::<u64>() > SMALL);
+        if starter.history.iter().map(ExactVisit::size).sum::<u64>() > SMALL {
+            self.starter = None;
+        }
     }
 }
 

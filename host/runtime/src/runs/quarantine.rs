@@ -17,6 +17,8 @@ use crate::account::memory::Lane;
 use crate::error::{Error, Result};
 use crate::retry::Backoff;
 
+/// A run with any other status has ended, or is parked already.
+const CAN_BE_PARKED: [RunStatus; 3] = [RunStatus::Running, RunStatus::Waiting, RunStatus::Queued];
 /// Hosts that start runs in the same microsecond give them neighbouring ids.
 const NEIGHBOURS: u32 = 64;
 
@@ -61,7 +63,7 @@ async fn park(runs: &RunContext, id: RunId, cause: Failure) -> Result<()> {
 /// The run's status so far and its checkpoint as parked, unless it is already at rest.
 fn park_readable(mut machine: Machine, cause: Failure) -> Result<Option<(RunStatus, Checkpoint)>> {
     let status = machine.status();
-    if !matches!(status, RunStatus::Running | RunStatus::Waiting | RunStatus::Queued) {
+    if !CAN_BE_PARKED.contains(&status) {
         return Ok(None);
     }
     machine.park_after_host_error(cause);
@@ -76,7 +78,7 @@ async fn park_unreadable(
     cause: Failure,
 ) -> Result<Option<(RunStatus, Checkpoint)>> {
     let filter = Filter {
-        statuses: vec![RunStatus::Running, RunStatus::Waiting, RunStatus::Queued],
+        statuses: CAN_BE_PARKED.into(),
         before: Some(id.next(Timestamp::MIN, 0)),
         limit: NEIGHBOURS,
         ..Filter::default()

@@ -1,7 +1,7 @@
 //! Gives queued runs their places, and sees to `whenFull`.
 //!
-//! It only proposes. The store judges each run's turn in the commit with which the run begins, so any number of hosts can do
-//! this side by side.
+//! It only proposes. The store judges each run's turn in the commit with which the run begins, so any number of hosts
+//! can do this side by side.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 use super::context::RunContext;
 use super::driver;
 use super::operate::operate;
+use crate::backlog::Scope;
 use crate::error::{Error, Result};
 
 /// Enough for their commits to share an fsync.
@@ -29,8 +30,8 @@ const ROUND: usize = 512;
 const AFTER_ERROR: Duration = Duration::from_millis(500);
 const SHORT_PAUSE: Duration = Duration::from_millis(20);
 
-/// The keys of a flow to look at. `None` stands for all.
-type Keys = Option<BTreeSet<String>>;
+/// The keys of a flow to look at.
+type Keys = Scope<String>;
 
 struct Dispatcher {
     runs: Arc<RunContext>,
@@ -58,8 +59,8 @@ pub(crate) async fn serve_for_ever(runs: Arc<RunContext>) {
     }
 }
 
-/// Lets the queued run `id` begin if it is its turn, and otherwise leaves it to the dispatcher. So whoever has just resumed it
-/// finds it under way, even on a host that has no dispatcher.
+/// Lets the queued run `id` begin if it is its turn, and otherwise leaves it to the dispatcher. So whoever has just
+/// resumed it finds it under way, even on a host that has no dispatcher.
 pub(crate) async fn admit_if_free(runs: &Arc<RunContext>, id: RunId, flow: &str) {
     if let Ok(false) = runs.catalog.flows.is_paused(flow).await
         && let Ok(limits) = limits_of(runs, flow).await
@@ -101,18 +102,20 @@ impl Dispatcher {
     async fn hinted(&self) -> Result<BTreeMap<String, Keys>> {
         let env = &self.runs.env;
         let mut flows = BTreeMap::<String, Keys>::new();
-        let Some(hints) = env.backlog.queues.take() else {
+        let Scope::Only(hints) = env.backlog.queues.take() else {
             let mut from = String::new();
             while let Some(flow) = env.store().next_flow_with_queue(&env.name, &from).await.map_err(Error::store)? {
                 from = after_key(&flow);
-                flows.insert(flow, None);
+                flows.insert(flow, Scope::Everywhere);
             }
             return Ok(flows);
         };
         for (flow, key) in hints {
-            match (flows.entry(flow).or_insert_with(|| Some(BTreeSet::new())), key) {
-                (Some(keys), Some(key)) => _ = keys.insert(key),
-                (keys, _) => *keys = None,
+            match (flows.entry(flow).or_insert_with(|| Scope::Only(BTreeSet::new())), key) {
+                (Scope::Only(keys), Some(key)) => {
+                    keys.insert(key);
+                }
+                (keys, _) => *keys = Scope::Everywhere,
             }
         }
         Ok(flows)
@@ -137,14 +140,16 @@ impl Dispatcher {
         if !all_have_answered {
             env.clock().sleep(SHORT_PAUSE).await;
         }
+        if is_all && all_have_answered {
+            return Ok(());
+        }
         match keys {
-            _ if is_all && all_have_answered => {}
-            Some(keys) => {
+            Scope::Only(keys) => {
                 for key in keys {
                     env.backlog.queues.add((flow.into(), Some(key)));
                 }
             }
-            None => env.backlog.queues.add((flow.into(), None)),
+            Scope::Everywhere => env.backlog.queues.add((flow.into(), None)),
         }
         Ok(())
     }
@@ -155,18 +160,20 @@ impl Dispatcher {
         let total = limits.and_then(|limits| limits.total);
         let mut room = usize::MAX;
         if let Some(total) = total {
-            room = total
-                .saturating_sub(env.account.read(env.store().holding(&env.name, flow)).await.map_err(Error::store)?)
-                as usize;
+            let holding = env.read(env.store().holding(&env.name, flow)).await?;
+            room = total.saturating_sub(holding) as usize;
         }
-        // A place that one key frees may be another's, if that was kept waiting by `total`. Only a host that has no peers can tell.
+        // A place that one key frees may be another's, if that was kept waiting by `total`. Only a host that has no
+        // peers can tell.
         let was_unhindered = self.unhindered.remove(flow);
-        if let Some(keys) = keys
+        if let Scope::Only(keys) = keys
             && (total.is_none() || was_unhindered)
         {
             let ready = self.ready_under(flow, keys, limits).await?;
             if ready.len() <= room {
-                self.unhindered.extend(was_unhindered.then(|| flow.into()));
+                if was_unhindered {
+                    self.unhindered.insert(flow.into());
+                }
                 return Ok((ready, true));
             }
         }
@@ -181,21 +188,14 @@ impl Dispatcher {
 
     async fn next_key(&self, flow: &str, from: &str) -> Result<Option<String>> {
         let env = &self.runs.env;
-        env.account
-            .read(env.store().next_key_with_queue(Line { tenant: &env.name, flow, key: from }))
-            .await
-            .map_err(Error::store)
+        env.read(env.store().next_key_with_queue(Line { tenant: &env.name, flow, key: from })).await
     }
 
     /// The queued runs that the limit of `key` has room for.
     async fn ready(&self, flow: &str, key: &str, limits: Option<PlaceLimits>) -> Result<VecDeque<RunId>> {
         let env = &self.runs.env;
         let limit = limits.map_or(u32::MAX, |limits| limits.per_key);
-        let front = env
-            .account
-            .read(env.store().front(Line { tenant: &env.name, flow, key }, limit))
-            .await
-            .map_err(Error::store)?;
+        let front = env.read(env.store().front(Line { tenant: &env.name, flow, key }, limit)).await?;
         Ok(front.iter().filter(|entry| !entry.is_holding).map(|entry| entry.run).collect())
     }
 
@@ -224,7 +224,9 @@ impl Dispatcher {
             {
                 from = after_key(&key);
                 let ready = self.ready(flow, &key, limits).await?;
-                lines.extend((!ready.is_empty()).then(|| (from.clone(), ready)));
+                if !ready.is_empty() {
+                    lines.push_back((from.clone(), ready));
+                }
                 tokio::task::coop::consume_budget().await;
             }
         }
@@ -255,11 +257,15 @@ impl Dispatcher {
         };
         let results: Vec<_> =
             stream::iter(ready).map(admit_when_there_is_room).buffer_unordered(ADMITTED_AT_ONCE).collect().await;
-        results.into_iter().try_fold(true, |all, answered| Ok(answered? && all))
+        let mut all_have_answered = true;
+        for has_answered in results {
+            all_have_answered &= has_answered?;
+        }
+        Ok(all_have_answered)
     }
 
-    /// Each gets a task, since a run on another host may take long to be handed over. Returns those that must not begin before
-    /// their task has decided.
+    /// Each gets a task, since a run on another host may take long to be handed over. Returns those that must not begin
+    /// before their task has decided.
     async fn see_to_rivals(&self, flow: &str, limits: Option<PlaceLimits>) -> Result<HashSet<RunId>> {
         let env = &self.runs.env;
         let mut held_back = HashSet::new();
@@ -271,7 +277,8 @@ impl Dispatcher {
             let (runs, rivals, flow) = (self.runs.clone(), self.rivals.clone(), flow.to_owned());
             env.spawn_until_stopped(async move {
                 if let Err(error) = see_to_rival(&runs, &flow, &rival, limits).await {
-                    tracing::warn!(tenant = &*runs.env.name, flow, run = %rival.run, %error, "`whenFull` cannot be seen to yet");
+                    let tenant = &*runs.env.name;
+                    tracing::warn!(tenant, flow, run = %rival.run, %error, "`whenFull` cannot be seen to yet");
                     runs.env.clock().sleep(AFTER_ERROR).await;
                 }
                 rivals.lock().remove(&rival.run);

@@ -39,7 +39,9 @@ impl Residence {
 
     pub(super) fn attempt_has_finished(&mut self, id: AttemptId, memory: Option<Reservation>) {
         self.has_progressed = true;
-        self.results.extend(memory.map(|memory| (id, memory)));
+        if let Some(memory) = memory {
+            self.results.push((id, memory));
+        }
     }
 
     /// Charges for the run as it is now.

@@ -33,9 +33,11 @@ impl Spans {
         if self.run.is_disabled() {
             return Span::none();
         }
-        let new = || info_span!(parent: &self.run, "step", step = spec.step, compensation = spec.is_compensation, status = Empty);
-        let step = self.steps.entry(spec.id.place()).or_insert_with(new);
-        info_span!(parent: &*step, "attempt", attempt = spec.number, fallback = spec.is_fallback, fuel = Empty, code = Empty)
+        let step = self.steps.entry(spec.id.place()).or_insert_with(|| {
+            info_span!(parent: &self.run, "step", step = spec.step, compensation = spec.is_compensation, status = Empty)
+        });
+        let fallback = spec.is_fallback;
+        info_span!(parent: &*step, "attempt", attempt = spec.number, fallback, fuel = Empty, code = Empty)
     }
 
     pub(super) fn committed(&mut self, visits: &[(u64, bool, ExactVisit)]) {

@@ -9,11 +9,9 @@ use stepbox_core::failure::Failure;
 use stepbox_core::flow::Flow;
 use stepbox_core::history::ExactRun;
 use stepbox_core::json::Json;
-use stepbox_core::machine::{KeyOwner, Start};
-use stepbox_core::machine::{LaterStart, Operation, Requester};
+use stepbox_core::machine::{KeyOwner, LaterStart, Operation, Requester, Start};
 use stepbox_core::text::{quote, suggest};
-use stepbox_store::{Commit, Line, StoredAlias};
-use stepbox_store::{CommitError, RunId};
+use stepbox_store::{Commit, CommitError, Line, RunId, StoredAlias};
 use tokio::sync::oneshot;
 
 use super::context::RunContext;
@@ -77,7 +75,8 @@ pub(crate) async fn start(runs: &Arc<RunContext>, flow: Arc<LoadedFlow>, input: 
     start_unless_queue_is_full(runs, flow, input, start).await?.ok_or_else(|| Error::commit(CommitError::QueueIsFull))
 }
 
-/// For a trigger that has nobody to tell of a refusal. A start that does not fit, or finds its queue full, leaves a failed run.
+/// For a trigger that has nobody to tell of a refusal. A start that does not fit, or finds its queue full, leaves a
+/// failed run.
 pub(crate) async fn start_or_fail(
     runs: &Arc<RunContext>,
     flow: Arc<LoadedFlow>,
@@ -194,7 +193,7 @@ async fn debounce(
         Line { tenant: &env.name, flow: &flow.flow.name, key: start.debounce_key.as_deref().unwrap_or_default() };
     // Each further try means that the run has just begun, or that another start has just become it.
     for _ in 0..MAX_DEBOUNCE_TRIES {
-        let Some(id) = env.account.read(env.store().debounced(line)).await.map_err(Error::store)? else {
+        let Some(id) = env.read(env.store().debounced(line)).await? else {
             match store_new(runs, flow, input.clone(), start.clone()).await {
                 Err(Refusal::Commit(CommitError::AlreadyDebounced)) => continue,
                 result => return result,
@@ -262,5 +261,5 @@ fn fill_in(runs: &RunContext, loaded: &LoadedFlow, input: &Json, start: &mut Sta
 pub(crate) async fn run_with_key(runs: &RunContext, owner: KeyOwner, key: Option<&str>) -> Result<Option<RunId>> {
     let Some(key) = key else { return Ok(None) };
     let env = &runs.env;
-    env.account.read(env.store().run_with_key(&env.name, owner, key)).await.map_err(Error::store)
+    env.read(env.store().run_with_key(&env.name, owner, key)).await
 }

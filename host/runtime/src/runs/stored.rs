@@ -31,8 +31,7 @@ pub(crate) fn parse_id(id: &str) -> Result<RunId> {
 }
 
 pub(crate) async fn version(env: &TenantEnv, id: RunId) -> Result<StoredVersion> {
-    let version = env.account.read(env.store().version(&env.name, id)).await;
-    version.map_err(Error::store)?.ok_or_else(|| no_run(&id.to_string()))
+    env.read(env.store().version(&env.name, id)).await?.ok_or_else(|| no_run(&id.to_string()))
 }
 
 /// The run as users see it, with the newest page of its history.
@@ -55,9 +54,7 @@ pub(crate) async fn unmasked(env: &TenantEnv, id: RunId, visits: u32) -> Result<
         let machine = Machine::restore_to_view(&stored.state, &stored.parts, contents).map_err(Error::unreadable)?;
         Ok(machine.view(decode_visits(&stored.visits, contents)?))
     };
-    let (rows, memory) = read_within_budget(env, Lane::Answers, read).await?;
-    let size = rows.size;
-    Ok(Answer::reserved(env, rows.decode(env, id, view).await?, size, memory))
+    read_answer(env, id, read, view).await
 }
 
 /// The entries at `places` of a run's history, or as many of the first as fit in one answer. They are not masked.
@@ -69,10 +66,7 @@ pub(crate) async fn visits(env: &TenantEnv, id: RunId, places: Range<u64>) -> Re
         visits.truncate(StoredVisit::how_many_fit(visits.iter()).map_err(Error::store)?);
         Rows::new(visits, Purpose::Answer)
     };
-    let (rows, memory) = read_within_budget(env, Lane::Answers, read).await?;
-    let size = rows.size;
-    let visits = rows.decode(env, id, |visits, contents| decode_visits(&visits, contents)).await?;
-    Ok(Answer::reserved(env, visits, size, memory))
+    read_answer(env, id, read, |visits, contents| decode_visits(&visits, contents)).await
 }
 
 fn decode_visits(visits: &[StoredVisit], contents: &Contents) -> Result<Vec<ExactVisit>> {
@@ -84,15 +78,23 @@ pub(crate) async fn recording(env: &TenantEnv, id: RunId, number: u64) -> Result
     version(env, id).await?;
     let read = || async move {
         let document = env.store().recording(id, number).await.map_err(Error::store)?;
-        Rows::new(
-            document.ok_or_else(|| Error::NotFound(format!("run {id} has no recording {number}")))?,
-            Purpose::Answer,
-        )
+        let document = document.ok_or_else(|| Error::NotFound(format!("run {id} has no recording {number}")))?;
+        Rows::new(document, Purpose::Answer)
     };
-    let (rows, memory) = read_within_budget(env, Lane::Answers, read).await?;
-    let size = rows.size;
     let decode =
         |document: String, contents: &Contents| Recording::decode(&document, contents).map_err(Error::unreadable);
+    read_answer(env, id, read, decode).await
+}
+
+/// What `decode` makes of the rows that `read` gives, with the memory that was reserved for it.
+async fn read_answer<T: Documents, U: Send + 'static, F: Future<Output = Result<Rows<T>>>>(
+    env: &TenantEnv,
+    id: RunId,
+    read: impl Fn() -> F,
+    decode: impl FnOnce(T, &Contents) -> Result<U> + Send + 'static,
+) -> Result<Answer<U>> {
+    let (rows, memory) = read_within_budget(env, Lane::Answers, read).await?;
+    let size = rows.size;
     Ok(Answer::reserved(env, rows.decode(env, id, decode).await?, size, memory))
 }
 
@@ -184,10 +186,15 @@ struct Rows<T> {
     weight: u64,
 }
 
+/// The bytes that have to be parsed at once. Large values stay packed.
+fn size_of_rows(needs: &Needs) -> u64 {
+    needs.inline_size + needs.rows.values().sum::<u64>()
+}
+
 impl<T: Documents> Rows<T> {
     fn new(stored: T, purpose: Purpose) -> Result<Self> {
         let needs = Needs::of(stored.documents()).map_err(Error::unreadable)?;
-        let rows_size = needs.inline_size + needs.rows.values().sum::<u64>();
+        let rows_size = size_of_rows(&needs);
         let values_size: u64 = needs.values.values().sum();
         let answer_size = match purpose {
             Purpose::Answer => stored.documents().map(full_size).sum::<Result<_, _>>().map_err(Error::unreadable)?,
@@ -205,7 +212,7 @@ impl<T: Documents> Rows<T> {
         decode: impl FnOnce(T, &Contents) -> Result<U> + Send + 'static,
     ) -> Result<U> {
         let Self { stored, needs, size, .. } = self;
-        let rows_size = needs.inline_size + needs.rows.values().sum::<u64>();
+        let rows_size = size_of_rows(&needs);
         let mut contents = Contents::default();
         if !needs.values.is_empty() || !needs.rows.is_empty() {
             env.account.cpu.note_value(size);
@@ -223,14 +230,16 @@ async fn read_contents(env: &TenantEnv, mut needs: Needs) -> Result<Contents> {
     let account = &env.account;
     let mut contents = Contents::default();
     for digest in needs.values.keys() {
-        contents.values.extend(account.memory.shared_value(digest).map(|value| (*digest, value)));
+        if let Some(value) = account.memory.shared_value(digest) {
+            contents.values.insert(*digest, value);
+        }
     }
     needs.values.retain(|digest, _| !contents.values.contains_key(digest));
 
     let mut assembly = Assembly::default();
     for _ in 0..Assembly::ROUNDS {
         let lacking = assembly.lacking(&needs);
-        assembly.add(account.read(env.store().pieces(&env.name, &lacking)).await.map_err(Error::store)?);
+        assembly.add(env.read(env.store().pieces(&env.name, &lacking)).await?);
     }
     let size = needs.values.values().chain(needs.rows.values()).sum();
     let read = account.cpu.run_on(size, move || assembly.contents(&needs)).await?.map_err(Error::store)?;

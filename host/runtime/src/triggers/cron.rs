@@ -12,6 +12,7 @@ use stepbox_core::units::until;
 use stepbox_store::{Filter, RunId};
 
 use crate::catalog::flows::LoadedFlow;
+use crate::clock::LONGEST_SLEEP;
 use crate::error::{Error, Result};
 use crate::retry::Backoff;
 use crate::runs::context::RunContext;
@@ -19,8 +20,6 @@ use crate::runs::start;
 
 /// A tick this late is on time, even with no catching up.
 const ON_TIME: Duration = Duration::from_secs(5);
-/// The wall clock can jump, and Tokio's timers do not follow it.
-const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const PAGE_SIZE: u32 = 1000;
 
 struct Ticker<'a> {
@@ -70,7 +69,8 @@ impl Ticker<'_> {
         {
             let tenant = &*self.runs.env.name;
             let flow = &self.flow.flow.name;
-            tracing::warn!(tenant, flow, %tick, run = earlier.id, "a tick is skipped, since an earlier one's run goes on");
+            let run = earlier.id;
+            tracing::warn!(tenant, flow, %tick, run, "a tick is skipped, since an earlier one's run goes on");
             return Ok(());
         }
         let input = start::admit(self.runs, self.flow, self.cron.input_at(tick), &Start::default())?;
@@ -111,8 +111,7 @@ impl Ticker<'_> {
     async fn find_overlapping_ids(&self) -> Result<BTreeSet<String>> {
         // The newest runs count whatever their status: one may have ended after a tick that is being caught up on.
         let mut ids = self.schedule_ids(&self.list(&self.filter("")).await?);
-        let statuses = vec![RunStatus::Running, RunStatus::Waiting, RunStatus::Parked, RunStatus::Queued];
-        let mut unfinished = Filter { statuses, ..self.filter("") };
+        let mut unfinished = Filter { statuses: Filter::unfinished().statuses, ..self.filter("") };
         loop {
             let page = self.list(&unfinished).await?;
             ids.extend(self.schedule_ids(&page));

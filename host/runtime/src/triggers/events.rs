@@ -1,7 +1,7 @@
-//! Hands on the events that have been published: wakes the runs that wait for them, and then starts those that they trigger.
+//! Hands on published events: wakes the runs that wait for them, and then starts those that they trigger.
 //!
-//! An event moves to its next stage only afterwards, so after a crash either is done again. That changes nothing: a triggered
-//! run has the key `event:FLOW:SEQUENCE`.
+//! An event moves to its next stage only afterwards, so after a crash either is done again. That changes nothing: a
+//! triggered run has the key `event:FLOW:SEQUENCE`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -84,7 +84,9 @@ async fn trigger_some(runs: &Arc<RunContext>) -> Result<bool> {
             ),
             Err(error @ Error::Unavailable(_)) => return Err(error),
             Err(error) => {
-                tracing::error!(tenant = &*env.name, flow = version.name, %error, "a flow cannot be loaded, so its triggers are off")
+                let tenant = &*env.name;
+                let flow = &version.name;
+                tracing::error!(tenant, flow, %error, "a flow cannot be loaded, so its triggers are off");
             }
         }
     }
@@ -94,7 +96,7 @@ async fn trigger_some(runs: &Arc<RunContext>) -> Result<bool> {
     Ok(true)
 }
 
-/// Groups the events whose runs must start one after the other: those of one key, if the flow queues or debounces its runs.
+/// Groups the events whose runs must start one after the other: those of one key, if the flow queues or debounces.
 fn in_order(flow: &LoadedFlow, events: Vec<Arc<Event>>) -> Vec<Vec<Arc<Event>>> {
     if flow.flow.concurrency.is_none() && flow.flow.debounce.is_none() {
         return events.into_iter().map(|event| vec![event]).collect();

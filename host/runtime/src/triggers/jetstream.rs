@@ -51,7 +51,8 @@ pub(super) async fn run(runs: &Arc<RunContext>, flow: &Arc<LoadedFlow>, trigger:
         };
         if let Err(error) = result {
             let tenant = &*runs.env.name;
-            tracing::error!(tenant, flow = flow.flow.name, stream = trigger.stream, %error, "cannot consume from JetStream");
+            let stream = &trigger.stream;
+            tracing::error!(tenant, flow = flow.flow.name, stream, %error, "cannot consume from JetStream");
         }
         backoff.pause(runs.env.clock()).await;
     }

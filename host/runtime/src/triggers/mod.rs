@@ -1,5 +1,5 @@
-//! Starts runs from schedules, events and JetStream. Each run has an idempotency key that names its cause, so any number of
-//! hosts can do this side by side.
+//! Starts runs from schedules, events and JetStream. Each run has an idempotency key that names its cause, so any
+//! number of hosts can do this side by side.
 
 mod consumer;
 mod cron;

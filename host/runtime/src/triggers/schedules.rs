@@ -14,13 +14,13 @@ use stepbox_core::machine::{KeyOwner, Start};
 use stepbox_core::units::{after, until};
 use stepbox_store::Registry;
 
+use crate::backlog::Scope;
+use crate::clock::LONGEST_SLEEP;
 use crate::env::TenantEnv;
 use crate::error::{Error, Result};
 use crate::runs::context::RunContext;
 use crate::runs::start;
 
-/// The wall clock can jump, and Tokio's timers do not follow it.
-const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 const AFTER_ERROR: Duration = Duration::from_secs(1);
 
 const PAGE_SIZE: u32 = 500;
@@ -49,8 +49,8 @@ impl Entry {
         Ok(Cron { input: self.input.clone(), ..Cron::parse(&self.cron, &self.timezone).map_err(Error::Invalid)? })
     }
 
-    /// The last tick up to `now`, unless it is too old to start a run. Past `keep`, its run may have been removed, and its key
-    /// with it.
+    /// The last tick up to `now`, unless it is too old to start a run. Past `keep`, its run may have been removed, and
+    /// its key with it.
     fn tick_to_catch_up(&self, cron: &Cron, now: Timestamp, keep: Duration) -> Option<Timestamp> {
         cron.latest(now).filter(|tick| *tick > self.since && until(*tick, now) < cron.catch_up.min(keep))
     }
@@ -81,7 +81,7 @@ impl Timetable {
     }
 
     async fn follow_changes(&mut self, env: &TenantEnv) -> Result<()> {
-        let Some(names) = env.backlog.schedules.take() else { return self.read_all(env).await };
+        let Scope::Only(names) = env.backlog.schedules.take() else { return self.read_all(env).await };
         for name in names {
             let stored = env.store().registered(&env.name, Registry::Schedules, &name).await.map_err(Error::store)?;
             let time = stored.and_then(|json| first_look(&json, env.clock().now(), env.policy().limits.keep));
@@ -166,8 +166,7 @@ async fn named_tick(runs: Arc<RunContext>, name: Arc<str>) -> (Arc<str>, Result<
 /// It reads the schedule again, so that one which another host has just paused or deleted starts nothing.
 async fn tick(runs: &Arc<RunContext>, name: &str) -> Result<Option<Timestamp>> {
     let env = &runs.env;
-    let stored =
-        env.account.read(env.store().registered(&env.name, Registry::Schedules, name)).await.map_err(Error::store)?;
+    let stored = env.read(env.store().registered(&env.name, Registry::Schedules, name)).await?;
     let Some(entry) = stored.as_deref().map(Entry::read).transpose()?.filter(|entry| !entry.paused) else {
         return Ok(None);
     };

@@ -9,7 +9,8 @@ use stepbox_core::policy::Policy;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{cron, jetstream};
-use crate::catalog::flows::{Changes, LoadedFlow};
+use crate::backlog::Scope;
+use crate::catalog::flows::LoadedFlow;
 use crate::error::{Error, Result};
 use crate::runs::context::RunContext;
 
@@ -32,9 +33,9 @@ pub(crate) async fn supervise(runs: Arc<RunContext>) {
             must_look_at_all = true;
             policy = env.policy();
         }
-        let mut changes = runs.catalog.flows.take_changes();
+        let mut changes = runs.catalog.flows.changes.take();
         if std::mem::take(&mut must_look_at_all) {
-            changes = Changes::Any;
+            changes = Scope::Everywhere;
         }
         let grants_any = policy.triggers.cron || !policy.triggers.jetstream.is_empty();
         if grants_any && let Err(error) = arm_changed(&runs, &policy, changes, &mut armed).await {
@@ -45,7 +46,7 @@ pub(crate) async fn supervise(runs: Arc<RunContext>) {
         }
         tokio::select! {
             () = env.policy_changed.notified() => {}
-            () = runs.catalog.flows.changed.notified() => {}
+            () = runs.catalog.flows.changes.added() => {}
         }
     }
 }
@@ -53,13 +54,15 @@ pub(crate) async fn supervise(runs: Arc<RunContext>) {
 async fn arm_changed(
     runs: &Arc<RunContext>,
     policy: &Policy,
-    changes: Changes,
+    changes: Scope<String>,
     armed: &mut HashMap<String, Armed>,
 ) -> Result<()> {
     let flows = &runs.catalog.flows;
     let names: BTreeSet<String> = match changes {
-        Changes::Named(names) => names,
-        Changes::Any => flows.all().await?.into_iter().map(|flow| flow.name).chain(armed.keys().cloned()).collect(),
+        Scope::Only(names) => names,
+        Scope::Everywhere => {
+            flows.all().await?.into_iter().map(|flow| flow.name).chain(armed.keys().cloned()).collect()
+        }
     };
     for name in names {
         let newest = if flows.is_paused(&name).await? { None } else { flows.newest_version(&name).await? };
