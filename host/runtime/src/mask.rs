@@ -47,11 +47,48 @@ pub(crate) fn mask_visit(visit: &mut ExactVisit, access: &Access) {
 }
 
 fn mask_errors(visit: &mut ExactVisit, access: &Access) {
-    let of_attempts = visit.attempts.iter_mut().flat_map(|attempt| &mut attempt.error);
+    let of_attempts = visit.attempts.iter_mut().chain(&mut visit.fallback).flat_map(|attempt| &mut attempt.error);
     for error in of_attempts.chain(&mut visit.error) {
         access.mask_failure(error);
     }
     if let Some(compensation) = &mut visit.compensation {
         mask_errors(compensation, access);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+    use jiff::Timestamp;
+    use serde_json::json;
+    use stepbox_core::failure::Failure;
+    use stepbox_core::history;
+    use stepbox_core::policy::Policy;
+    use stepbox_sandbox::SecretStore;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_error_of_a_fallback_is_masked_like_that_of_any_attempt() {
+        let policy = Policy::parse("[secrets]\ntoken = { store = 'token' }", Path::new("")).unwrap();
+        let secrets: SecretStore = Arc::new(|_, _| std::future::ready(Ok(Some("swordfish".into()))).boxed());
+        let access = Access::new("acme".into(), policy.into(), Some(secrets));
+        access.learn_secrets(None).await;
+
+        let mut attempt = history::attempt(Timestamp::UNIX_EPOCH, Duration::ZERO, 0, String::new());
+        attempt.error = Some(Failure::permanent("refused", "swordfish is wrong"));
+        let stored = json!({ "id": "log-in", "visit": 1, "status": "failed", "attempts": [] });
+        let mut visit: ExactVisit = serde_json::from_str(&stored.to_string()).unwrap();
+        visit.attempts.push(attempt.clone());
+        visit.fallback = Some(attempt);
+
+        mask_visit(&mut visit, &access);
+        for attempt in visit.attempts.iter().chain(&visit.fallback) {
+            assert_eq!(attempt.error.as_ref().unwrap().message, "[secret] is wrong");
+        }
     }
 }
