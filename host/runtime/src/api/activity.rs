@@ -10,7 +10,7 @@ use stepbox_store::{Filter, RunId};
 
 use super::tenant::Tenant;
 use crate::catalog::flows::no_flow;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// In seconds. The shortest that gives at most `MAX_PERIODS` is taken.
 const PERIOD_LENGTHS: [u64; 8] = [60, 300, 900, 3600, 3 * 3600, 6 * 3600, 86_400, 7 * 86_400];
@@ -84,7 +84,7 @@ impl Tenant {
         };
         let count = async |statuses: &[RunStatus]| {
             let filter = filter(statuses, MAX_COUNTED + 1);
-            env.account.read(env.store().count_matching(self.name(), &filter)).await.map_err(Error::store)
+            env.read(env.store().count_matching(self.name(), &filter)).await
         };
 
         let counted = count(&[]).await?;
@@ -96,7 +96,7 @@ impl Tenant {
         period.failures = count(&[RunStatus::Failed, RunStatus::Parked]).await?.min(runs);
 
         let newest = filter(&[RunStatus::Completed], MAX_TIMED);
-        let completed = env.account.read(env.store().runs(self.name(), &newest)).await.map_err(Error::store)?;
+        let completed = env.read(env.store().runs(self.name(), &newest)).await?;
         let mut durations: Vec<_> =
             completed.iter().filter_map(|run| Some(until(run.started_at, run.ended_at?))).collect();
         durations.sort();

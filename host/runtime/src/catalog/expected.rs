@@ -1,5 +1,7 @@
 //! Optimistic concurrency for the catalog: a request can say which version its sender has seen.
 
+use stepbox_store::PLUGIN_MARK;
+
 use crate::error::{Error, Result};
 
 /// The version that must be the newest. 0 stands for none.
@@ -13,7 +15,7 @@ impl ExpectedVersion {
     pub(crate) fn check(self, name: &str, newest: Option<u32>) -> Result<()> {
         let Some(expected) = self.0 else { return Ok(()) };
         // Plug-ins are stored with this before their paths.
-        let name = name.trim_start_matches('~');
+        let name = name.trim_start_matches(PLUGIN_MARK);
         let message = match newest {
             _ if newest.unwrap_or(0) == expected => return Ok(()),
             None => format!("`{name}` has no version, so version {expected} is not its newest"),
