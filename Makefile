@@ -22,14 +22,14 @@ $(ENGINES)/%.wasm:
 	PATH=$(PY):$(CURDIR)/.tools/cargo/bin:$$PATH host/engines/build $* target/engines-work $(ENGINES)
 
 SERVERS := .tools/postgres.installed .tools/pgbouncer.installed .tools/nats-server.installed .tools/chromium.installed .tools/seaweedfs.installed \
-  .tools/docker-registry.installed
+  .tools/docker-registry.installed .tools/axe.installed
 
 test: host engines examples guests $(SERVERS) test-clients
 	cargo test --locked --workspace
 
 PYTHON_SOURCES := guest-examples/sales guest-examples/import guest-examples/plugins host/cli/templates/python tests/guests/python tests/servers tests/bench tests/manual \
   host/engines/python host/cli/templates/python-script $(wildcard guest-examples/scripts/*.py tests/guests/scripts/*.py)
-TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/guests/replayed/typescript tests/bench tests/training tests/browser host/server/console \
+TYPESCRIPT_SOURCES := guest-examples/webhook host/cli/templates/typescript tests/guests/typescript tests/guests/replayed/typescript tests/bench tests/training \
   host/engines/javascript host/cli/templates/typescript-script guest-examples/scripts guest-examples/plugins/scripts tests/guests/scripts
 GO_STEPS := guest-examples/iban tests/guests/go tests/guests/replayed/go
 GO_SOURCES := $(GO_STEPS) host/cli/templates/go tests/guests/commands/go
@@ -59,6 +59,8 @@ lint: host engines examples guests lint-clients
 	$(NODE)/tsc -p target/engines-work/javascript
 	$(NODE)/tsc --strict --noEmit --target esnext --lib esnext,webworker --types '' host/engines/javascript/types/*.ts \
 	  host/cli/templates/typescript-script/*.ts
+	$(NODE)/tsc -p host/server/console
+	for folder in host/server/console tests/browser; do (cd $$folder && $(NODE)/biome check --error-on-warnings) || exit 1; done
 	$(NODE)/biome lint --error-on-warnings $(TYPESCRIPT_SOURCES)
 	! $(GO) gofmt -d $(GO_SOURCES) 2>&1 | grep .
 	target/debug/stepbox new target/lint/go --lang go >/dev/null && $(GO) make -s -C target/lint/go

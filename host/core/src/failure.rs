@@ -70,6 +70,9 @@ pub struct Failure {
     /// Whether an outside write may have taken effect although this failure was reported. No guest can set it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_doubt: bool,
+    /// On a run's error, whether it is the compensation of `step` that has failed, and not the step.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compensation: bool,
 }
 
 impl Failure {
@@ -83,7 +86,16 @@ impl Failure {
     pub fn new(class: FailureClass, code: impl Into<String>, message: impl Into<String>) -> Self {
         let code = cut(code.into(), MAX_CODE);
         let message = cut(message.into(), MAX_MESSAGE);
-        Self { step: None, class, code, message, detail: None, retry_after_ms: None, in_doubt: false }
+        Self {
+            step: None,
+            class,
+            code,
+            message,
+            detail: None,
+            retry_after_ms: None,
+            in_doubt: false,
+            compensation: false,
+        }
     }
 
     /// A failure that may pass by itself.

@@ -1,92 +1,161 @@
-// Signing in, and which page is shown. A page is a function that loads its data, and one that draws it.
+// The frame of every page: which page an address leads to, and the header above it.
 
-import { get, session, setToken } from "./api.js";
-import { attention } from "./attention.js";
-import { component, components } from "./components.js";
-import { empty, h, link } from "./dom.js";
-import { flow, flows } from "./flows.js";
-import { form, labelled } from "./form.js";
-import { run } from "./run.js";
-import { runs } from "./runs.js";
+import { hasStatus } from "./lib/api.js";
+import { drawDialog } from "./lib/dialog.js";
+import { h, onRedraw, redraw, render } from "./lib/dom.js";
+import { Resource, staleWarning } from "./lib/load.js";
+import { read } from "./lib/read.js";
+import { address, currentRoute, leavePage } from "./lib/route.js";
+import { session } from "./lib/session.js";
+import { clearToasts, toasts } from "./lib/toast.js";
+import { button, empty, heading, link } from "./lib/widgets.js";
+import { accessPage } from "./pages/access.js";
+import { attentionPage } from "./pages/attention.js";
+import { auditPage } from "./pages/audit.js";
+import { blobsPage } from "./pages/blobs.js";
+import { componentPage, componentsPage } from "./pages/components.js";
+import { deployPage } from "./pages/deploy.js";
+import { eventsPage } from "./pages/events.js";
+import { flowPage } from "./pages/flow.js";
+import { flowsPage } from "./pages/flows.js";
+import { keyPage, keysPage } from "./pages/keys.js";
+import { ownerPage } from "./pages/owner.js";
+import { pluginPage, pluginsPage } from "./pages/plugins.js";
+import { queuesPage } from "./pages/queues.js";
+import { runPage } from "./pages/run.js";
+import { runsPage } from "./pages/runs.js";
+import { schedulesPage } from "./pages/schedules.js";
+import { signInPage } from "./pages/sign-in.js";
+import { uploadPage } from "./pages/upload.js";
+import { usagePage } from "./pages/usage.js";
 
-/** By the first part of the address: its title, its list, and its page for one thing. */
-const SECTIONS = {
-  attention: ["Attention", attention],
-  runs: ["Runs", runs, run],
-  flows: ["Flows", flows, flow],
-  components: ["Components", components, component],
-};
-const [top, trouble, main] = ["top", "trouble", "page"].map((id) => document.getElementById(id));
-const brand = () => h("span.brand", h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "Stepbox");
-let leave = new AbortController();
+/**
+ * @typedef {object} Section
+ * @property {string} name The first segment of its addresses.
+ * @property {string} title
+ * @property {Page[]} pages By how many segments follow.
+ * @property {() => boolean} isAllowed
+ * @property {string} [under] The section whose tab it shares.
+ */
 
-function signIn() {
-  leave.abort();
-  setToken(null);
-  session.role = "";
-  const token = h("input", { type: "password", required: true, autocomplete: "off" });
-  const enter = async () => {
-    setToken(token.value.trim());
-    const unknown = (error) => Promise.reject(error.status === 401 ? new Error("No tenant's policy lists this token.") : error);
-    Object.assign(session, await get(["whoami"]).catch(unknown));
-    show();
-  };
-  const help = h("p.soft", h("code", "stepbox token >> TENANT.toml"), " makes one. Its role applies here.");
-  top.replaceChildren();
-  main.replaceChildren(h(".card.sign-in", brand(), h("h1", "Sign in"), form([labelled("Token", token), help], "Sign in", enter)));
-  token.focus();
-}
+const readers = () => session.canRead;
+const admins = () => session.isAdmin;
+const allButOwners = () => !session.identity?.only;
 
-/** Replaces the page, and keeps what was open or had the focus. */
-function redraw(content) {
-  const [focused, folds] = [document.activeElement?.id, [...main.querySelectorAll("details[id]")]];
-  main.replaceChildren(h("div", content));
-  for (const { id, open } of folds) document.getElementById(id)?.toggleAttribute("open", open);
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
-}
+/** @type {Section[]} */
+const SECTIONS = [
+  { name: "attention", title: "Attention", pages: [attentionPage], isAllowed: readers },
+  { name: "runs", title: "Runs", pages: [runsPage, runPage], isAllowed: readers },
+  { name: "flows", title: "Flows", pages: [flowsPage, flowPage], isAllowed: readers },
+  { name: "components", title: "Components", pages: [componentsPage, componentPage], isAllowed: allButOwners },
+  { name: "plugins", title: "Plug-ins", pages: [pluginsPage, pluginPage, ownerPage], isAllowed: () => true },
+  { name: "queues", title: "Queues", pages: [queuesPage], isAllowed: readers },
+  { name: "schedules", title: "Schedules", pages: [schedulesPage], isAllowed: readers },
+  { name: "events", title: "Events", pages: [eventsPage], isAllowed: readers },
+  { name: "keys", title: "Keys", pages: [keysPage, keyPage], isAllowed: readers },
+  { name: "blobs", title: "Blobs", pages: [blobsPage], isAllowed: readers },
+  { name: "usage", title: "Usage", pages: [usagePage], isAllowed: readers },
+  { name: "access", title: "Access", pages: [accessPage], isAllowed: admins },
+  { name: "audit", title: "Audit", pages: [auditPage], isAllowed: admins },
+  { name: "deploy", title: "Deploy", pages: [deployPage], isAllowed: admins, under: "flows" },
+  {
+    name: "upload",
+    title: "Upload",
+    pages: [uploadPage],
+    isAllowed: () => session.canUpload && allButOwners(),
+    under: "components",
+  },
+];
 
-function show() {
-  if (!session.role) return;
-  leave.abort();
-  leave = new AbortController();
-  const [{ signal }, address] = [leave, new URL(location.hash.slice(1) || "/", "http://console")];
-  const sections = Object.keys(SECTIONS).filter((name) => session.role !== "author" || name === "components");
-  const [, asked, name] = address.pathname.split("/");
-  const section = sections.includes(asked) ? asked : sections[0];
-  const [title, all, one] = SECTIONS[section];
-  const page = (name && asked === section && one) || all;
+const frame = document.body.appendChild(document.createElement("div"));
+/** Each visit has its own `number`, so that no element of one page is reused for another. */
+let visit = { number: 0, tab: "", draw: /** @type {() => View} */ (() => undefined) };
 
-  const tab = (key) => h("a", { href: `#/${key}`, "aria-current": key === section && "page" }, SECTIONS[key][0]);
-  const who = h("span.row", h("span.soft", `${session.tenant} · ${session.role}`), h("button", { click: signIn }, "Sign out"));
-  top.replaceChildren(brand(), h("nav", sections.map(tab)), who);
-  document.title = `${name ?? title} · Stepbox`;
-
-  let [drawn, newest] = [undefined, 0];
-  const refresh = async () => {
-    const turn = ++newest;
-    try {
-      const data = await page.load(name, Object.fromEntries(address.searchParams));
-      const text = JSON.stringify(data);
-      if (signal.aborted || turn !== newest) return;
-      trouble.hidden = true;
-      if (text !== drawn) redraw(page.draw(data));
-      if (drawn === undefined) main.focus({ preventScroll: true });
-      drawn = text;
-    } catch (error) {
-      if (signal.aborted) return;
-      if (error.status === 401) return signIn();
-      if (drawn === undefined) return redraw(empty("This cannot be shown", h("p", error.message), link(section, `Back to ${title}`)));
-      [trouble.textContent, trouble.hidden] = [`This page may be out of date: ${error.message}`, false];
-    }
-  };
-  // What someone is choosing or typing is not drawn over.
-  const isInUse = () => document.querySelector("dialog, main :checked:not(option), main form:focus-within");
-  const timer = setInterval(() => page.isLive && !document.hidden && !isInUse() && refresh(), 3000);
-  signal.addEventListener("abort", () => clearInterval(timer));
-  addEventListener("stale", refresh, { signal });
+/**
+ * @param {string} title
+ * @param {string} tab
+ * @param {() => () => View} create
+ */
+function show(title, tab, create) {
+  leavePage();
+  visit = { number: visit.number + 1, tab, draw: create() };
+  document.title = `${title} · Stepbox`;
+  drawAll();
   scrollTo(0, 0);
-  refresh().then(() => page.watch?.(name, refresh, signal));
 }
 
-addEventListener("hashchange", show);
-get(["whoami"]).then((identity) => Object.assign(session, identity) && show(), signIn);
+/** @type {Page} */
+function unknownPage() {
+  return () => [
+    heading("No such page"),
+    empty("There is nothing here, or not for your role", link("Go to the first page", [])),
+  ];
+}
+
+function showRoute() {
+  if (!session.identity) return;
+  const route = currentRoute();
+  const allowed = SECTIONS.filter((section) => section.isAllowed());
+  if (route.path.length === 0) route.path = [allowed[0].name];
+  const section = allowed.find(({ name }) => name === route.path[0]);
+  const page = section?.pages[route.path.length - 1] ?? unknownPage;
+  const title = route.path.slice(1).join("/") || section?.title || "No such page";
+  show(title, section?.under ?? route.path[0], () => page(route));
+}
+
+/** @param {string} why */
+function showSignIn(why) {
+  clearToasts();
+  show("Sign in", "", () => signInPage(why, showRoute));
+  document.querySelector("input")?.focus();
+}
+
+/** @param {Api["Identity"]} identity */
+function header({ tenant, role, only }) {
+  const tabs = SECTIONS.filter((section) => !section.under && section.isAllowed()).map(({ name, title }) =>
+    h("a", { href: address([name]), "aria-current": name === visit.tab && "page" }, title),
+  );
+  return h(
+    "header",
+    h("button.skip", { onclick: () => document.querySelector("main")?.focus() }, "Skip to the page"),
+    h("span.brand", h("img", { src: "icon.svg", alt: "", width: 22, height: 22 }), "Stepbox"),
+    h(
+      "span.row",
+      h("span.soft", h("strong", tenant), ` · ${only ?? role}`),
+      button("Sign out", () => session.signOut()),
+    ),
+    h("nav", { "aria-label": "Sections" }, tabs),
+  );
+}
+
+function drawAll() {
+  const page = h("main", { key: visit.number, tabindex: -1 }, staleWarning(), visit.draw());
+  const hadFocus = frame.contains(document.activeElement);
+  const previous = frame.querySelector("main");
+  render(frame, [session.identity && header(session.identity), page, toasts()]);
+  drawDialog();
+  // For a new page, and when what had the focus is gone, the keyboard goes on from the top of the page.
+  const main = frame.querySelector("main");
+  if (main !== previous || (hadFocus && document.activeElement === document.body)) main?.focus({ preventScroll: true });
+}
+
+/** Without a token too, since an embedder may have its own sign-in. Only a refusal leads to the sign-in page. */
+async function identify() {
+  try {
+    session.begin(await read.identity());
+    showRoute();
+  } catch (error) {
+    if (!hasStatus(error, 401, 403)) throw error;
+    showSignIn(session.token ? "Your token no longer works. It may have been revoked." : "");
+  }
+}
+
+onRedraw(drawAll);
+session.onEnd = showSignIn;
+addEventListener("hashchange", showRoute);
+if (!session.token) await session.borrowToken();
+show("Connecting", "", () => {
+  const identifying = new Resource(identify, { everyMs: null });
+  return () => [heading("Stepbox"), identifying.view(() => undefined)];
+});
+redraw();

@@ -75,6 +75,8 @@ pub(crate) struct SignalOptions {
     step: Option<String>,
     /// Which visit to `step`.
     visit: Option<u32>,
+    /// Which item of a fan-out, for a wait in a child flow.
+    item: Option<u64>,
     /// How long to wait for the run to end or park.
     wait: Option<String>,
 }
@@ -248,7 +250,7 @@ pub(crate) async fn signal(
 ) -> ApiResult {
     let wait = Wait { wait: options.wait }.duration()?;
     let (payload, memory) = request::read_json(body, &tenant).await?;
-    match step_ref(options.step, options.visit, None, false, None)? {
+    match step_ref(options.step, options.visit, options.item, false, None)? {
         Some(step) => Serving(&tenant).signal_step(&id, &name, step, &payload).await?,
         None => tenant.signal_exact(&id, &name, &payload).await?,
     }

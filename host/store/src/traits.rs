@@ -73,8 +73,8 @@ pub trait RunStore: Send + Sync {
     /// Makes the oldest few of those runs of `flow` due, and says whether there were any.
     async fn wake_paused(&self, tenant: &str, flow: &str) -> Result<bool>;
 
-    /// Groups the newest 10,000 runs of `status` that are not dismissed, or else with unsettled writes, by flow and
-    /// error. Gives the size and the newest run of each of the 100 newest groups.
+    /// Groups the newest 10,000 runs of `status` that are not dismissed, or else with unsettled writes, by flow, error,
+    /// status and whether they are dismissed. Gives the size and the newest run of each of the 100 newest groups.
     async fn causes(&self, tenant: &str, status: Option<RunStatus>) -> Result<Vec<(u64, RunSummary)>>;
 
     async fn count(&self, tenant: &str, status: RunStatus) -> Result<i64>;

@@ -48,7 +48,8 @@ impl Walk<'_> {
         let task = self.task(id);
         match (task.visit.status, &task.visit.error) {
             (StepStatus::Failed | StepStatus::Parked, Some(failure)) => {
-                Progress::Failed(StepFailure { failure: failure.clone(), task: Some(id), dismissed: task.dismissed })
+                let failure = Failure { compensation: task.is_compensation, ..failure.clone() };
+                Progress::Failed(StepFailure { failure, task: Some(id), dismissed: task.dismissed })
             }
             (StepStatus::Cancelled, _) => Progress::Stopped,
             _ => Progress::done(task.visit.output.clone()),

@@ -17,7 +17,8 @@ pub struct Attention {
     pub parked: Vec<Cause>,
     /// Failed runs.
     pub failed: Vec<Cause>,
-    /// Runs of any status that have unsettled writes.
+    /// Runs of any status that have unsettled writes. Those that are parked, or failed and not dismissed, are in the lists
+    /// above too.
     pub unsettled: Vec<Cause>,
     /// Steps whose fallback has answered on this host in the last hour.
     pub degraded: Vec<Degraded>,
@@ -41,7 +42,7 @@ pub struct Blocker {
     pub queued: u64,
 }
 
-/// Runs of one flow whose errors have one step and one code.
+/// Runs of one flow and one status whose errors have one step and one code. All or none of them are dismissed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]

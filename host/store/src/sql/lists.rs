@@ -64,13 +64,15 @@ pub(super) fn causes_query(store: &impl Backend, tenant: &str, status: Option<Ru
         Some(status) => ranges_of(status).into(),
         None => vec!["unsettled = 1".into()],
     };
-    let dismissed = if status.is_some() { store.newer_column("dismissed") } else { "NULL" };
-    let source = format!("runs WHERE tenant = ?1 AND {dismissed} IS NULL");
-    let newest = newest_in_each(&ranges, "id, flow, step, code", &source, MAX_RUNS_IN_CAUSES);
+    let dismissed = store.newer_column("dismissed");
+    let undismissed = if status.is_some() { format!(" AND {dismissed} IS NULL") } else { String::new() };
+    let source = format!("runs WHERE tenant = ?1{undismissed}");
+    let columns = format!("id, flow, step, code, status, {dismissed} IS NULL AS is_undismissed");
+    let newest = newest_in_each(&ranges, &columns, &source, MAX_RUNS_IN_CAUSES);
     let recent = format!("SELECT * FROM ({newest}) AS ranges ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}");
     let groups = format!(
         "SELECT max(id) AS id, count(*) AS size FROM ({recent}) AS recent \
-         GROUP BY flow, step, code ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
+         GROUP BY flow, step, code, status, is_undismissed ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
     );
     query!(
         format!("SELECT size, {} FROM ({groups}) AS causes JOIN runs USING (id) ORDER BY id DESC", summary(store)),

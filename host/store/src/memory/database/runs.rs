@@ -118,7 +118,9 @@ impl MemoryDatabase {
         };
         let mut groups = BTreeMap::new();
         for (id, run) in self.runs_of(tenant).rev().filter(|(_, run)| is_wanted(run)).take(MAX_RUNS_IN_CAUSES) {
-            let (_, size, _) = groups.entry((&run.summary.flow, run.step(), run.code())).or_insert((id, 0, run));
+            let RunSummary { flow, status, dismissed_at, .. } = &run.summary;
+            let cause = (flow, run.step(), run.code(), status.to_string(), dismissed_at.is_some());
+            let (_, size, _) = groups.entry(cause).or_insert((id, 0, run));
             *size += 1;
         }
         let mut groups: Vec<_> = groups.into_values().collect();
