@@ -14,12 +14,11 @@ use stepbox_core::machine::{AttemptResult, Operation, Requester, Start};
 use stepbox_core::policy::Policy;
 use stepbox_core::protocol::AttemptStart;
 use stepbox_sandbox::{Interfaces, Sandbox};
-use stepbox_store::{Fault, MemoryStore, RunId, RunStore};
+use stepbox_store::{ExpectedVersion, Fault, MemoryStore, RunId, RunStore};
 use tempfile::TempDir;
 
 use crate::catalog::code::CodeCache;
 use crate::catalog::deploy::{Catalog, UploadKind};
-use crate::catalog::expected::ExpectedVersion;
 use crate::clock::Clock;
 use crate::env::{HostEnv, TenantEnv};
 use crate::error::Error;

@@ -23,7 +23,7 @@ use std::sync::Arc;
 pub use self::memory::{Fault, MemoryBlobs, MemoryCoordination, MemoryDatabase, MemoryStore};
 pub use self::model::{
     Assembly, Blocker, Cached, Cause, Commit, CommitError, ComponentRow, CopyId, CostQuery, CostRow, Dimension,
-    ENGINES, Error, EventStage, FORMAT, Filter, FlowRow, Holder, InLine, Installation, Line, Notice, Outstanding,
+    ENGINES, Error, EventStage, ExpectedVersion, FORMAT, Filter, FlowRow, Holder, InLine, Installation, Line, Notice, Outstanding,
     PLUGIN_MARK, Piece, Receipt, Registry, Result, Retention, Rival, RunId, RunWrite, StoredAlias, StoredBlob,
     StoredRun, StoredVisit, Usage,
 };

@@ -14,7 +14,7 @@ use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
 use crate::model::{
-    Blocker, Commit, ComponentRow, CopyId, CostQuery, CostRow, EventStage, Filter, FlowRow, Holder, InLine,
+    Blocker, Commit, ComponentRow, CopyId, CostQuery, CostRow, EventStage, ExpectedVersion, Filter, FlowRow, Holder, InLine,
     Installation, Line, Notice, Outstanding, Piece, Receipt, Registry, Result, Retention, Rival, RunId, StoredBlob,
     StoredRun, StoredVisit, Usage,
 };
@@ -187,8 +187,9 @@ pub trait CatalogStore: Send + Sync {
     async fn component_size(&self, tenant: &str, digest: &str) -> Result<Option<u64>>;
 
     /// Makes `row` the newest version of its name, unless that has the same digest, and returns it as it is stored.
-    /// The store gives it the next number, whatever `row.version` says.
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow>;
+    /// The store gives it the next number, whatever `row.version` says. It adds none unless the newest is the `expected`
+    /// one, whichever host added that.
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow>;
 
     /// `None` unless one of the tenant's components has this digest.
     async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>>;
@@ -211,8 +212,9 @@ pub trait CatalogStore: Send + Sync {
     /// One version of a flow, or else its newest, with its text.
     async fn flow(&self, tenant: &str, name: &str, version: Option<u32>) -> Result<Option<(FlowRow, String)>>;
 
-    /// Adds the next version of a flow, unless the newest has the same `source` and `pins`.
-    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()>;
+    /// Adds the next version of a flow, unless the newest has the same `source` and `pins`. It adds none unless the
+    /// newest is the `expected` one, whichever host added that.
+    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()>;
 
     /// Removes every version. Their numbers are never used again.
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()>;

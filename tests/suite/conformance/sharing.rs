@@ -1,7 +1,7 @@
 //! Hosts that share a store: fencing, claims, hand-overs and notices.
 
 use stepbox_core::history::RunStatus;
-use stepbox_store::{CommitError, Notice, Objects};
+use stepbox_store::{CommitError, ExpectedVersion, Notice, Objects};
 use stepbox_tests::until;
 
 use super::backends::{Backend, Place};
@@ -85,7 +85,7 @@ async fn every_host_hears_every_notice(store: &Backend) {
     store.commit(commit([run(1), run(2).ended(RunStatus::Completed, 3)])).await.unwrap();
     store.ask_for(TENANT, id(1), true).await.unwrap();
     store.commit(run(1).after(1).status(RunStatus::Parked).commit()).await.unwrap();
-    store.add_flow(TENANT, "flow", "source", "{}", at(0)).await.unwrap();
+    store.add_flow(TENANT, "flow", "source", "{}", at(0), ExpectedVersion::ANY).await.unwrap();
     store.remove_flow(TENANT, "flow").await.unwrap();
     store.remove_component(TENANT, "component").await.unwrap();
     store.release(TENANT).await.unwrap();

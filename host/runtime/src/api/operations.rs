@@ -115,7 +115,7 @@ impl Tenant {
         let runs = &self.state.runs;
         let run = original.view(Vec::new());
         let flow = self.state.catalog.flows.newest(&run.flow).await?;
-        self.expected.check(&run.flow, Some(flow.version.version))?;
+        self.expected.check(&run.flow, Some(flow.version.version)).map_err(Error::store)?;
         let start = Start { origin: Some(run.id.clone()), labels: run.labels.clone(), ..Start::default() };
         let context = runs.clone();
         let size = run.input.size();

@@ -195,7 +195,7 @@ impl Tenant {
         let runs = &self.state.runs;
         let mut loaded = self.state.catalog.flows.newest(flow).await?;
         if let Err(conflict) = self.expected.check(flow, Some(loaded.version.version)) {
-            loaded = Box::pin(self.version_of_repeat(flow, &start)).await?.ok_or(conflict)?;
+            loaded = Box::pin(self.version_of_repeat(flow, &start)).await?.ok_or_else(|| Error::store(conflict))?;
         }
         let context = runs.clone();
         let admit = move || Ok::<_, Error>((start::admit(&context, &loaded, read()?, &start)?, loaded, start));

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use stepbox_core::machine::Requester;
+use stepbox_store::ExpectedVersion;
 
 use super::policy::Policy;
-use crate::catalog::expected::ExpectedVersion;
 use crate::host::HostState;
 use crate::tenant::TenantState;
 

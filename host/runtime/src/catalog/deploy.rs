@@ -10,11 +10,10 @@ use stepbox_core::history::RunStatus;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::quote;
 use stepbox_sandbox::LoadedScript;
-use stepbox_store::{ComponentRow, Filter};
+use stepbox_store::{ComponentRow, ExpectedVersion, Filter};
 
 use super::code::CodeCache;
 use super::components::{CheckedUpload, Components, Source};
-use super::expected::ExpectedVersion;
 use super::flows::{Flows, LoadedFlow, Pins, no_flow};
 use super::plugins::{PluginId, Plugins};
 use crate::env::TenantEnv;
@@ -111,13 +110,14 @@ impl Catalog {
         let _changing = self.changing.lock().await;
         let newest = self.plugins.version(id, None).await?;
         if newest.digest != earlier.digest {
-            expected.check(&newest.name, Some(newest.version))?;
+            // The store decides. This only puts the conflict before any other refusal.
+            expected.check(&newest.name, Some(newest.version)).map_err(Error::store)?;
         }
         self.plugins.check_fit(&id.name, signature).await?;
         self.plugins.check_room(id).await?;
         let bytes = self.components.stored_bytes(&earlier.digest).await?;
         let row = ComponentRow { at: self.env.clock().now(), ..earlier };
-        let restored = self.env.store().add_component(&self.env.name, &row, &bytes).await;
+        let restored = self.env.store().add_component(&self.env.name, &row, &bytes, expected).await;
         self.after_new_version(id).await;
         restored.map_err(Error::store)
     }
@@ -160,17 +160,17 @@ impl Catalog {
         }
         let upload = match self.components.newest(name).await? {
             Some(newest) if is_same(&newest) => newest,
-            newest => {
-                expected.check(name, newest.as_ref().map(|newest| newest.version))?;
+            _ => {
                 let upload = ComponentRow {
                     name: name.into(),
-                    version: newest.map_or(1, |newest| newest.version + 1),
+                    // The store numbers it.
+                    version: 0,
                     digest: signature.digest.clone(),
                     size: size as i64,
                     at: self.env.clock().now(),
                     for_deploy,
                 };
-                self.env.store().add_component(&self.env.name, &upload, &bytes).await.map_err(Error::store)?
+                self.env.store().add_component(&self.env.name, &upload, &bytes, expected).await.map_err(Error::store)?
             }
         };
         self.components.remember(signature, &description).await;
@@ -205,11 +205,12 @@ impl Catalog {
         let newest = store.flow(&self.env.name, &flow.name, None).await.map_err(Error::store)?;
         let is_unchanged = newest.as_ref().is_some_and(|(row, stored)| row.pins == pins && **stored == **source);
         if !is_unchanged {
-            expected.check(&flow.name, newest.map(|(row, _)| row.version))?;
+            // The store decides. This only puts the conflict before a full storage.
+            expected.check(&flow.name, newest.map(|(row, _)| row.version)).map_err(Error::store)?;
             self.quotas.refresh_if_old().await;
             self.quotas.check_storage(source.len() as u64)?;
             let now = self.env.clock().now();
-            store.add_flow(&self.env.name, &flow.name, source, &pins, now).await.map_err(Error::store)?;
+            store.add_flow(&self.env.name, &flow.name, source, &pins, now, expected).await.map_err(Error::store)?;
             self.flows.forget(&flow.name);
             self.quotas.refresh().await;
         }

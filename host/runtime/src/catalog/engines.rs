@@ -9,7 +9,7 @@ use std::sync::Arc;
 use stepbox_core::diagnostic::Diagnostic;
 use stepbox_core::text::quote;
 use stepbox_sandbox::{Artifacts, Language, LinkedEngine, Sandbox, find_engine};
-use stepbox_store::{ComponentRow, ENGINES};
+use stepbox_store::{ComponentRow, ENGINES, ExpectedVersion};
 
 use super::compiler::{Compiler, Kind};
 use crate::account::cpu::blocking;
@@ -59,7 +59,7 @@ impl Engines {
                     at: env.clock().now(),
                     for_deploy: false,
                 };
-                env.store().add_component(ENGINES, &row, &bytes).await.map_err(Error::store)?;
+                env.store().add_component(ENGINES, &row, &bytes, ExpectedVersion::ANY).await.map_err(Error::store)?;
             }
             Ok(digest)
         };

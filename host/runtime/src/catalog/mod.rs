@@ -5,7 +5,6 @@ mod compiler;
 pub(crate) mod components;
 pub(crate) mod deploy;
 pub(crate) mod engines;
-pub(crate) mod expected;
 pub(crate) mod flows;
 pub(crate) mod plugins;
 pub(crate) mod upgrade;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::model::{ComponentRow, FlowRow, PLUGIN_MARK, Result};
+use crate::model::{ComponentRow, ExpectedVersion, FlowRow, PLUGIN_MARK, Result};
 use crate::pins::Listing;
 
 /// Sorts by name and then newest first.
@@ -64,15 +64,16 @@ impl Catalog {
         Listing { components: self.components(None), flows: self.flows(None) }
     }
 
-    pub(super) fn add_component(&mut self, row: &ComponentRow, bytes: &[u8]) -> ComponentRow {
-        let version = match self.components(Some(&row.name)).into_iter().next() {
-            Some(newest) if newest.covers(&row.digest, row.for_deploy) => return newest,
-            Some(newest) => newest.version + 1,
-            None => 1,
+    pub(super) fn add_component(&mut self, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow> {
+        let newest = match self.components(Some(&row.name)).into_iter().next() {
+            Some(newest) if newest.covers(&row.digest, row.for_deploy) => return Ok(newest),
+            newest => newest.map(|newest| newest.version),
         };
+        expected.check(&row.name, newest)?;
+        let version = newest.unwrap_or(0) + 1;
         let added = ComponentRow { version, ..row.clone() };
         self.components.insert((row.name.clone(), Reverse(version)), (added.clone(), bytes.into()));
-        added
+        Ok(added)
     }
 
     pub(super) fn component_bytes(&self, digest: &str) -> Option<Vec<u8>> {
@@ -106,10 +107,12 @@ impl Catalog {
         self.flows.values().find(|(row, _)| is_wanted(row)).cloned()
     }
 
-    pub(super) fn add_flow(&mut self, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()> {
-        if self.flow(name, None).is_some_and(|(newest, text)| newest.pins == pins && text == source) {
+    pub(super) fn add_flow(&mut self, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()> {
+        let newest = self.flow(name, None);
+        if newest.as_ref().is_some_and(|(row, text)| row.pins == pins && text == source) {
             return Ok(());
         }
+        expected.check(name, newest.map(|(row, _)| row.version))?;
         self.listing().check_adding_flow(pins)?;
         let version = self.last_versions.entry(name.into()).or_default();
         *version += 1;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use super::backend::{ADD_USAGE, Backend, CatalogChange, free_usage};
 use super::row::Rows;
 use super::value::{Query, query};
-use crate::model::{ComponentRow, Error, FlowRow, Installation, Notice, PLUGIN_MARK, Result};
+use crate::model::{ComponentRow, Error, ExpectedVersion, FlowRow, Installation, Notice, PLUGIN_MARK, Result};
 use crate::pins::{Listing, Pins};
 use crate::traits::CatalogStore;
 
@@ -97,6 +97,13 @@ impl Upload<'_> {
         let missing = (0_i64..).zip(self.bytes.chunks(CHUNK)).filter(move |(number, _)| !stored.contains(number));
         missing.map(move |(number, chunk)| query!(sql, self.tenant, self.digest, number, chunk))
     }
+
+    /// Deletes its chunks, unless a component has the same bytes.
+    fn discard_query(&self) -> Query {
+        let sql = "DELETE FROM chunks WHERE tenant = ?1 AND digest = ?2 \
+            AND NOT EXISTS (SELECT 1 FROM components WHERE tenant = ?1 AND digest = ?2)";
+        query!(sql, self.tenant, self.digest)
+    }
 }
 
 #[async_trait]
@@ -133,7 +140,7 @@ impl<B: Backend> CatalogStore for B {
             .first()
     }
 
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow> {
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow> {
         let upload = Upload { tenant, digest: &row.digest, bytes };
         let stored = self.read(upload.stored_chunks_query()).await?.all()?;
         for chunk in upload.missing_chunks(stored) {
@@ -141,6 +148,7 @@ impl<B: Backend> CatalogStore for B {
         }
 
         let mut added = row.clone();
+        let mut refusal = None;
         let reads = vec![upload.stored_chunks_query(), components_query(tenant, Some(&row.name))];
         let decide = |mut answers: Vec<Rows>| {
             // Until the component has its row, any delete takes its chunks for those of a broken-off upload.
@@ -148,7 +156,13 @@ impl<B: Backend> CatalogStore for B {
             match answers.remove(0).first::<ComponentRow>()? {
                 Some(newest) if newest.covers(&row.digest, row.for_deploy) => added = newest,
                 newest => {
-                    added.version = newest.map_or(1, |newest| newest.version + 1);
+                    let newest = newest.map(|newest| newest.version);
+                    if let Err(conflict) = expected.check(&row.name, newest) {
+                        // The chunks are written already, and no quota counts them.
+                        refusal = Some(conflict);
+                        return Ok(CatalogChange { writes: vec![upload.discard_query()], notice: None });
+                    }
+                    added.version = newest.unwrap_or(0) + 1;
                     let ComponentRow { name, version, digest, size, at, for_deploy } = &added;
                     let sql = "INSERT INTO components VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)";
                     writes.push(query!(sql, tenant, name, version, digest, size, at, for_deploy));
@@ -158,7 +172,7 @@ impl<B: Backend> CatalogStore for B {
             Ok(CatalogChange { writes, notice: Notice::of_plugin(tenant, &row.name) })
         };
         self.change_catalog(tenant, reads, decide).await?;
-        Ok(added)
+        refusal.map_or(Ok(added), Err)
     }
 
     async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>> {
@@ -227,7 +241,7 @@ impl<B: Backend> CatalogStore for B {
         self.find(flow_query(tenant, name, version)).await?.first()
     }
 
-    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()> {
+    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()> {
         let insert = "INSERT INTO flows SELECT ?1, ?2, coalesce(max(version), 0) + 1, ?3, ?4, ?5 FROM flows \
             WHERE tenant = ?1 AND name = ?2";
         let mut reads = vec![flow_query(tenant, name, None)];
@@ -235,9 +249,10 @@ impl<B: Backend> CatalogStore for B {
         reads.extend(pinned_queries(tenant, &pinned));
         let decide = |mut answers: Vec<Rows>| {
             let newest: Option<(FlowRow, String)> = answers.remove(0).first()?;
-            if newest.is_some_and(|(row, text)| row.pins == pins && text == source) {
+            if newest.as_ref().is_some_and(|(row, text)| row.pins == pins && text == source) {
                 return Ok(CatalogChange::default());
             }
+            expected.check(name, newest.map(|(row, _)| row.version))?;
             pinned_listing(&pinned, answers)?.check_adding_flow(pins)?;
             let writes = vec![
                 query!(insert, tenant, name, at, pins, source),

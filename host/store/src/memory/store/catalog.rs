@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::MemoryStore;
 use crate::memory::catalog::Catalog;
-use crate::model::{ComponentRow, FlowRow, Installation, Notice, Result};
+use crate::model::{ComponentRow, ExpectedVersion, FlowRow, Installation, Notice, Result};
 use crate::traits::CatalogStore;
 
 impl MemoryStore {
@@ -36,9 +36,9 @@ impl CatalogStore for MemoryStore {
         self.read(|database, _| database.catalog(tenant).components(name)).await
     }
 
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8]) -> Result<ComponentRow> {
+    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow> {
         self.change_catalog(tenant, Notice::of_plugin(tenant, &row.name), |catalog| {
-            Ok(catalog.add_component(row, bytes))
+            catalog.add_component(row, bytes, expected)
         })
     }
 
@@ -91,9 +91,9 @@ impl CatalogStore for MemoryStore {
         self.read(|database, _| database.catalog(tenant).flow(name, version)).await
     }
 
-    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp) -> Result<()> {
+    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()> {
         self.change_catalog(tenant, Some(Notice::Flow { tenant: tenant.into(), name: name.into() }), |catalog| {
-            catalog.add_flow(name, source, pins, at)
+            catalog.add_flow(name, source, pins, at, expected)
         })
     }
 

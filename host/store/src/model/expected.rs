@@ -1,18 +1,17 @@
 //! Optimistic concurrency for the catalog: a request can say which version its sender has seen.
 
-use stepbox_store::PLUGIN_MARK;
-
-use crate::error::{Error, Result};
+use super::error::{Error, Result};
+use super::rows::PLUGIN_MARK;
 
 /// The version that must be the newest. 0 stands for none.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct ExpectedVersion(pub Option<u32>);
+pub struct ExpectedVersion(pub Option<u32>);
 
 impl ExpectedVersion {
-    pub(crate) const ANY: Self = Self(None);
+    pub const ANY: Self = Self(None);
 
     /// `newest` is that of `name`, if it has any.
-    pub(crate) fn check(self, name: &str, newest: Option<u32>) -> Result<()> {
+    pub fn check(self, name: &str, newest: Option<u32>) -> Result<()> {
         let Some(expected) = self.0 else { return Ok(()) };
         // Plug-ins are stored with this before their paths.
         let name = name.trim_start_matches(PLUGIN_MARK);
@@ -22,6 +21,6 @@ impl ExpectedVersion {
             Some(newest) if expected == 0 => format!("`{name}` exists already, at version {newest}"),
             Some(newest) => format!("the newest version of `{name}` is {newest}, and not {expected}"),
         };
-        Err(Error::Conflict(message))
+        Err(Error::Conflict(message.into()))
     }
 }
