@@ -42,6 +42,11 @@ impl RunStatus {
     }
 }
 
+/// Whether a run has ended or parked, and so goes no further by itself.
+pub fn is_at_rest(status: RunStatus) -> bool {
+    status.has_ended() || status == RunStatus::Parked
+}
+
 named_enum! {
     /// Where one visit to a step stands.
     #[non_exhaustive]

@@ -18,7 +18,7 @@ use crate::account::{Account, Resources};
 use crate::backlog::Backlog;
 use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::settings::Settings;
+use crate::settings::{Mode, Settings};
 use crate::vault::Vault;
 
 const BLOBS_DELETED_AT_ONCE: usize = 8;
@@ -178,6 +178,11 @@ impl TenantEnv {
 
     pub(crate) fn policy(&self) -> Arc<Policy> {
         self.access.read().policy().clone()
+    }
+
+    /// Whether the policy grants schedules, and this host starts triggers.
+    pub(crate) fn ticks_schedules(&self) -> bool {
+        self.policy().triggers.cron && self.settings().mode == Mode::All
     }
 
     pub(crate) async fn set_policy(&self, policy: Arc<Policy>) {

@@ -7,7 +7,7 @@ use stepbox_sandbox::Interfaces;
 
 use crate::account::fair::FairSemaphore;
 use crate::catalog::code::{CodeCache, new_sandbox};
-use crate::catalog::deploy::Catalog;
+use crate::catalog::Catalog;
 use crate::env::{HostEnv, TenantEnv};
 use crate::error::Result;
 use crate::executor::attempt_host::AttemptParts;

@@ -18,7 +18,8 @@ use stepbox_store::{ExpectedVersion, Fault, MemoryStore, RunId, RunStore};
 use tempfile::TempDir;
 
 use crate::catalog::code::CodeCache;
-use crate::catalog::deploy::{Catalog, UploadKind};
+use crate::catalog::Catalog;
+use crate::catalog::upload::UploadKind;
 use crate::clock::Clock;
 use crate::env::{HostEnv, TenantEnv};
 use crate::error::Error;

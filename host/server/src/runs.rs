@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use stepbox::serving::Serving;
 use stepbox::{Run, RunFilter, RunHandle, RunPage, RunStatus, StartOptions, Tenant, Visit};
-use stepbox_core::history::ExactVisit;
+use stepbox_core::history::{ExactVisit, is_at_rest};
 use stepbox_core::units;
 use utoipa::{IntoParams, ToSchema};
 
@@ -158,9 +158,8 @@ pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration,
 pub(crate) async fn start_response(handle: RunHandle, wait: Duration) -> ApiResult {
     let is_new = handle.is_new();
     let run = handle.answer_within(wait).await?;
-    let is_at_rest = run.value.status.has_ended() || run.value.status == RunStatus::Parked;
-    let mut response =
-        respond(if is_at_rest { StatusCode::OK } else { StatusCode::ACCEPTED }, run, Links::Shown).await?;
+    let status = if is_at_rest(run.value.status) { StatusCode::OK } else { StatusCode::ACCEPTED };
+    let mut response = respond(status, run, Links::Shown).await?;
     if !is_new {
         response.headers_mut().insert("stepbox-existing-run", HeaderValue::from_static("true"));
     }

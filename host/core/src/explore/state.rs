@@ -90,7 +90,7 @@ impl State {
     }
 
     pub(super) fn is_at_rest(&self) -> bool {
-        self.machine.status().has_ended() || self.machine.status() == RunStatus::Parked
+        history::is_at_rest(self.machine.status())
     }
 
     pub(super) fn move_cost(&self) -> usize {

@@ -90,7 +90,7 @@ pub struct AttemptResult {
 
 impl AttemptResult {
     /// Of an attempt that was not cut short, and of whose writes there is nothing to say.
-    pub(crate) fn new(attempt: Option<Attempt>, result: Result<Json, Failure>) -> Self {
+    pub fn new(attempt: Option<Attempt>, result: Result<Json, Failure>) -> Self {
         Self { attempt, result, cut_short: false, lost_answer: None, met_conflict: false, grown: None }
     }
 

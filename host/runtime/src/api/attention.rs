@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use stepbox_core::history::{RunStatus, RunSummary};
 
 use super::tenant::Tenant;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::mask::mask_summary;
 use crate::runs::degraded::Degraded;
 
@@ -69,7 +69,7 @@ impl Tenant {
         let env = &self.state.env;
         let mut blockers = Vec::new();
         for stepbox_store::Blocker { run, flow, mut key, queued } in
-            env.account.read(env.store().blockers(self.name())).await.map_err(Error::store)?
+            env.read(env.store().blockers(self.name())).await?
         {
             env.access().mask(&mut key);
             blockers.push(Blocker { run: run.to_string(), flow, key, queued });
@@ -82,7 +82,7 @@ impl Tenant {
         let env = &self.state.env;
         let mut causes = Vec::new();
         for (count, mut newest) in
-            env.account.read(env.store().causes(self.name(), status)).await.map_err(Error::store)?
+            env.read(env.store().causes(self.name(), status)).await?
         {
             mask_summary(&mut newest, &env.access());
             causes.push(Cause { count, newest });

@@ -7,7 +7,7 @@ use stepbox_core::signature::{Fails, Signature};
 use stepbox_store::ComponentRow;
 
 use super::tenant::Tenant;
-use crate::catalog::deploy::UploadKind;
+use crate::catalog::upload::UploadKind;
 use crate::error::Result;
 
 /// What a component's WIT says about it.

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use stepbox_core::coordination::{Event, check_event_payload, event_name, key_from};
-use stepbox_core::json::Json;
 use stepbox_core::text::quote;
 use stepbox_store::{Commit, CommitError, StoredAlias};
 
 use super::list::{next_cursor, page_size};
+use super::payload::to_json;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
 use crate::mask::masked_value;
@@ -55,8 +55,7 @@ impl Tenant {
         let (env, runs) = (&self.state.env, &self.state.runs);
         event_name(name).map_err(Error::Invalid)?;
         let key = key_from(&key.into()).map_err(Error::Invalid)?;
-        let payload = Json::from_serialize(payload)
-            .map_err(|why| Error::Invalid(format!("the payload has no JSON form: {why}")))?;
+        let payload = to_json("the payload", payload)?;
         check_event_payload(&payload, env.policy().limits.payload).map_err(Error::TooLarge)?;
 
         let mut commit = Commit::new(env.name.clone(), Vec::new());

@@ -148,8 +148,7 @@ impl Tenant {
         let env = &self.state.env;
         let is_ticking = !paused
             && loaded.version.version == newest_version
-            && env.policy().triggers.cron
-            && env.settings().mode == Mode::All;
+            && env.ticks_schedules();
         let next_tick = |cron: &Cron| if is_ticking { cron.next(env.clock().now()) } else { None };
         Ok(FlowInfo {
             paused,

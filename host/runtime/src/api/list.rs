@@ -96,7 +96,7 @@ impl Tenant {
         let mut page = self.uncounted_runs(filter).await?;
         if filter.cursor.is_some() || page.cursor.is_some() {
             let all = filter.for_store(MAX_COUNTED + 1)?;
-            let count = env.account.read(env.store().count_matching(self.name(), &all)).await.map_err(Error::store)?;
+            let count = env.read(env.store().count_matching(self.name(), &all)).await?;
             page.count = count.min(MAX_COUNTED.into());
             page.count_is_capped = count > page.count;
         }
@@ -108,7 +108,7 @@ impl Tenant {
         let env = &self.state.env;
         let limit = page_size(filter.limit);
         let filter = Filter { before: parse_cursor(filter.cursor.as_deref())?, ..filter.for_store(limit + 1)? };
-        let mut runs = env.account.read(env.store().runs(self.name(), &filter)).await.map_err(Error::store)?;
+        let mut runs = env.read(env.store().runs(self.name(), &filter)).await?;
         let cursor = next_cursor(&mut runs, limit, |run| run.id.clone());
         let access = env.access();
         for run in &mut runs {

@@ -6,7 +6,7 @@ use stepbox_core::history::RunStatus;
 use stepbox_core::json::Json;
 use stepbox_core::machine::{Machine, Operation, Start, StepRef, Verdict};
 
-use super::payload::read_payload;
+use super::payload::{read_payload, to_json};
 use super::start::RunHandle;
 use super::tenant::Tenant;
 use crate::error::{Error, Result};
@@ -68,8 +68,7 @@ impl Tenant {
         wait: StepRef,
         payload: &(impl Serialize + ?Sized),
     ) -> Result<()> {
-        let payload = Json::from_serialize(payload)
-            .map_err(|why| Error::Invalid(format!("the payload has no JSON form: {why}")))?;
+        let payload = to_json("the payload", payload)?;
         self.send_signal(id, name, payload, Some(wait)).await
     }
 

@@ -1,5 +1,6 @@
-//! Reads the JSON text that callers give.
+//! Reads the JSON that callers give, as text or as values.
 
+use serde::Serialize;
 use stepbox_core::json::Json;
 
 use crate::env::TenantEnv;
@@ -8,6 +9,11 @@ use crate::error::{Error, Result};
 /// `what` names the value in the error.
 pub(super) fn parse(what: &str, text: &str) -> Result<Json> {
     text.parse().map_err(|why| Error::Invalid(format!("{what} is not JSON: {why}")))
+}
+
+/// `what` names the value in the error.
+pub(super) fn to_json(what: &str, value: &(impl Serialize + ?Sized)) -> Result<Json> {
+    Json::from_serialize(value).map_err(|why| Error::Invalid(format!("{what} has no JSON form: {why}")))
 }
 
 /// Reads a signal's payload, in the tenant's turn if it is large.

@@ -17,7 +17,6 @@ use crate::error::{Error, Result, check_name};
 use crate::mask::masked_value;
 use crate::registry;
 use crate::runs::start;
-use crate::settings::Mode;
 use crate::task::to_completion;
 use crate::triggers::schedules::Entry;
 
@@ -244,7 +243,7 @@ impl Tenant {
         let mut schedules: Vec<_> =
             env.account.cpu.run(move || stored.into_iter().map(show).collect::<Result<_>>()).await??;
 
-        let may_tick = env.policy().triggers.cron && env.settings().mode == Mode::All;
+        let may_tick = env.ticks_schedules();
         let mut flows_that_tick = HashMap::new();
         for schedule in &mut schedules {
             if !flows_that_tick.contains_key(&schedule.flow) {

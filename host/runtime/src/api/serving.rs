@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use stepbox_core::history::{ExactRun, ExactVisit, RunStatus};
+use stepbox_core::history::{ExactRun, ExactVisit, is_at_rest};
 use stepbox_core::machine::StepRef;
 
 use super::list::{RunFilter, RunPage};
@@ -66,7 +66,7 @@ impl Serving<'_> {
     pub async fn has_step(self, id: &str, place: u64) -> Result<bool> {
         let env = &self.0.state.env;
         let read = env.store().visits(parse_id(id)?, place..place.saturating_add(1));
-        Ok(!env.account.read(read).await.map_err(Error::store)?.is_empty())
+        Ok(!env.read(read).await?.is_empty())
     }
 
     /// Waits until the run has ended or parked.
@@ -75,7 +75,7 @@ impl Serving<'_> {
         let mut watch = self.0.state.runs.events.watch(id);
         loop {
             let status = stored::version(&self.0.state.env, id).await?.status;
-            if status.has_ended() || status == RunStatus::Parked {
+            if is_at_rest(status) {
                 return Ok(());
             }
             watch.changed().await?;

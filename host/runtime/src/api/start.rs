@@ -15,7 +15,7 @@ use stepbox_core::text::quote;
 use stepbox_core::trace::TraceContext;
 use stepbox_store::RunId;
 
-use super::payload::parse;
+use super::payload::{parse, to_json};
 use super::serving::Serving;
 use super::tenant::Tenant;
 use crate::catalog::flows::LoadedFlow;
@@ -167,8 +167,7 @@ impl Tenant {
     ///
     /// A start that the flow's `debounce` joins to another, or that its `whenFull: skip` skips, gives that other run.
     pub async fn start(&self, flow: &str, input: &(impl Serialize + ?Sized)) -> Result<RunHandle> {
-        let input =
-            Json::from_serialize(input).map_err(|why| Error::Invalid(format!("the input has no JSON form: {why}")))?;
+        let input = to_json("the input", input)?;
         self.start_run(flow, input.size(), || Ok(input), Start::default()).await
     }
 
@@ -229,11 +228,7 @@ impl Tenant {
             }
             run => run?.value,
         };
-        if let Some(first) = env
-            .account
-            .read(env.store().fingerprint_of_start(&env.name, KeyOwner::Caller, key))
-            .await
-            .map_err(Error::store)?
+        if let Some(first) = env.read(env.store().fingerprint_of_start(&env.name, KeyOwner::Caller, key)).await?
         {
             if first != start::fingerprint(&self.state.runs, flow, input).await? {
                 return Err(Error::Conflict(format!(

@@ -10,7 +10,6 @@ use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::flow::plugin::Contract;
 use stepbox_core::flow::{Callee, Export};
 use stepbox_core::history::{Attempt, ExactVisit};
-use stepbox_core::json::Json;
 use stepbox_core::label::Tag;
 use stepbox_core::machine::{AttemptId, AttemptSpec, PluginCall, PluginCode, PluginVersion};
 use stepbox_core::policy::Narrower;
@@ -19,6 +18,7 @@ use stepbox_core::value::conform;
 use stepbox_store::Filter;
 
 use super::list::{next_cursor, parse_cursor};
+use super::payload::to_json;
 use super::serving::Serving;
 use super::tenant::Tenant;
 use crate::catalog::plugins::PluginId;
@@ -86,8 +86,7 @@ impl Tenant {
         let newest = state.catalog.plugins.version(&id, None).await?;
         let (export, limits) = find_call(&state.catalog.plugins.contracts(name).await?, function)?;
 
-        let args = Json::from_serialize(arguments)
-            .map_err(|why| Error::Invalid(format!("the arguments have no JSON form: {why}")))?;
+        let args = to_json("the input", arguments)?;
         state.quotas.check_payload("the input", &args)?;
         let wanted = export.function.clone();
         let check = move || {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use stepbox_core::machine::{Machine, Upgrade};
 use stepbox_core::signature::Signature;
 
-use super::deploy::Catalog;
+use super::Catalog;
 use super::flows::{FlowVersion, upgrade_key};
 use crate::error::{Error, Result};
 

@@ -13,7 +13,7 @@ use stepbox_core::value::{conform, conform_known_fields};
 use stepbox_sandbox::Outcome;
 
 use super::attempt_host::AttemptParts;
-use crate::catalog::deploy::Catalog;
+use crate::catalog::Catalog;
 use crate::error::Error;
 use crate::retry;
 

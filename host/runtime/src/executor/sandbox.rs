@@ -24,7 +24,7 @@ use super::{cache, plugins};
 use crate::account::SMALL;
 use crate::account::fair::{FairSemaphore, Permit};
 use crate::catalog::code::CodeCache;
-use crate::catalog::deploy::Catalog;
+use crate::catalog::Catalog;
 use crate::error::Error;
 use crate::limits::gates::Gates;
 use crate::limits::owners::OwnerSlots;

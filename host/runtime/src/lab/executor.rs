@@ -114,6 +114,6 @@ impl PlayExecutor {
 
     fn result(&self, began: Timestamp, result: Result<Json, Failure>) -> AttemptResult {
         let entry = history::attempt(began, until(began, self.clock.now()), 0, String::new());
-        AttemptResult { attempt: Some(entry), result, ..AttemptResult::cached(Json::Null) }
+        AttemptResult::new(Some(entry), result)
     }
 }

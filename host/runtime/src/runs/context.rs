@@ -12,7 +12,7 @@ use super::degraded::DegradedSteps;
 use super::live::LiveRuns;
 use crate::account::memory::Lane;
 use crate::blobs::storage::Blobs;
-use crate::catalog::deploy::Catalog;
+use crate::catalog::Catalog;
 use crate::catalog::flows::LoadedFlow;
 use crate::env::TenantEnv;
 use crate::events::EventHub;

@@ -1,6 +1,6 @@
 //! Tells all who wait for a run of each of its commits: its starter, watchers, subscribers, metrics and traces.
 
-use stepbox_core::history::{ExactRun, ExactVisit, RunStatus, RunSummary, StepStatus};
+use stepbox_core::history::{ExactRun, ExactVisit, RunStatus, RunSummary, StepStatus, is_at_rest};
 use stepbox_core::json::Json;
 use stepbox_core::machine::Machine;
 use stepbox_core::protocol::Published;
@@ -67,7 +67,7 @@ impl Publisher {
         if status == RunStatus::Queued && machine.due().is_none() && !machine.waits_for_place() {
             runs.env.backlog.pauses.notify_one();
         }
-        if status.has_ended() || status == RunStatus::Parked {
+        if is_at_rest(status) {
             if commit.previous_status != Some(status) {
                 runs.counters.became(status);
                 self.spans.settled(&runs.env, machine);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use stepbox_core::coordination::{Event, PlaceChange};
-use stepbox_core::history::RunStatus;
+use stepbox_core::history::{RunStatus, is_at_rest};
 use stepbox_core::json::Digest;
 use stepbox_core::kv::Transaction;
 use stepbox_core::machine::Checkpoint;
@@ -152,8 +152,7 @@ impl Commit {
     /// The runs that it ends or parks, and that someone on another host may be waiting for. Nobody there can be
     /// waiting for a run that is only now stored.
     pub(crate) fn settled_runs(&self) -> impl Iterator<Item = RunId> {
-        let is_settled = |status: RunStatus| status.has_ended() || status == RunStatus::Parked;
-        self.runs.iter().filter(move |run| !run.is_new && is_settled(run.checkpoint.summary.status)).map(|run| run.id)
+        self.runs.iter().filter(move |run| !run.is_new && is_at_rest(run.checkpoint.summary.status)).map(|run| run.id)
     }
 }
 
