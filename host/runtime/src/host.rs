@@ -19,6 +19,7 @@ use crate::cluster;
 use crate::credentials::Credentials;
 use crate::env::HostEnv;
 use crate::error::{Error, Result, check_name};
+use crate::prune::prune_if_full;
 use crate::settings::{Mode, Settings};
 use crate::tenant::{SharedParts, TenantState};
 
@@ -54,7 +55,12 @@ pub(crate) struct Turns(Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>);
 
 impl Turns {
     pub(crate) async fn take(&self, name: &str) -> OwnedMutexGuard<()> {
-        let lock = self.0.lock().entry(name.into()).or_default().clone();
+        let lock = {
+            let mut locks = self.0.lock();
+            // Whoever holds a lock, or waits for it, has a clone.
+            prune_if_full(&mut locks, |lock| Arc::strong_count(lock) > 1);
+            locks.entry(name.into()).or_default().clone()
+        };
         // Tokio could otherwise put a task off before it has taken its place in line.
         tokio::task::coop::unconstrained(lock.lock_owned()).await
     }
@@ -126,7 +132,11 @@ impl HostState {
             return Ok(tenant);
         }
         let opened = TenantState::open(self.env.clone(), &self.shared, name, policy.clone()).await;
-        let tenant = Arc::new(opened.inspect_err(|_| self.credentials.write().remove_if_from(name, &policy))?);
+        if opened.is_err() {
+            self.credentials.write().remove_if_from(name, &policy);
+            self.shared.metrics.forget_tenant(name);
+        }
+        let tenant = Arc::new(opened?);
         self.tenants.write().insert(name.into(), tenant.clone());
         Ok(tenant)
     }
@@ -136,6 +146,7 @@ impl HostState {
         let _turn = self.turn_to_change(name).await;
         let tenant = self.tenant(name)?;
         self.tenants.write().remove(name);
+        self.shared.metrics.forget_tenant(name);
         tenant.close(&self.shared).await;
         Ok(())
     }
@@ -240,5 +251,23 @@ async fn drop_unused_values(host: Weak<HostState>) {
                 tenant.env.account.memory.age_values();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn only_the_locks_in_use_are_kept() {
+        let turns = Turns::default();
+        let _held = turns.take("held").now_or_never().unwrap();
+        for name in 0..1000 {
+            assert!(turns.take(&name.to_string()).now_or_never().is_some());
+        }
+        assert!(turns.0.lock().len() < 20);
+        assert!(turns.take("held").now_or_never().is_none());
     }
 }

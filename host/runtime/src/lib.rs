@@ -58,6 +58,7 @@ mod lab;
 mod limits;
 mod mask;
 mod metrics;
+mod prune;
 mod registry;
 mod replay;
 mod retention;

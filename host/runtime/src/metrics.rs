@@ -11,6 +11,11 @@ use stepbox_store::Usage;
 
 type Labels = Vec<(&'static str, String)>;
 
+const SETTLED: [RunStatus; 4] = [RunStatus::Completed, RunStatus::Failed, RunStatus::Cancelled, RunStatus::Parked];
+/// `None` is a success.
+const OUTCOMES: [Option<FailureClass>; 4] =
+    [None, Some(FailureClass::Temporary), Some(FailureClass::Defect), Some(FailureClass::Permanent)];
+
 pub(crate) struct Metrics {
     registry: Registry,
     started: Family<Labels, Counter>,
@@ -38,6 +43,14 @@ pub(crate) struct Counters {
 
 fn labels(tenant: &str, more: Option<(&'static str, &str)>) -> Labels {
     [("tenant", tenant)].into_iter().chain(more).map(|(name, value)| (name, value.into())).collect()
+}
+
+fn status_labels(tenant: &str, status: RunStatus) -> Labels {
+    labels(tenant, Some(("status", status.as_str())))
+}
+
+fn outcome_labels(tenant: &str, class: Option<FailureClass>) -> Labels {
+    labels(tenant, Some(("outcome", class.map_or("succeeded", FailureClass::as_str))))
 }
 
 impl Metrics {
@@ -69,31 +82,43 @@ impl Metrics {
     }
 
     pub(crate) fn counters(&self, tenant: &str) -> Counters {
-        use FailureClass::*;
-        use RunStatus::*;
-        let outcome = |class: Option<FailureClass>| class.map_or("succeeded", FailureClass::as_str);
         Counters {
             started: self.started.get_or_create_owned(&labels(tenant, None)),
             degraded: self.degraded.get_or_create_owned(&labels(tenant, None)),
-            settled: [Completed, Failed, Cancelled, Parked].map(|status| {
-                (status, self.settled.get_or_create_owned(&labels(tenant, Some(("status", status.as_str())))))
-            }),
-            attempts: [None, Some(Temporary), Some(Defect), Some(Permanent)].map(|class| {
-                (class, self.attempts.get_or_create_owned(&labels(tenant, Some(("outcome", outcome(class))))))
-            }),
+            settled: SETTLED.map(|status| (status, self.settled.get_or_create_owned(&status_labels(tenant, status)))),
+            attempts: OUTCOMES.map(|class| (class, self.attempts.get_or_create_owned(&outcome_labels(tenant, class)))),
             fuel: self.fuel.get_or_create_owned(&labels(tenant, None)),
             seconds: self.seconds.get_or_create_owned(&labels(tenant, None)),
         }
     }
 
     pub(crate) fn set_stored(&self, tenant: &str, status: RunStatus, count: i64) {
-        self.stored.get_or_create(&labels(tenant, Some(("status", status.as_str())))).set(count);
+        self.stored.get_or_create(&status_labels(tenant, status)).set(count);
     }
 
     pub(crate) fn set_usage(&self, tenant: &str, usage: Usage, working_memory: u64) {
         self.memory.get_or_create(&labels(tenant, None)).set(working_memory as i64);
         self.unfinished.get_or_create(&labels(tenant, None)).set(usage.unfinished);
         self.bytes.get_or_create(&labels(tenant, None)).set(usage.bytes);
+    }
+
+    /// Removes the tenant's series. Any [`Counters`] that it still has count unseen.
+    pub(crate) fn forget_tenant(&self, tenant: &str) {
+        let plain = labels(tenant, None);
+        for counter in [&self.started, &self.degraded, &self.fuel] {
+            counter.remove(&plain);
+        }
+        for gauge in [&self.unfinished, &self.bytes, &self.memory] {
+            gauge.remove(&plain);
+        }
+        self.seconds.remove(&plain);
+        for status in SETTLED {
+            self.settled.remove(&status_labels(tenant, status));
+            self.stored.remove(&status_labels(tenant, status));
+        }
+        for class in OUTCOMES {
+            self.attempts.remove(&outcome_labels(tenant, class));
+        }
     }
 
     pub(crate) fn encode(&self) -> String {
@@ -115,5 +140,26 @@ impl Counters {
         }
         self.fuel.inc_by(attempt.fuel);
         self.seconds.observe(attempt.ms / 1000.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forgotten_tenant_has_no_series() {
+        let metrics = Metrics::new();
+        for tenant in ["kept", "removed"] {
+            metrics.counters(tenant).started.inc();
+            metrics.set_stored(tenant, RunStatus::Parked, 1);
+            metrics.set_stored(tenant, RunStatus::Failed, 1);
+            metrics.set_usage(tenant, Usage::default(), 1);
+        }
+        let series_of = |tenant: &str| metrics.encode().matches(&format!("tenant=\"{tenant}\"")).count();
+        let before = series_of("kept");
+        assert!(before > 0);
+        metrics.forget_tenant("removed");
+        assert_eq!((series_of("kept"), series_of("removed")), (before, 0));
     }
 }

@@ -1,12 +1,15 @@
 //! A semaphore that is fair between tenants, however many wait for each.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+
+use crate::prune::prune_if_full;
 
 /// Stands for a tenant wherever tenants take turns. A tenant that is removed and added again gets a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -16,6 +19,12 @@ impl TenantId {
     pub(crate) fn unique() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// For a semaphore in which all take turns by name. The hash is keyed, so nobody can choose a name that collides.
+    pub(crate) fn of_name(name: &str) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(HASHER.hash_one(name))
     }
 }
 
@@ -71,6 +80,13 @@ impl State {
         share.spent = share.spent.max(self.least_spent);
     }
 
+    /// A tenant that holds nothing, waits for nothing and has spent no more than `least_spent` is like a newcomer.
+    fn prune_idle_shares(&mut self) {
+        prune_if_full(&mut self.shares, |share| {
+            share.held > 0 || !share.waiters.is_empty() || share.spent > self.least_spent
+        });
+    }
+
     fn drop_waiters_that_gave_up(&mut self) {
         self.queue.retain(|tenant| {
             let Some(share) = self.shares.get_mut(tenant) else { return false };
@@ -111,6 +127,7 @@ impl FairSemaphore {
     pub(crate) async fn acquire(&self, tenant: TenantId, weight: u32, limit: u32) -> Permit {
         let permit = {
             let mut state = self.0.lock();
+            state.prune_idle_shares();
             state.shares.entry(tenant).or_default().limit = limit;
             let share = &state.shares[&tenant];
             if share.waiters.is_empty() && state.admits(share, weight) {
@@ -199,6 +216,27 @@ mod tests {
             }
         }
         assert!((9..=12).contains(&turns[0]), "{turns:?}");
+    }
+
+    #[test]
+    fn idle_tenants_are_forgotten_but_not_those_that_hold_wait_or_have_spent_more() {
+        let fair = FairSemaphore::new(2, 0);
+        let [busy, spender] = [TenantId::unique(), TenantId::unique()];
+        let held = fair.acquire(busy, 1, 1).now_or_never().unwrap();
+        let mut waiter = fair.acquire(busy, 1, 1).boxed();
+        assert!((&mut waiter).now_or_never().is_none());
+        let mut costly = fair.acquire(spender, 1, 1).now_or_never().unwrap();
+        costly.cost = Duration::from_secs(1);
+        drop(costly);
+
+        for _ in 0..1000 {
+            assert!(fair.acquire(TenantId::unique(), 1, 1).now_or_never().is_some());
+        }
+        assert!(fair.0.lock().shares.len() < 20);
+        assert_eq!(fair.0.lock().shares[&spender].spent, Duration::from_secs(1));
+        assert!((&mut waiter).now_or_never().is_none());
+        drop(held);
+        assert!(waiter.now_or_never().is_some());
     }
 
     #[test]

@@ -59,13 +59,19 @@ impl Host {
     pub async fn metrics(&self) -> Result<String> {
         let metrics = &self.0.shared.metrics;
         for tenant in self.tenants() {
-            for status in [RunStatus::Parked, RunStatus::Failed] {
-                let count = self.0.env.store.count(tenant.name(), status).await.map_err(Error::store)?;
-                metrics.set_stored(tenant.name(), status, count);
-            }
-            let state = &tenant.state;
+            let (name, state) = (tenant.name(), &tenant.state);
+            let parked = self.0.env.store.count(name, RunStatus::Parked).await.map_err(Error::store)?;
+            let failed = self.0.env.store.count(name, RunStatus::Failed).await.map_err(Error::store)?;
             state.quotas.refresh_if_old().await;
-            metrics.set_usage(tenant.name(), state.quotas.usage(), state.env.account.memory.used());
+            let usage = state.quotas.usage();
+            let memory = state.env.account.memory.used();
+            // Under the lock, so that a tenant which is removed meanwhile does not get its series back.
+            let tenants = self.0.tenants.read();
+            if tenants.contains_key(name) {
+                metrics.set_stored(name, RunStatus::Parked, parked);
+                metrics.set_stored(name, RunStatus::Failed, failed);
+                metrics.set_usage(name, usage, memory);
+            }
         }
         Ok(metrics.encode())
     }

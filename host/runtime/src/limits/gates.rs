@@ -13,6 +13,7 @@ use stepbox_core::units::show_duration;
 
 use crate::account::fair::{FairSemaphore, Permit, TenantId};
 use crate::clock::Clock;
+use crate::prune::prune_if_full;
 
 /// One tenant's gates, by the name that its policy gives the component.
 #[derive(Default)]
@@ -22,11 +23,7 @@ impl Gates {
     pub(crate) fn of(&self, component: &str, now: Instant) -> Arc<Gate> {
         let mut gates = self.0.lock();
         // Each owner of a plug-in has one, and any input can name a new owner.
-        if gates.len() == gates.capacity() {
-            gates.retain(|_, gate| Arc::strong_count(gate) > 1 || !gate.is_as_new(now));
-            let in_use = gates.len();
-            gates.reserve(in_use + 1);
-        }
+        prune_if_full(&mut gates, |gate| Arc::strong_count(gate) > 1 || !gate.is_as_new(now));
         gates.entry(component.into()).or_insert_with(|| Arc::new(Gate::new())).clone()
     }
 }

@@ -1,7 +1,5 @@
 //! Shares a tenant's slots among the owners of its plug-ins.
 
-use std::collections::HashMap;
-
 use parking_lot::Mutex;
 
 use crate::account::fair::{FairSemaphore, Permit, TenantId};
@@ -12,24 +10,23 @@ pub(crate) struct OwnerSlots(Mutex<Option<Pool>>);
 struct Pool {
     /// The `limits.concurrency` that it was made for.
     concurrency: u32,
-    slots: FairSemaphore,
     /// Owners take turns in it as tenants do in the host's.
-    owners: HashMap<String, TenantId>,
+    slots: FairSemaphore,
 }
 
 impl OwnerSlots {
     /// All owners together get three quarters of the tenant's `concurrency`, and one gets `limit`, or else an eighth.
     pub(crate) async fn acquire(&self, owner: &str, limit: Option<u32>, concurrency: u32) -> Permit {
-        let (slots, id) = {
+        let slots = {
             let mut pool = self.0.lock();
             pool.take_if(|pool| pool.concurrency != concurrency);
             let pool = pool.get_or_insert_with(|| {
                 let capacity = (concurrency - concurrency / 4).max(1);
-                Pool { concurrency, slots: FairSemaphore::new(capacity, capacity / 4), owners: HashMap::new() }
+                Pool { concurrency, slots: FairSemaphore::new(capacity, capacity / 4) }
             });
-            (pool.slots.clone(), *pool.owners.entry(owner.into()).or_insert_with(TenantId::unique))
+            pool.slots.clone()
         };
-        slots.acquire(id, 1, limit.unwrap_or(concurrency / 8).max(1)).await
+        slots.acquire(TenantId::of_name(owner), 1, limit.unwrap_or(concurrency / 8).max(1)).await
     }
 }
 
