@@ -6,8 +6,8 @@ use stepbox_core::policy::Policy;
 use stepbox_sandbox::Interfaces;
 
 use crate::account::fair::FairSemaphore;
-use crate::catalog::code::{CodeCache, new_sandbox};
 use crate::catalog::Catalog;
+use crate::catalog::code::{CodeCache, new_sandbox};
 use crate::env::{HostEnv, TenantEnv};
 use crate::error::Result;
 use crate::executor::attempt_host::AttemptParts;

@@ -17,8 +17,8 @@ use stepbox_sandbox::{Interfaces, Sandbox};
 use stepbox_store::{ExpectedVersion, Fault, MemoryStore, RunId, RunStore};
 use tempfile::TempDir;
 
-use crate::catalog::code::CodeCache;
 use crate::catalog::Catalog;
+use crate::catalog::code::CodeCache;
 use crate::catalog::upload::UploadKind;
 use crate::clock::Clock;
 use crate::env::{HostEnv, TenantEnv};

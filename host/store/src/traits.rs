@@ -14,9 +14,9 @@ use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 
 use crate::model::{
-    Blocker, Commit, ComponentRow, CopyId, CostQuery, CostRow, EventStage, ExpectedVersion, Filter, FlowRow, Holder, InLine,
-    Installation, Line, Notice, Outstanding, Piece, Receipt, Registry, Result, Retention, Rival, RunId, StoredBlob,
-    StoredRun, StoredVisit, Usage,
+    Blocker, Commit, ComponentRow, CopyId, CostQuery, CostRow, EventStage, ExpectedVersion, Filter, FlowRow, Holder,
+    InLine, Installation, Line, Notice, Outstanding, Piece, Receipt, Registry, Result, Retention, Rival, RunId,
+    StoredBlob, StoredRun, StoredVisit, Usage,
 };
 use crate::objects::Objects;
 
@@ -189,7 +189,13 @@ pub trait CatalogStore: Send + Sync {
     /// Makes `row` the newest version of its name, unless that has the same digest, and returns it as it is stored.
     /// The store gives it the next number, whatever `row.version` says. It adds none unless the newest is the `expected`
     /// one, whichever host added that.
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow>;
+    async fn add_component(
+        &self,
+        tenant: &str,
+        row: &ComponentRow,
+        bytes: &[u8],
+        expected: ExpectedVersion,
+    ) -> Result<ComponentRow>;
 
     /// `None` unless one of the tenant's components has this digest.
     async fn component_bytes(&self, tenant: &str, digest: &str) -> Result<Option<Vec<u8>>>;
@@ -214,7 +220,15 @@ pub trait CatalogStore: Send + Sync {
 
     /// Adds the next version of a flow, unless the newest has the same `source` and `pins`. It adds none unless the
     /// newest is the `expected` one, whichever host added that.
-    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()>;
+    async fn add_flow(
+        &self,
+        tenant: &str,
+        name: &str,
+        source: &str,
+        pins: &str,
+        at: Timestamp,
+        expected: ExpectedVersion,
+    ) -> Result<()>;
 
     /// Removes every version. Their numbers are never used again.
     async fn remove_flow(&self, tenant: &str, name: &str) -> Result<()>;

@@ -68,8 +68,7 @@ impl Tenant {
     async fn blockers(&self) -> Result<Vec<Blocker>> {
         let env = &self.state.env;
         let mut blockers = Vec::new();
-        for stepbox_store::Blocker { run, flow, mut key, queued } in
-            env.read(env.store().blockers(self.name())).await?
+        for stepbox_store::Blocker { run, flow, mut key, queued } in env.read(env.store().blockers(self.name())).await?
         {
             env.access().mask(&mut key);
             blockers.push(Blocker { run: run.to_string(), flow, key, queued });
@@ -81,9 +80,7 @@ impl Tenant {
     async fn causes(&self, status: Option<RunStatus>) -> Result<Vec<Cause>> {
         let env = &self.state.env;
         let mut causes = Vec::new();
-        for (count, mut newest) in
-            env.read(env.store().causes(self.name(), status)).await?
-        {
+        for (count, mut newest) in env.read(env.store().causes(self.name(), status)).await? {
             mask_summary(&mut newest, &env.access());
             causes.push(Cause { count, newest });
         }

@@ -146,9 +146,7 @@ impl Tenant {
     ) -> Result<FlowInfo> {
         let paused = self.state.catalog.flows.is_paused(&loaded.version.name).await?;
         let env = &self.state.env;
-        let is_ticking = !paused
-            && loaded.version.version == newest_version
-            && env.ticks_schedules();
+        let is_ticking = !paused && loaded.version.version == newest_version && env.ticks_schedules();
         let next_tick = |cron: &Cron| if is_ticking { cron.next(env.clock().now()) } else { None };
         Ok(FlowInfo {
             paused,

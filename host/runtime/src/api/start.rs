@@ -228,8 +228,7 @@ impl Tenant {
             }
             run => run?.value,
         };
-        if let Some(first) = env.read(env.store().fingerprint_of_start(&env.name, KeyOwner::Caller, key)).await?
-        {
+        if let Some(first) = env.read(env.store().fingerprint_of_start(&env.name, KeyOwner::Caller, key)).await? {
             if first != start::fingerprint(&self.state.runs, flow, input).await? {
                 return Err(Error::Conflict(format!(
                     "the key {} already led to run {id} with another flow or input",

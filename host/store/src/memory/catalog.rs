@@ -64,7 +64,12 @@ impl Catalog {
         Listing { components: self.components(None), flows: self.flows(None) }
     }
 
-    pub(super) fn add_component(&mut self, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow> {
+    pub(super) fn add_component(
+        &mut self,
+        row: &ComponentRow,
+        bytes: &[u8],
+        expected: ExpectedVersion,
+    ) -> Result<ComponentRow> {
         let newest = match self.components(Some(&row.name)).into_iter().next() {
             Some(newest) if newest.covers(&row.digest, row.for_deploy) => return Ok(newest),
             newest => newest.map(|newest| newest.version),
@@ -107,7 +112,14 @@ impl Catalog {
         self.flows.values().find(|(row, _)| is_wanted(row)).cloned()
     }
 
-    pub(super) fn add_flow(&mut self, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()> {
+    pub(super) fn add_flow(
+        &mut self,
+        name: &str,
+        source: &str,
+        pins: &str,
+        at: Timestamp,
+        expected: ExpectedVersion,
+    ) -> Result<()> {
         let newest = self.flow(name, None);
         if newest.as_ref().is_some_and(|(row, text)| row.pins == pins && text == source) {
             return Ok(());

@@ -140,7 +140,13 @@ impl<B: Backend> CatalogStore for B {
             .first()
     }
 
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow> {
+    async fn add_component(
+        &self,
+        tenant: &str,
+        row: &ComponentRow,
+        bytes: &[u8],
+        expected: ExpectedVersion,
+    ) -> Result<ComponentRow> {
         let upload = Upload { tenant, digest: &row.digest, bytes };
         let stored = self.read(upload.stored_chunks_query()).await?.all()?;
         for chunk in upload.missing_chunks(stored) {
@@ -241,7 +247,15 @@ impl<B: Backend> CatalogStore for B {
         self.find(flow_query(tenant, name, version)).await?.first()
     }
 
-    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()> {
+    async fn add_flow(
+        &self,
+        tenant: &str,
+        name: &str,
+        source: &str,
+        pins: &str,
+        at: Timestamp,
+        expected: ExpectedVersion,
+    ) -> Result<()> {
         let insert = "INSERT INTO flows SELECT ?1, ?2, coalesce(max(version), 0) + 1, ?3, ?4, ?5 FROM flows \
             WHERE tenant = ?1 AND name = ?2";
         let mut reads = vec![flow_query(tenant, name, None)];

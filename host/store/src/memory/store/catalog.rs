@@ -36,7 +36,13 @@ impl CatalogStore for MemoryStore {
         self.read(|database, _| database.catalog(tenant).components(name)).await
     }
 
-    async fn add_component(&self, tenant: &str, row: &ComponentRow, bytes: &[u8], expected: ExpectedVersion) -> Result<ComponentRow> {
+    async fn add_component(
+        &self,
+        tenant: &str,
+        row: &ComponentRow,
+        bytes: &[u8],
+        expected: ExpectedVersion,
+    ) -> Result<ComponentRow> {
         self.change_catalog(tenant, Notice::of_plugin(tenant, &row.name), |catalog| {
             catalog.add_component(row, bytes, expected)
         })
@@ -91,7 +97,15 @@ impl CatalogStore for MemoryStore {
         self.read(|database, _| database.catalog(tenant).flow(name, version)).await
     }
 
-    async fn add_flow(&self, tenant: &str, name: &str, source: &str, pins: &str, at: Timestamp, expected: ExpectedVersion) -> Result<()> {
+    async fn add_flow(
+        &self,
+        tenant: &str,
+        name: &str,
+        source: &str,
+        pins: &str,
+        at: Timestamp,
+        expected: ExpectedVersion,
+    ) -> Result<()> {
         self.change_catalog(tenant, Some(Notice::Flow { tenant: tenant.into(), name: name.into() }), |catalog| {
             catalog.add_flow(name, source, pins, at, expected)
         })
