@@ -21,7 +21,7 @@ CREATE TABLE costs (
     PRIMARY KEY (tenant, period, flow, component, owner)
 ) STRICT, WITHOUT ROWID;
 
--- Policies, tokens, secrets and pauses: see `model/admin.rs`.
+-- Policies, tokens, secrets, pauses and schedules: see `model/admin.rs`.
 CREATE TABLE registry (
     tenant TEXT NOT NULL, kind TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL,
     PRIMARY KEY (tenant, kind, name)
