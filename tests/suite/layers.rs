@@ -95,3 +95,26 @@ fn no_modules_import_each_other_in_a_circle() {
         }
     }
 }
+
+#[test]
+fn the_manual_lists_the_runtimes_parts_in_the_order_of_their_layers() {
+    let page = std::fs::read_to_string(root("docs/architecture.md")).unwrap();
+    let section = page.split("\n## ").find(|section| section.starts_with("The runtime's parts")).unwrap();
+    let first_cells = section.lines().filter_map(|line| line.split('|').nth(1));
+    let listed: Vec<_> = first_cells
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        .map(|part| part.trim_end_matches('/'))
+        .collect();
+    let place =
+        |part: &String| listed.iter().position(|name| name == part).unwrap_or_else(|| panic!("{part} is not listed"));
+
+    let mut modules = BTreeMap::new();
+    read_modules(&root("host/runtime/src"), &[], &mut modules);
+    for (module, code) in &modules {
+        let Some(part) = module.first() else { continue };
+        for used in paths_in(code).iter().filter_map(|path| resolve(module, path, &modules).first().cloned()) {
+            assert!(place(&used) <= place(part), "{part} imports {used}");
+        }
+    }
+    assert!(listed.iter().all(|part| modules.contains_key(&vec![part.to_string()])), "{listed:?}");
+}

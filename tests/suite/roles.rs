@@ -24,6 +24,10 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/flows/{name}/graph", "operator viewer"),
     ("GET /v1/flows/{name}/endings", "operator viewer"),
     ("GET /v1/flows/{name}/effects", "operator viewer"),
+    ("GET /v1/flows/{name}/activity", "operator viewer"),
+    ("GET /v1/runs/{id}/overview", "operator viewer"),
+    ("POST /v1/previews/flows", ""),
+    ("POST /v1/previews/components/{name}", "author"),
     ("POST /v1/blobs", "operator"),
     ("GET /v1/blobs/{digest}", "operator viewer"),
     ("GET /v1/components", "operator viewer author"),
@@ -160,7 +164,8 @@ async fn every_route_answers_to_its_roles_and_its_tenant_alone() {
             let is_about_a_thing =
                 pattern.contains('{') && !pattern.starts_with("PUT") && *pattern != "DELETE /v1/keys/{key}";
             let is_a_list = ["GET /v1/plugins/{name}", "GET /v1/plugins/{name}/{owner}/attempts"].contains(pattern)
-                || pattern.contains("/v1/events/");
+                || pattern.contains("/v1/events/")
+                || pattern.contains("/v1/previews/");
             if is_about_a_thing && !is_a_list && *pattern != "DELETE /v1/secrets/{name}" {
                 assert!([403, 404].contains(&theirs.status), "{route}: {}", theirs.text);
                 let unknown = server.send_as(token, &route.replace(&id, "0000000000000001"), body).await;

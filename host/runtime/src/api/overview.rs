@@ -35,7 +35,7 @@ pub struct StepOverview {
     /// The place of its first entry in the history, from 0.
     pub place: u64,
     /// How many entries have each outcome. That is an entry's status, or `timed-out` for a wait that went on without its
-    /// answer, or `not-undone` for a step whose compensation was given up.
+    /// answer, `undo-parked` for a step whose compensation is parked, or `not-undone` if that was given up.
     pub outcomes: BTreeMap<String, u64>,
 }
 
@@ -59,18 +59,17 @@ pub struct NotableEntry {
 }
 
 fn outcome_of(entry: &ExactVisit) -> String {
-    if entry.has_timed_out() {
-        "timed-out".into()
-    } else if entry.compensation.as_ref().is_some_and(|compensation| compensation.status == StepStatus::Failed) {
-        "not-undone".into()
-    } else {
-        entry.status.to_string()
+    match entry.compensation.as_ref().map(|compensation| compensation.status) {
+        Some(StepStatus::Parked) => "undo-parked".into(),
+        Some(StepStatus::Failed) => "not-undone".into(),
+        _ if entry.has_timed_out() => "timed-out".into(),
+        _ => entry.status.to_string(),
     }
 }
 
 fn is_notable(entry: &ExactVisit, outcome: &str) -> bool {
     match outcome {
-        "parked" | "failed" | "degraded" | "timed-out" | "not-undone" => true,
+        "parked" | "undo-parked" | "failed" | "degraded" | "timed-out" | "not-undone" => true,
         // A wait that version 0.1 began does not name its signal.
         "waiting" => entry.signal.is_some() || (entry.waiting_since.is_none() && entry.attempts.is_empty()),
         _ => false,

@@ -7,6 +7,16 @@ import { diagnosticsView } from "./changes.js";
 
 /** @import { Form } from "../lib/form.js" */
 
+/**
+ * A diagnostic's own line is always one of a flow. That of a script is in its message, as `prices.ts:2:14:`.
+ * @param {Api["Diagnostic"]} diagnostic
+ */
+function withPlaceInScript(diagnostic) {
+  const place = diagnostic.message.match(/\.(?:ts|js|py):(\d+)(?::(\d+))?: /);
+  if (diagnostic.line || !place) return diagnostic;
+  return { ...diagnostic, line: Number(place[1]), column: Number(place[2] ?? 1) };
+}
+
 export class Editor {
   #isChecking = false;
   #problem = "";
@@ -37,7 +47,7 @@ export class Editor {
       const review = await this.#check();
       if (!this.#left.aborted) review();
     } catch (error) {
-      this.#diagnostics = error instanceof ApiError ? error.diagnostics : [];
+      this.#diagnostics = error instanceof ApiError ? error.diagnostics.map(withPlaceInScript) : [];
       this.#problem =
         this.#diagnostics.length > 0 ? "The checker has refused it. Nothing was stored." : messageOf(error);
     }

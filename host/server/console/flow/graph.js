@@ -15,7 +15,7 @@ const CHARACTERS_IN_A_LINE = 32;
 
 /** For each kind of edge, the outcomes of a step after which a run can go along it. @type {Record<string, string[]>} */
 const LEAVES_BY = {
-  next: ["succeeded", "degraded", "compensated", "not-undone", "skipped"],
+  next: ["succeeded", "degraded", "compensated", "undo-parked", "not-undone", "skipped"],
   error: ["failed"],
   timeout: ["timed-out"],
   skip: ["skipped"],

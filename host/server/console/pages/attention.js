@@ -133,7 +133,7 @@ export function attentionPage() {
         ),
       group(
         "In doubt",
-        "A write got no answer. Find out what happened, then open each run and resolve it.",
+        "Nobody knows whether a write took effect. Find out what happened, then open each run and resolve it.",
         inDoubt.map((cause) => causeRow(cause, "failed", [])),
       ),
       group(

@@ -49,8 +49,9 @@ const TROUBLES_AT_FIRST = 5;
  * @param {"parked" | "waiting"} status
  */
 async function readEntries(run, overview, status) {
+  // An entry is parked too while its compensation is, which the overview calls `undo-parked`.
   const firstShown = run.stepCount - run.steps.length;
-  const places = overview.notable.filter(({ outcome }) => outcome === status).map(({ place }) => place);
+  const places = overview.notable.filter(({ outcome }) => outcome.endsWith(status)).map(({ place }) => place);
   const entries = [];
   for (const place of places.slice(0, MAX_CARDS)) {
     entries.push(place >= firstShown ? run.steps[place - firstShown] : (await read.history(run.id, place, 1)).steps[0]);

@@ -18,7 +18,7 @@ function cost(used, limit, share) {
 }
 
 /** @param {Api["OutsideCall"][]} calls */
-function callList(calls) {
+export function callList(calls) {
   const items = calls.map(({ effect, target, status, error, ms }) => {
     const hasFailed = Boolean(error) || (status ?? 0) >= 400;
     const answer = h(hasFailed ? "span.problem.failed" : "span", error ?? String(status ?? "ok"));

@@ -9,6 +9,7 @@ import { session } from "../lib/session.js";
 import { ANY_JSON, TypedValue } from "../lib/typed.js";
 import { valueView } from "../lib/values.js";
 import { button, failureBadge, notice } from "../lib/widgets.js";
+import { callList } from "./attempt.js";
 import { BRIEF_WAIT, ensureUnchanged, identify, outcomeAfter, sightingOf } from "./operations.js";
 import { entryName, nameOf } from "./words.js";
 
@@ -41,9 +42,11 @@ function writeLine(write) {
 
 /** @param {Parked} parked */
 function evidence({ work, writes }) {
+  const calls = work.attempts.at(-1)?.calls ?? [];
   return [
     work.error && h("p", failureBadge(work.error), ` ${work.error.message}`),
     writes.map(writeLine),
+    calls.length > 0 && callList(calls),
     valueView("Its arguments", work, "with"),
   ];
 }

@@ -12,7 +12,7 @@ import { entryName, outcomeOf } from "./words.js";
 /** @typedef {Api["Node"] | undefined} StepNode */
 
 const PAGE = 50;
-const OPEN_AT_FIRST = ["parked", "failed", "degraded", "not-undone"];
+const OPEN_AT_FIRST = ["parked", "undo-parked", "failed", "degraded", "not-undone"];
 
 /**
  * What a step or its compensation did.
@@ -105,7 +105,6 @@ export class History {
   #entryView(entry, place, node, bar) {
     const outcome = outcomeOf(entry);
     const { compensation } = entry;
-    const label = compensation?.status === "parked" ? "its compensation is parked" : undefined;
     return h(
       "details.pad",
       { key: place, open: OPEN_AT_FIRST.includes(outcome) || place === this.#chosen },
@@ -113,7 +112,7 @@ export class History {
         "summary.row",
         { id: `entry-${place}` },
         h("strong", entryName(entry)),
-        badge(outcome, label),
+        badge(outcome),
         h("span.soft.fill", remarksOn(entry, node)),
         h(`span.span.${outcome}`, bar),
       ),

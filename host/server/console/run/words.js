@@ -10,6 +10,7 @@ import { count } from "../lib/format.js";
 /** From the one that most needs a look. A step with several is shown by its first. */
 const OUTCOMES = [
   "parked",
+  "undo-parked",
   "failed",
   "not-undone",
   "timed-out",
@@ -34,6 +35,7 @@ export function hasEnded({ status }) {
 export function outcomeOf(entry) {
   const needsAnswer = entry.waitingSince && (entry.signal || entry.with !== null);
   if (entry.status === "succeeded" && needsAnswer && !entry.answeredAt) return "timed-out";
+  if (entry.compensation?.status === "parked") return "undo-parked";
   return entry.compensation?.status === "failed" ? "not-undone" : entry.status;
 }
 

@@ -1,0 +1,76 @@
+//! Previews, and requests that hold only for the version that their sender has seen.
+
+use serde_json::json;
+use stepbox::{Error, StartOptions};
+use stepbox_tests::{Lab, Mock, Server, guest_bytes, has};
+
+use crate::stores::on_both;
+
+on_both! {
+    a_change_is_refused_once_another_has_come_and_its_repeat_is_not
+    a_start_is_refused_after_a_deploy_and_its_repeat_is_not
+}
+
+fn flow(number: u32) -> String {
+    format!("name: flow\ninput: {{ field-{number}: u8 }}\nsteps: [{{ id: a, set: {{}} }}]")
+}
+
+#[track_caller]
+fn conflicts<T: std::fmt::Debug>(result: stepbox::Result<T>, words: &str) {
+    assert!(matches!(&result, Err(Error::Conflict(message)) if message.contains(words)), "{result:?}");
+}
+
+async fn a_change_is_refused_once_another_has_come_and_its_repeat_is_not(lab: Lab) {
+    let seeing = |version| lab.tenant.clone().if_version(version);
+    conflicts(seeing(1).deploy(&flow(1)).await, "has no version");
+    for _ in 0..2 {
+        assert_eq!(seeing(0).deploy(&flow(1)).await.unwrap().deployed.version, 1);
+        assert_eq!(seeing(0).upload("code", guest_bytes("add")).await.unwrap().version, 1);
+    }
+    conflicts(seeing(0).deploy(&flow(2)).await, "exists already");
+    conflicts(seeing(0).upload("code", guest_bytes("keys")).await, "exists already");
+    seeing(1).deploy(&flow(2)).await.unwrap();
+
+    conflicts(seeing(1).roll_back_flow("flow", 1).await, "is 2, and not 1");
+    for _ in 0..2 {
+        assert_eq!(seeing(2).roll_back_flow("flow", 1).await.unwrap().deployed.version, 3);
+    }
+    // It comes late, after the rollback.
+    conflicts(seeing(1).deploy(&flow(2)).await, "is 3, and not 1");
+}
+
+async fn a_start_is_refused_after_a_deploy_and_its_repeat_is_not(lab: Lab) {
+    let seen = lab.tenant.clone().if_version(1);
+    let start =
+        async |key: &str| seen.start_with("flow", json!({ "field-1": 7 }), StartOptions::default().key(key)).await;
+    lab.tenant.deploy(&flow(1)).await.unwrap();
+    let first = start("first").await.unwrap().finished().await.unwrap();
+    lab.tenant.deploy(&flow(2)).await.unwrap();
+
+    assert_eq!(start("first").await.unwrap().id(), first.id);
+    conflicts(start("second").await, "is 2, and not 1");
+    conflicts(seen.rerun(&first.id).await, "is 2, and not 1");
+    assert_eq!(lab.tenant.runs(&Default::default()).await.unwrap().count, 1);
+}
+
+#[tokio::test]
+async fn a_preview_says_what_would_change_and_stores_nothing() {
+    let world = Mock::start().await;
+    let server = Server::start(&world.policy(), &[]).await;
+    let preview = async |text: &str| server.send("POST /v1/previews/flows", text.to_owned()).await;
+    has!(preview(&flow(1)).await.is(200), { "name": "flow", "replaces": null, "endingsAreComplete": true });
+    has!(preview("name: flow\nsteps: [{ id: a, uses: no.such }]").await.is(422), { "diagnostics": [{ "line": 2 }] });
+    has!(server.send("POST /v1/previews/components/keys", guest_bytes("keys")).await.is(200), { "class": "writes" });
+    server.send("POST /v1/previews/components/junk", "junk").await.is(422);
+    assert_eq!(server.get("/v1/components").await["components"], json!([]));
+    assert_eq!(server.get("/v1/flows").await["flows"], json!([]));
+
+    server.send("PUT /v1/flows/flow?ifVersion=newest", flow(1)).await.is(400);
+    server.send("PUT /v1/flows/flow?ifVersion=0", flow(1)).await.is(200);
+    let unchanged = json!({ "added": [], "removed": [] });
+    has!(preview(&flow(2)).await.is(200), { "replaces": 1, "effects": unchanged, "endings": unchanged });
+    let paying = "format: 2\nname: flow\nsteps: [{ id: pay, http: { method: POST, url: '{vars.api}' } }]";
+    let changed = preview(paying).await.is(200);
+    has!(changed, { "effects": { "added": ["http-write"], "removed": [] }, "endings": { "removed": ["completed"] } });
+    assert!(changed["endings"]["added"].as_array().unwrap().contains(&json!("parked; in doubt: pay")), "{changed}");
+}
