@@ -1,5 +1,6 @@
 //! WIT types, and which of them fit where another is expected.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -292,6 +293,12 @@ impl Type {
         if depth > MAX_DEPTH {
             return Err(format!("types nest at most {MAX_DEPTH} deep"));
         }
+        if let Some(fields) = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')) {
+            return Self::parse_record(fields, resolve, depth);
+        }
+        if let Some(item) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
+            return Ok(Self::list(Self::parse_nested(item.trim(), resolve, depth + 1)?));
+        }
         if let Some((name, arguments)) = text.strip_suffix('>').and_then(|text| text.split_once('<')) {
             let arguments = split_arguments(arguments).map(|argument| Self::parse_nested(argument, resolve, depth + 1));
             return Self::generic(name.trim(), &arguments.collect::<Result<Vec<_>, _>>()?);
@@ -300,6 +307,24 @@ impl Type {
             Some((component, name)) => resolve(component, name),
             None => Self::primitive(text),
         }
+    }
+
+    /// `text` is what stands between the braces of `{ name: TYPE, … }`.
+    fn parse_record(text: &str, resolve: ResolveType<'_>, depth: usize) -> Result<Type, String> {
+        let is_name = |name: &str| !name.is_empty() && !name.contains([' ', '"', '\'', '?', '<', '{', '[']);
+        let mut fields = Vec::new();
+        let mut names = HashSet::new();
+        for field in split_arguments(text).filter(|field| !field.is_empty()) {
+            let Some((name, ty)) = field.split_once(':').filter(|(name, _)| is_name(name.trim())) else {
+                return Err(format!("{} is not a field; write `name: TYPE`, without quotes", quote(field)));
+            };
+            let name = name.trim();
+            if !names.insert(name) {
+                return Err(format!("the field {} is given twice", quote(name)));
+            }
+            fields.push((name, Self::parse_nested(ty.trim(), resolve, depth + 1)?));
+        }
+        Ok(Self::record(fields))
     }
 
     fn generic(name: &str, arguments: &[Type]) -> Result<Type, String> {
@@ -333,13 +358,13 @@ fn parts_fit(parts: &[(String, Type)], wanted: &Type) -> bool {
     parts.iter().all(|(name, ty)| wanted.find_part(name).is_some_and(|wanted| ty.fits(wanted)))
 }
 
-/// Splits at the commas that are not inside `<` and `>`.
+/// Splits at the commas that are not inside brackets of any kind.
 fn split_arguments(text: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0i32;
     let is_separator = move |character: char| {
         match character {
-            '<' => depth += 1,
-            '>' => depth -= 1,
+            '<' | '{' | '[' => depth += 1,
+            '>' | '}' | ']' => depth -= 1,
             _ => {}
         }
         character == ',' && depth == 0

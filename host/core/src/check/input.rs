@@ -13,8 +13,8 @@ use crate::text::{quote, suggest};
 use crate::types::{SIZE_RULE, Type};
 use crate::value::conform;
 
-const TYPE_HELP: &str =
-    "write a WIT type such as `u32` or `list<string>`, `json`, `COMPONENT.TYPE`, or a map of fields";
+const TYPE_HELP: &str = "write a WIT type such as `u32` or `list<string>`, `json`, `COMPONENT.TYPE`, or a map of fields; \
+                         a map that may be null is `\"option<{ name: string }>\"`";
 
 impl Checker<'_> {
     /// A type as a flow writes it: its name, a map for a record, or a list of one type for a list of that. One that
@@ -32,6 +32,9 @@ impl Checker<'_> {
                 Type::list(self.read_type(&items[0]))
             }
             _ => {
+                if node.as_str().is_some_and(|text| text.contains(['{', '['])) {
+                    self.require_format_2(node.span, "a map or a list inside a type's name");
+                }
                 let components = &self.components;
                 self.problems.parsed(node, TYPE_HELP, |text| parse_type(components, text)).unwrap_or(Type::Json)
             }
