@@ -58,6 +58,7 @@ codes! {
     OnErrorTakesDoubt = "on-error-takes-doubt" Warning,
     LooksLikeExpression = "looks-like-expression" Warning,
     ChildNotLimited = "child-not-limited" Warning,
+    HeaderNameCase = "header-name-case" Warning,
 }
 
 named_enum! {

@@ -17,8 +17,8 @@ struct Allowance {
 }
 
 impl Allowance {
-    fn covers(&self, code: Code, step: usize) -> bool {
-        self.code == code && self.step.is_none_or(|only| only == step)
+    fn covers(&self, code: Code, step: Option<usize>) -> bool {
+        self.code == code && (self.step.is_none() || self.step == step)
     }
 }
 
@@ -29,7 +29,7 @@ impl Checker<'_> {
             let Some(allowance) = self.allowance(node) else { continue };
             warnings.retain(|warning| !allowance.covers(warning.code, warning.step));
             for (index, step) in steps.iter_mut().enumerate() {
-                if allowance.covers(Code::WriteNotCompensated, index) {
+                if allowance.covers(Code::WriteNotCompensated, Some(index)) {
                     step.may_stand = true;
                 }
             }

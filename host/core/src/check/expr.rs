@@ -30,6 +30,16 @@ pub(super) enum Place {
     Response,
 }
 
+impl Place {
+    /// The index of the step, if it is in one.
+    pub(super) fn step(self) -> Option<usize> {
+        match self {
+            Self::Step(step) => Some(step),
+            _ => None,
+        }
+    }
+}
+
 /// Where a value is filled in.
 #[derive(Debug, Clone)]
 pub(super) struct Site {
@@ -51,10 +61,7 @@ impl Site {
 
     /// The index of its step.
     pub(super) fn step(&self) -> usize {
-        match self.place {
-            Place::Step(step) => step,
-            _ => unreachable!("only the keys of a step ask for it"),
-        }
+        self.place.step().expect("only the keys of a step ask for it")
     }
 }
 
@@ -187,6 +194,7 @@ impl Checker<'_> {
 
     fn text(&mut self, text: &str, span: Span, wanted: &Type, site: &Site) -> Option<Typed> {
         if !text.contains(['{', '}']) {
+            self.note_constant_text(text, span, site);
             return Some(Typed { expr: Expr::Constant(text.into()), ty: Type::String });
         }
         let positions = self.positions(text, span);

@@ -6,7 +6,7 @@ use super::format::Format;
 use super::parts::available;
 use super::{Checker, MAX_NESTING};
 use crate::diagnostic::{Code, Problems};
-use crate::document::{Fields, Node};
+use crate::document::{self, Fields, Node};
 use crate::flow::{Callee, Flow, Kind, Step, Target};
 
 /// Runs of child flows that a run's fan-outs may have under way at once. Each is written in every commit.
@@ -50,6 +50,7 @@ impl<'a> Checker<'a> {
             self.input = input;
             self.input_defaults = defaults;
         }
+        self.input_is_request = format == Format::One && has_hook(top);
         self.read_defaults(top);
         let deadline = self.problems.optional(top, "deadline", Problems::period);
 
@@ -64,7 +65,9 @@ impl<'a> Checker<'a> {
         let concurrency = top.get("concurrency").and_then(|node| self.concurrency(node));
         let debounce = top.get("debounce").and_then(|node| self.debounce(node));
         let contracts = self.contracts(&steps, top);
-        let warnings = self.lints(&steps, &paths, deadline);
+        let mut warnings = self.lints(&steps, &paths, deadline);
+        warnings.extend(self.forgotten_braces());
+        warnings.append(&mut self.warnings);
         self.report_warnings(warnings, top.get("allow"), &mut steps);
 
         let depth = self.nesting_depth();
@@ -158,5 +161,12 @@ impl<'a> Checker<'a> {
             (0..self.declared.len()).map(|index| self.branches_around(index).count()).max().unwrap_or(0);
         let deepest_child = self.children.values().flatten().map(|child| child.depth).max().unwrap_or(0);
         1 + deepest_branch + deepest_child
+    }
+}
+
+fn has_hook(top: Fields<'_>) -> bool {
+    match top.get("triggers").map(|node| &node.kind) {
+        Some(document::Kind::List(triggers)) => triggers.iter().any(|trigger| trigger.get("hook").is_some()),
+        _ => false,
     }
 }

@@ -15,7 +15,8 @@ use crate::units::show_duration;
 
 pub(super) struct Warning {
     pub code: Code,
-    pub step: usize,
+    /// `None` for one that is outside the steps, as in a trigger.
+    pub step: Option<usize>,
     pub span: Span,
     pub message: String,
     pub help: String,
@@ -69,7 +70,7 @@ impl Linter<'_> {
     fn warning(&self, code: Code, index: usize, key: &str, message: String, help: &str) -> Warning {
         let declared = &self.checker.declared[index];
         let span = if key == "id" { declared.span } else { declared.fields.span(key) };
-        Warning { code, step: index, span, message, help: help.into() }
+        Warning { code, step: Some(index), span, message, help: help.into() }
     }
 
     fn is_main_step(&self, index: usize) -> bool {

@@ -5,6 +5,7 @@
 
 mod allow;
 mod blobs;
+mod braces;
 mod call;
 mod choose;
 mod coordination;
@@ -142,6 +143,12 @@ struct Checker<'a> {
     /// The type of each signal's payload.
     signals: BTreeMap<String, Type>,
     needs: Vec<Need>,
+    /// The texts that may be expressions without their braces.
+    suspects: Vec<braces::Suspect>,
+    /// The warnings about expressions so far. They are reported last, since `allow` may cover them.
+    warnings: Vec<lints::Warning>,
+    /// Whether a hook of format 1 gives the flow a whole request as its input.
+    input_is_request: bool,
     patterns: Patterns,
     /// The length of the expressions so far that do more than name a value.
     computed_bytes: usize,
@@ -175,6 +182,9 @@ impl<'a> Checker<'a> {
             record: BTreeMap::new(),
             signals: BTreeMap::new(),
             needs: Vec::new(),
+            suspects: Vec::new(),
+            warnings: Vec::new(),
+            input_is_request: false,
             patterns: Patterns::default(),
             computed_bytes: 0,
             makes_links: false,

@@ -3,6 +3,7 @@
 use super::Checker;
 use super::expr::{Place, Site, Typed};
 use super::format::{ADD_FORMAT_2, Format};
+use super::lints::Warning;
 use super::names::NamesAt;
 use super::paths::{Fact, Need};
 use super::template::{self, Parsed, Piece, Positions};
@@ -48,7 +49,13 @@ impl Checker<'_> {
         let Checked { term, ty, can_fail } = self.check_expression(parsed, positions, site, type_value)?;
         if self.format == Format::One && is_meant_as_expression(parsed.text) {
             let message = format!("{} is read as a path with these very words in it", shown(parsed));
-            self.problems.add(Code::LooksLikeExpression, positions.of(Span::default()), message, ADD_FORMAT_2);
+            self.warnings.push(Warning {
+                code: Code::LooksLikeExpression,
+                step: site.place.step(),
+                span: positions.of(Span::default()),
+                message,
+                help: ADD_FORMAT_2.into(),
+            });
         }
 
         let is_path = term.root().is_some();
@@ -150,8 +157,33 @@ impl Checker<'_> {
         self.branches_around(one).any(|ours| self.branches_around(other).any(|theirs| ours.is_sibling_of(theirs)))
     }
 
+    /// The name of the header that `reference` reads, if it reads one of a request or of an answer.
+    fn header_read_by<'r>(&self, reference: &'r Reference) -> Option<&'r str> {
+        let position_of_headers = match &reference.root {
+            Root::Request(_) => 1,
+            Root::Input if self.input_is_request => 1,
+            Root::Step(id) if self.declared[self.index[id]].kind == "http" => 2,
+            _ => return None,
+        };
+        match reference.words.get(position_of_headers..)? {
+            [part, name, ..] if part == "headers" => Some(name),
+            _ => None,
+        }
+    }
+
     fn note_reference(&mut self, reference: &Reference, parsed: &Parsed<'_>, positions: &Positions, site: &Site) {
         let span = positions.of(reference.span.moved_by(parsed.offset));
+        if let Some(name) = self.header_read_by(reference)
+            && name.contains(|letter: char| letter.is_ascii_uppercase())
+        {
+            self.warnings.push(Warning {
+                code: Code::HeaderNameCase,
+                step: site.place.step(),
+                span,
+                message: format!("there is never a header {}, since their names are in lower case", quote(name)),
+                help: format!("write {}", quote(&name.to_ascii_lowercase())),
+            });
+        }
         let fact = match (&reference.root, &reference.field) {
             (Root::Step(id), _) => Some(Fact::Output(self.index[id])),
             (Root::Record, Some(field)) => Some(Fact::Field(field.clone())),

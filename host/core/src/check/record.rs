@@ -70,6 +70,8 @@ impl<'a> Checker<'a> {
     /// What a round of inference has reported, and what it has used of the limit on expressions, do not count.
     fn forget_round(&mut self) {
         self.problems = Problems::default();
+        self.suspects.clear();
+        self.warnings.clear();
         self.computed_bytes = 0;
     }
 

@@ -41,6 +41,8 @@ pub struct Reference {
     pub root: Root,
     /// Of the record.
     pub field: Option<String>,
+    /// The words of its path, up to the first that is computed.
+    pub words: Vec<String>,
     pub span: Span,
     /// Whether `??` or `has` allows for its being missing.
     pub is_guarded: bool,

@@ -75,7 +75,8 @@ impl Typer<'_> {
         let field = words.get(1).filter(|_| start.root == Root::Record).map(ToString::to_string);
         let words_needed = start.words + usize::from(field.is_some());
         let is_guarded = presence == Presence::Optional || self.is_known(&words[..words_needed]);
-        self.references.push(Reference { root: start.root.clone(), field, span, is_guarded });
+        let words = words.iter().map(ToString::to_string).collect();
+        self.references.push(Reference { root: start.root.clone(), field, words, span, is_guarded });
         Ok((Typed::new(span, Op::Root(start.root), start.ty), start.words))
     }
 
