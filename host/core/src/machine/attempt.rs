@@ -154,6 +154,8 @@ impl Machine {
                 if let Err(failure) = &result {
                     if let Some(cause) = lost_answer {
                         task.note_lost_answer(&cause);
+                    } else if cut_short && matches!(failure.code.as_str(), "invalid-output" | "output-too-large") {
+                        task.note_refused_output(&failure.message);
                     } else if cut_short {
                         task.note_cut_short(&failure.message);
                     }

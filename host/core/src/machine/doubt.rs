@@ -25,6 +25,15 @@ impl Task {
         }
     }
 
+    /// The current attempt has run to its end, but the host has refused its output. Its writes stand, and later steps and
+    /// its compensation lack the output, so a person must decide here too.
+    pub(super) fn note_refused_output(&mut self, cause: &str) {
+        if self.writes_in_attempt > 0 && self.doubt.is_none() {
+            let write = self.latest_write();
+            self.doubt = Some(format!("the attempt made a write{write}, but its output cannot be used: {cause}"));
+        }
+    }
+
     fn latest_write(&self) -> String {
         match self.writes.last() {
             Some(write) => format!(" ({} to {})", write.what.effect, write.what.target),
