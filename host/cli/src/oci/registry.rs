@@ -14,6 +14,7 @@ use oci_client::{Reference, RegistryOperation};
 use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
 use reqwest::{Response, StatusCode};
 use sha2::{Digest, Sha384, Sha512};
+use stepbox_core::policy::is_loopback;
 use stepbox_core::text::quote;
 use stepbox_core::units::show_size;
 use stepbox_sandbox::digest;
@@ -60,7 +61,7 @@ struct Repository {
 
 impl Repository {
     async fn open(reference: &Reference) -> Result<Self> {
-        let (scheme, protocol) = if is_loopback(reference.registry()) {
+        let (scheme, protocol) = if is_on_this_machine(reference.registry()) {
             ("http", ClientProtocol::Http)
         } else {
             ("https", ClientProtocol::Https)
@@ -168,12 +169,8 @@ fn has_digest(bytes: &[u8], expected: &str) -> bool {
 }
 
 /// As with Docker, only such a registry is reached without TLS.
-fn is_loopback(registry: &str) -> bool {
-    url::Url::parse(&format!("http://{registry}")).is_ok_and(|url| match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(url::Host::Domain("localhost")),
-    })
+fn is_on_this_machine(registry: &str) -> bool {
+    url::Url::parse(&format!("http://{registry}")).is_ok_and(|url| url.host_str().is_some_and(is_loopback))
 }
 
 fn credentials(reference: &Reference) -> Result<RegistryAuth> {

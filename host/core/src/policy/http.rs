@@ -142,6 +142,11 @@ impl HttpRule {
     }
 }
 
+/// Whether the host of a URL is this machine by its very name, so that it may be reached without TLS.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 /// Whether `address` is on the public internet, going by the IANA special-purpose registries.
 pub fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {

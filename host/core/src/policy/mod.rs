@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Origin, Proxy, is_public};
+pub use self::http::{Header, HttpAccess, HttpRefusal, HttpRule, Origin, Proxy, is_loopback, is_public};
 pub use self::verify::{Algorithm, Encoding, PlainHmac, Scheme, Verification};
 use crate::json::Object;
 use crate::text::named_enum;

@@ -1,14 +1,12 @@
 //! `[mail]`.
 
-use std::net::IpAddr;
-
 use serde_json::Value;
 use url::Host;
 
 use super::Reader;
 use crate::diagnostic::Problems;
 use crate::document::Node;
-use crate::policy::{Relay, Tls};
+use crate::policy::{Relay, Tls, is_loopback};
 use crate::text::quote;
 
 const MAX_DOMAIN_BYTES: usize = 253;
@@ -24,8 +22,7 @@ impl Reader<'_> {
         let url = self.server_url(fields, &["smtp", "smtps"], "a relay", help)?;
 
         let host = url.host_str()?.trim_matches(['[', ']']).to_owned();
-        let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-        let default_tls = if is_loopback { Tls::None } else { Tls::StartTls };
+        let default_tls = if is_loopback(&host) { Tls::None } else { Tls::StartTls };
         let tls = if url.scheme() == "smtps" { Tls::Implicit } else { chosen_tls.unwrap_or(default_tls) };
         let default_port = match tls {
             Tls::None => 25,

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::{Login, Mount, Policy, Secret, SecretSource, Token};
-use crate::diagnostic::{Diagnostic, Problems};
+use crate::diagnostic::{Code, Diagnostic, Problems};
 use crate::document::{self, Fields, Node};
 use crate::effect::GRANTS;
 use crate::text::{quote, suggest};
@@ -40,9 +40,38 @@ impl Policy {
         let root = document::parse_toml(text, &mut reader.problems);
         match root.and_then(|root| reader.policy(&root)) {
             Some(policy) if !reader.problems.has_errors() => Ok(policy),
-            _ => Err(reader.problems.locate(text)),
+            _ => {
+                let mut found = reader.problems.locate(text);
+                for problem in &mut found {
+                    if let Some(key) = misplaced_key(problem, text) {
+                        problem.help = format!(
+                            "the policy's own `{key}` belongs at the top of the file, before the first `[table]`; \
+                             here TOML counts it as a part of the table above"
+                        );
+                    }
+                }
+                Err(found)
+            }
         }
     }
+}
+
+/// The top-level key that `problem` is about, if the problem is that the key was written under a table.
+fn misplaced_key<'t>(problem: &Diagnostic, text: &'t str) -> Option<&'t str> {
+    let lines_before = problem.line? - 1;
+    let (key, _) = text.lines().nth(lines_before)?.split_once('=')?;
+    let key = key.trim();
+    let is_under_table = text.lines().take(lines_before).any(|line| line.trim_start().starts_with('['));
+    if !is_under_table || !TOP_LEVEL_KEYS.contains(&key) {
+        return None;
+    }
+    let is_unknown = problem.code == Code::UnknownKey.as_str()
+        && text.get(problem.span.clone()?) == Some(key)
+        && !problem.help.starts_with("did you mean");
+    // Some tables take any name as a key, and others have an `effects` of their own.
+    let is_taken_for_another = key == "effects"
+        && (problem.message.starts_with("expected a map") || problem.message.contains("duplicate key"));
+    (is_unknown || is_taken_for_another).then_some(key)
 }
 
 struct Reader<'a> {
