@@ -1,11 +1,16 @@
 //! Webhooks.
 
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
 use axum::body::Body;
 use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::IntoResponse;
+use parking_lot::Mutex;
 use serde::Serialize;
 use stepbox::{Hook, HookRequest};
+use stepbox_core::text::cut;
 
 use crate::ApiState;
 use crate::problem::{ApiResult, Problem};
@@ -13,6 +18,48 @@ use crate::request::{self, Path};
 
 /// A response may hold the sender's text, and comes from the console's origin. A browser must run nothing in it.
 const CONTENT_SECURITY_POLICY: &str = "sandbox; default-src 'none'";
+
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_LOGGED_CAUSE_BYTES: usize = 500;
+
+/// Logs the requests that hooks refuse, which leave no run. A sender cannot flood the log: each hook gets one line for
+/// each status in each `REFUSAL_LOG_INTERVAL`.
+#[derive(Default)]
+pub(crate) struct RefusalLog {
+    /// By tenant, hook and status.
+    lines: Mutex<HashMap<(String, String, StatusCode), LastLine>>,
+}
+
+struct LastLine {
+    at: Instant,
+    refusals_since: u64,
+}
+
+impl RefusalLog {
+    /// `secret` is the end of the hook's URL. A cause can quote the request, in which a proxy may have repeated that.
+    fn note(&self, hook: &Hook, secret: &str, problem: &Problem) {
+        let tenant = hook.tenant().name();
+        let key = (tenant.to_owned(), hook.name().to_owned(), problem.status());
+        let mut lines = self.lines.lock();
+        if let Some(last) = lines.get_mut(&key)
+            && last.at.elapsed() < REFUSAL_LOG_INTERVAL
+        {
+            last.refusals_since += 1;
+            return;
+        }
+        let last = lines.insert(key, LastLine { at: Instant::now(), refusals_since: 0 });
+        drop(lines);
+        tracing::warn!(
+            tenant,
+            hook = hook.name(),
+            flow = hook.flow(),
+            status = problem.status().as_u16(),
+            cause = cut(problem.detail.replace(secret, "…"), MAX_LOGGED_CAUSE_BYTES),
+            not_logged = last.map_or(0, |last| last.refusals_since),
+            "a hook refused a request"
+        );
+    }
+}
 
 /// The sender learns nothing of the run but this.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -34,8 +81,11 @@ pub(crate) async fn hook(
     body: Body,
 ) -> ApiResult {
     let hook = api.host.hook(&token)?;
-    let (body, _memory) = request::read_payload(body, hook.tenant()).await?;
-    answer(&hook, HookRequest::post(as_pairs(&headers), body).query(query.unwrap_or_default())).await
+    let answered = async {
+        let (body, _memory) = request::read_payload(body, hook.tenant()).await?;
+        answer(&hook, HookRequest::post(as_pairs(&headers), body).query(query.unwrap_or_default())).await
+    };
+    answered.await.inspect_err(|problem| api.hook_refusals.note(&hook, &token, problem))
 }
 
 /// Answer a sender's handshake, if the hook has `respond`.
@@ -49,11 +99,14 @@ pub(crate) async fn handshake(
     headers: HeaderMap,
 ) -> ApiResult {
     let hook = api.host.hook(&token)?;
-    if method != Method::GET || !hook.answers_get().await? {
-        let detail = "a hook takes POST, and GET if its trigger has `respond`";
-        return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, detail));
-    }
-    answer(&hook, HookRequest::get(as_pairs(&headers)).query(query.unwrap_or_default())).await
+    let answered = async {
+        if method != Method::GET || !hook.answers_get().await? {
+            let detail = "a hook takes POST, and GET if its trigger has `respond`";
+            return Err(Problem::new(StatusCode::METHOD_NOT_ALLOWED, detail));
+        }
+        answer(&hook, HookRequest::get(as_pairs(&headers)).query(query.unwrap_or_default())).await
+    };
+    answered.await.inspect_err(|problem| api.hook_refusals.note(&hook, &token, problem))
 }
 
 fn as_pairs(headers: &HeaderMap) -> Vec<(String, String)> {

@@ -87,6 +87,7 @@ struct ApiState {
     /// For owners' own tokens. An upload holds memory and the compiler, and leaves an entry in the audit log.
     owners_uploads: Arc<ConcurrencyLimit>,
     owners_upload_rate: Arc<OwnersRate>,
+    hook_refusals: Arc<hooks::RefusalLog>,
 }
 
 /// Every route under `/v1`, with `/healthz`, `/readyz`, `/openapi.json` and the console at `/console/`. Metrics are not
@@ -168,6 +169,7 @@ pub fn router(host: Host) -> Router {
         plugin_requests: ConcurrencyLimit::new("requests for plug-ins", 64),
         owners_uploads: ConcurrencyLimit::new("upload", 1),
         owners_upload_rate: OwnersRate::new("uploads", 20),
+        hook_refusals: Arc::default(),
     };
     router
         .route("/openapi.json", get(async move || ([(header::CONTENT_TYPE, "application/json")], document)))

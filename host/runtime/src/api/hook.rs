@@ -83,6 +83,10 @@ fn no_hook() -> Error {
     Error::NotFound("there is no such hook".into())
 }
 
+fn no_trigger() -> Error {
+    Error::NotFound("the newest version of this hook's flow has no trigger for it".into())
+}
+
 impl Host {
     /// The hook whose URL ends in `secret`.
     pub fn hook(&self, secret: &str) -> Result<Hook> {
@@ -98,6 +102,16 @@ impl Hook {
     /// The most bytes that a body may have.
     pub fn body_limit(&self) -> u64 {
         self.tenant.state.env.policy().limits.payload
+    }
+
+    /// Its name in the policy.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The name of the flow that it starts.
+    pub fn flow(&self) -> &str {
+        &self.flow
     }
 
     /// For Stepbox's own packages. It is no part of the stable API.
@@ -180,7 +194,7 @@ impl Hook {
 
     async fn newest_flow(&self) -> Result<Arc<LoadedFlow>> {
         match self.tenant.state.runs.catalog.flows.newest(&self.flow).await {
-            Err(Error::NotFound(_)) => Err(no_hook()),
+            Err(Error::NotFound(_)) => Err(Error::NotFound("this hook's flow is not deployed".into())),
             loaded => loaded,
         }
     }
@@ -189,7 +203,7 @@ impl Hook {
     async fn decide(&self, request: HookRequest) -> Result<(Arc<LoadedFlow>, Decision, Option<Error>)> {
         let env = &self.tenant.state.env;
         let loaded = self.newest_flow().await?;
-        let trigger = delivery::trigger_of(&loaded.flow, &self.name).ok_or_else(no_hook)?;
+        let trigger = delivery::trigger_of(&loaded.flow, &self.name).ok_or_else(no_trigger)?;
         if request.is_get && !delivery::answers_get(trigger) {
             return Err(Error::Invalid("a hook without `respond` takes only POST".into()));
         }
@@ -216,7 +230,7 @@ impl Hook {
                 }
                 incoming.unsigned = Some(Error::BadSignature(why));
             }
-            let trigger = delivery::trigger_of(&loaded.flow, &name).ok_or_else(no_hook)?;
+            let trigger = delivery::trigger_of(&loaded.flow, &name).ok_or_else(no_trigger)?;
             // A failed expression quotes the flow and its values, which a stranger is not to see.
             let unsigned = incoming.unsigned.clone();
             let decided = delivery::decide(trigger, &loaded.flow, &policy, incoming);

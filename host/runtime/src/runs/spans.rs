@@ -64,6 +64,7 @@ impl Spans {
                 run = run.id,
                 flow = run.flow,
                 step = error.step,
+                compensation = error.compensation.then_some(true),
                 code = error.code,
                 cause = error.message,
                 "run {status}"
