@@ -21,7 +21,11 @@ steps:
     compensate: { uses: payments.refund, with: { api: "{vars.payments}", charge: "{steps.charge}" }, idempotent: true }
   - id: approval
     if: steps.quote.total > vars.approval-above
-    wait: { signal: approval, type: { approved: bool }, timeout: 3d }
+    wait:
+      signal: approval
+      prompt: "Approve {input.quantity} of {input.sku} for {steps.quote.total} cents?"
+      type: { approved: bool }
+      timeout: 3d
   - id: declined
     if: has(steps.approval) && !steps.approval.approved
     fail: { code: declined, message: "order {run.id} was not approved" }

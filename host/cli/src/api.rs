@@ -1,5 +1,6 @@
 //! The HTTP API as the CLI calls it: on a server, or in this process for a data folder.
 
+use std::path::Path;
 use std::time::Duration;
 
 use axum::Router;
@@ -13,8 +14,8 @@ use stepbox_server::Caller;
 use tower::ServiceExt;
 use url::Url;
 
-use crate::args::Server;
-use crate::output::{Refusal, Result};
+use crate::args::{DEFAULT_DATA_DIR, IfVersion, SERVER_VARIABLE, Server};
+use crate::output::{Refusal, Result, note};
 
 /// The most items that the API gives in one page.
 pub(crate) const MAX_PAGE_SIZE: u32 = 1000;
@@ -24,8 +25,18 @@ const TIMEOUT: Duration = Duration::from_secs(1800);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) enum Api {
-    Remote { client: reqwest::Client, url: Url, token: String },
-    Local { router: Router, caller: Caller },
+    Remote {
+        client: reqwest::Client,
+        url: Url,
+        token: String,
+        /// What to say if the server cannot be reached.
+        advice: String,
+    },
+    Local {
+        router: Router,
+        caller: Caller,
+        tenant: String,
+    },
 }
 
 pub(crate) struct ApiRequest<'a> {
@@ -48,6 +59,10 @@ impl<'a> ApiRequest<'a> {
             self.query.push((name, value.to_string()));
         }
         self
+    }
+
+    pub(crate) fn if_version(self, expected: IfVersion) -> Self {
+        self.query("ifVersion", expected.newest)
     }
 
     pub(crate) fn labels(mut self, labels: &[(String, String)]) -> Self {
@@ -92,18 +107,43 @@ fn default_server() -> Url {
 
 impl Api {
     pub(crate) fn remote(args: &Server) -> Result<Self> {
+        let advice = if args.server.is_none() {
+            format!("Start one with `stepbox serve`, or name another with `--server` or {SERVER_VARIABLE}.")
+        } else if args.url_from_flag().is_none() {
+            format!("That address is from {SERVER_VARIABLE}.")
+        } else {
+            "That address is from `--server`.".into()
+        };
+        Self::connect(args, advice)
+    }
+
+    /// For a command that works on a data folder unless a server is named. `policy` is its `--policy`.
+    pub(crate) fn remote_in_place_of_folder(args: &Server, policy: Option<&Path>) -> Result<Self> {
+        let Some(variable) = args.choosing_variable() else { return Self::remote(args) };
+        let advice = format!(
+            "This goes to a server because {variable} is set. To use a data folder, add `--data {DEFAULT_DATA_DIR}`."
+        );
+        // Either is a sign that the variable was left over from earlier work.
+        if policy.is_some() || args.token.is_none() {
+            note(&advice);
+        }
+        Self::connect(args, advice)
+    }
+
+    fn connect(args: &Server, advice: String) -> Result<Self> {
         let Some(token) = args.token.clone() else {
             return Err(Refusal::message("give `--token`, or set STEPBOX_TOKEN; `stepbox token` makes one"));
         };
         let client = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT).build();
         let client = client.map_err(Refusal::message)?;
         let url = args.server.clone().unwrap_or_else(default_server);
-        Ok(Self::Remote { client, url, token })
+        Ok(Self::Remote { client, url, token, advice })
     }
 
     pub(crate) fn local(host: &Host, tenant: Tenant) -> Self {
+        let name = tenant.name().to_owned();
         let caller = Caller::new(tenant.acting_as("the command line"), Role::Admin);
-        Self::Local { router: stepbox_server::router(host.clone()), caller }
+        Self::Local { router: stepbox_server::router(host.clone()), caller, tenant: name }
     }
 
     /// Sends a request and reads its JSON response. A problem document becomes a refusal.
@@ -149,7 +189,12 @@ impl Api {
         }
         let problem: Problem = read_json(response).await?;
         match problem.diagnostics {
-            Some(diagnostics) => Err(Refusal::diagnostics(diagnostics)),
+            Some(mut diagnostics) => {
+                if matches!(self, Self::Remote { .. }) {
+                    mention_reload(&mut diagnostics);
+                }
+                Err(Refusal::diagnostics(diagnostics))
+            }
             None => Err(Refusal::Message(problem.detail)),
         }
     }
@@ -160,15 +205,23 @@ impl Api {
             anyhow::bail!("`{segment}` cannot be a part of a URL");
         }
         match self {
-            Self::Remote { client, url, token } => {
-                let url = request.url(url.clone());
+            Self::Remote { client, url: server, token, advice } => {
+                let url = request.url(server.clone());
                 let mut builder = client.request(request.method, url).bearer_auth(token.trim());
                 for (name, value) in request.headers {
                     builder = builder.header(name, value);
                 }
-                Ok(Response::from(builder.body(request.body).send().await?).map(Body::new))
+                match builder.body(request.body).send().await {
+                    Ok(response) => Ok(Response::from(response).map(Body::new)),
+                    Err(why) if why.is_connect() => {
+                        let why = anyhow::Error::from(why);
+                        let origin = server.origin().ascii_serialization();
+                        anyhow::bail!("the server at {origin} cannot be reached: {}. {advice}", why.root_cause())
+                    }
+                    Err(why) => Err(why.into()),
+                }
             }
-            Self::Local { router, caller } => {
+            Self::Local { router, caller, .. } => {
                 let url = request.url(default_server());
                 let mut builder = Request::builder().method(request.method).uri(url.as_str()).extension(caller.clone());
                 for (name, value) in request.headers {
@@ -177,6 +230,13 @@ impl Api {
                 Ok(router.clone().oneshot(builder.body(Body::new(request.body))?).await?)
             }
         }
+    }
+}
+
+/// The policy's file may have what these ask for already, if the server has not read it since.
+fn mention_reload(diagnostics: &mut [Diagnostic]) {
+    for diagnostic in diagnostics.iter_mut().filter(|diagnostic| diagnostic.help.contains("policy")) {
+        diagnostic.help += "; a running server reads a changed policy file only when you send it SIGHUP";
     }
 }
 

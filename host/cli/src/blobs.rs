@@ -155,7 +155,7 @@ pub(crate) async fn get(args: GetBlobArgs, output: Output) -> Result<Exit> {
         return Err(Refusal::message("with `--json`, give `--output`"));
     }
     let apis = if args.server.is_chosen_over(args.data.as_deref()) {
-        vec![Api::remote(&args.server)?]
+        vec![Api::remote_in_place_of_folder(&args.server, None)?]
     } else {
         let data = args.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
         let host = local::host_builder(data).read_only().build().await?;

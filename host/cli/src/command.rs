@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use stepbox::Role;
 
-use crate::args::{BlobLocation, DEFAULT_DATA_DIR, Interfaces, Server};
+use crate::args::{BlobLocation, DEFAULT_DATA_DIR, IfVersion, Interfaces, Server};
 use crate::backtest::BacktestArgs;
 use crate::blobs::BlobsCommand;
 use crate::compile::CompileArgs;
@@ -37,7 +37,7 @@ use crate::types::TypesArgs;
 #[command(
     name = "stepbox",
     version,
-    after_help = "Exit status: 0 success; 1 the run or call failed, or was cancelled; 2 refused before anything ran; 3 the run is parked or waiting."
+    after_help = "Exit status: 0 success; 1 the run or call failed, or was cancelled; 2 refused before anything ran; 3 the run is parked, waiting or queued."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -145,11 +145,15 @@ pub(crate) enum Command {
         #[arg(long)]
         name: Option<String>,
         #[command(flatten)]
+        if_version: IfVersion,
+        #[command(flatten)]
         server: Server,
     },
     /// Upload a flow's components and children to a server, then deploy it with them pinned
     Deploy {
         flow: PathBuf,
+        #[command(flatten)]
+        if_version: IfVersion,
         #[command(flatten)]
         server: Server,
     },
@@ -178,14 +182,14 @@ pub(crate) enum Command {
     Start(StartArgs),
     /// List, show and recover runs, on a server or in a data folder
     Runs(RunsArgs),
-    /// List, show, roll back, pause and delete deployed flows
+    /// List, show, preview, roll back, pause and delete deployed flows
     Flows {
         #[command(subcommand)]
         command: FlowsCommand,
         #[command(flatten)]
         target: Target,
     },
-    /// List, fetch and delete uploaded components
+    /// List, fetch, preview and delete uploaded components
     Components {
         #[command(subcommand)]
         command: ComponentsCommand,

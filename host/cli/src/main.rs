@@ -11,6 +11,7 @@ mod confine;
 mod disk;
 mod explore;
 mod given;
+mod hints;
 mod like;
 mod local;
 mod manage;
@@ -117,8 +118,10 @@ async fn dispatch(command: Command, output: Output) -> Result<Exit> {
         Command::Migrate { data, database, blobs } => {
             local::copy::migrate(&data, database, blobs.as_deref(), output).await
         }
-        Command::Upload { component, name, server } => remote::upload(&component, name, &server, output).await,
-        Command::Deploy { flow, server } => remote::deploy(&flow, &server, output).await,
+        Command::Upload { component, name, if_version, server } => {
+            remote::upload(&component, name, if_version, &server, output).await
+        }
+        Command::Deploy { flow, if_version, server } => remote::deploy(&flow, if_version, &server, output).await,
         Command::Schedules { flow, server } => remote::schedules(&flow, &server, output).await,
         Command::Schedule { command, server } => manage::schedules::run(command, &server, output).await,
         Command::Events { command, target } => manage::events::run(command, target, output).await,

@@ -9,12 +9,14 @@ use axum::http::Method;
 use clap::Args;
 use futures_util::stream;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use stepbox::{FlowInfo, Run};
+use stepbox::{FlowInfo, FlowVersion, Run};
 
 use crate::api::{Api, ApiRequest, read_json};
-use crate::args::{Input, Labels, Server};
+use crate::args::{IfVersion, Input, Labels, Server};
 use crate::blobs::Files;
+use crate::hints::TargetFlags;
 use crate::local::Purpose;
 use crate::output::{Exit, Output, Refusal, Result, draw_diagnostics, locate, note};
 use crate::project::{self, Project};
@@ -43,11 +45,20 @@ pub(crate) struct StartArgs {
     #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "5m")]
     wait: Option<String>,
     #[command(flatten)]
+    if_version: IfVersion,
+    #[command(flatten)]
     server: Server,
 }
 
 /// Uploads a component behind a progress bar, and returns what the server says of it.
-async fn upload_component(api: &Api, name: &str, path: &Path, bytes: Vec<u8>, purpose: Purpose) -> Result<Value> {
+async fn upload_component(
+    api: &Api,
+    name: &str,
+    path: &Path,
+    bytes: Vec<u8>,
+    purpose: Purpose,
+    if_version: IfVersion,
+) -> Result<Value> {
     let style = ProgressStyle::with_template("{spinner} {prefix} {bar:30} {bytes}/{total_bytes} {msg}")
         .map_err(Refusal::message)?;
     let bar = ProgressBar::new(bytes.len() as u64)
@@ -58,6 +69,7 @@ async fn upload_component(api: &Api, name: &str, path: &Path, bytes: Vec<u8>, pu
     let for_deploy = matches!(purpose, Purpose::Deploy).then_some(true);
     let request = ApiRequest::new(Method::PUT, &["components", name])
         .query("forDeploy", for_deploy)
+        .if_version(if_version)
         .body(body_with_progress(bytes.into(), bar.clone()));
     api.send(request).await.map_err(|why| why.in_file(path, ""))
 }
@@ -78,16 +90,22 @@ fn describe_upload(name: &str, details: &Value) -> String {
     format!("Uploaded `{name}` as version {}, of class `{}`: {}", field("version"), field("class"), field("digest"))
 }
 
-pub(crate) async fn upload(path: &Path, name: Option<String>, server: &Server, output: Output) -> Result<Exit> {
+pub(crate) async fn upload(
+    path: &Path,
+    name: Option<String>,
+    if_version: IfVersion,
+    server: &Server,
+    output: Output,
+) -> Result<Exit> {
     let name = name.unwrap_or_else(|| project::stem(path));
     let api = Api::remote(server)?;
     let bytes = project::read_component(path, None, &mut Watched::default())?;
-    let details = upload_component(&api, &name, path, bytes, Purpose::Plain).await?;
+    let details = upload_component(&api, &name, path, bytes, Purpose::Plain, if_version).await?;
     output.result(&details, || describe_upload(&name, &details));
     Ok(Exit::Success)
 }
 
-pub(crate) async fn deploy(path: &Path, server: &Server, output: Output) -> Result<Exit> {
+pub(crate) async fn deploy(path: &Path, if_version: IfVersion, server: &Server, output: Output) -> Result<Exit> {
     let api = Api::remote(server)?;
     let project = Project::read(path, None)?;
     let flows = project.flows();
@@ -95,9 +113,13 @@ pub(crate) async fn deploy(path: &Path, server: &Server, output: Output) -> Resu
     if let Some(why) = flows.iter().find_map(|flow| flow.first_unreadable_file()) {
         return Err(why.clone().into());
     }
+    if let (Some(name), Some(expected)) = (&project.name, if_version.newest) {
+        refuse_unless_newest(&api, name, expected).await?;
+    }
     let mut deployed = HashMap::new();
     for flow in &flows {
-        let info = deploy_flow(&api, flow, &deployed).await?;
+        let if_version = if flow.path == project.path { if_version } else { IfVersion::ANY };
+        let info = deploy_flow(&api, flow, if_version, &deployed).await?;
         draw_diagnostics(&locate(info.diagnostics.clone(), &flow.path, &flow.text));
         deployed.insert(flow.path.clone(), info);
     }
@@ -109,14 +131,39 @@ pub(crate) async fn deploy(path: &Path, server: &Server, output: Output) -> Resu
     Ok(Exit::Success)
 }
 
+/// The server checks this too, but only after the flow's components and children have been replaced.
+async fn refuse_unless_newest(api: &Api, name: &str, expected: u32) -> Result<()> {
+    #[derive(Deserialize)]
+    struct FlowList {
+        flows: Vec<FlowVersion>,
+    }
+
+    let all: FlowList = api.send(ApiRequest::new(Method::GET, &["flows"])).await?;
+    match all.flows.iter().filter(|flow| flow.name == name).map(|flow| flow.version).max() {
+        None if expected != 0 => {
+            Err(format!("`{name}` has no version, so version {expected} is not its newest").into())
+        }
+        Some(newest) if newest != expected => {
+            Err(format!("the newest version of `{name}` is {newest}, and not {expected}").into())
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Uploads one flow's components, and deploys it with those and its children pinned. The children are in `deployed`.
-async fn deploy_flow(api: &Api, flow: &Project, deployed: &HashMap<PathBuf, FlowInfo>) -> Result<FlowInfo> {
+async fn deploy_flow(
+    api: &Api,
+    flow: &Project,
+    if_version: IfVersion,
+    deployed: &HashMap<PathBuf, FlowInfo>,
+) -> Result<FlowInfo> {
     // Without a name the checker refuses it, wherever it is sent.
     let name = flow.name.as_deref().unwrap_or("unnamed");
-    let mut request = ApiRequest::new(Method::PUT, &["flows", name]).body(flow.text.clone());
+    let mut request = ApiRequest::new(Method::PUT, &["flows", name]).if_version(if_version).body(flow.text.clone());
     for component in &flow.components {
+        let bytes = component.bytes.clone()?;
         let details =
-            upload_component(api, &component.name, &component.path, component.bytes.clone()?, Purpose::Deploy).await?;
+            upload_component(api, &component.name, &component.path, bytes, Purpose::Deploy, IfVersion::ANY).await?;
         note(&describe_upload(&component.name, &details));
         let pin = details["digest"].as_str().map(|digest| format!("{}={digest}", component.name));
         request = request.query("pin", pin);
@@ -148,6 +195,7 @@ pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {
     let request = ApiRequest::new(Method::POST, &["flows", &args.flow, "runs"])
         .query("wait", args.wait.as_ref())
         .query("at", args.at.as_ref())
+        .if_version(args.if_version)
         .labels(&args.labels.pairs)
         .idempotency_key(args.key)
         .body(input.to_string());
@@ -157,7 +205,7 @@ pub(crate) async fn start(args: StartArgs, output: Output) -> Result<Exit> {
     }
     let run: Run = read_json(response).await?;
     if args.wait.is_some() {
-        return Ok(show::print_outcome(&run, output));
+        return Ok(show::print_outcome(&run, &TargetFlags::of_server(&args.server), output));
     }
     output.result(&run, || run.id.clone());
     Ok(Exit::Success)

@@ -8,6 +8,8 @@ use stepbox_core::text::{NAME_RULE, is_name, quote};
 
 use crate::output::{Exit, Output, Result, note};
 
+const POLICY_NOTE: &str = "The policy gets just its hash, and a running server needs SIGHUP to read it.";
+
 /// A new secret, and its hash.
 fn new_secret(prefix: &str) -> (String, String) {
     let secret = format!("{prefix}_{}", hex::encode(rand::random::<[u8; 32]>()));
@@ -18,9 +20,7 @@ fn new_secret(prefix: &str) -> (String, String) {
 pub(crate) fn token(role: Role, name: Option<String>, output: Output) -> Exit {
     let (token, sha256) = new_secret("sbx");
     output.result(&json!({ "token": token, "sha256": sha256, "role": role, "name": name }), || {
-        note(&format!(
-            "The token is shown only now. The policy gets just its hash.\n\n    export STEPBOX_TOKEN={token}"
-        ));
+        note(&format!("The token is shown only now. {POLICY_NOTE}\n\n    export STEPBOX_TOKEN={token}"));
         let name_line = match &name {
             Some(name) => format!("name = {}\n", json!(name)),
             None => String::new(),
@@ -37,7 +37,7 @@ pub(crate) fn hook(name: &str, flow: &str, output: Output) -> Result<Exit> {
     let (secret, sha256) = new_secret("hook");
     let path = format!("/v1/hooks/{secret}");
     output.result(&json!({ "path": path, "sha256": sha256, "name": name, "flow": flow }), || {
-        note(&format!("The URL is shown only now. The policy gets just its hash.\n\n    POST {path}"));
+        note(&format!("The URL is shown only now. {POLICY_NOTE}\n\n    POST {path}"));
         format!("\n[triggers.hooks.{name}]\nflow = \"{flow}\"\nsha256 = \"{sha256}\"")
     });
     Ok(Exit::Success)

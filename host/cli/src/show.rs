@@ -1,21 +1,24 @@
 //! Runs and components, for people.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use stepbox::{
     Attempt, ComponentInfo, FunctionInfo, OutsideCall, PluginChoice, Run, RunStatus, RunSummary, Schedule, StepStatus,
     Visit,
 };
-use stepbox_core::history::{input_of, record_of, result_of};
+use stepbox_core::history::{ExactVisit, input_of, record_of, result_of};
 use stepbox_core::json::Json;
 use stepbox_core::text::{cut, list, quote};
 
+use crate::hints::{TargetFlags, shell_word};
 use crate::output::{Exit, Output, note, pretty};
 
 /// Of a value on one line, and of each text within a larger one. `--json` gives all values whole.
 const MAX_LINE_BYTES: usize = 2000;
 /// Of a value that is spread over many lines.
 const MAX_BLOCK_BYTES: usize = 20_000;
+/// How many open waits get a suggested command each.
+const MAX_SUGGESTED_WAITS: usize = 10;
 
 /// Whether an entry of a history is a step, or the compensation that undoes one.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -66,7 +69,15 @@ pub(crate) fn visit(visit: &Visit, kind: EntryKind) -> Vec<String> {
     if let Some(line) = status_line(&label, visit) {
         lines.push(line);
     }
+    if let Some(prompt) = &visit.prompt {
+        // It may hold a stranger's words. With a mark before each line, none can pass for a line of ours.
+        lines.push(prompt.lines().map(|line| format!("    ? {line}")).collect::<Vec<_>>().join("\n"));
+    }
     lines
+}
+
+fn has_timed_out(visit: &Visit) -> bool {
+    visit.waiting_since.is_some() && ExactVisit::from(visit.clone()).has_timed_out()
 }
 
 /// Such as `undo charge[2] (visit 3)`.
@@ -89,6 +100,7 @@ fn status_line(label: &str, visit: &Visit) -> Option<String> {
     match visit.status {
         StepStatus::Succeeded if !visit.attempts.is_empty() => None,
         StepStatus::Succeeded if visit.cached => Some(format!("✓ {label}: from the cache")),
+        StepStatus::Succeeded if has_timed_out(visit) => Some(format!("! {label}: timed out")),
         StepStatus::Succeeded => Some(format!("✓ {label}")),
         StepStatus::Skipped => Some(format!("- {label}: skipped")),
         StepStatus::Waiting => match visit.next_attempt_at {
@@ -112,10 +124,10 @@ fn status_line(label: &str, visit: &Visit) -> Option<String> {
 }
 
 /// Where the run stands, and what a person can do about it.
-fn summary(run: &Run) -> String {
+fn summary(run: &Run, target: &TargetFlags) -> String {
     let mut lines = vec![headline(run)];
     for write in &run.unsettled {
-        let doubt = if write.in_doubt { " Its outcome is unknown." } else { "" };
+        let doubt = if write.in_doubt { " It may have taken effect." } else { "" };
         let compensation = if write.compensation { "the compensation of " } else { "" };
         let item = write.item.map(|item| format!("item {item} of ")).unwrap_or_default();
         lines.push(format!(
@@ -123,60 +135,83 @@ fn summary(run: &Run) -> String {
             write.step, write.effect, write.target, write.at
         ));
     }
-    if let Some(advice) = advice(run) {
-        lines.push(advice);
-    }
+    lines.extend(advice(run, target));
     lines.join("\n")
 }
 
-fn headline(run: &Run) -> String {
+pub(crate) fn headline(run: &Run) -> String {
     let verb = if run.status.has_ended() { "" } else { "is " };
     let status = format!("Run {} of `{}` {verb}{}", run.id, run.flow, run.status);
     let Some(error) = &run.error else { return format!("{status}.") };
     let step = error.step.as_deref().unwrap_or_default();
+    let compensation = if error.compensation { "the compensation of " } else { "" };
     match run.status {
         _ if step.is_empty() => format!("{status}: {error}"),
-        RunStatus::Failed | RunStatus::Parked => format!("{status} at step `{step}`: {error}"),
-        _ => format!("{status}, after step `{step}` failed: {error}"),
+        RunStatus::Failed | RunStatus::Parked => format!("{status} at {compensation}step `{step}`: {error}"),
+        _ => format!("{status}, after {compensation}step `{step}` failed: {error}"),
     }
 }
 
-/// The command that moves the run on, if it needs a person.
-fn advice(run: &Run) -> Option<String> {
+/// The commands that move the run on, if it needs a person.
+fn advice(run: &Run, target: &TargetFlags) -> Vec<String> {
     let id = &run.id;
     if run.status == RunStatus::Queued {
-        Some(match (run.begins_at, &run.concurrency_key) {
-            (Some(time), _) => format!("It begins at {time:.3}."),
-            (None, Some(key)) => {
-                format!(
-                    "It waits for a place under the concurrency key {}, or under `total`, unless its flow is paused. \
-                     These have places: stepbox runs list --flow {} --status running,waiting,parked",
-                    quote(key),
-                    run.flow
-                )
-            }
-            (None, None) => format!("Its flow is paused: stepbox flows unpause {}", run.flow),
-        })
-    } else if run.status == RunStatus::Waiting && run.awaiting.is_empty() {
-        let (name, key) = run.awaiting_events.first()?.split_once('/')?;
-        let key = if key.is_empty() { String::new() } else { format!(" --key '{}'", key.replace('\'', r"'\''")) };
-        Some(format!("It waits for an event: stepbox events publish {name} JSON{key}"))
+        vec![advice_on_queue(run, target)]
     } else if run.status.has_ended() {
-        let write = run.unsettled.first()?;
+        let Some(write) = run.unsettled.first() else { return Vec::new() };
         let step = step_flags(&write.step, write.visit, write.item, write.compensation);
-        Some(format!("To settle that: stepbox runs resolve {id}{step} --succeeded | --failed"))
+        vec![format!("To settle that: stepbox runs resolve {id}{step}{target} --succeeded | --failed")]
     } else if run.status != RunStatus::Parked {
-        let signal = run.awaiting.first()?;
-        let wait = flags_of_only_wait(run).unwrap_or_default();
-        Some(format!("It waits for {}: stepbox runs signal {id} {signal} JSON{wait}", list(&run.awaiting)))
+        advice_on_waits(run, target)
     } else if run.error.as_ref().is_some_and(|error| error.in_doubt) {
         let step = flags_of_step_in_doubt(run).unwrap_or_default();
-        Some(format!(
-            "Find out what happened, then: stepbox runs resolve {id}{step} --succeeded OUTPUT | --failed | --retry"
-        ))
+        vec![format!(
+            "Find out what happened, then: stepbox runs resolve {id}{step}{target} --succeeded OUTPUT | --failed | --retry"
+        )]
     } else {
-        Some(format!("Fix the cause, then: stepbox runs resume {id} [--upgrade]"))
+        vec![format!("Fix the cause, then: stepbox runs resume {id}{target} [--upgrade]")]
     }
+}
+
+fn advice_on_queue(run: &Run, target: &TargetFlags) -> String {
+    let flow = &run.flow;
+    match (run.begins_at, &run.concurrency_key) {
+        (Some(time), _) => format!("It begins at {time:.3}."),
+        (None, Some(key)) => format!(
+            "It waits for a place under the concurrency key {}, or under `total`, unless its flow is paused. \
+             These have places: stepbox runs list --flow {flow} --status running,waiting,parked{target}",
+            quote(key)
+        ),
+        (None, None) => format!("Its flow is paused: stepbox flows unpause {flow}{target}"),
+    }
+}
+
+/// A command for each open wait.
+fn advice_on_waits(run: &Run, target: &TargetFlags) -> Vec<String> {
+    let mut lines = Vec::new();
+    let signals: BTreeSet<_> = run.awaiting.iter().collect();
+    for signal in signals {
+        for wait in flags_of_waits_for(run, signal) {
+            lines.push(format!("It waits for `{signal}`: stepbox runs signal {} {signal} JSON{wait}{target}", run.id));
+        }
+    }
+    for (name, key) in run.awaiting_events.iter().filter_map(|event| event.split_once('/')) {
+        let key = if key.is_empty() { String::new() } else { format!(" --key {}", shell_word(key)) };
+        lines.push(format!("It waits for an event: stepbox events publish {name} JSON{key}{target}"));
+    }
+    if lines.len() > MAX_SUGGESTED_WAITS {
+        let others = lines.split_off(MAX_SUGGESTED_WAITS).len();
+        lines.push(format!("({others} more waits are not shown)"));
+    }
+    lines
+}
+
+/// The flags that name each open wait for `signal`. If the history shows none, there is one entry, which may be empty.
+fn flags_of_waits_for(run: &Run, signal: &str) -> Vec<String> {
+    let is_open = |visit: &&Visit| visit.status == StepStatus::Waiting && visit.signal.as_deref() == Some(signal);
+    let waits = run.steps.iter().filter(is_open);
+    let flags: Vec<_> = waits.map(|wait| step_flags(&wait.id, Some(wait.visit), wait.item, false)).collect();
+    if flags.is_empty() { vec![flags_of_only_wait(run).unwrap_or_default()] } else { flags }
 }
 
 fn flags_of_step_in_doubt(run: &Run) -> Option<String> {
@@ -190,12 +225,14 @@ fn flags_of_step_in_doubt(run: &Run) -> Option<String> {
     })
 }
 
-/// The history does not say which wait takes which signal, so only a single one can be named.
+/// A wait that release 0.1.0 began does not name its signal, so it can be named only if there is no other.
 fn flags_of_only_wait(run: &Run) -> Option<String> {
     let is_wait = |visit: &&Visit| visit.status == StepStatus::Waiting && visit.attempts.is_empty();
     let waits: Vec<_> = run.steps.iter().filter(is_wait).collect();
-    let [wait] = waits[..] else { return None };
-    Some(step_flags(&wait.id, Some(wait.visit), None, false))
+    match waits[..] {
+        [wait] if wait.signal.is_none() => Some(step_flags(&wait.id, Some(wait.visit), wait.item, false)),
+        _ => None,
+    }
 }
 
 /// Names one entry of the history, so that a command which is run twice cannot land on another.
@@ -208,14 +245,14 @@ fn step_flags(step: &str, visit: Option<u32>, item: Option<u64>, is_compensation
 }
 
 /// Prints the output, or else the record, on standard output and the summary on standard error. Returns the exit status for the run.
-pub(crate) fn print_outcome(run: &Run, output: Output) -> Exit {
-    note(&summary(run));
+pub(crate) fn print_outcome(run: &Run, target: &TargetFlags, output: Output) -> Exit {
+    note(&summary(run, target));
     output.result(run, || pretty(&result_of(run)));
     run.status.into()
 }
 
-pub(crate) fn run(run: &Run) -> String {
-    let mut lines = vec![summary(run), format!("Version {}, started {:.3}", run.version, run.started_at)];
+pub(crate) fn run(run: &Run, target: &TargetFlags) -> String {
+    let mut lines = vec![summary(run, target), format!("Version {}, started {:.3}", run.version, run.started_at)];
     if let Some(key) = &run.key {
         lines.push(format!("Key: {key}"));
     }
@@ -245,7 +282,7 @@ pub(crate) fn run(run: &Run) -> String {
     let entries = run.steps.iter().flat_map(|entry| [entry].into_iter().chain(entry.compensation.as_deref()));
     let mut attempts = entries.flat_map(|entry| entry.attempts.iter().chain(&entry.fallback));
     if attempts.any(|attempt| attempt.error.is_some() && attempt.recording.is_some()) {
-        lines.push(format!("To make a failed attempt again on this machine: stepbox runs replay {}", run.id));
+        lines.push(format!("To make a failed attempt again on this machine: stepbox runs replay {}{target}", run.id));
     }
     lines.push(format!("\nRecord: {}", value_block(&record_of(run))));
     if run.output.is_some() {
@@ -285,7 +322,8 @@ pub(crate) fn runs(runs: &[RunSummary]) -> String {
 fn notes(run: &RunSummary) -> String {
     let mut notes = Vec::new();
     if let Some(error) = &run.error {
-        let step = error.step.as_ref().map(|step| format!("{step}: ")).unwrap_or_default();
+        let compensation = if error.compensation { "compensation of " } else { "" };
+        let step = error.step.as_ref().map(|step| format!("{compensation}{step}: ")).unwrap_or_default();
         notes.push(format!("{step}{}", cut(error.message.replace('\n', " "), 100)));
     }
     notes.extend(run.dismissed_at.map(|_| "dismissed".into()));

@@ -36,7 +36,7 @@ impl Target {
 
     pub(crate) async fn with_api(&self, need: Need, work: impl AsyncFnOnce(&Api) -> Result<()>) -> Result<Exit> {
         if self.server.is_chosen_over(self.data.as_deref()) {
-            return work(&Api::remote(&self.server)?).await.map(|()| Exit::Success);
+            return work(&Api::remote_in_place_of_folder(&self.server, self.policy())?).await.map(|()| Exit::Success);
         }
         let data = self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
         let own = TenantPolicy::read(self.policy.as_deref())?;

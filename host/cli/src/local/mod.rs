@@ -34,8 +34,8 @@ pub(crate) async fn with_host(
     tenant: TenantPolicy,
     work: impl AsyncFnOnce(&Host, Tenant) -> Result<Exit>,
 ) -> Result<Exit> {
-    let host =
-        builder.on_demand().single_user(scripts::user_cache()).tenant(&tenant.name, tenant.policy).build().await?;
+    let builder = builder.on_demand().single_user(scripts::user_cache()).tenant(&tenant.name, tenant.policy);
+    let host = builder.build().await.map_err(advise_on_owned_folder)?;
     let result = tokio::select! {
         result = work(&host, host.tenant(&tenant.name)?) => result,
         () = stop_signal() => {
@@ -48,6 +48,16 @@ pub(crate) async fn with_host(
     };
     host.shutdown().await;
     result
+}
+
+fn advise_on_owned_folder(error: stepbox::Error) -> Refusal {
+    match error {
+        stepbox::Error::Setup(message) if message.contains("another Stepbox process") => Refusal::Message(format!(
+            "{message}. If that is a server, go through it: `stepbox deploy` and `stepbox start` run a flow there, and \
+             other commands take `--server`. Or give `--data DIR` to work in another folder."
+        )),
+        other => other.into(),
+    }
 }
 
 /// What components are uploaded for.

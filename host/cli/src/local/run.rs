@@ -10,6 +10,7 @@ use crate::api::Api;
 use crate::args::{DEFAULT_DATA_DIR, Input, Labels, name_and_class};
 use crate::blobs::{self, Files};
 use crate::given::{self, GivenPlugins};
+use crate::hints::TargetFlags;
 use crate::output::{Exit, Output, Result, draw_diagnostics};
 use crate::progress::Progress;
 use crate::project::{self, Inspector, Project, TenantPolicy};
@@ -77,7 +78,7 @@ pub(crate) async fn run(args: &RunArgs, seen: &mut Watched, output: Output) -> R
         let mut progress = Progress::new(&tenant);
         let handle = tenant.start_exact(&flow.name, &input.to_string(), options).await?;
         let run = progress.follow(handle.id()).await?;
-        Ok(show::print_outcome(&run, output))
+        Ok(show::print_outcome(&run, &TargetFlags::of_folder(&args.data, args.policy.as_deref()), output))
     })
     .await
 }

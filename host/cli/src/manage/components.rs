@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use super::{delete, list_in, save, table};
 use crate::api::{Api, ApiRequest};
 use crate::output::{Exit, Output, Result};
-use crate::show;
 use crate::target::{Need, Target};
+use crate::watch::Watched;
+use crate::{project, show};
 
 #[derive(Subcommand)]
 pub(crate) enum ComponentsCommand {
@@ -26,12 +27,23 @@ pub(crate) enum ComponentsCommand {
         #[arg(long, requires = "output")]
         version: Option<u32>,
     },
+    /// Check a component or a script as an upload does, and describe it. Nothing is stored
+    Preview {
+        file: PathBuf,
+        /// The name that flows would use for it [default: the file's stem]
+        #[arg(long)]
+        name: Option<String>,
+    },
     /// Delete every version, unless a flow pins one
     Delete { name: String },
 }
 
 pub(crate) async fn run(command: ComponentsCommand, target: Target, output: Output) -> Result<Exit> {
-    let need = if matches!(command, ComponentsCommand::Delete { .. }) { Need::Writing } else { Need::Reading };
+    let need = match command {
+        ComponentsCommand::List | ComponentsCommand::Get { .. } => Need::Reading,
+        // A script needs its engine in the store.
+        ComponentsCommand::Preview { .. } | ComponentsCommand::Delete { .. } => Need::Writing,
+    };
     target.with_api(need, async |api| carry_out(&command, api, output).await).await
 }
 
@@ -48,6 +60,14 @@ async fn carry_out(command: &ComponentsCommand, api: &Api, output: Output) -> Re
         }
         ComponentsCommand::Get { name, output: file, version } => {
             get(api, &["components", name], file.as_deref(), *version, output).await
+        }
+        ComponentsCommand::Preview { file, name } => {
+            let name = name.clone().unwrap_or_else(|| project::stem(file));
+            let bytes = project::read_component(file, None, &mut Watched::default())?;
+            let request = ApiRequest::new(Method::POST, &["previews", "components", &name]).body(bytes);
+            let info = api.send(request).await.map_err(|why| why.in_file(file, ""))?;
+            output.result(&info, || show::component(&info));
+            Ok(())
         }
         ComponentsCommand::Delete { name } => delete(api, "components", name, output).await,
     }

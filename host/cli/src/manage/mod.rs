@@ -51,7 +51,7 @@ fn cell(value: &Value) -> String {
 }
 
 /// A row for each item, and a column for each field.
-fn table(items: &[Value], fields: &[&str]) -> String {
+pub(crate) fn table(items: &[Value], fields: &[&str]) -> String {
     if items.is_empty() {
         return "There are none.".into();
     }

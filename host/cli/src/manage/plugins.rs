@@ -9,7 +9,7 @@ use stepbox::{PluginAttemptPage, Trial};
 
 use super::{all_pages, cell, change, components, list_in, note_next_page, previous_version, table};
 use crate::api::{Api, ApiRequest};
-use crate::args::Input;
+use crate::args::{IfVersion, Input};
 use crate::output::{Exit, Output, Result, note, pretty};
 use crate::target::{Need, Target};
 use crate::watch::Watched;
@@ -38,6 +38,8 @@ pub(crate) enum PluginsCommand {
         #[command(flatten)]
         plugin: PluginOfOwner,
         file: PathBuf,
+        #[command(flatten)]
+        if_version: IfVersion,
     },
     /// Show an owner's plug-in and its versions, or download it
     Get {
@@ -76,6 +78,8 @@ pub(crate) enum PluginsCommand {
         plugin: PluginOfOwner,
         /// [default: the one before the newest]
         version: Option<u64>,
+        #[command(flatten)]
+        if_version: IfVersion,
     },
     /// Delete every version, so that the owner gets `like` again
     Delete {
@@ -111,10 +115,10 @@ async fn carry_out(command: &PluginsCommand, api: &Api, output: Output) -> Resul
                 table(&plugins, &["owner", "version", "size", "uploadedAt", "digest"])
             });
         }
-        PluginsCommand::Upload { plugin, file } => {
+        PluginsCommand::Upload { plugin, file, if_version } => {
             let bytes = project::read_component(file, None, &mut Watched::default())?;
-            let details =
-                api.send(plugin.request(Method::PUT, None).body(bytes)).await.map_err(|why| why.in_file(file, ""))?;
+            let request = plugin.request(Method::PUT, None).if_version(*if_version).body(bytes);
+            let details = api.send(request).await.map_err(|why| why.in_file(file, ""))?;
             print_newest(&details, output);
         }
         PluginsCommand::Get { plugin, output: file, version } => {
@@ -134,12 +138,13 @@ async fn carry_out(command: &PluginsCommand, api: &Api, output: Output) -> Resul
                 .query("cursor", cursor.as_ref());
             print_attempts(&api.send(request).await?, output);
         }
-        PluginsCommand::Rollback { plugin, version } => {
+        PluginsCommand::Rollback { plugin, version, if_version } => {
             let version = match version {
                 Some(version) => *version,
                 None => previous_version(list_in(&api.send(plugin.request(Method::GET, None)).await?, "versions"))?,
             };
-            let request = plugin.request(Method::POST, Some("rollback")).query("version", Some(version));
+            let request =
+                plugin.request(Method::POST, Some("rollback")).query("version", Some(version)).if_version(*if_version);
             print_newest(&api.send(request).await?, output);
         }
         PluginsCommand::Delete { plugin, erase } => {

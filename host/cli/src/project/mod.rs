@@ -16,8 +16,8 @@ use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::flow::Flow;
 
 pub(crate) use self::inspector::Inspector;
+pub(crate) use self::read::{LOCAL_TENANT, TenantPolicy, read_component, read_json, read_policy, read_text, stem};
 use self::read::{MAX_FILE, ReadResult};
-pub(crate) use self::read::{TenantPolicy, read_component, read_json, read_policy, read_text, stem};
 use crate::oci;
 use crate::output::{LocatedDiagnostic, Refusal, Result, locate};
 use crate::watch::Watched;

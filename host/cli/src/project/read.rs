@@ -20,7 +20,7 @@ use crate::{disk, oci};
 pub(super) const MAX_FILE: u64 = 512 << 20;
 
 /// The tenant of local commands that are given no policy.
-const LOCAL_TENANT: &str = "local";
+pub(crate) const LOCAL_TENANT: &str = "local";
 
 /// Something that was read from disk, or the diagnostic that says why it could not be.
 pub(super) type ReadResult<T> = std::result::Result<T, Diagnostic>;

@@ -1,12 +1,14 @@
 //! The arguments of `stepbox runs`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
 
 use super::replay::ReplayArgs;
-use crate::api::ApiRequest;
-use crate::args::{Input, Server};
+use crate::api::{Api, ApiRequest};
+use crate::args::{DEFAULT_DATA_DIR, IfVersion, Input, Server};
+use crate::hints::TargetFlags;
+use crate::project::LOCAL_TENANT;
 
 #[derive(Args)]
 pub(crate) struct RunsArgs {
@@ -42,6 +44,8 @@ pub(crate) enum RunsCommand {
     },
     /// Show a run and its history
     Show { id: String },
+    /// Sum up a run's whole history by step, and list the entries that have gone wrong
+    Overview { id: String },
     /// Make a recorded attempt again on this machine, reaching nothing
     Replay(ReplayArgs),
     /// Stop a run and unwind it; without an id, all that match
@@ -105,7 +109,11 @@ pub(crate) enum RunsCommand {
         attempt: Option<usize>,
     },
     /// Start a new, linked run with the same input
-    Rerun { id: String },
+    Rerun {
+        id: String,
+        #[command(flatten)]
+        if_version: IfVersion,
+    },
     /// Deliver a signal
     Signal {
         id: String,
@@ -119,6 +127,9 @@ pub(crate) enum RunsCommand {
         /// Which visit to the step
         #[arg(long, requires = "step")]
         visit: Option<u32>,
+        /// Which item of a fan-out, from 0, for a wait in a child flow
+        #[arg(long, requires = "step")]
+        item: Option<u64>,
         #[command(flatten)]
         input: Input,
     },
@@ -164,9 +175,23 @@ pub(crate) struct Filters {
     pub unsettled: bool,
 }
 
+impl RunsArgs {
+    pub(super) fn data_folder(&self) -> &Path {
+        self.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR))
+    }
+
+    /// For commands on a run that was reached through `api`.
+    pub(super) fn target_flags(&self, api: &Api) -> TargetFlags {
+        let Api::Local { tenant, .. } = api else { return TargetFlags::of_server(&self.server) };
+        // Any tenant's run can be read without its policy, but not changed. The file is named for the tenant.
+        let likely_policy = (tenant != LOCAL_TENANT).then(|| PathBuf::from(format!("{tenant}.toml")));
+        TargetFlags::of_folder(self.data_folder(), self.policy.as_deref().or(likely_policy.as_deref()))
+    }
+}
+
 impl RunsCommand {
     pub(super) fn only_reads(&self) -> bool {
-        matches!(self, Self::List { .. } | Self::Show { .. } | Self::Replay(_))
+        matches!(self, Self::List { .. } | Self::Show { .. } | Self::Overview { .. } | Self::Replay(_))
     }
 
     pub(super) fn id(&self) -> Option<&str> {
@@ -175,9 +200,10 @@ impl RunsCommand {
             Self::Replay(args) => Some(&args.id),
             Self::Cancel { id, .. } | Self::Resume { id, .. } | Self::Delete { id, .. } => id.as_deref(),
             Self::Show { id }
+            | Self::Overview { id }
             | Self::Dismiss { id }
             | Self::Resolve { id, .. }
-            | Self::Rerun { id }
+            | Self::Rerun { id, .. }
             | Self::Signal { id, .. } => Some(id),
         }
     }

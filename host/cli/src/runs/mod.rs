@@ -3,9 +3,8 @@
 mod args;
 mod bulk;
 mod operations;
+mod overview;
 mod replay;
-
-use std::path::Path;
 
 use axum::http::Method;
 use serde_json::json;
@@ -16,7 +15,6 @@ pub(crate) use self::args::{Filters, RunsArgs, with_filters};
 use self::operations::operate;
 pub(crate) use self::replay::replayer;
 use crate::api::{Api, ApiRequest, MAX_PAGE_SIZE};
-use crate::args::DEFAULT_DATA_DIR;
 use crate::local::{self, Purpose};
 use crate::output::{Exit, Output, Refusal, Result, note};
 use crate::progress::Progress;
@@ -35,12 +33,12 @@ async fn on_server(args: &RunsArgs, output: Output) -> Result<Exit> {
     if let RunsCommand::Resume { from: Some(_), .. } = args.command {
         return Err(Refusal::message("`--from` is for a data folder; on a server, use `stepbox upload` first"));
     }
-    let api = Api::remote(&args.server)?;
+    let api = Api::remote_in_place_of_folder(&args.server, args.policy.as_deref())?;
     if args.command.only_reads() { read(&[api], args, output).await } else { operate(&api, args, None, output).await }
 }
 
 async fn in_data_folder(args: &RunsArgs, output: Output) -> Result<Exit> {
-    let data = args.data.as_deref().unwrap_or(Path::new(DEFAULT_DATA_DIR));
+    let data = args.data_folder();
     let own = TenantPolicy::read(args.policy.as_deref())?;
     // Reading needs no lock, so it works beside a server or a `run`.
     let reader = local::host_builder(data).read_only().tenant(&own.name, own.policy.clone()).build().await;
@@ -84,15 +82,20 @@ async fn refuse_if_another_tenant_is_meant(reader: &Host, own_name: &str, args: 
     Ok(())
 }
 
-/// `list`, `show` or `replay`, over one tenant or several.
+/// `list`, `show`, `overview` or `replay`, over one tenant or several.
 async fn read(tenants: &[Api], args: &RunsArgs, output: Output) -> Result<Exit> {
     match &args.command {
         RunsCommand::List { filters, limit, cursor } => {
             list(tenants, filters, *limit, cursor.as_deref(), output).await?
         }
         RunsCommand::Show { id } => {
-            let (_, run) = find_run(tenants, id, args.wait.as_deref()).await?;
-            output.result(&run, || show::run(&run));
+            let (api, run) = find_run(tenants, id, args.wait.as_deref()).await?;
+            output.result(&run, || show::run(&run, &args.target_flags(api)));
+        }
+        RunsCommand::Overview { id } => {
+            let (api, run) = find_run(tenants, id, args.wait.as_deref()).await?;
+            let overview = api.send(ApiRequest::new(Method::GET, &["runs", id, "overview"])).await?;
+            output.result(&overview, || overview::describe(&run, &overview));
         }
         RunsCommand::Replay(replay) => {
             let (api, run) = find_run(tenants, &replay.id, None).await?;

@@ -65,7 +65,7 @@ pub(super) async fn operate(
     if let Some(progress) = &mut progress {
         run = progress.follow(&run.id).await?;
     }
-    let exit = show::print_outcome(&run, output);
+    let exit = show::print_outcome(&run, &args.target_flags(api), output);
     let has_waited = progress.is_some() || args.wait.is_some();
     let is_cancelled_as_asked =
         matches!(args.command, RunsCommand::Cancel { .. }) && run.status == RunStatus::Cancelled;
@@ -79,7 +79,7 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
     let request = match command {
         RunsCommand::Cancel { id: Some(id), .. } => post(id, "cancel"),
         RunsCommand::Dismiss { id } => post(id, "dismiss"),
-        RunsCommand::Rerun { id } => post(id, "rerun"),
+        RunsCommand::Rerun { id, if_version } => post(id, "rerun").if_version(*if_version),
         RunsCommand::Resume { id: Some(id), upgrade, .. } => post(id, "resume").query("upgrade", Some(upgrade)),
         RunsCommand::Resolve { id, verdict, step, visit, item, compensation, attempt } => {
             let step_output = verdict.succeeded.as_deref().map(project::read_json).transpose()?;
@@ -95,15 +95,17 @@ fn operation_request(command: &RunsCommand) -> Result<ApiRequest<'_>> {
             let body = Json::from_iter(fields);
             post(id, "resolve").body(body.to_string())
         }
-        RunsCommand::Signal { id, name, payload, input, step, visit } => {
+        RunsCommand::Signal { id, name, payload, input, step, visit, item } => {
             let payload = project::read_json(payload.as_ref().unwrap_or(&input.text))?;
             ApiRequest::new(Method::POST, &["runs", id, "signals", name])
                 .query("step", step.as_ref())
                 .query("visit", *visit)
+                .query("item", *item)
                 .body(payload.to_string())
         }
         RunsCommand::List { .. }
         | RunsCommand::Show { .. }
+        | RunsCommand::Overview { .. }
         | RunsCommand::Replay(_)
         | RunsCommand::Delete { .. }
         | RunsCommand::Cancel { id: None, .. }
