@@ -53,19 +53,16 @@ test("a rerun is done once, after a lost answer and for two operators at once", 
   const [first, second] = [await operator(`runs/${run.id}`), await operator(`runs/${run.id}`, "acme-operator")];
   for (const tab of [first, second]) await tab.press("Rerun");
 
-  // The second has looked, and found the run unchanged, before the first acts.
-  const held = [];
-  await second.intercept(/^POST .*rerun/, (route) => held.push(route));
-  await second.press("Rerun this run");
-  await until("the second rerun is on its way", () => held.length);
   await first.loseNextAnswer(/^POST .*rerun/);
-  await first.press("Rerun this run");
-  await first.sees("It is not known whether this was done.");
-  await held[0].continue();
+  await second.loseNextRequest(/^POST .*rerun/);
+  for (const tab of [second, first]) {
+    await tab.press("Rerun this run");
+    await tab.sees("It is not known whether this was done.");
+  }
+  await second.press("Try again");
+  await second.sees(/Nothing was done, since the admin has acted on the run meanwhile \(rerun as/);
   await first.confirm("Try again");
-
-  for (const tab of [first, second]) await tab.sees("Comes from");
-  assert.equal(first.page.url(), second.page.url());
+  await first.sees("Comes from");
   assert.equal(await countRuns("flow=again"), 2);
 });
 
@@ -75,7 +72,10 @@ test("a verdict names its step and its write, and a colleague's late one lands n
   const tabs = [await operator(`runs/${id}`), await operator(`runs/${id}`), await operator(`runs/${id}`)];
   for (const tab of tabs) {
     await tab.press("Resolve deposit");
-    await tab.dialog.getByText(/http-write POST .*\/pay/).waitFor();
+    await tab.dialog
+      .getByText(/http-write POST .*\/pay/)
+      .first()
+      .waitFor();
     await tab.field("It took effect:").check();
   }
   const [first, late, racing] = tabs;
@@ -87,9 +87,9 @@ test("a verdict names its step and its write, and a colleague's late one lands n
   await first.confirm("Give this verdict");
   await first.sees("Parked at balance");
   await late.press("Give this verdict");
-  await late.sees("the admin has acted on it meanwhile (resolve deposit succeeded)");
+  await late.sees("the admin has acted on the run meanwhile (resolve deposit succeeded)");
   await held[0].continue();
-  await racing.sees("is not parked");
+  await racing.sees("Nothing was done");
 
   const run = await api(`GET runs/${id}`);
   assert.deepEqual([run.status, run.error.step, run.actions.length], ["parked", "balance", 1]);
@@ -103,7 +103,9 @@ test("a cancel that parks says so, and the parked refund is not taken for its ch
   await tab.confirm("Cancel this run");
   await tab.sees("The cancel has begun, but is not done.");
   await tab.sees("Parked at the compensation of charge");
+  await tab.shows("parked");
   await tab.sees("undo parked");
+  assert.equal(await tab.button("Cancel").count(), 0);
   await tab.lacks(/cancel is done/);
 
   await tab.follow("Attention");
@@ -118,7 +120,13 @@ test("a cancel that parks says so, and the parked refund is not taken for its ch
   await tab.field("It did not take effect, and is given up: charge stays done").check();
   await tab.confirm("Give this verdict");
   await tab.shows("cancelled");
-  await tab.sees("not undone");
+  await tab.sees("The write of charge took effect, and was not undone");
+  await tab.press("Rerun");
+  await tab.sees("The new run makes it again.");
+  await tab.go("runs?flow=refund");
+  await tab.field("Choose all").check();
+  await tab.press("Rerun");
+  await tab.sees("It suits none of these runs.");
 });
 
 test("a list offers no verdict and no signal, and a run offers only the signal that it waits for", async () => {
@@ -182,7 +190,7 @@ test("a bulk resume takes just the runs that it counted, shows its progress, and
   await tab.sees("Accepted for 0 of 60 runs");
   await tab.press("Stop and close");
   held.release();
-  await tab.sees(/Resume was stopped. Accepted for 3 of 60 runs.* Not sent for 57/);
+  await tab.sees(/Resume was not done for all. Accepted for 3 of 60 runs.* Not sent for 57/);
   assert.equal(await countRuns("flow=stumbles&status=parked"), 57);
 
   await tab.follow("Attention");
@@ -213,6 +221,7 @@ test("a dialog closes with its page, and a late answer takes nobody elsewhere", 
 
   const held = await tab.holdAnswers(/^POST flows/);
   await tab.go("flows/back");
+  await tab.field("customer").fill("c");
   await tab.press("Start version 1");
   await until("the start has arrived", () => held.count);
   await tab.follow("Usage");
@@ -226,10 +235,13 @@ test("a cancel is refused if the run has parked in doubt since its dialog opened
   const { id } = await waiting("surprise");
   const tab = await operator(`runs/${id}`);
   await tab.press("Cancel");
+  await tab.loseNextRequest(/^POST .*cancel/);
+  await tab.press("Cancel this run");
+  await tab.sees("It is not known whether this was done.");
   await api(`POST runs/${id}/signals/go`, null);
   await reaches(id, "parked");
-  await tab.press("Cancel this run");
-  await tab.sees("Nothing was done, since it has changed meanwhile.");
+  await tab.press("Try again");
+  await tab.sees("Nothing was done, since the run was waiting and is now parked.");
   assert.equal((await api(`GET runs/${id}`)).status, "parked");
 });
 
@@ -242,6 +254,7 @@ test("Start never runs another version than the one on the screen", async () => 
   });
   await tab.press("Start version 1");
   await tab.sees("This is version 1. Only the newest can be started.");
+  await tab.sees("No run was started.");
   assert.equal(await tab.button(/^Start/).count(), 0);
   assert.equal(await countRuns("flow=versions"), 0);
 });
@@ -280,4 +293,72 @@ test("a lost answer neither fails a delete nor makes a second token", async () =
   await tab.press("Make it");
   await tab.sees("If it shows in the list, revoke it");
   assert.deepEqual(await tab.dialog.getByRole("button").allInnerTexts(), ["Close"]);
+});
+
+test("a bulk cancel leaves out a run that has changed since it was ticked, and one with a write in doubt", async () => {
+  const steps = `
+  components: { keys: keys.wasm, outside: outside.wasm }
+  input: { pays: bool }
+  steps:
+    - id: both
+      parallel:
+        join: all
+        branches:
+          one: [{ id: stumble, uses: keys.run, with: { ops: [[before, 2, [trap]]] } }]
+          two: [{ id: pay, if: input.pays, uses: outside.run, with: { ops: [[post, "{vars.api}/pay", ""], [trap]] } }]
+    - { id: hold, wait: { signal: go } }`;
+  await deploy("branches", steps);
+  const [mended, paying] = [await finish("branches", { pays: false }), await finish("branches", { pays: true })];
+  const tab = await operator("runs?flow=branches&status=parked");
+  await tab.field("Choose all").check();
+  await api(`POST runs/${mended.id}/resume`);
+  await tab.sees("was parked; no longer on this page");
+  await tab.press("Cancel");
+  await tab.sees("It suits none of these runs.");
+  const reasons = await tab.dialog.locator("details").textContent();
+  assert.match(reasons, new RegExp(`${mended.id} It has changed since it was listed`));
+  assert.match(reasons, new RegExp(`${paying.id} The write of pay is in doubt`));
+});
+
+test("a bulk rerun keeps to the version that it named, and a double click on Stop does not go on", async () => {
+  await deploy("many", FAILS);
+  await Promise.all(Array.from({ length: 9 }, () => finish("many")));
+  const tab = await operator("runs?flow=many");
+  await tab.field("Choose all").check();
+  await tab.press("Rerun");
+  await tab.sees("9 runs of many, on version 1");
+  await deploy("many", SETS);
+  const held = await tab.holdAnswers(/^POST .*rerun/);
+  await tab.press("Rerun 9 runs");
+  await until("three are under way", () => held.count === 3);
+  await tab.press("Stop");
+  held.release();
+  await tab.button("Go on with 6 runs").dispatchEvent("click", { detail: 2 });
+  await tab.sees("Refused for 3. Not sent for 6.");
+  assert.deepEqual([held.count, await countRuns("flow=many")], [3, 9]);
+});
+
+test("a dialog that is closed in doubt says so, and an event is then not published again by mistake", async () => {
+  const tab = await operator("events?name=ping");
+  await tab.loseNextAnswer(/^POST events/);
+  await tab.press("Publish an event");
+  await tab.press("Publish");
+  await tab.sees("It is not known whether this was done.");
+  await tab.press("Close");
+  await tab.sees('"Publish" may or may not have been done.');
+  await tab.press("Publish an event");
+  await tab.sees("This was sent earlier");
+  await tab.confirm("Try again");
+  assert.equal((await api("GET events/ping")).events.length, 1);
+});
+
+test("a schedule is not saved with the mask of a secret in its input", async () => {
+  await deploy("nightly", SETS);
+  await api("PUT schedules/nightly", { flow: "nightly", cron: "0 0 1 1 *", input: { key: process.env.POLICY_SECRET } });
+  const tab = await operator("schedules");
+  await tab.press("Edit nightly");
+  await tab.field("Cron").fill("0 0 2 1 *");
+  await tab.press("Save");
+  await tab.sees("Its input has a secret, which is shown as [secret].");
+  assert.equal((await api("GET schedules/nightly")).cron, "0 0 1 1 *");
 });

@@ -160,6 +160,16 @@ export class Tab {
     });
   }
 
+  /** The next such request never reaches the server. */
+  loseNextRequest(pattern) {
+    let isLost = false;
+    return this.intercept(pattern, (route) => {
+      if (isLost) return route.fallback();
+      isLost = true;
+      return route.abort();
+    });
+  }
+
   /** The server carries out such requests at once. Their answers wait for `release`. */
   async holdAnswers(pattern) {
     const held = { count: 0 };

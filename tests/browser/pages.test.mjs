@@ -138,12 +138,17 @@ test("a flow is deployed from its text, rolled back, paused and deleted", async 
   await tab.sees("Deployed typed as version 1.");
 
   await tab.follow("Edit");
+  await tab.field("The flow,").fill("abandoned");
+  await tab.page.goBack();
+  await tab.follow("Edit");
+  await tab.press("Discard it");
+  assert.equal(await tab.field("The flow,").inputValue(), plain);
   await tab.field("The flow,").fill(posting);
   await tab.press("Check");
   await tab.sees("Replace version 1 of typed");
   assert.match(
     await tab.dialog.innerText(),
-    /Effects\s+new http-write.*Endings.*new parked; in doubt: pay.*gone completed/s,
+    /new +- { id: pay.*Effects\s+new http-write.*Endings.*new parked; in doubt: pay.*gone completed/s,
   );
   await tab.audit("deploy-review");
   await api("PUT flows/typed", plain.replace("n: 1", "n: 2"));
@@ -152,6 +157,7 @@ test("a flow is deployed from its text, rolled back, paused and deleted", async 
   await tab.press("Close");
   await tab.press("Check");
   await tab.sees("Your text did not begin as version 2 of typed");
+  await tab.field("Replace version 2").check();
   await tab.confirm("Deploy");
 
   await tab.follow("Version 1");

@@ -48,6 +48,25 @@ test("the first page counts each run once, offers Resume only where that works, 
   await tab.sees("Nothing does");
 });
 
+test("many runs whose writes were refused are dismissed and settled together", async () => {
+  const ops = '[[post, "{vars.api}/pay", ""], [fail]]';
+  await deploy(
+    "refused",
+    `\ncomponents: { outside: outside.wasm }\nsteps: [{ id: pay, uses: outside.run, with: { ops: ${ops} } }]`,
+  );
+  await Promise.all([0, 1, 2].map(() => finish("refused")));
+  const tab = await operator("attention");
+  await tab.sees("3 of these began a write that is not settled.");
+  for (const operation of ["Dismiss", "Settle"]) {
+    await tab.press(`${operation} refused › pay`);
+    await tab.press(`${operation} 3 runs`);
+    await tab.sees("Accepted for 3 of 3 runs");
+    await tab.press("Close");
+  }
+  await tab.lacks("refused › pay");
+  assert.equal((await api("GET runs?flow=refused&unsettled=true")).count, 0);
+});
+
 test("one failed item of 1,500 colours its step, and can be opened", async () => {
   await deploy(
     "many",
@@ -150,14 +169,16 @@ test("what is typed reaches the run exactly, comes back exactly, and stays text"
 });
 
 test("a slow answer for one run is never drawn on the page of another", async () => {
+  await deploy("fails", FAILS);
+  await deploy("stumbles", STUMBLES);
   const [slow, quick] = [await finish("fails"), await finish("stumbles")];
   const tab = await operator("flows");
-  const held = await tab.holdAnswers(new RegExp(`^GET runs/${slow.id}$`));
+  const held = await tab.holdAnswers(new RegExp(`^GET runs/${slow.id}\\?`));
   await tab.go(`runs/${slow.id}`);
   await until("the slow run is asked for", () => held.count);
   await tab.go(`runs/${quick.id}`);
   await tab.shows("parked");
   held.release();
-  await tab.afterRefresh(/overview/);
+  await tab.afterRefresh(/steps=0/);
   await tab.lacks(slow.id);
 });

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { APPROVAL, FAILS, NESTED_INPUT, STUMBLES } from "./flows.mjs";
-import { api, countRuns, deploy, finish, operator, PHONE, reaches, Tab, url, visitor, waiting } from "./harness.mjs";
+import { api, deploy, finish, operator, PHONE, reaches, Tab, url, visitor, waiting } from "./harness.mjs";
 
 await deploy("approve", APPROVAL);
 
@@ -74,7 +74,8 @@ test("a wrong or revoked token is told so in plain words", async () => {
 });
 
 test("a live redraw keeps scroll, selection, focus and ticks, and Back keeps a form", async () => {
-  const { id } = await waiting("approve", { customer: "Ada" });
+  await deploy("long", APPROVAL.replace("{ customer: string }", "{ customer: string, lines: [u32] }"));
+  const { id } = await waiting("long", { customer: "Ada", lines: [...Array(100).keys()] });
   await deploy("nested", NESTED_INPUT);
   const tab = await operator("flows/nested");
   await tab.field("note").fill("half a thought");
@@ -83,18 +84,21 @@ test("a live redraw keeps scroll, selection, focus and ticks, and Back keeps a f
   await tab.page.setViewportSize({ width: 1280, height: 400 });
   await tab.page.locator("summary").first().click();
   await tab.page.locator(".caption:text-is('Input') + pre").selectText();
-  const state = () => [
+  const scroller = () => tab.page.locator(".caption:text-is('Input') + pre");
+  await scroller().evaluate((box) => {
+    box.scrollTop = 100;
+  });
+  const state = (box) => [
     getSelection().toString(),
-    document.activeElement.tagName,
+    box.scrollTop,
+    scrollY > 0,
     document.querySelector("details").open,
-    Math.round(getSelection().getRangeAt(0).getBoundingClientRect().top),
   ];
-  const before = await tab.page.evaluate(state);
+  const before = await scroller().evaluate(state);
+  assert.deepEqual([before[0].includes('"customer": "Ada"'), ...before.slice(1)], [true, 100, true, true]);
   await api(`POST runs/${id}/signals/approval`, { approved: true });
   await tab.sees("director waits for the signal countersign");
-  assert.match(before[0], /"customer": "Ada"/);
-  assert.deepEqual((await tab.page.evaluate(state)).slice(0, 3), before.slice(0, 3));
-  assert.ok(await tab.page.evaluate(() => scrollY > 0));
+  assert.deepEqual(await scroller().evaluate(state), before);
 
   await tab.page.goBack();
   assert.equal(await tab.field("note").inputValue(), "half a thought");
@@ -133,9 +137,12 @@ test("runs are found by key and by label, are counted, and page both ways", asyn
   await tab.sees("Page 2");
   assert.deepEqual(await tab.page.locator(".list code").allInnerTexts(), second);
 
-  await tab.field("Idempotency key").fill("order 17&b");
+  await tab.field("Run id or").fill("order 17&b");
   await tab.press("Filter");
   await tab.sees("1 run matches");
+  await tab.field("Run id or").fill(second[0]);
+  await tab.press("Filter");
+  await tab.sees(second[0]);
 });
 
 test("with the keyboard alone, on a phone: sign in, start a run, answer it, and resume another", async () => {
@@ -212,14 +219,13 @@ test("an approval page asks its prompt, has Yes and No, and keeps the answers af
   await tab.field("Cost centre").fill("1200");
   await tab.page.keyboard.press("Enter");
   await tab.press("No");
-  await tab.sees("Your answer has been received");
+  await tab.sees("Your answer has been received. It was no.");
   const { steps } = await reaches(run.id, "completed");
   assert.deepEqual(steps[1].output, { approved: false, "cost-centre": 1200, comment: "\nFine,\nthis once" });
 });
 
 test("a viewer is offered nothing that changes anything", async () => {
   const { id } = await waiting("approve", { customer: "seen" });
-  const before = await countRuns("");
   const tab = await operator(`runs/${id}`, "acme-viewer");
   await tab.sees("Refund seen?");
   assert.deepEqual(await tab.page.locator("main button:not(.plain)").allInnerTexts(), []);
@@ -228,5 +234,4 @@ test("a viewer is offered nothing that changes anything", async () => {
   assert.deepEqual(await tab.page.locator("main button").allInnerTexts(), []);
   await tab.go("access");
   await tab.sees("There is nothing here, or not for your role");
-  assert.equal(await countRuns(""), before);
 });

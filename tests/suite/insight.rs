@@ -8,6 +8,7 @@ use stepbox_tests::{Lab, Mock, format_2, has};
 use crate::stores::on_both;
 
 on_both! {
+    a_parked_step_and_its_parked_compensation_are_two_causes
     an_overview_finds_one_failed_item_beyond_the_newest_entries
     activity_counts_one_flows_runs_in_the_period_that_they_started_in
 }
@@ -59,6 +60,19 @@ async fn activity_counts_one_flows_runs_in_the_period_that_they_started_in(lab: 
     assert_eq!(recent.iter().map(|period| period.failures).sum::<u64>(), 1);
     assert!(recent.iter().any(|period| period.median_ms >= Some(50.0)));
     assert!(matches!(lab.tenant.activity("unknown", hours_ago(1)).await, Err(Error::NotFound(_))));
+}
+
+async fn a_parked_step_and_its_parked_compensation_are_two_causes(lab: Lab) {
+    let steps = "
+        - { id: charge, uses: keys.run, with: '{input}', compensate: { uses: keys.run, with: { ops: [[trap]] } } }
+        - { id: refuse, fail: no }";
+    lab.deploy("flow", steps).await;
+    for ops in [json!([["trap"]]), json!([]), json!([])] {
+        lab.finished(&lab.start("flow", json!({ "ops": ops })).await).await;
+    }
+    let cause =
+        json!({ "count": 2, "newest": { "error": { "step": "charge", "code": "trap", "compensation": true } } });
+    has!(lab.tenant.attention().await.unwrap().parked, [cause, { "count": 1 }]);
 }
 
 #[tokio::test]

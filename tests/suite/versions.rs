@@ -1,4 +1,4 @@
-//! Previews, and requests that hold only for the version that their sender has seen.
+//! Previews, and requests that hold only for the version or the run that their sender has seen.
 
 use serde_json::json;
 use stepbox::{Error, StartOptions};
@@ -7,6 +7,7 @@ use stepbox_tests::{Lab, Mock, Server, guest_bytes, has};
 use crate::stores::on_both;
 
 on_both! {
+    an_operation_is_refused_once_its_run_has_changed_and_its_repeat_is_not
     a_change_is_refused_once_another_has_come_and_its_repeat_is_not
     a_start_is_refused_after_a_deploy_and_its_repeat_is_not
 }
@@ -51,6 +52,30 @@ async fn a_start_is_refused_after_a_deploy_and_its_repeat_is_not(lab: Lab) {
     conflicts(start("second").await, "is 2, and not 1");
     conflicts(seen.rerun(&first.id).await, "is 2, and not 1");
     assert_eq!(lab.tenant.runs(&Default::default()).await.unwrap().count, 1);
+}
+
+async fn an_operation_is_refused_once_its_run_has_changed_and_its_repeat_is_not(lab: Lab) {
+    let steps = "
+        - { id: first, wait: { signal: go } }
+        - { id: second, wait: { signal: on } }
+        - { id: stumble, uses: keys.run, with: { ops: [[trap]] } }";
+    let seeing = async |id: &str| lab.tenant.clone().if_unchanged(&lab.tenant.run(id).await.unwrap());
+    let [goes_on, parks] = [lab.begin(steps).await, lab.begin(steps).await];
+    let [saw_it_wait, also_saw_it_wait] = [seeing(&goes_on).await, seeing(&parks).await];
+    for (id, signal) in [(&goes_on, "go"), (&parks, "go"), (&parks, "on")] {
+        lab.tenant.signal(id, signal, json!(null)).await.unwrap();
+    }
+    saw_it_wait.cancel(&goes_on).await.unwrap();
+    lab.finished(&parks).await;
+    conflicts(also_saw_it_wait.cancel(&parks).await, "is now parked");
+
+    let saw_it_parked = seeing(&parks).await;
+    for _ in 0..2 {
+        saw_it_parked.clone().acting_as("Ada").with_idempotency_key("once").resume(&parks, false).await.unwrap();
+        has!(lab.finished(&parks).await, { "status": "parked", "actions": [{}, {}, { "action": "resume" }] });
+    }
+    conflicts(saw_it_parked.resume(&parks, false).await, "Ada has acted on the run meanwhile (resume)");
+    seeing(&parks).await.cancel(&parks).await.unwrap();
 }
 
 #[tokio::test]

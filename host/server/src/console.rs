@@ -73,6 +73,7 @@ const FILES: &[(&str, &str)] = files![
     "run/decisions.js",
     "run/history.js",
     "run/operations.js",
+    "run/plan.js",
     "run/words.js",
 ];
 

@@ -1,7 +1,9 @@
 //! Describes a WIT type for a client that builds a form from it, as the console does.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
-use stepbox_core::flow::Defaults;
+use stepbox_core::flow::{Defaults, Flow};
 use stepbox_core::json::Json;
 use stepbox_core::text::cut;
 use stepbox_core::types::Type;
@@ -94,6 +96,20 @@ impl Forms {
             }
             ty => Form { is_record: false, fields: vec![Field::of("value", ty, None)], value },
         }
+    }
+
+    pub(crate) fn of_outputs(&mut self, flow: &Flow) -> BTreeMap<String, FormPart> {
+        let mut outputs = BTreeMap::new();
+        for step in &flow.steps {
+            if let Some(call) = step.call() {
+                outputs.insert(step.id.clone(), self.part("", call.callee.output(), &Defaults::default()));
+            }
+            if let Some(call) = &step.compensate {
+                let output = self.part("", call.callee.output(), &Defaults::default());
+                outputs.insert(format!("{}.compensate", step.id), output);
+            }
+        }
+        outputs
     }
 
     fn part(&mut self, name: &str, ty: &Type, defaults: &Defaults) -> FormPart {

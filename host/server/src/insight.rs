@@ -17,7 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::ApiState;
 use crate::answer::respond_with;
 use crate::caller::{AnyRole, Read, ReadValues};
-use crate::form::{Form, Forms};
+use crate::form::{Form, FormPart, Forms};
 use crate::problem::ApiResult;
 use crate::request::{Path, Query, parse_time};
 use crate::versions::VersionQuery;
@@ -39,6 +39,8 @@ pub(crate) struct FlowGraph {
     graph: Graph,
     input: Form,
     signals: BTreeMap<String, Form>,
+    /// What each call gives, for a verdict: by `STEP`, or `STEP.compensate`.
+    outputs: BTreeMap<String, FormPart>,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -61,7 +63,7 @@ pub(crate) async fn attention(ReadValues(tenant, links): ReadValues) -> ApiResul
     respond_with(&tenant, tenant.attention().await?, links).await
 }
 
-/// Show a flow's steps and routes, and the forms of its input and signals.
+/// Show a flow's steps and routes, and the forms of its input, its signals and its outputs.
 #[utoipa::path(get, path = "/v1/flows/{name}/graph", params(("name" = String, Path), VersionQuery),
     responses((status = 200, description = "The graph.", body = FlowGraph)))]
 pub(crate) async fn graph(
@@ -77,7 +79,7 @@ pub(crate) async fn graph(
         let signals =
             flow.signals.iter().map(|(name, ty)| (name.clone(), forms.of(ty, &Defaults::default()))).collect();
         let graph = Graph::of(&flow, policy.rules());
-        Json(FlowGraph { graph, input, signals }).into_response()
+        Json(FlowGraph { graph, input, signals, outputs: forms.of_outputs(&flow) }).into_response()
     };
     Ok(Serving(&tenant).compute(describe).await?)
 }

@@ -42,6 +42,7 @@ mod links;
 mod openapi;
 mod operations;
 mod plugins;
+mod precondition;
 mod problem;
 mod published;
 mod recordings;

@@ -107,6 +107,14 @@ impl Question {
         }
     }
 
+    /// Which keyboard a phone is to show. Those for numbers may lack a minus sign or a point.
+    pub(crate) fn input_mode(&self) -> &'static str {
+        match self.ty.without_option() {
+            Type::Int(int) if *int.range().start() == 0 => "numeric",
+            _ => "text",
+        }
+    }
+
     /// How to write an answer that has parts.
     pub(crate) fn help(&self) -> Option<String> {
         match self.ty.without_option() {
@@ -159,11 +167,19 @@ fn read_text(text: &str, ty: &Type) -> Json {
     }
 }
 
-/// `credit-limit` becomes `Credit limit`.
+/// `credit-limit` and `creditLimit` become `Credit limit`.
 pub(crate) fn in_words(name: &str) -> String {
-    let mut words = name.replace(['-', '_'], " ");
-    if let Some(first) = words.get_mut(..1) {
-        first.make_ascii_uppercase();
+    let mut words = String::new();
+    for character in name.chars() {
+        if words.is_empty() {
+            words.push(character.to_ascii_uppercase());
+        } else if character == '-' || character == '_' {
+            words.push(' ');
+        } else if character.is_ascii_uppercase() && words.ends_with(|last: char| last.is_ascii_lowercase()) {
+            words.extend([' ', character.to_ascii_lowercase()]);
+        } else {
+            words.push(character);
+        }
     }
     words
 }

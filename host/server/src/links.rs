@@ -78,9 +78,10 @@ async fn refusal(
         }
         _ if is_passing => unsure_page(),
         _ => match api.host.signal_link_state(token).await {
-            Ok(LinkState::Answered) => {
-                Page::message("Already answered", "This request has its answer. There is nothing more to do.".into())
-            }
+            Ok(LinkState::Answered) => Page::message(
+                "Already answered",
+                "This request has been answered. That answer stands, and no later one is recorded.".into(),
+            ),
             Ok(LinkState::Expired) => {
                 Page::message("Expired", "This request is no longer open, so it cannot be answered.".into())
             }
@@ -127,8 +128,13 @@ pub(crate) async fn deliver(
     let delivered = async { Ok(api.host.use_signal_link_exact(&token, &payload?).await?) };
     match delivered.await {
         Ok(()) => {
-            let text = "Thank you. Your answer has been received, and you can close this page.";
-            Page::message("Sent", text.into()).respond(StatusCode::OK)
+            let decision = match form.decision().map(|question| question.answer.as_str()) {
+                Some("true") => " It was yes.",
+                Some("false") => " It was no.",
+                _ => "",
+            };
+            let text = format!("Thank you. Your answer has been received.{decision} You can close this page.");
+            Page::message("Sent", text).respond(StatusCode::OK)
         }
         Err(problem) => refusal(&api, &token, problem, &headers, Some((&link, form))).await,
     }

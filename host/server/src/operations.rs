@@ -11,6 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::answer::respond;
 use crate::caller::Once;
+use crate::precondition::{IfUnchanged, OnceIfUnchanged};
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
 use crate::request::{self, LabelParams, Labelled, Path, Query};
@@ -147,11 +148,15 @@ enum VerdictKind {
 }
 
 /// Stop a run and unwind it.
-#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path), Wait, IdempotencyKey), responses((status = 200, description = "The run after it.", body = Run)))]
-pub(crate) async fn cancel(Once(tenant): Once, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
+#[utoipa::path(post, path = "/v1/runs/{id}/cancel", params(("id" = String, Path), Wait, IdempotencyKey, IfUnchanged), responses((status = 200, description = "The run after it.", body = Run)))]
+pub(crate) async fn cancel(
+    OnceIfUnchanged(tenant): OnceIfUnchanged,
+    Path(id): Path<String>,
+    Query(wait): Query<Wait>,
+) -> ApiResult {
     let wait = wait.duration()?;
     tenant.cancel(&id).await?;
-    run_after_waiting(&tenant, &id, wait, Links::Shown).await
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Cancel one page of the unfinished runs that match. It takes at least one filter.
@@ -168,17 +173,21 @@ pub(crate) async fn cancel_runs(
 }
 
 /// Take a failed run off what needs a person.
-#[utoipa::path(post, path = "/v1/runs/{id}/dismiss", params(("id" = String, Path), Wait, IdempotencyKey), responses((status = 200, description = "The run after it.", body = Run)))]
-pub(crate) async fn dismiss(Once(tenant): Once, Path(id): Path<String>, Query(wait): Query<Wait>) -> ApiResult {
+#[utoipa::path(post, path = "/v1/runs/{id}/dismiss", params(("id" = String, Path), Wait, IdempotencyKey, IfUnchanged), responses((status = 200, description = "The run after it.", body = Run)))]
+pub(crate) async fn dismiss(
+    OnceIfUnchanged(tenant): OnceIfUnchanged,
+    Path(id): Path<String>,
+    Query(wait): Query<Wait>,
+) -> ApiResult {
     let wait = wait.duration()?;
     tenant.dismiss(&id).await?;
-    run_after_waiting(&tenant, &id, wait, Links::Shown).await
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Try the step of a parked or failed run again.
-#[utoipa::path(post, path = "/v1/runs/{id}/resume", params(("id" = String, Path), ResumeOptions, IdempotencyKey), responses((status = 200, description = "The run after it.", body = Run)))]
+#[utoipa::path(post, path = "/v1/runs/{id}/resume", params(("id" = String, Path), ResumeOptions, IdempotencyKey, IfUnchanged), responses((status = 200, description = "The run after it.", body = Run)))]
 pub(crate) async fn resume(
-    Once(tenant): Once,
+    OnceIfUnchanged(tenant): OnceIfUnchanged,
     Path(id): Path<String>,
     Query(options): Query<ResumeOptions>,
 ) -> ApiResult {
@@ -190,7 +199,7 @@ pub(crate) async fn resume(
         return respond(StatusCode::OK, preview, Links::Shown).await;
     }
     tenant.resume(&id, upgrade).await?;
-    run_after_waiting(&tenant, &id, wait, Links::Shown).await
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Resume one page of the parked and failed runs that match.
@@ -203,9 +212,9 @@ pub(crate) async fn resume_all(Once(tenant): Once, filters: Labelled<Filters>, b
 }
 
 /// Give a verdict on a parked step or compensation, or settle the writes of a step that is over.
-#[utoipa::path(post, path = "/v1/runs/{id}/resolve", params(("id" = String, Path), Wait, IdempotencyKey), request_body = Resolution, responses((status = 200, description = "The run after it.", body = Run)))]
+#[utoipa::path(post, path = "/v1/runs/{id}/resolve", params(("id" = String, Path), Wait, IdempotencyKey, IfUnchanged), request_body = Resolution, responses((status = 200, description = "The run after it.", body = Run)))]
 pub(crate) async fn resolve(
-    Once(tenant): Once,
+    OnceIfUnchanged(tenant): OnceIfUnchanged,
     Path(id): Path<String>,
     Query(wait): Query<Wait>,
     body: Body,
@@ -223,14 +232,14 @@ pub(crate) async fn resolve(
         None => tenant.resolve(&id, None, verdict).await?,
     }
     drop(memory);
-    run_after_waiting(&tenant, &id, wait, Links::Shown).await
+    run_after_waiting(&tenant, &id, wait).await
 }
 
 /// Start a new, linked run with the input of one that has ended.
-#[utoipa::path(post, path = "/v1/runs/{id}/rerun", params(("id" = String, Path), RerunOptions, IdempotencyKey),
+#[utoipa::path(post, path = "/v1/runs/{id}/rerun", params(("id" = String, Path), RerunOptions, IdempotencyKey, IfUnchanged),
     responses((status = 200, description = "The new run has ended or parked.", body = Run), (status = 202, description = "It is on disk, and goes on.", body = Run)))]
 pub(crate) async fn rerun(
-    Once(tenant): Once,
+    OnceIfUnchanged(tenant): OnceIfUnchanged,
     Path(id): Path<String>,
     Query(options): Query<RerunOptions>,
 ) -> ApiResult {
@@ -255,5 +264,5 @@ pub(crate) async fn signal(
         None => tenant.signal_exact(&id, &name, &payload).await?,
     }
     drop((payload, memory));
-    run_after_waiting(&tenant, &id, wait, Links::Shown).await
+    run_after_waiting(&tenant, &id, wait).await
 }

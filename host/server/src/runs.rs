@@ -31,6 +31,16 @@ pub(crate) struct Wait {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ShowQuery {
+    /// How long to wait for the run to end or park, such as `30s`. Five minutes at most are waited.
+    wait: Option<String>,
+    /// How many of the newest entries of its history to give. 1,000 by default and at most.
+    steps: Option<u32>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct StartQuery {
     /// How long to wait for the run to end or park, such as `30s`. Five minutes at most are waited.
@@ -146,12 +156,16 @@ pub(crate) struct StepPage {
 }
 
 /// The run once it has ended or parked, or else as it stands after `wait`.
-pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration, links: Links) -> ApiResult {
+pub(crate) async fn run_after_waiting(tenant: &Tenant, id: &str, wait: Duration) -> ApiResult {
+    wait_until_at_rest(tenant, id, wait).await;
+    respond(StatusCode::OK, Serving(tenant).run(id).await?, Links::Shown).await
+}
+
+async fn wait_until_at_rest(tenant: &Tenant, id: &str, wait: Duration) {
     if !wait.is_zero() {
         // However the wait ends, the run is read, and that reports what is wrong.
         let _ = tokio::time::timeout(wait, Serving(tenant).until_at_rest(id)).await;
     }
-    respond(StatusCode::OK, Serving(tenant).run(id).await?, links).await
 }
 
 /// 200 if the new run ends or parks within `wait`, and 202 if it is still going.
@@ -213,13 +227,14 @@ pub(crate) async fn list_runs(ReadValues(tenant, links): ReadValues, filters: La
 }
 
 /// Show a run and the newest of its history.
-#[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path), Wait), responses((status = 200, description = "The run.", body = Run)))]
+#[utoipa::path(get, path = "/v1/runs/{id}", params(("id" = String, Path), ShowQuery), responses((status = 200, description = "The run.", body = Run)))]
 pub(crate) async fn show_run(
     ReadValues(tenant, links): ReadValues,
     Path(id): Path<String>,
-    Query(wait): Query<Wait>,
+    Query(ShowQuery { wait, steps }): Query<ShowQuery>,
 ) -> ApiResult {
-    run_after_waiting(&tenant, &id, wait.duration()?, links).await
+    wait_until_at_rest(&tenant, &id, Wait { wait }.duration()?).await;
+    respond(StatusCode::OK, Serving(&tenant).run_with_newest(&id, steps.unwrap_or(u32::MAX)).await?, links).await
 }
 
 /// Page through a run's whole history, oldest first.

@@ -179,7 +179,11 @@ impl World<'_> {
         let Request { run, number, operation, has_key, .. } = self.requests[index].clone();
         if self.activate(host, run) {
             self.requests[index].state = RequestState::SentTo(host);
-            let by = Requester { name: Some(number.to_string()), idempotency_key: has_key.then(|| number.to_string()) };
+            let by = Requester {
+                name: Some(number.to_string()),
+                idempotency_key: has_key.then(|| number.to_string()),
+                seen: None,
+            };
             self.driver(host, run).send(Input::Operation(Box::new(operation), by, Asker::Request(index)));
             return;
         }

@@ -9,7 +9,7 @@ use crate::flow::expr::Expr;
 use crate::flow::rows::RowSyntax;
 use crate::flow::{Callee, FallbackSource, Flow, Kind, Rule, Step, Target, Test, Trigger, Wait};
 use crate::policy::{Narrower, Policy};
-use crate::text::{cut, named_enum};
+use crate::text::named_enum;
 
 #[derive(Debug, Clone, Serialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -37,12 +37,6 @@ pub struct Node {
     pub limits: Option<AttemptLimits>,
     pub fallback_limits: Option<AttemptLimits>,
     pub compensate_limits: Option<AttemptLimits>,
-    /// The type of what its call gives.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output: Option<String>,
-    /// Likewise for its compensation.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub compensate_output: Option<String>,
     /// Its `if`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub condition: Option<String>,
@@ -85,7 +79,6 @@ const START: &str = "(start)";
 const END: &str = "end";
 
 const MAX_CONDITION: usize = 200;
-const MAX_TYPE_NAME: usize = 500;
 
 const CLASS_COLOURS: [(Class, &str); 3] =
     [(Class::Pure, "#2f7d4f"), (Class::Reads, "#2563b0"), (Class::Writes, "#b45309")];
@@ -97,10 +90,6 @@ fn callee_name(callee: &Callee) -> String {
         Callee::Mail => "notify".into(),
         Callee::Flow { name, .. } => format!("flow {name}"),
     }
-}
-
-fn output_name(callee: &Callee) -> String {
-    cut(callee.output().to_string(), MAX_TYPE_NAME)
 }
 
 fn trigger_summary(trigger: &Trigger) -> String {
@@ -194,13 +183,11 @@ impl Node {
         node.condition = step.condition.as_ref().and_then(|condition| condition_text(&condition.test));
         if let Some(call) = &step.compensate {
             node.compensate = Some(callee_name(&call.callee));
-            node.compensate_output = Some(output_name(&call.callee));
             node.compensate_limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
         }
         node.class = matches!(step.kind, Kind::Emit(_)).then_some(Class::Writes);
         let Some(call) = step.call() else { return node };
         node.class = Some(call.callee.widest().map_or(Class::Pure, |(_, effect)| effect.class()));
-        node.output = Some(output_name(&call.callee));
         node.limits = Some(AttemptLimits::of(&call.callee, call.limits, policy));
         match call.fallback.as_ref().map(|fallback| &fallback.source) {
             None => {}

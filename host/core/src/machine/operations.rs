@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::queue::LaterStart;
 use super::reopen::Reopen;
 use super::resolve::Verdict;
+use super::sighting::Sighting;
 use super::state::{Receipt, Task};
 use super::step_ref::StepRef;
 use super::{Env, Machine, Spawn, Urgency};
@@ -71,6 +72,8 @@ pub struct Requester {
     pub name: Option<String>,
     /// An operation that comes again under one key takes effect once.
     pub idempotency_key: Option<String>,
+    /// The operation is refused if the run has changed since this.
+    pub seen: Option<Sighting>,
 }
 
 /// Why an operation changed nothing.
@@ -92,6 +95,9 @@ impl Machine {
             && self.is_repeat(receipt)?
         {
             return Ok(());
+        }
+        if let Some(seen) = by.seen {
+            self.ensure_unchanged(seen)?;
         }
         if let Some(action) = self.carry_out(operation, env)? {
             let action = Action { at: env.now, action, by: by.name };

@@ -36,7 +36,12 @@ impl Machine {
             None => self.queue_signal(name, payload, env)?,
             Some(wait) => {
                 let open = self.tables.tasks.keys_where(|task| is_open_wait(task, name) && wait.names(task));
-                let id = open.first().ok_or_else(|| conflict(format!("{wait} is not waiting for signal `{name}`")))?;
+                let closed = || {
+                    format!(
+                        "{wait} is not waiting for signal `{name}`; it may have been answered already, or have timed out"
+                    )
+                };
+                let id = open.first().ok_or_else(|| conflict(closed()))?;
                 self.answer_wait(*id, payload);
             }
         }

@@ -42,7 +42,8 @@ pub struct Blocker {
     pub queued: u64,
 }
 
-/// Runs of one flow and one status whose errors have one step and one code. All or none of them are dismissed.
+/// Runs of one flow and one status whose errors have one step and one code. All or none of them are dismissed, and
+/// all or none are parked at a compensation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[non_exhaustive]

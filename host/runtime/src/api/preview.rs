@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use stepbox_core::diagnostic::Diagnostic;
-use stepbox_core::explore::{BUDGET, Ending, explore};
+use stepbox_core::explore::{BUDGET, Ending, explore_while};
 use stepbox_core::flow::Flow;
 use stepbox_core::policy::Policy;
 
@@ -68,8 +68,8 @@ struct Behaviour {
 }
 
 impl Behaviour {
-    fn of(flow: &Arc<Flow>, policy: &Policy) -> Self {
-        let exploration = explore(flow, policy, BUDGET);
+    fn of(flow: &Arc<Flow>, policy: &Policy, is_wanted: &dyn Fn() -> bool) -> Self {
+        let exploration = explore_while(flow, policy, BUDGET, is_wanted);
         Self {
             effects: flow.effects().effects,
             endings: exploration.endings.iter().map(describe_ending).collect(),
@@ -118,7 +118,10 @@ impl Tenant {
 
     async fn behaviour_of(&self, flow: Arc<Flow>) -> Result<Behaviour> {
         let policy = self.state.env.policy();
-        self.state.env.account.cpu.run(move || Behaviour::of(&flow, &policy)).await
+        // It is dropped with this future if the caller gives up, and the exploration then stops.
+        let request = Arc::new(());
+        let caller = Arc::downgrade(&request);
+        self.state.env.account.cpu.run(move || Behaviour::of(&flow, &policy, &|| caller.strong_count() > 0)).await
     }
 
     /// Checks a component or a script as [`Tenant::upload`] does, and describes it. It stores nothing.

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use stepbox_core::history::{ExactRun, ExactVisit, is_at_rest};
-use stepbox_core::machine::StepRef;
+use stepbox_core::machine::{Sighting, StepRef};
 
 use super::list::{RunFilter, RunPage};
 use super::payload::read_payload;
@@ -46,6 +46,18 @@ impl Serving<'_> {
     /// As [`Tenant::run`].
     pub async fn run(self, id: &str) -> Result<Answer<ExactRun>> {
         stored::masked_run(&self.0.state.env, parse_id(id)?).await
+    }
+
+    /// As [`Tenant::run`], with at most the newest `entries` of its history.
+    pub async fn run_with_newest(self, id: &str, entries: u32) -> Result<Answer<ExactRun>> {
+        stored::masked_with_newest(&self.0.state.env, parse_id(id)?, entries.min(PAGE)).await
+    }
+
+    /// As [`Tenant::if_unchanged`].
+    pub fn if_unchanged(self, seen: Sighting) -> Tenant {
+        let mut tenant = self.0.clone();
+        tenant.requester.seen = Some(seen);
+        tenant
     }
 
     /// As [`Tenant::steps`].

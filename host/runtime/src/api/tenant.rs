@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use stepbox_core::machine::Requester;
+use stepbox_core::history::Run;
+use stepbox_core::machine::{Requester, Sighting};
 use stepbox_store::ExpectedVersion;
 
 use super::policy::Policy;
@@ -48,6 +49,15 @@ impl Tenant {
     #[must_use]
     pub fn with_idempotency_key(mut self, key: impl Into<String>) -> Self {
         self.requester.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// A handle whose cancel, resume, verdict, rerun or dismissal fails with [`crate::Error::Conflict`] if the run has
+    /// changed since it was `seen`: someone has acted on it, other than by a signal, or it has ended, parked or gone on
+    /// again. A repeat under an idempotency key succeeds.
+    #[must_use]
+    pub fn if_unchanged(mut self, seen: &Run) -> Self {
+        self.requester.seen = Some(Sighting::of(seen.status, &seen.actions));
         self
     }
 

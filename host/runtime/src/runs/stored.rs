@@ -36,7 +36,11 @@ pub(crate) async fn version(env: &TenantEnv, id: RunId) -> Result<StoredVersion>
 
 /// The run as users see it, with the newest page of its history.
 pub(crate) async fn masked_run(env: &TenantEnv, id: RunId) -> Result<Answer<ExactRun>> {
-    let run = unmasked(env, id, PAGE).await?;
+    masked_with_newest(env, id, PAGE).await
+}
+
+pub(crate) async fn masked_with_newest(env: &TenantEnv, id: RunId, visits: u32) -> Result<Answer<ExactRun>> {
+    let run = unmasked(env, id, visits).await?;
     let access = env.access();
     if access.has_secrets() { run.map(move |run| masked(run, &access)).await } else { Ok(run) }
 }

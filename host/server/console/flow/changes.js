@@ -4,7 +4,8 @@ import { h } from "../lib/dom.js";
 import { shortDigest } from "../lib/format.js";
 import { badge, button } from "../lib/widgets.js";
 
-const SHOWN_CHANGES = 50;
+const SHOWN_CHANGES = 200;
+const UNFOLDED_CHANGES = 10;
 
 /**
  * @param {string[]} before
@@ -12,10 +13,12 @@ const SHOWN_CHANGES = 50;
  * @returns {Api["Difference"]}
  */
 export function difference(before, after) {
-  return {
-    added: after.filter((item) => !before.includes(item)),
-    removed: before.filter((item) => !after.includes(item)),
+  /** @type {(items: string[], others: string[]) => string[]} */
+  const without = (items, others) => {
+    const known = new Set(others);
+    return items.filter((item) => !known.has(item));
   };
+  return { added: without(after, before), removed: without(before, after) };
 }
 
 /**
@@ -28,11 +31,14 @@ export function differenceView(title, { added, removed }) {
     items.slice(0, SHOWN_CHANGES).map((item) => h("li", badge(tone, word), ` ${item}`)),
     items.length > SHOWN_CHANGES && h("li", badge(tone, word), ` and ${items.length - SHOWN_CHANGES} more`),
   ];
-  const isSame = added.length + removed.length === 0;
+  const total = added.length + removed.length;
+  const changes = h("ul.calls", lines(added, "parked", "new"), lines(removed, "plain", "gone"));
+  const folded = h("details", h("summary", `${added.length} new, and ${removed.length} gone`), changes);
   return h(
     "section",
     h("h3", title),
-    isSame ? h("p.soft", "No change.") : h("ul.calls", lines(added, "parked", "new"), lines(removed, "plain", "gone")),
+    total === 0 && h("p.soft", "No change."),
+    total > 0 && (total > UNFOLDED_CHANGES ? folded : changes),
   );
 }
 
@@ -54,13 +60,34 @@ export function pinsOf(flow) {
 }
 
 /**
+ * The lines that one text has and the other lacks. Where that would hide a change, it is all from the first line that
+ * differs to the last.
+ * @param {string} before
+ * @param {string} after
+ */
+function changedLines(before, after) {
+  const [old, fresh] = [before, after].map((text) => text.trimEnd().split(/\r?\n/));
+  let start = 0;
+  while (start < old.length && old[start] === fresh[start]) start += 1;
+  let end = 0;
+  while (end < Math.min(old.length, fresh.length) - start && old.at(-1 - end) === fresh.at(-1 - end)) end += 1;
+  const stretch = { removed: old.slice(start, old.length - end), added: fresh.slice(start, fresh.length - end) };
+  const brief = difference(stretch.removed, stretch.added);
+  const restOfOld = difference(brief.removed, stretch.removed).added;
+  const restOfFresh = difference(brief.added, stretch.added).added;
+  return restOfOld.join("\n") === restOfFresh.join("\n") ? brief : stretch;
+}
+
+/**
  * @param {Api["FlowPreview"]} preview
+ * @param {string} text
  * @param {Api["FlowInfo"] | null} newest
  * @returns {View}
  */
-export function previewView(preview, newest) {
+export function previewView(preview, text, newest) {
   const shown = (/** @type {string[]} */ pins) => pins.map((pin) => pin.replace(/sha256:\w+/, shortDigest));
   return [
+    newest && h(".source", differenceView("Lines of its text", changedLines(newest.source, text))),
     differenceView("Effects", preview.effects),
     differenceView("Endings", preview.endings),
     !preview.endingsAreComplete &&

@@ -2,7 +2,8 @@
 
 import { h } from "../lib/dom.js";
 import { shortDigest, size, time } from "../lib/format.js";
-import { badge, empty, list, section } from "../lib/widgets.js";
+import { badge, empty, list, notice, section } from "../lib/widgets.js";
+import { difference, differenceView } from "./changes.js";
 
 /** @import { Form } from "../lib/form.js" */
 /** @import { Editor } from "./editor.js" */
@@ -10,7 +11,7 @@ import { badge, empty, list, section } from "../lib/widgets.js";
 const SCRIPT_EXTENSION = /\.(ts|js|py)$/;
 
 /** @param {Api["FunctionInfo"]} info */
-export function signatureOf({ interface: within, name, params, output, error }) {
+function signatureOf({ interface: within, name, params, output, error }) {
   const parameters = params.map((param) => `${param.name}: ${param.type}`).join(", ");
   return `${within ? `${within}#` : ""}${name}(${parameters}) → ${error ? `result<${output}, ${error}>` : output}`;
 }
@@ -21,6 +22,22 @@ export function functionList(functions) {
     h(".pad", h("code", signatureOf(info)), info.reason && h("p.soft", `Not callable: ${info.reason}`)),
   );
   return list(rows, empty("It exports none"));
+}
+
+/**
+ * @param {Api["ComponentInfo"] | null} before
+ * @param {Api["ComponentInfo"]} after
+ * @returns {View}
+ */
+export function codeChanges(before, after) {
+  const signatures = (/** @type {Api["ComponentInfo"] | null} */ info) => info?.functions.map(signatureOf) ?? [];
+  return [
+    before &&
+      before.class !== after.class &&
+      notice("parked", `Its class changes from ${before.class} to ${after.class}.`),
+    differenceView("Effects", difference(before?.effects ?? [], after.effects)),
+    differenceView("Functions", difference(signatures(before), signatures(after))),
+  ];
 }
 
 /** @param {string[]} effects */

@@ -59,6 +59,8 @@ export function endingsView({ endings, complete, bounds, worstCase: { seconds, f
       perRound && ", counting each loop and fan-out once",
       ".",
     ),
+    endings.some(({ standing, inDoubt }) => inDoubt.some((step) => standing.includes(step))) &&
+      h("p.soft", "Where a step is both standing and in doubt, it is its compensation that is in doubt."),
     list(endings.slice(0, SHOWN_ENDINGS).map(endingRow)),
   ];
 }

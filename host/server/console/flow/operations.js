@@ -62,7 +62,7 @@ export function confirmRollback(earlier) {
               "p",
               `It is deployed again with its own pins, in place of version ${newest.version}. Runs under way keep theirs.`,
             ),
-            previewView(preview, newest),
+            previewView(preview, earlier.source, newest),
           ],
           closeButton(),
         ),

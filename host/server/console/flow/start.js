@@ -35,6 +35,7 @@ export class StartForm {
         },
         body: this.#input.json(),
         key: form.get("key") || undefined,
+        isRemembered: true,
       }),
       /** @param {Api["Run"]} run */
       finish: (run) => ({ message: `This start has led to run ${run.id}.`, next: address(["runs", run.id]) }),
@@ -43,6 +44,10 @@ export class StartForm {
 
   get isInDoubt() {
     return this.#action.isInDoubt;
+  }
+
+  get refusal() {
+    return this.#action.refusal;
   }
 
   view() {

@@ -7,14 +7,14 @@ import { readDraft, saveDraft } from "./drafts.js";
 import { refreshAll } from "./load.js";
 import { pageSignal } from "./route.js";
 import { toast } from "./toast.js";
-import { button } from "./widgets.js";
+import { button, preformatted } from "./widgets.js";
 
 /** @import { ChangeRequest } from "./change.js" */
 
 /**
  * @typedef {object} Outcome
  * @property {string} [message] What to tell the user.
- * @property {boolean} [isTrouble] Whether that needs their attention, and so stays until they close it.
+ * @property {boolean} [isTrouble] Whether that needs their attention. It then stays on the screen if they have gone elsewhere.
  * @property {string} [next] The address to go to, unless the user has gone elsewhere meanwhile.
  */
 
@@ -23,7 +23,7 @@ import { button } from "./widgets.js";
  * @typedef {object} ActionOptions
  * @property {string} verb What its button says.
  * @property {() => ChangeRequest | Promise<ChangeRequest>} prepare Reads the form. What it throws is shown.
- * @property {(answer: T) => Outcome} finish
+ * @property {(answer: T, request: ChangeRequest) => Outcome} finish
  * @property {boolean} [isDangerous]
  * @property {boolean} [isReusable] Whether the form can be sent again after a success.
  * @property {string} [ifLost] For a route that would act twice: what to do in place of trying again.
@@ -36,6 +36,8 @@ export class Action {
   #state = "ready";
   /** The request whose outcome is not known. Until it is, the form can send nothing else. @type {Change | undefined} */
   #inDoubt;
+  /** One that an earlier form sent, so that the fields may not be what it has. @type {Change | undefined} */
+  #restored;
   #problem = "";
   #options;
   #signal;
@@ -51,6 +53,16 @@ export class Action {
     this.#onDone = onDone;
     const unanswered = options.draft && readDraft(`sent ${options.draft}`);
     if (unanswered) this.#inDoubt = new Change(unanswered, true);
+    this.#restored = this.#inDoubt;
+    signal.addEventListener("abort", () => {
+      if (this.isInDoubt && this.#state === "ready")
+        toast(`"${options.verb}" may or may not have been done. Look before you do it again.`, true);
+    });
+  }
+
+  /** Why it was not done, if that is known. */
+  get refusal() {
+    return this.isInDoubt ? "" : this.#problem;
   }
 
   get isInDoubt() {
@@ -64,11 +76,10 @@ export class Action {
     let change = this.#inDoubt;
     try {
       change ??= new Change(await this.#options.prepare());
-      // It was closed while it was being prepared.
-      if (this.#signal.aborted) return;
+      if (this.#signal.aborted) throw new Error("It was closed before it was sent.");
       this.#saveSent(change);
       const answer = await change.send();
-      this.#succeed(this.#options.finish(answer));
+      this.#succeed(this.#options.finish(answer, change.request));
     } catch (error) {
       this.#fail(error, change);
     }
@@ -80,7 +91,7 @@ export class Action {
   #succeed({ message, isTrouble, next }) {
     this.#forget();
     this.#state = this.#options.isReusable ? "ready" : "done";
-    if (message) toast(message, isTrouble);
+    if (message) toast(message, isTrouble && this.#signal.aborted);
     if (this.#signal.aborted) return;
     this.#onDone();
     if (next) location.hash = next;
@@ -95,8 +106,8 @@ export class Action {
     this.#problem = messageOf(error);
     if (change?.isInDoubt) this.#inDoubt = change;
     else this.#forget();
-    if (this.#signal.aborted && change) {
-      const outcome = change.isInDoubt ? "may or may not have been done" : "was not done";
+    if (this.#signal.aborted) {
+      const outcome = change?.isInDoubt ? "may or may not have been done" : "was not done";
       toast(`"${this.#options.verb}" ${outcome}. ${this.#problem}`, true);
     }
   }
@@ -111,15 +122,32 @@ export class Action {
     if (this.#options.draft) saveDraft(`sent ${this.#options.draft}`, change?.request);
   }
 
+  /** What to do in place of trying again, if that is of no use. */
+  get #deadEnd() {
+    if (this.#inDoubt?.isOvertaken)
+      return "Things have changed since, through this request or through another. Look at how they stand.";
+    return this.isInDoubt ? this.#options.ifLost : undefined;
+  }
+
   #doubt() {
-    const advice =
-      this.#options.ifLost ?? "Trying again is safe: it sends the same request, which takes effect only once.";
+    const advice = this.#deadEnd ?? "Trying again is safe: it sends the same request, which takes effect only once.";
+    const problem = this.#inDoubt?.isOvertaken ? "" : this.#problem;
     return h(
       ".notice.parked",
       { role: "alert" },
       h("strong", "It is not known whether this was done."),
-      h("p", `${this.#problem} ${advice}`),
+      h("p", `${problem} ${advice}`),
     );
+  }
+
+  /** @param {View} fields */
+  #fieldsOrRequest(fields) {
+    const request = this.#inDoubt === this.#restored ? this.#restored?.request : undefined;
+    if (!request) return fields;
+    return [
+      h("p", "This was sent earlier, to ", h("code", request.path.join("/")), ":"),
+      preformatted(String(request.body)),
+    ];
   }
 
   #giveUp() {
@@ -132,11 +160,11 @@ export class Action {
    * @param {View} [otherButtons]
    */
   view(fields, otherButtons) {
-    const { verb, isDangerous, ifLost, draft } = this.#options;
+    const { verb, isDangerous, draft } = this.#options;
     const isBusy = this.#state !== "ready";
     const onsubmit = (/** @type {Event} */ event) => {
       event.preventDefault();
-      if (!(this.isInDoubt && ifLost)) this.#submit();
+      if (!this.#deadEnd) this.#submit();
     };
     // The second half of a double click may have been aimed at what was here before.
     const onclick = (/** @type {MouseEvent} */ event) => event.detail > 1 && event.preventDefault();
@@ -146,12 +174,12 @@ export class Action {
     return h(
       "form",
       { onsubmit },
-      h("fieldset.bare", { disabled: isBusy || this.isInDoubt }, fields),
+      h("fieldset.bare", { disabled: isBusy || this.isInDoubt }, this.#fieldsOrRequest(fields)),
       this.isInDoubt && !isBusy && this.#doubt(),
       !this.isInDoubt && this.#problem && h("p.problem.failed", { role: "alert" }, this.#problem),
       h(
         ".row.below",
-        !(this.isInDoubt && ifLost) && h(isDangerous ? "button.danger" : "button.primary", attributes, label),
+        !this.#deadEnd && h(isDangerous ? "button.danger" : "button.primary", attributes, label),
         draft && this.isInDoubt && !isBusy && button("Give up", () => this.#giveUp()),
         otherButtons,
         h("span.soft", { role: "status" }, this.#state === "sending" && "Waiting for the server…"),

@@ -23,6 +23,7 @@ export class Form {
   /** @type {Map<string, File>} */
   #files = new Map();
   #draft;
+  #initial;
   #id = ++formCount;
 
   /**
@@ -31,7 +32,10 @@ export class Form {
    */
   constructor(initial = {}, draft = undefined) {
     this.#draft = draft;
-    this.#values = new Map((draft && readDraft(draft)) || Object.entries(initial));
+    this.#initial = Object.entries(initial);
+    const restored = draft && readDraft(draft);
+    this.isRestored = Boolean(restored);
+    this.#values = new Map(restored || this.#initial);
   }
 
   get values() {
@@ -60,6 +64,12 @@ export class Form {
   /** @param {string} name */
   chosenFile(name) {
     return this.#files.get(name);
+  }
+
+  reset() {
+    this.discardDraft();
+    this.isRestored = false;
+    this.#values = new Map(this.#initial);
   }
 
   discardDraft() {
@@ -170,10 +180,15 @@ export class Form {
   /**
    * @param {string} name
    * @param {string} label
+   * @param {FieldOptions} [options]
    */
-  checkbox(name, label) {
+  checkbox(name, label, { required } = {}) {
     const onchange = (/** @type {FieldEvent} */ event) => this.set(name, event.target.checked ? "on" : "");
-    return h("label.choice", h("input", { type: "checkbox", checked: this.isChecked(name), onchange }), label);
+    return h(
+      "label.choice",
+      h("input", { type: "checkbox", required, checked: this.isChecked(name), onchange }),
+      label,
+    );
   }
 
   /**

@@ -9,7 +9,7 @@ const TIME_UNITS = /** @type {const} */ ([
   [1000, "s"],
   [1, "ms"],
 ]);
-const dateAndTime = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "medium" });
+const dateAndTime = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "long" });
 const compactNumber = new Intl.NumberFormat("en", { notation: "compact" });
 
 /** @param {number} number */

@@ -79,12 +79,18 @@ export class Resource {
       this.error = outcome.reason;
       if (hasStatus(this.error, 403, 404)) this.data = undefined;
     }
-    if (this.error ? !hasStatus(this.error, 400, 403, 422) : this.isLive) {
-      const rest = this.error ? 0 : Math.min(PAUSE_PER_WORK * (Date.now() - began.getTime()), LONGEST_PAUSE_MS);
-      const pause = this.error ? REFRESH_MS : Math.max(this.#everyMs ?? 0, rest);
-      this.#setTimer(pause, () => document.hidden || this.refresh());
-    }
+    this.#scheduleNextRead(Date.now() - began.getTime());
     redraw();
+  }
+
+  /** @param {number} tookMs How long the last one took. */
+  #scheduleNextRead(tookMs) {
+    const isWanted = this.error ? !hasStatus(this.error, 400, 403, 422) : this.isLive;
+    if (!isWanted) return;
+    const rest = Math.min(PAUSE_PER_WORK * tookMs, LONGEST_PAUSE_MS);
+    this.#setTimer(this.error ? REFRESH_MS : Math.max(this.#everyMs ?? 0, rest), () => {
+      if (!document.hidden) this.refresh();
+    });
   }
 
   /**
@@ -125,4 +131,6 @@ export function staleWarning() {
 }
 
 // A hidden tab asks for nothing, so it catches up when it is shown.
-document.addEventListener("visibilitychange", () => document.hidden || refreshAll());
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden) refreshAll();
+});

@@ -22,8 +22,8 @@ export const read = {
 
   /** @type {(filters: Query) => Promise<Api["RunPage"]>} */
   runs: (filters) => get(["runs"], filters),
-  /** @type {(id: string) => Promise<Api["Run"]>} */
-  run: (id) => get(["runs", id]),
+  /** Without its history. @type {(id: string) => Promise<Api["Run"]>} */
+  run: (id) => get(["runs", id], { steps: 0 }),
   /** @type {(id: string) => Promise<Api["RunOverview"]>} */
   overview: (id) => get(["runs", id, "overview"]),
   /** @type {(id: string, place: number, limit: number) => Promise<Api["StepPage"]>} */

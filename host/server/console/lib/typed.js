@@ -82,7 +82,8 @@ class Field {
 
   /** @returns {View} */
   view() {
-    const absence = this.default === undefined ? "optional" : `${this.default} if left out`;
+    const fallback = this.default ?? (this.part.kind === "json" ? "null" : undefined);
+    const absence = fallback === undefined ? "optional" : `${fallback} if left out`;
     if (!this.isOptional || SIMPLE_KINDS.includes(this.part.kind)) {
       return this.#controls([this.part.type, this.isOptional && absence].filter(Boolean).join(", "));
     }
@@ -102,7 +103,7 @@ class Field {
     switch (part.kind) {
       case "text":
       case "json":
-        return form.text(path, label, { hint });
+        return form.text(path, label, options);
       case "number":
         return form.line(path, label, options);
       case "bool":
@@ -260,7 +261,9 @@ export class TypedValue {
       ];
     }
     const isRecord = root.part.kind === "record" && !root.isOptional;
+    // An empty text can be given only in JSON, so that a field which was forgotten is noticed.
+    const hasJsonForm = root.part.parts.length > 0 || root.part.kind === "text";
     const fields = isRecord ? root.members.map((member) => member.view()) : root.view();
-    return [fields, root.part.parts.length > 0 && button("Edit as JSON", () => this.#editAsJson())];
+    return [fields, hasJsonForm && button("Edit as JSON", () => this.#editAsJson())];
   }
 }

@@ -34,14 +34,34 @@ export function linkButton(text, path, query) {
   return h("a.button", { href: address(path, query) }, text);
 }
 
+/** @type {EventTarget | null} */
+let lastClicked = null;
+
+/**
+ * The second half of a double click is dropped if it lands on another button, which has appeared under the pointer.
+ * @param {() => unknown} onclick
+ */
+function ignoringSecondClick(onclick) {
+  return (/** @type {MouseEvent} */ event) => {
+    if (event.detail > 1 && event.currentTarget !== lastClicked) return;
+    lastClicked = event.currentTarget;
+    onclick();
+  };
+}
+
 /**
  * Its key keeps a redraw from turning the button that has the focus into another.
  * @param {string} label
  * @param {() => unknown} onclick
- * @param {{ style?: "primary", about?: string }} [options] `about` tells it from others of its label, for screen readers.
+ * @param {{ style?: "primary" | "danger", about?: string }} [options] `about` tells it from others of its label, for screen readers.
  */
 export function button(label, onclick, { style, about } = {}) {
-  const attributes = { key: label, type: "button", onclick, "aria-label": about && `${label} ${about}` };
+  const attributes = {
+    key: label,
+    type: "button",
+    onclick: ignoringSecondClick(onclick),
+    "aria-label": about && `${label} ${about}`,
+  };
   return h(style ? `button.${style}` : "button", attributes, label);
 }
 

@@ -8,7 +8,7 @@ import { Form } from "../lib/form.js";
 import { Resource } from "../lib/load.js";
 import { read } from "../lib/read.js";
 import { address } from "../lib/route.js";
-import { heading, link, notice } from "../lib/widgets.js";
+import { button, heading, link, notice } from "../lib/widgets.js";
 
 const EXAMPLE = `format: 2
 name: hello
@@ -28,15 +28,20 @@ async function check(form, original) {
   const { name, replaces } = preview;
   const newest = replaces ? await read.flow(name, replaces) : null;
   const isUnseen = newest && (newest.name !== original?.name || newest.version !== original.version);
+  const consent = new Form();
   return () =>
     confirmAction({
       title: replaces ? `Replace version ${replaces} of ${name}` : `Deploy the new flow ${name}`,
       verb: "Deploy",
       body: () => [
         isUnseen &&
-          notice("parked", `Your text did not begin as version ${replaces} of ${name}, and replaces all of it.`),
+          notice(
+            "parked",
+            `Your text did not begin as version ${replaces} of ${name}, and replaces all of it.`,
+            consent.checkbox("replace", `Replace version ${replaces} all the same`, { required: true }),
+          ),
         h("p", "New runs get this version. Runs under way keep theirs."),
-        previewView(preview, newest),
+        previewView(preview, text, newest),
       ],
       // With these, what is deployed is what was reviewed, or else nothing.
       prepare: () => ({
@@ -64,7 +69,7 @@ export function deployPage({ query }) {
     async () => {
       const original = name ? await read.flow(name, query.get("version")) : null;
       const form = new Form({ text: original?.source ?? EXAMPLE }, `deploy ${name} ${original?.version}`);
-      return new Editor(form, () => check(form, original));
+      return { form, editor: new Editor(form, () => check(form, original)) };
     },
     { everyMs: null },
   );
@@ -76,6 +81,14 @@ export function deployPage({ query }) {
       link("upload", ["components"]),
       " of that name. No path is opened.",
     ),
-    resource.view((editor) => editor.view(editor.codeField("The flow, in YAML"))),
+    resource.view(({ form, editor }) => [
+      form.isRestored &&
+        notice(
+          "parked",
+          "This is the text that you typed earlier, and did not deploy. ",
+          button("Discard it", () => form.reset()),
+        ),
+      editor.view(editor.codeField("The flow, in YAML")),
+    ]),
   ];
 }

@@ -19,6 +19,7 @@ function confirmPublishing(initial) {
   confirmAction({
     title: "Publish an event",
     verb: "Publish",
+    draft: "publish",
     body: () => [
       h("p", "It reaches every run that waits for its name and key, and starts the flows that it triggers."),
       form.line("name", "Name", { required: true }),
@@ -28,15 +29,13 @@ function confirmPublishing(initial) {
     prepare: () => ({
       method: "POST",
       path: ["events", form.get("name").trim()],
+      isRemembered: true,
       body: objectText([
         ["key", JSON.stringify(form.get("key"))],
         ["payload", checkedJson(form.get("payload").trim() || "null", "Payload")],
       ]),
     }),
-    finish: () => ({
-      message: `Published ${form.get("name")}.`,
-      next: address(["events"], { name: form.get("name").trim() }),
-    }),
+    finish: (_, { path: [, name] }) => ({ message: `Published ${name}.`, next: address(["events"], { name }) }),
   });
 }
 

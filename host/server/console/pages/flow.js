@@ -136,6 +136,7 @@ export function flowPage({ path: [, name], query }) {
           `This is version ${flow.version}. Only the newest can be started. `,
           link(`Show version ${newest}`, ["flows", name], { version: newest }),
         ),
+      !canStart && start.refusal && notice("failed", "No run was started. ", start.refusal),
       flow.paused &&
         notice(
           "parked",

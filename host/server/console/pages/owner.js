@@ -1,7 +1,6 @@
 // One owner's plug-in: its versions, a trial, and its attempts.
 
-import { difference, differenceView } from "../flow/changes.js";
-import { CODE_DEFAULTS, chosenCode, codeFields, codeSections, signatureOf, uploadFacts } from "../flow/code.js";
+import { CODE_DEFAULTS, chosenCode, codeChanges, codeFields, codeSections, uploadFacts } from "../flow/code.js";
 import { Editor } from "../flow/editor.js";
 import { Action } from "../lib/action.js";
 import { UPLOAD_SECONDS, unlessMissing } from "../lib/api.js";
@@ -37,12 +36,7 @@ async function checkUpload(form, name, owner) {
       verb: "Upload",
       body: () => [
         h("p", "If it fits the plug-in, runs take it from now on, with no deploy."),
-        preview && differenceView("Effects", difference(newest?.effects ?? [], preview.effects)),
-        preview &&
-          differenceView(
-            "Functions",
-            difference(newest?.functions.map(signatureOf) ?? [], preview.functions.map(signatureOf)),
-          ),
+        preview && codeChanges(newest, preview),
       ],
       prepare: () => ({
         method: "PUT",

@@ -82,7 +82,7 @@ export function pluginPage(route) {
     const finder = h(
       "form.filters",
       { onsubmit },
-      form.line("owner", "Owner", { hint: "a new one too", required: true }),
+      form.line("owner", "Owner", { required: true }),
       h("button", "Open"),
     );
     return [

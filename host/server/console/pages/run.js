@@ -25,7 +25,7 @@ import {
 import { parkedCard, unsettledCards, waitCard } from "../run/decisions.js";
 import { History } from "../run/history.js";
 import { confirmOperation, obstacleToResume, operationNamed, operationsFor } from "../run/operations.js";
-import { entryName, hasEnded, outcomesOf, placeOf, rerunOf } from "../run/words.js";
+import { entryName, hasEnded, isAtRest, outcomesOf, placeOf, rerunOf, writesLeftStanding } from "../run/words.js";
 
 /**
  * @typedef {object} RunState
@@ -50,32 +50,50 @@ const TROUBLES_AT_FIRST = 5;
  */
 async function readEntries(run, overview, status) {
   // An entry is parked too while its compensation is, which the overview calls `undo-parked`.
-  const firstShown = run.stepCount - run.steps.length;
   const places = overview.notable.filter(({ outcome }) => outcome.endsWith(status)).map(({ place }) => place);
   const entries = [];
   for (const place of places.slice(0, MAX_CARDS)) {
-    entries.push(place >= firstShown ? run.steps[place - firstShown] : (await read.history(run.id, place, 1)).steps[0]);
+    entries.push((await read.history(run.id, place, 1)).steps[0]);
   }
   // The run may have moved on between the reads.
   return entries.filter((entry) => entry?.status === status);
 }
 
 /**
- * @param {string} id
- * @param {RunState["graph"] | undefined} knownGraph
- * @returns {Promise<RunState>}
+ * It stays the same for as long as the run's history must, and is undefined while that can change by itself.
+ * @param {Api["Run"] | undefined} run
  */
-async function readRun(id, knownGraph) {
-  const run = await read.run(id);
-  const overview = await read.overview(id);
-  const mayResume = session.canOperate && operationNamed("resume").suits(run);
+function restingState(run) {
+  return run && isAtRest(run) ? JSON.stringify([run.status, run.stepCount, run.error, run.actions.at(-1)]) : undefined;
+}
+
+/**
+ * @param {Api["Run"]} run
+ * @returns {Promise<Pick<RunState, "overview" | "parked" | "waits">>}
+ */
+async function readHistory(run) {
+  const overview = await read.overview(run.id);
   return {
-    run,
     overview,
-    graph: knownGraph ?? (await unlessMissing(read.graph(run.flow, run.version))),
-    newest: hasEnded(run) ? await unlessMissing(read.flow(run.flow)) : null,
     parked: hasEnded(run) ? [] : await readEntries(run, overview, "parked"),
     waits: run.awaiting.length > 0 ? await readEntries(run, overview, "waiting") : [],
+  };
+}
+
+/**
+ * @param {string} id
+ * @param {RunState | undefined} last What cannot have changed is taken from it.
+ * @returns {Promise<RunState>}
+ */
+async function readRun(id, last) {
+  const run = await read.run(id);
+  const isSame = restingState(run) !== undefined && restingState(run) === restingState(last?.run);
+  const mayResume = session.canOperate && operationNamed("resume").suits(run);
+  return {
+    ...(last && isSame ? last : await readHistory(run)),
+    run,
+    graph: last?.graph ?? (await unlessMissing(read.graph(run.flow, run.version))),
+    newest: hasEnded(run) ? await unlessMissing(read.flow(run.flow)) : null,
     obstacle: mayResume ? await obstacleToResume(id) : undefined,
   };
 }
@@ -108,7 +126,7 @@ function runFacts(run) {
     ["Flow", link(`${run.flow}, version ${run.version}`, ["flows", run.flow], { version: run.version })],
     ["Started", time(run.startedAt)],
     ["Took", run.endedAt && duration(Date.parse(run.endedAt) - Date.parse(run.startedAt) || 1)],
-    ["Idempotency key", run.key && h("code", run.key)],
+    ["Key of its start", run.key && h("code", run.key)],
     ["Concurrency key", typeof run.concurrencyKey === "string" && h("code", run.concurrencyKey || '""')],
     ["Labels", labels.length > 0 && joined(labels)],
     ["Plug-ins", plugins.length > 0 && joined(plugins)],
@@ -149,12 +167,14 @@ function waitingNotices({ status, beginsAt, awaitingEvents = [] }) {
 
 /**
  * Entries that went wrong, also in a run that completed.
+ * @param {Api["Run"]} run
  * @param {Api["RunOverview"]} overview
  * @param {History} history
  */
-function troubleNotice({ steps, notable }, history) {
+function troubleNotice(run, { steps, notable }, history) {
   const troubles = notable.filter(({ outcome }) => TROUBLES.includes(outcome));
-  if (troubles.length === 0) return undefined;
+  const isOnlyTheCause = troubles.length === 1 && run.status === "failed" && entryName(troubles[0]) === run.error?.step;
+  if (troubles.length === 0 || isOnlyTheCause) return undefined;
   const total = steps
     .flatMap(outcomesOf)
     .reduce((sum, [outcome, entries]) => sum + (TROUBLES.includes(outcome) ? entries : 0), 0);
@@ -206,14 +226,13 @@ function actionList({ actions }) {
 
 /** @type {Page} */
 export function runPage({ path: [, id] }) {
-  /** @type {Api["Shape"] | null | undefined} */
-  let knownGraph;
+  /** @type {RunState | undefined} */
+  let last;
   const resource = new Resource(async () => {
-    const state = await readRun(id, knownGraph);
-    knownGraph = state.graph;
-    return state;
+    last = await readRun(id, last);
+    return last;
   });
-  const history = new History(id);
+  const history = new History(id, () => restingState(resource.data?.run));
 
   /** @param {RunState} state */
   const draw = (state) => {
@@ -221,6 +240,7 @@ export function runPage({ path: [, id] }) {
     return [
       heading(run.flow, badge(run.status), buttons(state)),
       runFacts(run),
+      writesLeftStanding(run).map((step) => notice("failed", `The write of ${step} took effect, and was not undone`)),
       causeNotice(state),
       parked.map((entry) => parkedCard(run, entry, graph)),
       obstacle ? h("p.soft.below", `It cannot be resumed. ${messageOf(obstacle)}`) : undefined,
@@ -229,7 +249,7 @@ export function runPage({ path: [, id] }) {
         h("p.soft", `These are its first ${MAX_CARDS} waits. Any others show as these are answered.`),
       unsettledCards(run, parked),
       waitingNotices(run),
-      troubleNotice(overview, history),
+      troubleNotice(run, overview, history),
       h(
         ".columns",
         h(

@@ -1,5 +1,6 @@
 // The list of runs, with its filters, and operations on those that are ticked or on all that match.
 
+import { unlessMissing } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { Form, plainChoices } from "../lib/form.js";
 import { count, plural, shortened, time } from "../lib/format.js";
@@ -8,13 +9,15 @@ import { cursorOf, filterBar, pager } from "../lib/paging.js";
 import { read } from "../lib/read.js";
 import { session } from "../lib/session.js";
 import { badge, button, empty, heading, joined, link, list } from "../lib/widgets.js";
-import { confirmBulk, matchingIds } from "../run/bulk.js";
+import { confirmBulk } from "../run/bulk.js";
 import { operationsFor } from "../run/operations.js";
+import { matchingRuns } from "../run/plan.js";
 import { placeOf } from "../run/words.js";
 
 const STATUSES = ["queued", "running", "waiting", "parked", "completed", "failed", "cancelled"];
 const FILTERS = ["status", "flow", "key", "step", "code", "since", "unsettled"];
 const PAGE = 50;
+const RUN_ID = /^[0-9a-f]{16}$/;
 
 /**
  * @param {Route} route
@@ -34,7 +37,7 @@ function filterView(route, form) {
   const fields = [
     form.select("status", "Status", [["", "any"], ...plainChoices(statuses)]),
     form.line("flow", "Flow"),
-    form.line("key", "Idempotency key"),
+    form.line("key", "Run id or idempotency key"),
     form.text("label", "Labels", { hint: "name=value" }),
     form.line("step", "Failed step"),
     form.line("code", "Error code"),
@@ -78,12 +81,24 @@ function tickBox(label, checked, onchange) {
   return session.canOperate && h("input", { type: "checkbox", "aria-label": label, checked, onchange });
 }
 
+/**
+ * What looks like a run's id, and is no run's key, is taken as one.
+ * @param {Route} route
+ * @returns {Promise<Api["RunPage"]>}
+ */
+async function readPage(route) {
+  const page = await read.runs({ ...filtersOf(route), cursor: cursorOf(route), limit: PAGE });
+  const id = route.query.get("key")?.trim() ?? "";
+  const run = page.runs.length === 0 && RUN_ID.test(id) && (await unlessMissing(read.run(id)));
+  return run ? { runs: [run], count: 1 } : page;
+}
+
 /** @type {Page} */
 export function runsPage(route) {
   const filters = filtersOf(route);
   const isFiltered = Object.values(filters).flat().some(Boolean);
   const form = new Form({ ...Object.fromEntries(route.query), label: route.query.getAll("label").join("\n") });
-  const resource = new Resource(() => read.runs({ ...filters, cursor: cursorOf(route), limit: PAGE }));
+  const resource = new Resource(() => readPage(route));
   /** @type {Set<string>} */
   const ticked = new Set();
   /** While any is ticked the rows stand still, so that none moves from under the pointer. @type {Api["RunSummary"][]} */
@@ -106,7 +121,7 @@ export function runsPage(route) {
   const toolbar = (page) => {
     const chosen = rows.filter(({ id }) => ticked.has(id));
     const isWholePage = chosen.length === rows.length;
-    const findIds = isAllMatching ? () => matchingIds(filters) : async () => chosen.map(({ id }) => id);
+    const findRuns = isAllMatching ? () => matchingRuns(filters) : async () => chosen;
     const chooseAll = () => {
       isAllMatching = true;
     };
@@ -125,20 +140,28 @@ export function runsPage(route) {
         (page.count ?? 0) > rows.length &&
         button("Choose all that match", chooseAll),
       operationsFor(chosen).map((operation) =>
-        button(operation.label, () => confirmBulk(operation, findIds, () => tick(rows, false))),
+        button(operation.label, () => confirmBulk(operation, findRuns, () => tick(rows, false))),
       ),
     );
   };
 
-  /** @param {Api["RunSummary"]} run */
-  const runRow = (run) =>
+  /**
+   * @param {Api["RunSummary"]} run
+   * @param {boolean} isCurrent Whether it is still on this page, so that its status is known.
+   */
+  const runRow = (run, isCurrent) =>
     h(
       ".pad.row",
       { key: run.id },
       tickBox(`Choose run ${run.id}`, ticked.has(run.id), () => tick([run], !ticked.has(run.id))),
       h(
         ".grow",
-        h(".row", link(h("code", run.id), ["runs", run.id]), h("strong", run.flow), badge(run.status)),
+        h(
+          ".row",
+          link(h("code", run.id), ["runs", run.id]),
+          h("strong", run.flow),
+          isCurrent ? badge(run.status) : badge("plain", `was ${run.status}; no longer on this page`),
+        ),
         remarksOn(run),
       ),
       h("span.soft", time(run.startedAt)),
@@ -165,7 +188,9 @@ export function runsPage(route) {
         isFiltered && (page.count === 1 ? " matches" : " match"),
         ticked.size > 0 && ". The list stands still while runs are ticked.",
       ),
-      rows.length > 0 ? list([session.canOperate && toolbar(page), ...rows.map(runRow)]) : none,
+      rows.length > 0
+        ? list([session.canOperate && toolbar(page), ...rows.map((run) => runRow(run, page.runs.includes(run)))])
+        : none,
       pager(route, page.cursor),
     ];
   };

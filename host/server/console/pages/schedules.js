@@ -15,6 +15,9 @@ import { badge, button, empty, heading, link, list, row } from "../lib/widgets.j
 
 /** @typedef {Api["StoredSchedule"]} Schedule */
 
+/** What the server shows in place of a secret. */
+const MASK = "[secret]";
+
 /**
  * What someone has set of a schedule.
  * @param {Schedule} schedule
@@ -54,6 +57,11 @@ function confirmSaving(schedule) {
       /** @type {[string, string][]} */
       const texts = ["flow", "cron", "timezone"].map((field) => [field, JSON.stringify(form.get(field).trim())]);
       const body = objectText([...texts, ["input", checkedJson(form.get("input"), "Input")]]);
+      if (schedule && form.get("input").includes(MASK)) {
+        throw new Error(
+          `Its input has a secret, which is shown as ${MASK}. Put the value in its place, or that text would be saved.`,
+        );
+      }
       await ensureUnchanged(form.get("name"), schedule);
       return { method: "PUT", path: ["schedules", form.get("name")], body };
     },

@@ -1,7 +1,6 @@
 // Uploads a component or a script, from a file or from its text.
 
-import { difference, differenceView } from "../flow/changes.js";
-import { CODE_DEFAULTS, chosenCode, codeFields, signatureOf } from "../flow/code.js";
+import { CODE_DEFAULTS, chosenCode, codeChanges, codeFields } from "../flow/code.js";
 import { Editor } from "../flow/editor.js";
 import { UPLOAD_SECONDS, unlessMissing } from "../lib/api.js";
 import { confirmAction } from "../lib/dialog.js";
@@ -9,7 +8,7 @@ import { h } from "../lib/dom.js";
 import { Form, NAME } from "../lib/form.js";
 import { read } from "../lib/read.js";
 import { address } from "../lib/route.js";
-import { heading, notice } from "../lib/widgets.js";
+import { heading } from "../lib/widgets.js";
 
 /** @param {Form} form */
 async function check(form) {
@@ -22,14 +21,7 @@ async function check(form) {
       title: newest ? `Replace version ${newest.version} of ${name}` : `Upload the new component ${name}`,
       verb: "Upload",
       body: () => [
-        newest &&
-          newest.class !== preview.class &&
-          notice("parked", `Its class changes from ${newest.class} to ${preview.class}.`),
-        differenceView("Effects", difference(newest?.effects ?? [], preview.effects)),
-        differenceView(
-          "Functions",
-          difference(newest?.functions.map(signatureOf) ?? [], preview.functions.map(signatureOf)),
-        ),
+        codeChanges(newest, preview),
         h("p.below", "No flow's endings change: each keeps the upload that it has pinned until it is deployed again."),
         h("p.soft", "A large component takes some seconds to compile."),
       ],

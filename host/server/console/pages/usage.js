@@ -49,7 +49,7 @@ export function usagePage(route) {
       ...GROUPS.map(([name]) => /** @type {[string, string]} */ ([name, name])),
       ["flow,component", "flow and component"],
     ]),
-    form.line("since", "Since", { hint: "a time, or how long ago", required: true }),
+    form.line("since", "Since", { hint: "such as 30d", required: true }),
     form.line("until", "Until", { hint: "optional" }),
   ];
   return () => [heading("Usage"), filterBar(route, fields(), () => form.values), resource.view(draw)];

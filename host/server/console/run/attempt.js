@@ -21,7 +21,10 @@ function cost(used, limit, share) {
 export function callList(calls) {
   const items = calls.map(({ effect, target, status, error, ms }) => {
     const hasFailed = Boolean(error) || (status ?? 0) >= 400;
-    const answer = h(hasFailed ? "span.problem.failed" : "span", error ?? String(status ?? "ok"));
+    const answer = h(
+      hasFailed ? "span.problem.failed" : "span",
+      error === "unreachable" ? "no answer" : (error ?? String(status ?? "ok")),
+    );
     return h("li", h("code", `${effect} ${target}`), " → ", answer, h("span.soft", ` in ${duration(ms)}`));
   });
   const title =

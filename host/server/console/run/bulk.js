@@ -7,57 +7,16 @@ import { h, redraw } from "../lib/dom.js";
 import { Form } from "../lib/form.js";
 import { count, plural } from "../lib/format.js";
 import { refreshAll } from "../lib/load.js";
-import { read } from "../lib/read.js";
 import { toast } from "../lib/toast.js";
 import { button, joined, link, notice } from "../lib/widgets.js";
-import { obstacleToResume, prepareOperation, sightingOf, upgradeChoice } from "./operations.js";
-import { rerunOf } from "./words.js";
+import { upgradeChoice } from "./operations.js";
+import { MAX_RUNS, Plan, workThrough } from "./plan.js";
 
-/** @import { Operation, Sighting } from "./operations.js" */
-/** @typedef {{ id: string, why: string }} Exception */
-/** @typedef {{ seen: Sighting, change?: Change }} Job */
+/** @import { Operation } from "./operations.js" */
+/** @import { Exception } from "./plan.js" */
+/** @typedef {{ id: string, change: Change }} Item */
 
-const MAX_RUNS = 10_000;
-/** It leaves some of the browser's six connections to other tabs. */
-const AT_ONCE = 3;
 const LISTED = 50;
-
-/**
- * The ids of the runs that match now. A run that comes to match later is not among them.
- * @param {Query} filters
- */
-export async function matchingIds(filters) {
-  /** @type {string[]} */
-  const ids = [];
-  /** @type {string | null | undefined} */
-  let cursor;
-  do {
-    /** @type {Api["RunPage"]} */
-    const page = await read.runs({ ...filters, cursor, limit: 1000 });
-    ids.push(...page.runs.map(({ id }) => id));
-    cursor = page.cursor;
-  } while (cursor && ids.length < MAX_RUNS);
-  return ids;
-}
-
-/**
- * Takes items off `queue` until it is empty, or `shouldStop`.
- * @template T
- * @param {T[]} queue
- * @param {() => boolean} shouldStop
- * @param {(item: T) => Promise<void>} work It does not throw.
- */
-async function workThrough(queue, shouldStop, work) {
-  const worker = async () => {
-    while (!shouldStop()) {
-      const item = queue.shift();
-      if (item === undefined) return;
-      await work(item);
-      redraw();
-    }
-  };
-  await Promise.all(Array.from({ length: AT_ONCE }, worker));
-}
 
 /**
  * @param {string} summary
@@ -76,137 +35,83 @@ function exceptionList(summary, exceptions) {
   );
 }
 
-class BulkOperation {
-  /** @type {"planning" | "ready" | "working" | "paused"} */
-  #phase = "planning";
-  #form = new Form();
-  #candidates = 0;
-  /** @type {Job[]} */
-  #queue = [];
-  #total = 0;
-  /** @type {Exception[]} */
-  #leftOut = [];
+/** Sends the requests of a plan that has been confirmed. */
+class Batch {
   /** @type {Exception[]} */
   #refused = [];
-  /** Each has the request that got no answer. @type {Job[]} */
+  /** Those that got no answer. @type {Item[]} */
   #inDoubt = [];
   /** By their status just after it, how many runs took it. @type {Map<string, number>} */
   #accepted = new Map();
+  #isWorking = false;
   #shouldStop = false;
   #problem = "";
   #operation;
+  #queue;
+  #total;
   #closed;
-  #onBegin;
 
   /**
    * @param {Operation} operation
+   * @param {Item[]} items
    * @param {AbortSignal} closed
-   * @param {() => void} onBegin
    */
-  constructor(operation, closed, onBegin) {
-    this.#onBegin = onBegin;
+  constructor(operation, items, closed) {
     this.#operation = operation;
+    this.#queue = items;
+    this.#total = items.length;
     this.#closed = closed;
+    closed.addEventListener("abort", () => {
+      if (!this.#isWorking) this.#reportIfUnfinished();
+    });
   }
 
   get #done() {
     return [...this.#accepted.values()].reduce((sum, number) => sum + number, 0);
   }
 
-  /** @param {() => Promise<string[]>} findIds */
-  async plan(findIds) {
-    try {
-      const ids = await findIds();
-      this.#candidates = ids.length;
-      await workThrough(
-        [...ids],
-        () => this.#closed.aborted || this.#problem !== "",
-        (id) => this.#consider(id),
-      );
-    } catch (error) {
-      this.#problem = messageOf(error);
-    }
-    this.#total = this.#queue.length;
-    this.#phase = "ready";
-    redraw();
-  }
-
-  /** @param {string} id */
-  async #consider(id) {
-    try {
-      const run = await read.run(id);
-      const why = await this.#whyNot(run);
-      if (why) this.#leftOut.push({ id, why });
-      else this.#queue.push({ seen: sightingOf(run) });
-    } catch (error) {
-      if (hasStatus(error, 404)) this.#leftOut.push({ id, why: "It has been deleted." });
-      else this.#problem = messageOf(error);
-    }
-  }
-
-  /** @param {Api["Run"]} run */
-  async #whyNot(run) {
-    const { name, suits } = this.#operation;
-    const repeats = name === "resume" || name === "rerun";
-    if ((repeats || name === "dismiss") && run.dismissedAt) return "It has been dismissed.";
-    if (repeats && rerunOf(run)) return `It has been run again, as ${rerunOf(run)}.`;
-    // Each of these needs someone to look at its write.
-    if (name === "cancel" && run.status === "parked" && run.error?.inDoubt)
-      return "It has a write in doubt. Open it to decide.";
-    if ((name === "rerun" || name === "delete") && run.unsettled.length > 0)
-      return "It has unsettled writes. Open it to decide.";
-    if (!suits(run)) return `It is ${run.status}.`;
-    const obstacle = name === "resume" && (await obstacleToResume(run.id));
-    return obstacle ? messageOf(obstacle) : undefined;
-  }
-
-  async #work() {
-    if (this.#phase === "working") return;
-    this.#phase = "working";
-    this.#onBegin();
+  async work() {
+    if (this.#isWorking) return;
+    this.#isWorking = true;
     this.#shouldStop = false;
     this.#problem = "";
     this.#queue.unshift(...this.#inDoubt.splice(0));
     await workThrough(
       this.#queue,
       () => this.#shouldStop || this.#closed.aborted,
-      (job) => this.#carryOut(job),
+      (item) => this.#send(item),
     );
-    this.#phase = "paused";
-    if (this.#closed.aborted) toast(`${this.#operation.label} was stopped. ${this.#tally()}`, true);
+    this.#isWorking = false;
+    if (this.#closed.aborted) this.#reportIfUnfinished();
     refreshAll();
     redraw();
   }
 
-  /** @param {Job} job */
-  async #carryOut(job) {
+  /** @param {Item} item */
+  async #send(item) {
     try {
-      const upgrade = this.#form.isChecked("upgrade") || undefined;
-      job.change ??= new Change(await prepareOperation(this.#operation, job.seen, { upgrade }));
-      if (this.#shouldStop || this.#closed.aborted) {
-        this.#putBack(job);
-        return;
-      }
       /** @type {Api["Run"] | null} */
-      const after = await job.change.send();
+      const after = await item.change.send();
       const status = after?.status ?? "deleted";
       this.#accepted.set(status, (this.#accepted.get(status) ?? 0) + 1);
     } catch (error) {
-      const isPassing = hasStatus(error, 0, 429, 500, 502, 503, 504);
-      if (isPassing) {
-        // The others would most likely fare no better.
-        this.#shouldStop = true;
-        this.#problem = messageOf(error);
+      if (!item.change.isInDoubt && !hasStatus(error, 429)) {
+        this.#refused.push({ id: item.id, why: messageOf(error) });
+        return;
       }
-      if (isPassing || job.change?.isInDoubt) this.#putBack(job);
-      else this.#refused.push({ id: job.seen.id, why: messageOf(error) });
+      (item.change.isInDoubt ? this.#inDoubt : this.#queue).push(item);
+      // The others would most likely fare no better.
+      this.#shouldStop = true;
+      this.#problem = messageOf(error);
     }
   }
 
-  /** @param {Job} job */
-  #putBack(job) {
-    if (job.change?.isInDoubt) this.#inDoubt.push(job);
-    else this.#queue.unshift({ seen: job.seen });
+  #stop() {
+    this.#shouldStop = true;
+  }
+
+  #reportIfUnfinished() {
+    if (this.#done < this.#total) toast(`${this.#operation.label} was not done for all. ${this.#tally()}`, true);
   }
 
   #tally() {
@@ -216,97 +121,99 @@ class BulkOperation {
       `Accepted for ${count(this.#done)} of ${plural(this.#total, "run")}${statuses && ` (${whose}: ${statuses})`}.`,
       this.#refused.length > 0 && `Refused for ${count(this.#refused.length)}.`,
       this.#inDoubt.length > 0 && `Not known for ${count(this.#inDoubt.length)}.`,
-      this.#phase === "paused" && this.#queue.length > 0 && `Not sent for ${count(this.#queue.length)}.`,
+      !this.#isWorking && this.#queue.length > 0 && `Not sent for ${count(this.#queue.length)}.`,
     ];
     return sentences.filter(Boolean).join(" ");
   }
 
-  #stop() {
-    this.#shouldStop = true;
-  }
-
-  #planView() {
-    const { name, label, explanation, isDangerous } = this.#operation;
-    if (this.#problem)
-      return [notice("failed", "Nothing was done.", h("p", this.#problem)), h(".row.below", closeButton())];
-    const flows = Map.groupBy(this.#queue, ({ seen }) => seen.flow);
-    const onclick = (/** @type {MouseEvent} */ event) => event.detail > 1 || this.#work();
-    return [
-      h("p", explanation),
-      h(
-        "p",
-        { role: "status" },
-        this.#total === 0
-          ? "It suits none of these runs."
-          : [
-              "It is for ",
-              joined([...flows].map(([flow, jobs]) => `${plural(jobs.length, "run")} of ${flow}`)),
-              ", and no other.",
-            ],
-      ),
-      this.#candidates >= MAX_RUNS && h("p", `Only the newest ${count(MAX_RUNS)} that match were looked at.`),
-      exceptionList(
-        "Which runs",
-        this.#queue.map(({ seen }) => ({ id: seen.id, why: "" })),
-      ),
-      exceptionList(`${count(this.#leftOut.length)} left out`, this.#leftOut),
-      name === "resume" && this.#total > 0 && upgradeChoice(this.#form),
-      h(
-        ".row.below",
-        this.#total > 0 &&
-          h(
-            isDangerous ? "button.danger" : "button.primary",
-            { key: "go", onclick },
-            `${label} ${plural(this.#total, "run")}`,
-          ),
-        closeButton(),
-      ),
-    ];
-  }
-
-  #progressView() {
-    const isWorking = this.#phase === "working";
+  view() {
+    const isWorking = this.#isWorking;
     const remaining = this.#queue.length + this.#inDoubt.length;
+    const unknown = this.#inDoubt.map(({ id }) => ({ id, why: "" }));
     return [
       h("progress", { max: this.#total, value: this.#done + this.#refused.length, "aria-label": "Progress" }),
       h("p", { role: "status", "aria-busy": String(isWorking) }, this.#tally()),
       this.#problem &&
         notice("parked", "It has stopped.", h("p", `${this.#problem} Going on is safe: no run takes it twice.`)),
       exceptionList("Why it was refused", this.#refused),
-      exceptionList(
-        "Where it is not known",
-        this.#inDoubt.map(({ seen }) => ({ id: seen.id, why: "" })),
-      ),
+      exceptionList("Where it is not known", unknown),
       h(
         ".row.below",
         closeButton(isWorking ? "Stop and close" : "Close"),
         isWorking && button("Stop", () => this.#stop()),
-        !isWorking && remaining > 0 && button(`Go on with ${plural(remaining, "run")}`, () => this.#work()),
+        h("span.fill"),
+        !isWorking && remaining > 0 && button(`Go on with ${plural(remaining, "run")}`, () => this.work()),
       ),
-    ];
-  }
-
-  /** @returns {View} */
-  view() {
-    if (this.#phase === "ready") return h("div", { key: "plan" }, this.#planView());
-    if (this.#phase !== "planning") return h("div", { key: "progress" }, this.#progressView());
-    const looked = this.#queue.length + this.#leftOut.length;
-    return [
-      h("p", `Looking at each run: ${count(looked)} of ${count(this.#candidates)}. Nothing is changed yet.`),
-      h(".row.below", closeButton()),
     ];
   }
 }
 
 /**
  * @param {Operation} operation
- * @param {() => Promise<string[]>} findIds
+ * @param {Plan} plan
+ * @param {Form} form
+ * @param {() => void} begin
+ */
+function planView({ name, label, explanation, isDangerous }, { jobs, leftOut, candidates, problem }, form, begin) {
+  if (problem) return [notice("failed", "Nothing was done.", h("p", problem)), h(".row.below", closeButton())];
+  const flows = [...Map.groupBy(jobs, ({ flow }) => flow)].map(
+    ([flow, some]) => `${plural(some.length, "run")} of ${flow}`,
+  );
+  const scope =
+    jobs.length > 0 ? ["It is for ", joined(flows, "; "), ", and no other."] : "It suits none of these runs.";
+  const chosen = jobs.map(({ id }) => ({ id, why: "" }));
+  const style = isDangerous ? "danger" : "primary";
+  return [
+    h("p", explanation),
+    h("p", { role: "status" }, scope),
+    candidates >= MAX_RUNS && h("p", `Only the newest ${count(MAX_RUNS)} that match were looked at.`),
+    exceptionList("Which runs", chosen),
+    exceptionList(`${count(leftOut.length)} left out`, leftOut),
+    name === "resume" && jobs.length > 0 && upgradeChoice(form),
+    h(
+      ".row.below",
+      jobs.length > 0 && button(`${label} ${plural(jobs.length, "run")}`, begin, { style }),
+      closeButton(),
+    ),
+  ];
+}
+
+/** @param {Plan} plan */
+function planningView({ jobs, leftOut, candidates }) {
+  const progress = `Looking at each run: ${count(jobs.length + leftOut.length)} of ${count(candidates)}.`;
+  return [h("p", `${progress} Nothing is changed yet.`), h(".row.below", closeButton())];
+}
+
+/**
+ * @param {Operation} operation
+ * @param {() => Promise<Api["RunSummary"][]>} findRuns
  * @param {() => void} [onBegin] Is told once it has been confirmed.
  */
-export function confirmBulk(operation, findIds, onBegin = () => {}) {
+export function confirmBulk(operation, findRuns, onBegin = () => {}) {
   openDialog(`${operation.label} runs`, (closed) => {
-    const bulk = new BulkOperation(operation, closed, onBegin);
-    bulk.plan(findIds);
-    return () => bulk.view();
+    const form = new Form();
+    const plan = new Plan(operation);
+    let isPlanned = false;
+    plan.make(findRuns, closed).then(() => {
+      isPlanned = true;
+      redraw();
+    });
+
+    /** @type {Batch | undefined} */
+    let batch;
+    const begin = () => {
+      const upgrade = form.isChecked("upgrade") || undefined;
+      const items = plan.jobs.map(({ id, request }) => ({
+        id,
+        change: new Change({ ...request, query: { ...request.query, upgrade } }),
+      }));
+      batch ??= new Batch(operation, items, closed);
+      batch.work();
+      onBegin();
+    };
+    return () => {
+      if (batch) return h("div", { key: "batch" }, batch.view());
+      return isPlanned ? h("div", { key: "plan" }, planView(operation, plan, form, begin)) : planningView(plan);
+    };
   });
 }

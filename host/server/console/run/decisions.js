@@ -2,15 +2,15 @@
 
 import { confirmAction } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { Form } from "../lib/form.js";
+import { Form, group } from "../lib/form.js";
 import { time } from "../lib/format.js";
-import { checkedJson, objectText } from "../lib/json.js";
+import { objectText } from "../lib/json.js";
 import { session } from "../lib/session.js";
 import { ANY_JSON, TypedValue } from "../lib/typed.js";
 import { valueView } from "../lib/values.js";
 import { button, failureBadge, notice } from "../lib/widgets.js";
 import { callList } from "./attempt.js";
-import { BRIEF_WAIT, ensureUnchanged, identify, outcomeAfter, sightingOf } from "./operations.js";
+import { BRIEF_WAIT, identify, outcomeAfter, requestOn } from "./operations.js";
 import { entryName, nameOf } from "./words.js";
 
 /** @import { Target } from "./words.js" */
@@ -40,12 +40,17 @@ function writeLine(write) {
   return h("p", "It began ", h("code", `${write.effect} ${write.target}`), " at ", time(write.at), `. ${outcome}`);
 }
 
-/** @param {Parked} parked */
-function evidence({ work, writes }) {
+/**
+ * @param {Api["Run"]} run
+ * @param {Parked} parked
+ */
+function evidence(run, { work, writes }) {
   const calls = work.attempts.at(-1)?.calls ?? [];
   return [
     work.error && h("p", failureBadge(work.error), ` ${work.error.message}`),
     writes.map(writeLine),
+    writes.some(({ effect }) => effect === "http-write") &&
+      h("p", "Unless the step gave its own, the request's Idempotency-Key begins with ", h("code", run.id), "."),
     calls.length > 0 && callList(calls),
     valueView("Its arguments", work, "with"),
   ];
@@ -75,18 +80,11 @@ function verdictsOn({ step, compensation }) {
  * @param {Target & { attempt?: number }} target
  * @param {string} verdict
  * @param {string} [output] As JSON text.
- * @returns {Promise<ApiRequest>}
  */
-async function prepareVerdict(run, target, verdict, output) {
-  await ensureUnchanged(sightingOf(run));
+function verdictRequest(run, target, verdict, output) {
   /** @type {[string, string | undefined][]} */
   const fields = Object.entries({ verdict, ...target }).map(([name, value]) => [name, JSON.stringify(value)]);
-  return {
-    method: "POST",
-    path: ["runs", run.id, "resolve"],
-    query: { wait: BRIEF_WAIT },
-    body: objectText([...fields, ["output", output]]),
-  };
+  return requestOn(run, "resolve", { query: { wait: BRIEF_WAIT }, body: objectText([...fields, ["output", output]]) });
 }
 
 /**
@@ -98,12 +96,10 @@ function confirmVerdict(run, parked, graph) {
   const { target, work } = parked;
   const form = new Form();
   const node = graph?.nodes.find(({ id }) => id === target.step);
-  const outputType = (target.compensation ? node?.compensateOutput : node?.output) ?? "json";
-  const hasOutput = () => form.get("verdict") === "succeeded" && outputType !== "unit";
-  const output = () => {
-    const text = form.get("output");
-    return outputType === "string" ? JSON.stringify(text) : checkedJson(text.trim() || "null", "The output");
-  };
+  // The graph lacks added steps, and those of child flows.
+  const outputType = graph?.outputs[target.compensation ? `${target.step}.compensate` : target.step] ?? ANY_JSON;
+  const output = new TypedValue(new Form(), "Output", outputType);
+  const hasOutput = () => form.get("verdict") === "succeeded" && outputType.kind !== "unit";
   confirmAction({
     title: `Resolve ${nameOf(target)}`,
     verb: "Give this verdict",
@@ -114,17 +110,16 @@ function confirmVerdict(run, parked, graph) {
           "compensated",
           `${target.step} itself succeeded. This is about undoing it${node?.compensate ? `, with ${node.compensate}` : ""}.`,
         ),
-      evidence(parked),
+      evidence(run, parked),
       form.radios("verdict", `What became of ${nameOf(target)}?`, verdictsOn(target)),
-      hasOutput() &&
-        form.text("output", "Its output", { hint: outputType === "string" ? "text" : `in JSON, as ${outputType}` }),
+      hasOutput() && group("What it gave back, which later steps will read", output.view()),
     ],
     prepare: () =>
-      prepareVerdict(
+      verdictRequest(
         run,
         { ...target, attempt: work.attempts.length },
         form.get("verdict"),
-        hasOutput() ? output() : undefined,
+        hasOutput() ? output.json() : undefined,
       ),
     finish: (after) => outcomeAfter(`The verdict on ${nameOf(target)} is recorded.`, after),
   });
@@ -150,7 +145,7 @@ function confirmSettling(run, writes) {
       ]),
       h("p.soft", "This only records what you found. Nothing is undone or tried again."),
     ],
-    prepare: () => prepareVerdict(run, target, form.get("verdict")),
+    prepare: () => verdictRequest(run, target, form.get("verdict")),
     finish: () => ({ message: `Settled ${nameOf(target)}.` }),
   });
 }
@@ -173,6 +168,7 @@ function confirmSignal(run, wait, signal, graph) {
       path: ["runs", run.id, "signals", signal],
       query: { step: wait.id, visit: wait.visit, item: wait.item, wait: BRIEF_WAIT },
       body: payload.json(),
+      isRemembered: true,
     }),
     finish: (after) => outcomeAfter(`Sent ${signal} to ${entryName(wait)}.`, after),
   });
@@ -206,7 +202,7 @@ export function parkedCard(run, entry, graph) {
     "parked",
     `Parked at ${name}`,
     button("Resolve", () => confirmVerdict(run, parked, graph), { style, about: name }),
-    evidence(parked),
+    evidence(run, parked),
   );
 }
 

@@ -69,9 +69,21 @@ export class History {
   #chosen;
   #page;
 
-  /** @param {string} id */
-  constructor(id) {
-    this.#page = new Resource(() => read.history(id, this.#from, PAGE));
+  /**
+   * @param {string} id
+   * @param {() => string | undefined} restingState While this stays the same, so does the history.
+   */
+  constructor(id, restingState) {
+    /** @type {{ state: string | undefined, from: number, page: Api["StepPage"] } | undefined} */
+    let last;
+    this.#page = new Resource(async () => {
+      const state = restingState();
+      const from = this.#from;
+      if (state === undefined || last?.state !== state || last.from !== from) {
+        last = { state, from, page: await read.history(id, from, PAGE) };
+      }
+      return last.page;
+    });
   }
 
   /** Turns to the entry at `place`, and opens it. @param {number} place */

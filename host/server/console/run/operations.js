@@ -9,14 +9,14 @@ import { read } from "../lib/read.js";
 import { address } from "../lib/route.js";
 import { session } from "../lib/session.js";
 import { badge, facts, joined, notice } from "../lib/widgets.js";
-import { hasEnded, placeOf, rerunOf, standingOf } from "./words.js";
+import { hasEnded, nameOf, rerunOf, standingOf, writesLeftStanding } from "./words.js";
 
 /** @import { Outcome } from "../lib/action.js" */
 /** @import { ChangeRequest } from "../lib/change.js" */
 
 /**
  * @typedef {object} Operation
- * @property {"resume" | "rerun" | "dismiss" | "cancel" | "delete"} name
+ * @property {"resume" | "rerun" | "dismiss" | "cancel" | "delete" | "resolve"} name
  * @property {string} label
  * @property {string} explanation
  * @property {(run: Api["RunSummary"] | Api["Run"]) => boolean} suits Whether a run's status allows it.
@@ -50,7 +50,8 @@ const OPERATIONS = [
     name: "cancel",
     label: "Cancel",
     explanation: "Waits and attempts stop, and the steps that succeeded are compensated.",
-    suits: (run) => !hasEnded(run),
+    // A run that is parked at a compensation is ending already.
+    suits: (run) => !hasEnded(run) && !(run.status === "parked" && run.error?.compensation),
     isDangerous: true,
   },
   {
@@ -61,6 +62,19 @@ const OPERATIONS = [
     isDangerous: true,
   },
 ];
+
+/**
+ * Only for many runs of one cause. One run's page asks for a verdict on each of its writes.
+ * @type {Operation}
+ */
+export const SETTLE = {
+  name: "resolve",
+  label: "Settle",
+  explanation:
+    "Each of these runs has one write that was answered, in a step that then failed. This records that none of those writes took effect. Do it only if you know that from the answer or from the other system.",
+  suits: hasEnded,
+  isDangerous: true,
+};
 
 /**
  * Those that the user's role allows, and that suit some of `runs`.
@@ -76,52 +90,19 @@ export function operationNamed(name) {
 }
 
 /**
- * What an operator has seen of a run, as far as a decision rests on it.
- * @typedef {{ id: string, flow: string, lastAction: string, standing: string }} Sighting
+ * A request that the server refuses unless the run is still as it was seen. So it does no harm if it comes late, or just
+ * after a colleague's.
+ * @param {Api["Run"]} seen
+ * @param {string} operation
+ * @param {Pick<ApiRequest, "query" | "body">} parts
+ * @returns {ChangeRequest}
  */
-
-/**
- * A run that merely goes on, or takes signals, stays the same in this sense.
- * @param {Api["Run"]} run
- * @returns {Sighting}
- */
-export function sightingOf(run) {
-  const last = run.actions.findLast(({ action }) => !action.startsWith("signal "));
-  const isAtRest = hasEnded(run) || run.status === "parked";
-  const standing = isAtRest
-    ? [run.status, run.stepCount, run.error?.step, run.error?.code, run.unsettled.length].join()
-    : "";
-  return { id: run.id, flow: run.flow, lastAction: last?.at ?? "start", standing };
-}
-
-/**
- * Throws if the run is no longer as it was seen.
- * @param {Sighting} seen
- */
-export async function ensureUnchanged(seen) {
-  const run = await read.run(seen.id);
-  const now = sightingOf(run);
-  const last = run.actions.at(-1);
-  if (last && now.lastAction !== seen.lastAction) {
-    throw new Error(
-      `Nothing was done, since ${last.by ?? "someone"} has acted on it meanwhile (${last.action}). ${standingOf(run)}`,
-    );
-  }
-  if (now.standing !== seen.standing)
-    throw new Error(`Nothing was done, since it has changed meanwhile. ${standingOf(run)}`);
-}
-
-/**
- * The key comes from what was seen. So if two operators decide the same at once, it is done once.
- * @param {Operation} operation
- * @param {Sighting} seen
- * @param {Query} query
- * @returns {Promise<ChangeRequest>}
- */
-export async function prepareOperation({ name }, seen, query) {
-  await ensureUnchanged(seen);
-  if (name === "delete") return { method: "DELETE", path: ["runs", seen.id] };
-  return { method: "POST", path: ["runs", seen.id, name], query, key: `console-${name}-after-${seen.lastAction}` };
+export function requestOn(seen, operation, parts) {
+  // The route deletes only a run that has ended and has nothing unsettled.
+  if (operation === "delete") return { method: "DELETE", path: ["runs", seen.id] };
+  const last = seen.actions.findLast(({ action }) => !action.startsWith("signal "));
+  const headers = { "stepbox-if-unchanged": last ? `${seen.status} ${last.at}` : seen.status };
+  return { method: "POST", path: ["runs", seen.id, operation], headers, isRemembered: true, ...parts };
 }
 
 /**
@@ -170,17 +151,26 @@ export function outcomeAfter(what, run) {
 }
 
 /**
+ * Why the operation needs a second thought, for this run. Such a run is never part of a bulk operation.
  * @param {Operation} operation
  * @param {Api["Run"]} run
  */
-function warningFor({ name }, run) {
+export function warningFor({ name }, run) {
   const rerun = rerunOf(run);
-  if (rerun && (name === "rerun" || name === "resume"))
+  if (rerun && (name === "rerun" || name === "resume")) {
     return `It has already been run again, as ${rerun}. This may repeat that run's writes.`;
-  if (name === "rerun" && run.unsettled.length > 0)
+  }
+  if (name === "rerun" && run.unsettled.length > 0) {
     return "It has unsettled writes, which may have taken effect. The new run repeats them.";
-  if (name === "cancel" && run.error?.inDoubt && run.status === "parked" && !run.error.compensation) {
-    return `The write of ${placeOf(run.error)} is in doubt. It is not compensated, even if it took effect.`;
+  }
+  const standing = writesLeftStanding(run);
+  if (standing.length > 0 && ["rerun", "dismiss", "delete"].includes(name)) {
+    const consequence = name === "rerun" ? "The new run makes it again." : "Someone may have to undo it by hand.";
+    return `The write of ${standing.join(" and of ")} took effect, and was not undone. ${consequence}`;
+  }
+  const inDoubt = run.unsettled.find((write) => write.inDoubt);
+  if (name === "cancel" && inDoubt) {
+    return `The write of ${nameOf(inDoubt)} is in doubt. It is not compensated, even if it took effect.`;
   }
   return undefined;
 }
@@ -209,12 +199,12 @@ export function confirmOperation(operation, run, newestVersion) {
       warning && notice("parked", warning),
       name === "resume" && upgradeChoice(form),
     ],
-    prepare: () =>
-      prepareOperation(operation, sightingOf(run), {
-        wait: name === "rerun" ? undefined : BRIEF_WAIT,
-        upgrade: form.isChecked("upgrade") || undefined,
-        ifVersion: name === "rerun" ? newestVersion : undefined,
-      }),
+    prepare() {
+      const upgrade = form.isChecked("upgrade") || undefined;
+      return requestOn(run, name, {
+        query: name === "rerun" ? { ifVersion: newestVersion } : { wait: BRIEF_WAIT, upgrade },
+      });
+    },
     /** @param {Api["Run"]} after */
     finish(after) {
       if (name === "delete") return { message: `Deleted run ${run.id}.`, next: address(["runs"]) };

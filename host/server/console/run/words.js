@@ -91,6 +91,23 @@ export function rerunOf(run) {
 }
 
 /**
+ * The steps of a run that did not complete whose writes, by a person's verdict, took effect and were not undone.
+ * @param {Api["Run"]} run
+ */
+export function writesLeftStanding({ status, actions }) {
+  const verdict = /^resolve (\S+) (?:succeeded, which settles its writes|failed, for the compensation of)/;
+  return status === "completed" ? [] : [...new Set(actions.flatMap(({ action }) => action.match(verdict)?.[1] ?? []))];
+}
+
+/**
+ * Whether a run has ended or parked.
+ * @param {{ status: string }} run
+ */
+export function isAtRest(run) {
+  return hasEnded(run) || run.status === "parked";
+}
+
+/**
  * Such as `Run 0c87… is now parked at charge: …`.
  * @param {Api["Run"]} run
  */

@@ -67,12 +67,16 @@ pub(super) fn causes_query(store: &impl Backend, tenant: &str, status: Option<Ru
     let dismissed = store.newer_column("dismissed");
     let undismissed = if status.is_some() { format!(" AND {dismissed} IS NULL") } else { String::new() };
     let source = format!("runs WHERE tenant = ?1{undismissed}");
-    let columns = format!("id, flow, step, code, status, {dismissed} IS NULL AS is_undismissed");
+    // Within a text of the error's JSON, these quotes would be escaped.
+    let is_compensation = r#"(status = 'parked' AND error LIKE '%"compensation":true%')"#;
+    let columns = format!(
+        "id, flow, step, code, status, {dismissed} IS NULL AS is_undismissed, {is_compensation} AS is_compensation"
+    );
     let newest = newest_in_each(&ranges, &columns, &source, MAX_RUNS_IN_CAUSES);
     let recent = format!("SELECT * FROM ({newest}) AS ranges ORDER BY id DESC LIMIT {MAX_RUNS_IN_CAUSES}");
     let groups = format!(
         "SELECT max(id) AS id, count(*) AS size FROM ({recent}) AS recent \
-         GROUP BY flow, step, code, status, is_undismissed ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
+         GROUP BY flow, step, code, status, is_undismissed, is_compensation ORDER BY 1 DESC LIMIT {MAX_CAUSES}"
     );
     query!(
         format!("SELECT size, {} FROM ({groups}) AS causes JOIN runs USING (id) ORDER BY id DESC", summary(store)),

@@ -118,8 +118,9 @@ impl MemoryDatabase {
         };
         let mut groups = BTreeMap::new();
         for (id, run) in self.runs_of(tenant).rev().filter(|(_, run)| is_wanted(run)).take(MAX_RUNS_IN_CAUSES) {
-            let RunSummary { flow, status, dismissed_at, .. } = &run.summary;
-            let cause = (flow, run.step(), run.code(), status.to_string(), dismissed_at.is_some());
+            let RunSummary { flow, status, dismissed_at, error, .. } = &run.summary;
+            let is_compensation = error.as_ref().is_some_and(|error| error.compensation);
+            let cause = (flow, run.step(), run.code(), status.to_string(), dismissed_at.is_some(), is_compensation);
             let (_, size, _) = groups.entry(cause).or_insert((id, 0, run));
             *size += 1;
         }
