@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde_json::json;
 use stepbox_core::history::RunStatus;
-use stepbox_core::machine::{Machine, Operation, Requester, Start, Verdict};
+use stepbox_core::machine::{Machine, Operation, Requester, Sighting, Start, Verdict};
 use stepbox_core::protocol::{Drain, Input, OperationError, Protocol, Waits};
 use stepbox_store::RunId;
 
 use super::hosts::{Asker, Driver, HostStatus};
-use super::rules::Entry;
+use super::rules::{Entry, stored_run};
 use super::world::World;
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,8 @@ pub(super) struct Request {
     /// The one entry that its sender means it for, if there is one.
     pub meant_for: Option<Entry>,
     pub has_key: bool,
+    /// How its sender saw the run, if it is to be refused once that has changed.
+    pub seen: Option<Sighting>,
     pub state: RequestState,
     /// Whether it was with a driver whose commit got no answer.
     pub may_have_landed: bool,
@@ -157,12 +159,18 @@ impl World<'_> {
     fn request(&mut self, run: RunId, (operation, meant_for): (Operation, Option<Entry>)) {
         let has_key = !matches!(operation, Operation::Link { .. }) && self.random.bool();
         let number = self.requests.len();
-        let request =
-            Request { run, number, operation, meant_for, has_key, state: RequestState::Unsent, may_have_landed: false };
+        let is_signal = matches!(operation, Operation::Link { .. } | Operation::Signal { .. });
+        let seen = (!is_signal && self.one_in(3)).then(|| {
+            let stored = stored_run(&self.database, run);
+            Sighting::of(stored.status, &stored.actions)
+        });
+        let state = RequestState::Unsent;
+        let request = Request { run, number, operation, meant_for, has_key, seen, state, may_have_landed: false };
         self.ledger.requested(&request);
         self.requests.push(request.clone());
         // A request that is safe to repeat is sometimes sent twice, and the two may overtake each other.
         let is_safe_to_repeat = has_key
+            || seen.is_some()
             || match &request.operation {
                 Operation::Link { .. } => true,
                 Operation::Signal { wait, .. } => wait.is_some(),
@@ -176,13 +184,13 @@ impl World<'_> {
 
     pub(super) fn send_request(&mut self, index: usize) {
         let host = self.any_host_that_is_up();
-        let Request { run, number, operation, has_key, .. } = self.requests[index].clone();
+        let Request { run, number, operation, has_key, seen, .. } = self.requests[index].clone();
         if self.activate(host, run) {
             self.requests[index].state = RequestState::SentTo(host);
             let by = Requester {
                 name: Some(number.to_string()),
                 idempotency_key: has_key.then(|| number.to_string()),
-                seen: None,
+                seen,
             };
             self.driver(host, run).send(Input::Operation(Box::new(operation), by, Asker::Request(index)));
             return;

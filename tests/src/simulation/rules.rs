@@ -180,7 +180,7 @@ fn has_compensation(flow: &Flow, label: &str) -> bool {
     component(flow, label, true).is_some()
 }
 
-fn stored_run(database: &MemoryDatabase, run: RunId) -> ExactRun {
+pub(super) fn stored_run(database: &MemoryDatabase, run: RunId) -> ExactRun {
     let stored = database.state(0, TENANT, run).expect("the run is stored");
     restore(database, &stored).view(Vec::new())
 }
