@@ -3,6 +3,7 @@
 mod call;
 mod coordination;
 mod defaults;
+mod effects;
 pub mod expr;
 pub mod hook;
 pub mod http;
@@ -13,7 +14,7 @@ pub mod rows;
 mod site;
 mod trigger;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,10 +24,11 @@ pub use self::call::{Call, Callee, Export, Fallback, FallbackSource};
 pub use self::coordination::{Concurrency, Debounce, Emit, EventTrigger, EventWait};
 pub use self::defaults::Defaults;
 pub(crate) use self::defaults::FieldDefault;
+pub use self::effects::{FlowEffects, StepEffects};
 use self::expr::Expr;
 pub use self::hook::Hook;
 pub use self::retry::Retry;
-pub use self::site::{CallRole, FlowEffects, Site, StepEffects};
+pub use self::site::{CallRole, Site};
 pub use self::trigger::{Cron, JetStream, Overlap, Trigger};
 use crate::effect::{Class, Effect};
 use crate::failure::{Failure, FailureClass};
@@ -124,6 +126,27 @@ impl Flow {
         let Some((first, rest)) = label.split_once('/') else { return self.step(label) };
         let Callee::Flow { flow, .. } = &self.step(first)?.call()?.callee else { return None };
         flow.find(rest)
+    }
+
+    /// The `flow` steps that lead to the step `label`, and then that step, each with its label.
+    pub(crate) fn steps_leading_to<'a>(&'a self, label: &'a str) -> impl Iterator<Item = (&'a str, &'a Step)> {
+        let parents = label.match_indices('/').map(move |(end, _)| &label[..end]);
+        parents.chain([label]).filter_map(move |label| Some((label, self.find(label)?)))
+    }
+
+    /// This flow, and then its children at any depth. A child that several of them share comes once.
+    pub(crate) fn with_descendants(&self) -> impl Iterator<Item = &Flow> {
+        let mut seen = HashSet::new();
+        let mut to_visit = vec![self];
+        std::iter::from_fn(move || {
+            let flow = to_visit.pop()?;
+            for child in flow.children.values() {
+                if seen.insert(Arc::as_ptr(child)) {
+                    to_visit.push(child);
+                }
+            }
+            Some(flow)
+        })
     }
 }
 
