@@ -46,14 +46,20 @@ pub struct Test {
     /// It fits the flow.
     pub input: Json,
     pub given: Given,
-    /// How many of its mocks, and of its HTTP answers, are its own. They come before the defaults.
-    pub own_answers: (usize, usize),
+    pub own_answers: OwnAnswers,
     /// How long the start is put off.
     pub put_off: Option<Duration>,
     pub actions: Vec<ScriptedAction>,
     /// When the clock stops, from the start.
     pub until: Option<Duration>,
     pub expect: Expectation,
+}
+
+/// How many of the mocks and HTTP answers in a test's [`Given`] are its own. They come before its file's defaults.
+#[derive(Debug, Clone, Copy)]
+pub struct OwnAnswers {
+    pub mocks: usize,
+    pub http: usize,
 }
 
 /// The world of one test. What the test gives itself comes before its file's defaults.

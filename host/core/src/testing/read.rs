@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::expect::{self, Expectation};
-use super::{Given, Suite, Test};
+use super::{Given, OwnAnswers, Suite, Test};
 use crate::diagnostic::{Code, Diagnostic, Problems, Span};
 use crate::document::{self, Fields, Node};
 use crate::effect::EffectKind;
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
         let name = self.problems.needed(fields, "name", Problems::text);
         let actions = self.actions(fields);
         let own = self.given(fields);
-        let own_answers = (own.mocks.len(), own.http.len());
+        let own_answers = OwnAnswers { mocks: own.mocks.len(), http: own.http.len() };
         let given = own.or(defaults);
         let put_off = self.problems.optional(fields, "putOff", Problems::period);
         let until = self.problems.optional(fields, "until", Problems::duration);

@@ -13,7 +13,7 @@ use stepbox_core::failure::Failure;
 use stepbox_core::json::Json;
 use stepbox_core::machine::AttemptSpec;
 use stepbox_core::policy::Policy;
-use stepbox_core::testing::{Given, HttpMock, HttpReply, MockResult};
+use stepbox_core::testing::{Given, HttpMock, HttpReply, MockResult, OwnAnswers};
 use stepbox_core::text::quote;
 use stepbox_core::units::after;
 use stepbox_sandbox::{StandIn, Unanswered};
@@ -60,12 +60,15 @@ impl TestWorld {
     }
 
     /// The lines of the test's own mocks and series of answers that nothing has used.
-    pub(super) fn unused_lines(&self, (mocks, answers): (usize, usize)) -> Vec<usize> {
+    pub(super) fn unused_lines(&self, own: OwnAnswers) -> Vec<usize> {
         let (seen, http) = (self.seen.lock(), &self.given.http);
-        let unused_mocks =
-            (0..mocks).filter(|index| !seen.mock_turns.contains_key(index)).map(|index| self.given.mocks[index].line);
+        let unused_mocks = (0..own.mocks)
+            .filter(|index| !seen.mock_turns.contains_key(index))
+            .map(|index| self.given.mocks[index].line);
         let is_used = |answer: &&HttpMock| seen.http_turns.keys().any(|first| http[*first].takes_turns_with(answer));
-        unused_mocks.chain(http[..answers].iter().filter(|answer| !is_used(answer)).map(|answer| answer.line)).collect()
+        unused_mocks
+            .chain(http[..own.http].iter().filter(|answer| !is_used(answer)).map(|answer| answer.line))
+            .collect()
     }
 
     fn unmocked(&self, call: &str, advice: &str) -> Failure {
