@@ -137,8 +137,7 @@ fn notes(step: &Step) -> Vec<String> {
         Kind::Parallel { fails_fast: true, .. } => notes.push("fails fast".into()),
         _ => {}
     }
-    let can_be_in_doubt =
-        step.call().is_none_or(|call| call.callee.widest().is_some_and(|(_, effect)| effect.writes_outside()));
+    let can_be_in_doubt = step.call().is_none_or(|call| call.callee.writes_outside());
     if can_be_in_doubt && step.on_error.as_ref().is_some_and(|route| route.takes_doubt) {
         notes.push("routes doubt".into());
     }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::state::{Compensation, Mailbox, Outcome, Phase, Receipt, Stage, Task};
 use crate::failure::Failure;
-use crate::history::PluginChoice;
-use crate::history::{Action, Unsettled};
+use crate::history::{Action, PluginChoice, Unsettled};
 use crate::json::Json;
 use crate::stored::Row;
 
