@@ -11,7 +11,7 @@ use rusqlite::types::Value as Cell;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use stepbox::{Host, Policy, RunStatus, Verdict};
-use stepbox_core::machine::KeyOwner;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_store::{Database, Filter, RunId};
 use stepbox_tests::{Cli, Lab, Postgres, Process, has, root, until};
 use tempfile::TempDir;

@@ -6,12 +6,11 @@ use std::time::Duration;
 use stepbox_core::coordination::Event;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{self, Bytes, Scan, Transaction, Write};
+use stepbox_core::protocol::CacheEntry;
 use stepbox_core::stored::ROW_OVERHEAD;
 use stepbox_core::units::after;
 
-use crate::model::{
-    BlobHold, Cached, Commit, CommitError, Holder, Piece, Result, RunWrite, StoredAlias, Usage, size_of_event,
-};
+use crate::model::{BlobHold, Commit, CommitError, Holder, Piece, Result, RunWrite, StoredAlias, Usage, size_of_event};
 use crate::places::{self, PlaceRow, PlaceView};
 
 /// What a cache entry takes in a store besides its output, with its key and two index entries.
@@ -63,7 +62,7 @@ pub(crate) struct Changes<'a> {
     /// The new value of each key that it writes. `None` deletes the key.
     pub values: Vec<(&'a str, Option<Bytes>)>,
     /// One entry for each key.
-    pub cache: Vec<&'a Cached>,
+    pub cache: Vec<&'a CacheEntry>,
     /// Those that the tenant does not have yet.
     pub pieces: Vec<&'a Piece>,
     pub blob_holds: Vec<BlobHold>,

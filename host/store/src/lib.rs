@@ -22,10 +22,10 @@ use std::sync::Arc;
 
 pub use self::memory::{Fault, MemoryBlobs, MemoryCoordination, MemoryDatabase, MemoryStore};
 pub use self::model::{
-    Assembly, Blocker, Cached, Cause, Commit, CommitError, ComponentRow, CopyId, CostQuery, CostRow, Dimension,
-    ENGINES, Error, EventStage, ExpectedVersion, FORMAT, Filter, FlowRow, Holder, InLine, Installation, Line, Notice,
-    Outstanding, PLUGIN_MARK, Piece, Receipt, Registry, Result, Retention, Rival, RunId, RunWrite, StoredAlias,
-    StoredBlob, StoredRun, StoredVisit, Usage,
+    Assembly, Blocker, Cause, Commit, CommitError, ComponentRow, CopyId, CostQuery, CostRow, Dimension, ENGINES, Error,
+    EventStage, ExpectedVersion, FORMAT, Filter, FlowRow, Holder, InLine, Installation, Line, Notice, Outstanding,
+    PLUGIN_MARK, Piece, Receipt, Registry, Result, Retention, Rival, RunId, RunWrite, StoredAlias, StoredBlob,
+    StoredRun, StoredVisit, Usage,
 };
 pub use self::objects::{Objects, SEGMENT, Segment};
 pub use self::postgres::Database;

@@ -5,11 +5,10 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use stepbox_core::coordination::{AwaitedEvent, Event};
+use stepbox_core::coordination::{AwaitedEvent, Event, KeyOwner};
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::kv::{Bytes, Scan, Transaction};
-use stepbox_core::machine::KeyOwner;
 use stepbox_core::protocol::StoredVersion;
 use tokio::sync::mpsc;
 

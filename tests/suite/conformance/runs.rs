@@ -1,8 +1,8 @@
 //! Reads of runs, and retention.
 
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::history::RunStatus::{Cancelled, Completed, Failed, Parked, Running};
 use stepbox_core::history::StepStatus;
-use stepbox_core::machine::KeyOwner;
 use stepbox_core::stored::Contents;
 use stepbox_store::{Filter, RunId, StoredVisit, Usage};
 use stepbox_tests::until;

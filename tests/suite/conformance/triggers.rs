@@ -1,7 +1,7 @@
 //! What triggers need of a store: a namespace for their keys, and the installation's id.
 
+use stepbox_core::coordination::KeyOwner::{Caller, Trigger};
 use stepbox_core::history::RunStatus::Completed;
-use stepbox_core::machine::KeyOwner::{Caller, Trigger};
 use stepbox_store::{CommitError, Filter};
 
 use super::backends::{Backend, Place};

@@ -2,11 +2,13 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::failure::Failure;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::kv::{Scan, Write};
-use stepbox_core::machine::{Checkpoint, KeyOwner, Part};
-use stepbox_store::{Cached, Commit, Retention, RunId, RunWrite, Usage};
+use stepbox_core::machine::{Checkpoint, Part};
+use stepbox_core::protocol::CacheEntry;
+use stepbox_store::{Commit, Retention, RunId, RunWrite, Usage};
 
 pub(super) const TENANT: &str = "acme";
 
@@ -199,7 +201,7 @@ impl Extras for Commit {
     }
 
     fn cache(mut self, key: u8, output: &str, expires: i64) -> Self {
-        self.cache.push(Cached { key: [key; 32], output: output.into(), expires: at(expires), blobs: Vec::new() });
+        self.cache.push(CacheEntry { key: [key; 32], output: output.into(), expires: at(expires), blobs: Vec::new() });
         self
     }
 }

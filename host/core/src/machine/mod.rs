@@ -70,7 +70,6 @@ pub use self::step_ref::StepRef;
 pub use self::view::SHOWN_TABLES;
 use self::walk::{Parked, Progress, Walk, WalkContext};
 use crate::coordination::AwaitedEvent;
-pub use crate::coordination::KeyOwner;
 use crate::failure::Failure;
 use crate::flow::Flow;
 use crate::flow::expr::LongWork;

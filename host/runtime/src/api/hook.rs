@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use stepbox_core::body;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::flow::hook::{Delivery, Intake, Needs, Request, Response};
 use stepbox_core::history::RunStatus;
 use stepbox_core::json::Json;
-use stepbox_core::machine::{KeyOwner, Start};
+use stepbox_core::machine::Start;
 
 use super::host::Host;
 use super::start::RunHandle;

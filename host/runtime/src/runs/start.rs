@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use stepbox_core::coordination::{Alias, WhenFull};
+use stepbox_core::coordination::{Alias, KeyOwner, WhenFull};
 use stepbox_core::diagnostic::{Code, diagnostic};
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::Flow;
 use stepbox_core::history::ExactRun;
 use stepbox_core::json::Json;
-use stepbox_core::machine::{KeyOwner, LaterStart, Operation, Requester, Start};
+use stepbox_core::machine::{LaterStart, Operation, Requester, Start};
 use stepbox_core::text::{quote, suggest};
 use stepbox_store::{Commit, CommitError, Line, RunId, StoredAlias};
 use tokio::sync::oneshot;

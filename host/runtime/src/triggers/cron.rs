@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::flow::{Cron, Overlap};
 use stepbox_core::history::{RunStatus, RunSummary};
-use stepbox_core::machine::{KeyOwner, Start};
+use stepbox_core::machine::Start;
 use stepbox_core::units::until;
 use stepbox_store::{Filter, RunId};
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use stepbox_core::coordination::Event;
-use stepbox_core::machine::{KeyOwner, Start};
+use stepbox_core::coordination::{Event, KeyOwner};
+use stepbox_core::machine::Start;
 use stepbox_store::EventStage;
 use tokio::sync::Notify;
 

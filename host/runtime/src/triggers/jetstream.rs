@@ -10,10 +10,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::TryStreamExt;
 use serde_json::json;
 use stepbox_core::blob::handles_in;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::JetStream;
 use stepbox_core::json::Json;
-use stepbox_core::machine::{KeyOwner, Start};
+use stepbox_core::machine::Start;
 use stepbox_core::trace::TraceContext;
 use stepbox_store::CommitError;
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::failure::Failure;
 use stepbox_core::flow::Cron;
 use stepbox_core::json::Json;
-use stepbox_core::machine::{KeyOwner, Start};
+use stepbox_core::machine::Start;
 use stepbox_core::units::{after, until};
 use stepbox_store::Registry;
 

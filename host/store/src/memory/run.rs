@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::label::Tag;
-use stepbox_core::machine::{KeyOwner, Part};
+use stepbox_core::machine::Part;
 use stepbox_core::recording;
 
 use crate::model::{Filter, MAX_HISTORY_BYTES, Retention, RunId, RunWrite, StoredVisit, run_key};

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use stepbox_core::history::RunStatus;
 use stepbox_core::json::Digest;
 use stepbox_core::kv::Bytes;
+use stepbox_core::protocol::CacheEntry;
 use stepbox_core::stored::RUN_OVERHEAD;
 
 use super::admin::Admin;
@@ -15,7 +16,7 @@ use super::catalog::Catalog;
 use super::coordination::MemoryCoordination;
 use super::run::Run;
 use crate::judge::CACHE_OVERHEAD;
-use crate::model::{Cached, Holder, MAX_SWEPT, Piece, Registry, Retention, RunId, Usage};
+use crate::model::{Holder, MAX_SWEPT, Piece, Registry, Retention, RunId, Usage};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Tenant {
@@ -27,7 +28,7 @@ pub(super) struct Tenant {
     pub pieces: BTreeMap<Digest, Piece>,
     pub blobs: MemoryBlobs,
     pub values: BTreeMap<String, Bytes>,
-    pub cache: BTreeMap<[u8; 32], Arc<Cached>>,
+    pub cache: BTreeMap<[u8; 32], Arc<CacheEntry>>,
     pub catalog: Arc<Catalog>,
     pub admin: Admin,
     pub coordination: MemoryCoordination,

@@ -11,8 +11,7 @@ use stepbox_core::json::Digest;
 use stepbox_core::kv::Transaction;
 use stepbox_core::machine::Checkpoint;
 use stepbox_core::metering::{Cost, Meter};
-pub use stepbox_core::protocol::CacheEntry as Cached;
-use stepbox_core::protocol::RunChange;
+use stepbox_core::protocol::{CacheEntry, RunChange};
 
 use super::coordination::{Line, StoredAlias};
 use super::id::RunId;
@@ -37,7 +36,7 @@ pub struct Commit {
     /// The run itself, and any that it starts.
     pub runs: Vec<RunWrite>,
     pub kv: Transaction,
-    pub cache: Vec<Cached>,
+    pub cache: Vec<CacheEntry>,
     /// These two begin as those of its runs.
     pub aliases: Vec<StoredAlias>,
     pub events: Vec<Event>,

@@ -18,7 +18,7 @@ pub use self::admin::{CostQuery, CostRow, Dimension, Registry};
 pub(crate) use self::admin::{ENTRY_OVERHEAD, registered_size};
 pub(crate) use self::blob::{BLOB_OVERHEAD, BlobHold, UNUSED_BLOBS_STAY};
 pub use self::blob::{CopyId, Holder, StoredBlob};
-pub use self::commit::{Cached, Commit, RunWrite};
+pub use self::commit::{Commit, RunWrite};
 pub(crate) use self::commit::{CostTotals, MAX_PIECES, Staging};
 pub use self::coordination::{Blocker, EventStage, InLine, Line, Rival, StoredAlias};
 pub(crate) use self::coordination::{DEBOUNCED, HOLDING, size_of_event};

@@ -5,7 +5,7 @@
 
 use std::borrow::Cow;
 
-use stepbox_core::machine::KeyOwner;
+use stepbox_core::coordination::KeyOwner;
 
 const TRIGGER_MARK: char = '\u{1}';
 /// Format 1 had one namespace, and does not say who chose a key. Its migration marks those that look like a trigger's,

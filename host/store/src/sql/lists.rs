@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::history::RunStatus;
 use stepbox_core::label::Tag;
-use stepbox_core::machine::KeyOwner;
 
 use super::backend::Backend;
 use super::value::{Query, query};

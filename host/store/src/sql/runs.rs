@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
 use stepbox_core::label::Tag;
-use stepbox_core::machine::{KeyOwner, SHOWN_TABLES};
+use stepbox_core::machine::SHOWN_TABLES;
 use stepbox_core::protocol::StoredVersion;
 use stepbox_core::recording;
 

@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use stepbox_core::coordination::KeyOwner;
 use stepbox_core::history::{RunStatus, RunSummary};
 use stepbox_core::json::Digest;
-use stepbox_core::machine::KeyOwner;
 use stepbox_core::protocol::StoredVersion;
 
 use super::MemoryStore;

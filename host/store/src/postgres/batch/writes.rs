@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use stepbox_core::protocol::CacheEntry;
+
 use super::view::WrittenValues;
 use crate::judge::Changes;
-use crate::model::{Cached, Commit, CostTotals, Details, Notice, Result, RunId, RunWrite, Usage};
+use crate::model::{Commit, CostTotals, Details, Notice, Result, RunId, RunWrite, Usage};
 use crate::postgres::notices::notify;
 use crate::postgres::wire::{Columns, Statement, row};
 use crate::sql::{Query, events, places};
@@ -74,7 +76,7 @@ pub(super) struct Writes<'a> {
     tags: Columns,
     coordination: Vec<Query>,
     costs: CostTotals<'a>,
-    cache: BTreeMap<(&'a str, [u8; 32]), &'a Cached>,
+    cache: BTreeMap<(&'a str, [u8; 32]), &'a CacheEntry>,
     usage: BTreeMap<&'a str, Usage>,
     settled: BTreeMap<&'a str, Vec<RunId>>,
 }
