@@ -362,3 +362,43 @@ test("a schedule is not saved with the mask of a secret in its input", async () 
   await tab.sees("Its input has a secret, which is shown as [secret].");
   assert.equal((await api("GET schedules/nightly")).cron, "0 0 1 1 *");
 });
+
+test("items that go into doubt beside a waiting branch stop a cancel, and get their verdicts one by one", async () => {
+  await deploy(
+    "beside",
+    `
+    components: { outside: outside.wasm }
+    steps:
+      - id: both
+        parallel:
+          join: all
+          branches:
+            slow: [{ id: hold, wait: { signal: ship } }]
+            paying:
+              - { id: gate, wait: { signal: pay } }
+              - { id: pay, forEach: [0, 1], uses: outside.run, with: { ops: [[post, "{vars.api}/pay", ""], [trap]] } }`,
+  );
+  const { id } = await waiting("beside");
+  const tab = await operator(`runs/${id}`);
+  await tab.press("Cancel");
+  await api(`POST runs/${id}/signals/pay`, null);
+  await until("both are in doubt", async () => (await api(`GET runs/${id}`)).unsettled.length === 2);
+  await tab.press("Cancel this run");
+  await tab.sees("Nothing was done, since");
+  await tab.press("Close");
+
+  await tab.sees("Unsettled write of pay, item 1");
+  assert.equal(await tab.button(/^Settle/).count(), 0);
+  await tab.press("Resolve pay, item 0");
+  await tab.field("It did not take effect: fail").check();
+  await tab.confirm("Give this verdict");
+  await tab.sees("Parked at pay, item 1");
+  await tab.lacks("Parked at pay, item 0");
+  await tab.press("Resolve pay, item 1");
+  await tab.field("It took effect:").check();
+  await tab.confirm("Give this verdict");
+  await api(`POST runs/${id}/signals/ship`, null);
+  await tab.shows("failed");
+  await tab.press("Rerun");
+  await tab.sees("Someone has confirmed that pay took effect.");
+});

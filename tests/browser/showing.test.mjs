@@ -122,6 +122,27 @@ test("endings that are not complete say so before they are listed", async () => 
   await tab.sees("added by a step");
 });
 
+test("the branches that go on in a parked run are seen to", async () => {
+  await deploy(
+    "partly",
+    `
+    components: { keys: keys.wasm }
+    steps:
+      - id: both
+        parallel:
+          join: all
+          branches:
+            stuck: [{ id: stumble, uses: keys.run, with: { ops: [[trap]] } }]
+            going: [{ id: paid, wait: { event: partly-paid } }]`,
+  );
+  const { id } = await api("POST flows/partly/runs", {});
+  const tab = await operator(`runs/${id}`);
+  await tab.sees("Parked at stumble");
+  await tab.afterRefresh(/steps=0/);
+  await api("POST events/partly-paid", {});
+  await tab.page.locator("summary", { hasText: "paid" }).locator(".badge.succeeded").waitFor();
+});
+
 test("a frozen server is noticed, and so is its return", async () => {
   await deploy("fails", FAILS);
   const tab = await operator(`runs/${(await finish("fails")).id}`);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use stepbox::{Error, StartOptions};
-use stepbox_tests::{Lab, Mock, Server, guest_bytes, has};
+use stepbox_tests::{Lab, Mock, Reply, Server, guest_bytes, has, until};
 
 use crate::stores::on_both;
 
@@ -76,6 +76,38 @@ async fn an_operation_is_refused_once_its_run_has_changed_and_its_repeat_is_not(
     }
     conflicts(saw_it_parked.resume(&parks, false).await, "Ada has acted on the run meanwhile (resume)");
     seeing(&parks).await.cancel(&parks).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_operation_is_refused_once_another_write_is_in_doubt() {
+    let world = Mock::start().await;
+    let server = Server::start(&world.policy(), &[]).await;
+    let steps = "
+        - id: both
+          parallel:
+            join: all
+            branches:
+              stuck: [{ id: stumble, uses: keys.run, with: { ops: [[trap]] } }]
+              paying:
+                - { id: gate, wait: { signal: pay } }
+                - { id: pay, uses: outside.run, with: { ops: [[post, '{vars.api}', ''], [trap]] } }";
+    server.deploy("flow", steps).await;
+    let id = server.run("flow", json!({})).await["id"].as_str().unwrap().to_owned();
+    server.send(&format!("POST /v1/runs/{id}/signals/pay"), "").await.is(200);
+    let path = format!("/v1/runs/{id}?steps=0");
+    let in_doubt =
+        async || Some(server.get(&path).await).filter(|run| run["unsettled"] != json!([]) && run["status"] == "parked");
+    assert_eq!(until("the payment is in doubt", in_doubt).await["steps"], json!([]));
+
+    let cancel = async |seen: &str| {
+        let request = server.request(&format!("POST /v1/runs/{id}/cancel")).bearer_auth("acme-admin");
+        Reply::of(request.header("stepbox-if-unchanged", seen)).await.unwrap()
+    };
+    for malformed in ["parked", "stuck 0", "parked 1 yesterday"] {
+        cancel(malformed).await.is(400);
+    }
+    has!(cancel("parked 0").await.is(409), { "detail": "~in doubt" });
+    cancel("parked 1").await.is(200);
 }
 
 #[tokio::test]

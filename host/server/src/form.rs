@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use stepbox_core::flow::{Defaults, Flow};
+use stepbox_core::flow::{Callee, Defaults, Flow};
 use stepbox_core::json::Json;
 use stepbox_core::text::cut;
 use stepbox_core::types::Type;
@@ -100,16 +100,28 @@ impl Forms {
 
     pub(crate) fn of_outputs(&mut self, flow: &Flow) -> BTreeMap<String, FormPart> {
         let mut outputs = BTreeMap::new();
-        for step in &flow.steps {
-            if let Some(call) = step.call() {
-                outputs.insert(step.id.clone(), self.part("", call.callee.output(), &Defaults::default()));
-            }
-            if let Some(call) = &step.compensate {
-                let output = self.part("", call.callee.output(), &Defaults::default());
-                outputs.insert(format!("{}.compensate", step.id), output);
-            }
-        }
+        self.add_outputs("", flow, &mut outputs);
         outputs
+    }
+
+    /// `prefix` leads to `flow`, as in the ids of a history.
+    fn add_outputs(&mut self, prefix: &str, flow: &Flow, outputs: &mut BTreeMap<String, FormPart>) {
+        for step in &flow.steps {
+            // Flows share their children, so the steps of all of them can be too many to walk.
+            self.bytes += BYTES_OF_A_PART + 2 * (prefix.len() + step.id.len());
+            if self.bytes >= MAX_BYTES_OF_FORMS {
+                return;
+            }
+            let id = format!("{prefix}{}", step.id);
+            if let Some(call) = &step.compensate {
+                outputs.insert(format!("{id}.compensate"), self.part("", call.callee.output(), &Defaults::default()));
+            }
+            let Some(call) = step.call() else { continue };
+            if let Callee::Flow { flow: child, .. } = &call.callee {
+                self.add_outputs(&format!("{id}/"), child, outputs);
+            }
+            outputs.insert(id, self.part("", call.callee.output(), &Defaults::default()));
+        }
     }
 
     fn part(&mut self, name: &str, ty: &Type, defaults: &Defaults) -> FormPart {

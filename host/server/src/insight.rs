@@ -39,7 +39,7 @@ pub(crate) struct FlowGraph {
     graph: Graph,
     input: Form,
     signals: BTreeMap<String, Form>,
-    /// What each call gives, for a verdict: by `STEP`, or `STEP.compensate`.
+    /// What each call gives, for a verdict: by `STEP` or `STEP/STEP`, and that with `.compensate`.
     outputs: BTreeMap<String, FormPart>,
 }
 

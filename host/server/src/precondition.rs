@@ -16,8 +16,9 @@ use crate::problem::{ApiResult, Problem};
 #[into_params(names("Stepbox-If-Unchanged"), parameter_in = Header)]
 #[expect(dead_code, reason = "it is only for the OpenAPI document")]
 pub(crate) struct IfUnchanged(
-    /// The run's status as it was seen and, after a space, the `at` of its newest action that is no signal, if it had
-    /// one. The request gets 409 if there has been another such action, or the run has ended, parked or gone on again.
+    /// The run as it was seen, with spaces between: its status, how many of its unsettled writes were in doubt, and the
+    /// `at` of its newest action that is no signal, if it had one. The request gets 409 if there has been another such
+    /// action or write, or the run has ended, parked or gone on again.
     Option<String>,
 );
 
@@ -32,7 +33,7 @@ impl FromRequestParts<ApiState> for OnceIfUnchanged {
         let Some(header) = parts.headers.get("stepbox-if-unchanged") else { return Ok(Self(tenant)) };
         let seen = header.to_str().ok().and_then(parse_sighting).ok_or_else(|| {
             Problem::bad_request(
-                "`Stepbox-If-Unchanged` must be a run's status, and then the time of its last action if it has one",
+                "`Stepbox-If-Unchanged` must be as in `parked 1 TIME`: a status, the writes in doubt, and the time of any last action",
             )
         })?;
         Ok(Self(Serving(&tenant).if_unchanged(seen)))
@@ -40,9 +41,9 @@ impl FromRequestParts<ApiState> for OnceIfUnchanged {
 }
 
 fn parse_sighting(text: &str) -> Option<Sighting> {
-    let (status, last_action) = match text.split_once(' ') {
-        Some((status, time)) => (status, Some(time.parse().ok()?)),
-        None => (text, None),
-    };
-    Some(Sighting { status: status.parse().ok()?, last_action })
+    let mut words = text.split_whitespace();
+    let status = words.next()?.parse().ok()?;
+    let writes_in_doubt = words.next()?.parse().ok()?;
+    let last_action = words.next().map(str::parse).transpose().ok()?;
+    words.next().is_none().then_some(Sighting { status, writes_in_doubt, last_action })
 }

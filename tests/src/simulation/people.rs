@@ -162,7 +162,7 @@ impl World<'_> {
         let is_signal = matches!(operation, Operation::Link { .. } | Operation::Signal { .. });
         let seen = (!is_signal && self.one_in(3)).then(|| {
             let stored = stored_run(&self.database, run);
-            Sighting::of(stored.status, &stored.actions)
+            Sighting::of(stored.status, &stored.unsettled, &stored.actions)
         });
         let state = RequestState::Unsent;
         let request = Request { run, number, operation, meant_for, has_key, seen, state, may_have_landed: false };

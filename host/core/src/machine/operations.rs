@@ -100,7 +100,7 @@ impl Machine {
             self.ensure_unchanged(seen)?;
         }
         if let Some(action) = self.carry_out(operation, env)? {
-            let action = Action { at: env.now, action, by: by.name };
+            let action = Action { at: self.time_of_next_action(env.now), action, by: by.name };
             self.tables.actions.insert_keeping_newest(self.head.next_serial(), action, MAX_ACTIONS);
         }
         if let Some(receipt) = receipt {

@@ -189,6 +189,8 @@ fn accept_output(task: &mut Task, output: Json, ty: Option<Type>) -> Result<(), 
 /// Makes a parked task's failure a permanent one, which no longer waits for a person.
 fn accept_failure(task: &mut Task) {
     task.dismissed = true;
+    // It may stay in the history for a while, beside other items that are parked.
+    task.visit.status = StepStatus::Failed;
     if let Some(error) = &mut task.visit.error {
         error.class = FailureClass::Permanent;
         if error.in_doubt {

@@ -53,11 +53,11 @@ impl Tenant {
     }
 
     /// A handle whose cancel, resume, verdict, rerun or dismissal fails with [`crate::Error::Conflict`] if the run has
-    /// changed since it was `seen`: someone has acted on it, other than by a signal, or it has ended, parked or gone on
-    /// again. A repeat under an idempotency key succeeds.
+    /// changed since it was `seen`: someone has acted on it, other than by a signal; another of its writes is in doubt;
+    /// or it has ended, parked or gone on again. A repeat under an idempotency key succeeds.
     #[must_use]
     pub fn if_unchanged(mut self, seen: &Run) -> Self {
-        self.requester.seen = Some(Sighting::of(seen.status, &seen.actions));
+        self.requester.seen = Some(Sighting::of(seen.status, &seen.unsettled, &seen.actions));
         self
     }
 

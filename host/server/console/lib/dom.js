@@ -38,7 +38,7 @@ export function h(selector, first, ...children) {
   return new Tag(name || "div", base, [first, ...children]);
 }
 
-/** @type {WeakMap<Node, { identity: string, attributes: Attributes }>} */
+/** @type {WeakMap<Node, { identity: string, view: Tag | string }>} */
 const drawn = new WeakMap();
 let drawAll = () => {};
 let isRedrawDue = false;
@@ -100,7 +100,7 @@ export function render(parent, view) {
 
     if (child instanceof Tag) update(/** @type {HTMLElement} */ (node), child);
     else if (node.nodeValue !== child) node.nodeValue = child;
-    drawn.set(node, { identity, attributes: child instanceof Tag ? child.attributes : {} });
+    drawn.set(node, { identity, view: child });
   }
 }
 
@@ -118,8 +118,12 @@ function create(child, parent) {
  * @param {HTMLElement} element
  * @param {Tag} tag
  */
-function update(element, { attributes, children }) {
-  const before = drawn.get(element)?.attributes ?? {};
+function update(element, tag) {
+  const last = drawn.get(element)?.view;
+  // A page can keep what is costly to describe, if that has no fields.
+  if (last === tag) return;
+  const { attributes, children } = tag;
+  const before = last instanceof Tag ? last.attributes : {};
   for (const name of Object.keys({ ...before, ...attributes })) {
     if (attributes[name] !== before[name] && name !== "key" && !LIVE_PROPERTIES.includes(name)) {
       setAttribute(element, name, attributes[name]);

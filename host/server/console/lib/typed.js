@@ -85,7 +85,11 @@ class Field {
     const fallback = this.default ?? (this.part.kind === "json" ? "null" : undefined);
     const absence = fallback === undefined ? "optional" : `${fallback} if left out`;
     if (!this.isOptional || SIMPLE_KINDS.includes(this.part.kind)) {
-      return this.#controls([this.part.type, this.isOptional && absence].filter(Boolean).join(", "));
+      return this.#controls(
+        [this.part.type, this.part.type === "list<u8>" && "as base64", this.isOptional && absence]
+          .filter(Boolean)
+          .join(", "),
+      );
     }
     return [
       this.form.checkbox(`${this.path}?`, `Give ${this.label} (${absence})`),

@@ -102,7 +102,14 @@ function buttons(flow, isNewest) {
 async function readFixedParts(flow) {
   const [graph, { components }] = await Promise.all([read.graph(flow.name, flow.version), read.components()]);
   const endings = new Resource(() => read.endings(flow.name, flow.version), { everyMs: null });
-  return { version: flow.version, graph, uploads: components, endings, start: new StartForm(flow, graph.input.value) };
+  return {
+    version: flow.version,
+    graph,
+    drawing: graphView(graph),
+    uploads: components,
+    endings,
+    start: new StartForm(flow, graph.input.value),
+  };
 }
 
 /** @type {Page} */
@@ -122,7 +129,7 @@ export function flowPage({ path: [, name], query }) {
   const chart = activityChart(name);
 
   /** @param {Awaited<ReturnType<typeof readAll>>} state */
-  const draw = ({ flow, versions, graph, uploads, endings, start }) => {
+  const draw = ({ flow, versions, graph, drawing, uploads, endings, start }) => {
     const newest = versions[0]?.version ?? flow.version;
     const isNewest = flow.version === newest;
     const pins = pinRows(flow, uploads);
@@ -150,7 +157,7 @@ export function flowPage({ path: [, name], query }) {
         ".columns",
         h(
           "div",
-          section("Steps", graphView(graph)),
+          section("Steps", drawing),
           triggers.length > 0 && section("Triggers", list(triggers)),
           pins.length > 0 && section("What it runs", list(pins)),
           section("Versions", versionList(versions, flow.version)),

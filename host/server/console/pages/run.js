@@ -25,7 +25,7 @@ import {
 import { parkedCard, unsettledCards, waitCard } from "../run/decisions.js";
 import { History } from "../run/history.js";
 import { confirmOperation, obstacleToResume, operationNamed, operationsFor } from "../run/operations.js";
-import { entryName, hasEnded, isAtRest, outcomesOf, placeOf, rerunOf, writesLeftStanding } from "../run/words.js";
+import { entryName, hasEnded, outcomesOf, placeOf, rerunOf, writesLeftStanding } from "../run/words.js";
 
 /**
  * @typedef {object} RunState
@@ -42,6 +42,7 @@ import { entryName, hasEnded, isAtRest, outcomesOf, placeOf, rerunOf, writesLeft
 const MAX_CARDS = 20;
 const TROUBLES = ["failed", "not-undone", "timed-out", "degraded"];
 const TROUBLES_AT_FIRST = 5;
+const STEPS_AT_FIRST = 30;
 
 /**
  * @param {Api["Run"]} run
@@ -60,11 +61,12 @@ async function readEntries(run, overview, status) {
 }
 
 /**
- * It stays the same for as long as the run's history must, and is undefined while that can change by itself.
+ * It stays the same for as long as the run's history must, and is undefined while that can change by itself. Even a
+ * parked run can have branches that go on.
  * @param {Api["Run"] | undefined} run
  */
 function restingState(run) {
-  return run && isAtRest(run) ? JSON.stringify([run.status, run.stepCount, run.error, run.actions.at(-1)]) : undefined;
+  return run && hasEnded(run) ? JSON.stringify([run.status, run.stepCount, run.error, run.actions.at(-1)]) : undefined;
 }
 
 /**
@@ -99,10 +101,15 @@ async function readRun(id, last) {
 }
 
 /** @param {RunState} state */
-function buttons({ run, newest, obstacle }) {
-  const possible = operationsFor([run]).filter(
-    ({ name }) => !(name === "resume" && obstacle) && !(name === "rerun" && !newest),
-  );
+function buttons({ run, newest, obstacle, parked }) {
+  /** @type {Record<string, boolean>} */
+  const isRefused = {
+    resume: obstacle !== undefined,
+    rerun: !newest,
+    // The error of a run that version 0.1 parked does not say that it is a compensation's.
+    cancel: run.status === "parked" && parked.length > 0 && parked.every((entry) => entry.compensation),
+  };
+  const possible = operationsFor([run]).filter(({ name }) => !isRefused[name]);
   return possible.map((operation) =>
     button(operation.label, () => confirmOperation(operation, run, newest?.version), {
       style: operation.name === "resume" ? "primary" : undefined,
@@ -213,7 +220,11 @@ function stepList({ overview, graph }, history) {
     const name = h("button.plain", { onclick: () => history.show(step.place) }, step.id);
     return row(step.id, [name, origin && h("span.soft", ` ${origin}`)], badges);
   });
-  return list(rows);
+  const others = rows.slice(STEPS_AT_FIRST);
+  return [
+    list(rows.slice(0, STEPS_AT_FIRST)),
+    others.length > 0 && h("details.below", h("summary", `${count(others.length)} more`), list(others)),
+  ];
 }
 
 /** @param {Api["Run"]} run */

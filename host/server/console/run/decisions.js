@@ -28,7 +28,10 @@ import { entryName, nameOf } from "./words.js";
 function parkedIn(run, entry) {
   const compensation = entry.compensation?.status === "parked" ? entry.compensation : undefined;
   const target = { step: entry.id, visit: entry.visit, item: entry.item, compensation: compensation !== undefined };
-  const writes = run.unsettled.filter((write) => nameOf(write) === nameOf(target));
+  // A write that version 0.1 listed names only its step.
+  const writes = run.unsettled.filter((write) =>
+    write.visit ? nameOf(write) === nameOf(target) : write.step === entry.id,
+  );
   return { target, work: compensation ?? entry, writes };
 }
 
@@ -96,7 +99,7 @@ function confirmVerdict(run, parked, graph) {
   const { target, work } = parked;
   const form = new Form();
   const node = graph?.nodes.find(({ id }) => id === target.step);
-  // The graph lacks added steps, and those of child flows.
+  // The graph lacks added steps.
   const outputType = graph?.outputs[target.compensation ? `${target.step}.compensate` : target.step] ?? ANY_JSON;
   const output = new TypedValue(new Form(), "Output", outputType);
   const hasOutput = () => form.get("verdict") === "succeeded" && outputType.kind !== "unit";
@@ -244,8 +247,10 @@ export function unsettledCards(run, parkedEntries) {
     card(
       "parked",
       `Unsettled write of ${name}`,
-      // In a parked run, a verdict on it could move the run on, which this dialog does not say.
-      run.status !== "parked" && button("Settle", () => confirmSettling(run, writes), { about: name }),
+      // While anything is parked, a verdict on it could move the run on, which this dialog does not say.
+      run.status !== "parked" &&
+        parkedEntries.length === 0 &&
+        button("Settle", () => confirmSettling(run, writes), { about: name }),
       writes.map(writeLine),
     ),
   );

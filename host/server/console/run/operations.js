@@ -9,7 +9,7 @@ import { read } from "../lib/read.js";
 import { address } from "../lib/route.js";
 import { session } from "../lib/session.js";
 import { badge, facts, joined, notice } from "../lib/widgets.js";
-import { hasEnded, nameOf, rerunOf, standingOf, writesLeftStanding } from "./words.js";
+import { hasEnded, nameOf, rerunOf, standingOf, writesConfirmed, writesLeftStanding } from "./words.js";
 
 /** @import { Outcome } from "../lib/action.js" */
 /** @import { ChangeRequest } from "../lib/change.js" */
@@ -101,7 +101,8 @@ export function requestOn(seen, operation, parts) {
   // The route deletes only a run that has ended and has nothing unsettled.
   if (operation === "delete") return { method: "DELETE", path: ["runs", seen.id] };
   const last = seen.actions.findLast(({ action }) => !action.startsWith("signal "));
-  const headers = { "stepbox-if-unchanged": last ? `${seen.status} ${last.at}` : seen.status };
+  const writesInDoubt = seen.unsettled.filter((write) => write.inDoubt).length;
+  const headers = { "stepbox-if-unchanged": `${seen.status} ${writesInDoubt} ${last?.at ?? ""}` };
   return { method: "POST", path: ["runs", seen.id, operation], headers, isRemembered: true, ...parts };
 }
 
@@ -167,6 +168,10 @@ export function warningFor({ name }, run) {
   if (standing.length > 0 && ["rerun", "dismiss", "delete"].includes(name)) {
     const consequence = name === "rerun" ? "The new run makes it again." : "Someone may have to undo it by hand.";
     return `The write of ${standing.join(" and of ")} took effect, and was not undone. ${consequence}`;
+  }
+  const confirmed = writesConfirmed(run);
+  if (name === "rerun" && confirmed.length > 0) {
+    return `Someone has confirmed that ${confirmed.join(" and ")} took effect. Unless that was compensated, the new run does it a second time.`;
   }
   const inDoubt = run.unsettled.find((write) => write.inDoubt);
   if (name === "cancel" && inDoubt) {

@@ -91,12 +91,30 @@ export function rerunOf(run) {
 }
 
 /**
- * The steps of a run that did not complete whose writes, by a person's verdict, took effect and were not undone.
+ * The steps of a run that did not complete on which there is a verdict with these words.
+ * @param {Api["Run"]} run
+ * @param {RegExp} words
+ */
+function stepsWithVerdict({ status, actions }, words) {
+  if (status === "completed") return [];
+  const verdicts = actions.map(({ action }) => action.split(" ")).filter(([verb]) => verb === "resolve");
+  return [...new Set(verdicts.filter(([, , ...rest]) => words.test(rest.join(" "))).map(([, step]) => step))];
+}
+
+/**
+ * The steps whose writes took effect and were not undone, as far as verdicts say.
  * @param {Api["Run"]} run
  */
-export function writesLeftStanding({ status, actions }) {
-  const verdict = /^resolve (\S+) (?:succeeded, which settles its writes|failed, for the compensation of)/;
-  return status === "completed" ? [] : [...new Set(actions.flatMap(({ action }) => action.match(verdict)?.[1] ?? []))];
+export function writesLeftStanding(run) {
+  return stepsWithVerdict(run, /^(succeeded, which settles its writes|failed, for the compensation of)/);
+}
+
+/**
+ * The steps that succeeded by a verdict. They may have been compensated since.
+ * @param {Api["Run"]} run
+ */
+export function writesConfirmed(run) {
+  return stepsWithVerdict(run, /^succeeded(?!, for the compensation of)/);
 }
 
 /**
