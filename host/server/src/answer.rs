@@ -10,6 +10,10 @@ use stepbox::serving::{Answer, Reservation, Serving};
 use crate::problem::ApiResult;
 use crate::redaction::Links;
 
+/// The `Content-Security-Policy` of a response that may hold a stranger's text. It comes from the console's origin, so
+/// a browser must run nothing in it.
+pub(crate) const RUN_NOTHING: &str = "sandbox; default-src 'none'";
+
 pub(crate) async fn respond<T: Serialize + Send + 'static>(
     status: StatusCode,
     answer: Answer<T>,

@@ -19,6 +19,7 @@ use tokio_util::io::StreamReader;
 use utoipa::ToSchema;
 
 use crate::ApiState;
+use crate::answer::RUN_NOTHING;
 use crate::caller::{Operate, Read};
 use crate::problem::{ApiResult, Problem};
 use crate::request::{Path, header_text, next_frame_deadline};
@@ -124,7 +125,7 @@ pub(crate) async fn download_blob(
         (header::CONTENT_TYPE, OCTET_STREAM.to_owned()),
         (header::CONTENT_DISPOSITION, "attachment".into()),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
-        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'".into()),
+        (header::CONTENT_SECURITY_POLICY, RUN_NOTHING.into()),
         (header::CACHE_CONTROL, "private".into()),
         (header::ACCEPT_RANGES, "bytes".into()),
         (header::CONTENT_LENGTH, (range.end - range.start).to_string()),

@@ -1,65 +1,16 @@
 //! Webhooks.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
-
 use axum::body::Body;
 use axum::extract::{RawQuery, State};
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::response::IntoResponse;
-use parking_lot::Mutex;
 use serde::Serialize;
 use stepbox::{Hook, HookRequest};
-use stepbox_core::text::cut;
 
 use crate::ApiState;
+use crate::answer::RUN_NOTHING;
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, Path};
-
-/// A response may hold the sender's text, and comes from the console's origin. A browser must run nothing in it.
-const CONTENT_SECURITY_POLICY: &str = "sandbox; default-src 'none'";
-
-const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(60);
-const MAX_LOGGED_CAUSE_BYTES: usize = 500;
-
-/// Logs the requests that hooks refuse, which leave no run. A sender cannot flood the log: each hook gets one line for
-/// each status in each `REFUSAL_LOG_INTERVAL`.
-#[derive(Default)]
-pub(crate) struct RefusalLog {
-    /// By tenant, hook and status.
-    lines: Mutex<HashMap<(String, String, StatusCode), LastLine>>,
-}
-
-struct LastLine {
-    at: Instant,
-    refusals_since: u64,
-}
-
-impl RefusalLog {
-    /// `secret` is the end of the hook's URL. A cause can quote the request, in which a proxy may have repeated that.
-    fn note(&self, hook: &Hook, secret: &str, problem: &Problem) {
-        let tenant = hook.tenant().name();
-        let key = (tenant.to_owned(), hook.name().to_owned(), problem.status());
-        let mut lines = self.lines.lock();
-        if let Some(last) = lines.get_mut(&key)
-            && last.at.elapsed() < REFUSAL_LOG_INTERVAL
-        {
-            last.refusals_since += 1;
-            return;
-        }
-        let last = lines.insert(key, LastLine { at: Instant::now(), refusals_since: 0 });
-        drop(lines);
-        tracing::warn!(
-            tenant,
-            hook = hook.name(),
-            flow = hook.flow(),
-            status = problem.status().as_u16(),
-            cause = cut(problem.detail.replace(secret, "…"), MAX_LOGGED_CAUSE_BYTES),
-            not_logged = last.map_or(0, |last| last.refusals_since),
-            "a hook refused a request"
-        );
-    }
-}
 
 /// The sender learns nothing of the run but this.
 #[derive(Serialize, utoipa::ToSchema)]
@@ -119,7 +70,7 @@ async fn answer(hook: &Hook, request: HookRequest) -> ApiResult {
     let headers = [
         (header::CONTENT_TYPE, answer.content_type.as_str()),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
+        (header::CONTENT_SECURITY_POLICY, RUN_NOTHING),
         (header::CACHE_CONTROL, "no-store"),
     ];
     Ok((status, headers, answer.body).into_response())

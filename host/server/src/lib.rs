@@ -47,6 +47,7 @@ mod problem;
 mod published;
 mod recordings;
 mod redaction;
+mod refusal_log;
 mod request;
 mod runs;
 mod schedules;
@@ -66,6 +67,7 @@ use utoipa_axum::routes;
 pub use self::caller::Caller;
 use self::concurrency::{ConcurrencyLimit, OwnersRate};
 use self::problem::Problem;
+use self::refusal_log::RefusalLog;
 
 /// What all handlers share.
 #[derive(Clone)]
@@ -88,75 +90,13 @@ struct ApiState {
     /// For owners' own tokens. An upload holds memory and the compiler, and leaves an entry in the audit log.
     owners_uploads: Arc<ConcurrencyLimit>,
     owners_upload_rate: Arc<OwnersRate>,
-    hook_refusals: Arc<hooks::RefusalLog>,
+    hook_refusals: Arc<RefusalLog>,
 }
 
 /// Every route under `/v1`, with `/healthz`, `/readyz`, `/openapi.json` and the console at `/console/`. Metrics are not
 /// among them, since they name tenants: serve [`Host::metrics`] where only operators reach it.
 pub fn router(host: Host) -> Router {
-    let (router, document) = OpenApiRouter::new()
-        .routes(routes!(health))
-        .routes(routes!(readiness))
-        .routes(routes!(components::list_components))
-        .routes(routes!(components::upload, components::show_component, components::delete_component))
-        .routes(routes!(flows::list_flows))
-        .routes(routes!(flows::deploy, flows::show_flow, flows::delete_flow))
-        .routes(routes!(blobs::upload_blob))
-        .routes(routes!(blobs::download_blob))
-        .routes(routes!(runs::start))
-        .routes(routes!(runs::list_runs, deletion::delete_runs))
-        .routes(routes!(runs::show_run, deletion::delete_run))
-        .routes(routes!(runs::steps))
-        .routes(routes!(recordings::show_recording))
-        .routes(routes!(recordings::download_recorded_code))
-        .routes(routes!(recordings::download_recorded_engine))
-        .routes(routes!(events::events))
-        .routes(routes!(operations::cancel))
-        .routes(routes!(operations::resume))
-        .routes(routes!(operations::resume_all))
-        .routes(routes!(operations::resolve))
-        .routes(routes!(operations::rerun))
-        .routes(routes!(operations::signal))
-        .routes(routes!(links::form, links::deliver))
-        .routes(routes!(hooks::hook, hooks::handshake))
-        .routes(routes!(insight::whoami))
-        .routes(routes!(insight::attention))
-        .routes(routes!(insight::graph))
-        .routes(routes!(insight::endings))
-        .routes(routes!(insight::effects))
-        .routes(routes!(insight::activity))
-        .routes(routes!(insight::overview))
-        .routes(routes!(components::preview_component))
-        .routes(routes!(flows::preview_flow))
-        .routes(routes!(components::download_component))
-        .routes(routes!(flows::roll_back_flow))
-        .routes(routes!(flows::pause_flow))
-        .routes(routes!(flows::unpause_flow))
-        .routes(routes!(operations::cancel_runs))
-        .routes(routes!(operations::dismiss))
-        .routes(routes!(plugins::list_plugins))
-        .routes(routes!(plugins::list_owners))
-        .routes(routes!(plugins::upload_plugin, plugins::show_plugin, plugins::delete_plugin))
-        .routes(routes!(plugins::download_plugin))
-        .routes(routes!(plugins::roll_back_plugin))
-        .routes(routes!(plugins::try_plugin))
-        .routes(routes!(plugins::plugin_attempts))
-        .routes(routes!(published::publish_event, published::list_events))
-        .routes(routes!(schedules::list_schedules))
-        .routes(routes!(schedules::set_schedule, schedules::show_schedule, schedules::delete_schedule))
-        .routes(routes!(schedules::pause_schedule))
-        .routes(routes!(schedules::unpause_schedule))
-        .routes(routes!(keys::list_keys))
-        .routes(routes!(keys::get_key, keys::set_key, keys::delete_key))
-        .routes(routes!(credentials::create_token, credentials::list_tokens))
-        .routes(routes!(credentials::revoke_token))
-        .routes(routes!(credentials::list_secrets))
-        .routes(routes!(credentials::set_secret, credentials::delete_secret))
-        .routes(routes!(accounts::usage))
-        .routes(routes!(accounts::audit))
-        .routes(routes!(tenants::list_tenants))
-        .routes(routes!(tenants::store_tenant, tenants::show_tenant, tenants::delete_tenant))
-        .split_for_parts();
+    let (router, document) = documented_routes().split_for_parts();
     let document = axum::body::Bytes::from(openapi::complete(document));
     let state = ApiState {
         host,
@@ -180,6 +120,78 @@ pub fn router(host: Host) -> Router {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take this method")
         })
         .with_state(state)
+}
+
+fn documented_routes() -> OpenApiRouter<ApiState> {
+    OpenApiRouter::new()
+        // The host and its tenants.
+        .routes(routes!(health))
+        .routes(routes!(readiness))
+        .routes(routes!(tenants::list_tenants))
+        .routes(routes!(tenants::store_tenant, tenants::show_tenant, tenants::delete_tenant))
+        // Tokens, secrets and accounts.
+        .routes(routes!(insight::whoami))
+        .routes(routes!(credentials::create_token, credentials::list_tokens))
+        .routes(routes!(credentials::revoke_token))
+        .routes(routes!(credentials::list_secrets))
+        .routes(routes!(credentials::set_secret, credentials::delete_secret))
+        .routes(routes!(accounts::usage))
+        .routes(routes!(accounts::audit))
+        // Components and plug-ins.
+        .routes(routes!(components::list_components))
+        .routes(routes!(components::upload, components::show_component, components::delete_component))
+        .routes(routes!(components::preview_component))
+        .routes(routes!(components::download_component))
+        .routes(routes!(plugins::list_plugins))
+        .routes(routes!(plugins::list_owners))
+        .routes(routes!(plugins::upload_plugin, plugins::show_plugin, plugins::delete_plugin))
+        .routes(routes!(plugins::download_plugin))
+        .routes(routes!(plugins::roll_back_plugin))
+        .routes(routes!(plugins::try_plugin))
+        .routes(routes!(plugins::plugin_attempts))
+        // Flows.
+        .routes(routes!(flows::list_flows))
+        .routes(routes!(flows::deploy, flows::show_flow, flows::delete_flow))
+        .routes(routes!(flows::preview_flow))
+        .routes(routes!(flows::roll_back_flow))
+        .routes(routes!(flows::pause_flow))
+        .routes(routes!(flows::unpause_flow))
+        .routes(routes!(insight::graph))
+        .routes(routes!(insight::endings))
+        .routes(routes!(insight::effects))
+        .routes(routes!(insight::activity))
+        // Runs.
+        .routes(routes!(runs::start))
+        .routes(routes!(runs::list_runs, deletion::delete_runs))
+        .routes(routes!(runs::show_run, deletion::delete_run))
+        .routes(routes!(runs::steps))
+        .routes(routes!(events::events))
+        .routes(routes!(insight::overview))
+        .routes(routes!(insight::attention))
+        .routes(routes!(recordings::show_recording))
+        .routes(routes!(recordings::download_recorded_code))
+        .routes(routes!(recordings::download_recorded_engine))
+        .routes(routes!(operations::cancel))
+        .routes(routes!(operations::resume))
+        .routes(routes!(operations::resume_all))
+        .routes(routes!(operations::resolve))
+        .routes(routes!(operations::rerun))
+        .routes(routes!(operations::signal))
+        .routes(routes!(operations::cancel_runs))
+        .routes(routes!(operations::dismiss))
+        // What starts or wakes a run.
+        .routes(routes!(hooks::hook, hooks::handshake))
+        .routes(routes!(links::form, links::deliver))
+        .routes(routes!(published::publish_event, published::list_events))
+        .routes(routes!(schedules::list_schedules))
+        .routes(routes!(schedules::set_schedule, schedules::show_schedule, schedules::delete_schedule))
+        .routes(routes!(schedules::pause_schedule))
+        .routes(routes!(schedules::unpause_schedule))
+        // Steps' data.
+        .routes(routes!(keys::list_keys))
+        .routes(routes!(keys::get_key, keys::set_key, keys::delete_key))
+        .routes(routes!(blobs::upload_blob))
+        .routes(routes!(blobs::download_blob))
 }
 
 /// Whether the server answers.

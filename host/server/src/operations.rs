@@ -15,7 +15,7 @@ use crate::precondition::{IfUnchanged, OnceIfUnchanged};
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
 use crate::request::{self, LabelParams, Labelled, Path, Query};
-use crate::runs::{Filters, Wait, run_after_waiting, start_response};
+use crate::runs::{Filters, Wait, parse_wait, run_after_waiting, start_response};
 use crate::versions::expecting;
 
 #[derive(Deserialize, IntoParams)]
@@ -152,9 +152,9 @@ enum VerdictKind {
 pub(crate) async fn cancel(
     OnceIfUnchanged(tenant): OnceIfUnchanged,
     Path(id): Path<String>,
-    Query(wait): Query<Wait>,
+    Query(options): Query<Wait>,
 ) -> ApiResult {
-    let wait = wait.duration()?;
+    let wait = parse_wait(options.wait.as_deref())?;
     tenant.cancel(&id).await?;
     run_after_waiting(&tenant, &id, wait).await
 }
@@ -177,9 +177,9 @@ pub(crate) async fn cancel_runs(
 pub(crate) async fn dismiss(
     OnceIfUnchanged(tenant): OnceIfUnchanged,
     Path(id): Path<String>,
-    Query(wait): Query<Wait>,
+    Query(options): Query<Wait>,
 ) -> ApiResult {
-    let wait = wait.duration()?;
+    let wait = parse_wait(options.wait.as_deref())?;
     tenant.dismiss(&id).await?;
     run_after_waiting(&tenant, &id, wait).await
 }
@@ -191,7 +191,7 @@ pub(crate) async fn resume(
     Path(id): Path<String>,
     Query(options): Query<ResumeOptions>,
 ) -> ApiResult {
-    let wait = Wait { wait: options.wait }.duration()?;
+    let wait = parse_wait(options.wait.as_deref())?;
     let upgrade = options.upgrade.unwrap_or(false);
     if options.dry_run.unwrap_or(false) {
         let upgrades = tenant.resume_dry_run(&id, upgrade).await?;
@@ -216,10 +216,10 @@ pub(crate) async fn resume_all(Once(tenant): Once, filters: Labelled<Filters>, b
 pub(crate) async fn resolve(
     OnceIfUnchanged(tenant): OnceIfUnchanged,
     Path(id): Path<String>,
-    Query(wait): Query<Wait>,
+    Query(options): Query<Wait>,
     body: Body,
 ) -> ApiResult {
-    let wait = wait.duration()?;
+    let wait = parse_wait(options.wait.as_deref())?;
     let (resolution, memory) = request::read_options(body, &tenant).await?;
     let Resolution { verdict, output, step, visit, item, compensation, attempt } = resolution;
     let verdict = match verdict {
@@ -243,7 +243,7 @@ pub(crate) async fn rerun(
     Path(id): Path<String>,
     Query(options): Query<RerunOptions>,
 ) -> ApiResult {
-    let wait = Wait { wait: options.wait }.duration()?;
+    let wait = parse_wait(options.wait.as_deref())?;
     let handle = expecting(tenant, options.if_version).rerun(&id).await?;
     start_response(handle, wait).await
 }
@@ -257,7 +257,7 @@ pub(crate) async fn signal(
     Query(options): Query<SignalOptions>,
     body: Body,
 ) -> ApiResult {
-    let wait = Wait { wait: options.wait }.duration()?;
+    let wait = parse_wait(options.wait.as_deref())?;
     let (payload, memory) = request::read_json(body, &tenant).await?;
     match step_ref(options.step, options.visit, options.item, false, None)? {
         Some(step) => Serving(&tenant).signal_step(&id, &name, step, &payload).await?,

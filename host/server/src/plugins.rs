@@ -16,7 +16,7 @@ use crate::caller::{Administer, AnyRole, READERS, ReadComponents, UPLOADERS, Upl
 use crate::concurrency::Permit;
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
-use crate::request::{self, Paging, Path, Query};
+use crate::request::{self, Erase, Paging, Path, Query};
 use crate::versions::{IfVersion, Rollback, VersionQuery, expecting};
 
 #[derive(Deserialize, IntoParams)]
@@ -42,14 +42,6 @@ pub(crate) struct PluginDetails {
     #[serde(flatten)]
     info: ComponentInfo,
     versions: Vec<Plugin>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Erase {
-    /// Also remove what it has stored.
-    pub erase: Option<bool>,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -48,7 +48,7 @@ pub(crate) struct EventFilters {
 pub(crate) async fn publish_event(
     Once(tenant): Once,
     Path(name): Path<String>,
-    Query(NoOptions {}): Query<NoOptions>,
+    _: Query<NoOptions>,
     body: Body,
 ) -> ApiResult<StatusCode> {
     let (NewEvent { key, payload }, _memory) = request::read_options(body, &tenant).await?;

@@ -98,6 +98,14 @@ pub(crate) struct Paging {
     pub limit: Option<u32>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Erase {
+    /// Also remove what it has stored.
+    pub erase: Option<bool>,
+}
+
 /// Someone who asks for a dry run where there is none must be refused, and not obeyed in part.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

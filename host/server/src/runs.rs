@@ -62,12 +62,11 @@ fn parse_later_time(text: &str) -> ApiResult<Timestamp> {
     }
 }
 
-impl Wait {
-    pub(crate) fn duration(&self) -> ApiResult<Duration> {
-        let Some(text) = &self.wait else { return Ok(Duration::ZERO) };
-        let duration = units::duration(text).map_err(|why| Problem::bad_request(format!("`wait`: {why}")))?;
-        Ok(duration.min(LONGEST_WAIT))
-    }
+/// The parameter `wait`. Without it, nothing is waited for.
+pub(crate) fn parse_wait(text: Option<&str>) -> ApiResult<Duration> {
+    let Some(text) = text else { return Ok(Duration::ZERO) };
+    let duration = units::duration(text).map_err(|why| Problem::bad_request(format!("`wait`: {why}")))?;
+    Ok(duration.min(LONGEST_WAIT))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -193,7 +192,7 @@ pub(crate) async fn start(
     body: Body,
 ) -> ApiResult {
     let tenant = expecting(tenant, if_version);
-    let wait = Wait { wait }.duration()?;
+    let wait = parse_wait(wait.as_deref())?;
     let mut options = StartOptions::default();
     if let Some(text) = at {
         options = options.at(parse_later_time(&text)?);
@@ -233,7 +232,7 @@ pub(crate) async fn show_run(
     Path(id): Path<String>,
     Query(ShowQuery { wait, steps }): Query<ShowQuery>,
 ) -> ApiResult {
-    wait_until_at_rest(&tenant, &id, Wait { wait }.duration()?).await;
+    wait_until_at_rest(&tenant, &id, parse_wait(wait.as_deref())?).await;
     respond(StatusCode::OK, Serving(&tenant).run_with_newest(&id, steps.unwrap_or(u32::MAX)).await?, links).await
 }
 

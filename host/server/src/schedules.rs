@@ -23,7 +23,7 @@ pub(crate) async fn list_schedules(ReadValues(tenant, links): ReadValues, Query(
 pub(crate) async fn set_schedule(
     Operate(tenant): Operate,
     Path(name): Path<String>,
-    Query(NoOptions {}): Query<NoOptions>,
+    _: Query<NoOptions>,
     body: Body,
 ) -> ApiResult<Json<StoredSchedule>> {
     let (schedule, _memory) = request::read_options(body, &tenant).await?;
@@ -43,7 +43,7 @@ pub(crate) async fn show_schedule(ReadValues(tenant, links): ReadValues, Path(na
 pub(crate) async fn delete_schedule(
     Operate(tenant): Operate,
     Path(name): Path<String>,
-    Query(NoOptions {}): Query<NoOptions>,
+    _: Query<NoOptions>,
 ) -> ApiResult<StatusCode> {
     tenant.delete_schedule(&name).await?;
     Ok(StatusCode::NO_CONTENT)

@@ -8,9 +8,8 @@ use stepbox::TenantInfo;
 use utoipa::ToSchema;
 
 use crate::caller::HostOperator;
-use crate::plugins::Erase;
 use crate::problem::ApiResult;
-use crate::request::{self, NoOptions, Path, Query};
+use crate::request::{self, Erase, NoOptions, Path, Query};
 
 #[derive(Serialize, ToSchema)]
 pub(crate) struct TenantList {
