@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stepbox::{FlowInfo, FlowVersion, Run};
+use stepbox_store::ExpectedVersion;
 
 use crate::api::{Api, ApiRequest, read_json};
 use crate::args::{IfVersion, Input, Labels, Server};
@@ -139,15 +140,8 @@ async fn refuse_unless_newest(api: &Api, name: &str, expected: u32) -> Result<()
     }
 
     let all: FlowList = api.send(ApiRequest::new(Method::GET, &["flows"])).await?;
-    match all.flows.iter().filter(|flow| flow.name == name).map(|flow| flow.version).max() {
-        None if expected != 0 => {
-            Err(format!("`{name}` has no version, so version {expected} is not its newest").into())
-        }
-        Some(newest) if newest != expected => {
-            Err(format!("the newest version of `{name}` is {newest}, and not {expected}").into())
-        }
-        _ => Ok(()),
-    }
+    let newest = all.flows.iter().filter(|flow| flow.name == name).map(|flow| flow.version).max();
+    ExpectedVersion(Some(expected)).check(name, newest).map_err(Refusal::message)
 }
 
 /// Uploads one flow's components, and deploys it with those and its children pinned. The children are in `deployed`.

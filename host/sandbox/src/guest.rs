@@ -154,7 +154,7 @@ impl CallHookHandler<Guest> for YieldInHostCalls {
 }
 
 /// Lets the executor run its other tasks and timers before this one goes on.
-async fn yield_once() {
+pub async fn yield_once() {
     let mut has_yielded = false;
     std::future::poll_fn(|context| {
         if has_yielded {

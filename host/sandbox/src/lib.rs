@@ -48,12 +48,13 @@ pub use self::description::Description;
 pub use self::effects::embedded::{CallContext, Embedded, HostFunction};
 pub use self::effects::{Interfaces, WIT};
 pub use self::engine::{LinkedComponent, Sandbox, engine_config};
+pub use self::guest::yield_once;
 pub use self::inspect::{describe, digest, inspect};
 pub use self::replay::Replayed;
 pub use self::script::{
     Language, LinkedEngine, LoadedScript, Loader, Script, compile_engine, engine_file, find_engine, users_engine_dir,
 };
-pub use self::secrets::SecretStore;
+pub use self::secrets::{SecretStore, secret_in_file};
 pub use self::stand_in::{StandIn, Unanswered};
 pub use self::tape::{Difference, Stop};
 pub use self::tls::client_config;

@@ -49,8 +49,7 @@ impl Secrets {
                 .map_err(|_| missing(&format!("the environment variable `{variable}` is not set"))),
             SecretSource::File(path) => {
                 let text = tokio::fs::read_to_string(path).await.map_err(|_| missing("its file cannot be read"))?;
-                // Editors add a byte order mark and a last line break, which are no part of the secret.
-                Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+                Ok(secret_in_file(&text).into())
             }
             SecretSource::Store(key) => {
                 let store = self
@@ -62,6 +61,11 @@ impl Secrets {
             }
         }
     }
+}
+
+/// Editors add a byte order mark and a last line break, which are no part of the secret.
+pub fn secret_in_file(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])
 }
 
 /// Finds the values that secrets have been seen to have, in one pass over a text.

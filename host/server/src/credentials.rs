@@ -7,6 +7,7 @@ use axum::response::IntoResponse;
 use serde::{Deserialize, Serialize};
 use stepbox::serving::Serving;
 use stepbox::{NewToken, Role, Secret, TokenPage};
+use stepbox_sandbox::secret_in_file;
 use utoipa::ToSchema;
 
 use crate::caller::Administer;
@@ -73,8 +74,8 @@ pub(crate) async fn set_secret(
 ) -> ApiResult<StatusCode> {
     let (bytes, _memory) = request::read_body(body, &tenant, Serving::MAX_SECRET_BYTES, "a secret").await?;
     let text = str::from_utf8(&bytes).map_err(|_| Problem::bad_request("the secret is not UTF-8"))?;
-    // As for a secret in a file, which this may have been read from.
-    tenant.set_secret(&name, text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])).await?;
+    // It may have been read from a file.
+    tenant.set_secret(&name, secret_in_file(text)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

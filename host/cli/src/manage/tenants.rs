@@ -10,7 +10,7 @@ use stepbox_core::units::show_size;
 
 use super::{cell, change, list_in, read_file};
 use crate::api::{Api, ApiRequest};
-use crate::args::Server;
+use crate::args::{SERVER_VARIABLE, Server};
 use crate::output::{Exit, Output, Result};
 
 #[derive(Args)]
@@ -18,7 +18,7 @@ pub(crate) struct TenantsArgs {
     #[command(subcommand)]
     command: TenantsCommand,
     /// The server's URL
-    #[arg(long, value_name = "URL", env = "STEPBOX_SERVER", global = true)]
+    #[arg(long, value_name = "URL", env = SERVER_VARIABLE, global = true)]
     server: Option<url::Url>,
     #[arg(long, env = "STEPBOX_HOST_TOKEN", hide_env_values = true, global = true)]
     host_token: Option<String>,

@@ -325,15 +325,7 @@ fn used_by_thread() -> Duration {
 
 /// Lets [`CpuAccount::pace`] end the slice here.
 pub(crate) async fn pause() {
-    let mut paused = false;
-    poll_fn(|cx| {
-        if std::mem::replace(&mut paused, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
+    stepbox_sandbox::yield_once().await;
 }
 
 #[cfg(test)]
