@@ -86,7 +86,7 @@ impl Tenant {
         let newest = state.catalog.plugins.version(&id, None).await?;
         let (export, limits) = find_call(&state.catalog.plugins.contracts(name).await?, function)?;
 
-        let args = to_json("the input", arguments)?;
+        let args = to_json("the map of arguments", arguments)?;
         state.quotas.check_payload("the input", &args)?;
         let wanted = export.function.clone();
         let check = move || {

@@ -9,15 +9,21 @@ use stepbox_core::value::{self, tagged};
 use wasmtime::component::Val;
 
 use super::Payload;
-use super::parts::json_bytes;
+use super::parts::{json_bytes, type_of_case};
 
 /// `limits.payload` counts compact JSON, so a guest's text may be this many times larger, for its indentation.
 const INDENTATION_ALLOWANCE: u64 = 4;
 
 /// wasmtime has checked `val` against the WIT. `ty` adds what that does not say: which text is JSON.
-pub(crate) fn from_val(mut val: Val, ty: &Type, payload_limit: u64) -> Result<Json, Failure> {
-    check_json_size(json_bytes(&mut val, ty), payload_limit)?;
+pub(crate) fn from_val(val: Val, ty: &Type, payload_limit: u64) -> Result<Json, Failure> {
+    check_json_size(json_bytes(&val, ty), payload_limit)?;
     to_json(val, ty)
+}
+
+/// As [`from_val`]. A value that is too large is refused before it is copied.
+pub(crate) fn from_borrowed_val(val: &Val, ty: &Type, payload_limit: u64) -> Result<Json, Failure> {
+    check_json_size(json_bytes(val, ty), payload_limit)?;
+    to_json(val.clone(), ty)
 }
 
 /// Refuses JSON text that is far above `limit`, since parsing it takes many times its size.
@@ -86,7 +92,7 @@ fn from_case(case: &str, payload: Payload, ty: &Type) -> Result<Json, Failure> {
 
 fn from_payload(case: &str, payload: Payload, ty: &Type) -> Result<Json, Failure> {
     match payload {
-        Some(val) => to_json(*val, ty.find_part(case).unwrap_or(&Type::Unit)),
+        Some(val) => to_json(*val, type_of_case(case, ty)),
         None => Ok(Json::Null),
     }
 }

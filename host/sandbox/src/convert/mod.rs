@@ -7,7 +7,7 @@ mod to_guest;
 
 use wasmtime::component::Val;
 
-pub(crate) use self::from_guest::{check_json_size, from_val};
+pub(crate) use self::from_guest::{check_json_size, from_borrowed_val, from_val};
 pub(crate) use self::outcome::{failure_val, returned, returned_byte_lists};
 pub(crate) use self::parts::find_byte_lists;
 pub(crate) use self::to_guest::{ByteForm, arguments_do_not_fit, decode_bytes, elements, to_val};

@@ -15,7 +15,7 @@ use stepbox_core::value;
 use wasmtime::component::{Linker, Val};
 
 use crate::context::Attempt;
-use crate::convert::{ByteForm, failure_val, from_val, to_val};
+use crate::convert::{ByteForm, failure_val, from_borrowed_val, to_val};
 use crate::guest::Guest;
 
 /// Who is calling an embedder's function.
@@ -130,7 +130,7 @@ impl LinkedFunction {
     fn arguments(&self, attempt: &Attempt, params: &[Val]) -> Result<Json, Failure> {
         let mut args = Vec::new();
         for ((name, ty), param) in self.function.params().iter().zip(params) {
-            args.push((name.as_str(), from_val(param.clone(), ty, attempt.payload_limit())?));
+            args.push((name.as_str(), from_borrowed_val(param, ty, attempt.payload_limit())?));
         }
         Ok(Json::from_iter(args))
     }
