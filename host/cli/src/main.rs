@@ -28,6 +28,7 @@ mod secrets;
 mod serve;
 mod show;
 mod signals;
+mod table;
 mod target;
 mod telemetry;
 mod testing;

@@ -4,9 +4,10 @@ use axum::http::Method;
 use clap::Args;
 use serde_json::Value;
 
-use super::{cell, list_in, note_next_page, table};
+use super::{list_in, note_next_page};
 use crate::api::ApiRequest;
 use crate::output::{Exit, Output, Result, note};
+use crate::table::{cell, table};
 use crate::target::{Need, Target};
 
 #[derive(Args)]

@@ -6,9 +6,10 @@ use axum::http::Method;
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-use super::{delete, list_in, save, table};
+use super::{delete, list_in, save};
 use crate::api::{Api, ApiRequest};
 use crate::output::{Exit, Output, Result};
+use crate::table::table;
 use crate::target::{Need, Target};
 use crate::watch::Watched;
 use crate::{project, show};

@@ -7,10 +7,11 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 use stepbox::{NewToken, Role};
 
-use super::{all_pages, change, delete, list_in, read_file, table};
+use super::{all_pages, change, delete, list_in, read_file};
 use crate::api::{Api, ApiRequest};
 use crate::args::Server;
 use crate::output::{Exit, Output, Result, note};
+use crate::table::table;
 
 #[derive(Subcommand)]
 pub(crate) enum TokensCommand {

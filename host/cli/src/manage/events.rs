@@ -7,10 +7,11 @@ use stepbox::{EventPage, PublishedEvent};
 use stepbox_core::json::Json;
 use stepbox_core::text::cut;
 
-use super::{change, table};
+use super::{change, note_next_page};
 use crate::api::{Api, ApiRequest};
-use crate::output::{Exit, Output, Result, note};
+use crate::output::{Exit, Output, Result};
 use crate::project;
+use crate::table::table;
 use crate::target::{Need, Target};
 
 const MAX_SHOWN_PAYLOAD: usize = 200;
@@ -57,9 +58,7 @@ async fn carry_out(command: &EventsCommand, api: &Api, output: Output) -> Result
             let request = ApiRequest::new(Method::GET, &["events", name]).query("key", key.as_ref());
             let page: EventPage = api.send(request.query("cursor", cursor.as_ref())).await?;
             output.result(&page, || describe(&page.events));
-            if let Some(cursor) = page.cursor.filter(|_| !output.json) {
-                note(&format!("There are more: --cursor {cursor}"));
-            }
+            note_next_page(page.cursor.as_deref());
             Ok(())
         }
     }

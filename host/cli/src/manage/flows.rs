@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use stepbox::{Activity, ActivityPeriod, Difference, FlowInfo, FlowPreview};
 use stepbox_core::units::show_duration;
 
-use super::{delete, list_in, previous_version, table};
+use super::{delete, list_in, previous_version};
 use crate::api::{Api, ApiRequest};
 use crate::args::IfVersion;
 use crate::output::{Exit, Output, Result, draw_diagnostics, locate};
+use crate::table::table;
 use crate::target::{Need, Target};
 use crate::{project, show};
 

@@ -7,10 +7,11 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use stepbox::{PluginAttemptPage, Trial};
 
-use super::{all_pages, cell, change, components, list_in, note_next_page, previous_version, table};
+use super::{all_pages, change, components, list_in, note_next_page, previous_version};
 use crate::api::{Api, ApiRequest};
 use crate::args::{IfVersion, Input};
 use crate::output::{Exit, Output, Result, note, pretty};
+use crate::table::{cell, table};
 use crate::target::{Need, Target};
 use crate::watch::Watched;
 use crate::{project, show};

@@ -6,11 +6,12 @@ use serde_json::json;
 use stepbox::StoredSchedule;
 use stepbox_core::json::Json;
 
-use super::{all_pages, delete, table};
+use super::{all_pages, delete};
 use crate::api::{Api, ApiRequest};
 use crate::args::{Input, Server};
 use crate::output::{Exit, Output, Result};
 use crate::project;
+use crate::table::table;
 
 #[derive(Subcommand)]
 pub(crate) enum ScheduleCommand {

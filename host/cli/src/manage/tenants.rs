@@ -8,10 +8,11 @@ use serde_json::Value;
 use stepbox::TenantInfo;
 use stepbox_core::units::show_size;
 
-use super::{cell, change, list_in, read_file};
+use super::{change, list_in, read_file};
 use crate::api::{Api, ApiRequest};
 use crate::args::{SERVER_VARIABLE, Server};
 use crate::output::{Exit, Output, Result};
+use crate::table::cell;
 
 #[derive(Args)]
 pub(crate) struct TenantsArgs {

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use stepbox::{NotableEntry, Run, RunOverview, StepOverview};
 
-use crate::manage::table;
 use crate::show;
+use crate::table::table;
 
 pub(super) fn describe(run: &Run, overview: &RunOverview) -> String {
     let mut sections = vec![show::headline(run)];
