@@ -1,12 +1,11 @@
 //! `--file`, and `stepbox blobs`.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use axum::body::Body;
 use axum::http::Method;
 use clap::{Args, Subcommand};
-use futures_util::TryStreamExt;
 use stepbox::Blob;
 use stepbox_core::blob::{OCTET_STREAM, parse_digest};
 use stepbox_core::json::Json;
@@ -15,9 +14,9 @@ use tokio_util::io::ReaderStream;
 
 use crate::api::{Api, ApiRequest};
 use crate::args::{DEFAULT_DATA_DIR, Server};
-use crate::disk::{self, Readers, unreadable, unwritable};
-use crate::local;
+use crate::disk::unreadable;
 use crate::output::{Exit, LocatedDiagnostic, Output, Refusal, Result};
+use crate::{download, local};
 
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -163,14 +162,10 @@ pub(crate) async fn get(args: GetBlobArgs, output: Output) -> Result<Exit> {
     };
     let body = open_at_any(&apis, &digest).await?;
 
-    let Some(path) = args.output else {
-        copy(body, &mut io::stdout()).await?;
-        return Ok(Exit::Success);
-    };
-    let mut draft = disk::draft_of(&path, Readers::ByUmask).map_err(|why| unwritable(&path, why))?;
-    let size = copy(body, &mut draft).await?;
-    draft.persist(&path).map_err(|why| unwritable(&path, why.error))?;
-    output.file_written(&path, size);
+    match args.output {
+        Some(file) => download::save(body, &file, output).await?,
+        None => download::print(body).await?,
+    }
     Ok(Exit::Success)
 }
 
@@ -184,16 +179,4 @@ async fn open_at_any(tenants: &[Api], digest: &str) -> Result<Body> {
         }
     }
     Err(no_such_blob.into())
-}
-
-/// Returns the size.
-async fn copy(body: Body, to: &mut impl Write) -> Result<usize> {
-    let mut chunks = body.into_data_stream();
-    let mut size = 0;
-    while let Some(chunk) = chunks.try_next().await.map_err(|why| format!("the download was cut short: {why}"))? {
-        to.write_all(&chunk)?;
-        size += chunk.len();
-    }
-    to.flush()?;
-    Ok(size)
 }

@@ -9,6 +9,7 @@ mod command;
 mod compile;
 mod confine;
 mod disk;
+mod download;
 mod explore;
 mod given;
 mod hints;

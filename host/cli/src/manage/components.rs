@@ -6,13 +6,13 @@ use axum::http::Method;
 use clap::Subcommand;
 use serde_json::{Value, json};
 
-use super::{delete, list_in, save};
+use super::{delete, list_in};
 use crate::api::{Api, ApiRequest};
 use crate::output::{Exit, Output, Result};
 use crate::table::table;
 use crate::target::{Need, Target};
 use crate::watch::Watched;
-use crate::{project, show};
+use crate::{download, project, show};
 
 #[derive(Subcommand)]
 pub(crate) enum ComponentsCommand {
@@ -84,7 +84,7 @@ pub(super) async fn get(
 ) -> Result<()> {
     if let Some(file) = file {
         let request = ApiRequest::new(Method::GET, &[path, &["code"]].concat()).query("version", version);
-        return save(api, request, file, output).await;
+        return download::save(api.open(request).await?.into_body(), file, output).await;
     }
     let details: Value = api.send(ApiRequest::new(Method::GET, path)).await?;
     let info =

@@ -17,7 +17,7 @@ use axum::http::Method;
 use serde_json::{Value, json};
 
 use crate::api::{Api, ApiRequest, MAX_PAGE_SIZE};
-use crate::disk::{unreadable, unwritable};
+use crate::disk::unreadable;
 use crate::output::{Output, Refusal, Result, note};
 
 /// Every item under `field`, over all the pages of a list.
@@ -55,13 +55,6 @@ async fn change(api: &Api, request: ApiRequest<'_>, output: Output, done: String
 /// Deletes what `collection` has under `name`.
 async fn delete(api: &Api, collection: &str, name: &str, output: Output) -> Result<()> {
     change(api, ApiRequest::new(Method::DELETE, &[collection, name]), output, format!("Deleted `{name}`.")).await
-}
-
-async fn save(api: &Api, request: ApiRequest<'_>, file: &Path, output: Output) -> Result<()> {
-    let bytes = api.fetch(request).await?;
-    std::fs::write(file, &bytes).map_err(|why| unwritable(file, why))?;
-    output.file_written(file, bytes.len());
-    Ok(())
 }
 
 /// The contents of `file`, or of standard input for `-`.
