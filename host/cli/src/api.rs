@@ -183,6 +183,8 @@ impl Api {
 
     /// As [`Self::send`], but leaves the body of a success to be read.
     pub(crate) async fn open(&self, request: ApiRequest<'_>) -> Result<Response<Body>> {
+        // A policy that is sent to `/v1/tenants` is stored, and so has no file to read again.
+        let may_use_policy_file = matches!(self, Self::Remote { .. }) && request.path.first() != Some(&"tenants");
         let response = self.exchange(request).await.map_err(|why| format!("{why:#}"))?;
         if response.status().is_success() {
             return Ok(response);
@@ -190,7 +192,7 @@ impl Api {
         let problem: Problem = read_json(response).await?;
         match problem.diagnostics {
             Some(mut diagnostics) => {
-                if matches!(self, Self::Remote { .. }) {
+                if may_use_policy_file {
                     mention_reload(&mut diagnostics);
                 }
                 Err(Refusal::diagnostics(diagnostics))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stepbox::{Run, RunStatus, StepStatus, Visit};
 use stepbox_core::text::quote;
 
-use crate::hints::{TargetFlags, shell_word};
+use crate::hints::{TargetFlags, flag};
 
 /// How many open waits get a suggested command each.
 const MAX_SUGGESTED_WAITS: usize = 10;
@@ -54,7 +54,7 @@ fn advice_on_waits(run: &Run, target: &TargetFlags) -> Vec<String> {
         }
     }
     for (name, key) in run.awaiting_events.iter().filter_map(|event| event.split_once('/')) {
-        let key = if key.is_empty() { String::new() } else { format!(" --key {}", shell_word(key)) };
+        let key = if key.is_empty() { String::new() } else { flag("--key", key) };
         lines.push(format!("It waits for an event: stepbox events publish {name} JSON{key}{target}"));
     }
     if lines.len() > MAX_SUGGESTED_WAITS {
