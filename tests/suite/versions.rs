@@ -106,6 +106,10 @@ async fn an_operation_is_refused_once_another_write_is_in_doubt() {
     for malformed in ["parked", "stuck 0", "parked 1 yesterday"] {
         cancel(malformed).await.is(400);
     }
+    for route in [format!("DELETE /v1/runs/{id}"), "POST /v1/runs/cancel?flow=flow".into()] {
+        let request = server.request(&route).bearer_auth("acme-admin").header("stepbox-if-unchanged", "parked 1");
+        has!(Reply::of(request).await.unwrap().is(400), { "detail": "~does not take" });
+    }
     has!(cancel("parked 0").await.is(409), { "detail": "~in doubt" });
     cancel("parked 1").await.is(200);
 }

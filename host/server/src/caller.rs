@@ -9,7 +9,7 @@ use stepbox_core::text::{list, quote};
 use crate::ApiState;
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
-use crate::request::{header_text, idempotency_key};
+use crate::request::header_text;
 
 /// The tenant and the role that a request acts with.
 #[derive(Debug, Clone)]
@@ -138,21 +138,6 @@ impl FromRequestParts<ApiState> for ReadValues {
         let caller = authenticate(parts, &api.host).await?;
         let links = Links::for_role(caller.role);
         Ok(Self(caller.with_role(&READERS)?, links))
-    }
-}
-
-/// An operator's tenant, whose operations honour the request's `Idempotency-Key`.
-pub(crate) struct Once(pub Tenant);
-
-impl FromRequestParts<ApiState> for Once {
-    type Rejection = Problem;
-
-    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> ApiResult<Self> {
-        let Operate(tenant) = Operate::from_request_parts(parts, api).await?;
-        Ok(Self(match idempotency_key(&parts.headers)? {
-            Some(key) => tenant.with_idempotency_key(key),
-            None => tenant,
-        }))
     }
 }
 

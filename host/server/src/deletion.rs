@@ -2,12 +2,13 @@
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use stepbox::Deleted;
 use utoipa::ToSchema;
 
 use crate::caller::Administer;
+use crate::precondition::refuse_if_unchanged;
 use crate::problem::ApiResult;
 use crate::request::{self, LabelParams, Labelled, NoOptions, Path, Query};
 use crate::runs::Filters;
@@ -25,8 +26,10 @@ pub(crate) async fn delete_run(
     Administer(tenant): Administer,
     Path(id): Path<String>,
     _: Query<NoOptions>,
+    headers: HeaderMap,
     body: Body,
 ) -> ApiResult<StatusCode> {
+    refuse_if_unchanged(&headers)?;
     request::read_options::<NoOptions>(body, &tenant).await?;
     tenant.delete_run(&id).await?;
     Ok(StatusCode::NO_CONTENT)
@@ -38,8 +41,10 @@ pub(crate) async fn delete_run(
 pub(crate) async fn delete_runs(
     Administer(tenant): Administer,
     filters: Labelled<Filters>,
+    headers: HeaderMap,
     body: Body,
 ) -> ApiResult<Json<Deleted>> {
+    refuse_if_unchanged(&headers)?;
     let options: DeleteOptions = request::read_options(body, &tenant).await?.0;
     let filter = filters.parse_narrowing("completed,failed,cancelled")?;
     Ok(Json(tenant.delete_runs(&filter, options.dry_run.unwrap_or(false)).await?))

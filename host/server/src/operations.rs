@@ -10,8 +10,7 @@ use stepbox_core::history::ExactRun;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::answer::respond;
-use crate::caller::Once;
-use crate::precondition::{IfUnchanged, OnceIfUnchanged};
+use crate::precondition::{IfUnchanged, Once, OnceIfUnchanged};
 use crate::problem::{ApiResult, Problem};
 use crate::redaction::Links;
 use crate::request::{self, LabelParams, Labelled, Path, Query};

@@ -9,7 +9,8 @@ use stepbox_core::json::Json;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::answer::respond_with;
-use crate::caller::{Once, ReadValues};
+use crate::caller::ReadValues;
+use crate::precondition::Once;
 use crate::problem::{ApiResult, Problem};
 use crate::request::{self, NoOptions, Path, Query};
 
