@@ -205,7 +205,7 @@ impl Machine {
         Ok(machine)
     }
 
-    /// A stored run that is only looked at. It needs no more than the parts of [`SHOWN_TABLES`].
+    /// A stored run that is only looked at. It needs no more than the parts of [`super::SHOWN_TABLES`].
     pub fn restore_to_view(state: &str, parts: &[Part], contents: &Contents) -> serde_json::Result<Self> {
         let Stored::<Head, Tables> { head, tables } = serde_json::from_str(contents.json_of(state)?)?;
         let mut tables = tables.unwrap_or_default();
