@@ -122,14 +122,15 @@ async fn a_manifest_is_refused_if_it_is_too_large_or_is_not_the_one_that_was_nam
     assert!(mock.paths().iter().all(|path| !path.contains("/blobs/")));
 }
 
+fn ask_for_a_token(mock: &Mock) {
+    let challenge = format!(r#"Bearer realm="{}",service="test""#, mock.at("/token"));
+    mock.script_raw("/v2/", 401, &[("www-authenticate", &challenge)], b"");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_registry_that_gives_tokens_gets_its_token_with_each_request() {
     let mock = Mock::start().await;
-    let challenge = format!(r#"Bearer realm="{}",service="test""#, mock.at("/token"));
-    // It is asked whether it needs a login, and again by the login itself.
-    for _ in 0..2 {
-        mock.script_raw("/v2/", 401, &[("www-authenticate", &challenge)], b"");
-    }
+    ask_for_a_token(&mock);
     let layer = guest_bytes("add");
     mock.script("/token", 200, json!({ "token": "pass" }));
     mock.script("/v2/add/manifests/v1", 200, manifest_of(&layer));
@@ -138,4 +139,21 @@ async fn a_registry_that_gives_tokens_gets_its_token_with_each_request() {
     assert!(inspect_at(&mock, ":v1").exits(0).out.contains("add-one"));
     let pulls = mock.seen().into_iter().filter(|seen| seen.path.starts_with("/v2/add/"));
     assert_eq!(Vec::from_iter(pulls.map(|seen| seen.headers["authorization"].clone())), ["Bearer pass"; 2]);
+    let login = mock.seen().into_iter().find(|seen| seen.path == "/token").unwrap();
+    assert_eq!(login.query, "scope=repository%3Aadd%3Apull&service=test");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_token_services_answer_is_refused_if_it_is_too_large_or_has_no_token() {
+    let mock = Mock::start().await;
+    for (answer, cause) in [
+        (json!({ "token": "pass", "padding": "x".repeat(1 << 20) }), "is larger than the limit"),
+        (json!({ "expires_in": 60 }), "gives no token"),
+    ] {
+        ask_for_a_token(&mock);
+        mock.script("/token", 200, answer);
+        let refusal = inspect_at(&mock, ":v1").exits(2).err;
+        assert!(refusal.contains(&format!("its token service {cause}")), "{refusal}");
+    }
+    assert!(mock.paths().iter().all(|path| !path.contains("/manifests/")));
 }

@@ -1,18 +1,20 @@
 //! Downloads a component from a registry, and verifies it.
 //!
-//! `oci_client` logs in, but would read a manifest or a refusal whole, whatever its size. So those requests are made here.
+//! `oci_client` would read each answer whole, whatever its size. So only its types are used, and the requests are made here.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
-use oci_client::client::{ClientConfig, ClientProtocol, current_platform_resolver};
+use http_auth::{ChallengeParser, ChallengeRef};
+use oci_client::Reference;
+use oci_client::client::current_platform_resolver;
 use oci_client::errors::OciEnvelope;
 use oci_client::manifest::{self, OciImageManifest, OciManifest};
 use oci_client::secrets::RegistryAuth;
-use oci_client::{Reference, RegistryOperation};
 use reqwest::header::{ACCEPT, WWW_AUTHENTICATE};
-use reqwest::{Response, StatusCode};
+use reqwest::{RequestBuilder, Response, StatusCode};
+use serde::Deserialize;
 use sha2::{Digest, Sha384, Sha512};
 use stepbox_core::policy::is_loopback;
 use stepbox_core::text::quote;
@@ -33,6 +35,8 @@ const MANIFEST_TYPES: [&str; 4] = [
 ];
 /// A component's manifest has about a kilobyte.
 const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+/// Of a token service. A token has a few kilobytes.
+const MAX_GRANT_BYTES: u64 = 1 << 20;
 const MAX_REFUSAL_BYTES: u64 = 64 << 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -61,21 +65,16 @@ struct Repository {
 
 impl Repository {
     async fn open(reference: &Reference) -> Result<Self> {
-        let (scheme, protocol) = if is_on_this_machine(reference.registry()) {
-            ("http", ClientProtocol::Http)
-        } else {
-            ("https", ClientProtocol::Https)
-        };
+        let scheme = if is_on_this_machine(reference.registry()) { "http" } else { "https" };
         let api = format!("{scheme}://{}/v2/", reference.resolve_registry());
         let client =
             reqwest::Client::builder().user_agent("stepbox").connect_timeout(TIMEOUT).read_timeout(TIMEOUT).build()?;
 
         let credentials = credentials(reference)?;
-        let challenge = client.get(&api).send().await?;
-        let auth = if challenge.headers().contains_key(WWW_AUTHENTICATE) {
-            log_in(reference, protocol, credentials).await?
-        } else {
-            RegistryAuth::Anonymous
+        let greeting = client.get(&api).send().await?;
+        let auth = match greeting.headers().get(WWW_AUTHENTICATE) {
+            Some(header) => log_in(&client, header.to_str().unwrap_or_default(), reference, credentials).await?,
+            None => RegistryAuth::Anonymous,
         };
         Ok(Self { client, url: format!("{api}{}", reference.repository()), auth })
     }
@@ -111,12 +110,7 @@ impl Repository {
     /// Follows redirects. reqwest takes no credentials along to another origin.
     async fn get(&self, path: &str) -> Result<Response> {
         let request = self.client.get(format!("{}/{path}", self.url)).header(ACCEPT, MANIFEST_TYPES.join(", "));
-        let request = match &self.auth {
-            RegistryAuth::Anonymous => request,
-            RegistryAuth::Basic(name, password) => request.basic_auth(name, Some(password)),
-            RegistryAuth::Bearer(token) => request.bearer_auth(token),
-        };
-        let response = request.send().await?;
+        let response = with_auth(request, &self.auth).send().await?;
         if response.status() != StatusCode::OK {
             return Err(explain_refusal(response).await);
         }
@@ -124,16 +118,54 @@ impl Repository {
     }
 }
 
-/// For a registry that asks for a login: a token if it gives those, and otherwise the `credentials` themselves.
-async fn log_in(reference: &Reference, protocol: ClientProtocol, credentials: RegistryAuth) -> Result<RegistryAuth> {
-    let config =
-        ClientConfig { protocol, connect_timeout: Some(TIMEOUT), read_timeout: Some(TIMEOUT), ..Default::default() };
-    Ok(match oci_client::Client::try_from(config)?.auth(reference, &credentials, RegistryOperation::Pull).await {
-        Ok(Some(token)) => RegistryAuth::Bearer(token),
-        Ok(None) => credentials,
+fn with_auth(request: RequestBuilder, auth: &RegistryAuth) -> RequestBuilder {
+    match auth {
+        RegistryAuth::Anonymous => request,
+        RegistryAuth::Basic(name, password) => request.basic_auth(name, Some(password)),
+        RegistryAuth::Bearer(token) => request.bearer_auth(token),
+    }
+}
+
+/// The answer of a token service. It has either name for the token, or both.
+#[derive(Deserialize)]
+struct Grant {
+    token: Option<String>,
+    access_token: Option<String>,
+}
+
+/// Answers a registry's `challenges`: with a token if it names a token service, and otherwise with the `credentials`.
+async fn log_in(
+    client: &reqwest::Client,
+    challenges: &str,
+    reference: &Reference,
+    credentials: RegistryAuth,
+) -> Result<RegistryAuth> {
+    let is_bearer = |challenge: &ChallengeRef<'_>| challenge.scheme.eq_ignore_ascii_case("bearer");
+    let Some(challenge) = ChallengeParser::new(challenges).map_while(Result::ok).find(is_bearer) else {
+        return Ok(credentials);
+    };
+    let realm = parameter(&challenge, "realm").context("the registry asks for a token, and names no token service")?;
+    let mut query = vec![("scope", format!("repository:{}:pull", reference.repository()))];
+    if let Some(service) = parameter(&challenge, "service") {
+        query.push(("service", service));
+    }
+
+    let response = with_auth(client.get(realm).query(&query), &credentials).send().await?;
+    if response.status() != StatusCode::OK {
         // The repository may be public. If it is not, the registry refuses the next request.
-        Err(_) => RegistryAuth::Anonymous,
-    })
+        return Ok(RegistryAuth::Anonymous);
+    }
+    let Some(bytes) = read_at_most(response, MAX_GRANT_BYTES).await? else {
+        bail!("the answer of its token service is larger than the limit of {}", show_size(MAX_GRANT_BYTES));
+    };
+    let grant: Grant = serde_json::from_slice(&bytes).context("the answer of its token service cannot be read")?;
+    let token = grant.token.or(grant.access_token).context("its token service gives no token")?;
+    Ok(RegistryAuth::Bearer(token))
+}
+
+fn parameter(challenge: &ChallengeRef<'_>, name: &str) -> Option<String> {
+    let (_, value) = challenge.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+    Some(value.to_unescaped())
 }
 
 /// `None` as soon as the body proves larger than `limit`.
