@@ -14,6 +14,9 @@ pub use self::exact::{ExactRun, ExactVisit, input_of, output_of, record_of, resu
 use crate::failure::Failure;
 use crate::text::named_enum;
 
+/// How many attempts of one visit the history keeps: the first half and the newest half.
+pub const MAX_LISTED_ATTEMPTS: usize = 200;
+
 named_enum! {
     /// Where a run stands.
     #[non_exhaustive]

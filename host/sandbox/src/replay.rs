@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 use stepbox_core::blob::Blob;
 use stepbox_core::failure::Failure;
-use stepbox_core::flow::{Callee, Export};
+use stepbox_core::flow::Export;
 use stepbox_core::kv::{Bytes, Scan};
-use stepbox_core::machine::{AttemptId, AttemptSpec};
-use stepbox_core::policy::{AttemptLimits, Policy, Secret, SecretSource};
+use stepbox_core::machine::AttemptSpec;
+use stepbox_core::policy::{AttemptLimits, MAX_PAYLOAD, Policy, Secret, SecretSource};
 use stepbox_core::recording::{HostCall, Message, READ_SECRET, RecordedOutcome, Recording};
 
 use crate::access::Access;
@@ -24,8 +24,6 @@ use crate::tape::{Difference, Player, Stop, Tape};
 
 /// Fuel bounds a replay. This is for code that waits for ever, on a machine that may be much slower than the host.
 const LONGEST_REPLAY: Duration = Duration::from_secs(600);
-
-const MAX_PAYLOAD: u64 = 32 << 20;
 
 fn put_in_secrets(recording: &mut Recording, secrets: &BTreeMap<String, String>) {
     for call in recording.track.calls.iter_mut().filter(|call| call.name == READ_SECRET) {
@@ -120,21 +118,12 @@ async fn context_of(
     let access = Access::new(String::new(), policy.into(), Some(store));
     access.learn_secrets(None).await;
 
+    let limits = AttemptLimits { fuel, timeout: LONGEST_REPLAY, memory: recording.limits.memory };
     let spec = AttemptSpec {
-        id: AttemptId::default(),
-        step: recording.step.clone(),
-        visit: 1,
-        item: None,
         number: recording.attempt,
         idempotency_key: recording.idempotency_key.clone(),
-        callee: Callee::Function(export.clone()),
-        args: recording.args.clone(),
-        limits: AttemptLimits { fuel, timeout: LONGEST_REPLAY, memory: recording.limits.memory },
         is_fallback: recording.is_fallback,
-        is_compensation: false,
-        cache: None,
-        may_grow: None,
-        plugin: None,
+        ..AttemptSpec::outside_a_run(&recording.step, export.clone(), recording.args.clone(), limits)
     };
     AttemptContext {
         access: access.into(),

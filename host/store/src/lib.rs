@@ -28,6 +28,7 @@ pub use self::model::{
     StoredRun, StoredVisit, Usage,
 };
 pub use self::objects::{Objects, SEGMENT, Segment};
+pub use self::pins::Pins;
 pub use self::postgres::Database;
 use self::postgres::Postgres;
 use self::sqlite::Sqlite;

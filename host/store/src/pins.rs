@@ -1,20 +1,26 @@
 //! The rules that keep a tenant's catalog whole: whatever a stored flow pins is stored too. Each backend applies them
 //! while no other change of that catalog can be made, on any host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::model::{ComponentRow, Error, FlowRow, Result};
 
-/// What the store needs to know of [`FlowRow::pins`].
-#[derive(Default, Deserialize)]
+/// What [`FlowRow::pins`] holds.
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Pins {
+pub struct Pins {
     /// Digests, by the names that the flow uses.
     pub components: BTreeMap<String, String>,
     /// Names and versions, likewise.
     pub flows: BTreeMap<String, (String, u32)>,
+    /// The names of its plug-ins, and of its children's.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub plugins: BTreeSet<String>,
+    /// The names of the events that trigger it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub events: BTreeSet<String>,
 }
 
 /// One tenant's components and flows: all of them, or for a new flow those that it pins.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use stepbox::{TestResult, TestedEnding};
+use stepbox_core::explore::describe_ending;
 
 use super::FileReport;
 use crate::output::{draw_diagnostics, print};
@@ -45,14 +46,8 @@ pub(super) fn failure(file: &FileReport, test: &TestResult) -> String {
     lines.join("\n")
 }
 
-/// Such as `failed; standing: charge`.
 fn describe(ending: &TestedEnding) -> String {
-    let lists = [("standing", &ending.standing), ("undone", &ending.undone), ("in doubt", &ending.in_doubt)];
-    let writes = lists
-        .iter()
-        .filter(|(_, steps)| !steps.is_empty())
-        .map(|(state, steps)| format!("; {state}: {}", steps.join(", ")));
-    format!("{}{}", ending.status, String::from_iter(writes))
+    describe_ending(ending.status, &ending.standing, &ending.undone, &ending.in_doubt)
 }
 
 /// An ending that one file reaches counts as reached in all the files of its flow.

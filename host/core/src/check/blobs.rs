@@ -5,7 +5,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 
 use super::Checker;
-use super::expr::{Site, Typed};
+use super::expr::{Typed, ValueSite};
 use crate::diagnostic::{Code, Span};
 use crate::document::{Kind, Node};
 use crate::flow::expr::Expr;
@@ -44,7 +44,7 @@ impl Checker<'_> {
     }
 
     /// What [`is_files`] accepts. The items of a list that is written out may differ in type.
-    pub(super) fn files(&mut self, node: &Node, site: &Site) -> Expr {
+    pub(super) fn files(&mut self, node: &Node, site: &ValueSite) -> Expr {
         if let Kind::List(items) = &node.kind {
             return Expr::List(items.iter().map(|item| self.files(item, site)).collect());
         }
@@ -57,7 +57,7 @@ impl Checker<'_> {
     }
 
     /// The blob and the format of a `forEach` that has `lines` or `csv`.
-    pub(super) fn rows(&mut self, node: &Node, site: &Site) -> Option<(Expr, Arc<RowFormat>)> {
+    pub(super) fn rows(&mut self, node: &Node, site: &ValueSite) -> Option<(Expr, Arc<RowFormat>)> {
         self.require_format_2(node.first_key_span(), "a fan-out over a blob");
         let is_csv = node.get("csv").is_some();
         let keys: &[&str] = if is_csv {

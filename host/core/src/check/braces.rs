@@ -1,7 +1,7 @@
 //! Finds expressions whose braces were forgotten, and which are therefore stored as text.
 
 use super::Checker;
-use super::expr::Site;
+use super::expr::ValueSite;
 use super::format::{ADD_FORMAT_2, Format};
 use super::lints::Warning;
 use super::names::NamesAt;
@@ -28,12 +28,12 @@ const FILE_EXTENSIONS: &[&str] = &[
 pub(super) struct Suspect {
     text: String,
     span: Span,
-    site: Site,
+    site: ValueSite,
 }
 
 impl Checker<'_> {
     /// Keeps a text without placeholders for [`Self::forgotten_braces`], if it could be an expression.
-    pub(super) fn note_constant_text(&mut self, text: &str, span: Span, site: &Site) {
+    pub(super) fn note_constant_text(&mut self, text: &str, span: Span, site: &ValueSite) {
         let text = text.trim();
         if self.suspects.len() < MAX_SUSPECTS && text.len() <= MAX_SUSPECT_BYTES && mentions_a_value(text) {
             self.suspects.push(Suspect { text: text.into(), span, site: site.clone() });

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Checker;
-use super::expr::Site;
+use super::expr::ValueSite;
 use crate::diagnostic::{Code, Problems, Span};
 use crate::document::{Fields, Node};
 use crate::effect::Effect;
@@ -53,7 +53,7 @@ fn unrepeatable_write(callee: &Callee, idempotent: bool) -> Option<String> {
 
 impl<'a> Checker<'a> {
     /// The call that `fields`, a step or a compensation, makes through its key `key`.
-    pub(super) fn call(&mut self, fields: Fields<'a>, key: &str, callee: Callee, site: &Site) -> Call {
+    pub(super) fn call(&mut self, fields: Fields<'a>, key: &str, callee: Callee, site: &ValueSite) -> Call {
         let step_id = self.declared[site.step()].id;
         self.note_effects(&callee);
         let is_mail = matches!(callee, Callee::Mail);
@@ -82,7 +82,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    pub(super) fn compensation(&mut self, node: &'a Node, site: &Site) -> Option<Call> {
+    pub(super) fn compensation(&mut self, node: &'a Node, site: &ValueSite) -> Option<Call> {
         let keys = ["uses", "with", "retry", "idempotent", "limits", "classify"];
         let fields = self.fields_by_format(node, &keys, &["http", "effects"])?;
         if let Some(request) = fields.get("http") {
@@ -246,7 +246,7 @@ impl<'a> Checker<'a> {
     }
 
     /// The fallback of a step that calls `primary`.
-    fn fallback(&mut self, node: &'a Node, step: Fields<'a>, primary: &Callee, site: &Site) -> Option<Fallback> {
+    fn fallback(&mut self, node: &'a Node, step: Fields<'a>, primary: &Callee, site: &ValueSite) -> Option<Fallback> {
         let step_id = self.declared[site.step()].id;
         if let Some(writer) = primary.writer() {
             let message = format!("step `{step_id}` writes, so it may not have a fallback: {writer}");
@@ -296,7 +296,7 @@ impl<'a> Checker<'a> {
     }
 
     /// One that stands in for an `http` step need only have the `body`.
-    fn fallback_value(&mut self, node: &Node, primary: &Callee, site: &Site) -> Expr {
+    fn fallback_value(&mut self, node: &Node, primary: &Callee, site: &ValueSite) -> Expr {
         let (Callee::Http(http), [entry]) = (primary, node.entries()) else {
             return self.expr(node, primary.output(), site);
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Checker;
-use super::expr::{Site, Typed};
+use super::expr::{Typed, ValueSite};
 use crate::diagnostic::Code;
 use crate::document::{Fields, Node};
 use crate::flow::expr::Expr;
@@ -23,7 +23,7 @@ struct TypedRule {
 }
 
 impl Checker<'_> {
-    pub(super) fn choose(&mut self, body: &Node, step: Fields<'_>, site: &Site) -> Option<Kind> {
+    pub(super) fn choose(&mut self, body: &Node, step: Fields<'_>, site: &ValueSite) -> Option<Kind> {
         let nodes = self.problems.list(Some(body));
         if nodes.len() > MAX_RULES {
             let message = format!("a `choose` has at most {MAX_RULES} rules");
@@ -46,7 +46,7 @@ impl Checker<'_> {
         Some(Kind::Choose { rules: rules.into_iter().map(|typed| typed.rule).collect(), otherwise })
     }
 
-    fn rule(&mut self, node: &Node, site: &Site) -> Option<TypedRule> {
+    fn rule(&mut self, node: &Node, site: &ValueSite) -> Option<TypedRule> {
         let fields = self.fields_by_format(node, &[&["value", "next"], &TESTS[..]].concat(), &["when"])?;
         if let Some(value) = self.condition(fields, "when", site) {
             self.report_idle_keys(fields, &[&["value"], &TESTS[..]].concat(), "beside `when`", "remove one of the two");
@@ -83,7 +83,7 @@ impl Checker<'_> {
         Some(TypedRule { rule: Rule { value, test, next: self.target(next, site.step())? }, ty })
     }
 
-    fn operand_of_equals(&mut self, operand: &Node, tested: &Type, site: &Site) -> Expr {
+    fn operand_of_equals(&mut self, operand: &Node, tested: &Type, site: &ValueSite) -> Expr {
         // An integer may be compared with a placeholder for any number, but a literal must be in its range.
         let is_placeholder = operand.as_str().is_some_and(|text| text.starts_with('{'));
         let wanted = if is_placeholder && tested.is_integer() { &Type::F64 } else { tested };

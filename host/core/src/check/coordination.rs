@@ -2,7 +2,7 @@
 
 use super::Checker;
 use super::declare::Declared;
-use super::expr::{Place, Site, Typed, may_be_scalar};
+use super::expr::{Place, Typed, ValueSite, may_be_scalar};
 use super::placeholder::known_under;
 use crate::coordination::{PlaceLimits, PlaceRule, WhenFull, event_name, key_from};
 use crate::diagnostic::{Code, Problems, Span};
@@ -24,7 +24,7 @@ const DEFAULT_DEBOUNCES: u32 = 10;
 
 impl Checker<'_> {
     /// Without one, all have the empty key.
-    fn key(&mut self, fields: Fields<'_>, site: &Site) -> Expr {
+    fn key(&mut self, fields: Fields<'_>, site: &ValueSite) -> Expr {
         let Some(node) = fields.get("key") else { return Expr::Constant("".into()) };
         if let Some(text) = node.as_str().filter(|text| text.starts_with("input.") && !text.contains('{')) {
             let help = format!("write \"{{{text}}}\"");
@@ -46,7 +46,7 @@ impl Checker<'_> {
 
     pub(super) fn concurrency(&mut self, node: &Node) -> Option<Concurrency> {
         let fields = self.problems.fields(node, &["key", "limit", "total", "whenFull", "maxQueued"])?;
-        let key = self.key(fields, &Site::at(Place::Start));
+        let key = self.key(fields, &ValueSite::at(Place::Start));
         let mut count = |name, range| Some(self.problems.count(fields.get(name)?, range)? as u32);
         let limits =
             PlaceLimits { per_key: count("limit", 1..=MAX_PLACES).unwrap_or(1), total: count("total", 1..=MAX_PLACES) };
@@ -65,7 +65,7 @@ impl Checker<'_> {
 
     pub(super) fn debounce(&mut self, node: &Node) -> Option<Debounce> {
         let fields = self.problems.fields(node, &["key", "for", "atMost"])?;
-        let key = self.key(fields, &Site::at(Place::Start));
+        let key = self.key(fields, &ValueSite::at(Place::Start));
         let at_most = self.problems.optional(fields, "atMost", Problems::period);
         let quiet = self.problems.needed(fields, "for", Problems::period)?;
         let at_most = at_most.unwrap_or(quiet * DEFAULT_DEBOUNCES);
@@ -84,7 +84,7 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn emit(&mut self, step: &Declared<'_>, body: &Node, site: &Site) -> Option<Emit> {
+    pub(super) fn emit(&mut self, step: &Declared<'_>, body: &Node, site: &ValueSite) -> Option<Emit> {
         self.uses_events = true;
         self.refuse_added_use_of_events(step, body.span);
         let effect = Effect { kind: EffectKind::Events, import: "emit".into() };
@@ -113,7 +113,7 @@ impl Checker<'_> {
         }
     }
 
-    pub(super) fn event_wait(&mut self, step: &Declared<'_>, body: &Node, site: &Site) -> Option<EventWait> {
+    pub(super) fn event_wait(&mut self, step: &Declared<'_>, body: &Node, site: &ValueSite) -> Option<EventWait> {
         self.uses_events = true;
         self.refuse_added_use_of_events(step, body.span);
         let fields = self.problems.fields(body, &["event", "key", "type", "since", "timeout", "onTimeout"])?;
@@ -144,8 +144,8 @@ impl Checker<'_> {
     pub(super) fn event_trigger(&mut self, node: &Node) -> Option<EventTrigger> {
         let fields = self.problems.fields(node, &["event", "if", "input"])?;
         self.require_format_2_for(fields, &["event"]);
-        let condition = self.condition(fields, "if", &Site::at(Place::Event));
-        let site = Site { known: known_under(fields.get("if")), ..Site::at(Place::Event) };
+        let condition = self.condition(fields, "if", &ValueSite::at(Place::Event));
+        let site = ValueSite { known: known_under(fields.get("if")), ..ValueSite::at(Place::Event) };
         let wanted = self.input_defaults.accepted_type(&self.input);
         let input = match fields.get("input") {
             Some(node) => self.input_of_trigger(node, "event.", &wanted, &site),

@@ -42,7 +42,7 @@ impl Place {
 
 /// Where a value is filled in.
 #[derive(Debug, Clone)]
-pub(super) struct Site {
+pub(super) struct ValueSite {
     pub place: Place,
     /// The type of `{item}`, in a fan-out.
     pub item: Option<Type>,
@@ -54,7 +54,7 @@ pub(super) struct Site {
     pub known: Vec<Known>,
 }
 
-impl Site {
+impl ValueSite {
     pub(super) fn at(place: Place) -> Self {
         Self { place, item: None, walks_blob: false, undoing: None, known: Vec::new() }
     }
@@ -83,11 +83,11 @@ pub(super) fn may_be_scalar(expr: &Expr, ty: &Type) -> bool {
 }
 
 impl Checker<'_> {
-    pub(super) fn expr(&mut self, node: &Node, wanted: &Type, site: &Site) -> Expr {
+    pub(super) fn expr(&mut self, node: &Node, wanted: &Type, site: &ValueSite) -> Expr {
         self.typed_expr(node, wanted, site).expr
     }
 
-    pub(super) fn typed_expr(&mut self, node: &Node, wanted: &Type, site: &Site) -> Typed {
+    pub(super) fn typed_expr(&mut self, node: &Node, wanted: &Type, site: &ValueSite) -> Typed {
         if self.problems.is_full() {
             return Typed::UNKNOWN;
         }
@@ -109,7 +109,7 @@ impl Checker<'_> {
     }
 
     /// A value that is printed, whatever its type.
-    pub(super) fn printed(&mut self, node: &Node, escaping: Escaping, site: &Site) -> Expr {
+    pub(super) fn printed(&mut self, node: &Node, escaping: Escaping, site: &ValueSite) -> Expr {
         if let Kind::Scalar(Scalar { spelling: Some(spelling), .. }) = &node.kind {
             return Expr::Constant(Json::from(&**spelling));
         }
@@ -126,7 +126,7 @@ impl Checker<'_> {
     }
 
     /// As [`Self::typed_expr`] for any type, but a map has the type of a record.
-    pub(super) fn structured(&mut self, node: &Node, site: &Site) -> Typed {
+    pub(super) fn structured(&mut self, node: &Node, site: &ValueSite) -> Typed {
         let entries = node.entries();
         if entries.is_empty() || self.unquoted_placeholder(node).is_some() {
             return self.typed_expr(node, &Type::Json, site);
@@ -144,7 +144,7 @@ impl Checker<'_> {
     }
 
     /// The arguments under `with`, of which there may be none. `span` is blamed for missing ones.
-    pub(super) fn arguments(&mut self, with: Option<&Node>, span: Span, wanted: &Type, site: &Site) -> Expr {
+    pub(super) fn arguments(&mut self, with: Option<&Node>, span: Span, wanted: &Type, site: &ValueSite) -> Expr {
         match with {
             Some(node) if !node.is_null() => self.expr(node, wanted, site),
             _ => self.map(span, &[], wanted, site),
@@ -179,7 +179,7 @@ impl Checker<'_> {
         self.problems.add(Code::TypeMismatch, span, message, help);
     }
 
-    fn scalar(&mut self, scalar: &Scalar, span: Span, wanted: &Type, site: &Site) -> Option<Typed> {
+    fn scalar(&mut self, scalar: &Scalar, span: Span, wanted: &Type, site: &ValueSite) -> Option<Typed> {
         let literal = scalar.to_literal(wanted);
         let ty = match &literal {
             // Deployed flows may rely on a label such as `2024_01` fitting wherever a number does.
@@ -192,7 +192,7 @@ impl Checker<'_> {
         Some(Typed { expr: Expr::Constant(literal), ty })
     }
 
-    fn text(&mut self, text: &str, span: Span, wanted: &Type, site: &Site) -> Option<Typed> {
+    fn text(&mut self, text: &str, span: Span, wanted: &Type, site: &ValueSite) -> Option<Typed> {
         if !text.contains(['{', '}']) {
             self.note_constant_text(text, span, site);
             return Some(Typed { expr: Expr::Constant(text.into()), ty: Type::String });
@@ -217,7 +217,7 @@ impl Checker<'_> {
         Some(Typed { expr, ty: Type::String })
     }
 
-    fn piece(&mut self, piece: Piece<'_>, positions: &Positions, site: &Site) -> Expr {
+    fn piece(&mut self, piece: Piece<'_>, positions: &Positions, site: &ValueSite) -> Expr {
         match piece {
             Piece::Literal(text) => Expr::Constant(text.into()),
             Piece::Placeholder(parsed) => {
@@ -231,7 +231,7 @@ impl Checker<'_> {
         }
     }
 
-    fn list(&mut self, span: Span, items: &[Node], wanted: &Type, site: &Site) -> Typed {
+    fn list(&mut self, span: Span, items: &[Node], wanted: &Type, site: &ValueSite) -> Typed {
         let wanted_at = |index: usize| match wanted.without_option() {
             Type::Json => Some(Type::Json),
             Type::List(item) => Some((**item).clone()),
@@ -253,7 +253,7 @@ impl Checker<'_> {
         Typed { expr: Expr::List(exprs), ty: Type::List(Type::common(&types).into()) }
     }
 
-    fn map(&mut self, span: Span, entries: &[Entry], wanted: &Type, site: &Site) -> Expr {
+    fn map(&mut self, span: Span, entries: &[Entry], wanted: &Type, site: &ValueSite) -> Expr {
         if self.refuse_split_expression(entries) {
             return Typed::UNKNOWN.expr;
         }

@@ -1,7 +1,7 @@
 //! Checks a flow as a whole: the keys at its top, and the passes over its steps in their order.
 
 use super::declare::Zone;
-use super::expr::{Place, Site};
+use super::expr::{Place, ValueSite};
 use super::format::Format;
 use super::parts::available;
 use super::{Checker, MAX_NESTING};
@@ -57,7 +57,7 @@ impl<'a> Checker<'a> {
         let (first, finally) = self.declare_steps(top, added);
         self.infer_record_types();
         let mut steps: Vec<Step> = (0..self.declared.len()).map(|index| self.build_step(index)).collect();
-        let output = top.get("output").map(|node| self.structured(node, &Site::at(Place::Output)));
+        let output = top.get("output").map(|node| self.structured(node, &ValueSite::at(Place::Output)));
         let paths = self.follow_paths(&steps, &first, &finally);
         self.result = output.as_ref().map_or(&paths.record, |output| &output.ty).clone();
         let triggers = self.triggers(top.get("triggers"), name.unwrap_or_default());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Checker;
-use super::expr::{Place, Site, Typed};
+use super::expr::{Place, Typed, ValueSite};
 use super::format::Format;
 use super::placeholder::{known_under, parse_bare};
 use super::template::Positions;
@@ -45,7 +45,7 @@ impl Checker<'_> {
     }
 
     fn mapping(&mut self, fields: Fields<'_>) -> Option<Mapping> {
-        let site = Site::at(Place::Request);
+        let site = ValueSite::at(Place::Request);
         let condition = self.condition(fields, "if", &site);
         let dedupe = fields.get("dedupe").and_then(|node| self.dedupe(node, &site));
         let wanted = self.input_defaults.accepted_type(&self.input);
@@ -62,7 +62,13 @@ impl Checker<'_> {
     }
 
     /// A trigger's `input`. Text that begins with `root` is an expression, even without braces.
-    pub(super) fn input_of_trigger(&mut self, node: &Node, root: &str, wanted: &Type, site: &Site) -> Option<Expr> {
+    pub(super) fn input_of_trigger(
+        &mut self,
+        node: &Node,
+        root: &str,
+        wanted: &Type,
+        site: &ValueSite,
+    ) -> Option<Expr> {
         match node.as_str() {
             Some(text) if text.starts_with(root) => self.bare(text, node, wanted, site),
             _ => Some(self.expr(node, wanted, site)),
@@ -70,7 +76,7 @@ impl Checker<'_> {
     }
 
     /// An expression without braces, which is blamed on `node`.
-    pub(super) fn bare(&mut self, text: &str, node: &Node, wanted: &Type, site: &Site) -> Option<Expr> {
+    pub(super) fn bare(&mut self, text: &str, node: &Node, wanted: &Type, site: &ValueSite) -> Option<Expr> {
         let positions = Positions::find(text, node.span, self.source);
         let parsed = match parse_bare(text) {
             Ok(parsed) => parsed,
@@ -86,7 +92,7 @@ impl Checker<'_> {
         Some(expr)
     }
 
-    fn dedupe(&mut self, node: &Node, site: &Site) -> Option<Expr> {
+    fn dedupe(&mut self, node: &Node, site: &ValueSite) -> Option<Expr> {
         match node.as_str() {
             Some(text) if is_token(text) && !text.starts_with("request.") => {
                 let help = format!("for a header, write \"{{request.headers.{}}}\"", text.to_lowercase());
@@ -120,8 +126,8 @@ impl Checker<'_> {
 
     fn response(&mut self, node: &Node) -> Option<Response> {
         let fields = self.problems.fields(node, &["when", "status", "body", "contentType", "timeout"])?;
-        let when = self.condition(fields, "when", &Site::at(Place::Request));
-        let site = Site { known: known_under(fields.get("when")), ..Site::at(Place::Response) };
+        let when = self.condition(fields, "when", &ValueSite::at(Place::Request));
+        let site = ValueSite { known: known_under(fields.get("when")), ..ValueSite::at(Place::Response) };
         self.response_needs = Needs::Request;
         let status = fields.get("status").map_or(Expr::Constant(200u64.into()), |node| self.status(node, &site));
         let content_type = self.problems.optional(fields, "contentType", read_content_type);
@@ -148,7 +154,7 @@ impl Checker<'_> {
         Some(Response { when, status, body, content_type, needs, timeout })
     }
 
-    fn status(&mut self, node: &Node, site: &Site) -> Expr {
+    fn status(&mut self, node: &Node, site: &ValueSite) -> Expr {
         let status = self.expr(node, &Type::Int(Int::U16), site);
         if status.as_constant().and_then(|status| status.as_u64()).is_some_and(|status| !is_status_of_response(status))
         {

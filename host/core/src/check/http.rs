@@ -4,7 +4,7 @@ use url::Url;
 
 use super::Checker;
 use super::blobs::is_files;
-use super::expr::{Site, Typed};
+use super::expr::{Typed, ValueSite};
 use crate::diagnostic::{Code, Problems, Span};
 use crate::document::{Fields, Kind, Node, Scalar};
 use crate::expression::Root;
@@ -58,7 +58,7 @@ impl Checker<'_> {
     }
 
     /// The arguments of the request under `node`.
-    pub(super) fn http_arguments(&mut self, node: &Node, http: &HttpCall, site: &Site) -> Option<Expr> {
+    pub(super) fn http_arguments(&mut self, node: &Node, http: &HttpCall, site: &ValueSite) -> Option<Expr> {
         // Its keys have been reported already.
         let fields = Problems::default().fields(node, KEYS)?;
         let url = self.problems.required(fields, "url")?;
@@ -71,7 +71,7 @@ impl Checker<'_> {
         Some(map_of(args))
     }
 
-    fn url(&mut self, node: &Node, http: &HttpCall, site: &Site) -> Expr {
+    fn url(&mut self, node: &Node, http: &HttpCall, site: &ValueSite) -> Expr {
         let parts = match self.expr(node, &Type::String, site) {
             Expr::Text(parts, _) => parts,
             whole => vec![whole],
@@ -109,7 +109,7 @@ impl Checker<'_> {
     }
 
     /// A query, a form or headers: a map whose values are scalars, or lists of them.
-    fn pairs(&mut self, node: &Node, key: &str, site: &Site) -> Expr {
+    fn pairs(&mut self, node: &Node, key: &str, site: &ValueSite) -> Expr {
         let Typed { expr, ty } = self.structured(node, site);
         match ty.without_option() {
             Type::Json if !matches!(&expr, Expr::Constant(value) if !value.is_null()) => {}
@@ -142,7 +142,7 @@ impl Checker<'_> {
         }
     }
 
-    fn request_body(&mut self, fields: Fields<'_>, http: &HttpCall, site: &Site) -> Option<(&'static str, Expr)> {
+    fn request_body(&mut self, fields: Fields<'_>, http: &HttpCall, site: &ValueSite) -> Option<(&'static str, Expr)> {
         let mut given = BODY_KEYS.into_iter().filter_map(|key| Some((key, fields.get(key)?)));
         let (key, node) = given.next()?;
         if let Some((second, _)) = given.next() {
@@ -163,7 +163,7 @@ impl Checker<'_> {
     }
 
     /// The type of each field says whether it is text or files, so that no JSON can pass for a blob.
-    fn multipart(&mut self, node: &Node, site: &Site) -> Expr {
+    fn multipart(&mut self, node: &Node, site: &ValueSite) -> Expr {
         let mut parts = Vec::new();
         for entry in self.problems.map(Some(node)) {
             let value = &entry.value;
@@ -185,7 +185,7 @@ impl Checker<'_> {
         Expr::List(parts)
     }
 
-    fn raw_body(&mut self, node: &Node, site: &Site) -> (&'static str, Expr) {
+    fn raw_body(&mut self, node: &Node, site: &ValueSite) -> (&'static str, Expr) {
         if let Some(text) = node.as_str().filter(|text| !text.contains(['{', '}'])) {
             return ("body", Expr::Constant(text.into()));
         }

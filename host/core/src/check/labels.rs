@@ -1,7 +1,7 @@
 //! `labels`.
 
 use super::Checker;
-use super::expr::{Place, Site, Typed, may_be_scalar};
+use super::expr::{Place, Typed, ValueSite, may_be_scalar};
 use crate::diagnostic::Code;
 use crate::document::Fields;
 use crate::flow::expr::Expr;
@@ -21,7 +21,8 @@ impl Checker<'_> {
         for entry in entries {
             let node = &entry.value;
             // As an option, a path that leads nowhere gives null, and so no label.
-            let Typed { expr, ty } = self.typed_expr(node, &Type::Option(Type::Json.into()), &Site::at(Place::Start));
+            let Typed { expr, ty } =
+                self.typed_expr(node, &Type::Option(Type::Json.into()), &ValueSite::at(Place::Start));
             if !may_be_scalar(&expr, ty.without_option()) {
                 let message = "this cannot be a label";
                 let help = "give text, a number or a boolean";

@@ -1,7 +1,7 @@
 //! Checks the mail of a `notify` step.
 
 use super::Checker;
-use super::expr::Site;
+use super::expr::ValueSite;
 use crate::diagnostic::{Code, Span};
 use crate::document::{Fields, Node};
 use crate::flow::expr::{Escaping, Expr};
@@ -9,7 +9,7 @@ use crate::types::Type;
 
 impl Checker<'_> {
     /// The arguments of the step's call.
-    pub(super) fn mail(&mut self, step: Fields<'_>, site: &Site) -> Option<Expr> {
+    pub(super) fn mail(&mut self, step: Fields<'_>, site: &ValueSite) -> Option<Expr> {
         self.check_mail_is_granted(step.span("notify"));
         let fields = self.fields_by_format(
             step.get("notify")?,
@@ -48,7 +48,7 @@ impl Checker<'_> {
     }
 
     /// One address, a list of them, or null.
-    fn recipients(&mut self, node: &Node, site: &Site) -> Expr {
+    fn recipients(&mut self, node: &Node, site: &ValueSite) -> Expr {
         // Every row has every column, so one that is missing is a slip, and no empty recipient.
         let wanted = if site.walks_blob { Type::Json } else { Type::Option(Type::Json.into()) };
         let recipients = self.typed_expr(node, &wanted, site);

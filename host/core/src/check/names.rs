@@ -2,7 +2,7 @@
 
 use super::Checker;
 use super::declare::Zone;
-use super::expr::{Place, Site};
+use super::expr::{Place, ValueSite};
 use super::template::ROOTS;
 use crate::diagnostic::{Code, Span};
 use crate::expression::{Names, Problem, Root, Start};
@@ -14,7 +14,7 @@ use crate::types::Type;
 /// The names at one site.
 pub(super) struct NamesAt<'a> {
     pub checker: &'a Checker<'a>,
-    pub site: &'a Site,
+    pub site: &'a ValueSite,
 }
 
 fn start(root: Root, ty: Type, words: usize) -> Result<Start, Problem> {

@@ -1,7 +1,7 @@
 //! Checks one placeholder or condition, and notes what must have happened before it.
 
 use super::Checker;
-use super::expr::{Place, Site, Typed};
+use super::expr::{Place, Typed, ValueSite};
 use super::format::{ADD_FORMAT_2, Format};
 use super::lints::Warning;
 use super::names::NamesAt;
@@ -43,7 +43,7 @@ impl Checker<'_> {
         parsed: &Parsed<'_>,
         positions: &Positions,
         wanted: &Type,
-        site: &Site,
+        site: &ValueSite,
     ) -> Option<Typed> {
         let type_value = |typer: &mut Typer<'_>| typer.value(&parsed.syntax).map(|typed| (typed.term, typed.ty));
         let Checked { term, ty, can_fail } = self.check_expression(parsed, positions, site, type_value)?;
@@ -70,7 +70,7 @@ impl Checker<'_> {
     }
 
     /// The `if` or `when` under `key`, if there is one. It gives a boolean, or fails.
-    pub(super) fn condition(&mut self, fields: Fields<'_>, key: &str, site: &Site) -> Option<Expr> {
+    pub(super) fn condition(&mut self, fields: Fields<'_>, key: &str, site: &ValueSite) -> Option<Expr> {
         let node = fields.get(key)?;
         // An error has been reported, and this keeps the step conditional for the checks that follow.
         let faulty = Some(Expr::Constant(true.into()));
@@ -109,7 +109,7 @@ impl Checker<'_> {
         &mut self,
         parsed: &Parsed<'_>,
         positions: &Positions,
-        site: &Site,
+        site: &ValueSite,
         type_it: impl FnOnce(&mut Typer<'_>) -> Result<(Term, Type), Problem>,
     ) -> Option<Checked> {
         if self.problems.is_full() || !self.has_room_for(parsed, positions) {
@@ -171,7 +171,7 @@ impl Checker<'_> {
         }
     }
 
-    fn note_reference(&mut self, reference: &Reference, parsed: &Parsed<'_>, positions: &Positions, site: &Site) {
+    fn note_reference(&mut self, reference: &Reference, parsed: &Parsed<'_>, positions: &Positions, site: &ValueSite) {
         let span = positions.of(reference.span.moved_by(parsed.offset));
         if let Some(name) = self.header_read_by(reference)
             && name.contains(|letter: char| letter.is_ascii_uppercase())

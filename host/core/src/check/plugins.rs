@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::Checker;
-use super::expr::{Site, Typed};
+use super::expr::{Typed, ValueSite};
 use crate::diagnostic::Code;
 use crate::document::{Entry, Fields, Node};
 use crate::effect::{Effect, EffectKind};
@@ -112,7 +112,7 @@ impl<'a> Checker<'a> {
     }
 
     /// Whose plug-in `callee` is at `site`, if it is one.
-    pub(super) fn owner_of(&mut self, callee: &Callee, site: &Site) -> Option<Expr> {
+    pub(super) fn owner_of(&mut self, callee: &Callee, site: &ValueSite) -> Option<Expr> {
         let node = self.plugins.get(&callee.plugin()?.name)?.as_ref()?.owner;
         let Typed { expr, ty } = self.typed_expr(node, &Type::Json, site);
         if !ty.is_integer() && !ty.fits(&Type::String) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Checker;
-use super::expr::{Place, Site, Typed};
+use super::expr::{Place, Typed, ValueSite};
 use crate::diagnostic::Problems;
 use crate::document::{Kind, Node};
 use crate::flow::expr::Expr;
@@ -87,8 +87,8 @@ impl<'a> Checker<'a> {
     }
 
     /// Where the values of a step are filled in, once its `if` has held.
-    pub(super) fn site_in(&self, index: usize) -> Site {
-        Site { known: self.declared[index].known.clone(), ..Site::at(Place::Step(index)) }
+    pub(super) fn site_in(&self, index: usize) -> ValueSite {
+        ValueSite { known: self.declared[index].known.clone(), ..ValueSite::at(Place::Step(index)) }
     }
 
     /// The record fields that a step sets, each with the type of its value.
@@ -104,7 +104,7 @@ impl<'a> Checker<'a> {
     }
 
     /// A map is `json`, unless it has a blob.
-    fn type_of_value(&mut self, value: &Node, site: &Site) -> Type {
+    fn type_of_value(&mut self, value: &Node, site: &ValueSite) -> Type {
         let is_map = matches!(value.kind, Kind::Map(_));
         let Typed { expr, ty } =
             if is_map { self.structured(value, site) } else { self.typed_expr(value, &Type::Json, site) };

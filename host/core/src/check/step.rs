@@ -3,7 +3,7 @@
 use super::Checker;
 use super::blobs::type_of_item;
 use super::declare::{Declared, Zone};
-use super::expr::{Place, Site, Typed};
+use super::expr::{Place, Typed, ValueSite};
 use super::format::Format;
 use crate::diagnostic::{Code, Problems};
 use crate::document::{Fields, Node};
@@ -21,7 +21,7 @@ impl<'a> Checker<'a> {
     pub(super) fn build_step(&mut self, index: usize) -> Step {
         let declared = self.declared[index].clone();
         let Declared { fields, zone, branch, .. } = declared;
-        let test = self.condition(fields, "if", &Site::at(Place::Step(index)));
+        let test = self.condition(fields, "if", &ValueSite::at(Place::Step(index)));
         let mut site = self.site_in(index);
         // A step that could not be built still carries the paths through it.
         let kind = self.build_kind(&declared, &mut site).unwrap_or(Kind::Set(Vec::new()));
@@ -31,7 +31,7 @@ impl<'a> Checker<'a> {
             self.problems.add(Code::KeyNeverFires, fields.span("compensate"), message, help);
         }
         let undone_output = declared.callee.as_ref().map_or(Type::Json, |callee| callee.output().clone());
-        let compensation_site = Site { undoing: Some(undone_output), ..site };
+        let compensation_site = ValueSite { undoing: Some(undone_output), ..site };
         Step {
             id: declared.id.into(),
             condition: test.map(|test| Condition { test, skips: self.with_inner_steps(index) }),
@@ -54,7 +54,7 @@ impl<'a> Checker<'a> {
     }
 
     /// A fan-out notes the type of its item in `site`.
-    fn build_kind(&mut self, step: &Declared<'a>, site: &mut Site) -> Option<Kind> {
+    fn build_kind(&mut self, step: &Declared<'a>, site: &mut ValueSite) -> Option<Kind> {
         let body = step.fields.get(step.kind)?;
         match step.kind {
             "set" => Some(self.set(body, site)),
@@ -118,7 +118,7 @@ impl<'a> Checker<'a> {
     }
 
     /// `uses`, `http`, `notify` or `flow`.
-    fn calling_step(&mut self, step: &Declared<'a>, body: &Node, site: &mut Site) -> Option<Kind> {
+    fn calling_step(&mut self, step: &Declared<'a>, body: &Node, site: &mut ValueSite) -> Option<Kind> {
         let Declared { fields, kind, id, .. } = *step;
         let fan_out = fields.get("forEach").map(|node| self.fan_out(node, fields, site));
         if fan_out.is_none() {
@@ -164,7 +164,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn fan_out(&mut self, node: &Node, fields: Fields<'a>, site: &mut Site) -> FanOut {
+    fn fan_out(&mut self, node: &Node, fields: Fields<'a>, site: &mut ValueSite) -> FanOut {
         site.walks_blob = node.get("lines").is_some() || node.get("csv").is_some();
         let (list, rows, item) = if site.walks_blob {
             match self.rows(node, site) {
@@ -200,7 +200,7 @@ impl<'a> Checker<'a> {
         Some(name)
     }
 
-    fn set(&mut self, body: &Node, site: &Site) -> Kind {
+    fn set(&mut self, body: &Node, site: &ValueSite) -> Kind {
         let step = &self.declared[site.step()];
         if step.branch.is_some() {
             let help = "branches would race for the record; set the field after the `parallel` step";
@@ -210,7 +210,7 @@ impl<'a> Checker<'a> {
         Kind::Set(fields.collect())
     }
 
-    fn fail(&mut self, body: &Node, site: &Site) -> Option<Kind> {
+    fn fail(&mut self, body: &Node, site: &ValueSite) -> Option<Kind> {
         if body.get("code").is_none() && body.get("message").is_none() {
             return Some(Kind::Fail { code: "fail".into(), message: self.printed(body, Escaping::None, site) });
         }
@@ -220,7 +220,7 @@ impl<'a> Checker<'a> {
         Some(Kind::Fail { code, message: self.printed(message, Escaping::None, site) })
     }
 
-    fn wait(&mut self, body: &Node, site: &Site) -> Option<Wait> {
+    fn wait(&mut self, body: &Node, site: &ValueSite) -> Option<Wait> {
         let keys = ["for", "until", "signal", "event", "type", "timeout", "onTimeout"];
         let fields = self.fields_by_format(body, &keys, &["prompt"])?;
         let has_signal_keys = ["type", "prompt", "timeout", "onTimeout"].iter().any(|key| fields.has(key));
@@ -255,7 +255,12 @@ impl<'a> Checker<'a> {
     }
 
     /// Text that `parse` must accept: now if it is constant, and otherwise when it is used.
-    pub(super) fn parsable_text<T>(&mut self, node: &Node, site: &Site, parse: fn(&str) -> Result<T, String>) -> Expr {
+    pub(super) fn parsable_text<T>(
+        &mut self,
+        node: &Node,
+        site: &ValueSite,
+        parse: fn(&str) -> Result<T, String>,
+    ) -> Expr {
         let Typed { expr, ty } = self.typed_expr(node, &Type::Json, site);
         if matches!(expr, Expr::Constant(_) | Expr::List(_) | Expr::Map(_)) {
             // Only the report matters here: the machine parses the text again.

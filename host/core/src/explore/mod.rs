@@ -88,6 +88,17 @@ impl Ending {
     }
 }
 
+/// An ending on one line, such as `failed; standing: charge; undone: reserve`.
+pub fn describe_ending(status: RunStatus, standing: &[String], undone: &[String], in_doubt: &[String]) -> String {
+    let mut text = status.to_string();
+    for (fate, steps) in [("standing", standing), ("undone", undone), ("in doubt", in_doubt)] {
+        if !steps.is_empty() {
+            text += &format!("; {fate}: {}", steps.join(", "));
+        }
+    }
+    text
+}
+
 /// Whether `allow` covers the write of the step `label`. An allowance for a `flow` step covers the steps of its child.
 fn may_stand(flow: &Flow, label: &str) -> bool {
     flow.steps_leading_to(label).any(|(_, step)| step.may_stand)

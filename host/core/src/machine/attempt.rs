@@ -10,7 +10,7 @@ use super::outbox::Urgency;
 use super::plugins::{PluginCall, PluginCode, PluginVersion};
 use super::state::{Outcome, Phase};
 use crate::failure::Failure;
-use crate::flow::{CallRole, Callee, Flow, Site};
+use crate::flow::{CallRole, Callee, Export, Flow, Site};
 use crate::history::Attempt;
 use crate::json::Json;
 use crate::label::Tag;
@@ -61,6 +61,26 @@ pub struct AttemptSpec {
 }
 
 impl AttemptSpec {
+    /// A first attempt that no machine has asked for, such as a replay. Its idempotency key is the name of its step.
+    pub fn outside_a_run(step: &str, export: Export, args: Json, limits: AttemptLimits) -> Self {
+        Self {
+            id: AttemptId::default(),
+            step: step.into(),
+            visit: 1,
+            item: None,
+            number: 1,
+            idempotency_key: step.into(),
+            callee: Callee::Function(export),
+            args,
+            limits,
+            is_fallback: false,
+            is_compensation: false,
+            cache: None,
+            may_grow: None,
+            plugin: None,
+        }
+    }
+
     pub fn site(&self) -> Site {
         let role = CallRole::of(self.is_compensation, self.is_fallback);
         Site { step: self.step.clone(), item: self.item, role }

@@ -14,6 +14,9 @@ use crate::json::Object;
 use crate::text::named_enum;
 use crate::units::Rate;
 
+/// The most that `limits.payload` can be set to.
+pub const MAX_PAYLOAD: u64 = 32 << 20;
+
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
     pub effects: BTreeSet<String>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use stepbox_core::diagnostic::Diagnostic;
-use stepbox_core::explore::{BUDGET, Ending, explore_while};
+use stepbox_core::explore::{BUDGET, Ending, describe_ending, explore_while};
 use stepbox_core::flow::Flow;
 use stepbox_core::policy::Policy;
 
@@ -72,23 +72,19 @@ impl Behaviour {
         let exploration = explore_while(flow, policy, BUDGET, is_wanted);
         Self {
             effects: flow.effects().effects,
-            endings: exploration.endings.iter().map(describe_ending).collect(),
+            endings: exploration.endings.into_iter().map(describe_in_any_order).collect(),
             lacks_endings: !exploration.complete,
         }
     }
 }
 
-/// Such as `failed; standing: charge; undone: reserve`. It does not depend on the order of the steps.
-fn describe_ending(ending: &Ending) -> String {
-    let mut text = ending.status.to_string();
-    for (fate, steps) in [("standing", &ending.standing), ("undone", &ending.undone), ("in doubt", &ending.in_doubt)] {
-        if !steps.is_empty() {
-            let mut steps = steps.clone();
-            steps.sort();
-            text += &format!("; {fate}: {}", steps.join(", "));
-        }
-    }
-    text
+/// Two versions that make the same writes in another order have the same ending.
+fn describe_in_any_order(ending: Ending) -> String {
+    let Ending { status, mut standing, mut undone, mut in_doubt, .. } = ending;
+    standing.sort();
+    undone.sort();
+    in_doubt.sort();
+    describe_ending(status, &standing, &undone, &in_doubt)
 }
 
 impl Tenant {

@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stepbox_core::diagnostic::{Code, diagnostic};
+use stepbox_core::flow::Export;
 use stepbox_core::flow::plugin::Contract;
-use stepbox_core::flow::{Callee, Export};
 use stepbox_core::history::{Attempt, ExactVisit};
 use stepbox_core::label::Tag;
-use stepbox_core::machine::{AttemptId, AttemptSpec, PluginCall, PluginCode, PluginVersion};
+use stepbox_core::machine::{AttemptSpec, PluginCall, PluginCode, PluginVersion};
 use stepbox_core::policy::Narrower;
 use stepbox_core::text::{list, quote};
 use stepbox_core::value::conform;
@@ -100,22 +100,10 @@ impl Tenant {
             })
         };
         let code = PluginCode::Own(PluginVersion { version: newest.version, digest: newest.digest });
-        let spec = AttemptSpec {
-            id: AttemptId::default(),
-            step: "try".into(),
-            visit: 1,
-            item: None,
-            number: 1,
-            idempotency_key: "try".into(),
-            callee: Callee::Function(export),
-            args: state.env.account.cpu.run(check).await??,
-            limits: state.env.policy().ceiling(Some(name)).narrowed(limits),
-            is_fallback: false,
-            is_compensation: false,
-            cache: None,
-            may_grow: None,
-            plugin: Some(PluginCall { path: id.path(), owner: id.owner, code }),
-        };
+        let args = state.env.account.cpu.run(check).await??;
+        let limits = state.env.policy().ceiling(Some(name)).narrowed(limits);
+        let mut spec = AttemptSpec::outside_a_run("try", export, args, limits);
+        spec.plugin = Some(PluginCall { path: id.path(), owner: id.owner, code });
         let executor = state.executor.clone();
         let trial = Box::pin(async move { executor.try_plugin(&spec).await });
         let (attempt, output) = state.env.account.cpu.pace(Duration::ZERO, trial).await;

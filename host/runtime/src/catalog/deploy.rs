@@ -8,10 +8,10 @@ use stepbox_core::diagnostic::{Code, Diagnostic, diagnostic};
 use stepbox_core::flow::Flow;
 use stepbox_core::signature::Signature;
 use stepbox_core::text::quote;
-use stepbox_store::{ExpectedVersion, Filter};
+use stepbox_store::{ExpectedVersion, Filter, Pins};
 
 use super::Catalog;
-use super::flows::{LoadedFlow, Pins, no_flow};
+use super::flows::{LoadedFlow, no_flow};
 use crate::error::{Error, Result};
 
 /// Says what a name in a flow's `components` or `flows` stands for, in place of the newest of that name.

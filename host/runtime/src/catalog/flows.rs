@@ -13,7 +13,7 @@ use stepbox_core::flow::Flow;
 use stepbox_core::machine::Machine;
 use stepbox_core::policy::Policy;
 use stepbox_core::text::quote;
-use stepbox_store::{FlowRow, Registry};
+use stepbox_store::{FlowRow, Pins, Registry};
 
 use super::components::Components;
 use crate::backlog::Hints;
@@ -55,17 +55,6 @@ impl FlowVersion {
         let Pins { components, flows, plugins, events } = serde_json::from_str(&row.pins).map_err(Error::unreadable)?;
         Ok(Self { name: row.name, version: row.version, deployed_at: row.at, components, flows, plugins, events })
     }
-}
-
-/// As stored.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pins {
-    pub components: BTreeMap<String, String>,
-    pub flows: BTreeMap<String, (String, u32)>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub plugins: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub events: BTreeSet<String>,
 }
 
 /// By `FLOW/COMPONENT`, the digest that `resume --upgrade` put in place of the pinned one. Runs of store format 1

@@ -11,7 +11,7 @@ use stepbox_core::backtest::{Past, PastVisits, Unjudged, entry_at, is_same_value
 use stepbox_core::effect::{Class, Effect, EffectKind};
 use stepbox_core::failure::{Failure, class_of_status};
 use stepbox_core::flow::{CallRole, Callee, FlowEffects, Site, StepEffects};
-use stepbox_core::history::{Attempt, ExactVisit, StepStatus};
+use stepbox_core::history::{Attempt, ExactVisit, MAX_LISTED_ATTEMPTS, StepStatus};
 use stepbox_core::json::Json;
 use stepbox_core::machine::{AttemptResult, AttemptSpec};
 use stepbox_core::units::after;
@@ -26,8 +26,6 @@ use crate::clock::Clock;
 /// A step that only computes has failed with these because of how things stood on its host.
 const CIRCUMSTANCES: &[&str] =
     &["timeout", "breaker-open", "crash", "rehearsal", "storage", "denied", "invalid-component"];
-/// From this many on, a history leaves attempts out.
-const MAX_LISTED_ATTEMPTS: usize = 200;
 pub(super) const USES_CHANCE: &str = "it uses the clock, random values or its idempotency key";
 pub(super) const USES_BLOBS: &str = "it uses blobs";
 

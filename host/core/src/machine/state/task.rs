@@ -9,13 +9,11 @@ use super::is_default;
 use crate::failure::Failure;
 use crate::flow::Flow;
 use crate::flow::rows::Batch;
-use crate::history::{Attempt, ExactVisit, StepStatus, Unsettled};
+use crate::history::{Attempt, ExactVisit, MAX_LISTED_ATTEMPTS, StepStatus, Unsettled};
 use crate::json::Json;
 
 /// How many different outside writes of one step are listed as unsettled.
 const MAX_LISTED_WRITES: usize = 100;
-/// How many attempts of one visit the history keeps: the first half and the newest half.
-const MAX_LISTED_ATTEMPTS: usize = 200;
 
 /// A visit, an item or a compensation. Its id is its place in the history.
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -6,14 +6,13 @@ use std::ops::RangeInclusive;
 use super::Reader;
 use crate::diagnostic::Problems;
 use crate::document::{Fields, Node};
-use crate::policy::{AttemptLimits, Breaker, ComponentRules, Limits, Narrower};
+use crate::policy::{AttemptLimits, Breaker, ComponentRules, Limits, MAX_PAYLOAD, Narrower};
 use crate::recording;
 
 /// One page of WebAssembly memory.
 const MIN_MEMORY: u64 = 64 << 10;
 /// A 32-bit guest cannot address more.
 const MAX_MEMORY: u64 = 4 << 30;
-const MAX_PAYLOAD: u64 = 32 << 20;
 const MAX_COMPONENT: u64 = 512 << 20;
 const MIN_WORKING_MEMORY: u64 = 1 << 20;
 const MAX_STORAGE: u64 = 1 << 60;
