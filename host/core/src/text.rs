@@ -5,6 +5,9 @@ use std::fmt::Display;
 /// What [`is_name`] accepts, for messages.
 pub const NAME_RULE: &str = "a name has 1 to 64 ASCII letters, digits, `-` and `_`";
 
+/// What is shown in place of a secret's value.
+pub const SECRET_MASK: &str = "[secret]";
+
 /// How many bytes of a user's text a message shows.
 const MAX_QUOTED: usize = 100;
 /// How many items of a list a message shows.

@@ -13,13 +13,14 @@ use stepbox_core::kv::{Bytes, Scan};
 use stepbox_core::machine::AttemptSpec;
 use stepbox_core::policy::{AttemptLimits, MAX_PAYLOAD, Policy, Secret, SecretSource};
 use stepbox_core::recording::{HostCall, Message, READ_SECRET, RecordedOutcome, Recording};
+use stepbox_core::text::SECRET_MASK;
 
 use crate::access::Access;
 use crate::blobs::{BlobHost, BlobReader, BlobWriter};
 use crate::context::{Attempt, AttemptContext, AttemptHost};
 use crate::engine::{LinkedComponent, Sandbox};
 use crate::recording::hide_secret_answer;
-use crate::secrets::{MASK, SecretStore};
+use crate::secrets::SecretStore;
 use crate::tape::{Difference, Player, Stop, Tape};
 
 /// Fuel bounds a replay. This is for code that waits for ever, on a machine that may be much slower than the host.
@@ -92,7 +93,7 @@ impl Sandbox {
         let masker = access.secrets.masker.read();
         for call in calls.iter_mut().chain(differing) {
             hide_secret_answer(call);
-            call.replace_texts(&|bytes| masker.replace(bytes, &|_| MASK.into()));
+            call.replace_texts(&|bytes| masker.replace(bytes, &|_| SECRET_MASK.into()));
         }
         outcome.output = outcome.output.replace_scalars(&|scalar| access.masked(scalar));
         Replayed { outcome, is_same, calls, difference, stop }

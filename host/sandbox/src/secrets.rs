@@ -9,6 +9,7 @@ use parking_lot::RwLock;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
 use stepbox_core::failure::Failure;
 use stepbox_core::policy::{Policy, SecretSource};
+use stepbox_core::text::SECRET_MASK;
 
 /// Looks up a tenant's secret by its key. It fails only if it cannot tell whether there is one.
 pub type SecretStore = Arc<dyn Fn(String, String) -> BoxFuture<'static, Result<Option<String>, Failure>> + Send + Sync>;
@@ -17,7 +18,6 @@ pub type SecretStore = Arc<dyn Fn(String, String) -> BoxFuture<'static, Result<O
 const MIN_MASKED_BYTES: usize = 4;
 /// Of one secret. A tenant can set a stored one any number of times.
 const MAX_MASKED_VALUES: usize = 32;
-pub(crate) const MASK: &str = "[secret]";
 
 pub(crate) struct Secrets {
     tenant: String,
@@ -142,7 +142,7 @@ impl Masker {
         {
             let mut masked = String::with_capacity(text.len());
             matcher.replace_all_with(text, &mut masked, |_, _, masked| {
-                masked.push_str(MASK);
+                masked.push_str(SECRET_MASK);
                 true
             });
             *text = masked;
@@ -171,6 +171,6 @@ mod tests {
         masker.add("door", "a b/c+\"".into());
         let mut text = String::from(r#"a%20b/c+%22 a%20b%2Fc%2B%22 a+b%2Fc%2B%22 a b\/c+\""#);
         masker.mask(&mut text);
-        assert_eq!(text, [MASK; 4].join(" "));
+        assert_eq!(text, [SECRET_MASK; 4].join(" "));
     }
 }

@@ -10,6 +10,7 @@ use crate::flow::{CallRole, Flow, FlowEffects, Kind, Site, Wait};
 use crate::history::{ExactRun, ExactVisit, RunStatus, StepStatus};
 use crate::json::Json;
 use crate::machine::{LINK_PATH, StepRef};
+use crate::text::SECRET_MASK;
 
 /// A stored run with all of its history, and what its version of the flow could do.
 pub struct Past {
@@ -118,7 +119,7 @@ impl Past {
     /// Whether a secret has been masked in its values, which are then not those that it ran with.
     pub fn shows_a_secret(&self) -> bool {
         let values = entries(&self.run).flat_map(|(_, _, visit)| visit.with.iter().chain(&visit.output));
-        values.chain([&self.run.input]).any(|value| value.to_string().contains("[secret]"))
+        values.chain([&self.run.input]).any(|value| value.to_string().contains(SECRET_MASK))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Problems, Span};
 use crate::document::{Fields, Kind, Node, Scalar};
 use crate::expression::Root;
 use crate::flow::expr::{Escaping, Expr};
-use crate::flow::http::{BLOB_KEY, BODY_KEYS, BYTES_KEY, HttpCall};
+use crate::flow::http::{BLOB_KEY, BODY_KEYS, BYTES_KEY, HttpCall, is_offered_method};
 use crate::json::Json;
 use crate::policy::{HttpRule, Policy};
 use crate::text::{is_token, quote, suggest};
@@ -18,7 +18,6 @@ use crate::types::Type;
 const KEYS: &[&str] =
     &["method", "url", "query", "headers", "json", "form", "body", "multipart", "accept", "type", "as"];
 const METHODS: &[&str] = &["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
-const MAX_METHOD_BYTES: usize = 32;
 
 impl Checker<'_> {
     /// All of a request that needs no values. `step` is the index of the step that it belongs to.
@@ -224,8 +223,7 @@ fn as_written(expr: Expr, node: &Node) -> Expr {
 
 fn parse_method(text: &str) -> Result<String, String> {
     let method = text.to_ascii_uppercase();
-    // Others, such as WebDAV's, are sent as they are. They count as writes.
-    let is_valid = is_token(text) && text.len() <= MAX_METHOD_BYTES && !["CONNECT", "TRACE"].contains(&&*method);
+    let is_valid = is_token(text) && is_offered_method(&method);
     if is_valid { Ok(method) } else { Err(format!("{} is not a method; {}", quote(text), suggest(text, METHODS))) }
 }
 

@@ -23,6 +23,14 @@ pub const BODY_KEYS: [&str; 4] = ["json", "form", "body", "multipart"];
 pub const BLOB_KEY: &str = "blob";
 pub const BYTES_KEY: &str = "bytes";
 
+const MAX_METHOD_BYTES: usize = 32;
+
+/// Whether a step or a guest may use `method`, which is in upper case. One that HTTP does not define, such as WebDAV's,
+/// is sent as it is, and counts as a write.
+pub fn is_offered_method(method: &str) -> bool {
+    method.len() <= MAX_METHOD_BYTES && !matches!(method, "CONNECT" | "TRACE")
+}
+
 impl HttpCall {
     pub(crate) fn new(method: String, accept: Vec<u16>, body_type: Option<Type>) -> Self {
         let body = body_type.clone().unwrap_or(Type::Json);

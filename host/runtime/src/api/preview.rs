@@ -70,21 +70,14 @@ struct Behaviour {
 impl Behaviour {
     fn of(flow: &Arc<Flow>, policy: &Policy, is_wanted: &dyn Fn() -> bool) -> Self {
         let exploration = explore_while(flow, policy, BUDGET, is_wanted);
+        let describe =
+            |ending: &Ending| describe_ending(ending.status, &ending.standing, &ending.undone, &ending.in_doubt);
         Self {
             effects: flow.effects().effects,
-            endings: exploration.endings.into_iter().map(describe_in_any_order).collect(),
+            endings: exploration.endings.iter().map(describe).collect(),
             lacks_endings: !exploration.complete,
         }
     }
-}
-
-/// Two versions that make the same writes in another order have the same ending.
-fn describe_in_any_order(ending: Ending) -> String {
-    let Ending { status, mut standing, mut undone, mut in_doubt, .. } = ending;
-    standing.sort();
-    undone.sort();
-    in_doubt.sort();
-    describe_ending(status, &standing, &undone, &in_doubt)
 }
 
 impl Tenant {

@@ -6,6 +6,7 @@ use http::{Method, StatusCode, Uri};
 use percent_encoding::{CONTROLS, percent_decode_str, percent_encode};
 use stepbox_core::effect::EffectKind;
 use stepbox_core::failure::Failure;
+use stepbox_core::flow::http::is_offered_method;
 use stepbox_core::json::Json;
 use stepbox_core::recording::Message;
 use stepbox_core::text::{cut, quote};
@@ -17,7 +18,6 @@ use crate::guest::MAX_HEADER_BYTES;
 use crate::outside::MAX_TARGET_BYTES;
 use crate::tape::{Begun, Place, Tape, headers_to_json};
 
-const MAX_METHOD_BYTES: usize = 32;
 const MAX_URL_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 200;
 
@@ -204,9 +204,7 @@ pub(super) fn basic_auth(username: &[u8], password: &[u8]) -> HeaderValue {
 
 fn parse_method(text: &str) -> Result<Method, Failure> {
     match Method::from_bytes(text.to_uppercase().as_bytes()) {
-        Ok(method) if text.len() <= MAX_METHOD_BYTES && !matches!(method, Method::CONNECT | Method::TRACE) => {
-            Ok(method)
-        }
+        Ok(method) if is_offered_method(method.as_str()) => Ok(method),
         _ => Err(invalid("this HTTP method is not valid, or not offered")),
     }
 }
