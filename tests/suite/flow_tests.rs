@@ -159,6 +159,24 @@ tests:
 }
 
 #[tokio::test]
+async fn a_test_can_expect_a_prompt_and_that_it_is_a_compensation_that_has_parked() {
+    let lab = Lab::new(&Mock::start().await.policy()).await;
+    let flow = "
+        - { id: charge, http: { method: POST, url: '{vars.api}' }, compensate: { http: { method: DELETE, url: '{vars.api}' } } }
+        - { id: ask, wait: { signal: go, prompt: 'Ship {1 + 2} boxes?', timeout: 1d } }";
+    let tests = "
+defaults:
+  mock: { charge: { output: null }, charge.compensate: { fail: { code: http-400 } } }
+tests:
+  - name: right
+    expect: { status: parked, error: { step: charge, compensation: true }, steps: { ask: { prompt: 'Ship 3 boxes?' } } }
+  - name: wrong
+    expect: { steps: { ask: { prompt: 'Ship 4 boxes?' } } }";
+    let wrong = r#"`steps.ask.prompt`: expected "Ship 4 boxes?", found "Ship 3 boxes?""#;
+    assert_eq!(problems(&lab, flow, tests).await, [vec![], vec![wrong]]);
+}
+
+#[tokio::test]
 async fn a_mock_that_does_not_fit_the_flow_is_refused_at_its_line() {
     let lab = Lab::local().await;
     lab.deploy("flow", "- { id: a, uses: add.add-one, with: { n: 1 } }").await;

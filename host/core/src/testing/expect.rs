@@ -35,8 +35,8 @@ pub(super) const RUN_PARTS: &[&str] = &[
     "requests",
 ];
 pub(super) const REPLAY_PARTS: &[&str] = &["output", "error", "log"];
-const STEP_PARTS: &[&str] = &["status", "with", "output", "error", "attempts", "visits", "log"];
-const ERROR_PARTS: &[&str] = &["step", "class", "code", "message", "detail", "retryAfterMs", "inDoubt"];
+const STEP_PARTS: &[&str] = &["status", "with", "output", "error", "attempts", "visits", "log", "prompt"];
+const ERROR_PARTS: &[&str] = &["step", "class", "code", "message", "detail", "retryAfterMs", "inDoubt", "compensation"];
 const REQUEST_PARTS: &[&str] = &["method", "url", "headers", "body"];
 const MAIL_PARTS: &[&str] = &["to", "cc", "replyTo", "subject", "body", "html", "attachments"];
 const MAX_SHOWN_BYTES: usize = 300;

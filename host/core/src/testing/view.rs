@@ -91,5 +91,6 @@ fn step(site: &Site, visits: &[&ExactVisit]) -> Json {
         ("attempts", (attempts.len() as u64).into()),
         ("visits", (visits.len() as u64).into()),
         ("log", String::from_iter(attempts.iter().map(|attempt| attempt.log.as_str())).into()),
+        ("prompt", visit.prompt.clone().unwrap_or_default()),
     ])
 }
