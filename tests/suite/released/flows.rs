@@ -103,12 +103,17 @@ fn result_of(run: &Value) -> Value {
     // Branches and items may be recorded in any order.
     steps.sort();
     let error = &run["error"];
-    let result = json!({
+    let mut result = json!({
         "status": run["status"],
         "record": run["record"],
         "error": { "step": error["step"], "class": error["class"], "code": error["code"] },
         "steps": steps,
     });
+    for field in ["output", "labels"] {
+        if let Some(value) = run.get(field) {
+            result[field] = value.clone();
+        }
+    }
     serde_json::from_str(&result.to_string().replace(run["id"].as_str().unwrap(), "RUN-ID")).unwrap()
 }
 
